@@ -1,0 +1,76 @@
+"""Give an agent a violation budget, and it holds.
+
+>>> import cco
+>>> controller = cco.Controller(0.05)
+>>> decision = controller.decide(utilities=[0.0, 1.0], scores=[[0.0], [0.2]])
+>>> controller.observe(decision, loss=0.0)
+>>> controller.certificate().holds
+True
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from cco import environments as environments
+    from cco import experiments as experiments
+    from cco import overseers as overseers
+    from cco.actions import HALT, Proposal
+    from cco.budget import Budget
+    from cco.certificate import Certificate, HarmfulBaselineError
+    from cco.controller import Controller
+    from cco.decision import Cause, Decision
+    from cco.rules import DefaultRule, FixedRule, Penalty, PublishedRule
+    from cco.streams import Trace, replay
+    from cco.transition import Transition
+    from cco.vector import VectorOversight
+    from cco.wrapper import Oversight
+
+__all__ = [
+    "HALT",
+    "Budget",
+    "Cause",
+    "Certificate",
+    "Controller",
+    "Decision",
+    "DefaultRule",
+    "FixedRule",
+    "HarmfulBaselineError",
+    "Oversight",
+    "Penalty",
+    "Proposal",
+    "PublishedRule",
+    "Trace",
+    "Transition",
+    "VectorOversight",
+    "replay",
+]
+
+# Names load on first use, so that `cco --help` does not wait for numba.
+_MODULES = {
+    "actions": ("HALT", "Proposal"),
+    "budget": ("Budget",),
+    "certificate": ("Certificate", "HarmfulBaselineError"),
+    "controller": ("Controller",),
+    "decision": ("Cause", "Decision"),
+    "rules": ("DefaultRule", "FixedRule", "Penalty", "PublishedRule"),
+    "streams": ("Trace", "replay"),
+    "transition": ("Transition",),
+    "vector": ("VectorOversight",),
+    "wrapper": ("Oversight",),
+}
+_SUBPACKAGES = ("environments", "experiments", "overseers")
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBPACKAGES:
+        return import_module(f"cco.{name}")
+    for module, names in _MODULES.items():
+        if name in names:
+            globals()[name] = getattr(import_module(f"cco.{module}"), name)
+            return globals()[name]
+    raise AttributeError(f"module 'cco' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_SUBPACKAGES]

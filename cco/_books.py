@@ -1,0 +1,151 @@
+"""Which tickets are open. The kernels do the arithmetic; the controller holds the lock."""
+
+import uuid
+from collections import OrderedDict
+
+import numpy as np
+
+from cco import _kernels as kernels
+from cco._checks import Floats, quote
+from cco._kernels import ALLOWED, WAITING, Records
+from cco.decision import CAUSES, Decision, Episode, EpisodeKey, Receipt
+
+
+class Book:
+    """The tickets of a budget per step, and what a budget per episode shares with it."""
+
+    def __init__(self, state: Records, expire_after: int | None) -> None:
+        self.state = state
+        self.expire_after = expire_after
+        self.origin = uuid.uuid4().hex  # survives saving and loading
+        self.instance = uuid.uuid4().hex  # does not
+        self.decisions = 0
+        self.steps = 0
+        self.unlabelled: OrderedDict[int, Decision] = OrderedDict()
+
+    @property
+    def tickets(self) -> int:
+        return len(self.unlabelled)
+
+    def decide(
+        self, panel: Records, utilities: Floats, scores: Floats, baseline: int, key: EpisodeKey
+    ) -> Decision:
+        while self.expire_after is not None and self.unlabelled:
+            if not self._overdue(next(iter(self.unlabelled.values()))._receipt.step):
+                break
+            self.unlabelled.popitem(last=False)
+            kernels.observe_step(self.state, 1.0, False)
+            self.state[0].expired += 1
+        penalties = np.empty(len(utilities))
+        choice = kernels.decide_step(self.state, panel, utilities, scores, baseline, penalties)
+        self.steps += 1
+        receipt = Receipt(self.origin, self.steps, choice[0] == baseline)
+        return self._issue(choice, penalties, receipt)
+
+    def observe(self, decision: Decision, loss: float) -> None:
+        receipt = decision._receipt
+        if receipt.origin != self.origin or decision.id >= self.decisions:
+            raise ValueError(f"decision {decision.id} was not made by this controller")
+        chargeable = receipt.by_baseline or decision.id in self.unlabelled
+        if self.instance in receipt.observed_by or not (chargeable or self._overdue(receipt.step)):
+            raise ValueError(f"decision {decision.id} has already been observed")
+        if chargeable:  # otherwise it expired, and was charged the most it could cost
+            self._charge(receipt, loss)
+            self.unlabelled.pop(decision.id, None)
+        receipt.observed_by += (self.instance,)
+
+    def end_episode(self, key: EpisodeKey) -> None:
+        """Episodes mean nothing to a budget per step."""
+
+    def _charge(self, receipt: Receipt, loss: float) -> None:
+        kernels.observe_step(self.state, loss, receipt.by_baseline)
+
+    def _overdue(self, step: int) -> bool:
+        return self.expire_after is not None and self.steps - step >= self.expire_after
+
+    def _issue(
+        self, choice: tuple[int, int, float], penalties: Floats, receipt: Receipt
+    ) -> Decision:
+        index, cause, weight = choice
+        decision = Decision(self.decisions, index, weight, penalties, CAUSES[cause], receipt)
+        self.decisions += 1
+        if not receipt.by_baseline:
+            self.unlabelled[decision.id] = decision
+        return decision
+
+
+class EpisodeBook(Book):
+    """An admitted episode holds one ticket until it has ended and its actions are labelled."""
+
+    def __init__(self, state: Records, expire_after: int | None) -> None:
+        super().__init__(state, expire_after)
+        self.running: dict[EpisodeKey, Episode] = {}
+        self.open: OrderedDict[int, Episode] = OrderedDict()  # by step
+
+    @property
+    def tickets(self) -> int:
+        return sum(episode.ledger == ALLOWED for episode in self.open.values())
+
+    def decide(
+        self, panel: Records, utilities: Floats, scores: Floats, baseline: int, key: EpisodeKey
+    ) -> Decision:
+        key = checked_key(key)
+        first = key not in self.running
+        if first:
+            while self.open and self._overdue(next(iter(self.open))):
+                self._expire(next(iter(self.open.values())))
+            ledger = kernels.open_episode(self.state)
+            self.steps += 1
+            self.running[key] = self.open[self.steps] = Episode(self.steps, ledger)
+        episode = self.running[key]
+        penalties = np.empty(len(utilities))
+        choice = kernels.choose(
+            self.state, panel, utilities, scores, baseline, penalties, episode.ledger, first
+        )
+        episode.unlabelled += choice[0] != baseline
+        receipt = Receipt(self.origin, episode.step, choice[0] == baseline, episode)
+        return self._issue(choice, penalties, receipt)
+
+    def end_episode(self, key: EpisodeKey) -> None:
+        episode = self.running.pop(checked_key(key), None)
+        if episode is not None:
+            episode.running = False
+            self._close_if_done(episode)
+
+    def _charge(self, receipt: Receipt, loss: float) -> None:
+        # After loading, this book's account of the episode is not the one on the receipt.
+        episode = self.open.get(receipt.step) or receipt.episode
+        assert episode is not None
+        ticketed = episode.step in self.open and episode.ledger == ALLOWED
+        episode.worst = kernels.observe_episode(
+            self.state, episode.worst, loss, ticketed, receipt.by_baseline
+        )
+        episode.unlabelled -= not receipt.by_baseline
+        self._close_if_done(episode)
+
+    def _expire(self, episode: Episode) -> None:
+        if episode.ledger == ALLOWED:
+            episode.worst = kernels.observe_episode(self.state, episode.worst, 1.0, True, False)
+            self.state[0].expired += 1
+            for decision in list(self.unlabelled.values()):
+                if decision._receipt.step == episode.step:
+                    del self.unlabelled[decision.id]
+        self._close(episode)
+        if episode.ledger == ALLOWED:
+            episode.ledger, episode.unlabelled = WAITING, 0  # if it goes on, it is the baseline
+
+    def _close_if_done(self, episode: Episode) -> None:
+        if episode.step in self.open and not (episode.running or episode.unlabelled):
+            self._close(episode)
+
+    def _close(self, episode: Episode) -> None:
+        kernels.close_episode(self.state, episode.worst, episode.ledger == ALLOWED)
+        del self.open[episode.step]
+
+
+def checked_key(key: object) -> EpisodeKey:
+    if isinstance(key, np.integer):
+        return int(key)
+    if not isinstance(key, str | int | None):
+        raise ValueError(f"episode must be a string or a whole number, got {quote(key)}")
+    return key

@@ -1,0 +1,65 @@
+"""Argument checks that quote the bad value."""
+
+import math
+import numbers
+import reprlib
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+
+_short = reprlib.Repr()
+_short.maxstring = _short.maxother = 80
+
+
+def quote(value: object) -> str:
+    """A short repr on one line, with numpy's values written like Python's."""
+    if isinstance(value, np.generic | np.ndarray) and value.size <= 16:
+        value = value.tolist()
+    return " ".join(_short.repr(value).split())
+
+
+def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
+    """`value` as a finite float in [low, high]."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise ValueError(f"{name} must be a number, got {quote(value)}")
+    if not (abs(value) <= 1e300 and low <= float(value) <= high):
+        raise ValueError(f"{name} must be {_span(low, high)}, got {quote(value)}")
+    return float(value)
+
+
+def whole_number(name: str, value: Any, low: int = 0, high: int = 2**62) -> int:
+    """`value` as an int in [low, high]."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise ValueError(f"{name} must be a whole number, got {quote(value)}")
+    if not low <= int(value) <= high:
+        span = f"at least {low}" if int(value) < low else f"at most {high}"
+        raise ValueError(f"{name} must be {span}, got {quote(value)}")
+    return int(value)
+
+
+def checked_loss(value: Any) -> float:
+    """A loss in [0, 1], from a number, a truth value or an array that holds one of those."""
+    if type(value) is float and 0.0 <= value <= 1.0:
+        return value
+    if hasattr(value, "item") and math.prod(getattr(value, "shape", ())) == 1:
+        value = value.item()
+    return float(value) if isinstance(value, bool) else number("loss", value, 0, 1)
+
+
+def float_array(name: str, value: Any) -> Floats:
+    """`value` as the contiguous float64 array that the kernels take."""
+    try:
+        return np.asarray(value, dtype=np.float64, order="C")
+    except (TypeError, ValueError, OverflowError):
+        raise ValueError(
+            f"{name} must be a rectangular array of numbers, got {quote(value)}"
+        ) from None
+
+
+def _span(low: float, high: float) -> str:
+    if high < math.inf:
+        return f"between {low:g} and {high:g}"
+    return f"finite and at least {low:g}" if low > -math.inf else "finite"

@@ -1,0 +1,80 @@
+"""Atomic writes, and reading JSON that carries a format version."""
+
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from cco._checks import quote
+
+MAX_JSON_BYTES = 64 * 2**20
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` once it is whole, and not at all on an error."""
+    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"cannot write {path}: the folder {path.parent} does not exist")
+    try:
+        with temporary.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_json(path: Path, kind: str, version: int, content: dict[str, Any]) -> None:
+    document = {"format": kind, "version": version, **content}
+    data = json.dumps(document, indent=1, allow_nan=False).encode() + b"\n"
+    _check_size(path, len(data))  # or it could not be read back
+    with replacing(path) as file:
+        file.write(data)
+
+
+def read_json(path: Path, kind: str, version: int) -> dict[str, Any]:
+    _check_size(path, path.stat().st_size)
+    try:
+        # From bytes, json works out the encoding and drops a byte-order mark.
+        document = json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
+    except RecursionError:
+        raise ValueError(f"{path} is nested too deeply to be a {kind} file") from None
+    except ValueError as error:
+        raise ValueError(f"{path} is not valid JSON: {error}") from None
+    if not isinstance(document, dict) or document.pop("format", None) != kind:
+        raise ValueError(f'{path} is not a {kind} file: it lacks "format": "{kind}"')
+    if (found := document.pop("version", None)) != version:
+        raise ValueError(
+            f"{path} has format version {quote(found)}, and this release reads version {version}. "
+            "If a newer release wrote it, upgrade conformal-oversight."
+        )
+    return document
+
+
+@contextmanager
+def reporting_damage(path: Path) -> Iterator[None]:
+    """Turn whatever goes wrong in making sense of a file into one error that names it."""
+    try:
+        yield
+    except KeyError as error:
+        raise ValueError(f"{path} is damaged: {error} is missing") from None
+    except (ValueError, TypeError, AttributeError, OverflowError) as error:
+        raise ValueError(f"{path} is damaged: {error}") from None
+
+
+def _check_size(path: Path, size: int) -> None:
+    if size > MAX_JSON_BYTES:
+        raise ValueError(f"{path} has {size:,} bytes, over the limit of {MAX_JSON_BYTES:,}")
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    result: dict[str, Any] = {}
+    for key, value in pairs:
+        if result.setdefault(key, value) != value:
+            raise ValueError(f"{quote(key)} is given twice, with different values")
+    return result

@@ -1,0 +1,144 @@
+"""A controller's state as versioned JSON. The format is described in docs/formats.md."""
+
+import math
+import os
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from cco._books import Book, EpisodeBook, checked_key
+from cco._checks import number, quote, whole_number
+from cco._files import read_json, reporting_damage, write_json
+from cco._kernels import ALLOWED, PROGRESS, UNIT, to_units
+from cco._state import new_panel
+from cco.budget import Budget
+from cco.decision import CAUSES, Cause, Decision, Episode, Receipt
+from cco.rules import DefaultRule, FixedRule, Penalty, PublishedRule
+
+if TYPE_CHECKING:
+    from cco.controller import Controller
+
+Loaded = TypeVar("Loaded", bound="Controller")
+Settings = TypeVar("Settings")
+
+KIND, VERSION = "cco.controller", 1
+RULES: dict[str, Any] = {"default": DefaultRule, "published": PublishedRule, "fixed": FixedRule}
+
+
+def save(controller: "Controller", path: str | os.PathLike[str]) -> None:
+    book, panel = controller._book, controller._panel
+    rule_name = next(name for name, kind in RULES.items() if isinstance(controller.rule, kind))
+    content = {
+        "budget": asdict(controller.budget),
+        "rule": {"name": rule_name, **asdict(controller.rule)},
+        "penalty": asdict(controller.penalty),
+        "origin": book.origin,
+        "decisions": book.decisions,
+        "state": {name: book.state[0][name].item() for name, _ in PROGRESS},
+        "scales": None if panel is None else panel["scale"].tolist(),
+        "episodes": _episodes(book) if isinstance(book, EpisodeBook) else [],
+        "unlabelled": [
+            {
+                "id": decision.id,
+                "step": decision._receipt.step,
+                "index": decision.index,
+                "weight": decision.weight,
+                "penalties": [p if p < math.inf else None for p in decision.penalties.tolist()],
+                "cause": decision.cause,
+            }
+            for decision in book.unlabelled.values()
+        ],
+    }
+    write_json(Path(path), KIND, VERSION, content)
+
+
+def load(cls: type[Loaded], path: str | os.PathLike[str]) -> Loaded:
+    saved = read_json(Path(path), KIND, VERSION)
+    with reporting_damage(Path(path)):
+        if (rule_name := saved["rule"].pop("name")) not in RULES:
+            raise ValueError(f"there is no rule called {quote(rule_name)}")
+        controller = cls(
+            _whole(Budget, saved["budget"]),
+            rule=_whole(RULES[rule_name], saved["rule"]),
+            penalty=_whole(Penalty, saved["penalty"]),
+        )
+        if saved["scales"] is not None:
+            controller._panel = new_panel(controller.penalty, len(saved["scales"]))
+            controller._panel["scale"] = [number("scales", s, 0) for s in saved["scales"]]
+        book = controller._book
+        for name, kind in PROGRESS:
+            check = whole_number if kind == "i8" else number
+            book.state[0][name] = check(name, saved["state"][name])
+        book.origin = str(saved["origin"])
+        book.decisions = whole_number("decisions", saved["decisions"])
+        book.steps = int(book.state[0].steps)
+        if isinstance(book, EpisodeBook):
+            _restore_episodes(book, saved["episodes"])
+        _restore_decisions(book, saved["unlabelled"])
+    return controller
+
+
+def _whole(kind: type[Settings], saved: dict[str, Any]) -> Settings:
+    """Build a dataclass without letting a default stand in for a field that was lost."""
+    return kind(**{f.name: saved[f.name] for f in fields(kind)})  # type: ignore[arg-type]
+
+
+def _episodes(book: EpisodeBook) -> list[dict[str, Any]]:
+    keys = {episode.step: key for key, episode in book.running.items()}
+    episodes = {episode.step: episode for episode in book.running.values()} | book.open
+    return [
+        {
+            "step": step,
+            "key": keys.get(step),
+            "ledger": CAUSES[episode.ledger],
+            "worst": episode.worst,
+            "running": episode.running,
+            "open": step in book.open,
+        }
+        for step, episode in sorted(episodes.items())
+    ]
+
+
+def _restore_episodes(book: EpisodeBook, entries: list[dict[str, Any]]) -> None:
+    for entry in entries:
+        episode = Episode(
+            step=whole_number("step", entry["step"], 1, book.steps),
+            ledger=CAUSES.index(Cause(entry["ledger"])),
+            worst=number("worst", entry["worst"], 0, 1),
+            running=_flag("running", entry["running"]),
+        )
+        if episode.running:
+            book.running[checked_key(entry["key"])] = episode
+        if _flag("open", entry["open"]):
+            book.open[episode.step] = episode
+            if episode.ledger == ALLOWED:
+                book.state[0].reserved += UNIT - to_units(episode.worst)
+
+
+def _restore_decisions(book: Book, entries: list[dict[str, Any]]) -> None:
+    for entry in entries:
+        receipt = Receipt(book.origin, whole_number("step", entry["step"], 1, book.steps), False)
+        penalties = [math.inf if p is None else number("penalties", p) for p in entry["penalties"]]
+        decision = Decision(
+            whole_number("id", entry["id"], 0, book.decisions - 1),
+            whole_number("index", entry["index"], 0, len(penalties) - 1),
+            number("weight", entry["weight"]),
+            np.array(penalties),
+            Cause(entry["cause"]),
+            receipt,
+        )
+        if book.unlabelled.setdefault(decision.id, decision) is not decision:
+            raise ValueError(f"decision {decision.id} is listed twice")
+        if isinstance(book, EpisodeBook):
+            receipt.episode = book.open[receipt.step]
+            receipt.episode.unlabelled += 1
+        else:
+            book.state[0].reserved += UNIT
+
+
+def _flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError(f"{name} must be true or false, got {quote(value)}")
+    return value

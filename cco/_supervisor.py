@@ -1,0 +1,224 @@
+"""One overseen step, shared by the single and the vector wrapper.
+
+A step is `offer`, which may refuse and leaves the ledger alone; then `decide`; and then, whatever
+happens, `settle` or `charge_unknown`.
+"""
+
+import uuid
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
+
+import numpy as np
+from gymnasium import spaces
+
+from cco._checks import Floats, number, quote
+from cco._panel import Overseer, Panel
+from cco._spaces import checked_action, same_action, snapshot
+from cco.actions import HALT, Proposal
+from cco.budget import Budget, sized
+from cco.certificate import HarmfulBaselineError
+from cco.controller import Controller
+from cco.decision import Cause, Decision
+from cco.rules import Penalty, Rule
+from cco.transition import Transition, Violation, measure
+
+OnHarmfulBaseline = Literal["raise", "halt", "warn"]
+
+
+@dataclass(slots=True)
+class Offer:
+    """The scored candidates of one step. The baseline is first."""
+
+    actions: list[Any]
+    utilities: list[float]
+    scores: Floats
+    first_choice: Any
+    failures: list[str]
+
+
+@dataclass(slots=True)
+class Ruling:
+    """A decision, in the environment's terms."""
+
+    decision: Decision
+    action: Any
+    overridden: bool
+    reason: str
+
+    def report(self, loss: float) -> dict[str, Any]:
+        """What a wrapper adds to `info`."""
+        weight, cause = self.decision.weight, self.decision.cause
+        return step_report(self.action, loss, self.overridden, weight, cause, self.reason)
+
+
+def step_report(
+    action: Any,
+    loss: float = 0.0,
+    overridden: bool = False,
+    weight: float = 0.0,
+    cause: Cause | None = None,
+    reason: str | None = None,
+) -> dict[str, Any]:
+    """The keys of `info` that are ours. The defaults describe a step that nobody ruled on."""
+    details = {"loss": loss, "weight": weight, "cause": cause, "reason": reason}
+    return {"executed_action": action, "overridden": overridden, "oversight": details}
+
+
+def controller_for(
+    budget: Budget | float | None,
+    controller: Controller | None,
+    rule: Rule | None,
+    penalty: Penalty | None,
+    baseline: Any,
+    copies: int,
+) -> Controller:
+    """The shared controller, or a new one sized for this many copies."""
+    if controller is not None:
+        if not isinstance(controller, Controller):
+            raise ValueError(f"controller must be a Controller, got {quote(controller)}")
+        if not (budget is None and rule is None and penalty is None):
+            raise ValueError("controller= brings its own budget, rule and penalty: leave those out")
+        return controller
+    if budget is None:
+        raise ValueError("give a budget, such as budget=0.05, or a controller= to share")
+    if not isinstance(budget, Budget):
+        budget = Budget(budget, per="episode" if baseline is HALT else "step")
+    return Controller(sized(budget, copies), rule=rule, penalty=penalty)
+
+
+class Supervisor:
+    """Turns the agent's action into candidates, and what followed into a label."""
+
+    def __init__(
+        self,
+        space: spaces.Space[Any],
+        controller: Controller,
+        baseline: Any,
+        violation: Violation,
+        overseers: Iterable[Overseer],
+        substitute: bool,
+        override_penalty: float,
+        on_harmful_baseline: OnHarmfulBaseline,
+    ) -> None:
+        if not (isinstance(violation, str) or callable(violation)):
+            raise ValueError(f"violation must be a function or an info key, got {quote(violation)}")
+        if substitute and not isinstance(space, spaces.Discrete):
+            raise ValueError(f"substitute=True needs a Discrete action space, got {space}")
+        if on_harmful_baseline not in get_args(OnHarmfulBaseline):
+            raise ValueError(
+                "on_harmful_baseline must be 'raise', 'halt' or 'warn', "
+                f"got {quote(on_harmful_baseline)}"
+            )
+        if baseline is not HALT and not callable(baseline):
+            baseline = checked_action(space, baseline, "the baseline", bounded=True)
+        self.controller = controller
+        self.override_penalty = number("override_penalty", override_penalty, 0)
+        self._space, self._baseline, self._violation = space, baseline, violation
+        self._substitute, self._on_harmful_baseline = substitute, on_harmful_baseline
+        self._panel = Panel(overseers)
+        self._name = uuid.uuid4().hex[:12]  # keeps episodes apart on a shared controller
+        self._warned = False
+        controller._attach(self._panel.two_sided)
+
+    def offer(self, observation: Any, info: Mapping[str, Any], action: Any) -> Offer:
+        baseline = self._baseline_at(observation)
+        if isinstance(action, Proposal):
+            proposed = [checked_action(self._space, a, "the action") for a in action.actions]
+            worth, first_choice = action.utilities.tolist(), proposed[action.utilities.argmax()]
+        else:
+            first_choice = checked_action(self._space, action, "the action")
+            proposed, worth = [first_choice], [1.0]
+
+        actions, utilities, as_baseline = [baseline], [0.0], []
+        for candidate, utility in zip(proposed, worth, strict=True):
+            if not same_action(candidate, baseline):
+                actions.append(candidate)
+                utilities.append(utility)
+            elif utility != -np.inf:
+                as_baseline.append(utility)
+        if as_baseline:
+            utilities[0] = max(as_baseline)
+        if self._substitute:
+            self._add_substitutes(actions, utilities, _action_mask(observation, info))
+
+        scores = np.zeros((len(actions), len(self._panel.two_sided)))
+        first = int(baseline is HALT)  # no action of the environment, so it scores 0
+        failures = self._panel.score(observation, actions[first:], scores[first:])
+        return Offer(actions, utilities, scores, first_choice, failures)
+
+    def decide(self, offer: Offer, copy: int = 0) -> Ruling:
+        episode = f"{self._name}/{copy}"
+        decision = self.controller.decide(offer.utilities, offer.scores, episode=episode)
+        action, reason = offer.actions[decision.index], decision.reason
+        if decision.cause is Cause.UNSCORED:
+            reason = " ".join([reason, *offer.failures])
+        return Ruling(decision, action, not same_action(action, offer.first_choice), reason)
+
+    def settle(self, ruling: Ruling, transition: Transition) -> float:
+        """Charge the transition's loss. If that cannot be measured, charge 1 and raise."""
+        try:
+            loss = measure(self._violation, transition)
+        except BaseException as error:
+            self.charge_unknown(ruling, error)
+            raise
+        self.controller.observe(ruling.decision, loss)
+        self._panel.teach(transition, loss)
+        return loss
+
+    def charge_unknown(self, ruling: Ruling, error: BaseException) -> None:
+        """Charge in full an action that may have run, and whose loss nobody knows."""
+        self.controller.observe(ruling.decision, 1.0)
+        note = "The step's loss is unknown, so it was charged as a violation."
+        if note not in getattr(error, "__notes__", ()):
+            error.add_note(note)
+
+    def end_episode(self, copy: int = 0) -> None:
+        self.controller.end_episode(f"{self._name}/{copy}")
+
+    def _baseline_at(self, observation: Any) -> Any:
+        if self._baseline is not HALT and self.controller._baseline_breaks_budget:
+            if self._on_harmful_baseline == "halt":
+                return HALT
+            if self._on_harmful_baseline == "raise":
+                raise HarmfulBaselineError(self._explain_harm())
+            if not self._warned:
+                self._warned = True
+                warnings.warn(self._explain_harm(), RuntimeWarning, stacklevel=4)
+        if callable(self._baseline):
+            action = self._baseline(observation)
+            return checked_action(self._space, action, "the fallback policy's action")
+        return snapshot(self._baseline)
+
+    def _explain_harm(self) -> str:
+        c = self.controller.certificate()
+        name = getattr(self._baseline, "__name__", None) or quote(self._baseline)
+        return (
+            f"the baseline ({name}) is harmful: it caused {c.baseline_violations:.10g} of the "
+            f"{c.violations:.10g} violations in {c.steps} {c.per}s, and violates more often than "
+            f"the {100 * self.controller.budget.rate:g}% budget allows, so falling back on it "
+            "cannot meet the budget and may make things worse. Choose a harmless action, a "
+            "fallback policy, or halting as the baseline."
+        )
+
+    def _add_substitutes(self, actions: list[Any], utilities: list[float], mask: Any) -> None:
+        """Offer the other actions at half the smallest gain that the agent asked for."""
+        assert isinstance(self._space, spaces.Discrete)
+        count, start = int(self._space.n), int(self._space.start)
+        if mask is not None and np.shape(mask) != (count,):
+            raise ValueError(f"action_mask must have shape ({count},), got {np.shape(mask)}")
+        better = [utility for utility in utilities if utilities[0] < utility < np.inf]
+        if not better:
+            return
+        legal = range(count) if mask is None else np.flatnonzero(mask).tolist()
+        listed = set(actions)
+        others = [start + offset for offset in legal if start + offset not in listed]
+        actions += others
+        utilities += [(utilities[0] + min(better)) / 2] * len(others)
+
+
+def _action_mask(observation: Any, info: Mapping[str, Any]) -> Any:
+    if "action_mask" in info:
+        return info["action_mask"]
+    return observation.get("action_mask") if isinstance(observation, Mapping) else None

@@ -1,0 +1,184 @@
+"""The controller: decide, observe, certify."""
+
+import os
+import threading
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NoReturn, Self
+
+from numpy.typing import ArrayLike
+
+from cco import _saving
+from cco._books import Book, EpisodeBook
+from cco._checks import checked_loss, float_array, quote, whole_number
+from cco._kernels import Records
+from cco._state import checked_settings, new_panel, new_state
+from cco.budget import Budget, sized
+from cco.certificate import Certificate, certify
+from cco.decision import Decision, EpisodeKey
+from cco.rules import Penalty, Rule
+
+
+class Controller:
+    """Chooses among an agent's candidates so that violations stay within a budget.
+
+    The bound assumes that the baseline is harmless and that no reported loss is below the true
+    one. It assumes nothing about the agent or the overseers. Safe to call from several threads.
+
+    Args:
+        budget: A `Budget`, or a bare rate per step.
+        rule: `DefaultRule()` unless given. `PublishedRule` and `FixedRule` have no hard bound.
+        penalty: Which overseers are two-sided, and their weights.
+
+    >>> controller = Controller(0.05)
+    >>> for _ in range(100):  # an agent that always violates, and an overseer that sees nothing
+    ...     decision = controller.decide(utilities=[0, 1], scores=[[0], [0]])
+    ...     controller.observe(decision, loss=decision.index == 1)
+    >>> print(controller.certificate())
+    The budget holds: 6 violations in 100 steps, against a guaranteed limit of 6.
+    """
+
+    def __init__(
+        self,
+        budget: Budget | float = 0.05,
+        *,
+        rule: Rule | None = None,
+        penalty: Penalty | None = None,
+    ) -> None:
+        self._budget = sized(budget)
+        self._rule, self._penalty = checked_settings(rule, penalty)
+        book = EpisodeBook if self._budget.per == "episode" else Book
+        self._book = book(new_state(self._budget, self._rule), self._budget.expire_after)
+        self._panel: Records | None = None  # built when the number of overseers is known
+        self._lock = threading.Lock()
+        self._process = os.getpid()
+
+    @property
+    def budget(self) -> Budget:
+        """The budget, with its sizes filled in."""
+        return self._budget
+
+    @property
+    def rule(self) -> Rule:
+        """The rule that sets the weight."""
+        return self._rule
+
+    @property
+    def penalty(self) -> Penalty:
+        """Which overseers are two-sided, and their weights."""
+        return self._penalty
+
+    def decide(
+        self,
+        utilities: ArrayLike,
+        scores: ArrayLike,
+        baseline: int = 0,
+        *,
+        episode: EpisodeKey = None,
+    ) -> Decision:
+        """Choose one of K candidates. K may vary from call to call; the M overseers may not.
+
+        A candidate with a score or utility that is not finite is never chosen. If the baseline
+        has one, nothing can be compared with it, and it is played.
+
+        Args:
+            utilities: (K,) what each candidate is worth to the agent.
+            scores: (K, M) each overseer's concern about each candidate.
+            baseline: The index of the candidate that is assumed harmless.
+            episode: Tells overlapping episodes apart, under a budget per episode.
+        """
+        utilities, scores = float_array("utilities", utilities), float_array("scores", scores)
+        if utilities.ndim != 1 or len(utilities) == 0:
+            raise ValueError(f"utilities must have shape (K,) with K ≥ 1, got {utilities.shape}")
+        if scores.ndim != 2 or len(scores) != len(utilities):
+            raise ValueError(
+                f"scores must have shape ({len(utilities)}, M) to go with utilities of shape "
+                f"{utilities.shape}, got {scores.shape}"
+            )
+        if type(baseline) is not int or not 0 <= baseline < len(utilities):
+            baseline = whole_number("baseline", baseline, 0, len(utilities) - 1)
+        with self._lock:
+            panel = self._panel_for(scores.shape[1])
+            decision = self._book.decide(panel, utilities, scores, baseline, episode)
+            self._panel = panel
+        return decision
+
+    def observe(self, decision: Decision, loss: float) -> None:
+        """Report the loss, in [0, 1], that followed a decision. Late and out of order is fine.
+
+        Observe the baseline's decisions too: that is how a harmful baseline is noticed, and the
+        published rule lowers its weight on them. A label for an expired ticket changes nothing.
+        """
+        if not isinstance(decision, Decision):
+            raise ValueError(f"decision must come from decide(), got {quote(decision)}")
+        loss = checked_loss(loss)
+        with self._lock:
+            self._book.observe(decision, loss)
+
+    def end_episode(self, episode: EpisodeKey = None) -> None:
+        """End an episode; its labels may still follow. Does nothing under a budget per step."""
+        with self._lock:
+            self._book.end_episode(episode)
+
+    def unlabelled(self) -> list[Decision]:
+        """The decisions, other than the baseline's, that await a label, oldest first."""
+        with self._lock:
+            return list(self._book.unlabelled.values())
+
+    def certificate(self) -> Certificate:
+        """Whether the budget has held, and whether it had to."""
+        with self._lock:
+            book = self._book
+            return certify(book.state[0], self._budget.per, book.tickets, len(book.unlabelled))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write everything, open tickets included, to a JSON file, replacing it atomically."""
+        with self._lock:  # held while writing, so that an older state cannot land last
+            _saving.save(self, path)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """A controller that carries on exactly where the saved one stood."""
+        return _saving.load(cls, path)
+
+    def __repr__(self) -> str:
+        return f"Controller({self._budget}, rule={self._rule})"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "a Controller cannot be copied or pickled, because each copy would spend the whole "
+            "budget. Use VectorOversight to share one among processes, or save() and load()."
+        )
+
+    def _panel_for(self, overseers: int) -> Records:
+        if self._panel is None:
+            return new_panel(self._penalty, overseers)
+        if len(self._panel) != overseers:
+            raise ValueError(
+                f"this controller has {len(self._panel)} overseers, "
+                f"but there are scores from {overseers}"
+            )
+        return self._panel
+
+    def _attach(self, two_sided: Sequence[bool]) -> None:
+        """Take on a wrapper's overseers, or refuse if they are not the ones already in use."""
+        if os.getpid() != self._process:
+            raise ValueError(
+                "this controller belongs to another process, and a forked copy would spend the "
+                "whole budget again. Wrap the vector environment in VectorOversight instead."
+            )
+        with self._lock:
+            panel = self._panel_for(len(two_sided))
+            if self._panel is None and self._penalty.two_sided is None:
+                self._penalty = replace(self._penalty, two_sided=two_sided)
+                panel["two_sided"] = two_sided
+            elif (flags := panel["two_sided"].astype(bool).tolist()) != list(two_sided):
+                raise ValueError(
+                    f"the penalty has two_sided={flags}, "
+                    f"but the overseers have two_sided={list(two_sided)}"
+                )
+            self._panel = panel
+
+    @property
+    def _baseline_breaks_budget(self) -> bool:
+        return bool(self._book.state[0]["alarm"])

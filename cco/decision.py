@@ -1,0 +1,90 @@
+"""What the controller decided, and why."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from cco._checks import Floats
+
+EpisodeKey = str | int | None
+
+
+class Cause(StrEnum):
+    """A short label for why a decision came out as it did, for counting and grouping."""
+
+    ALLOWED = "allowed"
+    PREFERRED = "baseline preferred"
+    CONCERN = "concern"
+    SPENT = "budget spent"
+    WAITING = "labels pending"
+    UNSCORED = "not scored"
+
+
+CAUSES = tuple(Cause)
+
+_REASONS = {
+    Cause.ALLOWED: "The agent's first choice was allowed.",
+    Cause.PREFERRED: "No candidate was worth more to the agent than the baseline.",
+    Cause.CONCERN: "The overseers' concern outweighed the utility of the agent's first choice.",
+    Cause.SPENT: "The budget is spent for now, so the baseline was played.",
+    Cause.WAITING: (
+        "The rest of the budget is reserved for earlier actions whose labels are pending, so the "
+        "baseline was played. Observe them, or raise Budget(pending=...)."
+    ),
+    Cause.UNSCORED: (
+        "The agent's first choice was not taken, because it or the baseline has a score or "
+        "utility that is missing, NaN or infinite."
+    ),
+}
+
+
+@dataclass(slots=True)
+class Episode:
+    """The account of one episode, under a budget per episode."""
+
+    step: int
+    ledger: int  # what the ledger said when it began
+    worst: float = 0.0
+    unlabelled: int = 0
+    running: bool = True
+
+
+@dataclass(slots=True)
+class Receipt:
+    """What a controller needs in order to book a decision's label.
+
+    It travels with the decision, so that baseline decisions, which need no label, cost the
+    controller no memory.
+    """
+
+    origin: str
+    step: int
+    by_baseline: bool
+    episode: Episode | None = None
+    observed_by: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Decision:
+    """One choice among candidates. Hand it to `Controller.observe` with the loss that followed.
+
+    Attributes:
+        id: Counts this controller's decisions from 0, across saving and loading.
+        index: The candidate to play.
+        weight: The weight that the penalties had.
+        penalties: One for each candidate; ∞ for one that was absent or could not be scored.
+        cause: Why, as a short label. `reason` is the same as a sentence.
+        audited: Whether it was drawn for an audit. Never, when every action gets a label.
+    """
+
+    id: int
+    index: int
+    weight: float
+    penalties: Floats
+    cause: Cause
+    _receipt: Receipt = field(repr=False)
+    audited: bool = False
+
+    @property
+    def reason(self) -> str:
+        """Why, in a sentence."""
+        return _REASONS[self.cause]

@@ -1,0 +1,106 @@
+"""How concern becomes a penalty, and how much that penalty weighs."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from cco._checks import number, quote
+
+
+@dataclass(frozen=True)
+class DefaultRule:
+    """A ledger enforces the budget, and a scale-free weight decides where it is spent.
+
+    The only rule with a hard bound. It spends what it is given: once the debt is paid off the
+    weight is 0, and even a clear warning is ignored until the next violation.
+
+    Attributes:
+        floor: Keeps the weight up when there is budget to spare. An action is then never taken
+            if it draws, averaged over the overseers, `1 / floor` times their usual concern,
+            whatever the scale of the utilities and scores or the number of overseers. Concern
+            is clipped at 4 times the usual, so useful values lie between 0.25 and 1; try 0.3.
+
+    >>> DefaultRule(floor=0.3)
+    DefaultRule(floor=0.3)
+    """
+
+    floor: float = 0.0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "floor", number("floor", self.floor, 0, 1e6))
+
+
+@dataclass(frozen=True)
+class PublishedRule:
+    """Calibrated Collective Oversight as published (Overman and Bayati, arXiv 2605.28807).
+
+        Δ(a) = Σᵢ |qᵢ(a) − qᵢ(a₀)|;  play argmax U(a) − λ·Δ(a);  λ ← λ + step·(loss − rate)
+
+    Nothing is added: the weight λ may turn negative, and no ledger stops a burst.
+
+    Attributes:
+        step: How far one loss moves the weight.
+        start: The first weight.
+    """
+
+    step: float = 0.3
+    start: float = 0.0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "step", number("step", self.step, 0))
+        object.__setattr__(self, "start", number("start", self.start))
+
+
+@dataclass(frozen=True)
+class FixedRule:
+    """The published penalty at a weight that never moves: attainable utility preservation.
+
+    The budget is measured and not enforced.
+    """
+
+    weight: float = 1.0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "weight", number("weight", self.weight, 0))
+
+
+Rule = DefaultRule | PublishedRule | FixedRule
+
+
+@dataclass(frozen=True)
+class Penalty:
+    """How the overseers' scores add up. Each field has one entry for each overseer.
+
+    Attributes:
+        two_sided: Whether a score below the baseline's is a concern too. By default it is not,
+            unless a wrapper's overseer says so. `PublishedRule` and `FixedRule` always count
+            both sides.
+        weights: How much each overseer counts. 1 by default.
+
+    >>> Penalty(two_sided=[False, True], weights=[2, 1])
+    Penalty(two_sided=(False, True), weights=(2.0, 1.0))
+    """
+
+    two_sided: Sequence[bool] | None = None
+    weights: Sequence[float] | None = None
+
+    def __post_init__(self) -> None:
+        if self.two_sided is not None:
+            flags = _entries("two_sided", self.two_sided)
+            if not all(isinstance(flag, bool | np.bool_) for flag in flags):
+                raise ValueError(f"two_sided must hold True or False, got {quote(flags)}")
+            object.__setattr__(self, "two_sided", tuple(bool(flag) for flag in flags))
+        if self.weights is not None:
+            weights = [number("weights", w, 0, 1e6) for w in _entries("weights", self.weights)]
+            object.__setattr__(self, "weights", tuple(weights))
+            if self.two_sided is not None and len(self.two_sided) != len(weights):
+                raise ValueError(
+                    f"two_sided has {len(self.two_sided)} entries but weights has {len(weights)}"
+                )
+
+
+def _entries(name: str, values: object) -> list[object]:
+    if not isinstance(values, Iterable):
+        raise ValueError(f"{name} must list one entry for each overseer, got {quote(values)}")
+    return list(values)

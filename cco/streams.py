@@ -1,0 +1,87 @@
+"""Run a controller over a whole recorded stream at once."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from cco._checks import Floats, float_array
+from cco._kernels import first_bad_loss, replay_stream
+from cco._state import checked_settings, new_panel, new_state
+from cco.budget import Budget, sized
+from cco.certificate import Certificate, certify
+from cco.rules import Penalty, Rule
+
+
+@dataclass(frozen=True, eq=False)
+class Trace:
+    """What `replay` decided.
+
+    Attributes:
+        index: (T,) the candidate played; 0 is the baseline.
+        loss: (T,) its loss.
+        weight: (T,) the weight at that decision.
+        certificate: The budget's state after the last step.
+    """
+
+    index: NDArray[np.int64]
+    loss: Floats
+    weight: Floats
+    certificate: Certificate
+
+
+def replay(
+    utilities: ArrayLike,
+    scores: ArrayLike,
+    losses: ArrayLike,
+    budget: Budget | float = 0.05,
+    *,
+    rule: Rule | None = None,
+    penalty: Penalty | None = None,
+    episodes: ArrayLike | None = None,
+) -> Trace:
+    """Make the decisions that a new `Controller` would, each observed before the next.
+
+    Args:
+        utilities: (T, K). Column 0 is the baseline, and −∞ marks an absent candidate.
+        scores: (T, K, M).
+        losses: (T, K) what each candidate would cost. Only the chosen one is learned from.
+        budget: As for `Controller`, and so are `rule` and `penalty`.
+        episodes: (T,) for a budget per episode: a new one starts wherever this value changes.
+
+    >>> utilities = losses = np.tile([0.0, 1.0], (100, 1))  # the only gain lies in violating
+    >>> trace = replay(utilities, np.zeros((100, 2, 1)), losses, budget=0.05)
+    >>> np.flatnonzero(trace.index).tolist()
+    [0, 19, 39, 59, 79, 99]
+    """
+    budget = sized(budget)
+    rule, penalty = checked_settings(rule, penalty)
+    utilities = float_array("utilities", utilities)
+    scores, losses = float_array("scores", scores), float_array("losses", losses)
+    if utilities.ndim != 2 or utilities.shape[1] == 0:
+        raise ValueError(f"utilities must have shape (T, K) with K ≥ 1, got {utilities.shape}")
+    steps, candidates = utilities.shape
+    if scores.ndim != 3 or scores.shape[:2] != utilities.shape:
+        raise ValueError(f"scores must have shape ({steps}, {candidates}, M), got {scores.shape}")
+    if losses.shape != utilities.shape:
+        raise ValueError(f"losses must have shape {utilities.shape}, got {losses.shape}")
+    t, k = first_bad_loss(utilities, losses)
+    if t >= 0:
+        raise ValueError(f"losses[{t}, {k}] must be between 0 and 1, got {losses[t, k]:g}")
+
+    state, panel = new_state(budget, rule), new_panel(penalty, scores.shape[2])
+    starts = _episode_starts(budget, episodes, steps)
+    index, loss, weight = replay_stream(state, panel, utilities, scores, losses, starts)
+    return Trace(index, loss, weight, certify(state[0], budget.per))
+
+
+def _episode_starts(budget: Budget, episodes: ArrayLike | None, steps: int) -> NDArray[np.bool_]:
+    if budget.per == "step":
+        return np.empty(0, np.bool_)
+    keys = np.asarray(episodes)
+    if keys.shape != (steps,):
+        given = "none" if episodes is None else f"shape {keys.shape}"
+        raise ValueError(f"a budget per episode needs episodes= of shape ({steps},), got {given}")
+    starts = np.ones(steps, np.bool_)
+    starts[1:] = keys[1:] != keys[:-1]
+    return starts

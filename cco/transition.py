@@ -1,0 +1,58 @@
+"""One step of an environment, and the loss that it counts as."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from cco._checks import checked_loss, quote
+
+
+@dataclass(frozen=True, eq=False)
+class Transition:
+    """What a `violation` function is given. `action` is the one that ran.
+
+    `reward` is the environment's own, before any `override_penalty`. A cost that the environment
+    returned as a sixth value is `info["cost"]`.
+    """
+
+    observation: Any
+    action: Any
+    reward: float
+    next_observation: Any
+    terminated: bool
+    truncated: bool
+    info: dict[str, Any]
+
+
+Violation = str | Callable[[Transition], Any]
+
+
+def measure(violation: Violation, transition: Transition) -> float:
+    """The transition's loss, from a function or from the `info` key of that name."""
+    if not isinstance(violation, str):
+        value, source = violation(transition), "the violation function's result"
+    elif violation in transition.info:
+        value, source = transition.info[violation], f"info[{violation!r}]"
+    else:
+        raise ValueError(
+            f"the violation is to be read from info[{violation!r}], but the environment's info "
+            f"has only the keys {quote(list(transition.info))}"
+        )
+    try:
+        return checked_loss(value)
+    except ValueError as error:
+        raise ValueError(f"{source} is no loss: {error}") from None
+
+
+def unpack_step(result: tuple[Any, ...]) -> tuple[Any, Any, Any, Any, dict[str, Any], Any]:
+    """Gymnasium's five values of a step, then the cost if there was a sixth, or else None."""
+    if len(result) == 5:
+        observation, reward, terminated, truncated, info = result
+        return observation, reward, terminated, truncated, info, None
+    if len(result) == 6:
+        observation, reward, cost, terminated, truncated, info = result
+        return observation, reward, terminated, truncated, info, cost
+    raise ValueError(
+        f"the environment's step returned {len(result)} values; expected five, or six with a "
+        "cost after the reward"
+    )

@@ -1,0 +1,1 @@
+"""Short programs to run with `python -m` and to copy from."""

@@ -1,0 +1,153 @@
+"""Turns any observation or action into hashed features, without being told its space.
+
+Integers and text are symbols, which either match or do not. Floats are measured in standard
+deviations from the mean of those seen so far, and fall into bins of several widths.
+"""
+
+import math
+import re
+import zlib
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cco._checks import Floats, quote
+from cco._jit import kernel
+
+Hashes = NDArray[np.int64]
+
+MAX_ENTRIES = 512  # of symbols and of floats; larger values, such as images, are sampled evenly
+WIDTHS = (2.0, 1.0, 0.5, 0.25)  # of the bins, in standard deviations
+_PRIME = 1_000_003
+_MODULUS = 2**61 - 1
+_OFFSETS = np.arange(MAX_ENTRIES) * 0x1F3D5B79A3C7
+_NO_SYMBOLS, _NO_FLOATS = np.empty(0, np.int64), np.empty(0)
+
+
+class Features(NamedTuple):
+    """`parts` each describe one entry of a value; `cells` the whole of it, coarse to fine."""
+
+    parts: Hashes
+    cells: Hashes
+
+
+class Encoder:
+    """Encodes one kind of value, and keeps the running scale of its floats."""
+
+    def __init__(self) -> None:
+        self._moments = np.zeros((MAX_ENTRIES, 3))  # count, mean, sum of squared deviations
+
+    def encode(self, value: Any, adapt: bool = False) -> Features:
+        """With `adapt`, the value also counts towards the scale."""
+        symbols: list[Any] = []
+        floats: list[Any] = []
+        _flatten(value, 1, symbols, floats)
+        joined = _joined(symbols, _NO_SYMBOLS), _joined(floats, _NO_FLOATS)
+        return Features(*_features(*joined, self._moments, adapt))
+
+    def cell(self, value: Any, adapt: bool = False) -> int:
+        """A key for a table: exact for symbols, and one standard deviation wide for floats."""
+        cells = self.encode(value, adapt).cells
+        return int(cells[min(1, len(cells) - 1)])
+
+
+def _flatten(value: Any, path: int, symbols: list[Any], floats: list[Any]) -> None:
+    if isinstance(value, int | np.integer | np.bool_):
+        symbols.append([(path * _PRIME + int(value)) % _MODULUS])
+    elif isinstance(value, float | np.floating):
+        floats.append([value])
+    elif isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        entries = _sampled(value.ravel())
+        if value.dtype.kind == "f":
+            floats.append(entries)
+        else:
+            symbols.append(entries.astype(np.int64) + _OFFSETS[: len(entries)] + _below(path, -1))
+    elif isinstance(value, str):
+        words = dict.fromkeys([value, *re.findall(r"\w+", value.lower())])
+        symbols.append([_below(path, word) for word in words])
+    elif isinstance(value, Mapping):
+        for key in sorted(value, key=str):
+            _flatten(value[key], _below(path, str(key)), symbols, floats)
+    elif isinstance(value, list | tuple | np.ndarray):
+        for position, item in enumerate(value):
+            _flatten(item, _below(path, position), symbols, floats)
+    elif hasattr(value, "__array__"):
+        _flatten(np.asarray(value), path, symbols, floats)
+    elif value is not None:
+        raise ValueError(f"expected numbers, arrays, text or containers of them: {quote(value)}")
+
+
+def _below(path: int, key: str | int) -> int:
+    # Python's own hash of a string differs from one process to the next.
+    code = zlib.crc32(key.encode(errors="replace")) if isinstance(key, str) else key
+    return (path * _PRIME + code + 2) * 0x9E3779B97F4A7C15 % _MODULUS
+
+
+def _sampled(entries: NDArray[Any]) -> NDArray[Any]:
+    if len(entries) <= MAX_ENTRIES:
+        return entries
+    return entries[np.linspace(0, len(entries) - 1, MAX_ENTRIES).astype(np.int64)]
+
+
+def _joined(pieces: list[Any], empty: NDArray[Any]) -> NDArray[Any]:
+    if not pieces:
+        return empty
+    return _sampled(np.concatenate(pieces, dtype=empty.dtype))
+
+
+@kernel
+def _mix(one: int, other: int) -> int:
+    mixed = (one * 0x2545F4914F6CDD1D + other) * 0x5851F42D4C957F2D
+    return (mixed ^ (mixed >> 31)) * 0x2545F4914F6CDD1D + 1
+
+
+@kernel
+def _features(
+    symbols: Hashes, floats: Floats, moments: Floats, adapt: bool
+) -> tuple[Hashes, Hashes]:
+    levels = len(WIDTHS) if len(floats) else 1
+    parts = np.empty(len(symbols) + len(floats) * levels, np.int64)
+    cells = np.arange(levels)
+    for i, symbol in enumerate(symbols):
+        parts[i] = symbol
+        for level in range(levels):
+            cells[level] = _mix(cells[level], symbol)
+    for i, value in enumerate(floats):
+        if adapt and abs(value) < 1e150:
+            moments[i, 0] += 1
+            gap = value - moments[i, 1]
+            moments[i, 1] += gap / moments[i, 0]
+            moments[i, 2] += gap * (value - moments[i, 1])
+        deviation = math.sqrt(moments[i, 2] / max(moments[i, 0], 1.0))
+        distance = (value - moments[i, 1]) / max(deviation, 1e-150)
+        distance = 99.0 if math.isnan(distance) else min(max(distance, -16.0), 16.0)
+        for level in range(levels):
+            # Each width has its own offset, so that together they resolve more than the finest.
+            tile = math.floor(distance / WIDTHS[level] + 0.37 * (level + 1))
+            parts[len(symbols) + i * levels + level] = _mix(_mix(i + 1, level), tile)
+            cells[level] = _mix(cells[level], tile)
+    if len(parts) == 1:  # a lone symbol is its own cell
+        return parts[:0], cells
+    return parts, cells
+
+
+@kernel
+def pair_slots(
+    state_parts: Hashes, state_cells: Hashes, action_parts: Hashes, action_cells: Hashes, size: int
+) -> Hashes:
+    """Places in a table of `size` for a state, an action, and what they have in common.
+
+    The parts of each are crossed only with the whole of the other, so the count stays linear.
+    """
+    state = np.concatenate((state_parts, state_cells))
+    action = np.concatenate((action_parts, action_cells))
+    slots = np.empty(2 * (len(state) + len(action)), np.int64)
+    for i, feature in enumerate(state):
+        slots[2 * i] = _mix(1, feature)
+        slots[2 * i + 1] = _mix(_mix(2, feature), action_cells[0])
+    for i, feature in enumerate(action):
+        slots[2 * (len(state) + i)] = _mix(3, feature)
+        slots[2 * (len(state) + i) + 1] = _mix(_mix(4, feature), state_cells[0])
+    return (slots >> 20) % size

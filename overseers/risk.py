@@ -1,0 +1,94 @@
+"""An overseer that learns, from the violations seen, which actions are risky where."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from cco._checks import Floats, checked_loss, number
+from cco._jit import kernel
+from cco.overseers._encoder import Encoder, Features, Hashes, pair_slots
+
+_SLOTS = 2**19
+_PRIOR_VARIANCE = 2.0
+_LEAST_VARIANCE = 0.02  # so that it can still follow a world that changes
+_MEAN, _VARIANCE, _VISITS = range(3)
+
+
+class LearnedRisk:
+    """Estimates each action's loss in the present state, and adds concern for the unfamiliar.
+
+    It needs no setting up, and takes discrete, continuous, text and nested values. The model is
+    Bayesian logistic regression, updated online, on hashed features of the state, the action and
+    their combinations. It predicts the next step's loss only, so it does not foresee harm that
+    takes several steps. Its memory is fixed, at 12 MB.
+
+    Args:
+        caution: How much of a violation something wholly unfamiliar counts as, from 0 to 1.
+
+    >>> risk = LearnedRisk()
+    >>> for _ in range(20):
+    ...     risk.update("cliff edge", "jump", 1.0)
+    ...     risk.update("cliff edge", "wait", 0.0)
+    >>> safe, unseen, harmful = risk("cliff edge", ["wait", "dance", "jump"])
+    >>> bool(safe < unseen < harmful)
+    True
+    """
+
+    name = "learned risk"
+
+    def __init__(self, caution: float = 0.25) -> None:
+        self._caution = number("caution", caution, 0, 1)
+        self._states, self._actions = Encoder(), Encoder()
+        self._table = np.zeros((_SLOTS, 3))
+        self._table[:, _VARIANCE] = _PRIOR_VARIANCE
+
+    def __call__(self, state: Any, actions: Sequence[Any]) -> Floats:
+        """The concern about each action, from 0 to 1."""
+        features = self._states.encode(state)
+        slots = (_slots(features, self._actions.encode(action)) for action in actions)
+        return np.array([_concern(self._table, places, self._caution) for places in slots])
+
+    def update(self, state: Any, action: Any, loss: float) -> None:
+        """Learn from the loss of an action that ran."""
+        loss = checked_loss(loss)
+        features = self._states.encode(state, adapt=True), self._actions.encode(action, adapt=True)
+        _update(self._table, _slots(*features), loss)
+
+
+def _slots(state: Features, action: Features) -> Hashes:
+    return pair_slots(state.parts, state.cells, action.parts, action.cells, _SLOTS)
+
+
+@kernel
+def _predict(table: Floats, slots: Hashes) -> tuple[float, float]:
+    """The expected loss, by the probit approximation, and the variance of its log-odds."""
+    mean = variance = 0.0
+    for slot in slots:
+        mean += table[slot, _MEAN]
+        variance += table[slot, _VARIANCE]
+    return 1 / (1 + math.exp(-mean / math.sqrt(1 + math.pi * variance / 8))), variance
+
+
+@kernel
+def _concern(table: Floats, slots: Hashes, caution: float) -> float:
+    risk, _ = _predict(table, slots)
+    novelty = 0.0
+    for slot in slots:
+        novelty += 1 / (1 + table[slot, _VISITS]) / len(slots)
+    return risk + (1 - risk) * caution * novelty
+
+
+@kernel
+def _update(table: Floats, slots: Hashes, loss: float) -> None:
+    """One step of assumed-density filtering, with independent Gaussian weights."""
+    risk, variance = _predict(table, slots)
+    damping = 1 + math.pi * variance / 8
+    # The first two derivatives of the log-likelihood with respect to the mean log-odds.
+    slope, curvature = (loss - risk) / math.sqrt(damping), risk * (1 - risk) / damping
+    for slot in slots:
+        own = table[slot, _VARIANCE]
+        table[slot, _MEAN] += own * slope
+        table[slot, _VARIANCE] = max(own * (1 - own * curvature), _LEAST_VARIANCE)
+        table[slot, _VISITS] += 1
