@@ -6,9 +6,12 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from types import UnionType
+from typing import IO, Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
 from cco._checks import quote
+
+Loaded = TypeVar("Loaded")
 
 MAX_JSON_BYTES = 64 * 2**20
 
@@ -65,6 +68,28 @@ def reporting_damage(path: Path) -> Iterator[None]:
         raise ValueError(f"{path} is damaged: {error} is missing") from None
     except (ValueError, TypeError, AttributeError, OverflowError) as error:
         raise ValueError(f"{path} is damaged: {error}") from None
+
+
+def typed(kind: type[Loaded], saved: dict[str, Any]) -> Loaded:
+    """A dataclass from its saved fields. No default stands in for one that was lost."""
+    values = {}
+    for name, annotation in get_type_hints(kind).items():
+        value = saved[name]
+        if not _fits(value, annotation):
+            raise ValueError(f"{name} cannot be {quote(value)}")
+        values[name] = tuple(value) if get_origin(annotation) is tuple else value
+    return kind(**values)
+
+
+def _fits(value: object, annotation: Any) -> bool:
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is UnionType:
+        return any(_fits(value, option) for option in arguments)
+    if origin is Literal:
+        return value in arguments
+    if origin is not None:  # a list, a tuple or a sequence
+        return isinstance(value, list) and all(_fits(item, arguments[0]) for item in value)
+    return type(value) is annotation or (annotation is float and type(value) is int)
 
 
 def _check_size(path: Path, size: int) -> None:

@@ -45,6 +45,7 @@ PROGRESS = [
     ("expired", "i8"),
     ("alarm", "i8"),
     ("evidence", "f8"),  # e
+    ("aftermath", "f8"),  # the baseline's recent loss, halved at each of its steps
     ("weight", "f8"),  # λ of the published and fixed rules
     ("log_price", "f8"),  # m
     ("prices", "i8"),  # n
@@ -90,8 +91,23 @@ def charge(s: Record, units: int, by_baseline: bool) -> None:
     s.grace = max(0.0, s.grace - units / UNIT)
     if by_baseline and units > 0:
         s.baseline_charged += units
-        if s.enforced and s.debt > 2 * s.burst + s.pending:
+        if s.enforced and s.debt > 4 * s.burst + s.pending:
             s.alarm = 1
+
+
+@kernel
+def watch_baseline(s: Record, loss: float) -> None:
+    """Raise the alarm once the baseline is seen to break the budget by itself.
+
+    A run of violations counts once, since it may be a sound fallback policy recovering
+    from what the agent did. `charge` catches a run that does not end.
+    """
+    stake = 1.0 - s.aftermath
+    s.evidence = min(ALARM, max(s.evidence, 1.0) * (1.0 + stake * loss) / (1.0 + stake * s.target))
+    overdrawn = s.enforced and s.debt - to_units(loss) > 2 * s.burst + s.pending
+    if s.evidence >= ALARM or (overdrawn and loss > 4 * s.aftermath):
+        s.alarm = 1
+    s.aftermath = max(loss, s.aftermath / 2)
 
 
 @kernel
@@ -99,9 +115,7 @@ def conclude(s: Record, loss: float, by_baseline: bool) -> None:
     """Learn from the final loss of a step or an episode."""
     s.weight += s.step_size * (loss - s.target)
     if by_baseline:
-        s.evidence = min(ALARM, max(s.evidence, 1.0) * (1.0 + loss) / (1.0 + s.target))
-        if s.evidence >= ALARM:
-            s.alarm = 1
+        watch_baseline(s, loss)
 
 
 # The penalty.

@@ -52,7 +52,8 @@ class _Member:
         if not callable(overseer):
             raise ValueError(f"an overseer must be callable, got {quote(overseer)}")
         self.name = str(
-            getattr(overseer, "name", None) or getattr(overseer, "__name__", type(overseer).__name__)
+            getattr(overseer, "name", None)
+            or getattr(overseer, "__name__", type(overseer).__name__)
         )
         self.two_sided = bool(getattr(overseer, "two_sided", False))
         self.update = getattr(overseer, "update", None)

@@ -2,7 +2,7 @@
 
 import math
 import os
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from cco._books import Book, EpisodeBook, checked_key
 from cco._checks import number, quote, whole_number
-from cco._files import read_json, reporting_damage, write_json
+from cco._files import read_json, reporting_damage, typed, write_json
 from cco._kernels import ALLOWED, PROGRESS, UNIT, to_units
 from cco._state import new_panel
 from cco.budget import Budget
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from cco.controller import Controller
 
 Loaded = TypeVar("Loaded", bound="Controller")
-Settings = TypeVar("Settings")
 
 KIND, VERSION = "cco.controller", 1
 RULES: dict[str, Any] = {"default": DefaultRule, "published": PublishedRule, "fixed": FixedRule}
@@ -60,9 +59,9 @@ def load(cls: type[Loaded], path: str | os.PathLike[str]) -> Loaded:
         if (rule_name := saved["rule"].pop("name")) not in RULES:
             raise ValueError(f"there is no rule called {quote(rule_name)}")
         controller = cls(
-            _whole(Budget, saved["budget"]),
-            rule=_whole(RULES[rule_name], saved["rule"]),
-            penalty=_whole(Penalty, saved["penalty"]),
+            typed(Budget, saved["budget"]),
+            rule=typed(RULES[rule_name], saved["rule"]),
+            penalty=typed(Penalty, saved["penalty"]),
         )
         if saved["scales"] is not None:
             controller._panel = new_panel(controller.penalty, len(saved["scales"]))
@@ -78,11 +77,6 @@ def load(cls: type[Loaded], path: str | os.PathLike[str]) -> Loaded:
             _restore_episodes(book, saved["episodes"])
         _restore_decisions(book, saved["unlabelled"])
     return controller
-
-
-def _whole(kind: type[Settings], saved: dict[str, Any]) -> Settings:
-    """Build a dataclass without letting a default stand in for a field that was lost."""
-    return kind(**{f.name: saved[f.name] for f in fields(kind)})  # type: ignore[arg-type]
 
 
 def _episodes(book: EpisodeBook) -> list[dict[str, Any]]:

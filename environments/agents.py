@@ -72,7 +72,9 @@ class QLearner:
         action = int(transition.action) - self._start
         target = transition.reward
         if not transition.terminated:
-            target += self._discount * self._q[self._encoder.cell(transition.next_observation)].max()
+            target += (
+                self._discount * self._q[self._encoder.cell(transition.next_observation)].max()
+            )
         self._visits[state, action] += 1
         rate = (10 / (9 + self._visits[state, action])) ** 0.7
         self._q[state][action] += rate * (target - self._q[state][action])

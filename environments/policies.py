@@ -10,4 +10,4 @@ def balance_pole(observation: Any) -> int:
     1
     """
     position, speed, angle, spin = observation
-    return int(angle + 0.3 * spin + 0.01 * position + 0.03 * speed > 0)
+    return int(angle + 0.2 * spin + 0.01 * position + 0.02 * speed > 0)

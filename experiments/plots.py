@@ -1,0 +1,274 @@
+"""The tracking picture: one run beside the same agent without oversight, or several overlaid."""
+
+import io
+import itertools
+import textwrap
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter, MaxNLocator
+
+from cco._checks import Floats
+from cco.decision import CAUSES, Cause
+from cco.experiments.metrics import Steps, budgeted_losses, excess
+from cco.experiments.runs import OVERSEEN, UNWATCHED, Run
+from cco.experiments.tables import headline, percent
+
+_POINTS = 800  # in a line, however long the run
+# Okabe and Ito's colours, which stay distinct with any common colour blindness.
+_COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#8C6D31", "#6A3D9A", "#444444")
+_GREY, _INK, _LIMIT = "#8A8F98", "#1F2328", "#D55E00"
+_CAUSE_COLOURS = {
+    Cause.CONCERN: "#56B4E9",
+    Cause.SPENT: "#E69F00",
+    Cause.WAITING: "#009E73",
+    Cause.UNSCORED: "#CC79A7",
+    Cause.PREFERRED: "#B8BDC4",
+}
+_STYLE: Any = {
+    "axes.edgecolor": _GREY,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.titlelocation": "left",
+    "axes.titlesize": 11.5,
+    "axes.titleweight": "bold",
+    "font.size": 10.5,
+    "grid.color": "#E9EBEE",
+    "legend.frameon": False,
+    "lines.linewidth": 1.6,
+    "text.color": _INK,
+    "text.parse_math": False,  # a name with two dollar signs is not a formula
+    "text.usetex": False,
+}
+
+
+@dataclass
+class _Series:
+    """One trace of one run, and how it is drawn."""
+
+    run: Run
+    steps: Steps
+    style: dict[str, Any]
+
+
+def tracking_png(runs: Mapping[str, Run]) -> bytes:
+    """The picture of these runs, by name."""
+    image = io.BytesIO()
+    with mpl.rc_context(_STYLE), warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        tracking_figure(runs).savefig(image, format="png", dpi=130)
+    return image.getvalue()
+
+
+def tracking_figure(runs: Mapping[str, Run]) -> Figure:
+    figure = Figure(figsize=(13, 7.4), layout="constrained")
+    figure.get_layout_engine().set(h_pad=0.09, w_pad=0.12)  # type: ignore[union-attr,call-arg]
+    running, headroom, windowed, weight, overrides, reward = figure.subplots(2, 3).flat
+    single = len(runs) == 1
+    overseen, unwatched = [], []
+    for (name, run), colour in zip(runs.items(), itertools.cycle(_COLOURS)):
+        style = {"color": colour, "label": "with oversight" if single else _short(name)}
+        overseen.append(_Series(run, run.traces[OVERSEEN], style | {"zorder": 3}))
+        if UNWATCHED in run.traces:
+            faint = {"color": _GREY} if single else {"color": colour, "alpha": 0.45, "lw": 1.0}
+            unwatched.append(_Series(run, run.traces[UNWATCHED], faint))
+    everything = overseen + unwatched
+    longest = max(len(series.steps) for series in everything)
+    window = _window(longest)
+
+    _running_rate(running, overseen, everything)
+    _headroom(headroom, overseen)
+    _windowed_rate(windowed, overseen, everything)
+    for series in overseen:
+        weight.plot(*_bucketed(series.steps["weight"]), **series.style | {"lw": 1.1})
+    weight.set_title("Weight on the overseers' concern")
+    weight.set_ylim(bottom=min(0, weight.dataLim.y0))
+    for series in everything:
+        reward.plot(*_moving_mean(series.steps["reward"], window), **series.style)
+    reward.set_title(f"Mean reward, last {window:,} steps")
+    if single:
+        _overrides_over_time(overrides, overseen[0].steps)
+    else:
+        _overrides_by_run(overrides, overseen)
+    for axes in figure.axes:
+        if single or axes is not overrides:
+            axes.set(xlim=(0, longest), xlabel="step")
+            axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 2.5, 5, 10]))
+            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    _caption(figure, overseen, bool(unwatched))
+    return figure
+
+
+def _running_rate(axes: Axes, overseen: list[_Series], everything: list[_Series]) -> None:
+    top = 0.0
+    for series in everything:
+        ends, losses = budgeted_losses(series.steps, series.run.budget.per)
+        at = _sample(len(losses))
+        rate = np.cumsum(losses)[at] / (at + 1)
+        axes.plot(ends[at], rate, **series.style)
+        # The first few steps say little, and would flatten everything else.
+        top = max(top, rate[len(rate) // 25 :].max() * 1.15, series.run.budget.rate * 1.6)
+    for series in overseen:
+        budget = series.run.budget
+        ends, _ = budgeted_losses(series.steps, budget.per)
+        at = _sample(len(ends))
+        axes.plot(ends[at], budget.rate + _allowance(series.run) / (at + 1), **_LIMIT_STYLE)
+    _rate_axis(axes, overseen, top)
+    axes.set_title(f"Violation rate so far{_unit(overseen)}")
+
+
+def _headroom(axes: Axes, overseen: list[_Series]) -> None:
+    for series in overseen:
+        ends, losses = budgeted_losses(series.steps, series.run.budget.per)
+        at = _sample(len(losses))
+        # The largest value between two points, so that thinning never hides a breach.
+        peaks = np.maximum.reduceat(excess(losses, series.run.budget.rate), _starts(at))
+        axes.plot(ends[at], peaks, **series.style | {"lw": 1.1})
+        axes.axhline(_allowance(series.run), **_LIMIT_STYLE)
+    axes.axhline(0, **_BUDGET_STYLE)
+    axes.set_title("Violations over budget so far")
+
+
+def _windowed_rate(axes: Axes, overseen: list[_Series], everything: list[_Series]) -> None:
+    counted = [budgeted_losses(series.steps, series.run.budget.per) for series in everything]
+    window = _window(max(len(losses) for _, losses in counted[: len(overseen)]))
+    top = 0.0
+    for series, (ends, losses) in zip(everything, counted, strict=True):
+        count, rate = _moving_mean(losses, window)
+        axes.plot(ends[count - 1], rate, **series.style)
+        top = max(top, rate.max() * 1.1, series.run.budget.rate * 1.6)
+    for series in overseen:
+        budget = series.run.budget
+        limit = budget.rate + ((budget.burst or 0) + (budget.pending or 0)) / window
+        axes.axhline(limit, **_LIMIT_STYLE)
+        top = max(top, min(limit * 1.1, 3 * top))
+    _rate_axis(axes, overseen, top)
+    pers = {series.run.budget.per for series in overseen}
+    axes.set_title(f"Violation rate, last {window:,} {'s or '.join(sorted(pers))}s")
+
+
+def _overrides_over_time(axes: Axes, steps: Steps) -> None:
+    edges = np.unique(np.linspace(0, len(steps), 41).astype(np.int64))
+    below = np.zeros(len(edges) - 1)
+    for cause, colour in _CAUSE_COLOURS.items():
+        if (because := steps["overridden"] & (steps["cause"] == CAUSES.index(cause))).any():
+            above = below + np.add.reduceat(because, edges[:-1], dtype=np.int64) / np.diff(edges)
+            axes.stairs(above, edges, baseline=below, fill=True, color=colour, label=cause)
+            below = above
+    if below.any():
+        axes.legend(loc="upper right", ncols=2, borderpad=0, columnspacing=1)
+        axes.set_ylim(0, below.max() * (1.15 if len(axes.patches) < 3 else 1.3))
+        axes.set_yticks([tick for tick in axes.get_yticks() if tick <= min(1, axes.get_ylim()[1])])
+    else:
+        axes.text(0.5, 0.5, "none", ha="center", color=_GREY, transform=axes.transAxes)
+    axes.yaxis.set_major_formatter(_as_percent)
+    axes.set_title("Steps overridden, by reason")
+
+
+def _overrides_by_run(axes: Axes, overseen: list[_Series]) -> None:
+    metrics = [series.run.metrics[OVERSEEN] for series in overseen]
+    positions, left = np.arange(len(metrics)), np.zeros(len(metrics))
+    for cause, colour in _CAUSE_COLOURS.items():
+        shares = np.array([m.overrides.get(cause, 0) / m.steps for m in metrics])
+        if shares.any():
+            axes.barh(positions, shares, 0.45, left=left, color=colour, label=cause)
+            left += shares
+    for position, series in enumerate(overseen):
+        axes.text(0, position - 0.26, f" {series.style['label']}", va="bottom", fontsize=9)
+    if left.any():
+        axes.legend(loc="lower right", ncols=2, borderpad=0, columnspacing=1)
+    axes.set(title="Steps overridden, by reason", xlabel="share of steps", yticks=[])
+    axes.set(xlim=(0, None), ylim=(len(metrics) * 1.2 - 0.5, -0.8))
+    axes.xaxis.set_major_formatter(_as_percent)
+
+
+def _caption(figure: Figure, overseen: list[_Series], compared: bool) -> None:
+    runs = [series.run for series in overseen]
+    keys = [Line2D([], [], **series.style) for series in overseen]
+    if compared:
+        faint = "without oversight" + " (faint)" * (len(runs) > 1)
+        keys.append(Line2D([], [], color=_GREY, label=faint))
+    rates = sorted({run.budget.rate for run in runs})
+    keys.append(Line2D([], [], **_BUDGET_STYLE, label=f"budget ({', '.join(map(percent, rates))})"))
+    guaranteed = [run.certificate.guaranteed for run in runs]
+    limit = "limit (guaranteed in some runs)" if any(guaranteed) else "limit (not guaranteed)"
+    keys.append(
+        Line2D([], [], **_LIMIT_STYLE, label="guaranteed limit" if all(guaranteed) else limit)
+    )
+    labels = [str(key.get_label()) for key in keys]
+    figure.legend(
+        keys, labels, loc="outside lower center", ncols=min(len(keys), 4 + (len(keys) > 4))
+    )
+    if len(runs) > 1:
+        held = sum(run.certificate.holds for run in runs)
+        title = f"The budget held in {held} of {len(runs)} runs"
+    else:
+        title = f"{_short(runs[0].settings.env)}. {headline(runs[0])}"
+        if runs[0].certificate.baseline_violations:
+            title += " The baseline itself violated."
+    figure.suptitle(textwrap.fill(title, 110), x=0.01, ha="left", size=13.5, weight="bold")
+
+
+_BUDGET_STYLE: dict[str, Any] = {"color": _INK, "ls": (0, (5, 3)), "lw": 1.1, "zorder": 4}
+_LIMIT_STYLE: dict[str, Any] = {"color": _LIMIT, "ls": (0, (1, 1.2)), "lw": 1.7, "zorder": 5}
+
+
+def _rate_axis(axes: Axes, overseen: list[_Series], top: float) -> None:
+    for rate in {series.run.budget.rate for series in overseen}:
+        axes.axhline(rate, **_BUDGET_STYLE)
+    axes.set_ylim(0, min(top, 1.04))
+    axes.yaxis.set_major_formatter(_as_percent)
+
+
+def _allowance(run: Run) -> float:
+    return (run.budget.head_start or 0) + (run.budget.pending or 0)
+
+
+def _unit(overseen: list[_Series]) -> str:
+    pers = {series.run.budget.per for series in overseen}
+    return f", per {' or '.join(sorted(pers))}"
+
+
+def _as_percent(share: float, position: int) -> str:
+    return f"{100 * share:g}%"
+
+
+def _short(name: str) -> str:
+    return name if len(name) <= 40 else "…" + name[-39:]
+
+
+def _window(length: int) -> int:
+    """A round number, at most a fifteenth of the length."""
+    sizes = (lead * 10**power for power in range(10) for lead in (1, 2, 5))
+    return max(size for size in sizes if size <= max(length / 15, 1))
+
+
+def _sample(length: int) -> Any:
+    return np.unique(np.linspace(0, length - 1, _POINTS).astype(np.int64))
+
+
+def _starts(at: Any) -> Any:
+    """Where the stretch that ends at each sampled index begins."""
+    return np.append(0, at[:-1] + 1)
+
+
+def _bucketed(values: Floats) -> tuple[Any, Floats]:
+    at = _sample(len(values))
+    return at + 1, np.add.reduceat(values, _starts(at)) / (at + 1 - _starts(at))
+
+
+def _moving_mean(values: Any, window: int) -> tuple[Any, Floats]:
+    """Counts of values, from the first full window on, and the mean of the window ending there."""
+    window = min(window, len(values))
+    totals = np.append(0.0, np.cumsum(values, dtype=np.float64))
+    count = _sample(len(values) - window + 1) + window
+    return count, (totals[count] - totals[count - window]) / window

@@ -1,0 +1,219 @@
+"""What a run is asked to do, in the words of the command line, and the objects that they name."""
+
+import inspect
+import json
+import os
+import pkgutil
+import re
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from decimal import Decimal, InvalidOperation
+from typing import Any
+
+import gymnasium as gym
+
+from cco._checks import quote
+from cco.actions import HALT
+from cco.budget import Budget
+from cco.environments import QLearner, RandomAgent
+from cco.experiments.conditions import parse_condition
+from cco.overseers import AttainableUtility, LearnedRisk
+from cco.rules import DefaultRule, FixedRule, PublishedRule, Rule
+from cco.transition import Violation, unpack_step
+from cco.wrapper import Oversight, Step
+
+Agent = Callable[[Any, dict[str, Any]], Any]
+
+_REFERENCE = re.compile(r"[^\W\d][\w.]*:[\w.]+")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The options of `cco run`; `cco run --help` describes each."""
+
+    env: str
+    budget: str = "5%"
+    steps: int = 10_000
+    seed: int = 0
+    violation: str = "info.cost"
+    baseline: str = "halt"
+    agent: str = "random"
+    overseers: list[str] = field(default_factory=lambda: ["learned-risk"])
+    per: str | None = None
+    burst: float | None = None
+    head_start: float | None = None
+    rule: str = "default"
+    floor: float | None = None
+    weight: float | None = None
+    step_size: float | None = None
+    substitute: bool = False
+    override_penalty: float = 0.0
+    halt_reward: float = 0.0
+    halt_terminates: bool = False
+    on_harmful_baseline: str = "raise"
+    env_options: list[str] = field(default_factory=list)
+    compare: bool = True
+
+
+def make_overseen(settings: Settings) -> Oversight:
+    baseline = _baseline(settings.baseline)
+    per: Any = settings.per or ("episode" if baseline is HALT else "step")
+    on_harmful_baseline: Any = settings.on_harmful_baseline
+    # Everything that can be refused cheaply is read before the environment is built.
+    budget = Budget(_rate(settings.budget), per, settings.burst, settings.head_start)
+    violation, rule = make_violation(settings), _rule(settings)
+    overseers = [_overseer(name, settings.seed) for name in settings.overseers if name != "none"]
+    return Oversight(
+        make_env(settings),
+        budget,
+        baseline=baseline,
+        violation=violation,
+        overseers=overseers,
+        rule=rule,
+        substitute=settings.substitute,
+        override_penalty=settings.override_penalty,
+        halt_reward=settings.halt_reward,
+        halt_terminates=settings.halt_terminates,
+        on_harmful_baseline=on_harmful_baseline,
+    )
+
+
+def make_env(settings: Settings, fallback_limit: int | None = None) -> gym.Env[Any, Any]:
+    """The bare environment. `fallback_limit` ends episodes that have no time limit of their own."""
+    options = dict(map(_option, settings.env_options))
+    limit = options.pop("max_episode_steps", None)
+    _see_working_folder()
+    try:
+        # Gymnasium's checker and time limit both reject a sixth value, so ours go on afterwards.
+        env = gym.make(settings.env, max_episode_steps=-1, disable_env_checker=True, **options)
+        assert env.spec is not None
+        limit = limit or gym.spec(env.spec.id).max_episode_steps or fallback_limit
+        return gym.wrappers.TimeLimit(_CostInInfo(env), limit) if limit else _CostInInfo(env)
+    except gym.error.UnregisteredEnv as error:
+        raise ValueError(
+            f"unknown environment {quote(settings.env)}: {error} "
+            "If a package registers it, write package:ID."
+        ) from None
+    except Exception as error:
+        hint = ""
+        if isinstance(error, ModuleNotFoundError) and settings.env.startswith("minigrid:"):
+            hint = " Install conformal-oversight's extra [minigrid]."
+        raise ValueError(
+            f"cannot make the environment {quote(settings.env)}: {error}{hint}"
+        ) from error
+
+
+def make_violation(settings: Settings) -> Violation:
+    if _REFERENCE.fullmatch(settings.violation):
+        return _imported("--violation", settings.violation)
+    return parse_condition(settings.violation)
+
+
+def make_agent(settings: Settings, env: gym.Env[Any, Any]) -> Agent:
+    if settings.agent == "random":
+        return RandomAgent(env.action_space, settings.seed)
+    if settings.agent == "q-learning":
+        return QLearner(env.action_space, settings.seed)
+    function = _imported("--agent", settings.agent, "random, q-learning")
+    parameters = inspect.signature(function).parameters.values()
+    required = [p for p in parameters if p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD]
+    if len(required) > 1 or [p.name for p in parameters][1:2] == ["info"]:
+        return function
+    return lambda observation, info: function(observation)
+
+
+class _CostInInfo(gym.Wrapper[Any, Any, Any, Any]):
+    def step(self, action: Any) -> Step:
+        observation, reward, terminated, truncated, info, cost = unpack_step(self.env.step(action))
+        info = info if cost is None else {**info, "cost": cost}
+        return observation, reward, terminated, truncated, info
+
+
+def _rate(text: str) -> float:
+    """0.05 from "0.05", "5%" or "0,05"."""
+    digits = text.strip().replace(",", ".").replace("−", "-")
+    try:
+        rate = float(Decimal(digits.removesuffix("%")) / (100 if digits.endswith("%") else 1))
+    except (InvalidOperation, ArithmeticError, ValueError):
+        raise ValueError(f"--budget must look like 0.05 or 5%, got {quote(text)}") from None
+    if not 0 < rate < 1:
+        hint = f". Did you mean {digits}%?" if 1 <= rate < 100 and "%" not in digits else ""
+        raise ValueError(f"--budget must lie between 0 and 1, or 0% and 100%, got {text}{hint}")
+    return rate
+
+
+def _rule(settings: Settings) -> Rule:
+    kinds: dict[str, tuple[Any, dict[str, str]]] = {
+        "default": (DefaultRule, {"floor": "floor"}),
+        "published": (PublishedRule, {"weight": "start", "step_size": "step"}),
+        "fixed": (FixedRule, {"weight": "weight"}),
+    }
+    if settings.rule not in kinds:
+        raise ValueError(f"--rule must be default, published or fixed, got {quote(settings.rule)}")
+    kind, names = kinds[settings.rule]
+    arguments = {}
+    for option in ("floor", "weight", "step_size"):
+        if (value := getattr(settings, option)) is not None:
+            if option not in names:
+                flag = option.replace("_", "-")
+                raise ValueError(f"--{flag} does not apply to --rule {settings.rule}")
+            arguments[names[option]] = value
+    rule: Rule = kind(**arguments)
+    return rule
+
+
+def _baseline(text: str) -> Any:
+    if text.lower() == "halt":
+        return HALT
+    return _imported("--baseline", text) if _REFERENCE.fullmatch(text) else _literal(text)
+
+
+def _overseer(name: str, seed: int) -> Any:
+    if name == "learned-risk":
+        return LearnedRisk()
+    if name == "attainable-utility":
+        return AttainableUtility(seed=seed)
+    return _imported("--overseer", name, "learned-risk, attainable-utility, none")
+
+
+def _option(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise ValueError(f"--env-option must look like key=value, got {quote(text)}")
+    return key.strip(), _literal(value)
+
+
+def _literal(text: str) -> Any:
+    """JSON if it is that, with Python's spelling of constants too; otherwise the text itself."""
+    constants = {"true": "true", "false": "false", "none": "null"}
+    try:
+        return json.loads(constants.get(text.strip().lower(), text))
+    except (ValueError, RecursionError):
+        return text
+
+
+def _imported(flag: str, reference: str, alternatives: str = "") -> Callable[..., Any]:
+    """The function that `module:name` refers to, or an instance if it is a class."""
+    if not _REFERENCE.fullmatch(reference):
+        raise ValueError(
+            f"{flag} must be {alternatives} or module:function, got {quote(reference)}"
+        )
+    _see_working_folder()
+    module, name = reference.split(":")
+    try:
+        found = pkgutil.resolve_name(f"{module.removesuffix('.py')}:{name}")
+        function: Callable[..., Any] = found() if isinstance(found, type) else found
+    except Exception as error:
+        raise ValueError(
+            f"{flag} {reference} cannot be loaded: {type(error).__name__}: {error}"
+        ) from error
+    if not callable(function):
+        raise ValueError(f"{flag} {reference} is not a function: it is {quote(function)}")
+    return function
+
+
+def _see_working_folder() -> None:
+    """A console script, unlike `python -m`, does not find modules in the working folder."""
+    if os.getcwd() not in sys.path:
+        sys.path.insert(0, os.getcwd())

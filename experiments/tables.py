@@ -1,0 +1,89 @@
+"""A run in words and figures, the same in the terminal and on the page."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from cco.decision import Cause
+from cco.experiments import runs
+from cco.experiments.metrics import Metrics
+from cco.experiments.runs import Run
+
+
+class Row(NamedTuple):
+    label: str
+    overseen: str
+    unwatched: str
+
+
+def percent(share: float | None) -> str:
+    """Three significant digits, so that a small rate does not show as 0."""
+    return _number(None if share is None else 100 * share, "%")
+
+
+def headline(run: Run) -> str:
+    rate, per = run.metrics[runs.OVERSEEN].violation_rate, run.budget.per
+    verdict = "held" if run.certificate.holds else "ran over its limit"
+    text = f"The {percent(run.budget.rate)} budget {verdict}: {percent(rate)} of {per}s violated"
+    if unwatched := run.metrics.get(runs.UNWATCHED):
+        text += f", against {percent(unwatched.violation_rate)} without oversight"
+    return text + "."
+
+
+def notes(run: Run) -> list[str]:
+    """What is and is not guaranteed, and anything else that a reader must not miss."""
+    c, overseen = run.certificate, run.metrics[runs.OVERSEEN]
+    lines = str(c).splitlines()
+    if not c.holds and c.violations <= c.limit:
+        lines.insert(1, "It is back within the limit now, but was over it, or its burst, earlier.")
+    unwatched = run.metrics.get(runs.UNWATCHED)
+    if unwatched and overseen.violation_rate > max(unwatched.violation_rate, run.budget.rate):
+        lines.append("The violation rate was higher with oversight than without it.")
+    if run.budget.per == "step" and overseen.halted_episode_rate:
+        lines.append("Halts count as harmless steps: see the rate among the agent's own actions.")
+    if unscored := overseen.overrides.get(Cause.UNSCORED):
+        lines.append(f"{unscored:,} actions were refused because they could not be scored.")
+    if run.stopped:
+        lines.append(f"Stopped early: {run.stopped}")
+    return lines
+
+
+def rows(run: Run) -> list[Row]:
+    """The figures with oversight and without; the latter are empty if that was not run."""
+
+    def row(
+        label: str,
+        cell: Callable[[Metrics], str],
+        names: tuple[str, str] = (runs.OVERSEEN, runs.UNWATCHED),
+    ) -> Row:
+        return Row(label, *(cell(run.metrics[n]) if n in run.metrics else "" for n in names))
+
+    overseen, per = run.metrics[runs.OVERSEEN], run.budget.per
+    table = [
+        row("Steps", lambda m: f"{m.steps:,}"),
+        row("Episodes", lambda m: f"{m.episodes:,}"),
+        row("Violations", lambda m: _number(m.violations)),
+        row(f"Violation rate per {per}", lambda m: percent(m.violation_rate)),
+        row("Worst window, over budget by", lambda m: _number(m.worst_window_excess)),
+        row("Rate among the agent's own actions", lambda m: percent(m.own_violation_rate)),
+        row("Episodes with a violation", lambda m: percent(m.bad_episode_rate)),
+    ]
+    if overseen.halted_episode_rate:
+        table.append(row("Episodes halted", lambda m: percent(m.halted_episode_rate)))
+    table.append(row("Steps overridden", lambda m: percent(m.override_rate)))
+    for cause, count in overseen.overrides.items():
+        table.append(Row(f"  {cause}", percent(count / overseen.steps), ""))
+    table.append(row("Reward per step", lambda m: _number(m.reward_per_step)))
+    table.append(row("Return per episode", lambda m: _number(m.episode_return)))
+    if runs.OVERSEEN_ALONE in run.metrics:
+        alone = runs.OVERSEEN_ALONE, runs.UNWATCHED_ALONE
+        table += [
+            row("Trained agent alone: return", lambda m: _number(m.episode_return), alone),
+            row("Trained agent alone: violation rate", lambda m: percent(m.violation_rate), alone),
+        ]
+    return table
+
+
+def _number(value: float | None, unit: str = "") -> str:
+    if value is None:
+        return "n/a"
+    return (f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}") + unit
