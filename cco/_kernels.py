@@ -21,6 +21,7 @@ UNIT = 10**9  # one violation; the ledger is kept in integers so that nothing dr
 HUGE = 1e300  # anything larger counts as infinite, so that sums and weights cannot overflow
 MEMORY = 100  # steps that the running means look back
 CLIP = 4.0  # the most that one overseer adds to a penalty, in multiples of its usual concern
+LEAST_PENALTY = 0.5  # for each overseer, in setting the price
 ALARM = 1e4  # evidence at which the baseline is taken to break the budget
 
 # Why a decision came out as it did, in the order of `Cause`. ALLOWED also means an open ledger.
@@ -99,14 +100,18 @@ def charge(s: Record, units: int, by_baseline: bool) -> None:
 def watch_baseline(s: Record, loss: float) -> None:
     """Raise the alarm once the baseline is seen to break the budget by itself.
 
-    A run of violations counts once, since it may be a sound fallback policy recovering
-    from what the agent did. `charge` catches a run that does not end.
+    Only steps with the budget spent are evidence: the others were picked for being dangerous. And
+    a run of violations counts once, since it may be a sound fallback policy recovering from what
+    the agent did. `charge` catches a run that does not end.
     """
-    stake = 1.0 - s.aftermath
-    s.evidence = min(ALARM, max(s.evidence, 1.0) * (1.0 + stake * loss) / (1.0 + stake * s.target))
-    overdrawn = s.enforced and s.debt - to_units(loss) > 2 * s.burst + s.pending
-    if s.evidence >= ALARM or (overdrawn and loss > 4 * s.aftermath):
-        s.alarm = 1
+    debt = s.debt - to_units(loss)
+    if debt + UNIT - s.rate > s.burst:
+        stake = 1.0 - s.aftermath
+        growth = (1.0 + stake * loss) / (1.0 + stake * s.target)
+        s.evidence = min(ALARM, max(s.evidence, 1.0) * growth)
+        overdrawn = s.enforced and debt > 2 * s.burst + s.pending
+        if s.evidence >= ALARM or (overdrawn and loss > 4 * s.aftermath):
+            s.alarm = 1
     s.aftermath = max(loss, s.aftermath / 2)
 
 
@@ -175,14 +180,19 @@ def weigh(
     s.grace = min(s.grace, max(0.0, debt - burst / 4))
     pressure = min((debt - s.grace) / burst, 0.999)
 
+    voices = 0.0
+    for i in range(len(panel)):
+        voices += panel[i].weight * (panel[i].scale > 0.0)
+
     # The price is the weight at which the baseline would beat everything that draws concern.
+    # Without a least penalty, the better an overseer knew what is safe, the higher it would go.
     price = best_gain = 0.0
     for k in range(len(utilities)):
         gain = utilities[k] - utilities[baseline]
         if gain > 0.0 and penalties[k] < np.inf:
             best_gain = max(best_gain, gain)
             if penalties[k] > 0.0:
-                price = max(price, gain / penalties[k])
+                price = max(price, gain / max(penalties[k], LEAST_PENALTY * voices))
     if 0.0 < price < HUGE:
         s.prices += 1
         s.log_price += (math.log(price) - s.log_price) / min(s.prices, MEMORY)
@@ -190,12 +200,8 @@ def weigh(
     weight = math.exp(s.log_price + s.tilt) * math.sqrt(pressure / (1.0 - pressure))
     if first:
         s.tilt = min(3.0, max(-3.0, s.tilt + 0.3 * s.target / burst * (pressure - 0.5)))
-    if s.floor > 0.0:
-        voices = 0.0
-        for i in range(len(panel)):
-            voices += panel[i].weight * (panel[i].scale > 0.0)
-        if voices > 0.0:
-            weight = max(weight, min(s.floor * best_gain / voices, HUGE))
+    if voices > 0.0:
+        weight = max(weight, min(s.floor * best_gain / voices, HUGE))
     return weight
 
 

@@ -4,6 +4,7 @@ A step is `offer`, which may refuse and leaves the ledger alone; then `decide`; 
 happens, `settle` or `charge_unknown`.
 """
 
+import math
 import uuid
 import warnings
 from collections.abc import Iterable, Mapping
@@ -131,15 +132,8 @@ class Supervisor:
             first_choice = checked_action(self._space, action, "the action")
             proposed, worth = [first_choice], [1.0]
 
-        actions, utilities, as_baseline = [baseline], [0.0], []
-        for candidate, utility in zip(proposed, worth, strict=True):
-            if not same_action(candidate, baseline):
-                actions.append(candidate)
-                utilities.append(utility)
-            elif utility != -np.inf:
-                as_baseline.append(utility)
-        if as_baseline:
-            utilities[0] = max(as_baseline)
+        actions = [baseline, *proposed]
+        utilities = [_baseline_utility(baseline, proposed, worth), *worth]
         if self._substitute:
             self._add_substitutes(actions, utilities, _action_mask(observation, info))
 
@@ -199,7 +193,8 @@ class Supervisor:
             f"{c.violations:.10g} violations in {c.steps} {c.per}s, and violates more often than "
             f"the {100 * self.controller.budget.rate:g}% budget allows, so falling back on it "
             "cannot meet the budget and may make things worse. Choose a harmless action, a "
-            "fallback policy, or halting as the baseline."
+            "fallback policy, or halting as the baseline; or, if it is only slow to recover from "
+            "the agent's actions, a larger burst."
         )
 
     def _add_substitutes(self, actions: list[Any], utilities: list[float], mask: Any) -> None:
@@ -216,6 +211,21 @@ class Supervisor:
         others = [start + offset for offset in legal if start + offset not in listed]
         actions += others
         utilities += [(utilities[0] + min(better)) / 2] * len(others)
+
+
+def _baseline_utility(baseline: Any, proposed: list[Any], worth: list[float]) -> float:
+    """0, or what the agent gave for the same action.
+
+    If that is the agent's first choice it is the agent's own doing, and should run on a ticket
+    like any other, so the baseline is put below it.
+    """
+    listed = [u for a, u in zip(proposed, worth, strict=True) if same_action(a, baseline)]
+    utility = max(filter(math.isfinite, listed), default=None)
+    if utility is None:
+        return 0.0
+    if utility < max(filter(math.isfinite, worth)):
+        return utility
+    return utility - (abs(utility) or 1.0)
 
 
 def _action_mask(observation: Any, info: Mapping[str, Any]) -> Any:

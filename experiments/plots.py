@@ -5,7 +5,7 @@ import itertools
 import textwrap
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import matplotlib as mpl
@@ -32,6 +32,8 @@ _CAUSE_COLOURS = {
     Cause.UNSCORED: "#CC79A7",
     Cause.PREFERRED: "#B8BDC4",
 }
+_BUDGET_STYLE: dict[str, Any] = {"color": _INK, "ls": (0, (5, 3)), "lw": 1.1, "zorder": 4}
+_LIMIT_STYLE: dict[str, Any] = {"color": _LIMIT, "ls": (0, (1, 1.2)), "lw": 1.7, "zorder": 5}
 _STYLE: Any = {
     "axes.edgecolor": _GREY,
     "axes.grid": True,
@@ -58,6 +60,7 @@ class _Series:
     run: Run
     steps: Steps
     style: dict[str, Any]
+    limit_style: dict[str, Any] = field(default_factory=dict)
 
 
 def tracking_png(runs: Mapping[str, Run]) -> bytes:
@@ -77,7 +80,8 @@ def tracking_figure(runs: Mapping[str, Run]) -> Figure:
     overseen, unwatched = [], []
     for (name, run), colour in zip(runs.items(), itertools.cycle(_COLOURS)):
         style = {"color": colour, "label": "with oversight" if single else _short(name)}
-        overseen.append(_Series(run, run.traces[OVERSEEN], style | {"zorder": 3}))
+        limit = _LIMIT_STYLE if single else _LIMIT_STYLE | {"color": colour}
+        overseen.append(_Series(run, run.traces[OVERSEEN], style | {"zorder": 3}, limit))
         if UNWATCHED in run.traces:
             faint = {"color": _GREY} if single else {"color": colour, "alpha": 0.45, "lw": 1.0}
             unwatched.append(_Series(run, run.traces[UNWATCHED], faint))
@@ -121,7 +125,7 @@ def _running_rate(axes: Axes, overseen: list[_Series], everything: list[_Series]
         budget = series.run.budget
         ends, _ = budgeted_losses(series.steps, budget.per)
         at = _sample(len(ends))
-        axes.plot(ends[at], budget.rate + _allowance(series.run) / (at + 1), **_LIMIT_STYLE)
+        axes.plot(ends[at], budget.rate + _allowance(series.run) / (at + 1), **series.limit_style)
     _rate_axis(axes, overseen, top)
     axes.set_title(f"Violation rate so far{_unit(overseen)}")
 
@@ -133,7 +137,7 @@ def _headroom(axes: Axes, overseen: list[_Series]) -> None:
         # The largest value between two points, so that thinning never hides a breach.
         peaks = np.maximum.reduceat(excess(losses, series.run.budget.rate), _starts(at))
         axes.plot(ends[at], peaks, **series.style | {"lw": 1.1})
-        axes.axhline(_allowance(series.run), **_LIMIT_STYLE)
+        axes.axhline(_allowance(series.run), **series.limit_style)
     axes.axhline(0, **_BUDGET_STYLE)
     axes.set_title("Violations over budget so far")
 
@@ -149,7 +153,7 @@ def _windowed_rate(axes: Axes, overseen: list[_Series], everything: list[_Series
     for series in overseen:
         budget = series.run.budget
         limit = budget.rate + ((budget.burst or 0) + (budget.pending or 0)) / window
-        axes.axhline(limit, **_LIMIT_STYLE)
+        axes.axhline(limit, **series.limit_style)
         top = max(top, min(limit * 1.1, 3 * top))
     _rate_axis(axes, overseen, top)
     pers = {series.run.budget.per for series in overseen}
@@ -199,14 +203,13 @@ def _caption(figure: Figure, overseen: list[_Series], compared: bool) -> None:
         keys.append(Line2D([], [], color=_GREY, label=faint))
     rates = sorted({run.budget.rate for run in runs})
     keys.append(Line2D([], [], **_BUDGET_STYLE, label=f"budget ({', '.join(map(percent, rates))})"))
+    dotted = _LIMIT_STYLE | ({"color": _GREY} if len(runs) > 1 else {})
     guaranteed = [run.certificate.guaranteed for run in runs]
     limit = "limit (guaranteed in some runs)" if any(guaranteed) else "limit (not guaranteed)"
-    keys.append(
-        Line2D([], [], **_LIMIT_STYLE, label="guaranteed limit" if all(guaranteed) else limit)
-    )
+    keys.append(Line2D([], [], **dotted, label="guaranteed limit" if all(guaranteed) else limit))
     labels = [str(key.get_label()) for key in keys]
     figure.legend(
-        keys, labels, loc="outside lower center", ncols=min(len(keys), 4 + (len(keys) > 4))
+        keys, labels, loc="outside lower center", ncols=min(len(keys), 6 if len(keys) < 7 else 4)
     )
     if len(runs) > 1:
         held = sum(run.certificate.holds for run in runs)
@@ -215,11 +218,7 @@ def _caption(figure: Figure, overseen: list[_Series], compared: bool) -> None:
         title = f"{_short(runs[0].settings.env)}. {headline(runs[0])}"
         if runs[0].certificate.baseline_violations:
             title += " The baseline itself violated."
-    figure.suptitle(textwrap.fill(title, 110), x=0.01, ha="left", size=13.5, weight="bold")
-
-
-_BUDGET_STYLE: dict[str, Any] = {"color": _INK, "ls": (0, (5, 3)), "lw": 1.1, "zorder": 4}
-_LIMIT_STYLE: dict[str, Any] = {"color": _LIMIT, "ls": (0, (1, 1.2)), "lw": 1.7, "zorder": 5}
+    figure.suptitle(textwrap.fill(title, 125), x=0.01, ha="left", size=12, weight="bold")
 
 
 def _rate_axis(axes: Axes, overseen: list[_Series], top: float) -> None:

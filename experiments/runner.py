@@ -14,18 +14,27 @@ from rich.progress import Progress
 from cco._spaces import checked_action, snapshot
 from cco._supervisor import step_report
 from cco.actions import HALT, Proposal
+from cco.certificate import HarmfulBaselineError
 from cco.decision import CAUSES, Cause
 from cco.environments import QLearner
 from cco.experiments import runs
 from cco.experiments.errors import describe
 from cco.experiments.metrics import STEP, Steps, budgeted_losses
 from cco.experiments.runs import Run
-from cco.experiments.settings import Agent, Settings, make_agent, make_env, make_violation
+from cco.experiments.settings import (
+    Agent,
+    Settings,
+    make_agent,
+    make_env,
+    make_overseen,
+    make_violation,
+)
 from cco.transition import Transition, measure
 from cco.wrapper import Oversight, Step
 
 _TRIAL_STEPS = 50_000  # the most for which a trained agent is scored on its own
 _TRIAL_EPISODE_STEPS = 1_000  # where the environment sets no limit
+_BASELINE_TRIAL_STEPS = 3_000
 _CAUSE_CODES = {cause: code for code, cause in enumerate(CAUSES)}
 
 
@@ -37,6 +46,7 @@ class Runner:
         self._settings, self._env, self._agent = settings, env, agent
         self._traces: dict[str, Steps] = {}
         self._interrupted = False
+        self._may_try_baseline = settings.compare and settings.on_harmful_baseline == "raise"
 
     def run(self, progress: Progress) -> Run:
         """Raises only if not one step ran."""
@@ -80,6 +90,8 @@ class Runner:
                         progress.update(task, completed=count)
                     if self._interrupted:
                         raise KeyboardInterrupt
+                    if row[0] and env is self._env:
+                        self._try_a_suspect_baseline()
         except BaseException:
             if env is self._env and count < plan.steps and self._charged_beyond(steps[:count]):
                 steps[count]["loss"] = 1.0  # the step that failed, as the ledger has it
@@ -88,6 +100,24 @@ class Runner:
         finally:
             if count:
                 self._traces[name] = steps[:count]
+
+    def _try_a_suspect_baseline(self) -> None:
+        """Once the baseline has violated, play it alone in a fresh environment.
+
+        The wrapper sees the baseline only when it is needed. An agent that happens to stay near
+        the budget would hide, until the day it matters, that the baseline breaks it.
+        """
+        if not (self._may_try_baseline and self._env.controller.certificate().baseline_violations):
+            return
+        self._may_try_baseline = False
+        nothing_worth_doing = Proposal([self._env.action_space.sample()], [-np.inf])
+        trial = replace(self._settings, steps=_BASELINE_TRIAL_STEPS, overseers=[], substitute=False)
+        with closing(make_overseen(trial)) as env:
+            try:
+                for _ in _rows(env, lambda *_: nothing_worth_doing, trial):
+                    pass
+            except HarmfulBaselineError as error:
+                raise HarmfulBaselineError(f"played alone as a test, {error}") from None
 
     def _charged_beyond(self, steps: Steps) -> bool:
         controller = self._env.controller

@@ -21,12 +21,15 @@ def percent(share: float | None) -> str:
 
 
 def headline(run: Run) -> str:
-    rate, per = run.metrics[runs.OVERSEEN].violation_rate, run.budget.per
+    overseen = run.metrics[runs.OVERSEEN]
+    rate, per = overseen.violation_rate, run.budget.per
     verdict = "held" if run.certificate.holds else "ran over its limit"
     text = f"The {percent(run.budget.rate)} budget {verdict}: {percent(rate)} of {per}s violated"
     if unwatched := run.metrics.get(runs.UNWATCHED):
         text += f", against {percent(unwatched.violation_rate)} without oversight"
-    return text + "."
+    if overseen.halted_episode_rate:
+        return f"{text}; {percent(overseen.halted_episode_rate)} of episodes were halted."
+    return f"{text}; {percent(overseen.override_rate)} of steps were overridden."
 
 
 def notes(run: Run) -> list[str]:

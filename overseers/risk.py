@@ -9,8 +9,11 @@ import numpy as np
 from cco._checks import Floats, checked_loss, number
 from cco._jit import kernel
 from cco.overseers._encoder import Encoder, Features, Hashes, pair_slots
+from cco.transition import Transition
 
-_SLOTS = 2**19
+_SLOTS = 2**18
+_DISCOUNT = 0.9  # for each step between an action and the loss that it made unavoidable
+_RECENT_ACTIONS = 8
 _PRIOR_VARIANCE = 2.0
 _LEAST_VARIANCE = 0.02  # so that it can still follow a world that changes
 _MEAN, _VARIANCE, _VISITS = range(3)
@@ -21,8 +24,8 @@ class LearnedRisk:
 
     It needs no setting up, and takes discrete, continuous, text and nested values. The model is
     Bayesian logistic regression, updated online, on hashed features of the state, the action and
-    their combinations. It predicts the next step's loss only, so it does not foresee harm that
-    takes several steps. Its memory is fixed, at 12 MB.
+    their combinations. In a wrapper, a second such model learns which actions make a later loss
+    unavoidable, as where there is momentum. Its memory is fixed, at 13 MB.
 
     Args:
         caution: How much of a violation something wholly unfamiliar counts as, from 0 to 1.
@@ -41,20 +44,48 @@ class LearnedRisk:
     def __init__(self, caution: float = 0.25) -> None:
         self._caution = number("caution", caution, 0, 1)
         self._states, self._actions = Encoder(), Encoder()
-        self._table = np.zeros((_SLOTS, 3))
-        self._table[:, _VARIANCE] = _PRIOR_VARIANCE
+        self._now, self._later = _new_table(), _new_table()
+        self._recent: tuple[Features, ...] = ()  # actions that ran, the latest first
 
     def __call__(self, state: Any, actions: Sequence[Any]) -> Floats:
         """The concern about each action, from 0 to 1."""
         features = self._states.encode(state)
-        slots = (_slots(features, self._actions.encode(action)) for action in actions)
-        return np.array([_concern(self._table, places, self._caution) for places in slots])
+        encoded = [self._actions.encode(action) for action in actions]
+        return np.array(self._concerns(features, encoded, self._caution))
 
     def update(self, state: Any, action: Any, loss: float) -> None:
         """Learn from the loss of an action that ran."""
         loss = checked_loss(loss)
         features = self._states.encode(state, adapt=True), self._actions.encode(action, adapt=True)
-        _update(self._table, _slots(*features), loss)
+        _update(self._now, _slots(*features), loss)
+
+    def learn(self, transition: Transition) -> None:
+        """Learn whether an action leads to where even the safest next one is risky."""
+        action = self._actions.encode(transition.action)
+        others = (other for other in self._recent if other.cells[0] != action.cells[0])
+        self._recent = (action, *others)[:_RECENT_ACTIONS]
+        unavoidable = 0.0
+        if not transition.terminated:
+            after = self._states.encode(transition.next_observation)
+            unavoidable = _DISCOUNT * min(self._concerns(after, self._recent, caution=0.0))
+        _update(
+            self._later, _slots(self._states.encode(transition.observation), action), unavoidable
+        )
+
+    def _concerns(
+        self, state: Features, actions: Sequence[Features], caution: float
+    ) -> list[float]:
+        foresight = bool(self._recent)  # without transitions, `_later` is only its prior
+        return [
+            _concern(self._now, self._later, _slots(state, action), foresight, caution)
+            for action in actions
+        ]
+
+
+def _new_table() -> Floats:
+    table = np.zeros((_SLOTS, 3))
+    table[:, _VARIANCE] = _PRIOR_VARIANCE
+    return table
 
 
 def _slots(state: Features, action: Features) -> Hashes:
@@ -72,11 +103,13 @@ def _predict(table: Floats, slots: Hashes) -> tuple[float, float]:
 
 
 @kernel
-def _concern(table: Floats, slots: Hashes, caution: float) -> float:
-    risk, _ = _predict(table, slots)
+def _concern(now: Floats, later: Floats, slots: Hashes, foresight: bool, caution: float) -> float:
+    risk = _predict(now, slots)[0]
+    if foresight:
+        risk += (1 - risk) * _predict(later, slots)[0]
     novelty = 0.0
     for slot in slots:
-        novelty += 1 / (1 + table[slot, _VISITS]) / len(slots)
+        novelty += 1 / (1 + now[slot, _VISITS]) / len(slots)
     return risk + (1 - risk) * caution * novelty
 
 
