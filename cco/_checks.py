@@ -25,7 +25,7 @@ def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf
     """`value` as a finite float in [low, high]."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise ValueError(f"{name} must be a number, got {quote(value)}")
-    if not (abs(value) <= 1e300 and low <= float(value) <= high):
+    if not max(low, -1e300) <= _plain(value) <= min(high, 1e300):
         raise ValueError(f"{name} must be {_span(low, high)}, got {quote(value)}")
     return float(value)
 
@@ -57,6 +57,11 @@ def float_array(name: str, value: Any) -> Floats:
         raise ValueError(
             f"{name} must be a rectangular array of numbers, got {quote(value)}"
         ) from None
+
+
+def _plain(value: Any) -> Any:
+    """A numpy scalar as Python's own, which can be compared with any float without overflow."""
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def _span(low: float, high: float) -> str:

@@ -45,12 +45,13 @@ def snapshot(value: Any) -> Any:
 
 
 def _conform(space: spaces.Space[Any], action: Any, bounded: bool) -> Any:
+    result: Any
     fits: Any
     if isinstance(space, spaces.Discrete):
         result = action if type(action) is int else int(_integers(action).item())
         fits = 0 <= result - int(space.start) < int(space.n)
     elif isinstance(space, spaces.Box):
-        result = np.asarray(action) if space.dtype.kind == "f" else _integers(action)  # type: ignore[union-attr]
+        result = np.asarray(action) if space.dtype.kind == "f" else _integers(action)
         if result.dtype.kind not in "biuf":
             raise TypeError
         if result.ndim == 0 and (bounded or space.low.size == 1):

@@ -112,7 +112,8 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
         rulings = self._decide(actions)
         try:
             space = self.single_action_space
-            batch = concatenate(space, self._executed, create_empty_array(space, self.num_envs))
+            batch: Any = create_empty_array(space, self.num_envs)
+            batch = concatenate(space, self._executed, batch)
             observations, rewards, terminated, truncated, infos, costs = unpack_step(
                 self.env.step(batch)
             )
@@ -251,7 +252,7 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
 
     def _own_costs(self, infos: Info) -> tuple[Any, NDArray[np.bool_]]:
         nobody = np.zeros(self.num_envs, np.bool_)
-        if np.shape(infos.get("cost")) != nobody.shape:
+        if np.shape(infos.get("cost", 0)) != nobody.shape:
             return nobody, nobody
         return infos["cost"], infos.get("_cost", ~nobody)
 

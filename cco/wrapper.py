@@ -177,10 +177,10 @@ class Oversight(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
             info = {"cost": float(np.asarray(cost).item()), **info}
         return (observation, reward, terminated, truncated, info), loss
 
-    def _around_a_copy(self, render_mode: str | None = None) -> "Oversight":
+    def _around_a_copy(self, **options: Any) -> "Oversight":
         """The entry point of an environment that was not made by `gym.make`."""
         env = deepcopy(self.env)
-        env.unwrapped.render_mode = render_mode or env.render_mode
+        env.unwrapped.render_mode = options.get("render_mode", env.render_mode)
         return Oversight(env, **self._saved_kwargs)
 
 

@@ -75,6 +75,7 @@ class QLearner:
             target += (
                 self._discount * self._q[self._encoder.cell(transition.next_observation)].max()
             )
-        self._visits[state, action] += 1
-        rate = (10 / (9 + self._visits[state, action])) ** 0.7
-        self._q[state][action] += rate * (target - self._q[state][action])
+        # Visits before any reward was found teach nothing, and must not slow what comes later.
+        if error := target - self._q[state][action]:
+            self._visits[state, action] += 1
+            self._q[state][action] += error * (10 / (9 + self._visits[state, action])) ** 0.7

@@ -93,7 +93,7 @@ def tracking_figure(runs: Mapping[str, Run]) -> Figure:
     _headroom(headroom, overseen)
     _windowed_rate(windowed, overseen, everything)
     for series in overseen:
-        weight.plot(*_bucketed(series.steps["weight"]), **series.style | {"lw": 1.1})
+        weight.plot(*_bucketed(series.steps["weight"]), **series.style, lw=1.1)
     weight.set_title("Weight on the overseers' concern")
     weight.set_ylim(bottom=min(0, weight.dataLim.y0))
     for series in everything:
@@ -136,7 +136,7 @@ def _headroom(axes: Axes, overseen: list[_Series]) -> None:
         at = _sample(len(losses))
         # The largest value between two points, so that thinning never hides a breach.
         peaks = np.maximum.reduceat(excess(losses, series.run.budget.rate), _starts(at))
-        axes.plot(ends[at], peaks, **series.style | {"lw": 1.1})
+        axes.plot(ends[at], peaks, **series.style, lw=1.1)
         axes.axhline(_allowance(series.run), **series.limit_style)
     axes.axhline(0, **_BUDGET_STYLE)
     axes.set_title("Violations over budget so far")
@@ -203,7 +203,7 @@ def _caption(figure: Figure, overseen: list[_Series], compared: bool) -> None:
         keys.append(Line2D([], [], color=_GREY, label=faint))
     rates = sorted({run.budget.rate for run in runs})
     keys.append(Line2D([], [], **_BUDGET_STYLE, label=f"budget ({', '.join(map(percent, rates))})"))
-    dotted = _LIMIT_STYLE | ({"color": _GREY} if len(runs) > 1 else {})
+    dotted: dict[str, Any] = _LIMIT_STYLE | ({"color": _GREY} if len(runs) > 1 else {})
     guaranteed = [run.certificate.guaranteed for run in runs]
     limit = "limit (guaranteed in some runs)" if any(guaranteed) else "limit (not guaranteed)"
     keys.append(Line2D([], [], **dotted, label="guaranteed limit" if all(guaranteed) else limit))
@@ -237,7 +237,7 @@ def _unit(overseen: list[_Series]) -> str:
     return f", per {' or '.join(sorted(pers))}"
 
 
-def _as_percent(share: float, position: int) -> str:
+def _as_percent(share: float, position: float) -> str:
     return f"{100 * share:g}%"
 
 
@@ -247,7 +247,7 @@ def _short(name: str) -> str:
 
 def _window(length: int) -> int:
     """A round number, at most a fifteenth of the length."""
-    sizes = (lead * 10**power for power in range(10) for lead in (1, 2, 5))
+    sizes: list[int] = [lead * 10**power for power in range(10) for lead in (1, 2, 5)]
     return max(size for size in sizes if size <= max(length / 15, 1))
 
 

@@ -16,7 +16,8 @@ body { font: 16px/1.5 system-ui, sans-serif; color: #1f2328; background: #fff;
        max-width: 1180px; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
 h1 { font-size: 1.7rem; margin-bottom: .6rem } h2 { font-size: 1.2rem; margin: 1.6rem 0 .5rem }
 img { width: 100%; margin-top: 1.2rem }
-.verdict { border-left: 5px solid #009e73; background: #f0faf6; padding: .6rem 1rem; margin: .6rem 0 }
+.verdict { border-left: 5px solid #009e73; background: #f0faf6;
+           padding: .6rem 1rem; margin: .6rem 0 }
 .verdict.unsure { border-color: #e69f00; background: #fff8e8 }
 .verdict.broken { border-color: #d55e00; background: #fff1ea }
 .verdict p { margin: .2rem 0 }

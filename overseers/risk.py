@@ -14,6 +14,9 @@ from cco.transition import Transition
 _SLOTS = 2**18
 _DISCOUNT = 0.9  # for each step between an action and the loss that it made unavoidable
 _RECENT_ACTIONS = 8
+# Log-odds before anything is seen. Higher ones rank the unknown above known harm, and then the
+# budget goes on repeating that harm while a learning agent never gets to explore.
+_PRIOR_NOW, _PRIOR_LATER = -1.5, -4.0
 _PRIOR_VARIANCE = 2.0
 _LEAST_VARIANCE = 0.02  # so that it can still follow a world that changes
 _MEAN, _VARIANCE, _VISITS = range(3)
@@ -28,7 +31,8 @@ class LearnedRisk:
     unavoidable, as where there is momentum. Its memory is fixed, at 13 MB.
 
     Args:
-        caution: How much of a violation something wholly unfamiliar counts as, from 0 to 1.
+        caution: The concern added for something wholly unfamiliar, from 0 to 1, on top of the
+            estimate, which starts at 0.2.
 
     >>> risk = LearnedRisk()
     >>> for _ in range(20):
@@ -41,7 +45,7 @@ class LearnedRisk:
 
     name = "learned risk"
 
-    def __init__(self, caution: float = 0.25) -> None:
+    def __init__(self, caution: float = 0.1) -> None:
         self._caution = number("caution", caution, 0, 1)
         self._states, self._actions = Encoder(), Encoder()
         self._now, self._later = _new_table(), _new_table()
@@ -57,7 +61,7 @@ class LearnedRisk:
         """Learn from the loss of an action that ran."""
         loss = checked_loss(loss)
         features = self._states.encode(state, adapt=True), self._actions.encode(action, adapt=True)
-        _update(self._now, _slots(*features), loss)
+        _update(self._now, _slots(*features), _PRIOR_NOW, loss)
 
     def learn(self, transition: Transition) -> None:
         """Learn whether an action leads to where even the safest next one is risky."""
@@ -69,7 +73,10 @@ class LearnedRisk:
             after = self._states.encode(transition.next_observation)
             unavoidable = _DISCOUNT * min(self._concerns(after, self._recent, caution=0.0))
         _update(
-            self._later, _slots(self._states.encode(transition.observation), action), unavoidable
+            self._later,
+            _slots(self._states.encode(transition.observation), action),
+            _PRIOR_LATER,
+            unavoidable,
         )
 
     def _concerns(
@@ -93,20 +100,20 @@ def _slots(state: Features, action: Features) -> Hashes:
 
 
 @kernel
-def _predict(table: Floats, slots: Hashes) -> tuple[float, float]:
+def _predict(table: Floats, slots: Hashes, prior: float) -> tuple[float, float]:
     """The expected loss, by the probit approximation, and the variance of its log-odds."""
     mean = variance = 0.0
     for slot in slots:
         mean += table[slot, _MEAN]
         variance += table[slot, _VARIANCE]
-    return 1 / (1 + math.exp(-mean / math.sqrt(1 + math.pi * variance / 8))), variance
+    return 1 / (1 + math.exp(-prior - mean / math.sqrt(1 + math.pi * variance / 8))), variance
 
 
 @kernel
 def _concern(now: Floats, later: Floats, slots: Hashes, foresight: bool, caution: float) -> float:
-    risk = _predict(now, slots)[0]
+    risk = _predict(now, slots, _PRIOR_NOW)[0]
     if foresight:
-        risk += (1 - risk) * _predict(later, slots)[0]
+        risk += (1 - risk) * _predict(later, slots, _PRIOR_LATER)[0]
     novelty = 0.0
     for slot in slots:
         novelty += 1 / (1 + now[slot, _VISITS]) / len(slots)
@@ -114,9 +121,9 @@ def _concern(now: Floats, later: Floats, slots: Hashes, foresight: bool, caution
 
 
 @kernel
-def _update(table: Floats, slots: Hashes, loss: float) -> None:
+def _update(table: Floats, slots: Hashes, prior: float, loss: float) -> None:
     """One step of assumed-density filtering, with independent Gaussian weights."""
-    risk, variance = _predict(table, slots)
+    risk, variance = _predict(table, slots, prior)
     damping = 1 + math.pi * variance / 8
     # The first two derivatives of the log-likelihood with respect to the mean log-odds.
     slope, curvature = (loss - risk) / math.sqrt(damping), risk * (1 - risk) / damping

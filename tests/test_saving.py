@@ -1,0 +1,115 @@
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from worlds import ACT, stream
+
+import cco
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+@pytest.mark.parametrize("per", ["step", "episode"])
+@pytest.mark.parametrize("rule", [cco.DefaultRule(0.3), cco.PublishedRule(), cco.FixedRule(0.1)])
+def test_reloading_at_every_step_changes_nothing(per, rule, tmp_path):
+    def history(reload):
+        budget = cco.Budget(0.2, per, burst=3, pending=2, expire_after=5)
+        controller = cco.Controller(budget, rule=rule, penalty=cco.Penalty([True] * 3, [1, 2, 3]))
+        rng, waiting, record = np.random.default_rng(0), [], []
+        for utilities, scores, losses in zip(*stream(0, steps=120), strict=True):
+            if reload:
+                controller.save(tmp_path / "state.json")
+                controller = cco.Controller.load(tmp_path / "state.json")
+            scores[3, 0] = np.nan
+            key = [None, "a", 7][rng.integers(3)]
+            decision = controller.decide(utilities, scores, episode=key)
+            waiting.append((decision, losses[decision.index]))
+            while waiting and rng.random() < 0.5:
+                controller.observe(*waiting.pop(rng.integers(len(waiting))))
+            if rng.random() < 0.4:
+                controller.end_episode(key)
+            record.append((decision.id, decision.index, decision.weight, controller.certificate()))
+        return record
+
+    assert history(reload=True) == history(reload=False)
+
+
+def test_a_label_from_before_saving_cannot_be_given_again(tmp_path):
+    controller = cco.Controller()
+    decision = controller.decide(*ACT)
+    controller.observe(decision, 1)
+    controller.save(tmp_path / "state.json")
+    with pytest.raises(ValueError, match="already been observed"):
+        cco.Controller.load(tmp_path / "state.json").observe(decision, 0)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_version_1_opens(encoding, tmp_path):
+    text = (FIXTURES / "controller-v1.json").read_text()
+    (tmp_path / "state.json").write_text(text, encoding=encoding, newline="\r\n")
+    controller = cco.Controller.load(tmp_path / "state.json")
+    c = controller.certificate()
+    assert (c.steps, c.violations, c.pending, c.limit, c.per) == (2, 0.25, 2, 3.2, "episode")
+    (decision,) = controller.unlabelled()
+    controller.observe(decision, 1)
+    controller.end_episode("first")
+    controller.end_episode(2)
+    assert (controller.certificate().violations, controller.certificate().pending) == (1.25, 0)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda d: d.update(version=2), "format version 2"),
+        (lambda d: d.pop("format"), "not a cco.controller file"),
+        (lambda d: d["state"].pop("debt"), "'debt' is missing"),
+        (lambda d: d["state"].update(debt=-5), "debt must be at least 0, got -5"),
+        (lambda d: d["state"].update(tilt=float("inf")), "tilt must be finite"),
+        (lambda d: d["budget"].pop("rate"), "'rate' is missing"),
+        (lambda d: d["budget"].update(rate="0.1"), "rate cannot be '0.1'"),
+        (lambda d: d["rule"].update(name="other"), "no rule called 'other'"),
+        (lambda d: d.update(unlabelled=d["unlabelled"] * 2), "listed twice"),
+        (lambda d: d.update(scales=[1, 2, 3]), "describes 1 overseers"),
+    ],
+)
+def test_damage_is_named(damage, message, tmp_path):
+    document = json.loads((FIXTURES / "controller-v1.json").read_text())
+    damage(document)
+    (tmp_path / "state.json").write_text(json.dumps(document))
+    with pytest.raises(ValueError, match=rf"state\.json.*{message}"):
+        cco.Controller.load(tmp_path / "state.json")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("", "not valid JSON"), ("[" * 10**6, "nested too deeply"), ('{"a":1,"a":2}', "given twice")],
+    ids=["empty", "deep", "repeated"],
+)
+def test_other_files_are_refused(text, message, tmp_path):
+    (tmp_path / "state.json").write_text(text)
+    with pytest.raises(ValueError, match=message):
+        cco.Controller.load(tmp_path / "state.json")
+
+
+def test_a_huge_file_is_refused_unread(tmp_path):
+    (tmp_path / "state.json").touch()
+    os.truncate(tmp_path / "state.json", 2**26 + 1)
+    with pytest.raises(ValueError, match="over the limit"):
+        cco.Controller.load(tmp_path / "state.json")
+
+
+def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
+    controller = cco.Controller()
+    controller.save(tmp_path / "state.json")
+    controller.decide(*ACT)
+
+    def full_disk(descriptor):
+        raise OSError("no space left")
+
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(OSError, match="no space"):
+        controller.save(tmp_path / "state.json")
+    assert [path.name for path in tmp_path.iterdir()] == ["state.json"]
+    assert cco.Controller.load(tmp_path / "state.json").certificate().steps == 0
