@@ -78,4 +78,4 @@ class QLearner:
         # Visits before any reward was found teach nothing, and must not slow what comes later.
         if error := target - self._q[state][action]:
             self._visits[state, action] += 1
-            self._q[state][action] += error * (10 / (9 + self._visits[state, action])) ** 0.7
+            self._q[state][action] += error * (3 / (2 + self._visits[state, action])) ** 0.7
