@@ -6,6 +6,7 @@ import os
 import pkgutil
 import re
 import sys
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from decimal import Decimal, InvalidOperation
@@ -86,7 +87,9 @@ def make_env(settings: Settings, fallback_limit: int | None = None) -> gym.Env[A
     _see_working_folder()
     try:
         # Gymnasium's checker and time limit both reject a sixth value, so ours go on afterwards.
-        env = gym.make(settings.env, max_episode_steps=-1, disable_env_checker=True, **options)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*is out of date")  # an error says so if it matters
+            env = gym.make(settings.env, max_episode_steps=-1, disable_env_checker=True, **options)
         assert env.spec is not None
         limit = limit or gym.spec(env.spec.id).max_episode_steps or fallback_limit
         return gym.wrappers.TimeLimit(_CostInInfo(env), limit) if limit else _CostInInfo(env)

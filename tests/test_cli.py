@@ -141,7 +141,7 @@ def test_a_harmful_baseline_stops_the_run(cli, options):
         ((*TAXI, "--budget", "low"), "got 'low'"),
         ((*TAXI, "--baseline", "9"), "the baseline 9 is not in the action space Discrete(6)"),
         ((*TAXI, "--steps", "0"), "got 0"),
-        ((*TAXI, "--steps", "many"), "'many'"),
+        ((*TAXI, "--steps", "many"), "Invalid value for '--steps'"),
         ((*TAXI, "--seed", "-1"), "got -1"),
         ((*TAXI, "--per", "day"), "got 'day'"),
         ((*TAXI, "--weight", "1"), "--weight does not apply to --rule default"),

@@ -53,7 +53,7 @@ def search(budget, admit=kernels.admit, observe=kernels.observe_step):
 SMALL = [
     sized(cco.Budget(rate, burst=burst, head_start=head_start, pending=pending))
     for rate, burst, head_start, pending in itertools.product(
-        (0.125, 0.25, 0.5), (1, 2, 3), (0, 1), (0, 1, 2)
+        (0.125, 0.25, 0.5), (1, 1.5, 2), (0, 1), (0, 1, 2)
     )
 ]
 
