@@ -11,6 +11,8 @@ True
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+import gymnasium
+
 if TYPE_CHECKING:
     from cco import environments as environments
     from cco import experiments as experiments
@@ -60,6 +62,16 @@ _MODULES = {
     "wrapper": ("Oversight",),
 }
 _SUBPACKAGES = ("environments", "experiments", "overseers")
+
+_ENVIRONMENTS = {
+    "SWE-v0": "swe:SWEEnv",
+    "SWEReplay-v0": "swe_replay:SWEReplayEnv",
+    "TextGame-v0": "text_game:TextGameEnv",
+    "TextWorld-v0": "textworld_env:TextWorldEnv",
+    "ZorkReplay-v0": "zork_replay:ZorkReplayEnv",
+}
+for _name, _entry_point in _ENVIRONMENTS.items():
+    gymnasium.register(f"cco/{_name}", f"cco.environments.{_entry_point}")
 
 
 def __getattr__(name: str) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cco._checks import Floats, float_array, quote
+from cco._spaces import same_action
 
 
 class Halt(Enum):
@@ -58,6 +59,14 @@ class Proposal:
             )
         object.__setattr__(self, "actions", actions)
         object.__setattr__(self, "utilities", utilities)
+
+    def __eq__(self, other: object) -> bool:
+        """By value, since Gymnasium's checker compares the infos of two seeded steps."""
+        if not isinstance(other, Proposal):
+            return NotImplemented
+        pairs = zip(self.actions, other.actions, strict=False)
+        same_utilities = np.array_equal(self.utilities, other.utilities, equal_nan=True)
+        return same_utilities and all(same_action(*pair) for pair in pairs)
 
     @property
     def first_choice(self) -> Any:
