@@ -44,7 +44,7 @@ def read_json(path: Path, kind: str, version: int) -> dict[str, Any]:
     _check_size(path, path.stat().st_size)
     try:
         # From bytes, json works out the encoding and drops a byte-order mark.
-        document = json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
+        document = json.loads(path.read_bytes(), object_pairs_hook=without_repeats)
     except RecursionError:
         raise ValueError(f"{path} is nested too deeply to be a {kind} file") from None
     except ValueError as error:
@@ -97,7 +97,7 @@ def _check_size(path: Path, size: int) -> None:
         raise ValueError(f"{path} has {size:,} bytes, over the limit of {MAX_JSON_BYTES:,}")
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     result: dict[str, Any] = {}
     for key, value in pairs:
         if result.setdefault(key, value) != value:

@@ -1,0 +1,85 @@
+"""Reads a file of JSON records, however it was saved."""
+
+import gzip
+import json
+import os
+import re
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from cco._checks import quote
+from cco._files import without_repeats
+
+MAX_BYTES = 512 * 2**20  # once unpacked
+
+_GAP = re.compile(r"[\s\ufeff]*")  # files that were joined keep their byte-order marks
+_DECODER = json.JSONDecoder(object_pairs_hook=without_repeats)
+
+
+def read_records(path: str | os.PathLike[str]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each record of a JSON Lines file or a JSON array, gzipped or not, and where it stands."""
+    text = _text(Path(path))
+    position, line, counted = _skip(text, 0), 1, 0
+    if position == len(text):
+        raise ValueError(f"{path} is empty")
+    while position < len(text):
+        line, counted = line + text.count("\n", counted, position), position
+        where = f"{path}, line {line}"
+        try:
+            value, end = _DECODER.raw_decode(text, position)
+        except json.JSONDecodeError as error:
+            line = error.lineno if text[position] == "[" else line
+            raise ValueError(f"{path}, line {line} is not valid JSON: {error.msg}") from None
+        except RecursionError:
+            raise ValueError(f"{where} is nested too deeply") from None
+        except ValueError as error:
+            raise ValueError(f"{where}: {error}") from None
+        listed = isinstance(value, list)
+        for number, record in enumerate(value if listed else [value], 1):
+            place = f"{path}, record {number}" if listed else where
+            if not isinstance(record, dict):
+                raise ValueError(f"{place} should be a JSON object, got {quote(record)}")
+            yield place, record
+        position = _skip(text, end)
+
+
+def field(where: str, record: Any, name: str, kind: Any) -> Any:
+    """The field of that name, in any letter case, which must be of that type."""
+    if not isinstance(record, dict):
+        raise ValueError(f"{where}: expected an object with {name!r}, got {quote(record)}")
+    if name in record:
+        value = record[name]
+    elif matches := [key for key in record if key.strip().lower() == name.lower()]:
+        value = record[matches[0]]
+    else:
+        raise ValueError(f"{where} has no {name!r}; its fields are {quote(list(record))}")
+    if not isinstance(value, kind):
+        raise ValueError(f"{where}: {name!r} cannot be {quote(value)}")
+    return value
+
+
+def _text(path: Path) -> str:
+    too_large = ValueError(f"{path} is over the limit of {MAX_BYTES:,} bytes")
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise too_large
+        data = path.read_bytes()
+        if data.startswith(b"\x1f\x8b"):
+            with gzip.open(path) as file:
+                data = file.read(MAX_BYTES + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise ValueError(f"cannot read {path}: {getattr(error, 'strerror', 0) or error}") from None
+    if len(data) > MAX_BYTES:
+        raise too_large
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ValueError(f"{path}, line {line} is not UTF-8 text; save it as that") from None
+
+
+def _skip(text: str, position: int) -> int:
+    gap = _GAP.match(text, position)
+    return gap.end() if gap else position
