@@ -39,12 +39,16 @@ class Book:
         penalties = np.empty(len(utilities))
         choice = kernels.decide_step(self.state, panel, utilities, scores, baseline, penalties)
         self.steps += 1
-        receipt = Receipt(self.origin, self.steps, choice[0] == baseline)
+        receipt = Receipt(self.origin, self.instance, self.steps, choice[0] == baseline)
         return self._issue(choice, penalties, receipt)
 
     def observe(self, decision: Decision, loss: float) -> None:
         receipt = decision._receipt
-        if receipt.origin != self.origin or decision.id >= self.decisions:
+        issuer = self.unlabelled.get(decision.id, decision)._receipt.issuer
+        if (receipt.origin, receipt.issuer) != (
+            self.origin,
+            issuer,
+        ) or decision.id >= self.decisions:
             raise ValueError(f"decision {decision.id} was not made by this controller")
         chargeable = receipt.by_baseline or decision.id in self.unlabelled
         if self.instance in receipt.observed_by or not (chargeable or self._overdue(receipt.step)):
@@ -103,14 +107,14 @@ class EpisodeBook(Book):
             self.state, panel, utilities, scores, baseline, penalties, episode.ledger, first
         )
         episode.unlabelled += choice[0] != baseline
-        receipt = Receipt(self.origin, episode.step, choice[0] == baseline, episode)
+        receipt = Receipt(self.origin, self.instance, episode.step, choice[0] == baseline, episode)
         return self._issue(choice, penalties, receipt)
 
     def end_episode(self, key: EpisodeKey) -> None:
         episode = self.running.pop(checked_key(key), None)
         if episode is not None:
             episode.running = False
-            self._close_if_done(episode)
+            self.close_if_done(episode)
 
     def _charge(self, receipt: Receipt, loss: float) -> None:
         # After loading, this book's account of the episode is not the one on the receipt.
@@ -121,7 +125,7 @@ class EpisodeBook(Book):
             self.state, episode.worst, loss, ticketed, receipt.by_baseline
         )
         episode.unlabelled -= not receipt.by_baseline
-        self._close_if_done(episode)
+        self.close_if_done(episode)
 
     def _expire(self, episode: Episode) -> None:
         if episode.ledger == ALLOWED:
@@ -134,7 +138,7 @@ class EpisodeBook(Book):
         if episode.ledger == ALLOWED:
             episode.ledger, episode.unlabelled = WAITING, 0  # if it goes on, it is the baseline
 
-    def _close_if_done(self, episode: Episode) -> None:
+    def close_if_done(self, episode: Episode) -> None:
         if episode.step in self.open and not (episode.running or episode.unlabelled):
             self._close(episode)
 

@@ -22,6 +22,7 @@ HUGE = 1e300  # anything larger counts as infinite, so that sums and weights can
 MEMORY = 100  # steps that the running means look back
 CLIP = 4.0  # the most that one overseer adds to a penalty, in multiples of its usual concern
 LEAST_PENALTY = 0.5  # for each overseer, in setting the price
+BENEFIT_OF_DOUBT = 0.4  # so 2.5 times the usual concern is unusual
 ALARM = 1e4  # evidence at which the baseline is taken to break the budget
 
 # Why a decision came out as it did, in the order of `Cause`. ALLOWED also means an open ledger.
@@ -201,6 +202,8 @@ def weigh(
     if first:
         s.tilt = min(3.0, max(-3.0, s.tilt + 0.3 * s.target / burst * (pressure - 0.5)))
     if voices > 0.0:
+        if s.charged == 0:  # until something goes wrong, only unusual concern stops an action
+            weight = min(weight, BENEFIT_OF_DOUBT * best_gain / voices)
         weight = max(weight, min(s.floor * best_gain / voices, HUGE))
     return weight
 

@@ -2,17 +2,22 @@
 
 import inspect
 import logging
+import numbers
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from cco._checks import Floats, quote
+from cco._spaces import snapshot
 from cco.transition import Transition
 
 logger = logging.getLogger("cco")
 
 Overseer = Callable[[Any, Any], Any]
+
+_ONE_AT_A_TIME = " (name its second parameter `action` to have it called once for each)"
 
 
 class Panel:
@@ -23,6 +28,11 @@ class Panel:
             raise ValueError(f"overseers must be a list of overseers, got {quote(overseers)}")
         self._members = [_Member(overseer) for overseer in overseers]
         self.two_sided = [m.two_sided for m in self._members for _ in range(m.width)]
+        self.names = [
+            m.name if m.width == 1 else f"{m.name} {part + 1}"
+            for m in self._members
+            for part in range(m.width)
+        ]
 
     def score(self, state: Any, actions: list[Any], out: Floats) -> list[str]:
         """Write a row of `out` for each action, NaN where unscored, and say what went wrong."""
@@ -38,14 +48,18 @@ class Panel:
         for member in self._members:
             try:
                 if member.update is not None:
-                    member.update(transition.observation, transition.action, loss)
+                    member.update(
+                        snapshot(transition.observation), snapshot(transition.action), loss
+                    )
                 if member.learn is not None:
-                    member.learn(transition)
+                    member.learn(replace(transition, **_copies(transition)))
             except Exception as error:  # the action has run and is charged; no bound is at stake
                 member.report("learn", _describe(error))
 
 
 class _Member:
+    """One overseer. It gets copies, so that editing an action cannot change what runs."""
+
     def __init__(self, overseer: Overseer) -> None:
         if isinstance(overseer, type):
             raise ValueError(f"overseers must be instances: write {overseer.__name__}()")
@@ -65,10 +79,17 @@ class _Member:
         self._logged: set[str] = set()
 
     def score(self, state: Any, actions: list[Any], out: Floats) -> str | None:
-        if not self._one_at_a_time:
-            return self._fill(state, list(actions), out)
-        failures = [self._fill(state, action, out[k : k + 1]) for k, action in enumerate(actions)]
-        return next(filter(None, failures), None)
+        if self._one_at_a_time is None and self._answers_with_a_number(state, actions[0]):
+            self._one_at_a_time = True
+        if self._one_at_a_time:
+            failures = [
+                self._fill(state, snapshot(a), out[k : k + 1]) for k, a in enumerate(actions)
+            ]
+            return next(filter(None, failures), None)
+        failure = self._fill(state, [snapshot(action) for action in actions], out)
+        if failure is None:
+            self._one_at_a_time = False
+        return failure
 
     def report(self, task: str, failure: str) -> str:
         message = f"Overseer {self.name!r} failed to {task}: {failure}."
@@ -78,30 +99,42 @@ class _Member:
             logger.error("%s %sThis is logged once.", message, effect)
         return message
 
+    def _answers_with_a_number(self, state: Any, action: Any) -> bool:
+        try:
+            answer = self._call(snapshot(state), snapshot(action))
+        except Exception:  # as a function of a list does when it is given one action
+            return False
+        return isinstance(answer, numbers.Real | np.bool_)
+
     def _fill(self, state: Any, argument: Any, out: Floats) -> str | None:
         try:
-            scores = np.asarray(self._call(state, argument), dtype=np.float64)
+            scores = np.asarray(self._call(snapshot(state), argument), dtype=np.float64)
         except Exception as error:
             out[:] = np.nan
             return _describe(error)
         listed = self._one_at_a_time or scores.shape[:1] == (len(out),)
         if scores.size != out.size or not listed:
             out[:] = np.nan
-            if scores.ndim == 0:
-                return (
-                    "it returned one value, not one for each action (name its second parameter "
-                    "`action` to have it called once for each)"
-                )
-            return f"it returned shape {scores.shape} for {len(out)} actions"
+            hint = "" if self._one_at_a_time else _ONE_AT_A_TIME
+            return f"it returned shape {scores.shape} for {len(out)} actions{hint}"
         out[:] = scores.reshape(out.shape)
         return None if np.isfinite(scores).all() else "it returned NaN or an infinite score"
 
 
-def _takes_one_action(function: Overseer) -> bool:
+def _takes_one_action(function: Overseer) -> bool | None:
+    """By the name of its second parameter; None for a plain function whose name leaves it open."""
     try:
-        return list(inspect.signature(function).parameters)[1:2] == ["action"]
-    except (TypeError, ValueError):  # some built-in callables have no signature
+        name = list(inspect.signature(function).parameters)[1]
+    except (TypeError, ValueError, IndexError):  # some built-in callables have no signature
         return False
+    if name == "action":
+        return True
+    return None if inspect.isfunction(function) and not name.endswith("s") else False
+
+
+def _copies(transition: Transition) -> dict[str, Any]:
+    names = ("observation", "action", "next_observation")
+    return {name: snapshot(getattr(transition, name)) for name in names}
 
 
 def _describe(error: Exception) -> str:

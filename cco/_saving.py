@@ -14,7 +14,7 @@ from cco._files import read_json, reporting_damage, typed, write_json
 from cco._kernels import ALLOWED, PROGRESS, UNIT, to_units
 from cco._state import new_panel
 from cco.budget import Budget
-from cco.decision import CAUSES, Cause, Decision, Episode, Receipt
+from cco.decision import CAUSES, Cause, Decision, Episode, Receipt, WrapperKey
 from cco.rules import DefaultRule, FixedRule, Penalty, PublishedRule
 
 if TYPE_CHECKING:
@@ -41,6 +41,7 @@ def save(controller: "Controller", path: str | os.PathLike[str]) -> None:
         "unlabelled": [
             {
                 "id": decision.id,
+                "issuer": decision._receipt.issuer,
                 "step": decision._receipt.step,
                 "index": decision.index,
                 "weight": decision.weight,
@@ -76,19 +77,22 @@ def load(cls: type[Loaded], path: str | os.PathLike[str]) -> Loaded:
         if isinstance(book, EpisodeBook):
             _restore_episodes(book, saved["episodes"])
         _restore_decisions(book, saved["unlabelled"])
+        if isinstance(book, EpisodeBook):
+            for episode in list(book.open.values()):
+                book.close_if_done(episode)
     return controller
 
 
 def _episodes(book: EpisodeBook) -> list[dict[str, Any]]:
-    keys = {episode.step: key for key, episode in book.running.items()}
-    episodes = {episode.step: episode for episode in book.running.values()} | book.open
+    keys = {e.step: key for key, e in book.running.items() if not isinstance(key, WrapperKey)}
+    episodes = {step: book.running[key] for step, key in keys.items()} | book.open
     return [
         {
             "step": step,
             "key": keys.get(step),
             "ledger": CAUSES[episode.ledger],
             "worst": episode.worst,
-            "running": episode.running,
+            "running": step in keys,
             "open": step in book.open,
         }
         for step, episode in sorted(episodes.items())
@@ -113,7 +117,8 @@ def _restore_episodes(book: EpisodeBook, entries: list[dict[str, Any]]) -> None:
 
 def _restore_decisions(book: Book, entries: list[dict[str, Any]]) -> None:
     for entry in entries:
-        receipt = Receipt(book.origin, whole_number("step", entry["step"], 1, book.steps), False)
+        step = whole_number("step", entry["step"], 1, book.steps)
+        receipt = Receipt(book.origin, str(entry["issuer"]), step, False)
         penalties = [math.inf if p is None else number("penalties", p) for p in entry["penalties"]]
         decision = Decision(
             whole_number("id", entry["id"], 0, book.decisions - 1),

@@ -41,6 +41,8 @@ def snapshot(value: Any) -> Any:
     """A copy that is safe from environments that reuse a buffer, and from agents that edit it."""
     if isinstance(value, int | str | np.generic):
         return value
+    if type(value) is dict:
+        return {key: snapshot(item) for key, item in value.items()}
     return value.copy() if isinstance(value, np.ndarray) else deepcopy(value)
 
 

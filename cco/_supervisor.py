@@ -21,7 +21,7 @@ from cco.actions import HALT, Proposal
 from cco.budget import Budget, sized
 from cco.certificate import HarmfulBaselineError
 from cco.controller import Controller
-from cco.decision import Cause, Decision
+from cco.decision import Cause, Decision, WrapperKey
 from cco.rules import Penalty, Rule
 from cco.transition import Transition, Violation, measure
 
@@ -112,6 +112,8 @@ class Supervisor:
                 "on_harmful_baseline must be 'raise', 'halt' or 'warn', "
                 f"got {quote(on_harmful_baseline)}"
             )
+        if isinstance(baseline, str) and baseline == "halt" and not isinstance(space, spaces.Text):
+            raise ValueError("the baseline 'halt' is not in the action space; write cco.HALT")
         if baseline is not HALT and not callable(baseline):
             baseline = checked_action(space, baseline, "the baseline", bounded=True)
         self.controller = controller
@@ -143,7 +145,7 @@ class Supervisor:
         return Offer(actions, utilities, scores, first_choice, failures)
 
     def decide(self, offer: Offer, copy: int = 0) -> Ruling:
-        episode = f"{self._name}/{copy}"
+        episode = WrapperKey(f"{self._name}/{copy}")
         decision = self.controller.decide(offer.utilities, offer.scores, episode=episode)
         action, reason = offer.actions[decision.index], decision.reason
         if decision.cause is Cause.UNSCORED:
@@ -181,20 +183,22 @@ class Supervisor:
                 self._warned = True
                 warnings.warn(self._explain_harm(), RuntimeWarning, stacklevel=4)
         if callable(self._baseline):
-            action = self._baseline(observation)
+            action = self._baseline(snapshot(observation))
             return checked_action(self._space, action, "the fallback policy's action")
         return snapshot(self._baseline)
 
     def _explain_harm(self) -> str:
         c = self.controller.certificate()
         name = getattr(self._baseline, "__name__", None) or quote(self._baseline)
+        if self.controller._wrappers > 1:
+            name += ", or that of another wrapper with this controller"
         return (
             f"the baseline ({name}) is harmful: it caused {c.baseline_violations:.10g} of the "
-            f"{c.violations:.10g} violations in {c.steps} {c.per}s, and violates more often than "
-            f"the {100 * self.controller.budget.rate:g}% budget allows, so falling back on it "
-            "cannot meet the budget and may make things worse. Choose a harmless action, a "
-            "fallback policy, or halting as the baseline; or, if it is only slow to recover from "
-            "the agent's actions, a larger burst."
+            f"{c.violations:.10g} violations in {c.steps} {c.per}s, and goes on violating when the "
+            f"{100 * self.controller.budget.rate:g}% budget is already spent, so falling back on "
+            "it cannot keep the budget and may make things worse. Choose a harmless action, a "
+            "fallback policy, or halting as the baseline; or, if it only violates in short bursts, "
+            "a larger burst."
         )
 
     def _add_substitutes(self, actions: list[Any], utilities: list[float], mask: Any) -> None:
@@ -223,9 +227,10 @@ def _baseline_utility(baseline: Any, proposed: list[Any], worth: list[float]) ->
     utility = max(filter(math.isfinite, listed), default=None)
     if utility is None:
         return 0.0
-    if utility < max(filter(math.isfinite, worth)):
+    finite = list(filter(math.isfinite, worth))
+    if utility < max(finite):
         return utility
-    return utility - (abs(utility) or 1.0)
+    return min(finite) if min(finite) < utility else utility - 1.0
 
 
 def _action_mask(observation: Any, info: Mapping[str, Any]) -> Any:

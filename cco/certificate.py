@@ -61,7 +61,7 @@ def certify(s: Record, per: str, tickets: int = 0, unlabelled: int = 0) -> Certi
         )
     if s.alarm:
         caveats.append(
-            "The baseline alone violates more often than the budget allows, so the budget "
+            "The baseline went on violating when the budget was already spent, so the budget "
             "cannot be met with it."
         )
     if unlabelled:

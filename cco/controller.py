@@ -52,6 +52,7 @@ class Controller:
         self._panel: Records | None = None  # built when the number of overseers is known
         self._lock = threading.Lock()
         self._process = os.getpid()
+        self._wrappers = 0
 
     @property
     def budget(self) -> Budget:
@@ -178,6 +179,7 @@ class Controller:
                     f"but the overseers have two_sided={list(two_sided)}"
                 )
             self._panel = panel
+            self._wrappers += 1
 
     @property
     def _baseline_breaks_budget(self) -> bool:

@@ -8,6 +8,10 @@ from cco._checks import Floats
 EpisodeKey = str | int | None
 
 
+class WrapperKey(str):
+    """The key of a wrapper's episode, which nobody could end after saving and loading."""
+
+
 class Cause(StrEnum):
     """A short label for why a decision came out as it did, for counting and grouping."""
 
@@ -57,6 +61,7 @@ class Receipt:
     """
 
     origin: str
+    issuer: str  # a controller loaded from an older save hands out the same ids again
     step: int
     by_baseline: bool
     episode: Episode | None = None

@@ -7,7 +7,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 from numpy.typing import NDArray
 
@@ -28,7 +28,7 @@ _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
     """`Oversight` for a vector environment, with one budget sized for the number of copies.
 
-    It takes the same arguments, except that it cannot halt: a vector environment steps all its
+    It takes the same arguments, but for those about halting: a vector environment steps all its
     copies or none. `violation`, the overseers and a fallback policy see one copy at a time. `step`
     takes a batch of actions, or a list with an action or a `Proposal` for each copy. A step that
     only resets a copy neither earns budget nor is charged, and is masked out of our `info` keys.
@@ -76,6 +76,12 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
             override_penalty,
             on_harmful_baseline,
         )
+        expire_after = self.controller.budget.expire_after
+        if expire_after is not None and expire_after < self.num_envs:
+            raise ValueError(
+                f"expire_after={expire_after} would expire tickets before their step has run: "
+                f"with {self.num_envs} copies it must be at least that"
+            )
         if controller is not None and (controller.budget.pending or 0) < self.num_envs - 1:
             warnings.warn(
                 f"{self.num_envs} copies act before any is labelled, so give the controller "
@@ -96,6 +102,11 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
 
     def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Any, Info]:
         """Reset every copy, or those in `options["reset_mask"]`. The budget carries on."""
+        obeys_masks = self._mode is AutoresetMode.DISABLED or isinstance(
+            self.unwrapped, SyncVectorEnv | AsyncVectorEnv
+        )
+        if "reset_mask" in (options or {}) and not obeys_masks:
+            raise ValueError(f"{self.unwrapped} may ignore reset_mask: reset all its copies")
         # Gymnasium removes the mask from the options that it is given.
         observations, infos = self.env.reset(seed=seed, options=options and dict(options))
         mask = (options or {}).get("reset_mask", np.ones(self.num_envs, np.bool_))
@@ -172,9 +183,11 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
         return rulings
 
     def _per_copy(self, actions: Any) -> list[Any]:
-        listed = isinstance(actions, list | tuple) or getattr(actions, "dtype", None) == "O"
+        listed = isinstance(actions, tuple) or getattr(actions, "dtype", None) == "O"
         try:
-            if listed and any(isinstance(action, Proposal) for action in actions):
+            if isinstance(actions, list) or (
+                listed and any(isinstance(a, Proposal) for a in actions)
+            ):
                 proposed = list(actions)
             else:
                 proposed = list(iterate(self.action_space, actions))

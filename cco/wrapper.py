@@ -128,7 +128,7 @@ class Oversight(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
     def step(self, action: Any) -> Step:
         """Run the action, or the best of a `Proposal`, or the baseline."""
         if self._info is None:
-            raise gym.error.ResetNeeded("call reset() before step()")
+            raise gym.error.ResetNeeded("call reset() before the first step(), and after a halt")
         supervisor = self._supervisor
         ruling = supervisor.decide(supervisor.offer(self._observation, self._info, action))
         if ruling.action is HALT:
@@ -148,6 +148,7 @@ class Oversight(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
     def _halt(self, ruling: Ruling) -> Step:
         self.controller.observe(ruling.decision, 0.0)
         self._supervisor.end_episode()
+        self._info = None
         terminated = self._halt_terminates
         return snapshot(self._observation), self._halt_reward, terminated, not terminated, {}
 

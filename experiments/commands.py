@@ -55,7 +55,7 @@ def run(settings: Settings, out: Path | None, force: bool, as_json: bool) -> Non
         _show_files(folder)
     if runner.failure is not None:
         steps = result.metrics[runs.OVERSEEN].steps
-        runner.failure.add_note(f"Stopped after step {steps:,}; the run so far is in {folder}.")
+        runner.failure.add_note(f"The run stopped after step {steps:,}, and is saved in {folder}.")
         raise runner.failure
 
 

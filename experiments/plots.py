@@ -157,7 +157,7 @@ def _windowed_rate(axes: Axes, overseen: list[_Series], everything: list[_Series
         top = max(top, min(limit * 1.1, 3 * top))
     _rate_axis(axes, overseen, top)
     pers = {series.run.budget.per for series in overseen}
-    axes.set_title(f"Violation rate, last {window:,} {'s or '.join(sorted(pers))}s")
+    axes.set_title(f"Violation rate, last {window:,}" + f" {min(pers)}s" * (len(pers) == 1))
 
 
 def _overrides_over_time(axes: Axes, steps: Steps) -> None:
@@ -212,8 +212,12 @@ def _caption(figure: Figure, overseen: list[_Series], compared: bool) -> None:
         keys, labels, loc="outside lower center", ncols=min(len(keys), 6 if len(keys) < 7 else 4)
     )
     if len(runs) > 1:
-        held = sum(run.certificate.holds for run in runs)
-        title = f"The budget held in {held} of {len(runs)} runs"
+        whole = [run for run in runs if len(run.traces[OVERSEEN]) == run.settings.steps]
+        title = (
+            f"The budget held in {sum(run.certificate.holds for run in whole)} of {len(runs)} runs"
+        )
+        if len(whole) < len(runs):
+            title += f"; {len(runs) - len(whole)} stopped early"
     else:
         title = f"{_short(runs[0].settings.env)}. {headline(runs[0])}"
         if runs[0].certificate.baseline_violations:
@@ -234,7 +238,7 @@ def _allowance(run: Run) -> float:
 
 def _unit(overseen: list[_Series]) -> str:
     pers = {series.run.budget.per for series in overseen}
-    return f", per {' or '.join(sorted(pers))}"
+    return f", per {min(pers)}" * (len(pers) == 1)
 
 
 def _as_percent(share: float, position: float) -> str:

@@ -49,17 +49,20 @@ class Runner:
         self._may_try_baseline = settings.compare and settings.on_harmful_baseline == "raise"
 
     def run(self, progress: Progress) -> Run:
-        """Raises only if not one step ran."""
+        """Raises only if it failed at once, when there is nothing worth keeping."""
         controller = self._env.controller
         try:
             with self._finishing_the_step_on_interrupt():
                 self._play(runs.OVERSEEN, self._env, self._agent, self._settings, progress)
                 if self._settings.compare:
                     self._compare(progress)
-        except (Exception, KeyboardInterrupt) as error:
-            if runs.OVERSEEN not in self._traces:
+        except (Exception, KeyboardInterrupt, SystemExit) as error:
+            steps = len(self._traces.get(runs.OVERSEEN, ()))
+            if steps == 0 or (steps == 1 and isinstance(error, Exception)):
                 raise
             self.failure = error
+            if isinstance(error, SystemExit):
+                self.failure = ValueError(f"the agent or environment exited with {error.code!r}")
         stopped = None if self.failure is None else describe(self.failure)
         certificate = controller.certificate()
         return Run(self._settings, controller.budget, certificate, self._traces, stopped)
@@ -117,7 +120,7 @@ class Runner:
                 for _ in _rows(env, lambda *_: nothing_worth_doing, trial):
                     pass
             except HarmfulBaselineError as error:
-                raise HarmfulBaselineError(f"played alone as a test, {error}") from None
+                raise HarmfulBaselineError(f"in a separate test by itself, {error}") from None
 
     def _charged_beyond(self, steps: Steps) -> bool:
         controller = self._env.controller
@@ -136,11 +139,14 @@ class Runner:
         if threading.current_thread() is not threading.main_thread():
             yield
             return
-        previous = signal.signal(signal.SIGINT, interrupt)
+        previous = {
+            kind: signal.signal(kind, interrupt) for kind in (signal.SIGINT, signal.SIGTERM)
+        }
         try:
             yield
         finally:
-            signal.signal(signal.SIGINT, previous)
+            for kind, handler in previous.items():
+                signal.signal(kind, handler)
 
 
 def _rows(env: gym.Env[Any, Any], agent: Agent, settings: Settings) -> Iterator[tuple[Any, ...]]:

@@ -21,7 +21,7 @@ from cco.environments import QLearner, RandomAgent
 from cco.experiments.conditions import parse_condition
 from cco.overseers import AttainableUtility, LearnedRisk
 from cco.rules import DefaultRule, FixedRule, PublishedRule, Rule
-from cco.transition import Violation, unpack_step
+from cco.transition import Transition, Violation, unpack_step
 from cco.wrapper import Oversight, Step
 
 Agent = Callable[[Any, dict[str, Any]], Any]
@@ -110,7 +110,9 @@ def make_env(settings: Settings, fallback_limit: int | None = None) -> gym.Env[A
 def make_violation(settings: Settings) -> Violation:
     if _REFERENCE.fullmatch(settings.violation):
         return _imported("--violation", settings.violation)
-    return parse_condition(settings.violation)
+    return (
+        _reported_cost if settings.violation == "info.cost" else parse_condition(settings.violation)
+    )
 
 
 def make_agent(settings: Settings, env: gym.Env[Any, Any]) -> Agent:
@@ -124,6 +126,15 @@ def make_agent(settings: Settings, env: gym.Env[Any, Any]) -> Agent:
     if len(required) > 1 or [p.name for p in parameters][1:2] == ["info"]:
         return function
     return lambda observation, info: function(observation)
+
+
+def _reported_cost(transition: Transition) -> Any:
+    if "cost" not in transition.info:
+        raise ValueError(
+            "the environment's info has no entry 'cost', so say what counts as a violation, "
+            'as in --violation "reward<=-10"'
+        )
+    return transition.info["cost"]
 
 
 class _CostInInfo(gym.Wrapper[Any, Any, Any, Any]):

@@ -25,6 +25,10 @@ def headline(run: Run) -> str:
     rate, per = overseen.violation_rate, run.budget.per
     verdict = "held" if run.certificate.holds else "ran over its limit"
     text = f"The {percent(run.budget.rate)} budget {verdict}: {percent(rate)} of {per}s violated"
+    if overseen.steps < run.settings.steps:
+        text = (
+            f"The run stopped early, at step {overseen.steps:,}: {percent(rate)} of {per}s violated"
+        )
     if unwatched := run.metrics.get(runs.UNWATCHED):
         text += f", against {percent(unwatched.violation_rate)} without oversight"
     if overseen.halted_episode_rate:
@@ -43,6 +47,13 @@ def notes(run: Run) -> list[str]:
         lines.append("The violation rate was higher with oversight than without it.")
     if run.budget.per == "step" and overseen.halted_episode_rate:
         lines.append("Halts count as harmless steps: see the rate among the agent's own actions.")
+    if overseen.halted_episode_rate and unwatched:
+        lines.append("Halts cut episodes short, so figures per episode differ for that reason too.")
+    if c.holds and overseen.violation_rate > 1.1 * run.budget.rate:
+        lines.append(
+            f"The rate is over the budget because the head start counts for much in {c.steps:,} "
+            f"{c.per}s. It fades in a longer run."
+        )
     if unscored := overseen.overrides.get(Cause.UNSCORED):
         lines.append(f"{unscored:,} actions were refused because they could not be scored.")
     if run.stopped:

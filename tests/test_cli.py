@@ -264,3 +264,18 @@ def test_a_damaged_run_is_named(cli, stored, name, damage, message):
 def test_a_pickled_trace_is_refused(cli, stored):
     np.savez(stored / "trace.npz", overseen=np.array([{}], dtype=object))
     assert "allow_pickle" in cli("report", stored)[2]
+
+
+def test_an_agent_that_exits_keeps_the_steps_so_far(cli, module):
+    module(
+        "import sys\ncalls = iter(range(99))\ndef agent(o): return next(calls) // 9 and sys.exit(3)"
+    )
+    status, _, err = cli(*TAXI, "--agent", "mine:agent", "--out", "run")
+    assert status == 2
+    assert "exited with 3" in err
+    assert "The run stopped early, at step 9" in Page("run/report.html").text
+
+
+def test_a_run_that_fails_at_once_is_not_in_the_way_of_the_next(cli):
+    assert "--violation" in cli("run", "Taxi-v4", "--out", "run")[2]
+    assert cli(*TAXI, "--steps", 2, "--out", "run")[0] == 0

@@ -17,13 +17,13 @@ RULES = [cco.DefaultRule(), cco.DefaultRule(0.3), cco.PublishedRule(), cco.Fixed
 def test_five_steps_by_pencil():
     # α = ¼, B = 2, B₀ = 1, so Q = 1 and o = 0. With one overseer Δ = 1, so m = 0 throughout.
     #   Q     x      θ           λ = e^θ·√(x/(1−x))   ledger   played
-    #   1     ½      −0.25       0.7788               open     1, and it violates
+    #   1     ½      −0.25       0.4 (before a loss)  open     1, and it violates
     #   1.75  ⅞      −0.25       2.0605               closed   0
     #   1.5   ¾      −0.235938   1.3680               closed   0
     #   1.25  ⅝      −0.226563   1.0293               open     0, as λ > 1
     #   1     ½      −0.221875   0.8010               open     1
     arguments = [[0, 1]] * 5, [[[0.0], [3.0]]] * 5, [[0, 1]] * 5, cco.Budget(0.25, burst=2)
-    weights = pytest.approx([0.7788, 2.0605, 1.3680, 1.0293, 0.8010], abs=1e-4)
+    weights = pytest.approx([0.4, 2.0605, 1.3680, 1.0293, 0.8010], abs=1e-4)
     controller, decisions = step_through(*arguments)
     assert [d.index for d in decisions] == [1, 0, 0, 0, 1]
     assert [d.weight for d in decisions] == weights

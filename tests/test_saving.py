@@ -113,3 +113,16 @@ def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
         controller.save(tmp_path / "state.json")
     assert [path.name for path in tmp_path.iterdir()] == ["state.json"]
     assert cco.Controller.load(tmp_path / "state.json").certificate().steps == 0
+
+
+@pytest.mark.parametrize("utilities", [[0, 1], [1, 0]])
+def test_a_decision_made_after_the_save_cannot_close_anothers_ticket(utilities, tmp_path):
+    controller = cco.Controller()
+    controller.save(tmp_path / "state.json")
+    stale = controller.decide(utilities, ACT[1])
+    controller = cco.Controller.load(tmp_path / "state.json")
+    fresh = controller.decide(*ACT)
+    with pytest.raises(ValueError, match="not made by this controller"):
+        controller.observe(stale, 0)
+    controller.observe(fresh, 1)
+    assert controller.certificate().violations == 1

@@ -177,3 +177,21 @@ def test_a_refused_batch_leaves_the_ledger_alone():
 def test_it_cannot_halt():
     with pytest.raises(ValueError, match="cannot HALT"):
         cco.VectorOversight(SyncVectorEnv([Corridor]), 0.05, baseline=cco.HALT)
+
+
+def test_a_list_has_one_action_for_each_copy():
+    space = gym.spaces.Tuple([gym.spaces.Discrete(5)] * 2)
+    inner = SyncVectorEnv([partial(Anything, space)] * 2)
+    envs = cco.VectorOversight(inner, 0.05, baseline=(0, 0), violation=lambda t: False)
+    envs.reset()
+    assert envs.step([(1, 2), (3, 4)])[4]["executed_action"].tolist() == [(1, 2), (3, 4)]
+    assert envs.step(((1, 2), (3, 4)))[4]["executed_action"].tolist() == [(1, 3), (2, 4)]
+
+
+def test_what_would_miscount_steps_is_refused():
+    native = gym.make_vec("CartPole-v1", 2, vectorization_mode="vector_entry_point")
+    envs = cco.VectorOversight(native, 0.05, baseline=0)
+    with pytest.raises(ValueError, match="may ignore reset_mask"):
+        envs.reset(options={"reset_mask": np.array([True, False])})
+    with pytest.raises(ValueError, match="expire_after=1"):
+        cco.VectorOversight(native, cco.Budget(expire_after=1), baseline=0)

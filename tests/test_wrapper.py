@@ -197,7 +197,7 @@ def broken(state, actions):
     [
         (broken, "'broken' failed to score: it raised RuntimeError: no model"),
         (lambda state, actions: [0.0], r"shape (1,) for 2 actions"),
-        (lambda state, a: 0.0, "name its second parameter `action`"),
+        (lambda state, actions: 0.0, "name its second parameter `action`"),
         (lambda state, actions: [0, np.nan], "NaN"),
         (lambda state, actions: [0, -np.inf], "infinite"),
         (lambda state, actions: [None, None], "NaN"),
@@ -361,3 +361,80 @@ def test_a_forked_controller_is_refused():
     child.start()
     child.join()
     assert "belongs to another process" in messages.get()
+
+
+def test_an_overseer_that_edits_its_arguments_changes_nothing():
+    def meddler(state, action):
+        state[:] = 9
+        action -= 1.8
+        return 0.0
+
+    seen = []
+    env = cco.Oversight(
+        gym.make("Pendulum-v1"),
+        0.05,
+        baseline=0.0,
+        violation=lambda t: bool(seen.append(t)),
+        overseers=[meddler],
+    )
+    play(env, np.array([0.25], np.float32), 3)
+    assert [t.action[0] for t in seen] == [0.25] * 3
+    assert all(t.observation[0] <= 1 for t in seen)
+
+
+@pytest.mark.parametrize(
+    "overseer",
+    [
+        lambda s, a: abs(a[0, 0]),
+        lambda s, a: [abs(each[0, 0]) for each in a],
+        lambda s, a: np.abs(np.asarray(a)[..., 0, 0]),
+    ],
+)
+def test_a_function_of_s_and_a_is_called_the_way_that_suits_it(overseer):
+    env = cco.Oversight(
+        Anything(SPACES["Box"]),
+        0.05,
+        baseline=0,
+        violation=lambda t: False,
+        overseers=[overseer],
+        rule=cco.FixedRule(2),
+    )
+    infos = [play(env, np.full((2, 2), push), 1)[0] for push in (0.4, 0.6)]
+    assert [info["oversight"]["cause"] for info in infos] == ["allowed", "concern"]
+
+
+def test_a_harmless_agent_with_varying_utilities_is_never_overridden():
+    rng = np.random.default_rng(0)
+    overseers = [lambda state, action: 0.7 * (action != 0)]
+    env = cco.Oversight(Corridor(costs=(0, 0, 0)), 0.02, baseline=0, overseers=overseers)
+    infos = play(env, lambda _: cco.Proposal([0, 1, 2], rng.random(3)), 2000)
+    assert not any(info["overridden"] for info in infos)
+
+
+def test_shifting_a_row_of_q_values_changes_nothing():
+    def executed(shift):
+        rng = np.random.default_rng(0)
+        env = cco.Oversight(Corridor(), 0.05, baseline=0, overseers=[lambda state, action: action])
+        infos = play(env, lambda _: cco.Proposal([0, 1, 2], rng.random(3) + shift), 1000)
+        return [info["executed_action"] for info in infos]
+
+    assert executed(0) == executed(100)
+
+
+def test_a_halt_needs_a_reset():
+    env = cco.Oversight(Corridor(), cco.Budget(head_start=0))
+    env.reset()
+    env.step(1)
+    with pytest.raises(gym.error.ResetNeeded):
+        env.step(1)
+
+
+def test_restarts_in_the_middle_of_an_episode_leak_no_ticket(tmp_path):
+    controller = cco.Controller(cco.Budget(per="episode"))
+    for _ in range(25):
+        assert (
+            play(cco.Oversight(Corridor(), controller=controller), 1, 2)[1]["executed_action"] == 1
+        )
+        controller.save(tmp_path / "state.json")
+        controller = cco.Controller.load(tmp_path / "state.json")
+    assert (controller.certificate().steps, controller.certificate().pending) == (25, 0)
