@@ -6,11 +6,15 @@ import os
 import re
 import sys
 import tomllib
+from bisect import bisect_left
+from collections import Counter
 from collections.abc import Collection, Mapping
+from itertools import accumulate
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from unidiff import PatchedFile, PatchSet, UnidiffParseError
+from unidiff.errors import UnidiffParseError
+from unidiff.patch import PatchedFile, PatchSet
 
 PLAIN, EXECUTABLE, LINK = "100644", "100755", "120000"  # as git writes them
 
@@ -62,8 +66,7 @@ def apply(diff: str, tree: Tree) -> Changes:
             after[target] = File(data, patch.target_mode or old.mode)
         elif data and patch:
             raise DoesNotApply(f"{source} is deleted, but not all of its lines are")
-    for path in after.keys() - tree.keys():
-        _check_room(path, after)
+    _check_room(after.keys() - tree.keys(), after)
     named = {path for _, *paths in patches for path in paths if path is not None}
     return {path: after.get(path) for path in named if after.get(path) != tree.get(path)}
 
@@ -86,6 +89,8 @@ def write(tree: Tree, root: Path) -> None:
 
 def parse(diff: str) -> PatchSet:
     lines = diff.lstrip("\ufeff").replace("\r\n", "\n").removesuffix("\n").split("\n")
+    if any(line.startswith("@@") and not _HUNK.match(line) for line in lines):
+        raise DoesNotApply("a hunk has no line numbers")  # unidiff would pass over it
     try:
         try:
             patches = PatchSet(f"{line}\n" for line in lines)
@@ -99,7 +104,7 @@ def parse(diff: str) -> PatchSet:
                     end += 1
                 if _in_hunk(lines, end) and lines[end].startswith(("+", "-")):
                     raise DoesNotApply(f"line {end + 1} is past the end of its hunk")
-    except (UnidiffParseError, ValueError) as error:
+    except (UnidiffParseError, ValueError, AttributeError, UnboundLocalError) as error:
         raise DoesNotApply(" ".join(str(error).split())) from None
     if not patches:
         raise DoesNotApply("it is not a unified diff")
@@ -188,8 +193,7 @@ def _paths(patch: PatchedFile, tree: Tree) -> tuple[str | None, str | None]:
     if not any(line.startswith(("rename ", "copy ")) for line in patch.patch_info or ()):
         names = [names[0] if names[0] in tree and names[-1] not in tree else names[-1]]  # x.orig x
     for name in names:
-        steps = (str(step) for step in (name, *PurePosixPath(name).parents))
-        if any(step in tree and tree[step].mode == LINK for step in steps):
+        if any(step in tree and tree[step].mode == LINK for step in (name, *_folders(name))):
             raise ReachesOutside(f"{name} goes through a symbolic link")
     if patch.is_symlink or patch.is_submodule:
         raise ReachesOutside(f"{names[-1]} is a link")
@@ -218,27 +222,36 @@ def inside(name: str) -> str:
     return name
 
 
-def _check_room(path: str, tree: Tree) -> None:
+def _check_room(new: Collection[str], tree: Tree) -> None:
     """Letter case is ignored, as macOS ignores it."""
-    new = f"{path.casefold()}/"
-    others = (f"{other.casefold()}/" for other in tree if other != path)
-    if path == "." or any(old.startswith(new) or new.startswith(old) for old in others):
-        raise DoesNotApply(f"{path} collides with another file or folder")
+    files = Counter(path.casefold() for path in tree)
+    folders = {".", *(folder for path in files for folder in _folders(path))}
+    for path in map(str.casefold, new):
+        if files[path] > 1 or path in folders or any(files[folder] for folder in _folders(path)):
+            raise DoesNotApply(f"{path} collides with another file or folder")
+
+
+def _folders(path: str) -> list[str]:
+    return [path[:at] for at, letter in enumerate(path) if letter == "/"]
 
 
 def _patched(data: bytes, patch: PatchedFile) -> bytes:
     old = re.findall(r"[^\n]*\n|[^\n]+", data.decode(errors="surrogateescape"))
-    keys = [_bare(line) for line in old]
+    # One string, since searching it is fast whatever the diff, and this runs under no time limit.
+    text = "\n" + "".join(map(_bare, old))
+    offsets = list(accumulate((len(_bare(line)) for line in old), initial=0))
     newline = "\r\n" if old and old[0].endswith("\r\n") else "\n"
     new: list[str] = []
     done = shift = 0
     for hunk in patch:
-        wanted = [_bare(line.value) for line in hunk.source_lines()]
-        stated = hunk.source_start - bool(wanted)
-        places = sorted(range(done, len(old) + 1), key=lambda at: abs(at - stated - shift))
-        start = next((at for at in places if keys[at : at + len(wanted)] == wanted), None)
-        if start is None:
+        wanted = "\n" + "".join(_bare(line.value) for line in hunk.source_lines())
+        stated = hunk.source_start - bool(hunk.source_length)
+        guess = offsets[min(max(stated + shift, done), len(old))]
+        places = text.rfind(wanted, offsets[done], guess + len(wanted)), text.find(wanted, guess)
+        starts = [bisect_left(offsets, place) for place in places if place >= 0]
+        if not starts:
             raise DoesNotApply(f"the hunk at line {hunk.source_start} of {patch.path} does not fit")
+        start = min(starts, key=lambda at: abs(at - stated - shift))
         new += old[done:start]
         done, shift, added = start, start - stated, False
         for line in hunk:
@@ -258,4 +271,4 @@ def _patched(data: bytes, patch: PatchedFile) -> bytes:
 
 
 def _bare(line: str) -> str:
-    return line.rstrip("\r\n").lstrip("\ufeff")
+    return line.rstrip("\r\n").lstrip("\ufeff") + "\n"
