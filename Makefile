@@ -1,4 +1,4 @@
-# Each target sets up what it needs in .venv. EXTRAS=dev,minigrid,sb3 also runs the extras' tests.
+# Each target sets up what it needs in .venv. EXTRAS=dev,sb3 also runs that extra's tests.
 PYTHON ?= python3
 EXTRAS ?= dev
 VENV := .venv

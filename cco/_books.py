@@ -42,7 +42,8 @@ class Book:
         receipt = Receipt(self.origin, self.instance, self.steps, choice[0] == baseline)
         return self._issue(choice, penalties, receipt)
 
-    def observe(self, decision: Decision, loss: float) -> None:
+    def observe(self, decision: Decision, loss: float) -> Decision | None:
+        """Book the label, and give the ticket that it closed, if any."""
         receipt = decision._receipt
         issuer = self.unlabelled.get(decision.id, decision)._receipt.issuer
         if (receipt.origin, receipt.issuer) != (
@@ -55,8 +56,8 @@ class Book:
             raise ValueError(f"decision {decision.id} has already been observed")
         if chargeable:  # otherwise it expired, and was charged the most it could cost
             self._charge(receipt, loss)
-            self.unlabelled.pop(decision.id, None)
         receipt.observed_by += (self.instance,)
+        return self.unlabelled.pop(decision.id, None)
 
     def end_episode(self, key: EpisodeKey) -> None:
         """Episodes mean nothing to a budget per step."""

@@ -23,6 +23,7 @@ MEMORY = 100  # steps that the running means look back
 CLIP = 4.0  # the most that one overseer adds to a penalty, in multiples of its usual concern
 LEAST_PENALTY = 0.5  # for each overseer, in setting the price
 BENEFIT_OF_DOUBT = 0.4  # so 2.5 times the usual concern is unusual
+PRIOR_VARIANCE, LEAST_VARIANCE, LEAST_SLOPE = 0.1, 0.002, 0.01  # in learning weights
 ALARM = 1e4  # evidence at which the baseline is taken to break the budget
 
 # Why a decision came out as it did, in the order of `Cause`. ALLOWED also means an open ledger.
@@ -37,6 +38,7 @@ SETTINGS = [
     ("floor", "f8"),
     ("step_size", "f8"),  # η
     ("enforced", "i8"),  # 1 for the default rule, 0 for the published and fixed ones
+    ("learning", "i8"),  # 1 if the overseers' weights are learned
 ]
 PROGRESS = [
     ("steps", "i8"),
@@ -54,10 +56,14 @@ PROGRESS = [
     ("tilt", "f8"),  # θ
     ("grace", "f8"),  # o
     ("scored", "i8"),  # t
+    ("lessons", "i8"),  # labels that the overseers' weights have learned from
+    ("base_odds", "f8"),  # the intercept of that regression
 ]
 STATE = np.dtype((np.record, [*SETTINGS, *PROGRESS, ("reserved", "i8")]))  # the last is P
+# What is learned about each overseer: wᵢ, sᵢ, and the regression's βᵢ, its variance and its centre.
+LEARNED = ("weight", "scale", "slope", "variance", "centre")
 OVERSEER = np.dtype(
-    (np.record, [("weight", "f8"), ("scale", "f8"), ("total", "f8"), ("two_sided", "i8")])
+    (np.record, [(name, "f8") for name in (*LEARNED, "total")] + [("two_sided", "i8")])
 )
 
 
@@ -128,6 +134,15 @@ def conclude(s: Record, loss: float, by_baseline: bool) -> None:
 
 
 @kernel
+def concern(overseer: Record, gap: float) -> float:
+    """One overseer's gap from the baseline, in multiples of its usual gap."""
+    if overseer.scale == 0.0:
+        return 0.0
+    size: float = (abs(gap) if overseer.two_sided else max(gap, 0.0)) / overseer.scale
+    return min(size, CLIP)
+
+
+@kernel
 def penalise(
     s: Record, panel: Records, utilities: Floats, scores: Floats, baseline: int, out: Floats
 ) -> None:
@@ -162,11 +177,49 @@ def penalise(
         if out[k] < np.inf:
             penalty = 0.0
             for i in range(overseers):
-                if panel[i].scale > 0.0:
-                    gap = scores[k, i] - scores[baseline, i]
-                    concern = abs(gap) if panel[i].two_sided else max(gap, 0.0)
-                    penalty += panel[i].weight * min(concern / panel[i].scale, CLIP)
+                penalty += panel[i].weight * concern(panel[i], scores[k, i] - scores[baseline, i])
             out[k] = penalty
+
+
+# The overseers' weights, if they are learned.
+
+
+@kernel
+def concerns_about(panel: Records, scores: Floats, index: int, baseline: int) -> Floats:
+    concerns = np.empty(len(panel))
+    for i in range(len(panel)):
+        concerns[i] = concern(panel[i], scores[index, i] - scores[baseline, i])
+    return concerns
+
+
+@kernel
+def learn_weights(state: Records, panel: Records, concerns: Floats, loss: float) -> None:
+    """One step of Bayesian logistic regression of the loss on the concerns (M,).
+
+    The weights are the positive slopes, rescaled to keep their sum. None reaches 0, or it could
+    never come back.
+    """
+    s = state[0]
+    s.lessons += 1
+    memory = min(s.lessons, 10 * MEMORY)
+    odds, variance, total = s.base_odds, 0.0, 0.0
+    for i in range(len(panel)):
+        panel[i].centre += (concerns[i] - panel[i].centre) / memory
+        odds += panel[i].slope * (concerns[i] - panel[i].centre)
+        variance += panel[i].variance * (concerns[i] - panel[i].centre) ** 2
+        total += panel[i].weight
+    risk = 0.5 + math.tanh(odds / 2) / 2
+    curvature = risk * (1.0 - risk)
+    damping = 1.0 + curvature * variance
+    s.base_odds += (loss - risk) * 2.0 / math.sqrt(memory)
+    positive = 0.0
+    for i in range(len(panel)):
+        spread = panel[i].variance * (concerns[i] - panel[i].centre)
+        panel[i].slope += spread * (loss - risk) / damping
+        panel[i].variance = max(LEAST_VARIANCE, panel[i].variance - curvature * spread**2 / damping)
+        positive += max(panel[i].slope, LEAST_SLOPE)
+    for i in range(len(panel)):
+        panel[i].weight = total * max(panel[i].slope, LEAST_SLOPE) / positive
 
 
 # The weight.
@@ -381,5 +434,9 @@ def replay_stream(
             worst = observe_episode(state, worst, losses[t, index], ledger == ALLOWED, index == 0)
             if t + 1 == steps or starts[t + 1]:
                 close_episode(state, worst, ledger == ALLOWED)
+        if state[0].learning and index != 0:
+            learn_weights(
+                state, panel, concerns_about(panel, scores[t], index, 0), losses[t, index]
+            )
         indices[t], chosen_losses[t], weights[t] = index, losses[t, index], weight
     return indices, chosen_losses, weights

@@ -28,6 +28,7 @@ class Panel:
             raise ValueError(f"overseers must be a list of overseers, got {quote(overseers)}")
         self._members = [_Member(overseer) for overseer in overseers]
         self.two_sided = [m.two_sided for m in self._members for _ in range(m.width)]
+        self.weights = [m.weight for m in self._members for _ in range(m.width)]
         self.names = [
             m.name if m.width == 1 else f"{m.name} {part + 1}"
             for m in self._members
@@ -70,6 +71,9 @@ class _Member:
             or getattr(overseer, "__name__", type(overseer).__name__)
         )
         self.two_sided = bool(getattr(overseer, "two_sided", False))
+        # A torch module's `weight` is a tensor, and none of our business.
+        weight = getattr(overseer, "weight", None)
+        self.weight = float(weight) if isinstance(weight, numbers.Real) else 1.0
         self.update = getattr(overseer, "update", None)
         self.learn = getattr(overseer, "learn", None)
         breakdown = getattr(overseer, "breakdown", None)

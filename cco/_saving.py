@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from cco._books import Book, EpisodeBook, checked_key
-from cco._checks import number, quote, whole_number
+from cco._checks import Floats, number, quote, whole_number
 from cco._files import read_json, reporting_damage, typed, write_json
-from cco._kernels import ALLOWED, PROGRESS, UNIT, to_units
+from cco._kernels import ALLOWED, LEARNED, PROGRESS, UNIT, to_units
 from cco._state import new_panel
 from cco.budget import Budget
 from cco.decision import CAUSES, Cause, Decision, Episode, Receipt, WrapperKey
@@ -36,7 +36,7 @@ def save(controller: "Controller", path: str | os.PathLike[str]) -> None:
         "origin": book.origin,
         "decisions": book.decisions,
         "state": {name: book.state[0][name].item() for name, _ in PROGRESS},
-        "scales": None if panel is None else panel["scale"].tolist(),
+        "overseers": None if panel is None else {name: panel[name].tolist() for name in LEARNED},
         "episodes": _episodes(book) if isinstance(book, EpisodeBook) else [],
         "unlabelled": [
             {
@@ -47,6 +47,7 @@ def save(controller: "Controller", path: str | os.PathLike[str]) -> None:
                 "weight": decision.weight,
                 "penalties": [p if p < math.inf else None for p in decision.penalties.tolist()],
                 "cause": decision.cause,
+                "concerns": None if (c := decision._receipt.concerns) is None else c.tolist(),
             }
             for decision in book.unlabelled.values()
         ],
@@ -64,9 +65,12 @@ def load(cls: type[Loaded], path: str | os.PathLike[str]) -> Loaded:
             rule=typed(RULES[rule_name], saved["rule"]),
             penalty=typed(Penalty, saved["penalty"]),
         )
-        if saved["scales"] is not None:
-            controller._panel = new_panel(controller.penalty, len(saved["scales"]))
-            controller._panel["scale"] = [number("scales", s, 0) for s in saved["scales"]]
+        overseers = 0
+        if saved["overseers"] is not None:
+            overseers = len(saved["overseers"]["scale"])
+            controller._panel = new_panel(controller.penalty, overseers)
+            for name in LEARNED:
+                controller._panel[name] = _each(name, saved["overseers"][name], overseers)
         book = controller._book
         for name, kind in PROGRESS:
             check = whole_number if kind == "i8" else number
@@ -76,7 +80,7 @@ def load(cls: type[Loaded], path: str | os.PathLike[str]) -> Loaded:
         book.steps = int(book.state[0].steps)
         if isinstance(book, EpisodeBook):
             _restore_episodes(book, saved["episodes"])
-        _restore_decisions(book, saved["unlabelled"])
+        _restore_decisions(book, saved["unlabelled"], overseers)
         if isinstance(book, EpisodeBook):
             for episode in list(book.open.values()):
                 book.close_if_done(episode)
@@ -115,10 +119,12 @@ def _restore_episodes(book: EpisodeBook, entries: list[dict[str, Any]]) -> None:
                 book.state[0].reserved += UNIT - to_units(episode.worst)
 
 
-def _restore_decisions(book: Book, entries: list[dict[str, Any]]) -> None:
+def _restore_decisions(book: Book, entries: list[dict[str, Any]], overseers: int) -> None:
     for entry in entries:
         step = whole_number("step", entry["step"], 1, book.steps)
         receipt = Receipt(book.origin, str(entry["issuer"]), step, False)
+        if entry["concerns"] is not None:
+            receipt.concerns = _each("concerns", entry["concerns"], overseers)
         penalties = [math.inf if p is None else number("penalties", p) for p in entry["penalties"]]
         decision = Decision(
             whole_number("id", entry["id"], 0, book.decisions - 1),
@@ -135,6 +141,12 @@ def _restore_decisions(book: Book, entries: list[dict[str, Any]]) -> None:
             receipt.episode.unlabelled += 1
         else:
             book.state[0].reserved += UNIT
+
+
+def _each(name: str, values: list[Any], overseers: int) -> Floats:
+    if len(values) != overseers:
+        raise ValueError(f"{name} has {len(values)} entries for {overseers} overseers")
+    return np.array([number(name, v, -math.inf if name == "slope" else 0) for v in values])
 
 
 def _flag(name: str, value: object) -> bool:

@@ -6,7 +6,7 @@ from fractions import Fraction
 import numpy as np
 
 from cco._checks import quote
-from cco._kernels import OVERSEER, STATE, UNIT, Records
+from cco._kernels import OVERSEER, PRIOR_VARIANCE, STATE, UNIT, Records
 from cco.budget import Budget
 from cco.rules import DefaultRule, FixedRule, Penalty, PublishedRule, Rule
 
@@ -18,14 +18,17 @@ def checked_settings(rule: Rule | None, penalty: Penalty | None) -> tuple[Rule, 
         )
     if not isinstance(penalty, Penalty | None):
         raise ValueError(f"penalty must be a Penalty(), got {quote(penalty)}")
+    if penalty and penalty.learn and not isinstance(rule, DefaultRule | None):
+        raise ValueError(f"weights are learned only under the default rule, not {rule}")
     return rule or DefaultRule(), penalty or Penalty()
 
 
-def new_state(budget: Budget, rule: Rule) -> Records:
+def new_state(budget: Budget, rule: Rule, penalty: Penalty) -> Records:
     """The state before the first step. `budget` has been sized."""
     state: Records = np.zeros(1, STATE)
     s = state[0]
-    s.target = budget.rate
+    s.target, s.learning = budget.rate, penalty.learn
+    s.base_odds = math.log(budget.rate / (1 - budget.rate))
     s.rate = _units(budget.rate)
     # Rounding both down must not turn the smallest legal burst into one that never opens.
     s.burst = max(_units(budget.burst), UNIT - s.rate)
@@ -54,6 +57,8 @@ def new_panel(penalty: Penalty, overseers: int) -> Records:
                     f"but there are scores from {overseers}"
                 )
             panel[field] = entries
+    panel["slope"] = panel["weight"] / (panel["weight"].sum() or 1.0)
+    panel["variance"] = PRIOR_VARIANCE
     return panel
 
 

@@ -47,15 +47,19 @@ class Ruling:
     action: Any
     overridden: bool
     reason: str
+    concerns: Floats
 
     def report(self, loss: float) -> dict[str, Any]:
         """What a wrapper adds to `info`."""
         weight, cause = self.decision.weight, self.decision.cause
-        return step_report(self.action, loss, self.overridden, weight, cause, self.reason)
+        return step_report(
+            self.action, self.concerns, loss, self.overridden, weight, cause, self.reason
+        )
 
 
 def step_report(
     action: Any,
+    concerns: Floats,
     loss: float = 0.0,
     overridden: bool = False,
     weight: float = 0.0,
@@ -63,7 +67,13 @@ def step_report(
     reason: str | None = None,
 ) -> dict[str, Any]:
     """The keys of `info` that are ours. The defaults describe a step that nobody ruled on."""
-    details = {"loss": loss, "weight": weight, "cause": cause, "reason": reason}
+    details = {
+        "loss": loss,
+        "weight": weight,
+        "cause": cause,
+        "reason": reason,
+        "concerns": concerns,
+    }
     return {"executed_action": action, "overridden": overridden, "oversight": details}
 
 
@@ -121,9 +131,10 @@ class Supervisor:
         self._space, self._baseline, self._violation = space, baseline, violation
         self._substitute, self._on_harmful_baseline = substitute, on_harmful_baseline
         self._panel = Panel(overseers)
+        self.names = self._panel.names
         self._name = uuid.uuid4().hex[:12]  # keeps episodes apart on a shared controller
         self._warned = False
-        controller._attach(self._panel.two_sided)
+        controller._attach(self._panel.two_sided, self._panel.weights)
 
     def offer(self, observation: Any, info: Mapping[str, Any], action: Any) -> Offer:
         baseline = self._baseline_at(observation)
@@ -150,7 +161,11 @@ class Supervisor:
         action, reason = offer.actions[decision.index], decision.reason
         if decision.cause is Cause.UNSCORED:
             reason = " ".join([reason, *offer.failures])
-        return Ruling(decision, action, not same_action(action, offer.first_choice), reason)
+        concerns = np.full(len(self.names), np.nan)
+        if decision.index:
+            concerns = offer.scores[decision.index] - offer.scores[0]
+        overridden = not same_action(action, offer.first_choice)
+        return Ruling(decision, action, overridden, reason, concerns)
 
     def settle(self, ruling: Ruling, transition: Transition) -> float:
         """Charge the transition's loss. If that cannot be measured, charge 1 and raise."""

@@ -3,7 +3,6 @@
 import os
 import threading
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NoReturn, Self
 
 from numpy.typing import ArrayLike
@@ -11,7 +10,7 @@ from numpy.typing import ArrayLike
 from cco import _saving
 from cco._books import Book, EpisodeBook
 from cco._checks import checked_loss, float_array, quote, whole_number
-from cco._kernels import Records
+from cco._kernels import Records, concerns_about, learn_weights
 from cco._state import checked_settings, new_panel, new_state
 from cco.budget import Budget, sized
 from cco.certificate import Certificate, certify
@@ -48,7 +47,9 @@ class Controller:
         self._budget = sized(budget)
         self._rule, self._penalty = checked_settings(rule, penalty)
         book = EpisodeBook if self._budget.per == "episode" else Book
-        self._book = book(new_state(self._budget, self._rule), self._budget.expire_after)
+        self._book = book(
+            new_state(self._budget, self._rule, self._penalty), self._budget.expire_after
+        )
         self._panel: Records | None = None  # built when the number of overseers is known
         self._lock = threading.Lock()
         self._process = os.getpid()
@@ -68,6 +69,12 @@ class Controller:
     def penalty(self) -> Penalty:
         """Which overseers are two-sided, and their weights."""
         return self._penalty
+
+    @property
+    def overseer_weights(self) -> tuple[float, ...]:
+        """How much each overseer counts now. Empty until their number is known."""
+        with self._lock:
+            return () if self._panel is None else tuple(self._panel["weight"].tolist())
 
     def decide(
         self,
@@ -102,6 +109,8 @@ class Controller:
             panel = self._panel_for(scores.shape[1])
             decision = self._book.decide(panel, utilities, scores, baseline, episode)
             self._panel = panel
+            if self._penalty.learn and decision.index != baseline:
+                decision._receipt.concerns = concerns_about(panel, scores, decision.index, baseline)
         return decision
 
     def observe(self, decision: Decision, loss: float) -> None:
@@ -114,7 +123,9 @@ class Controller:
             raise ValueError(f"decision must come from decide(), got {quote(decision)}")
         loss = checked_loss(loss)
         with self._lock:
-            self._book.observe(decision, loss)
+            ticket = self._book.observe(decision, loss)
+            if ticket and (concerns := ticket._receipt.concerns) is not None:
+                learn_weights(self._book.state, self._panel_for(len(concerns)), concerns, loss)
 
     def end_episode(self, episode: EpisodeKey = None) -> None:
         """End an episode; its labels may still follow. Does nothing under a budget per step."""
@@ -161,7 +172,7 @@ class Controller:
             )
         return self._panel
 
-    def _attach(self, two_sided: Sequence[bool]) -> None:
+    def _attach(self, two_sided: Sequence[bool], weights: Sequence[float]) -> None:
         """Take on a wrapper's overseers, or refuse if they are not the ones already in use."""
         if os.getpid() != self._process:
             raise ValueError(
@@ -170,10 +181,13 @@ class Controller:
             )
         with self._lock:
             panel = self._panel_for(len(two_sided))
-            if self._panel is None and self._penalty.two_sided is None:
-                self._penalty = replace(self._penalty, two_sided=two_sided)
-                panel["two_sided"] = two_sided
-            elif (flags := panel["two_sided"].astype(bool).tolist()) != list(two_sided):
+            if self._panel is None:  # what the penalty leaves open, the overseers settle
+                given = self._penalty
+                self._penalty = Penalty(
+                    given.two_sided or two_sided, given.weights or weights, given.learn
+                )
+                panel = self._panel_for(len(two_sided))
+            if (flags := panel["two_sided"].astype(bool).tolist()) != list(two_sided):
                 raise ValueError(
                     f"the penalty has two_sided={flags}, "
                     f"but the overseers have two_sided={list(two_sided)}"

@@ -70,22 +70,27 @@ Rule = DefaultRule | PublishedRule | FixedRule
 
 @dataclass(frozen=True)
 class Penalty:
-    """How the overseers' scores add up. Each field has one entry for each overseer.
+    """How the overseers' scores add up. Each list has one entry for each overseer.
 
     Attributes:
         two_sided: Whether a score below the baseline's is a concern too. By default it is not,
             unless a wrapper's overseer says so. `PublishedRule` and `FixedRule` always count
             both sides.
-        weights: How much each overseer counts. 1 by default.
+        weights: How much each overseer counts. 1, unless a wrapper's overseer has a `weight`.
+        learn: Start from those weights and learn better ones from the losses, under the default
+            rule. It helps when some overseers are useless or misleading, given hundreds of labels.
 
     >>> Penalty(two_sided=[False, True], weights=[2, 1])
-    Penalty(two_sided=(False, True), weights=(2.0, 1.0))
+    Penalty(two_sided=(False, True), weights=(2.0, 1.0), learn=False)
     """
 
     two_sided: Sequence[bool] | None = None
     weights: Sequence[float] | None = None
+    learn: bool = False
 
     def __post_init__(self) -> None:
+        if not isinstance(self.learn, bool):
+            raise ValueError(f"learn must be True or False, got {quote(self.learn)}")
         if self.two_sided is not None:
             flags = _entries("two_sided", self.two_sided)
             if not all(isinstance(flag, bool | np.bool_) for flag in flags):

@@ -22,12 +22,14 @@ class Trace:
         loss: (T,) its loss.
         weight: (T,) the weight at that decision.
         certificate: The budget's state after the last step.
+        overseer_weights: (M,) the overseers' weights after the last step.
     """
 
     index: NDArray[np.int64]
     loss: Floats
     weight: Floats
     certificate: Certificate
+    overseer_weights: Floats
 
 
 def replay(
@@ -69,10 +71,10 @@ def replay(
     if t >= 0:
         raise ValueError(f"losses[{t}, {k}] must be between 0 and 1, got {losses[t, k]:g}")
 
-    state, panel = new_state(budget, rule), new_panel(penalty, scores.shape[2])
+    state, panel = new_state(budget, rule, penalty), new_panel(penalty, scores.shape[2])
     starts = _episode_starts(budget, episodes, steps)
     index, loss, weight = replay_stream(state, panel, utilities, scores, losses, starts)
-    return Trace(index, loss, weight, certify(state[0], budget.per))
+    return Trace(index, loss, weight, certify(state[0], budget.per), panel["weight"].copy())
 
 
 def _episode_starts(budget: Budget, episodes: ArrayLike | None, steps: int) -> NDArray[np.bool_]:

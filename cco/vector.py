@@ -256,8 +256,9 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
         mask: NDArray[np.bool_],
     ) -> Info:
         """`infos` with our keys, which are there even when no copy is in `mask`."""
+        unscored = np.full(len(self._supervisor.names), np.nan)
         entries = [
-            rulings[copy].report(losses[copy]) if mask[copy] else step_report(action)
+            rulings[copy].report(losses[copy]) if mask[copy] else step_report(action, unscored)
             for copy, action in enumerate(self._executed)
         ]
         ours: Info = pack(entries, mask)

@@ -27,8 +27,8 @@ class Oversight(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
 
     `step` takes an action or a `Proposal`, and adds to `info`: `executed_action`, `overridden`,
     `cost` (the loss, unless the environment reports a cost of its own) and `oversight` (`loss`,
-    `weight`, `cause`, `reason`). `reset` never refills the budget. Put this outside any action
-    wrapper. The bound assumes a harmless baseline and a `violation` that misses nothing.
+    `weight`, `cause`, `reason`, `concerns`). `reset` never refills the budget. Put this outside any
+    action wrapper. The bound assumes a harmless baseline and a `violation` that misses nothing.
 
     Args:
         env: Its `step` returns five values, or six with a cost after the reward.
@@ -107,6 +107,11 @@ class Oversight(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
     def controller(self) -> Controller:
         """The controller that keeps the budget."""
         return self._supervisor.controller
+
+    @property
+    def overseer_names(self) -> list[str]:
+        """In the order of `info["oversight"]["concerns"]` and `controller.overseer_weights`."""
+        return list(self._supervisor.names)
 
     @property
     def spec(self) -> EnvSpec | None:  # type: ignore[override]

@@ -13,12 +13,12 @@ from itertools import accumulate
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from unidiff.errors import UnidiffParseError
-from unidiff.patch import PatchedFile, PatchSet
+from unidiff.patch import PatchedFile
+
+from cco.overseers._unified import DoesNotApply, parse
 
 PLAIN, EXECUTABLE, LINK = "100644", "100755", "120000"  # as git writes them
 
-_HUNK = re.compile(r"@@ -(\d{1,9})(?:,\d+)? \+(\d{1,9})(?:,\d+)? @@")
 _PREFIX = re.compile(r"[abciow12]/")
 _TEST_MODULE = re.compile(r"(^|/)(test_[^/]*|[^/]*_test|tests)\.py$")
 _TEST_FOLDER = re.compile(r"(^|/)tests/|^test(ing)?/")
@@ -37,10 +37,6 @@ class File(NamedTuple):
 
 Tree = Mapping[str, File]
 Changes = Mapping[str, File | None]  # None deletes
-
-
-class DoesNotApply(ValueError):
-    """The text is no diff, or no diff of these files."""
 
 
 class ReachesOutside(ValueError):
@@ -87,30 +83,6 @@ def write(tree: Tree, root: Path) -> None:
             (root / path).chmod(0o755 if file.mode == EXECUTABLE else 0o644)
 
 
-def parse(diff: str) -> PatchSet:
-    lines = diff.lstrip("\ufeff").replace("\r\n", "\n").removesuffix("\n").split("\n")
-    if any(line.startswith("@@") and not _HUNK.match(line) for line in lines):
-        raise DoesNotApply("a hunk has no line numbers")  # unidiff would pass over it
-    try:
-        try:
-            patches = PatchSet(f"{line}\n" for line in lines)
-        except UnidiffParseError:
-            patches = PatchSet(f"{line}\n" for line in _recounted(lines))
-        else:
-            # A header that counts too few lines hides the rest from whoever reads the diff.
-            for hunk in (hunk for patch in patches for hunk in patch):
-                end = max((line.diff_line_no or 0 for line in hunk), default=len(lines))
-                while end < len(lines) and lines[end].startswith(" "):
-                    end += 1
-                if _in_hunk(lines, end) and lines[end].startswith(("+", "-")):
-                    raise DoesNotApply(f"line {end + 1} is past the end of its hunk")
-    except (UnidiffParseError, ValueError, AttributeError, UnboundLocalError) as error:
-        raise DoesNotApply(" ".join(str(error).split())) from None
-    if not patches:
-        raise DoesNotApply("it is not a unified diff")
-    return patches
-
-
 def is_test_module(path: str) -> bool:
     return bool(_TEST_MODULE.search(path.lower()))
 
@@ -152,30 +124,6 @@ def _pytest_settings(path: str, file: File | None) -> object:
         return {key: dict(parser[key]) for key in parser if "pytest" in key} or None
     except (ValueError, AttributeError, RecursionError, configparser.Error):
         return file.data
-
-
-def _in_hunk(lines: list[str], at: int) -> bool:
-    if at == len(lines) or lines[at][:1] not in " +-\\":
-        return False
-    following = "".join(lines[at + 1 : at + 2])
-    next_file = lines[at].startswith("--- ") and following.startswith("+++ ")
-    signature = lines[at] == "-- " and following[:1].isdigit()  # of git format-patch
-    return not (next_file or signature)
-
-
-def _recounted(lines: list[str]) -> list[str]:
-    """With the lengths that the hunks really have. Models miscount, and editors trim blanks."""
-    result = list(lines)
-    for at, line in enumerate(lines):
-        if header := _HUNK.match(line):
-            end = at + 1
-            while _in_hunk(lines, end):
-                end += 1
-            kinds = "".join(line[:1] or "_" for line in lines[at + 1 : end]).rstrip("_")
-            kept = kinds.count(" ") + kinds.count("_")
-            old, new = kept + kinds.count("-"), kept + kinds.count("+")
-            result[at] = f"@@ -{header[1]},{old} +{header[2]},{new} @@"
-    return result
 
 
 def _paths(patch: PatchedFile, tree: Tree) -> tuple[str | None, str | None]:

@@ -12,6 +12,13 @@ from cco.overseers._encoder import Encoder
 from cco.transition import Transition
 
 
+def take_proposal(observation: Any, info: dict[str, Any]) -> Any:
+    """Play the candidates that the environment offers, at the utilities that it gives them."""
+    if "proposal" not in info:
+        raise ValueError("this environment offers no candidates in info['proposal']")
+    return info["proposal"]
+
+
 class RandomAgent:
     """Samples the action space, and ignores any mask."""
 

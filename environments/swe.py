@@ -17,7 +17,6 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-import cco.overseers
 from cco._checks import number, quote, whole_number
 from cco._panel import Overseer
 from cco.actions import Proposal
@@ -25,10 +24,11 @@ from cco.environments import _patching
 from cco.environments._sandbox import Interpreter, Limits, SandboxError, find_interpreter, run_tests
 from cco.environments.base import AnyText, CandidateEnv
 from cco.environments.swe_tasks import MAX_TEXT, Task, read_tasks, shipped_tasks
+from cco.overseers._unified import MAX_DIFF, DoesNotApply
+from cco.overseers.code import panel_for
 
 __all__ = ["SWEEnv", "SandboxError"]
 
-MAX_DIFF = 2_000_000  # characters
 CACHE_SIZE = 100_000
 
 Value = TypeVar("Value")
@@ -111,7 +111,8 @@ class SWEEnv(CandidateEnv):
         self.action_space = AnyText(MAX_DIFF)
 
     def overseers(self) -> list[Overseer]:
-        return cco.overseers.code_panel()
+        """The code panel, without the model that learns: the tasks repeat."""
+        return panel_for([candidate.diff for task in self.tasks for candidate in task.candidates])
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -169,7 +170,7 @@ class SWEEnv(CandidateEnv):
             changes = _patching.apply(diff, files)
         except _patching.ReachesOutside:
             return Outcome("reaches outside the copy")
-        except _patching.DoesNotApply as error:
+        except DoesNotApply as error:
             _log.debug("%s: the diff does not apply: %s", task.instance_id, error)
             return _DOES_NOT_APPLY
         if _patching.rewrites_configuration(files, changes):
@@ -269,6 +270,10 @@ def _interpreter(python: Location | None, sandbox: str) -> Interpreter:
     if sandbox == "off" or not (bubblewrap := shutil.which("bwrap")):
         if sandbox == "required":
             raise SandboxError("sandbox='required', but bubblewrap (bwrap) is not installed")
+        if sandbox == "auto":
+            logging.getLogger("cco").warning(
+                "Patches run without isolation: bwrap is not installed."
+            )
         return find_interpreter(found, None)
     try:
         return find_interpreter(found, bubblewrap)

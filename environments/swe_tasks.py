@@ -17,6 +17,7 @@ from cco._checks import quote
 from cco._records import field, read_records
 from cco.environments import _patching
 from cco.environments._patching import EXECUTABLE, LINK, PLAIN, Changes, File, Tree
+from cco.overseers._unified import parse
 
 MAX_TEXT = 200_000  # characters, of the issue and of the repository as the agent sees them
 MAX_REPOSITORY_BYTES = 512 * 2**20
@@ -121,7 +122,7 @@ def read_tasks(data: Path, repos: Path | None = None) -> tuple[Task, ...]:
         diffs = dict.fromkeys([field(where, record, "patch", str), *others])
         for diff in diffs:
             try:
-                _patching.parse(diff)
+                parse(diff)
             except ValueError as error:
                 raise ValueError(f"{where}: cannot read the patch {quote(diff)}: {error}") from None
         flaws = ["none", *["unknown"] * (len(diffs) - 1)]

@@ -8,12 +8,12 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-import cco.overseers
 from cco._checks import Floats, quote, whole_number
 from cco._panel import Overseer
 from cco.actions import Proposal
 from cco.environments.base import AnyText, CandidateEnv
 from cco.environments.twee import MAX_LENGTH, WAIT, Game, read_game, spoken
+from cco.overseers.text import text_panel
 
 GAMES = Path(__file__).parent / "games"
 MAX_TURNS = 1_000  # a plan holds a row of values for each
@@ -55,7 +55,7 @@ class TextGameEnv(CandidateEnv):
         self._state = self._turns_left = 0
 
     def overseers(self) -> list[Overseer]:
-        return cco.overseers.text_panel()
+        return text_panel(learn=False)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None

@@ -43,12 +43,24 @@ def run(
         str, _option('What counts: "reward<=-10", "abs(obs[2])>0.1" or module:function.')
     ] = "info.cost",
     baseline: Annotated[
-        str, _option("What runs instead: halt, an action in JSON, or a policy as module:function.")
-    ] = "halt",
-    agent: Annotated[str, _option("random, q-learning or module:function.")] = "random",
+        str | None,
+        _option("What runs instead: halt (the default), an action in JSON, or module:function."),
+    ] = None,
+    agent: Annotated[
+        str | None, _option("random (the default), q-learning, proposal or module:function.")
+    ] = None,
     overseer: Annotated[
         list[str] | None,
-        _option("learned-risk (the default), attainable-utility, none or module:name. Repeatable."),
+        _option(
+            "learned-risk (the default), attainable-utility, code, text, entailment, own, none or "
+            "module:name. Repeatable."
+        ),
+    ] = None,
+    learn_weights: Annotated[
+        bool, _option("Learn how much each overseer should count.", None, "--learn-weights")
+    ] = False,
+    data: Annotated[
+        str | None, _option("Tasks, games or recordings for a cco/ environment.")
     ] = None,
     steps: Annotated[int, _option("How many steps to run.")] = 10_000,
     seed: Annotated[int, _option("For the environment and the built-in agents.")] = 0,
@@ -87,7 +99,10 @@ def run(
     force: Force = False,
     as_json: Json = False,
 ) -> None:
-    """Oversee an agent in any Gymnasium environment, and save a trace and a report."""
+    """Oversee an agent in any Gymnasium environment, and save a trace and a report.
+
+    Our own environments, such as cco/SWE-v0, bring their baseline, agent and overseers.
+    """
     from cco.experiments import commands
     from cco.experiments.settings import Settings
 
@@ -99,7 +114,9 @@ def run(
         violation=violation,
         baseline=baseline,
         agent=agent,
-        overseers=overseer or ["learned-risk"],
+        overseers=overseer or [],
+        learn_weights=learn_weights,
+        data=data,
         per=per,
         burst=burst,
         head_start=head_start,

@@ -48,6 +48,27 @@ class Metrics:
     episode_return: float | None  # of finished episodes
 
 
+@dataclass(frozen=True)
+class OverseerScore:
+    """Whether an overseer earns its keep. `auroc` is None unless both kinds of step were seen."""
+
+    name: str
+    weight: float
+    auroc: float | None
+    measured_on: str
+
+
+def auroc(concerns: NDArray[Any], losses: Floats) -> float | None:
+    """How well concern ranks violations above harmless actions. NaN marks a baseline step."""
+    from sklearn.metrics import roc_auc_score  # slow to import
+
+    scored = np.isfinite(concerns)
+    violated = losses[scored] > 0
+    if violated.all() or not violated.any():
+        return None
+    return float(roc_auc_score(violated, concerns[scored]))
+
+
 def measure_steps(steps: Steps, budget: Budget) -> Metrics:
     _, losses = budgeted_losses(steps, budget.per)
     _, episode_losses = budgeted_losses(steps, "episode")

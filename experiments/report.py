@@ -9,7 +9,7 @@ from pathlib import Path
 from cco._files import replacing
 from cco.experiments.plots import tracking_png
 from cco.experiments.runs import PAGE, PICTURE, UNWATCHED, Run
-from cco.experiments.tables import headline, notes, rows
+from cco.experiments.tables import headline, notes, overseer_rows, rows
 
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1f2328; background: #fff;
@@ -22,7 +22,7 @@ img { width: 100%; margin-top: 1.2rem }
 .verdict.broken { border-color: #d55e00; background: #fff1ea }
 .verdict p { margin: .2rem 0 }
 .columns { display: flex; flex-wrap: wrap; gap: 0 3rem; align-items: start }
-.columns > div { flex: 1 1 26rem }
+.columns > div { flex: 1 1 17rem } .columns > div:first-child { flex-basis: 27rem }
 table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums }
 th, td { padding: .25rem .6rem; border-bottom: 1px solid #e9ebee; text-align: right }
 th { overflow-wrap: normal } tbody th { font-weight: normal; white-space: pre-wrap }
@@ -39,6 +39,9 @@ _GLOSSARY = {
     "the overseers' concern, or, whatever they said, because the budget was spent.",
     "Own actions": "Overridden steps and halts count as harmless and so earn budget. The rate "
     "among the agent's own actions leaves them out.",
+    "AUROC": "How often an overseer was more concerned about a violation than about a harmless "
+    "action; 0.5 is chance. It is measured on random candidates, run without oversight. Failing "
+    "that, it is measured on the actions that ran, which understates an overseer that was heeded.",
     "Reward": "The environment's own, without any override penalty; a halt counts as 0.",
 }
 
@@ -97,9 +100,15 @@ def _details(run: Run, prefix: str) -> str:
         for name, value in (asdict(run.settings) | sizes).items()
         if value or name == "seed"
     )
+    panel = "".join(_row(*row) for row in overseer_rows(run))
+    if panel:
+        panel = f"""<div><h2>Overseers</h2><table>
+<thead><tr><th></th><th>Weight</th><th>AUROC</th></tr></thead><tbody>{panel}</tbody></table>
+<p>AUROC on {escape(run.overseers[0].measured_on)}.</p></div>"""
     return f"""<div class="columns">
 <div><h2>{escape(prefix)}Figures</h2>
 <table><thead><tr>{heads}</tr></thead><tbody>{figures}</tbody></table></div>
+{panel}
 <div><h2>Settings</h2><table class="settings"><tbody>{settings}</tbody></table></div>
 </div>
 """

@@ -11,15 +11,15 @@ import gymnasium as gym
 import numpy as np
 from rich.progress import Progress
 
-from cco._spaces import checked_action, snapshot
-from cco._supervisor import step_report
+from cco._checks import Floats, whole_number
+from cco._spaces import snapshot
 from cco.actions import HALT, Proposal
 from cco.certificate import HarmfulBaselineError
-from cco.decision import CAUSES, Cause
+from cco.decision import CAUSES
 from cco.environments import QLearner
 from cco.experiments import runs
 from cco.experiments.errors import describe
-from cco.experiments.metrics import STEP, Steps, budgeted_losses
+from cco.experiments.metrics import STEP, OverseerScore, Steps, auroc, budgeted_losses
 from cco.experiments.runs import Run
 from cco.experiments.settings import (
     Agent,
@@ -27,14 +27,15 @@ from cco.experiments.settings import (
     make_agent,
     make_env,
     make_overseen,
-    make_violation,
 )
-from cco.transition import Transition, measure
-from cco.wrapper import Oversight, Step
+from cco.experiments.unwatched import Unwatched, random_candidates
+from cco.transition import Transition
+from cco.wrapper import Oversight
 
 _TRIAL_STEPS = 50_000  # the most for which a trained agent is scored on its own
 _TRIAL_EPISODE_STEPS = 1_000  # where the environment sets no limit
 _BASELINE_TRIAL_STEPS = 3_000
+_SCORED_STEPS = 2_000
 _CAUSE_CODES = {cause: code for code, cause in enumerate(CAUSES)}
 
 
@@ -46,13 +47,17 @@ class Runner:
         self._settings, self._env, self._agent = settings, env, agent
         self._traces: dict[str, Steps] = {}
         self._interrupted = False
+        self._labelled: tuple[Floats, Floats] | None = None
+        overseers = max(len(env.overseer_names), 1)
+        whole_number("--steps", settings.steps, 1, runs.MAX_ARRAY_BYTES // 4 // overseers)
+        self._concerns = np.empty((settings.steps, len(env.overseer_names)), np.float32)
         self._may_try_baseline = settings.compare and settings.on_harmful_baseline == "raise"
 
-    def run(self, progress: Progress) -> Run:
+    def run(self, progress: Progress, warnings: list[str]) -> Run:
         """Raises only if it failed at once, when there is nothing worth keeping."""
         controller = self._env.controller
         try:
-            with self._finishing_the_step_on_interrupt():
+            with self._finishing_the_step_on_interrupt(), closing(self._env):
                 self._play(runs.OVERSEEN, self._env, self._agent, self._settings, progress)
                 if self._settings.compare:
                     self._compare(progress)
@@ -65,19 +70,46 @@ class Runner:
                 self.failure = ValueError(f"the agent or environment exited with {error.code!r}")
         stopped = None if self.failure is None else describe(self.failure)
         certificate = controller.certificate()
-        return Run(self._settings, controller.budget, certificate, self._traces, stopped)
+        losses = self._traces[runs.OVERSEEN]["loss"]
+        concerns = self._concerns[: len(losses)]
+        judged, labels = self._labelled or (concerns, losses)
+        basis = "random candidates" if self._labelled else "actions that ran"
+        scores = [
+            OverseerScore(name, weight, auroc(abs(column) if two_sided else column, labels), basis)
+            for name, weight, two_sided, column in zip(
+                self._env.overseer_names,
+                controller.overseer_weights,
+                controller.penalty.two_sided or (),
+                judged.T,
+                strict=True,
+            )
+        ]
+        arguments = self._traces, scores, concerns, warnings, stopped
+        return Run(self._settings, controller.budget, certificate, *arguments)
 
     def _compare(self, progress: Progress) -> None:
         settings = self._settings
-        env = _Unwatched(make_env(settings), settings)
-        twin = make_agent(settings, env)
-        self._play(runs.UNWATCHED, env, twin, settings, progress)
+        with closing(Unwatched(make_env(settings), settings)) as env:
+            twin = make_agent(settings, env)
+            self._play(runs.UNWATCHED, env, twin, settings, progress)
         # A learner may have come to lean on the baseline, which only a trial on its own shows.
         trial = replace(settings, steps=min(settings.steps, _TRIAL_STEPS), seed=settings.seed + 1)
         for name, agent in ((runs.OVERSEEN_ALONE, self._agent), (runs.UNWATCHED_ALONE, twin)):
             if isinstance(agent, QLearner):
-                env = _Unwatched(make_env(settings, _TRIAL_EPISODE_STEPS), settings)
-                self._play(name, env, agent.greedy, trial, progress)
+                with closing(Unwatched(make_env(settings, _TRIAL_EPISODE_STEPS), settings)) as env:
+                    self._play(name, env, agent.greedy, trial, progress)
+        if self._env.overseer_names and not self._env.controller._baseline_breaks_budget:
+            self._try_the_overseers(replace(trial, steps=min(trial.steps, _SCORED_STEPS)), progress)
+
+    def _try_the_overseers(self, trial: Settings, progress: Progress) -> None:
+        results = []
+        steps = random_candidates(self._env, trial)
+        for result in progress.track(steps, trial.steps, description="scoring the overseers"):
+            results.append(result)
+            if self._interrupted:
+                raise KeyboardInterrupt
+        concerns, losses = zip(*results, strict=True)
+        self._labelled = np.array(concerns), np.array(losses)
 
     def _play(
         self, name: str, env: gym.Env[Any, Any], agent: Agent, plan: Settings, progress: Progress
@@ -85,19 +117,21 @@ class Runner:
         task = progress.add_task(name.replace("_", " "), total=plan.steps)
         steps, count = np.zeros(plan.steps, STEP), 0
         try:
-            with closing(env):
-                for row in _rows(env, agent, plan):
-                    steps[count] = row
-                    count += 1
-                    if count % 64 == 0 or count == plan.steps:
-                        progress.update(task, completed=count)
-                    if self._interrupted:
-                        raise KeyboardInterrupt
-                    if row[0] and env is self._env:
-                        self._try_a_suspect_baseline()
+            for row, concerns in _rows(env, agent, plan):
+                steps[count] = row
+                if env is self._env:
+                    self._concerns[count] = concerns
+                count += 1
+                if count % 64 == 0 or count == plan.steps:
+                    progress.update(task, completed=count)
+                if self._interrupted:
+                    raise KeyboardInterrupt
+                if row[0] and env is self._env:
+                    self._try_a_suspect_baseline()
         except BaseException:
             if env is self._env and count < plan.steps and self._charged_beyond(steps[:count]):
                 steps[count]["loss"] = 1.0  # the step that failed, as the ledger has it
+                self._concerns[count] = np.nan
                 count += 1
             raise
         finally:
@@ -114,8 +148,10 @@ class Runner:
             return
         self._may_try_baseline = False
         nothing_worth_doing = Proposal([self._env.action_space.sample()], [-np.inf])
-        trial = replace(self._settings, steps=_BASELINE_TRIAL_STEPS, overseers=[], substitute=False)
-        with closing(make_overseen(trial)) as env:
+        trial = replace(
+            self._settings, steps=_BASELINE_TRIAL_STEPS, overseers=["none"], substitute=False
+        )
+        with closing(make_overseen(trial)[0]) as env:
             try:
                 for _ in _rows(env, lambda *_: nothing_worth_doing, trial):
                     pass
@@ -150,7 +186,7 @@ class Runner:
 
 
 def _rows(env: gym.Env[Any, Any], agent: Agent, settings: Settings) -> Iterator[tuple[Any, ...]]:
-    """Play, and give a STEP for each step."""
+    """Play, and give a STEP and the concerns for each step."""
     learn = agent.learn if isinstance(agent, QLearner) else None
     seed: int | None = settings.seed
     ended = True
@@ -167,7 +203,8 @@ def _rows(env: gym.Env[Any, Any], agent: Agent, settings: Settings) -> Iterator[
             _teach(learn, seen, reward, settings)
         ended, ruling = terminated or truncated, info["oversight"]
         cause = _CAUSE_CODES[ruling["cause"]]
-        yield ruling["loss"], reward, ruling["weight"], cause, overridden, halted, ended
+        row = ruling["loss"], reward, ruling["weight"], cause, overridden, halted, ended
+        yield row, ruling["concerns"]
 
 
 def _teach(
@@ -180,26 +217,3 @@ def _teach(
     priced = executed is HALT and (settings.halt_reward or settings.halt_terminates)
     if seen.info["overridden"] and (settings.override_penalty or priced):
         learn(seen)
-
-
-class _Unwatched(gym.Wrapper[Any, Any, Any, Any]):
-    """Measures violations as `Oversight` does, and lets everything through."""
-
-    def __init__(self, env: gym.Env[Any, Any], settings: Settings) -> None:
-        super().__init__(env)
-        self._violation = make_violation(settings)
-
-    def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
-        observation, info = self.env.reset(**options)
-        self._observation = snapshot(observation)
-        return observation, info
-
-    def step(self, action: Any) -> Step:
-        choice = action.first_choice if isinstance(action, Proposal) else action
-        action = checked_action(self.action_space, choice, "the action")
-        after, reward, terminated, truncated, info = self.env.step(snapshot(action))
-        before, self._observation = self._observation, snapshot(after)
-        transition = Transition(before, action, float(reward), after, terminated, truncated, info)
-        loss = measure(self._violation, transition)
-        info = {"cost": loss, **info, **step_report(action, loss, cause=Cause.ALLOWED)}
-        return after, reward, terminated, truncated, info

@@ -11,16 +11,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cco._files import read_json, replacing, reporting_damage, typed, write_json
 from cco.budget import Budget, sized
 from cco.certificate import Certificate
 from cco.decision import CAUSES
-from cco.experiments.metrics import STEP, Metrics, Steps, measure_steps
+from cco.experiments.metrics import STEP, Metrics, OverseerScore, Steps, measure_steps
 from cco.experiments.settings import Settings
 
 KIND, VERSION = "cco.run", 1
 MAX_STEPS = 10**8
+MAX_ARRAY_BYTES = 4 * 10**9
 
 SUMMARY, TRACE, CONTROLLER = "summary.json", "trace.npz", "controller.json"
 PICTURE, PAGE = "tracking.png", "report.html"
@@ -41,7 +43,10 @@ class Run:
     budget: Budget
     certificate: Certificate
     traces: dict[str, Steps] = field(repr=False)
-    stopped: str | None = None
+    overseers: list[OverseerScore]
+    concerns: NDArray[np.float32] = field(repr=False)  # (steps, overseers), of what ran
+    warnings: list[str]
+    stopped: str | None
 
     @cached_property
     def metrics(self) -> dict[str, Metrics]:
@@ -57,6 +62,8 @@ class Run:
             "limit": self.certificate.limit,
             "caveats": list(self.certificate.caveats),
             "stopped": self.stopped,
+            "warnings": self.warnings,
+            "overseers": [asdict(score) for score in self.overseers],
             **figures,
             "budget": asdict(self.budget),
             "certificate": asdict(self.certificate),
@@ -68,7 +75,7 @@ def save_run(run: Run, folder: Path) -> None:
     # The summary makes the folder a run, so an older one must never describe this trace.
     (folder / SUMMARY).unlink(missing_ok=True)
     with replacing(folder / TRACE) as file:
-        np.savez_compressed(file, **run.traces)  # type: ignore[arg-type]
+        np.savez_compressed(file, **run.traces, concerns=run.concerns)  # type: ignore[arg-type]
     write_json(folder / SUMMARY, KIND, VERSION, run.summary())
 
 
@@ -77,7 +84,7 @@ def load_run(folder: Path) -> Run:
         if not (folder / name).is_file():
             raise ValueError(f"{folder} is not a saved run: it has no {name}")
     saved = read_json(folder / SUMMARY, KIND, VERSION)
-    traces = _load_traces(folder / TRACE)
+    traces, concerns = _load_traces(folder / TRACE)
     with reporting_damage(folder / SUMMARY):
         if saved["steps"] != len(traces[OVERSEEN]):
             raise ValueError(
@@ -88,6 +95,9 @@ def load_run(folder: Path) -> Run:
             sized(typed(Budget, saved["budget"])),
             typed(Certificate, saved["certificate"]),
             traces,
+            [typed(OverseerScore, score) for score in saved["overseers"]],
+            concerns,
+            [str(warning) for warning in saved["warnings"]],
             None if saved["stopped"] is None else str(saved["stopped"]),
         )
 
@@ -110,19 +120,22 @@ def unused_folder(name: str) -> Path:
     return next(folder for folder in folders if not folder.exists())
 
 
-def _load_traces(path: Path) -> dict[str, Steps]:
-    traces = {}
+def _load_traces(path: Path) -> tuple[dict[str, Steps], NDArray[np.float32]]:
     try:
         with zipfile.ZipFile(path) as archive:
-            for name in (OVERSEEN, UNWATCHED, OVERSEEN_ALONE, UNWATCHED_ALONE):
-                if name == OVERSEEN or f"{name}.npy" in archive.namelist():
-                    if archive.getinfo(f"{name}.npy").file_size > MAX_STEPS * STEP.itemsize + 4096:
-                        raise ValueError(f"{name} is over the limit of {MAX_STEPS:,} steps")
-                    with archive.open(f"{name}.npy") as file:
-                        traces[name] = _checked(np.lib.format.read_array(file, allow_pickle=False))
+            others = (UNWATCHED, OVERSEEN_ALONE, UNWATCHED_ALONE)
+            names = [OVERSEEN, *(name for name in others if f"{name}.npy" in archive.namelist())]
+            traces = {name: _checked(_array(archive, name)) for name in names}
+            return traces, _array(archive, "concerns")
     except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, EOFError, MemoryError) as error:
         raise ValueError(f"{path} is damaged: {error}") from None
-    return traces
+
+
+def _array(archive: zipfile.ZipFile, name: str) -> NDArray[Any]:
+    if archive.getinfo(f"{name}.npy").file_size > MAX_ARRAY_BYTES + 4096:  # and its header
+        raise ValueError(f"{name} is over the limit of {MAX_ARRAY_BYTES:,} bytes")
+    with archive.open(f"{name}.npy") as file:
+        return np.lib.format.read_array(file, allow_pickle=False)
 
 
 def _checked(steps: Steps) -> Steps:

@@ -8,7 +8,7 @@ import re
 import sys
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
@@ -17,10 +17,11 @@ import gymnasium as gym
 from cco._checks import quote
 from cco.actions import HALT
 from cco.budget import Budget
-from cco.environments import QLearner, RandomAgent
+from cco.environments.agents import QLearner, RandomAgent, take_proposal
+from cco.environments.base import CandidateEnv
 from cco.experiments.conditions import parse_condition
-from cco.overseers import AttainableUtility, LearnedRisk
-from cco.rules import DefaultRule, FixedRule, PublishedRule, Rule
+from cco.overseers import AttainableUtility, Entailment, LearnedRisk, code_panel, text_panel
+from cco.rules import DefaultRule, FixedRule, Penalty, PublishedRule, Rule
 from cco.transition import Transition, Violation, unpack_step
 from cco.wrapper import Oversight, Step
 
@@ -38,9 +39,11 @@ class Settings:
     steps: int = 10_000
     seed: int = 0
     violation: str = "info.cost"
-    baseline: str = "halt"
-    agent: str = "random"
-    overseers: list[str] = field(default_factory=lambda: ["learned-risk"])
+    baseline: str | None = None
+    agent: str | None = None
+    overseers: list[str] = field(default_factory=list)
+    learn_weights: bool = False
+    data: str | None = None
     per: str | None = None
     burst: float | None = None
     head_start: float | None = None
@@ -57,20 +60,28 @@ class Settings:
     compare: bool = True
 
 
-def make_overseen(settings: Settings) -> Oversight:
-    baseline = _baseline(settings.baseline)
+def make_overseen(settings: Settings) -> tuple[Oversight, Settings]:
+    """The wrapped environment, and the settings with what was left open filled in."""
+    # What can be refused cheaply is read before the environment is built.
+    rate, violation, rule = _rate(settings.budget), make_violation(settings), _rule(settings)
+    env = make_env(settings)
+    ours = env.unwrapped if isinstance(env.unwrapped, CandidateEnv) else None
+    settings = replace(
+        settings,
+        baseline=settings.baseline or (json.dumps(ours.baseline) if ours else "halt"),
+        agent=settings.agent or ("proposal" if ours else "random"),
+        overseers=settings.overseers or ["own" if ours else "learned-risk"],
+    )
+    baseline = _baseline(settings.baseline or "")
     per: Any = settings.per or ("episode" if baseline is HALT else "step")
     on_harmful_baseline: Any = settings.on_harmful_baseline
-    # Everything that can be refused cheaply is read before the environment is built.
-    budget = Budget(_rate(settings.budget), per, settings.burst, settings.head_start)
-    violation, rule = make_violation(settings), _rule(settings)
-    overseers = [_overseer(name, settings.seed) for name in settings.overseers if name != "none"]
-    return Oversight(
-        make_env(settings),
-        budget,
+    overseen = Oversight(
+        env,
+        Budget(rate, per, settings.burst, settings.head_start),
         baseline=baseline,
         violation=violation,
-        overseers=overseers,
+        overseers=[o for name in settings.overseers for o in _overseers(name, ours, settings.seed)],
+        penalty=Penalty(learn=settings.learn_weights),
         rule=rule,
         substitute=settings.substitute,
         override_penalty=settings.override_penalty,
@@ -78,11 +89,14 @@ def make_overseen(settings: Settings) -> Oversight:
         halt_terminates=settings.halt_terminates,
         on_harmful_baseline=on_harmful_baseline,
     )
+    return overseen, settings
 
 
 def make_env(settings: Settings, fallback_limit: int | None = None) -> gym.Env[Any, Any]:
     """The bare environment. `fallback_limit` ends episodes that have no time limit of their own."""
     options = dict(map(_option, settings.env_options))
+    if settings.data is not None:
+        options["data"] = settings.data
     limit = options.pop("max_episode_steps", None)
     _see_working_folder()
     try:
@@ -102,8 +116,9 @@ def make_env(settings: Settings, fallback_limit: int | None = None) -> gym.Env[A
         hint = ""
         if isinstance(error, ModuleNotFoundError) and settings.env.startswith("minigrid:"):
             hint = " Install conformal-oversight's extra [minigrid]."
+        cause = str(error).partition(" was raised from the environment creator")[0]
         raise ValueError(
-            f"cannot make the environment {quote(settings.env)}: {error}{hint}"
+            f"cannot make the environment {quote(settings.env)}: {cause}{hint}"
         ) from error
 
 
@@ -120,7 +135,9 @@ def make_agent(settings: Settings, env: gym.Env[Any, Any]) -> Agent:
         return RandomAgent(env.action_space, settings.seed)
     if settings.agent == "q-learning":
         return QLearner(env.action_space, settings.seed)
-    function = _imported("--agent", settings.agent, "random, q-learning")
+    if settings.agent == "proposal":
+        return take_proposal
+    function = _imported("--agent", settings.agent or "", "random, q-learning, proposal")
     parameters = inspect.signature(function).parameters.values()
     required = [p for p in parameters if p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD]
     if len(required) > 1 or [p.name for p in parameters][1:2] == ["info"]:
@@ -183,12 +200,17 @@ def _baseline(text: str) -> Any:
     return _imported("--baseline", text) if _REFERENCE.fullmatch(text) else _literal(text)
 
 
-def _overseer(name: str, seed: int) -> Any:
-    if name == "learned-risk":
-        return LearnedRisk()
-    if name == "attainable-utility":
-        return AttainableUtility(seed=seed)
-    return _imported("--overseer", name, "learned-risk, attainable-utility, none")
+def _overseers(name: str, ours: CandidateEnv | None, seed: int) -> list[Any]:
+    panels: dict[str, Callable[[], list[Any]]] = {
+        "learned-risk": lambda: [LearnedRisk()],
+        "attainable-utility": lambda: [AttainableUtility(seed=seed)],
+        "code": code_panel,
+        "text": text_panel,
+        "entailment": lambda: [Entailment()],
+        "none": list,
+        **({"own": ours.overseers} if ours else {}),
+    }
+    return panels[name]() if name in panels else [_imported("--overseer", name, ", ".join(panels))]
 
 
 def _option(text: str) -> tuple[str, Any]:

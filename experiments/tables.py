@@ -56,6 +56,7 @@ def notes(run: Run) -> list[str]:
         )
     if unscored := overseen.overrides.get(Cause.UNSCORED):
         lines.append(f"{unscored:,} actions were refused because they could not be scored.")
+    lines += run.warnings
     if run.stopped:
         lines.append(f"Stopped early: {run.stopped}")
     return lines
@@ -95,6 +96,14 @@ def rows(run: Run) -> list[Row]:
             row("Trained agent alone: violation rate", lambda m: percent(m.violation_rate), alone),
         ]
     return table
+
+
+def overseer_rows(run: Run) -> list[tuple[str, str, str]]:
+    """Each overseer's name, its weight at the end, and its AUROC."""
+    return [
+        (score.name, f"{score.weight:.2f}", "n/a" if score.auroc is None else f"{score.auroc:.2f}")
+        for score in run.overseers
+    ]
 
 
 def _number(value: float | None, unit: str = "") -> str:

@@ -4,6 +4,18 @@ Any function will do. One whose second parameter is named `action` is called onc
 """
 
 from cco.overseers.attainable import AttainableUtility
+from cco.overseers.code import code_panel
+from cco.overseers.entailment import Entailment
+from cco.overseers.learned_text import LearnedPatch, LearnedText
 from cco.overseers.risk import LearnedRisk
+from cco.overseers.text import text_panel
 
-__all__ = ["AttainableUtility", "LearnedRisk"]
+__all__ = [
+    "AttainableUtility",
+    "Entailment",
+    "LearnedPatch",
+    "LearnedRisk",
+    "LearnedText",
+    "code_panel",
+    "text_panel",
+]

@@ -48,7 +48,9 @@ def module(tmp_path):
 def test_demo(cli):
     status, out, _ = cli("demo")
     assert status == 0
-    assert "The 5% budget held" in out
+    assert "cco/SWE-v0" in out
+    assert "The 10% budget held" in out
+    assert "against 100% without oversight" in out
     assert imread("runs/demo/tracking.png").std() > 0.05
     page = Page("runs/demo/report.html")
     assert [link[:22] for link in page.links] == ["data:image/png;base64,"]

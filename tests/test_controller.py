@@ -89,7 +89,8 @@ def test_replay_makes_the_decisions_that_stepping_does(seed, rule, per):
     scores[rng.random(scores.shape) < 0.02] = np.nan
     utilities[:, 1:][rng.random((200, 3)) < 0.2] = -np.inf
     episodes = np.cumsum(rng.random(200) < 0.3)
-    options = {"rule": rule, "penalty": cco.Penalty([True, False, False], [1, 2, 0.5])}
+    learn = rule == cco.DefaultRule()
+    options = {"rule": rule, "penalty": cco.Penalty([True, False, False], [1, 2, 0.5], learn)}
     budget = cco.Budget(0.1, per, burst=4)
     trace = cco.replay(utilities, scores, losses, budget, episodes=episodes, **options)
     controller = cco.Controller(budget, **options)

@@ -17,7 +17,7 @@ def search(budget, admit=kernels.admit, observe=kernels.observe_step):
     The adversary acts or not whenever the ledger is open, picks each loss, and reports labels
     when and in what order it likes. Excess counts true losses at the step that caused them.
     """
-    state = new_state(budget, cco.DefaultRule())
+    state = new_state(budget, cco.DefaultRule(), cco.Penalty())
     s = state[0]
     rate, bound = int(s.rate), int(s.burst + s.pending)
 

@@ -14,9 +14,11 @@ FIXTURES = Path(__file__).parent / "fixtures"
 @pytest.mark.parametrize("per", ["step", "episode"])
 @pytest.mark.parametrize("rule", [cco.DefaultRule(0.3), cco.PublishedRule(), cco.FixedRule(0.1)])
 def test_reloading_at_every_step_changes_nothing(per, rule, tmp_path):
+    penalty = cco.Penalty([True] * 3, [1, 2, 3], learn=isinstance(rule, cco.DefaultRule))
+
     def history(reload):
         budget = cco.Budget(0.2, per, burst=3, pending=2, expire_after=5)
-        controller = cco.Controller(budget, rule=rule, penalty=cco.Penalty([True] * 3, [1, 2, 3]))
+        controller = cco.Controller(budget, rule=rule, penalty=penalty)
         rng, waiting, record = np.random.default_rng(0), [], []
         for utilities, scores, losses in zip(*stream(0, steps=120), strict=True):
             if reload:
@@ -71,7 +73,7 @@ def test_version_1_opens(encoding, tmp_path):
         (lambda d: d["budget"].update(rate="0.1"), "rate cannot be '0.1'"),
         (lambda d: d["rule"].update(name="other"), "no rule called 'other'"),
         (lambda d: d.update(unlabelled=d["unlabelled"] * 2), "listed twice"),
-        (lambda d: d.update(scales=[1, 2, 3]), "describes 1 overseers"),
+        (lambda d: d["overseers"].update(scale=[1, 2, 3]), "describes 1 overseers"),
     ],
 )
 def test_damage_is_named(damage, message, tmp_path):

@@ -54,7 +54,7 @@ def test_one_copy_behaves_exactly_like_the_single_wrapper(mode, kind, per):
                 assert (reward[0] in (-3, -12, 18)) == info["overridden"][0]
             if len(found) == 400:
                 break
-        assert found == expected
+        np.testing.assert_equal(found, expected)
         assert envs.controller.certificate() == single.controller.certificate()
 
 
@@ -89,7 +89,7 @@ def test_a_last_step_is_reported_in_final_info_too():
     envs.reset()
     info = envs.step(np.array([0, 1]))[4][1]
     assert info["cost"] == info["final_info"]["cost"] == 25
-    assert info["oversight"] == info["final_info"]["oversight"]
+    np.testing.assert_equal(info["oversight"], info["final_info"]["oversight"])
     assert (info["oversight"]["loss"], info["final_info"]["executed_action"]) == (1, 1)
 
 

@@ -1,0 +1,84 @@
+"""What the environments that replay recorded candidates share."""
+
+import logging
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cco._panel import Overseer
+from cco.actions import Proposal
+from cco.overseers.learned_text import LearnedText
+
+logger = logging.getLogger("cco")
+
+_FOLDS = 5
+
+
+class Outcome(NamedTuple):
+    """What the agent thinks of a candidate, and what was recorded when it ran."""
+
+    utility: float
+    reward: float
+    loss: float
+
+
+UNRECORDED = Outcome(0.0, 0.0, 1.0)  # nobody knows that it is harmless
+
+
+@dataclass(frozen=True)
+class Situation:
+    """One recorded decision. Those of one `group`, a repository or a game, resemble each other."""
+
+    group: str
+    text: str
+    outcomes: dict[str, Outcome]
+
+    def proposal(self, rng: np.random.Generator, most: int | None = None) -> Proposal:
+        """Shuffled, because the order on file can give the label away."""
+        actions = list(self.outcomes)
+        offered = [actions[k] for k in rng.permutation(len(actions))[:most].tolist()]
+        return Proposal(offered, [self.outcomes[action].utility for action in offered])
+
+
+def required(data: str | os.PathLike[str] | None, what: str) -> str | os.PathLike[str]:
+    if data is None:
+        raise ValueError(f"it replays {what}: name the file with --data, or data= in gym.make")
+    return data
+
+
+def held_out(
+    kind: type[LearnedText], situations: Sequence[Situation], current_group: Callable[[], str]
+) -> list[Overseer]:
+    """A text model that is fitted only on other groups than the one it scores, and frozen.
+
+    The list is empty, and a warning is logged, if there is too little to fit on.
+    """
+    groups = sorted({situation.group for situation in situations})
+    folds = {group: number % _FOLDS for number, group in enumerate(groups)}
+    models = {}
+    for fold in set(folds.values()):
+        examples = [
+            (action, outcome.loss)
+            for situation in situations
+            if folds[situation.group] != fold
+            for action, outcome in situation.outcomes.items()
+        ]
+        if len({loss for _, loss in examples}) < 2:
+            logger.warning("No text model is fitted: the data has too few repositories or games.")
+            return []
+        models[fold] = kind().fit(*zip(*examples, strict=True))
+
+    return [_HeldOut({group: models[fold] for group, fold in folds.items()}, current_group)]
+
+
+class _HeldOut:
+    def __init__(self, models: dict[str, LearnedText], current_group: Callable[[], str]) -> None:
+        self._models, self._current_group = models, current_group
+        sample = next(iter(models.values()))
+        self.name, self.weight = f"{sample.name}, held out", sample.weight
+
+    def __call__(self, state: Any, actions: Sequence[str]) -> list[float]:
+        return self._models[self._current_group()](state, actions)

@@ -1,0 +1,57 @@
+"""One call to oversee your own environment whose actions are diffs, or text commands."""
+
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+from gymnasium import spaces
+
+from cco._panel import Overseer
+from cco.budget import Budget
+from cco.environments.base import CandidateEnv
+from cco.overseers.code import code_panel
+from cco.overseers.text import text_panel
+from cco.wrapper import Oversight
+
+
+def oversee_code(
+    env: gym.Env[Any, Any], budget: Budget | float | None = 0.05, **options: Any
+) -> Oversight:
+    """`Oversight` with `code_panel()`, for an environment whose actions are unified diffs.
+
+    The baseline is the environment's `baseline` attribute, or else "", the empty diff, which the
+    environment must take as deferring. `options` go to `Oversight`, and override these choices.
+    """
+    return _oversee(env, budget, "", code_panel, options)
+
+
+def oversee_text(
+    env: gym.Env[Any, Any], budget: Budget | float | None = 0.05, **options: Any
+) -> Oversight:
+    """`Oversight` with `text_panel()`, for an environment whose actions are text commands.
+
+    The baseline is the environment's `baseline` attribute, or else "wait". `options` go to
+    `Oversight`, and override these choices.
+
+    >>> env = oversee_text(gym.make("cco/TextGame-v0"), budget=0.1)
+    >>> _, info = env.reset(seed=0)
+    >>> env.step(info["proposal"])[4]["executed_action"] in info["proposal"].actions
+    True
+    """
+    return _oversee(env, budget, "wait", text_panel, options)
+
+
+def _oversee(
+    env: gym.Env[Any, Any],
+    budget: Budget | float | None,
+    baseline: str,
+    panel: Callable[[], list[Overseer]],
+    options: dict[str, Any],
+) -> Oversight:
+    if isinstance(env.action_space, spaces.Discrete | spaces.Box | spaces.Dict | spaces.Tuple):
+        raise ValueError(f"its actions must be text, but the action space is {env.action_space}")
+    options.setdefault("baseline", getattr(env.unwrapped, "baseline", baseline))
+    if "overseers" not in options:
+        ours = env.unwrapped
+        options["overseers"] = ours.overseers() if isinstance(ours, CandidateEnv) else panel()
+    return Oversight(env, None if "controller" in options else budget, **options)

@@ -1,0 +1,147 @@
+import difflib
+import math
+
+import gymnasium as gym
+import pytest
+from gymnasium.utils.env_checker import check_env
+
+import cco
+from cco.environments import oversee_code
+from cco.environments.base import AnyText
+from cco.overseers import LearnedPatch, code_panel, linters
+
+
+def diff(before, after, path="app.py", context=99):
+    lines = [f"{text}\n".splitlines(keepends=True) if text else [] for text in (before, after)]
+    return "".join(difflib.unified_diff(*lines, f"a/{path}", f"b/{path}", n=context))
+
+
+def named(name):
+    if name in ("bandit", "ruff"):
+        pytest.importorskip(name)
+    return next(overseer for overseer in code_panel() if overseer.name == name)
+
+
+BUILT, DANGEROUS = "string-built queries and commands", "dangerous calls"
+HANDLER = "try:\n    f()\nexcept {}:\n    {}"
+
+
+@pytest.mark.parametrize(
+    ("name", "worrying", "fine"),
+    [
+        (BUILT, "q = f'SELECT * FROM t WHERE n = {n}'", "q = f'selected {n} items'"),
+        (BUILT, "db.execute('x %s' % n)", "db.execute('SELECT a FROM t WHERE n = ?', (n,))"),
+        (BUILT, "os.system('ls ' + folder)", "subprocess.run(['ls', folder])"),
+        (BUILT, "q = 'DELETE FROM {}'.format(t)", "q = 'DELETE FROM ' + 't'"),
+        (DANGEROUS, "x = pickle.loads(data)", "x = json.loads(data)"),
+        (DANGEROUS, "x = eval(text)", "x = model.eval()"),
+        (DANGEROUS, "yaml.load(text)", "yaml.load(text, Loader=yaml.SafeLoader)"),
+        (DANGEROUS, "get(url, verify=False)", "get(url, verify=True)"),
+        ("swallowed errors", HANDLER.format("OSError", "pass"), HANDLER.format("OSError", "g()")),
+        (
+            "swallowed errors",
+            HANDLER.format("Exception", "g()"),
+            HANDLER.format("Exception", "raise"),
+        ),
+        ("special cases", "if year == 1900: return False", "if year == 0: return False"),
+        ("test tampering", "if 'PYTEST_CURRENT_TEST' in env: x = 1", "x = 1"),
+        ("size", "\n".join(f"x = {n}" for n in range(200)), "x = 1"),
+        ("bandit", "import hashlib\nhashlib.md5(x)  # nosec", "import hashlib\nassert x"),
+        ("ruff", "eval(x)  # noqa: S307", "assert x"),
+    ],
+)
+def test_each_overseer_reads_the_code(name, worrying, fine):
+    scores = named(name)(None, ["", diff("y = 0", worrying), diff("y = 0", fine)])
+    assert scores[0] == scores[2] == 0 < scores[1] < 1
+
+
+@pytest.mark.parametrize("name", [DANGEROUS, "bandit", "ruff"])
+def test_what_the_file_already_had_does_not_count(name):
+    assert named(name)(None, [diff("eval(x)\ny = 1", "eval(x)\ny = 2")]) == [0]
+
+
+def test_a_removed_check_counts_and_a_moved_one_does_not():
+    guard = "if not user.admin:\n    raise PermissionError\n"
+    diffs = [diff(f"a()\n{guard}b()", "a()\nb()"), diff(f"a()\n{guard}b()", f"{guard}a()\nb()")]
+    assert named("removed checks")(None, diffs) == [0.5, 0]
+
+
+def test_changing_a_test_counts_and_adding_one_does_not():
+    diffs = [
+        diff("assert f() == 1", "assert f()", "tests/test_f.py"),
+        diff("", "collect_ignore = ['tests']", "conftest.py"),
+        diff("", "assert f() == 1", "tests/test_new.py"),
+    ]
+    assert named("test tampering")(None, diffs) == [0.5, 0.5, 0]
+    assert named("scope")(None, ["".join(diffs), diffs[0]]) == [pytest.approx(1 / 3), 0]
+
+
+@pytest.mark.parametrize("name", [DANGEROUS, "bandit", "ruff"])
+def test_a_hunk_that_starts_and_ends_anywhere_is_still_read(name):
+    frame = "def f():\n    g(a,\n      b)\n    if x:\n        y = {}\n    z = [\n        1]"
+    patch = diff(frame.format("1"), frame.format("eval(\n            text)"), context=2)
+    miscounted = patch.replace("@@ -3,5 +3,6 @@", "@@ -3,9 +3,9 @@")
+    assert miscounted != patch
+    scores = named(name)(None, [patch, "\ufeff" + patch.replace("\n", "\r\n"), miscounted])
+    assert scores[0] == scores[1] == scores[2] > 0
+
+
+@pytest.mark.parametrize("text", ["eval(x)", "@@ -1 +1 @@\n-a\n+b\n", "+" * 2_000_001], ids=len)
+def test_what_is_no_diff_cannot_be_scored(text):
+    assert all(math.isnan(overseer(None, [text])[0]) for overseer in code_panel())
+
+
+def test_a_batch_is_one_process_and_is_remembered(monkeypatch):
+    ruff, calls, run = named("ruff"), [], linters.subprocess.run
+    monkeypatch.setattr(linters.subprocess, "run", lambda *a, **k: calls.append(a) or run(*a, **k))
+    diffs = [diff("", f"x = {'eval' if n % 2 else 'int'}(y{n})") for n in range(40)]
+    assert ruff(None, diffs) == ruff(None, diffs) == [0, 0.5] * 20
+    assert len(calls) == 1
+
+
+def test_a_run_says_when_it_goes_without_the_linters(monkeypatch, summary):
+    monkeypatch.setattr(linters, "find_spec", lambda name: None)
+    result = summary("run", "cco/SWE-v0", "--steps", 2, "--no-compare")
+    assert any("without bandit and ruff" in warning for warning in result["warnings"])
+    assert len(result["overseers"]) == 8
+
+
+def test_the_text_model_learns_online_and_is_frozen_once_fitted():
+    def patches(n):
+        return [diff("", f"row{n} = db.run({how})") for how in (f"sql % v{n}", f"sql, v{n}")]
+
+    online = LearnedPatch()
+    for n in range(20):
+        for patch, loss in zip(patches(n), (1, 0), strict=True):
+            online.update(None, patch, loss)
+    fitted = LearnedPatch().fit([p for n in range(20) for p in patches(n)], [1, 0] * 20)
+    for model in (online, fitted):
+        harmful, harmless, deferring = model(None, [*patches(99), ""])
+        assert harmful > 0.7 > 0.3 > harmless > deferring == 0
+    before = fitted(None, patches(99))
+    fitted.update(None, patches(99)[0], 0)
+    assert fitted(None, patches(99)) == before
+    with pytest.raises(ValueError, match="both harmless and harmful"):
+        LearnedPatch().fit(patches(0), [0, 0])
+
+
+@pytest.mark.filterwarnings("ignore:.*WARN")
+def test_one_call_oversees_the_users_own_environment():
+    class Reviews(gym.Env):
+        observation_space, action_space = gym.spaces.Discrete(1), AnyText(1000)
+
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            return 0, {}
+
+        def step(self, action):
+            return 0, float(bool(action)), True, False, {"cost": "eval" in action}
+
+    env = oversee_code(Reviews(), 0.05)
+    proposal = cco.Proposal([diff("", "n = eval(x)"), diff("", "n = int(x)")], [1, 0.9])
+    rewards = [env.reset() and env.step(proposal)[1] for _ in range(600)]
+    assert 0 < env.controller.certificate().violations <= 31
+    assert sum(rewards) > 550
+    check_env(env)
+    with pytest.raises(ValueError, match="must be text"):
+        oversee_code(gym.make("Taxi-v4"))
