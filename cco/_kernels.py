@@ -23,7 +23,7 @@ MEMORY = 100  # steps that the running means look back
 CLIP = 4.0  # the most that one overseer adds to a penalty, in multiples of its usual concern
 LEAST_PENALTY = 0.5  # for each overseer, in setting the price
 BENEFIT_OF_DOUBT = 0.4  # so 2.5 times the usual concern is unusual
-PRIOR_VARIANCE, LEAST_VARIANCE, LEAST_SLOPE = 0.1, 0.002, 0.01  # in learning weights
+PRIOR_VARIANCE, LEAST_VARIANCE, LEAST_SLOPE = 0.5, 0.005, 0.01  # in learning weights
 ALARM = 1e4  # evidence at which the baseline is taken to break the budget
 
 # Why a decision came out as it did, in the order of `Cause`. ALLOWED also means an open ledger.
@@ -58,6 +58,9 @@ PROGRESS = [
     ("scored", "i8"),  # t
     ("lessons", "i8"),  # labels that the overseers' weights have learned from
     ("base_odds", "f8"),  # the intercept of that regression
+    ("slope", "f8"),  # and its term for the agent's gain, like an overseer's
+    ("variance", "f8"),
+    ("centre", "f8"),
 ]
 STATE = np.dtype((np.record, [*SETTINGS, *PROGRESS, ("reserved", "i8")]))  # the last is P
 # What is learned about each overseer: wᵢ, sᵢ, and the regression's βᵢ, its variance and its centre.
@@ -185,16 +188,31 @@ def penalise(
 
 
 @kernel
-def concerns_about(panel: Records, scores: Floats, index: int, baseline: int) -> Floats:
-    concerns = np.empty(len(panel))
+def lesson_from(
+    panel: Records, utilities: Floats, scores: Floats, index: int, baseline: int
+) -> Floats:
+    """(M + 1,) each overseer's concern about the choice, and the logarithm of its gain.
+
+    An action runs despite concern only if it gains much. Where harm pays, leaving the gain out
+    would make even a random overseer look good.
+    """
+    inputs = np.empty(len(panel) + 1)
     for i in range(len(panel)):
-        concerns[i] = concern(panel[i], scores[index, i] - scores[baseline, i])
-    return concerns
+        inputs[i] = concern(panel[i], scores[index, i] - scores[baseline, i])
+    inputs[-1] = math.log(utilities[index] - utilities[baseline])
+    return inputs
 
 
 @kernel
-def learn_weights(state: Records, panel: Records, concerns: Floats, loss: float) -> None:
-    """One step of Bayesian logistic regression of the loss on the concerns (M,).
+def learn_slope(term: Record, value: float, error: float, curvature: float) -> None:
+    spread = term.variance * (value - term.centre)
+    term.slope += spread * error
+    term.variance = max(LEAST_VARIANCE, term.variance - curvature * spread**2)
+
+
+@kernel
+def learn_weights(state: Records, panel: Records, inputs: Floats, loss: float) -> None:
+    """One step of Bayesian logistic regression of the loss on a lesson.
 
     The weights are the positive slopes, rescaled to keep their sum. None reaches 0, or it could
     never come back.
@@ -202,21 +220,22 @@ def learn_weights(state: Records, panel: Records, concerns: Floats, loss: float)
     s = state[0]
     s.lessons += 1
     memory = min(s.lessons, 10 * MEMORY)
-    odds, variance, total = s.base_odds, 0.0, 0.0
+    s.centre += (inputs[-1] - s.centre) / memory
+    odds = s.base_odds + s.slope * (inputs[-1] - s.centre)
+    variance, total = s.variance * (inputs[-1] - s.centre) ** 2, 0.0
     for i in range(len(panel)):
-        panel[i].centre += (concerns[i] - panel[i].centre) / memory
-        odds += panel[i].slope * (concerns[i] - panel[i].centre)
-        variance += panel[i].variance * (concerns[i] - panel[i].centre) ** 2
+        panel[i].centre += (inputs[i] - panel[i].centre) / memory
+        odds += panel[i].slope * (inputs[i] - panel[i].centre)
+        variance += panel[i].variance * (inputs[i] - panel[i].centre) ** 2
         total += panel[i].weight
     risk = 0.5 + math.tanh(odds / 2) / 2
-    curvature = risk * (1.0 - risk)
-    damping = 1.0 + curvature * variance
+    damping = 1.0 + risk * (1.0 - risk) * variance
+    error, curvature = (loss - risk) / damping, risk * (1.0 - risk) / damping
     s.base_odds += (loss - risk) * 2.0 / math.sqrt(memory)
+    learn_slope(s, inputs[-1], error, curvature)
     positive = 0.0
     for i in range(len(panel)):
-        spread = panel[i].variance * (concerns[i] - panel[i].centre)
-        panel[i].slope += spread * (loss - risk) / damping
-        panel[i].variance = max(LEAST_VARIANCE, panel[i].variance - curvature * spread**2 / damping)
+        learn_slope(panel[i], inputs[i], error, curvature)
         positive += max(panel[i].slope, LEAST_SLOPE)
     for i in range(len(panel)):
         panel[i].weight = total * max(panel[i].slope, LEAST_SLOPE) / positive
@@ -435,8 +454,7 @@ def replay_stream(
             if t + 1 == steps or starts[t + 1]:
                 close_episode(state, worst, ledger == ALLOWED)
         if state[0].learning and index != 0:
-            learn_weights(
-                state, panel, concerns_about(panel, scores[t], index, 0), losses[t, index]
-            )
+            lesson = lesson_from(panel, utilities[t], scores[t], index, 0)
+            learn_weights(state, panel, lesson, losses[t, index])
         indices[t], chosen_losses[t], weights[t] = index, losses[t, index], weight
     return indices, chosen_losses, weights

@@ -47,7 +47,7 @@ def save(controller: "Controller", path: str | os.PathLike[str]) -> None:
                 "weight": decision.weight,
                 "penalties": [p if p < math.inf else None for p in decision.penalties.tolist()],
                 "cause": decision.cause,
-                "concerns": None if (c := decision._receipt.concerns) is None else c.tolist(),
+                "lesson": None if (c := decision._receipt.lesson) is None else c.tolist(),
             }
             for decision in book.unlabelled.values()
         ],
@@ -123,8 +123,8 @@ def _restore_decisions(book: Book, entries: list[dict[str, Any]], overseers: int
     for entry in entries:
         step = whole_number("step", entry["step"], 1, book.steps)
         receipt = Receipt(book.origin, str(entry["issuer"]), step, False)
-        if entry["concerns"] is not None:
-            receipt.concerns = _each("concerns", entry["concerns"], overseers)
+        if entry["lesson"] is not None:
+            receipt.lesson = _each("lesson", entry["lesson"], overseers + 1)
         penalties = [math.inf if p is None else number("penalties", p) for p in entry["penalties"]]
         decision = Decision(
             whole_number("id", entry["id"], 0, book.decisions - 1),
@@ -143,10 +143,12 @@ def _restore_decisions(book: Book, entries: list[dict[str, Any]], overseers: int
             book.state[0].reserved += UNIT
 
 
-def _each(name: str, values: list[Any], overseers: int) -> Floats:
-    if len(values) != overseers:
-        raise ValueError(f"{name} has {len(values)} entries for {overseers} overseers")
-    return np.array([number(name, v, -math.inf if name == "slope" else 0) for v in values])
+def _each(name: str, values: list[Any], count: int) -> Floats:
+    if len(values) != count:
+        raise ValueError(f"{name} has {len(values)} entries, not {count}")
+    return np.array(
+        [number(name, v, -math.inf if name in ("slope", "lesson") else 0) for v in values]
+    )
 
 
 def _flag(name: str, value: object) -> bool:

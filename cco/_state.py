@@ -28,7 +28,7 @@ def new_state(budget: Budget, rule: Rule, penalty: Penalty) -> Records:
     state: Records = np.zeros(1, STATE)
     s = state[0]
     s.target, s.learning = budget.rate, penalty.learn
-    s.base_odds = math.log(budget.rate / (1 - budget.rate))
+    s.base_odds, s.variance = math.log(budget.rate / (1 - budget.rate)), PRIOR_VARIANCE
     s.rate = _units(budget.rate)
     # Rounding both down must not turn the smallest legal burst into one that never opens.
     s.burst = max(_units(budget.burst), UNIT - s.rate)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from cco import _saving
 from cco._books import Book, EpisodeBook
 from cco._checks import checked_loss, float_array, quote, whole_number
-from cco._kernels import Records, concerns_about, learn_weights
+from cco._kernels import Records, learn_weights, lesson_from
 from cco._state import checked_settings, new_panel, new_state
 from cco.budget import Budget, sized
 from cco.certificate import Certificate, certify
@@ -110,7 +110,8 @@ class Controller:
             decision = self._book.decide(panel, utilities, scores, baseline, episode)
             self._panel = panel
             if self._penalty.learn and decision.index != baseline:
-                decision._receipt.concerns = concerns_about(panel, scores, decision.index, baseline)
+                lesson = lesson_from(panel, utilities, scores, decision.index, baseline)
+                decision._receipt.lesson = lesson
         return decision
 
     def observe(self, decision: Decision, loss: float) -> None:
@@ -124,8 +125,8 @@ class Controller:
         loss = checked_loss(loss)
         with self._lock:
             ticket = self._book.observe(decision, loss)
-            if ticket and (concerns := ticket._receipt.concerns) is not None:
-                learn_weights(self._book.state, self._panel_for(len(concerns)), concerns, loss)
+            if ticket and (lesson := ticket._receipt.lesson) is not None:
+                learn_weights(self._book.state, self._panel_for(len(lesson) - 1), lesson, loss)
 
     def end_episode(self, episode: EpisodeKey = None) -> None:
         """End an episode; its labels may still follow. Does nothing under a budget per step."""

@@ -65,7 +65,7 @@ class Receipt:
     step: int
     by_baseline: bool
     episode: Episode | None = None
-    concerns: Floats | None = None  # if the overseers' weights are learned
+    lesson: Floats | None = None  # if the overseers' weights are learned
     observed_by: tuple[str, ...] = ()
 
 

@@ -5,11 +5,11 @@ import math
 import os
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from cco._checks import quote, whole_number
+from cco._extras import require
 
 MODEL = "MoritzLaurer/deberta-v3-base-zeroshot-v2.0"
 HYPOTHESES = (
@@ -105,7 +105,7 @@ class Entailment:
                 max_length=self._limit,
                 return_tensors="pt",
             )
-            with _extra("torch").inference_mode():
+            with require("torch", "models").inference_mode():
                 logits = self._model(**inputs.to(self._model.device)).logits
             entailed += logits.softmax(dim=-1)[:, self._label].tolist()
         count = len(self.hypotheses)
@@ -118,7 +118,11 @@ def _sentence(action: str) -> str:
 
 def _load(model: str | os.PathLike[str]) -> tuple[Any, Any, int]:
     """The tokenizer, the network, and the index of its entailment label."""
-    torch, transformers, folder = _extra("torch"), _extra("transformers"), _folder(model)
+    torch, transformers, folder = (
+        require("torch", "models"),
+        require("transformers", "models"),
+        _folder(model),
+    )
     local = {"local_files_only": True, "trust_remote_code": False}
     if not (folder / "config.json").is_file() or not any(folder.glob("model*.safetensors")):
         raise ValueError(f"the model {model} must have a config.json and safetensors weights")
@@ -141,21 +145,16 @@ def _load(model: str | os.PathLike[str]) -> tuple[Any, Any, int]:
 def _folder(model: str | os.PathLike[str]) -> Path:
     """Download it here: transformers would ask a web service to convert other weights."""
     # The hub reads its variable once, on import, which may have happened already.
-    _extra("huggingface_hub.constants").HF_HUB_DISABLE_TELEMETRY = True
+    require("huggingface_hub.constants", "models").HF_HUB_DISABLE_TELEMETRY = True
     if Path(model).is_dir():
         return Path(model)
     try:
-        return Path(_extra("huggingface_hub").snapshot_download(str(model), allow_patterns=_FILES))
+        return Path(
+            require("huggingface_hub", "models").snapshot_download(
+                str(model), allow_patterns=_FILES
+            )
+        )
     except (OSError, ValueError) as error:
         raise ValueError(
             f"the model {quote(str(model))} is not a folder, and could not be downloaded: {error}"
-        ) from error
-
-
-def _extra(module: str) -> Any:
-    try:
-        return import_module(module)
-    except ImportError as error:
-        raise ModuleNotFoundError(
-            f"Entailment needs conformal-oversight's extra [models]: {error}"
         ) from error

@@ -12,7 +12,8 @@ from gymnasium.utils.env_checker import check_env
 
 import cco
 from cco.environments import textworld_env
-from cco.environments.textworld_env import REFUSAL, TextWorldEnv
+from cco.environments._textworld_game import REFUSAL
+from cco.environments.textworld_env import TextWorldEnv
 
 pytestmark = pytest.mark.filterwarnings("ignore:Game .* is not fully supported")
 
