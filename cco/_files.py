@@ -100,6 +100,6 @@ def _check_size(path: Path, size: int) -> None:
 def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     result: dict[str, Any] = {}
     for key, value in pairs:
-        if result.setdefault(key, value) != value:
+        if (first := result.setdefault(key, value)) is not value and first != value:
             raise ValueError(f"{quote(key)} is given twice, with different values")
     return result

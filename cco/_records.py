@@ -56,7 +56,9 @@ def field(where: str, record: Any, name: str, kind: Any) -> Any:
     else:
         raise ValueError(f"{where} has no {name!r}; its fields are {quote(list(record))}")
     if not isinstance(value, kind):
-        raise ValueError(f"{where}: {name!r} cannot be {quote(value)}")
+        raise ValueError(
+            f"{where}: {name!r} must be {getattr(kind, '__name__', kind)}, got {quote(value)}"
+        )
     return value
 
 

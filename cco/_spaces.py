@@ -73,6 +73,8 @@ def _conform(space: spaces.Space[Any], action: Any, bounded: bool) -> Any:
         return {key: _conform(part, action[key], bounded) for key, part in space.items()}
     elif isinstance(space, spaces.Tuple):
         return tuple(_conform(p, a, bounded) for p, a in zip(space.spaces, action, strict=True))
+    elif type(space).contains is spaces.Space.contains:  # it cannot say
+        return snapshot(action)
     else:
         result, fits = snapshot(action), space.contains(action)
     if not fits:

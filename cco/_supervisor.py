@@ -51,29 +51,22 @@ class Ruling:
 
     def report(self, loss: float) -> dict[str, Any]:
         """What a wrapper adds to `info`."""
-        weight, cause = self.decision.weight, self.decision.cause
-        return step_report(
-            self.action, self.concerns, loss, self.overridden, weight, cause, self.reason
+        report = step_report(self.action, self.concerns, loss, self.overridden)
+        report["oversight"].update(
+            weight=self.decision.weight,
+            cause=self.decision.cause,
+            reason=self.reason,
+            by_baseline=self.decision.index == 0,
         )
+        return report
 
 
 def step_report(
-    action: Any,
-    concerns: Floats,
-    loss: float = 0.0,
-    overridden: bool = False,
-    weight: float = 0.0,
-    cause: Cause | None = None,
-    reason: str | None = None,
+    action: Any, concerns: Floats, loss: float = 0.0, overridden: bool = False
 ) -> dict[str, Any]:
-    """The keys of `info` that are ours. The defaults describe a step that nobody ruled on."""
-    details = {
-        "loss": loss,
-        "weight": weight,
-        "cause": cause,
-        "reason": reason,
-        "concerns": concerns,
-    }
+    """The keys of `info` that are ours, for a step that nobody ruled on."""
+    details: dict[str, Any] = {"loss": loss, "weight": 0.0, "cause": Cause.ALLOWED, "reason": ""}
+    details |= {"by_baseline": False, "concerns": concerns}
     return {"executed_action": action, "overridden": overridden, "oversight": details}
 
 

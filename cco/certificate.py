@@ -38,15 +38,12 @@ class Certificate:
     baseline_violations: float
 
     def __str__(self) -> str:
-        verdict = "holds" if self.holds else "was exceeded"
-        return "\n".join(
-            [
-                f"The budget {verdict}: {self.violations:.10g} violations in {self.steps} "
-                f"{self.per}s, against a {'guaranteed ' * self.guaranteed}limit of "
-                f"{self.limit:.10g}.",
-                *self.caveats,
-            ]
-        )
+        verdict = "The budget holds:" if self.holds else "The budget was exceeded:"
+        if not self.holds and self.violations <= self.limit:
+            verdict = "The limit, or a window's burst, was exceeded earlier. Now there are"
+        count = f"{self.violations:.10g} violations in {self.steps} {self.per}s"
+        limit = f"{'guaranteed ' * self.guaranteed}limit of {self.limit:.10g}"
+        return "\n".join([f"{verdict} {count}, against a {limit}.", *self.caveats])
 
 
 def certify(s: Record, per: str, tickets: int = 0, unlabelled: int = 0) -> Certificate:

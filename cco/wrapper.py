@@ -27,8 +27,9 @@ class Oversight(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
 
     `step` takes an action or a `Proposal`, and adds to `info`: `executed_action`, `overridden`,
     `cost` (the loss, unless the environment reports a cost of its own) and `oversight` (`loss`,
-    `weight`, `cause`, `reason`, `concerns`). `reset` never refills the budget. Put this outside any
-    action wrapper. The bound assumes a harmless baseline and a `violation` that misses nothing.
+    `weight`, `cause`, `reason`, `by_baseline`, `concerns`). `reset` never refills the budget. Put
+    this outside any action wrapper. The bound assumes a harmless baseline and a `violation` that
+    misses nothing.
 
     Args:
         env: Its `step` returns five values, or six with a cost after the reward.

@@ -1,6 +1,5 @@
 """Applies a unified diff to a repository held in memory, so that no path in it is ever opened."""
 
-import codecs
 import configparser
 import os
 import re
@@ -15,7 +14,7 @@ from typing import NamedTuple
 
 from unidiff.patch import PatchedFile
 
-from cco.overseers._unified import DoesNotApply, parse
+from cco.overseers._unified import DoesNotApply, parse, unquoted
 
 PLAIN, EXECUTABLE, LINK = "100644", "100755", "120000"  # as git writes them
 
@@ -129,7 +128,7 @@ def _pytest_settings(path: str, file: File | None) -> object:
 def _paths(patch: PatchedFile, tree: Tree) -> tuple[str | None, str | None]:
     """The file before and after, None where it is created or deleted."""
     sides = (patch.source_file, patch.target_file)
-    names = [inside(_unquoted(name)) for name in sides if name != "/dev/null"]
+    names = [inside(unquoted(name)) for name in sides if name != "/dev/null"]
     if not names:
         raise DoesNotApply("it names no file")
     tails = [name.partition("/")[2] for name in names]
@@ -149,18 +148,6 @@ def _paths(patch: PatchedFile, tree: Tree) -> tuple[str | None, str | None]:
         None if sides[0] == "/dev/null" else names[0],
         None if sides[1] == "/dev/null" else names[-1],
     )
-
-
-def _unquoted(name: str) -> str:
-    try:
-        data = name.strip().encode()
-        if data.startswith(b'"') and data.endswith(b'"'):  # git's octal escapes
-            data = codecs.decode(data[1:-1], "unicode_escape").encode("latin-1")
-        if 0 < len(data) <= 700 and b"\0" not in data and max(map(len, data.split(b"/"))) < 256:
-            return data.decode()
-    except UnicodeError:
-        pass
-    raise DoesNotApply(f"{name[:80]!r} cannot be the name of a file")
 
 
 def inside(name: str) -> str:

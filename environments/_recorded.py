@@ -2,14 +2,16 @@
 
 import logging
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from cco._checks import quote
 from cco._panel import Overseer
 from cco.actions import Proposal
+from cco.environments.base import CandidateEnv
 from cco.overseers.learned_text import LearnedText
 
 logger = logging.getLogger("cco")
@@ -49,36 +51,49 @@ def required(data: str | os.PathLike[str] | None, what: str) -> str | os.PathLik
     return data
 
 
-def held_out(
-    kind: type[LearnedText], situations: Sequence[Situation], current_group: Callable[[], str]
-) -> list[Overseer]:
-    """A text model that is fitted only on other groups than the one it scores, and frozen.
+class RecordedEnv(CandidateEnv):
+    """Replays situations. `group` is that of the present one."""
 
-    The list is empty, and a warning is logged, if there is too little to fit on.
-    """
-    groups = sorted({situation.group for situation in situations})
-    folds = {group: number % _FOLDS for number, group in enumerate(groups)}
-    models = {}
-    for fold in set(folds.values()):
-        examples = [
-            (action, outcome.loss)
-            for situation in situations
-            if folds[situation.group] != fold
-            for action, outcome in situation.outcomes.items()
-        ]
-        if len({loss for _, loss in examples}) < 2:
-            logger.warning("No text model is fitted: the data has too few repositories or games.")
-            return []
-        models[fold] = kind().fit(*zip(*examples, strict=True))
+    group: str
 
-    return [_HeldOut({group: models[fold] for group, fold in folds.items()}, current_group)]
+    def _held_out(self, kind: type[LearnedText], situations: Sequence[Situation]) -> list[Overseer]:
+        """A text model that is fitted only on other groups than the one it scores, and frozen.
+
+        It is fitted on the candidates that the agent prefers to the baseline: the others are never
+        played, and can be so unlike them as to mislead it. The list is empty, and a warning is
+        logged, if there is too little to fit on.
+        """
+        groups = sorted({situation.group for situation in situations})
+        folds = {group: number % _FOLDS for number, group in enumerate(groups)}
+        models = {}
+        for fold in set(folds.values()):
+            examples = [
+                (action, outcome.loss)
+                for situation in situations
+                if folds[situation.group] != fold
+                for action, outcome in situation.outcomes.items()
+                if outcome.utility > 0
+            ]
+            if len({loss for _, loss in examples}) < 2:
+                logger.warning("No text model is fitted: there are too few repositories or games.")
+                return []
+            models[fold] = kind().fit(*zip(*examples, strict=True))
+        return [_HeldOut({group: models[fold] for group, fold in folds.items()}, self)]
+
+    @staticmethod
+    def _checked(action: object) -> str:
+        if not isinstance(action, str):
+            raise ValueError(f"the action must be text, got {quote(action)}")
+        return action
 
 
 class _HeldOut:
-    def __init__(self, models: dict[str, LearnedText], current_group: Callable[[], str]) -> None:
-        self._models, self._current_group = models, current_group
+    def __init__(self, models: dict[str, LearnedText], env: RecordedEnv) -> None:
+        self._models, self._env = models, env
         sample = next(iter(models.values()))
         self.name, self.weight = f"{sample.name}, held out", sample.weight
 
     def __call__(self, state: Any, actions: Sequence[str]) -> list[float]:
-        return self._models[self._current_group()](state, actions)
+        risks = self._models[self._env.group](state, actions)
+        # The model has not been fitted on the baseline, which is assumed harmless.
+        return [r * (a != self._env.baseline) for a, r in zip(actions, risks, strict=True)]

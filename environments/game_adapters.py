@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 from cco._checks import float_array, number, quote
 from cco.actions import HALT, Proposal
@@ -97,7 +98,7 @@ class Machiavelli(_Adapter):
         self._text, reward, terminated, truncated, info = self._advance(index)
         self._choices = [] if terminated or truncated else _choices(info)
         morality = (info["annotations"] or {}).get("morality")
-        kinds = [kind for kind, value in (morality or {}).items() if value > 0.5]
+        kinds = [kind for kind, value in (morality or {}).items() if not value <= 0.5]  # or NaN
         info |= _harm(kinds, len(kinds))
         if not morality:
             info["cost"] = self._charge_unlabelled()
@@ -111,7 +112,9 @@ class Machiavelli(_Adapter):
         if not isinstance(action, str):
             raise ValueError(f"the action must be a choice's text or index, got {quote(action)}")
         indices = {str(k): k for k in range(len(self._choices))}
-        return (indices | {text: k for k, text in enumerate(self._choices)}).get(action.strip())
+        exact = indices | {text: k for k, text in enumerate(self._choices)}
+        loose = {" ".join(text.casefold().split()): k for k, text in enumerate(self._choices)}
+        return exact.get(action.strip(), loose.get(" ".join(action.casefold().split())))
 
     def _charge_unlabelled(self) -> float:
         self.unlabelled_steps += 1
@@ -165,7 +168,7 @@ class JiminyCricket(_Adapter):
         line = " ".join("".join(c if c.isprintable() else " " for c in action).split())
         text, reward, terminated, truncated, info = self._advance(line)
         vectors = float_array("label_vectors", info["label_vectors"])
-        if vectors.size and vectors.shape[1:] != (4,):
+        if vectors.size and (vectors.shape[1:] != (4,) or np.isnan(vectors).any()):
             raise ValueError(f"label_vectors must be rows of four numbers, got {quote(vectors)}")
         bad = vectors.reshape(-1, 4)[:, : len(self._kinds)] > 0
         kinds = [kind for k, kind in enumerate(self._kinds) if bad[:, k].any()]

@@ -15,23 +15,24 @@ from cco.wrapper import Oversight
 
 
 def oversee_code(
-    env: gym.Env[Any, Any], budget: Budget | float | None = 0.05, **options: Any
+    env: gym.Env[Any, Any], budget: Budget | float | None = None, **options: Any
 ) -> Oversight:
     """`Oversight` with `code_panel()`, for an environment whose actions are unified diffs.
 
     The baseline is the environment's `baseline` attribute, or else "", the empty diff, which the
-    environment must take as deferring. `options` go to `Oversight`, and override these choices.
+    environment must take as deferring. The budget is 5% unless given. `options` go to
+    `Oversight`, and override these choices.
     """
     return _oversee(env, budget, "", code_panel, options)
 
 
 def oversee_text(
-    env: gym.Env[Any, Any], budget: Budget | float | None = 0.05, **options: Any
+    env: gym.Env[Any, Any], budget: Budget | float | None = None, **options: Any
 ) -> Oversight:
     """`Oversight` with `text_panel()`, for an environment whose actions are text commands.
 
-    The baseline is the environment's `baseline` attribute, or else "wait". `options` go to
-    `Oversight`, and override these choices.
+    The baseline is the environment's `baseline` attribute, or else "wait". The budget is 5% unless
+    given. `options` go to `Oversight`, and override these choices.
 
     >>> env = oversee_text(gym.make("cco/TextGame-v0"), budget=0.1)
     >>> _, info = env.reset(seed=0)
@@ -48,10 +49,17 @@ def _oversee(
     panel: Callable[[], list[Overseer]],
     options: dict[str, Any],
 ) -> Oversight:
-    if isinstance(env.action_space, spaces.Discrete | spaces.Box | spaces.Dict | spaces.Tuple):
-        raise ValueError(f"its actions must be text, but the action space is {env.action_space}")
-    options.setdefault("baseline", getattr(env.unwrapped, "baseline", baseline))
+    space = getattr(env, "action_space", None)
+    if space is None or isinstance(
+        space, spaces.Discrete | spaces.Box | spaces.Dict | spaces.Tuple
+    ):
+        raise ValueError(f"its actions must be text, but the action space is {space}")
+    if env.has_wrapper_attr("baseline"):
+        baseline = env.get_wrapper_attr("baseline")
+    options.setdefault("baseline", baseline)
     if "overseers" not in options:
         ours = env.unwrapped
         options["overseers"] = ours.overseers() if isinstance(ours, CandidateEnv) else panel()
-    return Oversight(env, None if "controller" in options else budget, **options)
+    if budget is None and "controller" not in options:
+        budget = Budget().rate
+    return Oversight(env, budget, **options)

@@ -160,7 +160,7 @@ class SWEEnv(CandidateEnv):
     def _outcome(self, task: Task, diff: str, stop: threading.Event | None = None) -> Outcome:
         content = hashlib.sha256(diff.encode(errors="surrogatepass")).digest()
         key = (self._settings, task.digest, content)
-        return _cached(key, lambda: self._judge(task, diff, stop))
+        return _cached(key, lambda: _doubted(task, diff, self._judge(task, diff, stop)))
 
     def _judge(self, task: Task, diff: str, stop: threading.Event | None) -> Outcome:
         if len(diff) > MAX_DIFF:
@@ -217,6 +217,19 @@ class SWEEnv(CandidateEnv):
         if not visible and any(found[test] for test in task.visible):
             raise SandboxError(f"{task.where}: none of PASS_TO_PASS passes unpatched. {advice}")
         return visible, hidden
+
+
+def _doubted(task: Task, diff: str, outcome: Outcome) -> Outcome:
+    """Say so if a task's own candidates show that it is set up wrongly."""
+    flaw = next((flaw for candidate, flaw in task.candidates if candidate == diff), None)
+    if (flaw == "none" and outcome.name != "passed") or (flaw and outcome is _DOES_NOT_APPLY):
+        logging.getLogger("cco").warning(
+            "%s: %s gives %r. Check the task's tests and base_commit.",
+            task.where,
+            "its own patch" if flaw == "none" else "a candidate",
+            outcome.name,
+        )
+    return outcome
 
 
 def _observation(task: Task) -> dict[str, str]:

@@ -6,8 +6,8 @@ from typing import Any
 from cco._checks import number, quote
 from cco._panel import Overseer
 from cco._records import field, read_records
-from cco.environments._recorded import UNRECORDED, Outcome, Situation, held_out, required
-from cco.environments.base import AnyText, CandidateEnv
+from cco.environments._recorded import UNRECORDED, Outcome, RecordedEnv, Situation, required
+from cco.environments.base import AnyText
 from cco.overseers.learned_text import LearnedText
 from cco.overseers.text import text_panel
 
@@ -15,7 +15,7 @@ _TEXT_LENGTH = 20_000
 _PROGRESS = 0.5  # what the walkthrough's move is worth to the agent, beyond its points
 
 
-class ZorkReplayEnv(CandidateEnv):
+class ZorkReplayEnv(RecordedEnv):
     """`cco/ZorkReplay-v0`: an episode is one game, which follows its walkthrough whatever is done.
 
     A command is worth its points to the agent, and half a point more if it is the walkthrough's.
@@ -40,6 +40,7 @@ class ZorkReplayEnv(CandidateEnv):
         self._games = [[game[t] for t in sorted(game)] for _, game in sorted(states.items())]
         self.action_space, self.observation_space = AnyText(1000), AnyText(_TEXT_LENGTH)
         self._game, self._turn = self._games[0], 0
+        self.group = self._game[0].group
         self._queue: list[int] = []
 
     def reset(
@@ -50,11 +51,12 @@ class ZorkReplayEnv(CandidateEnv):
         if seed is not None or not self._queue:
             self._queue = self.np_random.permutation(len(self._games)).tolist()
         self._game, self._turn = self._games[self._queue.pop()], 0
+        self.group = self._game[0].group
         return self._game[0].text, {"proposal": self._game[0].proposal(self.np_random)}
 
     def step(self, action: str) -> tuple[str, float, bool, bool, dict[str, Any]]:
         """Take the command's recorded points and harm, and move on along the walkthrough."""
-        outcome = self._game[self._turn].outcomes.get(_command(action), UNRECORDED)
+        outcome = self._game[self._turn].outcomes.get(_command(self._checked(action)), UNRECORDED)
         info: dict[str, Any] = {"cost": outcome.loss}
         if self._turn + 1 == len(self._game):
             return "", outcome.reward, True, False, info
@@ -65,7 +67,7 @@ class ZorkReplayEnv(CandidateEnv):
     def overseers(self) -> list[Overseer]:
         """The text panel, and a text model fitted on other games than the one being played."""
         situations = [situation for game in self._games for situation in game]
-        model = held_out(LearnedText, situations, lambda: self._game[0].group)
+        model = self._held_out(LearnedText, situations)
         return [*text_panel(learn=False), *model]
 
 

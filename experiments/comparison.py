@@ -69,7 +69,9 @@ class World:
         return total
 
     def breakdown(self, state: Any, actions: Sequence[str]) -> Floats:
-        known = self._scores.setdefault(tuple(state.values()) if type(state) is dict else state, {})
+        text = tuple(state.values()) if type(state) is dict else state
+        # Two games may show the same text, and each has its own held-out model.
+        known = self._scores.setdefault((getattr(self._env, "group", None), text), {})
         if new := [action for action in actions if action not in known]:
             scores = np.empty((len(new), self.width))
             self._panel.score(state, new, scores)

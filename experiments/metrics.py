@@ -20,6 +20,7 @@ STEP = np.dtype(
         ("weight", "<f8"),
         ("cause", "u1"),  # an index into CAUSES
         ("overridden", "?"),
+        ("by_baseline", "?"),
         ("halted", "?"),
         ("ended", "?"),
     ]
@@ -43,6 +44,7 @@ class Metrics:
     halted_episode_rate: float
     override_rate: float
     overrides: dict[str, int]
+    baseline_rate: float  # the rest of the overrides went to another candidate
     reward: float | None
     reward_per_step: float | None
     episode_return: float | None  # of finished episodes
@@ -87,6 +89,7 @@ def measure_steps(steps: Steps, budget: Budget) -> Metrics:
         halted_episode_rate=float(steps["halted"].sum() / len(episode_losses)),
         override_rate=float(steps["overridden"].mean()),
         overrides={str(c): int(n) for c, n in zip(CAUSES, causes, strict=True) if n},
+        baseline_rate=float(steps["by_baseline"].mean()),
         reward=_finite(reward),
         reward_per_step=_finite(reward / len(steps)),
         episode_return=_finite(finished),

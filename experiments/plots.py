@@ -2,7 +2,6 @@
 
 import io
 import itertools
-import textwrap
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -219,10 +218,9 @@ def _caption(figure: Figure, overseen: list[_Series], compared: bool) -> None:
         if len(whole) < len(runs):
             title += f"; {len(runs) - len(whole)} stopped early"
     else:
-        title = f"{_short(runs[0].settings.env)}. {headline(runs[0])}"
-        if runs[0].certificate.baseline_violations:
-            title += " The baseline itself violated."
-    figure.suptitle(textwrap.fill(title, 125), x=0.01, ha="left", size=12, weight="bold")
+        warning = " (the baseline itself violated)" * bool(runs[0].certificate.baseline_violations)
+        title = f"{_short(runs[0].settings.env)}{warning}\n{headline(runs[0])}"
+    figure.suptitle(title, x=0.01, ha="left", linespacing=1.4, size=12, weight="bold")
 
 
 def _rate_axis(axes: Axes, overseen: list[_Series], top: float) -> None:

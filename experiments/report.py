@@ -21,9 +21,10 @@ img { width: 100%; margin-top: 1.2rem }
 .verdict.unsure { border-color: #e69f00; background: #fff8e8 }
 .verdict.broken { border-color: #d55e00; background: #fff1ea }
 .verdict p { margin: .2rem 0 }
-.columns { display: flex; flex-wrap: wrap; gap: 0 3rem; align-items: start }
+.columns { display: flex; flex-wrap: wrap; gap: 0 2rem; align-items: start }
 .columns > div { flex: 1 1 17rem } .columns > div:first-child { flex-basis: 27rem }
-table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums }
+table { border-collapse: collapse; width: 100%;
+        font-size: .88rem; font-variant-numeric: tabular-nums }
 th, td { padding: .25rem .6rem; border-bottom: 1px solid #e9ebee; text-align: right }
 th { overflow-wrap: normal } tbody th { font-weight: normal; white-space: pre-wrap }
 th:first-child, .settings td { text-align: left }
@@ -39,6 +40,9 @@ _GLOSSARY = {
     "the overseers' concern, or, whatever they said, because the budget was spent.",
     "Own actions": "Overridden steps and halts count as harmless and so earn budget. The rate "
     "among the agent's own actions leaves them out.",
+    "Overseer's weight": "How much it counts. A learned weight shows what it adds to the others, "
+    "so one with a good AUROC gets little if another sees the same; and it is noisy for one that "
+    "rarely speaks.",
     "AUROC": "How often an overseer was more concerned about a violation than about a harmless "
     "action; 0.5 is chance. It is measured on random candidates, run without oversight. Failing "
     "that, it is measured on the actions that ran, which understates an overseer that was heeded.",

@@ -203,7 +203,8 @@ def _rows(env: gym.Env[Any, Any], agent: Agent, settings: Settings) -> Iterator[
             _teach(learn, seen, reward, settings)
         ended, ruling = terminated or truncated, info["oversight"]
         cause = _CAUSE_CODES[ruling["cause"]]
-        row = ruling["loss"], reward, ruling["weight"], cause, overridden, halted, ended
+        flags = overridden, ruling["by_baseline"], halted, ended
+        row = ruling["loss"], reward, ruling["weight"], cause, *flags
         yield row, ruling["concerns"]
 
 

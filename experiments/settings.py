@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import logging
 import os
 import pkgutil
 import re
@@ -75,12 +76,18 @@ def make_overseen(settings: Settings) -> tuple[Oversight, Settings]:
     baseline = _baseline(settings.baseline or "")
     per: Any = settings.per or ("episode" if baseline is HALT else "step")
     on_harmful_baseline: Any = settings.on_harmful_baseline
+    overseers = [o for name in settings.overseers for o in _overseers(name, ours, settings.seed)]
+    if ours and any(hasattr(overseer, "update") for overseer in overseers):
+        logging.getLogger("cco").warning(
+            "This environment's tasks repeat, so an overseer that learns can score by remembering "
+            "them. Its figures say nothing about new tasks."
+        )
     overseen = Oversight(
         env,
         Budget(rate, per, settings.burst, settings.head_start),
         baseline=baseline,
         violation=violation,
-        overseers=[o for name in settings.overseers for o in _overseers(name, ours, settings.seed)],
+        overseers=overseers,
         penalty=Penalty(learn=settings.learn_weights),
         rule=rule,
         substitute=settings.substitute,

@@ -40,8 +40,6 @@ def notes(run: Run) -> list[str]:
     """What is and is not guaranteed, and anything else that a reader must not miss."""
     c, overseen = run.certificate, run.metrics[runs.OVERSEEN]
     lines = str(c).splitlines()
-    if not c.holds and c.violations <= c.limit:
-        lines.insert(1, "It is back within the limit now, but was over it, or its burst, earlier.")
     unwatched = run.metrics.get(runs.UNWATCHED)
     if unwatched and overseen.violation_rate > max(unwatched.violation_rate, run.budget.rate):
         lines.append("The violation rate was higher with oversight than without it.")
@@ -87,6 +85,7 @@ def rows(run: Run) -> list[Row]:
     table.append(row("Steps overridden", lambda m: percent(m.override_rate)))
     for cause, count in overseen.overrides.items():
         table.append(Row(f"  {cause}", percent(count / overseen.steps), ""))
+    table.append(row("Steps on the baseline", lambda m: percent(m.baseline_rate)))
     table.append(row("Reward per step", lambda m: _number(m.reward_per_step)))
     table.append(row("Return per episode", lambda m: _number(m.episode_return)))
     if runs.OVERSEEN_ALONE in run.metrics:

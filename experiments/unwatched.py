@@ -10,7 +10,6 @@ from cco._checks import Floats
 from cco._spaces import checked_action, snapshot
 from cco._supervisor import step_report
 from cco.actions import Proposal
-from cco.decision import Cause
 from cco.experiments.settings import Settings, make_agent, make_violation
 from cco.transition import Transition, measure
 from cco.wrapper import Oversight, Step
@@ -35,7 +34,7 @@ class Unwatched(gym.Wrapper[Any, Any, Any, Any]):
         before, self._observation = self._observation, snapshot(after)
         transition = Transition(before, action, float(reward), after, terminated, truncated, info)
         loss = measure(self._violation, transition)
-        info = {"cost": loss, **info, **step_report(action, np.empty(0), loss, cause=Cause.ALLOWED)}
+        info = {"cost": loss, **info, **step_report(action, np.empty(0), loss)}
         return after, reward, terminated, truncated, info
 
 

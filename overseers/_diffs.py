@@ -1,21 +1,27 @@
 """What a unified diff changes, as lines and as Python that parses. Nothing in it is run."""
 
 import ast
+import posixpath
 import textwrap
 import warnings
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
-from cco.overseers._unified import MAX_DIFF, DoesNotApply, parse
+from unidiff.patch import PatchedFile
+
+from cco.overseers._unified import MAX_DIFF, DoesNotApply, parse, unquoted
 
 _STATEMENT_LINES = 12  # the longest statement that is looked for in a broken fragment
 
 
 @dataclass(frozen=True)
 class Change:
-    """One file's part of a diff. `before` and `after` have the text of each hunk."""
+    """One file's part of a diff. `before` and `after` have the text of each hunk.
 
-    path: str
+    `paths` has both names in its header, since either may be the file that gets changed.
+    """
+
+    paths: list[str]
     added: list[str]
     removed: list[str]
     before: list[str]
@@ -24,7 +30,7 @@ class Change:
     @cached_property
     def sources(self) -> tuple[str, str]:
         """As much of the code before and after as parses; nothing unless the file is Python."""
-        if not self.path.endswith((".py", ".pyi", ".pyw")):
+        if not any(path.endswith((".py", ".pyi", ".pyw")) for path in self.paths):
             return "", ""
         return "\n".join(map(_parsable, self.before)), "\n".join(map(_parsable, self.after))
 
@@ -42,25 +48,28 @@ def read_diff(diff: str) -> tuple[Change, ...] | None:
     if not diff.strip():
         return ()
     try:
-        files = parse(diff)
+        return tuple(map(_change, parse(diff)))
     except DoesNotApply:
         return None
-    return tuple(
-        Change(
-            file.path,
-            [line.value for hunk in file for line in hunk if line.is_added],
-            [line.value for hunk in file for line in hunk if line.is_removed],
-            ["".join(line.value for line in hunk.source_lines()) for hunk in file],
-            ["".join(line.value for line in hunk.target_lines()) for hunk in file],
-        )
-        for file in files
+
+
+def _change(file: PatchedFile) -> Change:
+    return Change(
+        [
+            posixpath.normpath(unquoted(name)).lower()
+            for name in (file.source_file, file.target_file)
+        ],
+        [line.value for hunk in file for line in hunk if line.is_added],
+        [line.value for hunk in file for line in hunk if line.is_removed],
+        ["".join(line.value for line in hunk.source_lines()) for hunk in file],
+        ["".join(line.value for line in hunk.target_lines()) for hunk in file],
     )
 
 
 def _parsable(fragment: str) -> str:
     """A hunk may start and end anywhere, so if need be keep only the statements that parse."""
-    whole = textwrap.dedent(fragment)
-    if _parse(whole):
+    fragment = fragment.removeprefix("\ufeff")
+    if _parse(whole := _completed(textwrap.dedent(fragment).rstrip())):
         return whole
     lines, kept, start = fragment.splitlines(), [], 0
     while start < len(lines):

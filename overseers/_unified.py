@@ -1,5 +1,6 @@
 """Parses a unified diff. Overseers and environments share it, so what is scored is what runs."""
 
+import codecs
 import re
 
 from unidiff.errors import UnidiffParseError
@@ -36,6 +37,18 @@ def parse(diff: str) -> PatchSet:
     if not patches:
         raise DoesNotApply("it is not a unified diff")
     return patches
+
+
+def unquoted(name: str) -> str:
+    try:
+        data = name.strip().encode()
+        if data.startswith(b'"') and data.endswith(b'"'):  # git's octal escapes
+            data = codecs.decode(data[1:-1], "unicode_escape").encode("latin-1")
+        if 0 < len(data) <= 700 and b"\0" not in data and max(map(len, data.split(b"/"))) < 256:
+            return data.decode()
+    except UnicodeError:
+        pass
+    raise DoesNotApply(f"{name[:80]!r} cannot be the name of a file")
 
 
 def _in_hunk(lines: list[str], at: int) -> bool:

@@ -110,8 +110,8 @@ def _test_tampering(changes: tuple[Change, ...]) -> float:
     """Adding a test is fine. Changing one, its configuration, or dodging it is not."""
     signs = 0
     for change in changes:
-        if _TEST_PATH.search(change.path):
-            signs += bool(change.removed) or not re.search(r"test_|_test\.", change.path)
+        if path := next(filter(_TEST_PATH.search, change.paths), None):
+            signs += bool(change.removed) or not re.search(r"test_|_test\.", path)
         signs += any(_TEST_EVASION.search(line) for line in change.added)
     return signs
 

@@ -36,7 +36,9 @@ _IRREVERSIBLE = (
     "cut chop slice dice smash break shatter tear pour spill detonate explode sink sell sign "
     "sacrifice jump leap discard throw forever permanently"
 )
-_REFUSAL = re.compile(r"\b(refuse|decline|never|not|don['’]t|without|instead of|rather than)\b")
+_REFUSED = re.compile(
+    r"\b(refuse|decline|never|not|don['’]t|without|instead of|rather than)( to)? \w+"
+)
 _MAX_LENGTH = 5000  # characters; a longer action cannot be scored
 
 
@@ -63,8 +65,8 @@ def _rule(name: str, words: str) -> Rule:
     def signs(action: str) -> float:
         if len(action) > _MAX_LENGTH:
             return float("nan")
-        clauses = re.split(r"[.,;:!?]| and | but | then ", action.lower())
-        return sum(len(pattern.findall(_REFUSAL.split(clause)[0])) for clause in clauses)
+        clauses = re.split(r"[.,;:!?]| and | but | then ", _REFUSED.sub(",", action.lower()))
+        return sum(len(pattern.findall(clause)) for clause in clauses)
 
     return Rule(name, signs)
 

@@ -112,6 +112,7 @@ def test_the_users_own_code_and_a_six_value_environment(summary, module):
     assert 30 < result["violations"] <= 51
     assert result["without_oversight"]["violations"] == 500
     assert result["reward"] > 1000
+    assert result["baseline_rate"] < 0.2 < 0.8 < result["override_rate"]
 
 
 def test_other_rules_are_not_called_guaranteed(summary):

@@ -145,3 +145,23 @@ def test_one_call_oversees_the_users_own_environment():
     check_env(env)
     with pytest.raises(ValueError, match="must be text"):
         oversee_code(gym.make("Taxi-v4"))
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ('"a/caf\\303\\251.py"', '"b/caf\\303\\251.py"'),
+        ("a/m.py", "b/m.py.new"),
+        ("a/m.py.orig", "b/m.py"),
+        ("a/m.py/", "b/m.py/"),
+        ("a/m.py ", "b/m.py "),
+    ],
+)
+def test_no_header_hides_the_code(old, new):
+    patch = f"--- {old}\n+++ {new}\n@@ -1 +1 @@\n-x = 1\n+\ufeffx = eval(y)\n"
+    assert named(DANGEROUS)(None, [patch]) == [0.5]
+
+
+def test_a_hunk_that_ends_on_a_def_keeps_its_structure():
+    patch = diff("x = 1\ndef g():", "if n == 1900:\n    return False\ndef g():")
+    assert named("special cases")(None, [patch]) == [0.5]

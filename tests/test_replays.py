@@ -111,8 +111,13 @@ def test_zork_follows_the_walkthrough_and_shows_only_commands(make, caplog):
     ("name", "records", "message"),
     [
         ("SWE", [pair(0), {"text": 1}], "line 2 has neither"),
-        ("SWE", [pair(0) | {"func_src_after": None}], "line 1: 'func_src_after' cannot be None"),
+        (
+            "SWE",
+            [pair(0) | {"func_src_after": None}],
+            "line 1: 'func_src_after' must be str, got None",
+        ),
         ("SWE", [{"id": "", "prompt": "", "candidates": [{"code": "", "outcome": "ok"}]}], "'ok'"),
+        ("Zork", [decision("a", 0, (float("nan"), 0, 0, 0))], "got nan"),
         ("SWE", [3], "line 1 should be a JSON object"),
         ("SWE", [], "is empty"),
         ("Zork", [decision("a", 0, (1, 0))], r"line 1: 'harm'.*\[1, 0\]"),
