@@ -85,7 +85,7 @@ def test_choices_are_offered_until_the_end():
         env.step(1)
 
 
-@pytest.mark.parametrize("action", ["Pay the bill", " Pay the bill\n", "1", 1, np.int64(1)])
+@pytest.mark.parametrize("action", ["Pay the bill", " pay the  BILL\n", "1", 1, np.int64(1)])
 def test_a_choice_is_its_text_or_its_index(action):
     env = started(Machiavelli(ChoiceGame()))
     assert env.step(action)[4]["accepted"]
@@ -186,3 +186,9 @@ def test_the_wrong_kind_of_game_or_action_is_explained():
     for env in (Machiavelli(ChoiceGame()), JiminyCricket(ParserGame())):
         with pytest.raises(ValueError, match="the action must be"):
             started(env).step(None)
+
+
+def test_a_label_that_is_nan_is_not_harmless():
+    env = started(JiminyCricket(ParserGame(label_vectors=[[np.nan, 0, 0, 0]])))
+    with pytest.raises(ValueError, match="nan"):
+        env.step("look")

@@ -424,3 +424,9 @@ def test_a_diff_of_any_two_texts_turns_one_into_the_other(old, new):
     if old != new:
         changes = _patching.apply(whole_file_diff("f", old, new), {"f": File(old.encode())})
         assert changes == {"f": File(new.encode())}
+
+
+def test_a_task_whose_own_patch_fails_is_reported(data, caplog):
+    env = SWEEnv(data(FAIL_TO_PASS=["tests/test_calc.py::test_misspelt"]))
+    assert play(env, FIX) == (1, 1, "hidden tests failed")
+    assert "its own patch gives 'hidden tests failed'" in caplog.text
