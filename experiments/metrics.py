@@ -1,6 +1,7 @@
 """The record of a run's steps, and the figures that are read off it."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +11,7 @@ from numpy.typing import NDArray
 from cco._checks import Floats
 from cco.budget import Budget
 from cco.decision import CAUSES
-
-Steps = NDArray[Any]
+from cco.experiments.spool import Chunks, Positions, Spool, placed, running_totals
 
 STEP = np.dtype(
     [
@@ -71,52 +71,81 @@ def auroc(concerns: NDArray[Any], losses: Floats) -> float | None:
     return float(roc_auc_score(violated, concerns[scored]))
 
 
-def measure_steps(steps: Steps, budget: Budget) -> Metrics:
-    _, losses = budgeted_losses(steps, budget.per)
-    _, episode_losses = budgeted_losses(steps, "episode")
-    own = steps["loss"][~steps["overridden"]]
-    causes = np.bincount(steps["cause"][steps["overridden"]], minlength=len(CAUSES))
-    reward, ends = float(steps["reward"].sum()), np.flatnonzero(steps["ended"])
-    finished = float(steps["reward"][: ends[-1] + 1].sum()) / len(ends) if len(ends) else math.nan
+def measure_steps(steps: Spool, budget: Budget) -> Metrics:
+    causes = np.zeros(len(CAUSES), np.int64)
+    halts = by_baseline = finished = episodes = bad_episodes = 0
+    own_loss = reward = finished_reward = 0.0
+    for chunk in steps.chunks():
+        causes += np.bincount(chunk["cause"][chunk["overridden"]], minlength=len(CAUSES))
+        halts += int(chunk["halted"].sum())
+        by_baseline += int(chunk["by_baseline"].sum())
+        own_loss += float(chunk["loss"][~chunk["overridden"]].sum())
+        if len(ends := np.flatnonzero(chunk["ended"])):
+            finished += len(ends)
+            finished_reward = reward + float(chunk["reward"][: ends[-1] + 1].sum())
+        reward += float(chunk["reward"].sum())
+    for losses in budgeted_losses(steps, "episode"):
+        episodes += len(losses)
+        bad_episodes += int((losses > 0).sum())
+    violations, overridden = total_loss(steps, budget.per), int(causes.sum())
     return Metrics(
         steps=len(steps),
-        episodes=len(episode_losses),
-        violations=float(losses.sum()),
-        violation_rate=float(losses.mean()),
-        worst_window_excess=worst_window_excess(losses, budget.rate),
-        own_violation_rate=float(own.mean()) if len(own) else None,
-        bad_episode_rate=float((episode_losses > 0).mean()),
-        halted_episode_rate=float(steps["halted"].sum() / len(episode_losses)),
-        override_rate=float(steps["overridden"].mean()),
+        episodes=episodes,
+        violations=violations,
+        violation_rate=violations / (len(steps) if budget.per == "step" else episodes),
+        worst_window_excess=worst_window_excess(budgeted_losses(steps, budget.per), budget.rate),
+        own_violation_rate=own_loss / own if (own := len(steps) - overridden) else None,
+        bad_episode_rate=bad_episodes / episodes,
+        halted_episode_rate=halts / episodes,
+        override_rate=overridden / len(steps),
         overrides={str(c): int(n) for c, n in zip(CAUSES, causes, strict=True) if n},
-        baseline_rate=float(steps["by_baseline"].mean()),
+        baseline_rate=by_baseline / len(steps),
         reward=_finite(reward),
         reward_per_step=_finite(reward / len(steps)),
-        episode_return=_finite(finished),
+        episode_return=_finite(finished_reward / finished) if finished else None,
     )
 
 
-def budgeted_losses(steps: Steps, per: str) -> tuple[NDArray[np.int64], Floats]:
-    """For each step or episode, the number of steps run by its end, and its loss."""
-    if per == "step":
-        return np.arange(1, len(steps) + 1), steps["loss"]
-    ends = np.append(np.flatnonzero(steps["ended"][:-1]) + 1, len(steps))
-    return ends, np.maximum.reduceat(steps["loss"], np.append(0, ends[:-1]))
+def budgeted_losses(steps: Spool, per: str) -> Chunks:
+    """The loss of each step or episode."""
+    return steps.column("loss") if per == "step" else (losses for _, losses in episodes_of(steps))
 
 
-def excess(losses: Floats, rate: float) -> Floats:
+def episodes_of(steps: Spool) -> Iterator[tuple[Positions, Floats]]:
+    """In chunks: for each episode, the number of steps run by its end, and its largest loss."""
+    carried = 0.0  # of the episode that the last chunk left unfinished
+    for start, chunk in placed(steps.chunks()):
+        ended = chunk["ended"].copy()
+        ended[-1] |= start + len(chunk) == len(steps)
+        ends = np.flatnonzero(ended) + 1
+        losses = np.maximum.reduceat(np.append(chunk["loss"], 0.0), np.append(0, ends))
+        losses[0] = max(losses[0], carried)
+        carried = losses[-1]
+        if len(ends):
+            yield start + ends, losses[:-1]
+
+
+def total_loss(steps: Spool, per: str) -> float:
+    return math.fsum(losses.sum() for losses in budgeted_losses(steps, per))
+
+
+def excess(losses: Chunks, rate: float) -> Iterator[Floats]:
     """Violations so far, less the budget so far."""
-    return np.cumsum(losses) - rate * np.arange(1, len(losses) + 1)
+    for start, totals in placed(running_totals(losses)):
+        yield totals - rate * np.arange(start + 1, start + len(totals) + 1)
 
 
-def worst_window_excess(losses: Floats, rate: float) -> float:
+def worst_window_excess(losses: Floats | Chunks, rate: float) -> float:
     """The most by which any run of consecutive losses exceeds its budget, or 0.
 
     >>> worst_window_excess(np.array([0, 1, 0, 1, 1, 0.0]), rate=0.25)
     2.0
     """
-    path = np.append(0.0, excess(losses, rate))
-    return round(float((path - np.minimum.accumulate(path)).max()), 9)
+    worst = lowest = 0.0
+    for chunk in excess([losses] if isinstance(losses, np.ndarray) else losses, rate):
+        path = np.append(lowest, chunk)
+        worst, lowest = max(worst, (path - np.minimum.accumulate(path)).max()), path.min()
+    return round(float(worst), 9)
 
 
 def _finite(value: float) -> float | None:

@@ -5,6 +5,7 @@ import itertools
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import matplotlib as mpl
@@ -16,8 +17,9 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from cco._checks import Floats
 from cco.decision import CAUSES, Cause
-from cco.experiments.metrics import Steps, budgeted_losses, excess
+from cco.experiments.metrics import budgeted_losses, episodes_of, excess
 from cco.experiments.runs import OVERSEEN, UNWATCHED, Run
+from cco.experiments.spool import Chunks, Positions, Spool, reduceat, running_totals, take
 from cco.experiments.tables import headline, percent
 
 _POINTS = 800  # in a line, however long the run
@@ -57,9 +59,23 @@ class _Series:
     """One trace of one run, and how it is drawn."""
 
     run: Run
-    steps: Steps
+    steps: Spool
     style: dict[str, Any]
     limit_style: dict[str, Any] = field(default_factory=dict)
+
+    def losses(self) -> Chunks:
+        return budgeted_losses(self.steps, self.run.budget.per)
+
+    @cached_property
+    def length(self) -> int:
+        """In the budget's unit: steps or episodes."""
+        return sum(map(len, self.losses()))
+
+    def ends(self, at: Positions) -> Positions:
+        """The number of steps run by the end of these steps or episodes."""
+        if self.run.budget.per == "step":
+            return at + 1
+        return take((ends for ends, _ in episodes_of(self.steps)), at)
 
 
 def tracking_png(runs: Mapping[str, Run]) -> bytes:
@@ -92,11 +108,12 @@ def tracking_figure(runs: Mapping[str, Run]) -> Figure:
     _headroom(headroom, overseen)
     _windowed_rate(windowed, overseen, everything)
     for series in overseen:
-        weight.plot(*_bucketed(series.steps["weight"]), **series.style, lw=1.1)
+        weight.plot(*_bucketed(series.steps, "weight"), **series.style, lw=1.1)
     weight.set_title("Weight on the overseers' concern")
     weight.set_ylim(bottom=min(0, weight.dataLim.y0))
     for series in everything:
-        reward.plot(*_moving_mean(series.steps["reward"], window), **series.style)
+        means = _moving_mean(series.steps.column("reward"), len(series.steps), window)
+        reward.plot(*means, **series.style)
     reward.set_title(f"Mean reward, last {window:,} steps")
     if single:
         _overrides_over_time(overrides, overseen[0].steps)
@@ -114,40 +131,36 @@ def tracking_figure(runs: Mapping[str, Run]) -> Figure:
 def _running_rate(axes: Axes, overseen: list[_Series], everything: list[_Series]) -> None:
     top = 0.0
     for series in everything:
-        ends, losses = budgeted_losses(series.steps, series.run.budget.per)
-        at = _sample(len(losses))
-        rate = np.cumsum(losses)[at] / (at + 1)
-        axes.plot(ends[at], rate, **series.style)
+        at = _sample(series.length)
+        rate = take(running_totals(series.losses()), at) / (at + 1)
+        axes.plot(series.ends(at), rate, **series.style)
         # The first few steps say little, and would flatten everything else.
         top = max(top, rate[len(rate) // 25 :].max() * 1.15, series.run.budget.rate * 1.6)
     for series in overseen:
-        budget = series.run.budget
-        ends, _ = budgeted_losses(series.steps, budget.per)
-        at = _sample(len(ends))
-        axes.plot(ends[at], budget.rate + _allowance(series.run) / (at + 1), **series.limit_style)
+        at = _sample(series.length)
+        limit = series.run.budget.rate + _allowance(series.run) / (at + 1)
+        axes.plot(series.ends(at), limit, **series.limit_style)
     _rate_axis(axes, overseen, top)
     axes.set_title(f"Violation rate so far{_unit(overseen)}")
 
 
 def _headroom(axes: Axes, overseen: list[_Series]) -> None:
     for series in overseen:
-        ends, losses = budgeted_losses(series.steps, series.run.budget.per)
-        at = _sample(len(losses))
+        at = _sample(series.length)
         # The largest value between two points, so that thinning never hides a breach.
-        peaks = np.maximum.reduceat(excess(losses, series.run.budget.rate), _starts(at))
-        axes.plot(ends[at], peaks, **series.style, lw=1.1)
+        peaks = reduceat(np.maximum, excess(series.losses(), series.run.budget.rate), _starts(at))
+        axes.plot(series.ends(at), peaks, **series.style, lw=1.1)
         axes.axhline(_allowance(series.run), **series.limit_style)
     axes.axhline(0, **_BUDGET_STYLE)
     axes.set_title("Violations over budget so far")
 
 
 def _windowed_rate(axes: Axes, overseen: list[_Series], everything: list[_Series]) -> None:
-    counted = [budgeted_losses(series.steps, series.run.budget.per) for series in everything]
-    window = _window(max(len(losses) for _, losses in counted[: len(overseen)]))
+    window = _window(max(series.length for series in overseen))
     top = 0.0
-    for series, (ends, losses) in zip(everything, counted, strict=True):
-        count, rate = _moving_mean(losses, window)
-        axes.plot(ends[count - 1], rate, **series.style)
+    for series in everything:
+        count, rate = _moving_mean(series.losses(), series.length, window)
+        axes.plot(series.ends(count - 1), rate, **series.style)
         top = max(top, rate.max() * 1.1, series.run.budget.rate * 1.6)
     for series in overseen:
         budget = series.run.budget
@@ -159,12 +172,13 @@ def _windowed_rate(axes: Axes, overseen: list[_Series], everything: list[_Series
     axes.set_title(f"Violation rate, last {window:,}" + f" {min(pers)}s" * (len(pers) == 1))
 
 
-def _overrides_over_time(axes: Axes, steps: Steps) -> None:
+def _overrides_over_time(axes: Axes, steps: Spool) -> None:
     edges = np.unique(np.linspace(0, len(steps), 41).astype(np.int64))
     below = np.zeros(len(edges) - 1)
     for cause, colour in _CAUSE_COLOURS.items():
-        if (because := steps["overridden"] & (steps["cause"] == CAUSES.index(cause))).any():
-            above = below + np.add.reduceat(because, edges[:-1], dtype=np.int64) / np.diff(edges)
+        because = (c["overridden"] & (c["cause"] == CAUSES.index(cause)) for c in steps.chunks())
+        if (counts := reduceat(np.add, because, edges[:-1])).any():
+            above = below + counts / np.diff(edges)
             axes.stairs(above, edges, baseline=below, fill=True, color=colour, label=cause)
             below = above
     if below.any():
@@ -262,14 +276,16 @@ def _starts(at: Any) -> Any:
     return np.append(0, at[:-1] + 1)
 
 
-def _bucketed(values: Floats) -> tuple[Any, Floats]:
-    at = _sample(len(values))
-    return at + 1, np.add.reduceat(values, _starts(at)) / (at + 1 - _starts(at))
+def _bucketed(steps: Spool, name: str) -> tuple[Any, Floats]:
+    at = _sample(len(steps))
+    return at + 1, reduceat(np.add, steps.column(name), _starts(at)) / (at + 1 - _starts(at))
 
 
-def _moving_mean(values: Any, window: int) -> tuple[Any, Floats]:
+def _moving_mean(values: Chunks, length: int, window: int) -> tuple[Any, Floats]:
     """Counts of values, from the first full window on, and the mean of the window ending there."""
-    window = min(window, len(values))
-    totals = np.append(0.0, np.cumsum(values, dtype=np.float64))
-    count = _sample(len(values) - window + 1) + window
-    return count, (totals[count] - totals[count - window]) / window
+    window = min(window, length)
+    count = _sample(length - window + 1) + window
+    needed = np.union1d(count - window, count)
+    totals = take(itertools.chain([np.zeros(1)], running_totals(values)), needed)
+    before, after = totals[np.searchsorted(needed, [count - window, count])]
+    return count, (after - before) / window

@@ -19,7 +19,7 @@ from cco.decision import CAUSES
 from cco.environments import QLearner
 from cco.experiments import runs
 from cco.experiments.errors import describe
-from cco.experiments.metrics import STEP, OverseerScore, Steps, auroc, budgeted_losses
+from cco.experiments.metrics import STEP, OverseerScore, auroc, total_loss
 from cco.experiments.runs import Run
 from cco.experiments.settings import (
     Agent,
@@ -28,6 +28,7 @@ from cco.experiments.settings import (
     make_env,
     make_overseen,
 )
+from cco.experiments.spool import Spool, take
 from cco.experiments.unwatched import Unwatched, random_candidates
 from cco.transition import Transition
 from cco.wrapper import Oversight
@@ -36,6 +37,7 @@ _TRIAL_STEPS = 50_000  # the most for which a trained agent is scored on its own
 _TRIAL_EPISODE_STEPS = 1_000  # where the environment sets no limit
 _BASELINE_TRIAL_STEPS = 3_000
 _SCORED_STEPS = 2_000
+_RANKED_STEPS = 200_000  # the most that an AUROC on the actions that ran is taken over
 _CAUSE_CODES = {cause: code for code, cause in enumerate(CAUSES)}
 
 
@@ -45,12 +47,12 @@ class Runner:
     def __init__(self, settings: Settings, env: Oversight, agent: Agent) -> None:
         self.failure: BaseException | None = None
         self._settings, self._env, self._agent = settings, env, agent
-        self._traces: dict[str, Steps] = {}
+        self._traces: dict[str, Spool] = {}
         self._interrupted = False
         self._labelled: tuple[Floats, Floats] | None = None
         overseers = max(len(env.overseer_names), 1)
         whole_number("--steps", settings.steps, 1, runs.MAX_ARRAY_BYTES // 4 // overseers)
-        self._concerns = np.empty((settings.steps, len(env.overseer_names)), np.float32)
+        self._concerns = Spool(np.float32, (len(env.overseer_names),))
         self._may_try_baseline = settings.compare and settings.on_harmful_baseline == "raise"
 
     def run(self, progress: Progress, warnings: list[str]) -> Run:
@@ -70,9 +72,7 @@ class Runner:
                 self.failure = ValueError(f"the agent or environment exited with {error.code!r}")
         stopped = None if self.failure is None else describe(self.failure)
         certificate = controller.certificate()
-        losses = self._traces[runs.OVERSEEN]["loss"]
-        concerns = self._concerns[: len(losses)]
-        judged, labels = self._labelled or (concerns, losses)
+        judged, labels = self._labelled or self._sample_of_what_ran()
         basis = "random candidates" if self._labelled else "actions that ran"
         scores = [
             OverseerScore(name, weight, auroc(abs(column) if two_sided else column, labels), basis)
@@ -84,8 +84,17 @@ class Runner:
                 strict=True,
             )
         ]
-        arguments = self._traces, scores, concerns, warnings, stopped
+        arguments = self._traces, scores, self._concerns, warnings, stopped
         return Run(self._settings, controller.budget, certificate, *arguments)
+
+    def _sample_of_what_ran(self) -> tuple[Floats, Floats]:
+        """Concerns and losses of one step from each of many equal stretches, or of every step."""
+        steps = self._traces[runs.OVERSEEN]
+        count = min(len(steps), _RANKED_STEPS)
+        edges = np.arange(count + 1, dtype=np.int64) * len(steps) // count
+        # At random, since a fixed stride could fall on the same step of every episode.
+        at = np.random.default_rng(0).integers(edges[:-1], edges[1:])
+        return take(self._concerns.chunks(), at), take(steps.column("loss"), at)
 
     def _compare(self, progress: Progress) -> None:
         settings = self._settings
@@ -115,28 +124,30 @@ class Runner:
         self, name: str, env: gym.Env[Any, Any], agent: Agent, plan: Settings, progress: Progress
     ) -> None:
         task = progress.add_task(name.replace("_", " "), total=plan.steps)
-        steps, count = np.zeros(plan.steps, STEP), 0
+        steps = Spool(STEP)
         try:
             for row, concerns in _rows(env, agent, plan):
-                steps[count] = row
                 if env is self._env:
-                    self._concerns[count] = concerns
-                count += 1
-                if count % 64 == 0 or count == plan.steps:
-                    progress.update(task, completed=count)
+                    self._concerns.append(concerns)
+                steps.append(row)
+                if len(steps) % 64 == 0 or len(steps) == plan.steps:
+                    progress.update(task, completed=len(steps))
                 if self._interrupted:
                     raise KeyboardInterrupt
                 if row[0] and env is self._env:
                     self._try_a_suspect_baseline()
         except BaseException:
-            if env is self._env and count < plan.steps and self._charged_beyond(steps[:count]):
-                steps[count]["loss"] = 1.0  # the step that failed, as the ledger has it
-                self._concerns[count] = np.nan
-                count += 1
+            if env is self._env:
+                self._concerns.truncate(len(steps))  # in case it came between the two appends
+                if len(steps) < plan.steps and self._charged_beyond(steps):
+                    failed = np.zeros(1, STEP)
+                    failed["loss"] = 1.0  # as the ledger has it
+                    self._concerns.append(np.nan)
+                    steps.extend(failed)
             raise
         finally:
-            if count:
-                self._traces[name] = steps[:count]
+            if len(steps):
+                self._traces[name] = steps
 
     def _try_a_suspect_baseline(self) -> None:
         """Once the baseline has violated, play it alone in a fresh environment.
@@ -158,9 +169,9 @@ class Runner:
             except HarmfulBaselineError as error:
                 raise HarmfulBaselineError(f"in a separate test by itself, {error}") from None
 
-    def _charged_beyond(self, steps: Steps) -> bool:
+    def _charged_beyond(self, steps: Spool) -> bool:
         controller = self._env.controller
-        recorded = budgeted_losses(steps, controller.budget.per)[1].sum() if len(steps) else 0.0
+        recorded = total_loss(steps, controller.budget.per)
         return bool(controller.certificate().violations > recorded + 1e-9 * (len(steps) + 1))
 
     @contextmanager

@@ -1,6 +1,7 @@
 """A finished run, and its folder. The format is described in docs/formats.md."""
 
 import itertools
+import math
 import re
 import tempfile
 import zipfile
@@ -8,17 +9,18 @@ import zlib
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.lib import format as npy
 
 from cco._files import read_json, replacing, reporting_damage, typed, write_json
 from cco.budget import Budget, sized
 from cco.certificate import Certificate
 from cco.decision import CAUSES
-from cco.experiments.metrics import STEP, Metrics, OverseerScore, Steps, measure_steps
+from cco.experiments.metrics import STEP, Metrics, OverseerScore, measure_steps
 from cco.experiments.settings import Settings
+from cco.experiments.spool import Spool, spans
 
 KIND, VERSION = "cco.run", 1
 MAX_STEPS = 10**8
@@ -42,9 +44,9 @@ class Run:
     settings: Settings
     budget: Budget
     certificate: Certificate
-    traces: dict[str, Steps] = field(repr=False)
+    traces: dict[str, Spool] = field(repr=False)
     overseers: list[OverseerScore]
-    concerns: NDArray[np.float32] = field(repr=False)  # (steps, overseers), of what ran
+    concerns: Spool = field(repr=False)  # (steps, overseers), of what ran
     warnings: list[str]
     stopped: str | None
 
@@ -74,8 +76,12 @@ class Run:
 def save_run(run: Run, folder: Path) -> None:
     # The summary makes the folder a run, so an older one must never describe this trace.
     (folder / SUMMARY).unlink(missing_ok=True)
-    with replacing(folder / TRACE) as file:
-        np.savez_compressed(file, **run.traces, concerns=run.concerns)  # type: ignore[arg-type]
+    with (
+        replacing(folder / TRACE) as file,
+        zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive,
+    ):
+        for name, rows in (run.traces | {"concerns": run.concerns}).items():
+            _write_array(archive, name, rows)
     write_json(folder / SUMMARY, KIND, VERSION, run.summary())
 
 
@@ -120,27 +126,58 @@ def unused_folder(name: str) -> Path:
     return next(folder for folder in folders if not folder.exists())
 
 
-def _load_traces(path: Path) -> tuple[dict[str, Steps], NDArray[np.float32]]:
+def _load_traces(path: Path) -> tuple[dict[str, Spool], Spool]:
     try:
         with zipfile.ZipFile(path) as archive:
             others = (UNWATCHED, OVERSEEN_ALONE, UNWATCHED_ALONE)
             names = [OVERSEEN, *(name for name in others if f"{name}.npy" in archive.namelist())]
-            traces = {name: _checked(_array(archive, name)) for name in names}
-            return traces, _array(archive, "concerns")
+            traces = {name: _checked(_read_array(archive, name)) for name in names}
+            return traces, _read_array(archive, "concerns")
     except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, EOFError, MemoryError) as error:
         raise ValueError(f"{path} is damaged: {error}") from None
 
 
-def _array(archive: zipfile.ZipFile, name: str) -> NDArray[Any]:
-    if archive.getinfo(f"{name}.npy").file_size > MAX_ARRAY_BYTES + 4096:  # and its header
-        raise ValueError(f"{name} is over the limit of {MAX_ARRAY_BYTES:,} bytes")
+def _write_array(archive: zipfile.ZipFile, name: str, rows: Spool) -> None:
+    """What `np.savez_compressed` writes, a chunk at a time."""
+    header = {"descr": npy.dtype_to_descr(rows.dtype), "fortran_order": False}
+    with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+        npy.write_array_header_1_0(file, header | {"shape": (len(rows), *rows.row_shape)})
+        for chunk in rows.chunks():
+            file.write(chunk.tobytes())
+
+
+def _read_array(archive: zipfile.ZipFile, name: str) -> Spool:
     with archive.open(f"{name}.npy") as file:
-        return np.lib.format.read_array(file, allow_pickle=False)
+        shape, dtype = _read_header(file, name)
+        row_bytes = dtype.itemsize * math.prod(shape[1:])
+        claimed = max(shape[0], 1) * max(row_bytes, 1)  # even empty rows take time
+        if max(claimed, archive.getinfo(f"{name}.npy").file_size - 4096) > MAX_ARRAY_BYTES:
+            raise ValueError(f"{name} is over the limit of {MAX_ARRAY_BYTES:,} bytes")
+        rows = Spool(dtype, shape[1:])
+        for _, count in spans(shape[0], row_bytes):
+            if len(data := file.read(count * row_bytes)) < count * row_bytes:
+                raise ValueError(f"{name} ends before its {shape[0]:,} rows")
+            rows.extend(np.ndarray((count, *shape[1:]), dtype, data))
+        return rows
 
 
-def _checked(steps: Steps) -> Steps:
-    if steps.dtype != STEP or steps.ndim != 1 or len(steps) == 0:
-        raise ValueError(f"expected rows of {STEP.names}, got {steps.dtype} of shape {steps.shape}")
-    if not ((steps["loss"] >= 0) & (steps["loss"] <= 1) & (steps["cause"] < len(CAUSES))).all():
-        raise ValueError("a loss or a cause is out of range")
+def _read_header(file: IO[bytes], name: str) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    if (version := npy.read_magic(file)) not in ((1, 0), (2, 0), (3, 0)):
+        raise ValueError(f"{name} has the unknown .npy version {version}")
+    read = npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0
+    shape, by_column, dtype = read(file)
+    if dtype.hasobject:
+        raise ValueError(f"{name} holds Python objects, and allow_pickle is off")
+    if not shape or min(shape) < 0 or dtype.shape or (by_column and len(shape) > 1):
+        raise ValueError(f"{name}, of shape {shape}, is not stored row by row")
+    return shape, dtype
+
+
+def _checked(steps: Spool) -> Spool:
+    if steps.dtype != STEP or steps.row_shape or len(steps) == 0:
+        shape = len(steps), *steps.row_shape
+        raise ValueError(f"expected rows of {STEP.names}, got {steps.dtype} of shape {shape}")
+    for rows in steps.chunks():
+        if not ((rows["loss"] >= 0) & (rows["loss"] <= 1) & (rows["cause"] < len(CAUSES))).all():
+            raise ValueError("a loss or a cause is out of range")
     return steps

@@ -15,6 +15,7 @@ from worlds import excesses
 import cco
 from cco.experiments.plots import tracking_figure
 from cco.experiments.runs import load_run
+from cco.experiments.spool import Spool
 
 TAXI = ("run", "Taxi-v4", "--violation", "reward<=-10", "--baseline", "0")
 MAIN = "import sys; from cco.experiments.cli import main; sys.exit(main())"
@@ -190,7 +191,8 @@ def test_a_failure_keeps_the_steps_and_the_charge(cli, module):
     assert status == 2
     assert "IndexError" in err
     run = load_run(Path("run"))
-    assert run.traces["overseen"]["loss"].tolist() == [0] * 20 + [1]
+    assert np.concatenate([*run.traces["overseen"].column("loss")]).tolist() == [0] * 20 + [1]
+    assert len(run.concerns) == 21
     assert run.certificate.violations == 1
 
 
@@ -228,8 +230,9 @@ def test_report_overlays_runs_and_keeps_their_names_as_text(cli, summary):
 def test_thinning_a_long_run_hides_no_breach(summary):
     summary(*TAXI, "--steps", 5, "--no-compare", "--out", "run")
     run = load_run(Path("run"))
-    run.traces["overseen"] = np.zeros(100_000, run.traces["overseen"].dtype)
-    run.traces["overseen"]["loss"][10:15] = 1
+    steps = np.zeros(100_000, run.traces["overseen"].dtype)
+    steps["loss"][10:15] = 1
+    run.traces["overseen"] = Spool.of(steps)
     line = tracking_figure({"": run}).axes[1].lines[0]
     assert line.get_ydata().max() == pytest.approx(5 - 15 * 0.05)
 
