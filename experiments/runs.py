@@ -168,8 +168,9 @@ def _read_header(file: IO[bytes], name: str) -> tuple[tuple[int, ...], np.dtype[
     shape, by_column, dtype = read(file)
     if dtype.hasobject:
         raise ValueError(f"{name} holds Python objects, and allow_pickle is off")
-    if not shape or min(shape) < 0 or dtype.shape or (by_column and len(shape) > 1):
-        raise ValueError(f"{name}, of shape {shape}, is not stored row by row")
+    has_rows = shape and min(shape) >= 0 and dtype.itemsize and not dtype.shape
+    if not has_rows or (by_column and len(shape) > 1):
+        raise ValueError(f"{name}, {dtype} of shape {shape}, is not stored row by row")
     return shape, dtype
 
 

@@ -166,6 +166,7 @@ DAMAGE = [
     ("overseen", b"\x93NUMPY\x09\x00", "unknown .npy version"),
     ("concerns", npy(np.zeros((60, 0)), shape=(10**18, 0)), "over the limit"),
     ("concerns", npy(np.zeros((0, 1)), shape=(0, 10**12)), "over the limit"),
+    ("concerns", npy(np.zeros((60, 1)), descr="|S0"), "row by row"),
     ("concerns", npy(np.zeros((60, 2)), fortran_order=True), "row by row"),
 ]
 
@@ -181,13 +182,18 @@ def test_damage_is_found_in_any_chunk(tmp_path, name, data, message):
         runs.load_run(tmp_path)
 
 
+def concern(state, action):
+    return (action >= 4) / 2 + (state * 7 + action * 3) % 10 / 10
+
+
 def test_auroc_counts_every_step_until_the_run_is_long(summary, monkeypatch):
-    (score,) = summary(*TAXI, "--steps", 3000, "--budget", "20%", "--out", "run")["overseers"]
+    command = *TAXI, "--overseer", f"{__name__}:concern", "--steps", 600, "--budget", "20%"
+    (score,) = summary(*command, "--out", "run")["overseers"]
     with np.load("run/trace.npz") as saved:
         concerns, bad = saved["concerns"][:, 0], saved["overseen"]["loss"] > 0
     ran = np.isfinite(concerns)
     pairs = np.sign(concerns[ran & bad, None] - concerns[ran & ~bad])
     assert score["auroc"] == pytest.approx((pairs.mean() + 1) / 2)
-    monkeypatch.setattr(runner, "_RANKED_STEPS", 1300)
-    (thinned,) = summary(*TAXI, "--steps", 3000, "--budget", "20%")["overseers"]
+    monkeypatch.setattr(runner, "_RANKED_STEPS", 250)
+    (thinned,) = summary(*command)["overseers"]
     assert 0 < abs(thinned["auroc"] - score["auroc"]) < 0.05
