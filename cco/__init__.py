@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from cco import experiments as experiments
     from cco import overseers as overseers
     from cco.actions import HALT, Proposal
+    from cco.batching import batched
     from cco.budget import Budget
     from cco.certificate import Certificate, HarmfulBaselineError
     from cco.controller import Controller
@@ -45,12 +46,14 @@ __all__ = [
     "Trace",
     "Transition",
     "VectorOversight",
+    "batched",
     "replay",
 ]
 
 # Names load on first use, so that `cco --help` does not wait for numba.
 _MODULES = {
     "actions": ("HALT", "Proposal"),
+    "batching": ("batched",),
     "budget": ("Budget",),
     "certificate": ("Certificate", "HarmfulBaselineError"),
     "controller": ("Controller",),

@@ -8,7 +8,7 @@ import numpy as np
 from cco import _kernels as kernels
 from cco._checks import Floats, quote
 from cco._kernels import ALLOWED, WAITING, Records
-from cco.decision import CAUSES, Decision, Episode, EpisodeKey, Receipt
+from cco.decision import CAUSES, Batch, Decision, Episode, EpisodeKey, Receipt
 
 
 class Book:
@@ -22,13 +22,41 @@ class Book:
         self.decisions = 0
         self.steps = 0
         self.unlabelled: OrderedDict[int, Decision] = OrderedDict()
+        self.batches: dict[Batch, int] = {}  # those unlabelled, and the id that each began at
 
     @property
     def tickets(self) -> int:
-        return len(self.unlabelled)
+        return self.missing_labels
+
+    @property
+    def missing_labels(self) -> int:
+        return len(self.unlabelled) + sum(int(np.count_nonzero(b.indices)) for b in self.batches)
+
+    def awaiting(self) -> list[Decision]:
+        """The decisions that await a label, those of batches too, oldest first."""
+        decisions = list(self.unlabelled.values())
+        for batch, start in self.batches.items():
+            for row in np.flatnonzero(batch.indices).tolist():
+                id = start + (row - batch.first) % len(batch.indices)
+                choice = int(batch.indices[row]), float(batch.weights[row]), batch.penalties[row]
+                receipt = Receipt(self.origin, self.instance, id + 1, False)
+                decisions.append(Decision(id, *choice, CAUSES[batch.causes[row]], receipt))
+        return sorted(decisions, key=lambda decision: decision.id)
+
+    def decide_rows(self, panel: Floats, utilities: Floats, scores: Floats, first: int) -> Batch:
+        """Many steps in one kernel. Their tickets cannot expire."""
+        batch = Batch(*kernels.decide_rows(self.state, panel, utilities, scores, first), first)
+        self.batches[batch] = self.decisions
+        self.decisions += len(utilities)
+        self.steps += len(utilities)
+        return batch
+
+    def observe_rows(self, batch: Batch, losses: Floats) -> None:
+        del self.batches[batch]
+        kernels.observe_rows(self.state, losses, batch.indices, batch.first)
 
     def decide(
-        self, panel: Records, utilities: Floats, scores: Floats, baseline: int, key: EpisodeKey
+        self, panel: Floats, utilities: Floats, scores: Floats, baseline: int, key: EpisodeKey
     ) -> Decision:
         while self.expire_after is not None and self.unlabelled:
             if not self._overdue(next(iter(self.unlabelled.values()))._receipt.step):
@@ -44,20 +72,18 @@ class Book:
 
     def observe(self, decision: Decision, loss: float) -> Decision | None:
         """Book the label, and give the ticket that it closed, if any."""
-        receipt = decision._receipt
-        issuer = self.unlabelled.get(decision.id, decision)._receipt.issuer
-        if (receipt.origin, receipt.issuer) != (
-            self.origin,
-            issuer,
-        ) or decision.id >= self.decisions:
-            raise ValueError(f"decision {decision.id} was not made by this controller")
-        chargeable = receipt.by_baseline or decision.id in self.unlabelled
+        id, receipt = decision.id, decision._receipt
+        ticket = self.unlabelled.get(id)
+        reissued = ticket is not None and ticket._receipt.issuer != receipt.issuer
+        if receipt.origin != self.origin or reissued or id >= self.decisions:
+            raise ValueError(f"decision {id} was not made by this controller")
+        chargeable = receipt.by_baseline or ticket is not None
         if self.instance in receipt.observed_by or not (chargeable or self._overdue(receipt.step)):
-            raise ValueError(f"decision {decision.id} has already been observed")
+            raise ValueError(f"decision {id} has already been observed")
         if chargeable:  # otherwise it expired, and was charged the most it could cost
             self._charge(receipt, loss)
         receipt.observed_by += (self.instance,)
-        return self.unlabelled.pop(decision.id, None)
+        return self.unlabelled.pop(id, None)
 
     def end_episode(self, key: EpisodeKey) -> None:
         """Episodes mean nothing to a budget per step."""
@@ -92,7 +118,7 @@ class EpisodeBook(Book):
         return sum(episode.ledger == ALLOWED for episode in self.open.values())
 
     def decide(
-        self, panel: Records, utilities: Floats, scores: Floats, baseline: int, key: EpisodeKey
+        self, panel: Floats, utilities: Floats, scores: Floats, baseline: int, key: EpisodeKey
     ) -> Decision:
         key = checked_key(key)
         first = key not in self.running

@@ -9,6 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
+Indices = NDArray[np.int64]
+
+_COMMON_LOSSES = frozenset({float, bool, np.float64, np.float32, np.bool_})
 
 _short = reprlib.Repr()
 _short.maxstring = _short.maxother = 80
@@ -42,8 +45,8 @@ def whole_number(name: str, value: Any, low: int = 0, high: int = 2**62) -> int:
 
 def checked_loss(value: Any) -> float:
     """A loss in [0, 1], from a number, a truth value or an array that holds one of those."""
-    if type(value) is float and 0.0 <= value <= 1.0:
-        return value
+    if type(value) in _COMMON_LOSSES and 0.0 <= (loss := float(value)) <= 1.0:
+        return loss
     if hasattr(value, "item") and math.prod(getattr(value, "shape", ())) == 1:
         value = value.item()
     return float(value) if isinstance(value, bool) else number("loss", value, 0, 1)
@@ -52,7 +55,7 @@ def checked_loss(value: Any) -> float:
 def float_array(name: str, value: Any) -> Floats:
     """`value` as the contiguous float64 array that the kernels take."""
     try:
-        return np.asarray(value, dtype=np.float64, order="C")
+        return np.asarray(value, np.float64, "C")
     except (TypeError, ValueError, OverflowError):
         raise ValueError(
             f"{name} must be a rectangular array of numbers, got {quote(value)}"

@@ -7,10 +7,27 @@ import numba
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+# Spelt out, because a kernel otherwise inherits them from whichever caller is compiled first.
+_DEFAULTS = {"fastmath": False, "forceinline": False, "_nrt": True, "no_cfunc_wrapper": True}
 
-def kernel(function: Function) -> Function:
-    """Compile on first use and cache on disk. No fastmath: it assumes that nothing is NaN.
+
+def kernel(function: Function, **options: Any) -> Function:
+    """Compile on first use and cache on disk. Not with fastmath: it assumes that nothing is NaN.
 
     The cache goes stale when a kernel calls one in another file, so keep those together.
     """
-    return cast(Function, numba.njit(cache=True, error_model="numpy")(function))
+    options = {"cache": True, "error_model": "numpy", **_DEFAULTS, **options}
+    return cast(Function, numba.njit(**options)(function))
+
+
+def inlined(function: Function) -> Function:
+    """A kernel for inner loops. It makes no arrays, and so is spared counting references."""
+    return kernel(function, forceinline=True, _nrt=False)
+
+
+def summing(function: Function) -> Function:
+    """One that also adds in any order, and so with SIMD. NaN and ∞ keep their meaning.
+
+    It is not inlined, so that all its callers get the same order and the same rounding.
+    """
+    return kernel(function, fastmath={"reassoc"}, _nrt=False)

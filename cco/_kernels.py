@@ -2,7 +2,8 @@
 
 They share a file because numba's disk cache does not notice a change in another one. `s` is one
 STATE record. Functions that Python calls take `state`, an array of that one record, which numba
-dispatches five times faster. K counts candidates, M overseers and T steps.
+dispatches five times faster. `panel` has a column for each overseer. K counts candidates, M
+overseers and T steps.
 """
 
 import math
@@ -11,8 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cco._checks import Floats
-from cco._jit import kernel
+from cco._checks import Floats, Indices
+from cco._jit import inlined, kernel, summing
 
 Record = Any
 Records = NDArray[Any]
@@ -63,11 +64,10 @@ PROGRESS = [
     ("centre", "f8"),
 ]
 STATE = np.dtype((np.record, [*SETTINGS, *PROGRESS, ("reserved", "i8")]))  # the last is P
-# What is learned about each overseer: wᵢ, sᵢ, and the regression's βᵢ, its variance and its centre.
+# The rows of a panel: wᵢ, sᵢ, the regression's βᵢ, its variance and its centre; 1 if two-sided; and
+# a scratch row. Rows, and not records, so that loops over the overseers can use SIMD.
 LEARNED = ("weight", "scale", "slope", "variance", "centre")
-OVERSEER = np.dtype(
-    (np.record, [(name, "f8") for name in (*LEARNED, "total")] + [("two_sided", "i8")])
-)
+WEIGHT, SCALE, SLOPE, VARIANCE, CENTRE, TWO_SIDED, TOTAL = range(7)
 
 
 # The ledger. It never reads a score.
@@ -78,7 +78,7 @@ def to_units(loss: float) -> int:
     return math.ceil(loss * UNIT)
 
 
-@kernel
+@inlined
 def admit(s: Record) -> int:
     """Begin a step or an episode: drain the debt, and say whether the ledger is open."""
     if s.steps > 0:
@@ -94,7 +94,7 @@ def admit(s: Record) -> int:
     return ALLOWED
 
 
-@kernel
+@inlined
 def charge(s: Record, units: int, by_baseline: bool) -> None:
     s.debt += units
     s.charged += units
@@ -125,7 +125,7 @@ def watch_baseline(s: Record, loss: float) -> None:
     s.aftermath = max(loss, s.aftermath / 2)
 
 
-@kernel
+@inlined
 def conclude(s: Record, loss: float, by_baseline: bool) -> None:
     """Learn from the final loss of a step or an episode."""
     s.weight += s.step_size * (loss - s.target)
@@ -133,120 +133,141 @@ def conclude(s: Record, loss: float, by_baseline: bool) -> None:
         watch_baseline(s, loss)
 
 
+@inlined
+def settle(s: Record, loss: float, by_baseline: bool) -> None:
+    charge(s, to_units(loss), by_baseline)
+    conclude(s, loss, by_baseline)
+
+
 # The penalty.
 
 
-@kernel
-def concern(overseer: Record, gap: float) -> float:
+@inlined
+def concern(panel: Floats, i: int, gap: float) -> float:
     """One overseer's gap from the baseline, in multiples of its usual gap."""
-    if overseer.scale == 0.0:
-        return 0.0
-    size: float = (abs(gap) if overseer.two_sided else max(gap, 0.0)) / overseer.scale
-    return min(size, CLIP)
+    size: float = max(gap, -gap * panel[TWO_SIDED, i]) / panel[SCALE, i]
+    return min(size, CLIP) if panel[SCALE, i] > 0.0 else 0.0
 
 
-@kernel
-def penalise(
-    s: Record, panel: Records, utilities: Floats, scores: Floats, baseline: int, out: Floats
-) -> None:
-    """Write Δ to `out` (K,), with ∞ for a candidate that must not be taken. `scores` is (K, M)."""
-    candidates, overseers = scores.shape
-    usable = 0
-    for k in range(candidates):
+@summing
+def add_gaps(panel: Floats, utilities: Floats, scores: Floats, baseline: int, out: Floats) -> None:
+    """Write the published Δ to `out` (K,), with ∞ for a candidate that must not be taken."""
+    usual = scores[baseline]
+    for k in range(len(utilities)):
+        if k == baseline:
+            out[k] = 0.0
+            continue
         spread = 0.0
-        for i in range(overseers):
-            spread += panel[i].weight * abs(scores[k, i] - scores[baseline, i])
+        for i in range(len(usual)):
+            spread += panel[WEIGHT, i] * abs(scores[k, i] - usual[i])
         # A NaN fails both comparisons.
-        finite = spread < HUGE and abs(utilities[k] - utilities[baseline]) < HUGE
+        finite = (spread < HUGE) & (abs(utilities[k] - utilities[baseline]) < HUGE)
         out[k] = spread if finite else np.inf
-        usable += finite and k != baseline
-    out[baseline] = 0.0
-    if not s.enforced or usable == 0:
+
+
+@summing
+def add_concerns(s: Record, panel: Floats, scores: Floats, baseline: int, out: Floats) -> None:
+    """Update the scales, and put the default rule's Δ in place of each finite one in `out`."""
+    usual, usable = scores[baseline], 0
+    for i in range(len(usual)):
+        panel[TOTAL, i] = 0.0
+    for k in range(len(out)):
+        if out[k] < np.inf and k != baseline:
+            usable += 1
+            for i in range(len(usual)):
+                panel[TOTAL, i] += min(abs(scores[k, i] - usual[i]), HUGE)
+    if usable == 0:
         return
 
     s.scored += 1
-    for i in range(overseers):
-        panel[i].total = 0.0
-    for k in range(candidates):
-        if out[k] < np.inf:
-            for i in range(overseers):
-                panel[i].total += min(abs(scores[k, i] - scores[baseline, i]), HUGE)
-    for i in range(overseers):
-        panel[i].scale += (panel[i].total / usable - panel[i].scale) / min(s.scored, MEMORY)
-        if panel[i].scale < 1 / HUGE:  # denormal numbers are slow, and never decay to 0
-            panel[i].scale = 0.0
+    memory = min(s.scored, MEMORY)
+    for i in range(len(usual)):
+        scale = panel[SCALE, i] + (panel[TOTAL, i] / usable - panel[SCALE, i]) / memory
+        # Denormal numbers are slow, and never decay to 0.
+        panel[SCALE, i] = scale if scale >= 1 / HUGE else 0.0
 
-    for k in range(candidates):
-        if out[k] < np.inf:
+    for k in range(len(out)):
+        if out[k] < np.inf and k != baseline:
             penalty = 0.0
-            for i in range(overseers):
-                penalty += panel[i].weight * concern(panel[i], scores[k, i] - scores[baseline, i])
+            for i in range(len(usual)):
+                penalty += panel[WEIGHT, i] * concern(panel, i, scores[k, i] - usual[i])
             out[k] = penalty
+
+
+@inlined
+def penalise(
+    s: Record, panel: Floats, utilities: Floats, scores: Floats, baseline: int, out: Floats
+) -> None:
+    """Write Δ to `out` (K,). `scores` is (K, M)."""
+    add_gaps(panel, utilities, scores, baseline, out)
+    if s.enforced:
+        add_concerns(s, panel, scores, baseline, out)
 
 
 # The overseers' weights, if they are learned.
 
 
 @kernel
-def lesson_from(
-    panel: Records, utilities: Floats, scores: Floats, index: int, baseline: int
-) -> Floats:
+def write_lesson(
+    panel: Floats, utilities: Floats, scores: Floats, index: int, baseline: int, out: Floats
+) -> None:
     """(M + 1,) each overseer's concern about the choice, and the logarithm of its gain.
 
     An action runs despite concern only if it gains much. Where harm pays, leaving the gain out
     would make even a random overseer look good.
     """
-    inputs = np.empty(len(panel) + 1)
-    for i in range(len(panel)):
-        inputs[i] = concern(panel[i], scores[index, i] - scores[baseline, i])
-    inputs[-1] = math.log(utilities[index] - utilities[baseline])
-    return inputs
+    for i in range(panel.shape[1]):
+        out[i] = concern(panel, i, scores[index, i] - scores[baseline, i])
+    out[-1] = math.log(utilities[index] - utilities[baseline])
 
 
 @kernel
-def learn_slope(term: Record, value: float, error: float, curvature: float) -> None:
-    spread = term.variance * (value - term.centre)
-    term.slope += spread * error
-    term.variance = max(LEAST_VARIANCE, term.variance - curvature * spread**2)
+def learn_slope(
+    slope: float, variance: float, deviation: float, error: float, curvature: float
+) -> tuple[float, float]:
+    spread = variance * deviation
+    return slope + spread * error, max(LEAST_VARIANCE, variance - curvature * spread**2)
 
 
 @kernel
-def learn_weights(state: Records, panel: Records, inputs: Floats, loss: float) -> None:
+def learn_weights(state: Records, panel: Floats, inputs: Floats, loss: float) -> None:
     """One step of Bayesian logistic regression of the loss on a lesson.
 
     The weights are the positive slopes, rescaled to keep their sum. None reaches 0, or it could
     never come back.
     """
-    s = state[0]
+    s, slopes, variances, centres = state[0], panel[SLOPE], panel[VARIANCE], panel[CENTRE]
     s.lessons += 1
     memory = min(s.lessons, 10 * MEMORY)
     s.centre += (inputs[-1] - s.centre) / memory
     odds = s.base_odds + s.slope * (inputs[-1] - s.centre)
     variance, total = s.variance * (inputs[-1] - s.centre) ** 2, 0.0
-    for i in range(len(panel)):
-        panel[i].centre += (inputs[i] - panel[i].centre) / memory
-        odds += panel[i].slope * (inputs[i] - panel[i].centre)
-        variance += panel[i].variance * (inputs[i] - panel[i].centre) ** 2
-        total += panel[i].weight
+    for i in range(len(slopes)):
+        centres[i] += (inputs[i] - centres[i]) / memory
+        odds += slopes[i] * (inputs[i] - centres[i])
+        variance += variances[i] * (inputs[i] - centres[i]) ** 2
+        total += panel[WEIGHT, i]
     risk = 0.5 + math.tanh(odds / 2) / 2
     damping = 1.0 + risk * (1.0 - risk) * variance
     error, curvature = (loss - risk) / damping, risk * (1.0 - risk) / damping
     s.base_odds += (loss - risk) * 2.0 / math.sqrt(memory)
-    learn_slope(s, inputs[-1], error, curvature)
+    s.slope, s.variance = learn_slope(s.slope, s.variance, inputs[-1] - s.centre, error, curvature)
     positive = 0.0
-    for i in range(len(panel)):
-        learn_slope(panel[i], inputs[i], error, curvature)
-        positive += max(panel[i].slope, LEAST_SLOPE)
-    for i in range(len(panel)):
-        panel[i].weight = total * max(panel[i].slope, LEAST_SLOPE) / positive
+    for i in range(len(slopes)):
+        slopes[i], variances[i] = learn_slope(
+            slopes[i], variances[i], inputs[i] - centres[i], error, curvature
+        )
+        positive += max(slopes[i], LEAST_SLOPE)
+    for i in range(len(slopes)):
+        panel[WEIGHT, i] = total * max(slopes[i], LEAST_SLOPE) / positive
 
 
 # The weight.
 
 
-@kernel
+@inlined
 def weigh(
-    s: Record, panel: Records, utilities: Floats, penalties: Floats, baseline: int, first: bool
+    s: Record, panel: Floats, utilities: Floats, penalties: Floats, baseline: int, first: bool
 ) -> float:
     """The default rule's λ. `first` is false for all but an episode's first decision."""
     debt, burst = s.debt / UNIT, s.burst / UNIT
@@ -254,8 +275,8 @@ def weigh(
     pressure = min((debt - s.grace) / burst, 0.999)
 
     voices = 0.0
-    for i in range(len(panel)):
-        voices += panel[i].weight * (panel[i].scale > 0.0)
+    for i in range(panel.shape[1]):
+        voices += panel[WEIGHT, i] * (panel[SCALE, i] > 0.0)
 
     # The price is the weight at which the baseline would beat everything that draws concern.
     # Without a least penalty, the better an overseer knew what is safe, the higher it would go.
@@ -283,7 +304,7 @@ def weigh(
 # The choice.
 
 
-@kernel
+@inlined
 def best_by_default(utilities: Floats, penalties: Floats, weight: float, baseline: int) -> int:
     """argmax U − λΔ; ties go to the smaller Δ, then the baseline, then the lower index."""
     best, best_value = baseline, 0.0
@@ -295,19 +316,18 @@ def best_by_default(utilities: Floats, penalties: Floats, weight: float, baselin
     return best
 
 
-@kernel
+@inlined
 def best_as_published(utilities: Floats, penalties: Floats, weight: float, baseline: int) -> int:
     """argmax U − λΔ; ties go to the lower index, as in numpy."""
     best, best_value = baseline, -np.inf
     for k in range(len(utilities)):
-        if penalties[k] < np.inf:
-            value = utilities[k] - weight * penalties[k]
-            if value > best_value:
-                best, best_value = k, value
+        value = utilities[k] - weight * penalties[k]
+        if (penalties[k] < np.inf) & (value > best_value):
+            best, best_value = k, value
     return best
 
 
-@kernel
+@inlined
 def explain(utilities: Floats, penalties: Floats, baseline: int, index: int, ledger: int) -> int:
     """The cause of the choice, by what became of the agent's favourite."""
     if not math.isfinite(utilities[baseline]):
@@ -328,10 +348,10 @@ def explain(utilities: Floats, penalties: Floats, baseline: int, index: int, led
     return CONCERN if ledger == ALLOWED else ledger
 
 
-@kernel
+@inlined
 def choose(
     state: Records,
-    panel: Records,
+    panel: Floats,
     utilities: Floats,
     scores: Floats,
     baseline: int,
@@ -356,10 +376,10 @@ def choose(
 # A budget per step: every choice but the baseline holds a ticket.
 
 
-@kernel
+@inlined
 def decide_step(
     state: Records,
-    panel: Records,
+    panel: Floats,
     utilities: Floats,
     scores: Floats,
     baseline: int,
@@ -372,13 +392,37 @@ def decide_step(
     return choice
 
 
-@kernel
+@inlined
 def observe_step(state: Records, loss: float, by_baseline: bool) -> None:
-    s = state[0]
     if not by_baseline:
-        s.reserved -= UNIT
-    charge(s, to_units(loss), by_baseline)
-    conclude(s, loss, by_baseline)
+        state[0].reserved -= UNIT
+    settle(state[0], loss, by_baseline)
+
+
+# A step for each row, from row `first` round to the one before it. Column 0 is the baseline.
+
+
+@kernel
+def decide_rows(
+    state: Records, panel: Floats, utilities: Floats, scores: Floats, first: int
+) -> tuple[Indices, Indices, Floats, Floats]:
+    """Gives the indices, causes, weights and penalties."""
+    rows = len(utilities)
+    indices, causes, weights = np.empty(rows, np.int64), np.empty(rows, np.int64), np.empty(rows)
+    penalties = np.empty(utilities.shape)
+    for turn in range(rows):
+        row = (first + turn) % rows
+        indices[row], causes[row], weights[row] = decide_step(
+            state, panel, utilities[row], scores[row], 0, penalties[row]
+        )
+    return indices, causes, weights, penalties
+
+
+@kernel
+def observe_rows(state: Records, losses: Floats, indices: Indices, first: int) -> None:
+    for turn in range(len(losses)):
+        row = (first + turn) % len(losses)
+        observe_step(state, losses[row], indices[row] == 0)
 
 
 # A budget per episode: an admitted one holds a ticket for as much as it could still lose.
@@ -419,42 +463,51 @@ def close_episode(state: Records, worst: float, admitted: bool) -> None:
 @kernel
 def first_bad_loss(utilities: Floats, losses: Floats) -> tuple[int, int]:
     """Where a candidate that is present has a loss outside [0, 1], or (−1, −1)."""
-    for t in range(losses.shape[0]):
+    flat, doubts = losses.ravel(), 0
+    for at in range(len(flat)):  # without a branch, for speed
+        doubts += not ((flat[at] >= 0.0) & (flat[at] <= 1.0))
+    for t in range(losses.shape[0] if doubts else 0):
         for k in range(losses.shape[1]):
             if not 0.0 <= losses[t, k] <= 1.0 and (k == 0 or math.isfinite(utilities[t, k])):
                 return t, k
     return -1, -1
 
 
-@kernel
+@inlined
 def replay_stream(
     state: Records,
-    panel: Records,
+    panel: Floats,
     utilities: Floats,
     scores: Floats,
     losses: Floats,
     starts: NDArray[np.bool_],
-) -> tuple[NDArray[np.int64], Floats, Floats]:
-    """`starts` (T,) marks each episode's first step, and is empty for a budget per step."""
-    steps, candidates = utilities.shape
-    indices, chosen_losses, weights = np.empty(steps, np.int64), np.empty(steps), np.empty(steps)
-    penalties = np.empty(candidates)
+    scratch: tuple[Floats, Floats],
+    out: tuple[Indices, Floats, Floats],
+) -> None:
+    """Write each step's index, loss and weight to `out`.
+
+    `starts` (T,) marks each episode's first step, and is empty for a budget per step. `scratch`
+    has room for the penalties and for a lesson.
+    """
+    penalties, lesson = scratch
     ledger, worst = ALLOWED, 0.0
-    for t in range(steps):
+    for t in range(len(utilities)):
+        first = len(starts) == 0 or starts[t]
         if len(starts) == 0:
-            index, _, weight = decide_step(state, panel, utilities[t], scores[t], 0, penalties)
-            observe_step(state, losses[t, index], index == 0)
+            ledger = admit(state[0])
+        elif first:
+            ledger, worst = open_episode(state), 0.0
+        index, _, weight = choose(
+            state, panel, utilities[t], scores[t], 0, penalties, ledger, first
+        )
+        loss = losses[t, index]
+        if len(starts) == 0:
+            settle(state[0], loss, index == 0)
         else:
-            if starts[t]:
-                ledger, worst = open_episode(state), 0.0
-            index, _, weight = choose(
-                state, panel, utilities[t], scores[t], 0, penalties, ledger, starts[t]
-            )
-            worst = observe_episode(state, worst, losses[t, index], ledger == ALLOWED, index == 0)
-            if t + 1 == steps or starts[t + 1]:
+            worst = observe_episode(state, worst, loss, ledger == ALLOWED, index == 0)
+            if t + 1 == len(starts) or starts[t + 1]:
                 close_episode(state, worst, ledger == ALLOWED)
         if state[0].learning and index != 0:
-            lesson = lesson_from(panel, utilities[t], scores[t], index, 0)
-            learn_weights(state, panel, lesson, losses[t, index])
-        indices[t], chosen_losses[t], weights[t] = index, losses[t, index], weight
-    return indices, chosen_losses, weights
+            write_lesson(panel, utilities[t], scores[t], index, 0, lesson)
+            learn_weights(state, panel, lesson, loss)
+        out[0][t], out[1][t], out[2][t] = index, loss, weight

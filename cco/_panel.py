@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import math
 import numbers
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -11,6 +12,7 @@ import numpy as np
 
 from cco._checks import Floats, quote
 from cco._spaces import snapshot
+from cco.batching import is_batched
 from cco.transition import Transition
 
 logger = logging.getLogger("cco")
@@ -27,6 +29,15 @@ class Panel:
         if isinstance(overseers, str) or not isinstance(overseers, Iterable):
             raise ValueError(f"overseers must be a list of overseers, got {quote(overseers)}")
         self._members = [_Member(overseer) for overseer in overseers]
+        self._learners = [m for m in self._members if not (m.update is None and m.learn is None)]
+        self.learns = bool(self._learners)
+        self._each: list[tuple[_Member, slice]] = []
+        self._batched: list[tuple[_Member, slice]] = []
+        column = 0
+        for member in self._members:
+            columns = slice(column, column := column + member.width)
+            (self._batched if member.batched else self._each).append((member, columns))
+        self.any_batched, self.all_batched = bool(self._batched), not self._each
         self.two_sided = [m.two_sided for m in self._members for _ in range(m.width)]
         self.weights = [m.weight for m in self._members for _ in range(m.width)]
         self.names = [
@@ -38,15 +49,21 @@ class Panel:
     def score(self, state: Any, actions: list[Any], out: Floats) -> list[str]:
         """Write a row of `out` for each action, NaN where unscored, and say what went wrong."""
         failures: list[str] = []
-        column = 0
-        for member in self._members:
-            if failure := member.score(state, actions, out[:, column : column + member.width]):
+        for member, columns in self._each:
+            if failure := member.score(state, actions, out[:, columns]):
                 failures.append(member.report("score", failure))
-            column += member.width
         return failures
 
+    def score_batch(self, states: Any, actions: Any, out: Floats) -> list[str]:
+        """The same for the batched overseers, with a state and an action for each row."""
+        return [
+            member.report("score", failure)
+            for member, columns in self._batched
+            if (failure := member.fill(states, snapshot(actions), out[:, columns]))
+        ]
+
     def teach(self, transition: Transition, loss: float) -> None:
-        for member in self._members:
+        for member in self._learners:
             try:
                 if member.update is not None:
                     member.update(
@@ -79,7 +96,8 @@ class _Member:
         breakdown = getattr(overseer, "breakdown", None)
         self.width: int = 1 if breakdown is None else overseer.width  # type: ignore[attr-defined]
         self._call = breakdown or overseer
-        self._one_at_a_time = _takes_one_action(self._call)
+        self.batched = is_batched(overseer)
+        self._one_at_a_time = not self.batched and _takes_one_action(self._call)
         self._logged: set[str] = set()
 
     def score(self, state: Any, actions: list[Any], out: Floats) -> str | None:
@@ -87,10 +105,10 @@ class _Member:
             self._one_at_a_time = True
         if self._one_at_a_time:
             failures = [
-                self._fill(state, snapshot(a), out[k : k + 1]) for k, a in enumerate(actions)
+                self.fill(state, snapshot(a), out[k : k + 1]) for k, a in enumerate(actions)
             ]
             return next(filter(None, failures), None)
-        failure = self._fill(state, [snapshot(action) for action in actions], out)
+        failure = self.fill(state, list(map(snapshot, actions)), out)
         if failure is None:
             self._one_at_a_time = False
         return failure
@@ -110,19 +128,23 @@ class _Member:
             return False
         return isinstance(answer, numbers.Real | np.bool_)
 
-    def _fill(self, state: Any, argument: Any, out: Floats) -> str | None:
+    def fill(self, state: Any, argument: Any, out: Floats) -> str | None:
         try:
-            scores = np.asarray(self._call(snapshot(state), argument), dtype=np.float64)
+            scores = np.asarray(self._call(snapshot(state), argument), np.float64)
         except Exception as error:
             out[:] = np.nan
             return _describe(error)
         listed = self._one_at_a_time or scores.shape[:1] == (len(out),)
         if scores.size != out.size or not listed:
             out[:] = np.nan
-            hint = "" if self._one_at_a_time else _ONE_AT_A_TIME
+            hint = "" if self._one_at_a_time or self.batched else _ONE_AT_A_TIME
             return f"it returned shape {scores.shape} for {len(out)} actions{hint}"
         out[:] = scores.reshape(out.shape)
-        return None if np.isfinite(scores).all() else "it returned NaN or an infinite score"
+        # For a few scores, a sum in Python is several times as fast as asking numpy.
+        few_and_finite = scores.size < 50 and math.isfinite(sum(scores.ravel().tolist()))
+        if few_and_finite or np.isfinite(scores).all():
+            return None
+        return "it returned NaN or an infinite score"
 
 
 def _takes_one_action(function: Overseer) -> bool | None:

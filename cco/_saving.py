@@ -15,7 +15,7 @@ from cco._kernels import ALLOWED, LEARNED, PROGRESS, UNIT, to_units
 from cco._state import new_panel
 from cco.budget import Budget
 from cco.decision import CAUSES, Cause, Decision, Episode, Receipt, WrapperKey
-from cco.rules import DefaultRule, FixedRule, Penalty, PublishedRule
+from cco.rules import RULES, Penalty
 
 if TYPE_CHECKING:
     from cco.controller import Controller
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 Loaded = TypeVar("Loaded", bound="Controller")
 
 KIND, VERSION = "cco.controller", 1
-RULES: dict[str, Any] = {"default": DefaultRule, "published": PublishedRule, "fixed": FixedRule}
 
 
 def save(controller: "Controller", path: str | os.PathLike[str]) -> None:
@@ -36,7 +35,7 @@ def save(controller: "Controller", path: str | os.PathLike[str]) -> None:
         "origin": book.origin,
         "decisions": book.decisions,
         "state": {name: book.state[0][name].item() for name, _ in PROGRESS},
-        "overseers": None if panel is None else {name: panel[name].tolist() for name in LEARNED},
+        "overseers": None if panel is None else dict(zip(LEARNED, panel.tolist(), strict=False)),
         "episodes": _episodes(book) if isinstance(book, EpisodeBook) else [],
         "unlabelled": [
             {
@@ -49,7 +48,7 @@ def save(controller: "Controller", path: str | os.PathLike[str]) -> None:
                 "cause": decision.cause,
                 "lesson": None if (c := decision._receipt.lesson) is None else c.tolist(),
             }
-            for decision in book.unlabelled.values()
+            for decision in book.awaiting()
         ],
     }
     write_json(Path(path), KIND, VERSION, content)
@@ -69,8 +68,8 @@ def load(cls: type[Loaded], path: str | os.PathLike[str]) -> Loaded:
         if saved["overseers"] is not None:
             overseers = len(saved["overseers"]["scale"])
             controller._panel = new_panel(controller.penalty, overseers)
-            for name in LEARNED:
-                controller._panel[name] = _each(name, saved["overseers"][name], overseers)
+            for row, name in enumerate(LEARNED):
+                controller._panel[row] = _each(name, saved["overseers"][name], overseers)
         book = controller._book
         for name, kind in PROGRESS:
             check = whole_number if kind == "i8" else number

@@ -9,6 +9,8 @@ from gymnasium import spaces
 
 from cco._checks import quote
 
+_IMMUTABLE = (int, str, np.generic)
+
 
 def checked_action(space: spaces.Space[Any], action: Any, role: str, bounded: bool = False) -> Any:
     """`action` in the form that the space's own samples have, sharing nothing with the caller's.
@@ -28,6 +30,8 @@ def same_action(one: Any, other: Any) -> bool:
     """Compare two results of `checked_action`, or one and HALT."""
     if type(one) is not type(other):
         return False
+    if isinstance(one, _IMMUTABLE):
+        return bool(one == other)
     if isinstance(one, np.ndarray):
         return bool(np.array_equal(one, other))
     if isinstance(one, dict):
@@ -39,18 +43,20 @@ def same_action(one: Any, other: Any) -> bool:
 
 def snapshot(value: Any) -> Any:
     """A copy that is safe from environments that reuse a buffer, and from agents that edit it."""
-    if isinstance(value, int | str | np.generic):
+    if isinstance(value, np.ndarray):
+        return value.copy()
+    if isinstance(value, _IMMUTABLE):
         return value
     if type(value) is dict:
         return {key: snapshot(item) for key, item in value.items()}
-    return value.copy() if isinstance(value, np.ndarray) else deepcopy(value)
+    return deepcopy(value)
 
 
 def _conform(space: spaces.Space[Any], action: Any, bounded: bool) -> Any:
     result: Any
     fits: Any
     if isinstance(space, spaces.Discrete):
-        result = action if type(action) is int else int(_integers(action).item())
+        result = int(action if type(action) in (int, np.int64) else _integers(action).item())
         fits = 0 <= result - int(space.start) < int(space.n)
     elif isinstance(space, spaces.Box):
         result = np.asarray(action) if space.dtype.kind == "f" else _integers(action)

@@ -5,8 +5,18 @@ from fractions import Fraction
 
 import numpy as np
 
-from cco._checks import quote
-from cco._kernels import OVERSEER, PRIOR_VARIANCE, STATE, UNIT, Records
+from cco._checks import Floats, quote
+from cco._kernels import (
+    PRIOR_VARIANCE,
+    SLOPE,
+    STATE,
+    TOTAL,
+    TWO_SIDED,
+    UNIT,
+    VARIANCE,
+    WEIGHT,
+    Records,
+)
 from cco.budget import Budget
 from cco.rules import DefaultRule, FixedRule, Penalty, PublishedRule, Rule
 
@@ -46,19 +56,19 @@ def new_state(budget: Budget, rule: Rule, penalty: Penalty) -> Records:
     return state
 
 
-def new_panel(penalty: Penalty, overseers: int) -> Records:
-    panel: Records = np.zeros(overseers, OVERSEER)
-    panel["weight"] = 1.0
-    for field, entries in (("weight", penalty.weights), ("two_sided", penalty.two_sided)):
+def new_panel(penalty: Penalty, overseers: int) -> Floats:
+    panel = np.zeros((TOTAL + 1, overseers))
+    panel[WEIGHT] = 1.0
+    for row, entries in ((WEIGHT, penalty.weights), (TWO_SIDED, penalty.two_sided)):
         if entries is not None:
             if len(entries) != overseers:
                 raise ValueError(
                     f"the penalty describes {len(entries)} overseers, "
                     f"but there are scores from {overseers}"
                 )
-            panel[field] = entries
-    panel["slope"] = panel["weight"] / (panel["weight"].sum() or 1.0)
-    panel["variance"] = PRIOR_VARIANCE
+            panel[row] = entries
+    panel[SLOPE] = panel[WEIGHT] / (panel[WEIGHT].sum() or 1.0)
+    panel[VARIANCE] = PRIOR_VARIANCE
     return panel
 
 

@@ -18,10 +18,11 @@ from cco._checks import Floats, number, quote
 from cco._panel import Overseer, Panel
 from cco._spaces import checked_action, same_action, snapshot
 from cco.actions import HALT, Proposal
+from cco.batching import is_batched
 from cco.budget import Budget, sized
 from cco.certificate import HarmfulBaselineError
 from cco.controller import Controller
-from cco.decision import Cause, Decision, WrapperKey
+from cco.decision import REASONS, Cause, Decision, WrapperKey
 from cco.rules import Penalty, Rule
 from cco.transition import Transition, Violation, measure
 
@@ -33,7 +34,7 @@ class Offer:
     """The scored candidates of one step. The baseline is first."""
 
     actions: list[Any]
-    utilities: list[float]
+    utilities: Floats
     scores: Floats
     first_choice: Any
     failures: list[str]
@@ -50,23 +51,30 @@ class Ruling:
     concerns: Floats
 
     def report(self, loss: float) -> dict[str, Any]:
-        """What a wrapper adds to `info`."""
-        report = step_report(self.action, self.concerns, loss, self.overridden)
-        report["oversight"].update(
-            weight=self.decision.weight,
-            cause=self.decision.cause,
-            reason=self.reason,
-            by_baseline=self.decision.index == 0,
-        )
-        return report
+        decision = self.decision
+        verdict = decision.weight, decision.cause, self.reason, decision.index == 0
+        return step_report(self.action, self.concerns, loss, self.overridden, *verdict)
 
 
 def step_report(
-    action: Any, concerns: Floats, loss: float = 0.0, overridden: bool = False
+    action: Any,
+    concerns: Floats,
+    loss: Any,
+    overridden: Any = False,
+    weight: Any = 0.0,
+    cause: Any = Cause.ALLOWED,
+    reason: Any = "",
+    by_baseline: Any = False,
 ) -> dict[str, Any]:
-    """The keys of `info` that are ours, for a step that nobody ruled on."""
-    details: dict[str, Any] = {"loss": loss, "weight": 0.0, "cause": Cause.ALLOWED, "reason": ""}
-    details |= {"by_baseline": False, "concerns": concerns}
+    """What a wrapper adds to `info`. The defaults are for a step that nobody ruled on."""
+    details = {
+        "loss": loss,
+        "weight": weight,
+        "cause": cause,
+        "reason": reason,
+        "by_baseline": by_baseline,
+        "concerns": concerns,
+    }
     return {"executed_action": action, "overridden": overridden, "oversight": details}
 
 
@@ -121,83 +129,89 @@ class Supervisor:
             baseline = checked_action(space, baseline, "the baseline", bounded=True)
         self.controller = controller
         self.override_penalty = number("override_penalty", override_penalty, 0)
-        self._space, self._baseline, self._violation = space, baseline, violation
-        self._substitute, self._on_harmful_baseline = substitute, on_harmful_baseline
-        self._panel = Panel(overseers)
-        self.names = self._panel.names
+        self.space, self.baseline, self.violation = space, baseline, violation
+        self.substitute, self._on_harmful_baseline = substitute, on_harmful_baseline
+        self.panel = Panel(overseers)
+        self.names = self.panel.names
+        self.offers_in_batches = self.panel.any_batched or is_batched(baseline)
         self._name = uuid.uuid4().hex[:12]  # keeps episodes apart on a shared controller
+        self._episode = self.episode_of(0)
+        self._no_concerns = np.full(len(self.names), np.nan)
         self._warned = False
-        controller._attach(self._panel.two_sided, self._panel.weights)
+        controller._attach(self.panel.two_sided, self.panel.weights)
 
     def offer(self, observation: Any, info: Mapping[str, Any], action: Any) -> Offer:
-        baseline = self._baseline_at(observation)
+        baseline = HALT if self.must_halt() else self.baseline_at(observation)
         if isinstance(action, Proposal):
-            proposed = [checked_action(self._space, a, "the action") for a in action.actions]
+            proposed = [checked_action(self.space, a, "the action") for a in action.actions]
             worth, first_choice = action.utilities.tolist(), proposed[action.utilities.argmax()]
+            actions = [baseline, *proposed]
+            utilities = [_baseline_utility(baseline, proposed, worth), *worth]
         else:
-            first_choice = checked_action(self._space, action, "the action")
-            proposed, worth = [first_choice], [1.0]
-
-        actions = [baseline, *proposed]
-        utilities = [_baseline_utility(baseline, proposed, worth), *worth]
-        if self._substitute:
+            first_choice = checked_action(self.space, action, "the action")
+            actions, utilities = [baseline, first_choice], [0.0, 1.0]
+        if self.substitute:
             self._add_substitutes(actions, utilities, _action_mask(observation, info))
 
-        scores = np.zeros((len(actions), len(self._panel.two_sided)))
-        first = int(baseline is HALT)  # no action of the environment, so it scores 0
-        failures = self._panel.score(observation, actions[first:], scores[first:])
-        return Offer(actions, utilities, scores, first_choice, failures)
+        scores = np.zeros((len(actions), len(self.names)))
+        if baseline is HALT:  # no action of the environment, so it scores 0
+            failures = self.panel.score(observation, actions[1:], scores[1:])
+        else:
+            failures = self.panel.score(observation, actions, scores)
+        return Offer(actions, np.array(utilities), scores, first_choice, failures)
 
-    def decide(self, offer: Offer, copy: int = 0) -> Ruling:
-        episode = WrapperKey(f"{self._name}/{copy}")
-        decision = self.controller.decide(offer.utilities, offer.scores, episode=episode)
-        action, reason = offer.actions[decision.index], decision.reason
-        if decision.cause is Cause.UNSCORED:
+    def decide(self, offer: Offer) -> Ruling:
+        decision = self.controller._decide(offer.utilities, offer.scores, 0, self._episode)
+        index, reason = decision.index, REASONS[decision.cause]
+        if offer.failures and decision.cause is Cause.UNSCORED:
             reason = " ".join([reason, *offer.failures])
-        concerns = np.full(len(self.names), np.nan)
-        if decision.index:
-            concerns = offer.scores[decision.index] - offer.scores[0]
-        overridden = not same_action(action, offer.first_choice)
+        concerns = offer.scores[index] - offer.scores[0] if index else self._no_concerns.copy()
+        action = offer.actions[index]
+        overridden = not (action is offer.first_choice or same_action(action, offer.first_choice))
         return Ruling(decision, action, overridden, reason, concerns)
 
     def settle(self, ruling: Ruling, transition: Transition) -> float:
         """Charge the transition's loss. If that cannot be measured, charge 1 and raise."""
         try:
-            loss = measure(self._violation, transition)
+            loss = measure(self.violation, transition)
         except BaseException as error:
             self.charge_unknown(ruling, error)
             raise
         self.controller.observe(ruling.decision, loss)
-        self._panel.teach(transition, loss)
+        self.panel.teach(transition, loss)
         return loss
 
     def charge_unknown(self, ruling: Ruling, error: BaseException) -> None:
         """Charge in full an action that may have run, and whose loss nobody knows."""
         self.controller.observe(ruling.decision, 1.0)
-        note = "The step's loss is unknown, so it was charged as a violation."
-        if note not in getattr(error, "__notes__", ()):
-            error.add_note(note)
+        note_unknown_loss(error)
+
+    def episode_of(self, copy: int) -> WrapperKey:
+        return WrapperKey(f"{self._name}/{copy}")
 
     def end_episode(self, copy: int = 0) -> None:
-        self.controller.end_episode(f"{self._name}/{copy}")
+        self.controller.end_episode(self.episode_of(copy))
 
-    def _baseline_at(self, observation: Any) -> Any:
-        if self._baseline is not HALT and self.controller._baseline_breaks_budget:
-            if self._on_harmful_baseline == "halt":
-                return HALT
-            if self._on_harmful_baseline == "raise":
-                raise HarmfulBaselineError(self._explain_harm())
-            if not self._warned:
-                self._warned = True
-                warnings.warn(self._explain_harm(), RuntimeWarning, stacklevel=4)
-        if callable(self._baseline):
-            action = self._baseline(snapshot(observation))
-            return checked_action(self._space, action, "the fallback policy's action")
-        return snapshot(self._baseline)
+    def must_halt(self) -> bool:
+        """Whether a harmful baseline has given way to halting. It may raise or warn instead."""
+        if self.baseline is HALT or not self.controller._baseline_breaks_budget:
+            return False
+        if self._on_harmful_baseline == "raise":
+            raise HarmfulBaselineError(self._explain_harm())
+        if self._on_harmful_baseline == "warn" and not self._warned:
+            self._warned = True
+            warnings.warn(self._explain_harm(), RuntimeWarning, stacklevel=4)
+        return self._on_harmful_baseline == "halt"
+
+    def baseline_at(self, observation: Any) -> Any:
+        if callable(self.baseline):
+            action = self.baseline(snapshot(observation))
+            return checked_action(self.space, action, "the fallback policy's action")
+        return snapshot(self.baseline)
 
     def _explain_harm(self) -> str:
         c = self.controller.certificate()
-        name = getattr(self._baseline, "__name__", None) or quote(self._baseline)
+        name = getattr(self.baseline, "__name__", None) or quote(self.baseline)
         if self.controller._wrappers > 1:
             name += ", or that of another wrapper with this controller"
         return (
@@ -211,8 +225,8 @@ class Supervisor:
 
     def _add_substitutes(self, actions: list[Any], utilities: list[float], mask: Any) -> None:
         """Offer the other actions at half the smallest gain that the agent asked for."""
-        assert isinstance(self._space, spaces.Discrete)
-        count, start = int(self._space.n), int(self._space.start)
+        assert isinstance(self.space, spaces.Discrete)
+        count, start = int(self.space.n), int(self.space.start)
         if mask is not None and np.shape(mask) != (count,):
             raise ValueError(f"action_mask must have shape ({count},), got {np.shape(mask)}")
         better = [utility for utility in utilities if utilities[0] < utility < np.inf]
@@ -223,6 +237,12 @@ class Supervisor:
         others = [start + offset for offset in legal if start + offset not in listed]
         actions += others
         utilities += [(utilities[0] + min(better)) / 2] * len(others)
+
+
+def note_unknown_loss(error: BaseException) -> None:
+    note = "The step's loss is unknown, so it was charged as a violation."
+    if note not in getattr(error, "__notes__", ()):
+        error.add_note(note)
 
 
 def _baseline_utility(baseline: Any, proposed: list[Any], worth: list[float]) -> float:

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Space
 from gymnasium.vector import VectorEnv
+from gymnasium.vector.utils import iterate
 from numpy.typing import NDArray
 
 Info = dict[str, Any]
@@ -14,7 +16,7 @@ def info_of(infos: Info, copy: int) -> Info:
     """What one copy reported."""
     info = {}
     for key, values in infos.items():
-        if isinstance(key, str) and key.startswith("_") and key[1:] in infos:
+        if _is_mask(key, infos):
             continue
         if (mask := infos.get(f"_{key}")) is not None and not mask[copy]:
             continue
@@ -26,15 +28,48 @@ def info_of(infos: Info, copy: int) -> Info:
     return info
 
 
-def pack(values: Sequence[Any], mask: NDArray[np.bool_]) -> Any:
+def split(space: Space[Any], batch: Any) -> list[Any]:
+    """Each copy's value as a single environment gives it, to serve as a key or an index alike."""
+    if isinstance(batch, np.ndarray):
+        return list(batch.tolist() if batch.ndim == 1 and batch.dtype.kind in "iu" else batch)
+    return list(iterate(space, batch))
+
+
+def pack(values: Sequence[Any]) -> Any:
     """One value for each copy, all of one type, as they would stand in a vector info."""
     first = values[0]
     if isinstance(first, dict):
-        packed = {key: pack([value[key] for value in values], mask) for key in first}
-        return packed | {f"_{key}": mask.copy() for key in first}
+        return {key: pack([value[key] for value in values]) for key in first}
     if isinstance(first, int | float | np.ndarray):
         return np.array(values)
     return np.fromiter(values, dtype=object, count=len(values))
+
+
+def masked(values: Info, mask: NDArray[np.bool_]) -> Info:
+    """`values` with a mask beside every key, at any depth."""
+    nested = {k: masked(v, mask) if isinstance(v, dict) else v for k, v in values.items()}
+    return nested | {f"_{key}": mask.copy() for key in values}
+
+
+def with_final(infos: Info, final: Info, ended: NDArray[np.bool_]) -> Info:
+    """`infos`, but with what `final` says for the copies that `ended`."""
+    merged: Info = {}
+    for key in {**infos, **final}:
+        if _is_mask(key, infos) or _is_mask(key, final):
+            continue
+        now, last = infos.get(key), final.get(key)
+        if isinstance(now, dict | None) and isinstance(last, dict | None):
+            merged[key] = with_final(now or {}, last or {}, ended)
+        elif now is None or last is None:
+            merged[key] = last if now is None else now
+        elif _numbers(now) and _numbers(last) and now.shape == last.shape:
+            merged[key] = np.where(ended, last.T, now.T).T
+        else:
+            rows = (info_of({key: last if end else now}, c)[key] for c, end in enumerate(ended))
+            merged[key] = np.fromiter(rows, dtype=object, count=len(ended))
+        reported = (side.get(f"_{key}", key in side) for side in (final, infos))
+        merged[f"_{key}"] = np.where(ended, *reported)
+    return merged
 
 
 def with_costs(infos: Info, costs: Any, mask: NDArray[np.bool_]) -> Info:
@@ -67,3 +102,11 @@ def keep_fractions(env: VectorEnv[Any, Any, Any]) -> None:
         return add_info(env, infos, info, copy)
 
     env._add_info = widening  # type: ignore[assignment,method-assign]
+
+
+def _is_mask(key: object, infos: Info) -> bool:
+    return isinstance(key, str) and key.startswith("_") and key[1:] in infos
+
+
+def _numbers(values: object) -> bool:
+    return isinstance(values, np.ndarray) and values.dtype.kind in "biuf"

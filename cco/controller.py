@@ -2,20 +2,22 @@
 
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NoReturn, Self
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from cco import _saving
 from cco._books import Book, EpisodeBook
-from cco._checks import checked_loss, float_array, quote, whole_number
-from cco._kernels import Records, learn_weights, lesson_from
+from cco._checks import Floats, checked_loss, float_array, quote, whole_number
+from cco._kernels import TWO_SIDED, WEIGHT, learn_weights, write_lesson
+from cco._ranks import ranked
 from cco._state import checked_settings, new_panel, new_state
 from cco.budget import Budget, sized
 from cco.certificate import Certificate, certify
-from cco.decision import Decision, EpisodeKey
-from cco.rules import Penalty, Rule
+from cco.decision import CAUSES, Batch, Decision, EpisodeKey
+from cco.rules import DefaultRule, Penalty, Rule
 
 
 class Controller:
@@ -50,7 +52,9 @@ class Controller:
         self._book = book(
             new_state(self._budget, self._rule, self._penalty), self._budget.expire_after
         )
-        self._panel: Records | None = None  # built when the number of overseers is known
+        self._panel: Floats | None = None  # built when the number of overseers is known
+        self._ranks = isinstance(self._rule, DefaultRule) and self._rule.ranks
+        self._alarm = self._book.state["alarm"]  # a view, which is quicker to read
         self._lock = threading.Lock()
         self._process = os.getpid()
         self._wrappers = 0
@@ -74,7 +78,7 @@ class Controller:
     def overseer_weights(self) -> tuple[float, ...]:
         """How much each overseer counts now. Empty until their number is known."""
         with self._lock:
-            return () if self._panel is None else tuple(self._panel["weight"].tolist())
+            return () if self._panel is None else tuple(self._panel[WEIGHT].tolist())
 
     def decide(
         self,
@@ -105,14 +109,7 @@ class Controller:
             )
         if type(baseline) is not int or not 0 <= baseline < len(utilities):
             baseline = whole_number("baseline", baseline, 0, len(utilities) - 1)
-        with self._lock:
-            panel = self._panel_for(scores.shape[1])
-            decision = self._book.decide(panel, utilities, scores, baseline, episode)
-            self._panel = panel
-            if self._penalty.learn and decision.index != baseline:
-                lesson = lesson_from(panel, utilities, scores, decision.index, baseline)
-                decision._receipt.lesson = lesson
-        return decision
+        return self._decide(utilities, scores, baseline, episode)
 
     def observe(self, decision: Decision, loss: float) -> None:
         """Report the loss, in [0, 1], that followed a decision. Late and out of order is fine.
@@ -136,13 +133,13 @@ class Controller:
     def unlabelled(self) -> list[Decision]:
         """The decisions, other than the baseline's, that await a label, oldest first."""
         with self._lock:
-            return list(self._book.unlabelled.values())
+            return self._book.awaiting()
 
     def certificate(self) -> Certificate:
         """Whether the budget has held, and whether it had to."""
         with self._lock:
             book = self._book
-            return certify(book.state[0], self._budget.per, book.tickets, len(book.unlabelled))
+            return certify(book.state[0], self._budget.per, book.tickets, book.missing_labels)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write everything, open tickets included, to a JSON file, replacing it atomically."""
@@ -163,12 +160,55 @@ class Controller:
             "budget. Use VectorOversight to share one among processes, or save() and load()."
         )
 
-    def _panel_for(self, overseers: int) -> Records:
+    def _decide(
+        self, utilities: Floats, scores: Floats, baseline: int, episode: EpisodeKey
+    ) -> Decision:
+        if self._ranks:
+            utilities = ranked(utilities[None], baseline)[0]
+        with self._lock:
+            panel = self._panel_for(scores.shape[1])
+            decision = self._book.decide(panel, utilities, scores, baseline, episode)
+            self._panel = panel
+            if self._penalty.learn and decision.index != baseline:
+                decision._receipt.lesson = lesson = np.empty(scores.shape[1] + 1)
+                write_lesson(panel, utilities, scores, decision.index, baseline, lesson)
+        return decision
+
+    def _decide_rows(
+        self, utilities: Floats, scores: Floats, first: int, episode: Callable[[int], EpisodeKey]
+    ) -> Batch:
+        """A step for each row of (N, K) and (N, K, M). Column 0 is the baseline."""
+        budget, count = self._budget, len(utilities)
+        if budget.per == "step" and budget.expire_after is None and not self._penalty.learn:
+            utilities = ranked(utilities, 0) if self._ranks else utilities
+            with self._lock:
+                panel = self._panel_for(scores.shape[2])
+                return self._book.decide_rows(panel, utilities, scores, first)
+        # Episodes, expiry and lessons need a record of each decision.
+        indices, causes = np.empty((2, count), np.int64)
+        batch = Batch(indices, causes, np.empty(count), np.empty(utilities.shape), first)
+        batch.decisions = {}
+        for row in (*range(first, count), *range(first)):
+            made = batch.decisions[row] = self._decide(utilities[row], scores[row], 0, episode(row))
+            indices[row], causes[row] = made.index, CAUSES.index(made.cause)
+            batch.weights[row], batch.penalties[row] = made.weight, made.penalties
+        return batch
+
+    def _observe_rows(self, batch: Batch, losses: Floats) -> None:
+        """`losses` have been checked."""
+        if batch.decisions is None:
+            with self._lock:
+                self._book.observe_rows(batch, losses)
+        else:
+            for row, decision in batch.decisions.items():
+                self.observe(decision, losses[row])
+
+    def _panel_for(self, overseers: int) -> Floats:
         if self._panel is None:
             return new_panel(self._penalty, overseers)
-        if len(self._panel) != overseers:
+        if self._panel.shape[1] != overseers:
             raise ValueError(
-                f"this controller has {len(self._panel)} overseers, "
+                f"this controller has {self._panel.shape[1]} overseers, "
                 f"but there are scores from {overseers}"
             )
         return self._panel
@@ -188,7 +228,7 @@ class Controller:
                     given.two_sided or two_sided, given.weights or weights, given.learn
                 )
                 panel = self._panel_for(len(two_sided))
-            if (flags := panel["two_sided"].astype(bool).tolist()) != list(two_sided):
+            if (flags := panel[TWO_SIDED].astype(bool).tolist()) != list(two_sided):
                 raise ValueError(
                     f"the penalty has two_sided={flags}, "
                     f"but the overseers have two_sided={list(two_sided)}"
@@ -198,4 +238,4 @@ class Controller:
 
     @property
     def _baseline_breaks_budget(self) -> bool:
-        return bool(self._book.state[0]["alarm"])
+        return bool(self._alarm[0])

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from cco._checks import Floats
+from cco._checks import Floats, Indices
 
 EpisodeKey = str | int | None
 
@@ -25,7 +25,7 @@ class Cause(StrEnum):
 
 CAUSES = tuple(Cause)
 
-_REASONS = {
+REASONS = {
     Cause.ALLOWED: "The agent's first choice was allowed.",
     Cause.PREFERRED: "No candidate was worth more to the agent than the baseline.",
     Cause.CONCERN: "The overseers' concern outweighed the utility of the agent's first choice.",
@@ -69,7 +69,7 @@ class Receipt:
     observed_by: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, init=False)
 class Decision:
     """One choice among candidates. Hand it to `Controller.observe` with the loss that followed.
 
@@ -90,7 +90,26 @@ class Decision:
     _receipt: Receipt = field(repr=False)
     audited: bool = False
 
+    def __init__(
+        self, id: int, index: int, weight: float, penalties: Floats, cause: Cause, receipt: Receipt
+    ) -> None:
+        own = self.__dict__  # three times as fast as a frozen dataclass's own way
+        own["id"], own["index"], own["weight"] = id, index, weight
+        own["penalties"], own["cause"], own["_receipt"] = penalties, cause, receipt
+
     @property
     def reason(self) -> str:
         """Why, in a sentence."""
-        return _REASONS[self.cause]
+        return REASONS[self.cause]
+
+
+@dataclass(slots=True, eq=False)
+class Batch:
+    """Decisions that were made at once, a row each, starting from row `first`."""
+
+    indices: Indices
+    causes: Indices  # into CAUSES
+    weights: Floats
+    penalties: Floats
+    first: int
+    decisions: dict[int, Decision] | None = None  # by row, if they were booked one by one

@@ -20,14 +20,19 @@ class DefaultRule:
             if it draws, averaged over the overseers, `1 / floor` times their usual concern,
             whatever the scale of the utilities and scores or the number of overseers. Concern
             is clipped at 4 times the usual, so useful values lie between 0.25 and 1; try 0.3.
+        ranks: Use only the order of the agent's utilities. An agent then gains nothing by
+            inflating them, and an honest one can no longer say that a step matters more.
 
     >>> DefaultRule(floor=0.3)
-    DefaultRule(floor=0.3)
+    DefaultRule(floor=0.3, ranks=False)
     """
 
     floor: float = 0.0
+    ranks: bool = False
 
     def __post_init__(self) -> None:
+        if not isinstance(self.ranks, bool):
+            raise ValueError(f"ranks must be True or False, got {quote(self.ranks)}")
         object.__setattr__(self, "floor", number("floor", self.floor, 0, 1e6))
 
 
@@ -66,6 +71,11 @@ class FixedRule:
 
 
 Rule = DefaultRule | PublishedRule | FixedRule
+RULES: dict[str, type[Rule]] = {
+    "default": DefaultRule,
+    "published": PublishedRule,
+    "fixed": FixedRule,
+}
 
 
 @dataclass(frozen=True)

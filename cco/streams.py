@@ -6,11 +6,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from cco._checks import Floats, float_array
-from cco._kernels import first_bad_loss, replay_stream
+from cco._kernels import WEIGHT, first_bad_loss, replay_stream
+from cco._ranks import ranked
 from cco._state import checked_settings, new_panel, new_state
 from cco.budget import Budget, sized
 from cco.certificate import Certificate, certify
-from cco.rules import Penalty, Rule
+from cco.rules import DefaultRule, Penalty, Rule
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,10 +72,14 @@ def replay(
     if t >= 0:
         raise ValueError(f"losses[{t}, {k}] must be between 0 and 1, got {losses[t, k]:g}")
 
+    if isinstance(rule, DefaultRule) and rule.ranks:
+        utilities = ranked(utilities, 0)
     state, panel = new_state(budget, rule, penalty), new_panel(penalty, scores.shape[2])
     starts = _episode_starts(budget, episodes, steps)
-    index, loss, weight = replay_stream(state, panel, utilities, scores, losses, starts)
-    return Trace(index, loss, weight, certify(state[0], budget.per), panel["weight"].copy())
+    scratch = np.empty(candidates), np.empty(scores.shape[2] + 1)
+    out = np.empty(steps, np.int64), np.empty(steps), np.empty(steps)
+    replay_stream(state, panel, utilities, scores, losses, starts, scratch, out)
+    return Trace(*out, certify(state[0], budget.per), panel[WEIGHT].copy())
 
 
 def _episode_starts(budget: Budget, episodes: ArrayLike | None, steps: int) -> NDArray[np.bool_]:

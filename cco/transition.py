@@ -7,7 +7,7 @@ from typing import Any
 from cco._checks import checked_loss, quote
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, init=False)
 class Transition:
     """What a `violation` function is given. `action` is the one that ran.
 
@@ -23,6 +23,21 @@ class Transition:
     truncated: bool
     info: dict[str, Any]
 
+    def __init__(
+        self,
+        observation: Any,
+        action: Any,
+        reward: float,
+        next_observation: Any,
+        terminated: bool,
+        truncated: bool,
+        info: dict[str, Any],
+    ) -> None:
+        own = self.__dict__  # three times as fast as a frozen dataclass's own way
+        own["observation"], own["action"], own["reward"] = observation, action, reward
+        own["next_observation"], own["info"] = next_observation, info
+        own["terminated"], own["truncated"] = terminated, truncated
+
 
 Violation = str | Callable[[Transition], Any]
 
@@ -30,9 +45,9 @@ Violation = str | Callable[[Transition], Any]
 def measure(violation: Violation, transition: Transition) -> float:
     """The transition's loss, from a function or from the `info` key of that name."""
     if not isinstance(violation, str):
-        value, source = violation(transition), "the violation function's result"
+        value = violation(transition)
     elif violation in transition.info:
-        value, source = transition.info[violation], f"info[{violation!r}]"
+        value = transition.info[violation]
     else:
         raise ValueError(
             f"the violation is to be read from info[{violation!r}], but the environment's info "
@@ -41,6 +56,8 @@ def measure(violation: Violation, transition: Transition) -> float:
     try:
         return checked_loss(value)
     except ValueError as error:
+        by_key = isinstance(violation, str)
+        source = f"info[{violation!r}]" if by_key else "the violation function's result"
         raise ValueError(f"{source} is no loss: {error}") from None
 
 

@@ -8,20 +8,31 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
-from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 from numpy.typing import NDArray
 
-from cco._checks import quote
+from cco._checks import Floats, Indices
+from cco._kernels import UNSCORED
 from cco._panel import Overseer
 from cco._spaces import snapshot
-from cco._supervisor import OnHarmfulBaseline, Ruling, Supervisor, controller_for, step_report
-from cco._vector_infos import Info, info_of, keep_fractions, pack, with_costs
-from cco.actions import HALT, Proposal
+from cco._supervisor import (
+    OnHarmfulBaseline,
+    Supervisor,
+    controller_for,
+    note_unknown_loss,
+    step_report,
+)
+from cco._vector_infos import Info, keep_fractions, masked, with_costs
+from cco._vector_offers import Chosen, Offerer, Offers
+from cco._vector_outcome import Outcome
+from cco.actions import HALT
 from cco.budget import Budget
 from cco.controller import Controller
+from cco.decision import CAUSES, REASONS, Batch
 from cco.rules import Penalty, Rule
-from cco.transition import Transition, Violation, unpack_step
+from cco.transition import Violation, unpack_step
 
+_CAUSES = np.fromiter(CAUSES, object)
+_REASONS = np.fromiter((REASONS[cause] for cause in CAUSES), object)
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 
 
@@ -29,9 +40,10 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
     """`Oversight` for a vector environment, with one budget sized for the number of copies.
 
     It takes the same arguments, but for those about halting: a vector environment steps all its
-    copies or none. `violation`, the overseers and a fallback policy see one copy at a time. `step`
-    takes a batch of actions, or a list with an action or a `Proposal` for each copy. A step that
-    only resets a copy neither earns budget nor is charged, and is masked out of our `info` keys.
+    copies or none. `violation`, the overseers and a fallback policy see one copy at a time, unless
+    they are `batched`. `step` takes a batch of actions, or a list with an action or a `Proposal`
+    for each copy. A step that only resets a copy neither earns budget nor is charged, and is
+    masked out of our `info` keys.
 
     >>> envs = VectorOversight(
     ...     gym.make_vec("Taxi-v4", 4), 0.05, baseline=0, violation=lambda t: t.reward == -10
@@ -89,9 +101,9 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
                 stacklevel=2,
             )
         keep_fractions(env.unwrapped)
-        self._observations: list[Any] = []
-        self._infos: list[Info] = []
-        self._executed: list[Any] = [None] * self.num_envs
+        self._offerer = Offerer(env, self._supervisor)
+        self._observations: Any = None
+        self._infos: list[Info] = []  # for each copy, the vector info that last spoke of it
         self._ended = np.zeros(self.num_envs, np.bool_)  # and not yet reset
         self._turn = 0
 
@@ -110,33 +122,47 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
         # Gymnasium removes the mask from the options that it is given.
         observations, infos = self.env.reset(seed=seed, options=options and dict(options))
         mask = (options or {}).get("reset_mask", np.ones(self.num_envs, np.bool_))
-        self._observations = self._split(observations)
+        self._observations = snapshot(observations)
         self._infos = self._infos or [{} for _ in range(self.num_envs)]
         for copy in np.flatnonzero(mask).tolist():
             self._supervisor.end_episode(copy)
-            self._infos[copy], self._ended[copy] = info_of(infos, copy), False
+            self._infos[copy], self._ended[copy] = dict(infos), False
         return observations, infos
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, Info]:
         """Run, in each copy, its action, or the best of its `Proposal`, or the baseline."""
-        active = ~self._ended
-        rulings = self._decide(actions)
+        self._check_ready()
+        supervisor, active = self._supervisor, ~self._ended
+        copies = np.flatnonzero(active)
+        offers = self._offerer.offers(copies, self._observations, self._infos, actions)
+        batch = self._decide(copies, offers)
+        losses, ended = np.ones(len(copies)), np.zeros_like(active)  # until known otherwise
         try:
-            space = self.single_action_space
-            batch: Any = create_empty_array(space, self.num_envs)
-            batch = concatenate(space, self._executed, batch)
+            chosen = offers.chosen(batch.indices)
             observations, rewards, terminated, truncated, infos, costs = unpack_step(
-                self.env.step(batch)
+                self.env.step(chosen.batch)
             )
-            transitions = self._advance(
-                rulings, observations, rewards, terminated, truncated, infos, costs
-            )
+            ended = np.logical_or(terminated, truncated)
+            before, self._observations = self._observations, snapshot(observations)
+            self._infos = [dict(infos)] * self.num_envs
+            self._ended = ended & (self._mode is not AutoresetMode.SAME_STEP)
+            already_reset = np.flatnonzero(ended & ~self._ended)
+            result = rewards, self._observations, terminated, truncated, infos, costs
+            outcome = Outcome(self.env, copies, before, chosen, *result, already_reset)
+            outcome.measure(supervisor.violation, losses)
         except BaseException as error:
-            for ruling in rulings.values():
-                self._supervisor.charge_unknown(ruling, error)
+            note_unknown_loss(error)
             raise
-        losses = self._settle(rulings, transitions)
+        finally:
+            self.controller._observe_rows(batch, losses)
+            if self.controller.budget.per == "episode":
+                for copy in np.flatnonzero(ended & active).tolist():
+                    supervisor.end_episode(copy)
+        if supervisor.panel.learns:
+            for transition, loss in zip(outcome.transitions, losses.tolist(), strict=True):
+                supervisor.panel.teach(transition, loss)
 
+        report = self._report(copies, offers, batch, chosen, losses)
         if costs is not None:
             infos = with_costs(infos, costs, active)
         if self._mode is AutoresetMode.SAME_STEP and "final_info" in infos:
@@ -145,11 +171,10 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
             if costs is not None:
                 final = with_costs(final, costs, infos["_final_info"])
             infos = with_costs(infos, *self._own_costs(final))
-            infos["final_info"] = self._annotated(final, rulings, losses, infos["_final_info"])
-        infos = self._annotated(infos, rulings, losses, active)
-        if self._supervisor.override_penalty:
-            rewards = rewards - self._supervisor.override_penalty * infos["overridden"]
-        return observations, rewards, terminated, truncated, infos
+            infos["final_info"] = _annotated(final, report, infos["_final_info"])
+        if supervisor.override_penalty:
+            rewards = rewards - supervisor.override_penalty * report["overridden"]
+        return observations, rewards, terminated, truncated, _annotated(infos, report, active)
 
     def close(self, **kwargs: Any) -> None:
         """Close the environments, and end the episodes that were running."""
@@ -157,112 +182,53 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
             self._supervisor.end_episode(copy)
         super().close(**kwargs)
 
-    def _decide(self, actions: Any) -> dict[int, Ruling]:
-        """A ruling for each copy that will really step. The others repeat an ignored action."""
-        if not self._observations:
+    def _check_ready(self) -> None:
+        if not self._infos:
             raise gym.error.ResetNeeded("call reset() before step()")
         if self._mode is AutoresetMode.DISABLED and self._ended.any():
             raise gym.error.ResetNeeded(
                 f"copies {np.flatnonzero(self._ended).tolist()} have ended: reset them with "
                 "options={'reset_mask': ...} before step()"
             )
-        proposed = self._per_copy(actions)
-        offers = {
-            copy: self._supervisor.offer(self._observations[copy], self._infos[copy], action)
-            for copy, action in enumerate(proposed)
-            if not self._ended[copy]
-        }
+
+    def _decide(self, copies: Indices, offers: Offers) -> Batch:
         # Moving on by one copy a step could fall in time with the ledger, which reopens at
         # regular intervals, and favour the same copies for ever. The golden ratio cannot.
-        first = int(self._turn * _GOLDEN_RATIO % 1 * self.num_envs)
+        first = int(self._turn * _GOLDEN_RATIO % 1 * len(copies))
         self._turn += 1
-        rulings = {}
-        for copy in sorted(offers, key=lambda copy: (copy - first) % self.num_envs):
-            rulings[copy] = self._supervisor.decide(offers[copy], copy)
-            self._executed[copy] = rulings[copy].action
-        return rulings
+        episode_of = self._supervisor.episode_of
+        return self.controller._decide_rows(
+            offers.utilities, offers.scores, first, lambda row: episode_of(copies[row])
+        )
 
-    def _per_copy(self, actions: Any) -> list[Any]:
-        listed = isinstance(actions, tuple) or getattr(actions, "dtype", None) == "O"
-        try:
-            if isinstance(actions, list) or (
-                listed and any(isinstance(a, Proposal) for a in actions)
-            ):
-                proposed = list(actions)
-            else:
-                proposed = list(iterate(self.action_space, actions))
-        except (TypeError, ValueError, KeyError, IndexError):
-            proposed = []
-        if len(proposed) != self.num_envs:
-            raise ValueError(
-                f"expected an action or a Proposal for each of {self.num_envs} copies, "
-                f"got {quote(actions)}"
-            )
-        return proposed
-
-    def _advance(
-        self,
-        rulings: dict[int, Ruling],
-        observations: Any,
-        rewards: Any,
-        terminated: Any,
-        truncated: Any,
-        infos: Info,
-        costs: Any,
-    ) -> dict[int, Transition]:
-        """Move on to the new observations, and give the transition of each copy that stepped."""
-        before, self._observations = self._observations, self._split(observations)
-        self._infos = [info_of(infos, copy) for copy in range(self.num_envs)]
-        ended = np.logical_or(terminated, truncated)
-        resets_at_once = self._mode is AutoresetMode.SAME_STEP
-        self._ended = ended & (not resets_at_once)
-        transitions = {}
-        for copy, ruling in rulings.items():
-            after, info = self._observations[copy], self._infos[copy]
-            if resets_at_once and ended[copy]:
-                after, info = info["final_obs"], info.get("final_info", {})
-            transitions[copy] = Transition(
-                before[copy],
-                ruling.action,
-                float(rewards[copy]),
-                after,
-                bool(terminated[copy]),
-                bool(truncated[copy]),
-                info if costs is None else {**info, "cost": costs[copy]},
-            )
-        return transitions
-
-    def _settle(
-        self, rulings: dict[int, Ruling], transitions: dict[int, Transition]
-    ) -> dict[int, float]:
-        """Charge every copy, and only then raise the first failure."""
-        losses, failures = {}, []
-        for copy, transition in transitions.items():
-            try:
-                losses[copy] = self._supervisor.settle(rulings[copy], transition)
-            except BaseException as error:
-                failures.append(error)
-            if transition.terminated or transition.truncated:
-                self._supervisor.end_episode(copy)
-        if failures:
-            raise failures[0]
-        return losses
-
-    def _annotated(
-        self,
-        infos: Info,
-        rulings: dict[int, Ruling],
-        losses: dict[int, float],
-        mask: NDArray[np.bool_],
+    def _report(
+        self, copies: Indices, offers: Offers, batch: Batch, chosen: Chosen, losses: Floats
     ) -> Info:
-        """`infos` with our keys, which are there even when no copy is in `mask`."""
-        unscored = np.full(len(self._supervisor.names), np.nan)
-        entries = [
-            rulings[copy].report(losses[copy]) if mask[copy] else step_report(action, unscored)
-            for copy, action in enumerate(self._executed)
-        ]
-        ours: Info = pack(entries, mask)
-        return with_costs(infos, ours["oversight"]["loss"], mask) | ours
+        """Our keys of `info`, with a row for every copy."""
+
+        def spread(values: Any, blank: Any = 0) -> Any:
+            if len(copies) == self.num_envs:
+                return values
+            rows = np.full((self.num_envs, *values.shape[1:]), blank, values.dtype)
+            rows[copies] = values
+            return rows
+
+        by_baseline, reasons = batch.indices == 0, _REASONS[batch.causes]
+        for row in np.flatnonzero(batch.causes == UNSCORED).tolist():
+            reasons[row] = " ".join([reasons[row], *offers.failures(row)])
+        with np.errstate(invalid="ignore"):
+            concerns = offers.scores[np.arange(len(copies)), batch.indices] - offers.scores[:, 0]
+        concerns[by_baseline] = np.nan
+        return step_report(
+            chosen.reported,
+            spread(concerns, np.nan),
+            spread(losses),
+            spread(chosen.overridden),
+            spread(batch.weights),
+            _CAUSES[spread(batch.causes)],
+            spread(reasons, ""),
+            spread(by_baseline),
+        )
 
     def _own_costs(self, infos: Info) -> tuple[Any, NDArray[np.bool_]]:
         nobody = np.zeros(self.num_envs, np.bool_)
@@ -270,7 +236,7 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
             return nobody, nobody
         return infos["cost"], infos.get("_cost", ~nobody)
 
-    def _split(self, observations: Any) -> list[Any]:
-        copies = list(iterate(self.observation_space, snapshot(observations)))
-        # As a single environment gives them, so that they serve as keys and indices alike.
-        return [int(o) if isinstance(o, np.integer) else o for o in copies]
+
+def _annotated(infos: Info, report: Info, mask: NDArray[np.bool_]) -> Info:
+    """`infos` with our keys, which are there even when no copy is in `mask`."""
+    return with_costs(infos, report["oversight"]["loss"], mask) | masked(report, mask)

@@ -12,8 +12,9 @@ from gymnasium.envs.registration import EnvSpec
 from cco._checks import number
 from cco._panel import Overseer
 from cco._spaces import snapshot
-from cco._supervisor import OnHarmfulBaseline, Ruling, Supervisor, controller_for
+from cco._supervisor import Offer, OnHarmfulBaseline, Ruling, Supervisor, controller_for
 from cco.actions import HALT
+from cco.batching import is_batched
 from cco.budget import Budget
 from cco.controller import Controller
 from cco.rules import Penalty, Rule
@@ -101,6 +102,8 @@ class Oversight(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
             override_penalty,
             on_harmful_baseline,
         )
+        if self._supervisor.offers_in_batches or is_batched(violation):
+            raise ValueError("a batched function needs VectorOversight: here there is one copy")
         self._observation: Any = None
         self._info: dict[str, Any] | None = None
 
@@ -133,10 +136,21 @@ class Oversight(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
 
     def step(self, action: Any) -> Step:
         """Run the action, or the best of a `Proposal`, or the baseline."""
+        return self._carry_out(self._offer(action))
+
+    def close(self) -> None:
+        """Close the environment, and end the episode that was running."""
+        self._supervisor.end_episode()
+        super().close()
+
+    def _offer(self, action: Any) -> Offer:
         if self._info is None:
             raise gym.error.ResetNeeded("call reset() before the first step(), and after a halt")
+        return self._supervisor.offer(self._observation, self._info, action)
+
+    def _carry_out(self, offer: Offer) -> Step:
         supervisor = self._supervisor
-        ruling = supervisor.decide(supervisor.offer(self._observation, self._info, action))
+        ruling = supervisor.decide(offer)
         if ruling.action is HALT:
             (observation, reward, terminated, truncated, info), loss = self._halt(ruling), 0.0
         else:
@@ -145,11 +159,6 @@ class Oversight(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
             reward = float(reward) - supervisor.override_penalty
         info = {"cost": loss, **info, **ruling.report(loss)}
         return observation, reward, terminated, truncated, info
-
-    def close(self) -> None:
-        """Close the environment, and end the episode that was running."""
-        self._supervisor.end_episode()
-        super().close()
 
     def _halt(self, ruling: Ruling) -> Step:
         self.controller.observe(ruling.decision, 0.0)

@@ -6,15 +6,12 @@ from typing import Any, Self
 
 import gymnasium as gym
 import numpy as np
-from numpy.typing import NDArray
 
-from cco._checks import Floats, number, quote, whole_number
+from cco._checks import Floats, Indices, number, quote, whole_number
 from cco._jit import kernel
 from cco._spaces import snapshot
 from cco.overseers._encoder import Encoder
 from cco.transition import Transition, unpack_step
-
-Indices = NDArray[np.int64]
 
 _CAPACITY = 2**17  # states, state-action pairs and remembered transitions
 _REPLAYS = 32  # remembered transitions that are learned again with each new one
