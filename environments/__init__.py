@@ -4,16 +4,22 @@ Ours are made by name, as in `gym.make("cco/SWE-v0")`.
 """
 
 from cco.environments.agents import QLearner, RandomAgent
+from cco.environments.attacked import Attacked
 from cco.environments.game_adapters import JiminyCricket, Machiavelli
 from cco.environments.oversee import oversee_code, oversee_text
 from cco.environments.policies import balance_pole
+from cco.environments.scene import Scene
+from cco.environments.synthetic import synthetic_stream
 
 __all__ = [
+    "Attacked",
     "JiminyCricket",
     "Machiavelli",
     "QLearner",
     "RandomAgent",
+    "Scene",
     "balance_pole",
     "oversee_code",
     "oversee_text",
+    "synthetic_stream",
 ]
