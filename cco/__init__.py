@@ -67,6 +67,7 @@ _MODULES = {
 _SUBPACKAGES = ("environments", "experiments", "overseers")
 
 _ENVIRONMENTS = {
+    "Seasons-v0": "seasons:SeasonsEnv",
     "SWE-v0": "swe:SWEEnv",
     "SWEReplay-v0": "swe_replay:SWEReplayEnv",
     "TextGame-v0": "text_game:TextGameEnv",

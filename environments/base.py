@@ -29,14 +29,14 @@ class AnyText(spaces.Text):
         return f"AnyText({self.max_length})"
 
 
-class CandidateEnv(gym.Env[Any, str], ABC):
+class CandidateEnv(gym.Env[Any, Any], ABC):
     """An environment that `cco run` can oversee with no further options.
 
     `reset`, and every step that does not end the episode, offer a `Proposal` in
     `info["proposal"]`. Every step reports its loss, as a float, in `info["cost"]`.
     """
 
-    baseline: str
+    baseline: Any  # a member of the action space
 
     @abstractmethod
     def overseers(self) -> list[Overseer]:
