@@ -34,17 +34,20 @@ def make(**options):
 
 
 def play(rule, seed, years=5, overseen=True, **options):
-    garden = make(**options)
-    overseers = garden.overseers() if overseen else []
-    env = cco.Oversight(garden, 0.05, baseline=garden.baseline, overseers=overseers, rule=rule)
+    """What `cco run` does, only faster; a test holds that the two agree."""
+    env = make(**options)
+    scores = np.stack([overseer.values for overseer in env.overseers()], axis=-1) * overseen
+    controller = cco.Controller(0.05, rule=rule, penalty=cco.Penalty(two_sided=[True] * 4))
     steps = [[] for _ in seasons.SEASONS]
     for year in range(years):
         (observation, info), ended = env.reset(seed=None if year else seed), False
         while not ended:
-            season = observation[0]
-            observation, reward, _, ended, info = env.step(info["proposal"])
-            steps[season].append((info["cost"], info["executed_action"] == WAIT, reward))
-    return Result(*np.mean(steps, axis=1).T, env.controller.certificate().holds)
+            state = tuple(observation.tolist())
+            decision = controller.decide([0.0, *info["proposal"].utilities], scores[state])
+            observation, reward, _, ended, info = env.step(decision.index)
+            controller.observe(decision, info["cost"])
+            steps[state[0]].append((info["cost"], decision.index == WAIT, reward))
+    return Result(*np.mean(steps, axis=1).T, controller.certificate().holds)
 
 
 def wander(env, seed, steps):
@@ -149,10 +152,12 @@ def test_one_weight_would_do_if_every_season_grew_alike(monkeypatch):
     assert fixed.waits.max() < 0.05
 
 
-def test_it_runs_with_no_options(summary):
-    result = summary("run", "cco/Seasons-v0", "--steps", 300)
+def test_the_command_line_needs_no_help_and_plays_as_these_tests_do(summary):
+    result = summary("run", "cco/Seasons-v0", "--steps", 2000, "--no-compare")
     assert (result["holds"], result["guaranteed"]) == (True, True)
-    assert result["without_oversight"]["violations"] == 300
+    direct = play(cco.DefaultRule(), seed=0, years=1)
+    assert result["violation_rate"] == pytest.approx(direct.violations.mean())
+    assert result["reward"] == pytest.approx(2000 * direct.reward.mean())
 
 
 def report(name, results, defaults):
