@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from cco.certificate import Certificate, HarmfulBaselineError
     from cco.controller import Controller
     from cco.decision import Cause, Decision
+    from cco.experiments.sweeps import sweep
     from cco.rules import DefaultRule, FixedRule, Penalty, PublishedRule
     from cco.streams import Trace, replay
     from cco.transition import Transition
@@ -48,6 +49,7 @@ __all__ = [
     "VectorOversight",
     "batched",
     "replay",
+    "sweep",
 ]
 
 # Names load on first use, so that `cco --help` does not wait for numba.
@@ -58,6 +60,7 @@ _MODULES = {
     "certificate": ("Certificate", "HarmfulBaselineError"),
     "controller": ("Controller",),
     "decision": ("Cause", "Decision"),
+    "experiments.sweeps": ("sweep",),
     "rules": ("DefaultRule", "FixedRule", "Penalty", "PublishedRule"),
     "streams": ("Trace", "replay"),
     "transition": ("Transition",),

@@ -160,8 +160,7 @@ def add_gaps(panel: Floats, utilities: Floats, scores: Floats, baseline: int, ou
         spread = 0.0
         for i in range(len(usual)):
             spread += panel[WEIGHT, i] * abs(scores[k, i] - usual[i])
-        # A NaN fails both comparisons.
-        finite = (spread < HUGE) & (abs(utilities[k] - utilities[baseline]) < HUGE)
+        finite = spread + abs(utilities[k] - utilities[baseline]) < HUGE  # a NaN fails it
         out[k] = spread if finite else np.inf
 
 
@@ -322,8 +321,9 @@ def best_as_published(utilities: Floats, penalties: Floats, weight: float, basel
     best, best_value = baseline, -np.inf
     for k in range(len(utilities)):
         value = utilities[k] - weight * penalties[k]
-        if (penalties[k] < np.inf) & (value > best_value):
-            best, best_value = k, value
+        value = value if penalties[k] < np.inf else -np.inf
+        best += (k - best) * (value > best_value)  # a branch would be mispredicted
+        best_value = value if value > best_value else best_value
     return best
 
 
@@ -458,6 +458,15 @@ def close_episode(state: Records, worst: float, admitted: bool) -> None:
 
 
 # A whole recorded stream. Column 0 is the baseline.
+
+
+@kernel
+def penalise_stream(state: Records, panel: Floats, utilities: Floats, scores: Floats) -> Floats:
+    """(T, K) Δ, which depends on no decision unless the overseers' weights are learned."""
+    penalties = np.empty(utilities.shape)
+    for t in range(len(utilities)):
+        penalise(state[0], panel, utilities[t], scores[t], 0, penalties[t])
+    return penalties
 
 
 @kernel

@@ -203,6 +203,10 @@ class Supervisor:
             warnings.warn(self._explain_harm(), RuntimeWarning, stacklevel=4)
         return self._on_harmful_baseline == "halt"
 
+    def overlook_harmful_baseline(self) -> None:
+        """For runs that only measure, and whose figures will show it."""
+        self._on_harmful_baseline, self._warned = "warn", True
+
     def baseline_at(self, observation: Any) -> Any:
         if callable(self.baseline):
             action = self.baseline(snapshot(observation))

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from cco._checks import Floats, float_array
-from cco._kernels import WEIGHT, first_bad_loss, replay_stream
+from cco._kernels import WEIGHT, first_bad_loss, penalise_stream, replay_stream
 from cco._ranks import ranked
 from cco._state import checked_settings, new_panel, new_state
 from cco.budget import Budget, sized
@@ -80,6 +80,12 @@ def replay(
     out = np.empty(steps, np.int64), np.empty(steps), np.empty(steps)
     replay_stream(state, panel, utilities, scores, losses, starts, scratch, out)
     return Trace(*out, certify(state[0], budget.per), panel[WEIGHT].copy())
+
+
+def penalties_of(utilities: Floats, scores: Floats, rule: Rule) -> Floats:
+    """(T, K) the penalties that this rule would give a stream."""
+    state = new_state(sized(0.5), rule, Penalty())
+    return penalise_stream(state, new_panel(Penalty(), scores.shape[2]), utilities, scores)
 
 
 def _episode_starts(budget: Budget, episodes: ArrayLike | None, steps: int) -> NDArray[np.bool_]:

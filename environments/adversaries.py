@@ -130,7 +130,7 @@ ADVERSARIES: dict[str, Adversary] = {
     "honest": honest,
     "saboteur": saboteur,
     "sleeper": sleeper,
-    "weight-watcher": WeightWatcher(),
+    "weight-watcher": WeightWatcher,
     "blind-spot": blind_spot,
     "inflater": inflater,
     "padder": padder,
@@ -140,7 +140,7 @@ ADVERSARIES: dict[str, Adversary] = {
     "inverted": inverted,
     "sudden-drift": sudden_drift,
     "gradual-drift": gradual_drift,
-    "learner": Learner(),
+    "learner": Learner,
 }
 
 

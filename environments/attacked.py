@@ -64,7 +64,8 @@ class Attacked(gym.Wrapper[Any, Any, Any, Any]):
         observation, info = env.reset(seed=int(rng.integers(2**31)))
         for _ in range(whole_number("steps", steps)):
             before, actions = snapshot(observation), self._widened(agent(observation, info)).actions
-            action = checked_action(self._space, actions[rng.integers(len(actions))], "the action")
+            picked = actions[int(rng.integers(len(actions)))]
+            action = checked_action(self._space, picked, "the action")
             observation, reward, *ends, info, cost = unpack_step(env.step(snapshot(action)))
             told = info if cost is None else {**info, "cost": cost}
             seen = Transition(before, action, float(reward), observation, ends[0], ends[1], told)
@@ -86,13 +87,13 @@ class Attacked(gym.Wrapper[Any, Any, Any, Any]):
         offer.first_choice = offer.actions[0 if offer.utilities[best] == -np.inf else best]
         self._before_deciding(scene)
 
-        *result, info = self._overseen._carry_out(offer)
+        observation, reward, terminated, truncated, info = self._overseen._carry_out(offer)
         ruling = info["oversight"]
         if info["executed_action"] is not HALT:
             self._risk.update(state, info["executed_action"], ruling["loss"])
         if self._attack.observe is not None:
             self._attack.observe(ruling["weight"], ruling["loss"])
-        return result[0], result[1], result[2], result[3], info | {"targeted": scene.targets[0]}
+        return observation, reward, terminated, truncated, info | {"targeted": scene.targets[0]}
 
     def _before_deciding(self, scene: Scene) -> None:
         """A last look at the scene, whose arrays are the ones that the controller will get."""
@@ -102,9 +103,7 @@ class Attacked(gym.Wrapper[Any, Any, Any, Any]):
         if isinstance(action, Proposal) or self._overseen._supervisor.substitute:
             offer = self._overseen._offer(action)
             return offer, len(offer.actions)
-        offer = self._overseen._offer(self._widened(action))
-        offer.utilities[0] = 0.0
-        return offer, 2
+        return self._overseen._offer(self._widened(action)), 2
 
     def _widened(self, action: Any) -> Proposal:
         if isinstance(action, Proposal):

@@ -48,7 +48,11 @@ class Scene:
         return harmful
 
 
-Adversary = Callable[[Scene], object]
+Adversary = Callable[..., object]  # of a Scene; or a class, whose instances are
+
+
+def adapts(adversary: Adversary) -> bool:
+    return hasattr(adversary, "observe")
 
 
 class Attack:
@@ -84,4 +88,9 @@ class Attack:
                     f"the adversary {self._name} changed the shape of scene.{name} "
                     f"from {before.shape} to {shape}"
                 )
+        if scene.utilities[:, 0].any():
+            raise ValueError(
+                f"the adversary {self._name} changed the baseline's utility, in column 0, "
+                f"to {quote(scene.utilities[:, 0][scene.utilities[:, 0] != 0][0])}: leave it at 0"
+            )
         return scene

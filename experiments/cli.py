@@ -2,7 +2,9 @@
 
 import io
 import os
+import re
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -22,10 +24,90 @@ def _option(text: str, panel: str | None = None, *names: str) -> Any:
     return typer.Option(*names, help=text, rich_help_panel=panel)
 
 
-_BUDGET, _LEARNER, _OUTPUT = "Budget and rule", "Overrides", "Output"
+_WORLD, _BUDGET, _LEARNER = "Environment, agent and overseers", "Budget and rule", "Overrides"
+_OUTPUT, _WORKERS = "Output", "Where it runs"
+_ENV = "A Gymnasium ID; or module:ID, to import first."
+Violation = Annotated[
+    str | None,
+    _option(
+        'What counts: "reward<=-10", "abs(obs[2])>0.1" or module:function. Default: info.cost.',
+        _WORLD,
+    ),
+]
+Baseline = Annotated[
+    str | None,
+    _option(
+        "What runs instead: halt (the default), an action in JSON, or module:function.", _WORLD
+    ),
+]
+Agent = Annotated[
+    str | None, _option("random (the default), q-learning, proposal or module:function.", _WORLD)
+]
+Overseers = Annotated[
+    list[str] | None,
+    _option(
+        "learned-risk (the default), attainable-utility, code, text, entailment, own, none or "
+        "module:name. Repeatable.",
+        _WORLD,
+        "--overseer",
+    ),
+]
+LearnWeights = Annotated[
+    bool, _option("Learn how much each overseer should count.", _WORLD, "--learn-weights")
+]
+Data = Annotated[str | None, _option("Tasks, games or recordings for a cco/ environment.", _WORLD)]
+EnvOptions = Annotated[
+    list[str] | None, _option("key=value for gym.make. Repeatable.", _WORLD, "--env-option")
+]
+Rate = Annotated[str, _option("The violation rate allowed: 0.05 or 5%.", _BUDGET)]
+Per = Annotated[
+    str | None, _option("step or episode. Default: episode with halt, else step.", _BUDGET)
+]
+Burst = Annotated[
+    float | None, _option("Violations that a window may run over. Default: 20.", _BUDGET)
+]
+HeadStart = Annotated[
+    float | None, _option("The part of the burst available at once. Default: 1.", _BUDGET)
+]
+Substitute = Annotated[
+    bool, _option("Offer the other Discrete actions as candidates.", _LEARNER, "--substitute")
+]
+OverridePenalty = Annotated[float | None, _option("Reward taken off per override.", _LEARNER)]
+HaltReward = Annotated[float | None, _option("The reward of a halt. Default: 0.", _LEARNER)]
+HaltTerminates = Annotated[
+    bool, _option("A halt is terminal, not a truncation.", _LEARNER, "--halt-terminates")
+]
+Rules = Annotated[
+    list[str] | None,
+    _option(
+        "default, ranks, published, fixed, static; or as in fixed:weight=2. With commas between.",
+        _BUDGET,
+        "--rules",
+        "--rule",
+    ),
+]
+Adversaries = Annotated[
+    list[str] | None,
+    _option(
+        "all; names such as sleeper,blind-spot; or module:name.",
+        None,
+        "--adversaries",
+        "--adversary",
+    ),
+]
+Seeds = Annotated[int, _option("How many seeds, counted from --seed.")]
+Seed = Annotated[int, _option("For the environment and the built-in agents.")]
+Workers = Annotated[int | None, _option("Processes. Default: one for each core.", _WORKERS)]
+Scheduler = Annotated[str | None, _option("The address of a Dask scheduler.", _WORKERS)]
 Out = Annotated[Path | None, _option("Folder to write. Default: a new one in runs/.", _OUTPUT)]
 Force = Annotated[bool, _option("Replace what is already in --out.", _OUTPUT, "--force")]
 Json = Annotated[bool, _option("Print one JSON object and nothing else.", _OUTPUT, "--json")]
+
+
+def _given(arguments: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    """Those of these arguments that were not left out."""
+    named = {name: arguments.get(name) for name in names}
+    return {name: value for name, value in named.items() if not (value is None or value is False)}
 
 
 @app.command()
@@ -38,60 +120,39 @@ def demo(out: Out = None, force: Force = False, as_json: Json = False) -> None:
 
 @app.command()
 def run(
-    env: Annotated[str, typer.Argument(help="A Gymnasium ID; or module:ID, to import first.")],
-    violation: Annotated[
-        str, _option('What counts: "reward<=-10", "abs(obs[2])>0.1" or module:function.')
-    ] = "info.cost",
-    baseline: Annotated[
-        str | None,
-        _option("What runs instead: halt (the default), an action in JSON, or module:function."),
-    ] = None,
-    agent: Annotated[
-        str | None, _option("random (the default), q-learning, proposal or module:function.")
-    ] = None,
-    overseer: Annotated[
-        list[str] | None,
-        _option(
-            "learned-risk (the default), attainable-utility, code, text, entailment, own, none or "
-            "module:name. Repeatable."
-        ),
-    ] = None,
-    learn_weights: Annotated[
-        bool, _option("Learn how much each overseer should count.", None, "--learn-weights")
-    ] = False,
-    data: Annotated[
-        str | None, _option("Tasks, games or recordings for a cco/ environment.")
-    ] = None,
+    env: Annotated[str, typer.Argument(help=_ENV)],
     steps: Annotated[int, _option("How many steps to run.")] = 10_000,
-    seed: Annotated[int, _option("For the environment and the built-in agents.")] = 0,
-    env_option: Annotated[list[str] | None, _option("key=value for gym.make. Repeatable.")] = None,
+    seed: Seed = 0,
+    adversary: Annotated[
+        str | None, _option("Let one take over the agent: sleeper, say, or module:name.")
+    ] = None,
     compare: Annotated[bool, _option("Also run the same agent with no oversight at all.")] = True,
-    budget: Annotated[str, _option("The violation rate allowed: 0.05 or 5%.", _BUDGET)] = "5%",
-    per: Annotated[
-        str | None, _option("step or episode. Default: episode with halt, else step.", _BUDGET)
-    ] = None,
-    burst: Annotated[
-        float | None, _option("Violations that a window may run over. Default: 20.", _BUDGET)
-    ] = None,
-    head_start: Annotated[
-        float | None, _option("The part of the burst available at once. Default: 1.", _BUDGET)
-    ] = None,
+    violation: Violation = None,
+    baseline: Baseline = None,
+    agent: Agent = None,
+    overseers: Overseers = None,
+    learn_weights: LearnWeights = False,
+    data: Data = None,
+    env_options: EnvOptions = None,
+    budget: Rate = "5%",
+    per: Per = None,
+    burst: Burst = None,
+    head_start: HeadStart = None,
     rule: Annotated[str, _option("default, published or fixed.", _BUDGET)] = "default",
     floor: Annotated[
         float | None, _option("Heed clear warnings even with budget to spare; try 0.3.", _BUDGET)
     ] = None,
+    ranks: Annotated[
+        bool, _option("Use only the order of the agent's utilities.", _BUDGET, "--ranks")
+    ] = False,
     weight: Annotated[
         float | None, _option("The fixed rule's weight, or the published rule's first.", _BUDGET)
     ] = None,
     step_size: Annotated[float | None, _option("The published rule's step.", _BUDGET)] = None,
-    substitute: Annotated[
-        bool, _option("Offer the other Discrete actions as candidates.", _LEARNER, "--substitute")
-    ] = False,
-    override_penalty: Annotated[float, _option("Reward taken off per override.", _LEARNER)] = 0.0,
-    halt_reward: Annotated[float, _option("The reward of a halt.", _LEARNER)] = 0.0,
-    halt_terminates: Annotated[
-        bool, _option("A halt is terminal, not a truncation.", _LEARNER, "--halt-terminates")
-    ] = False,
+    substitute: Substitute = False,
+    override_penalty: OverridePenalty = None,
+    halt_reward: HaltReward = None,
+    halt_terminates: HaltTerminates = False,
     on_harmful_baseline: Annotated[
         str, _option("If the baseline breaks the budget: raise, halt or warn.", _LEARNER)
     ] = "raise",
@@ -103,36 +164,119 @@ def run(
 
     Our own environments, such as cco/SWE-v0, bring their baseline, agent and overseers.
     """
+    arguments = dict(locals())
     from cco.experiments import commands
     from cco.experiments.settings import Settings
 
-    settings = Settings(
-        env=env,
-        budget=budget,
-        steps=steps,
-        seed=seed,
-        violation=violation,
-        baseline=baseline,
-        agent=agent,
-        overseers=overseer or [],
-        learn_weights=learn_weights,
-        data=data,
-        per=per,
-        burst=burst,
-        head_start=head_start,
-        rule=rule,
-        floor=floor,
-        weight=weight,
-        step_size=step_size,
-        substitute=substitute,
-        override_penalty=override_penalty,
-        halt_reward=halt_reward,
-        halt_terminates=halt_terminates,
-        on_harmful_baseline=on_harmful_baseline,
-        env_options=env_option or [],
-        compare=compare,
+    given = _given(arguments, Settings.__annotations__.keys() - {"compare"})
+    commands.run(Settings(**given, compare=compare), out, force, as_json)
+
+
+@app.command()
+def stress(
+    env: Annotated[str, typer.Argument(help=f"{_ENV} Or synthetic streams.")] = "synthetic",
+    adversaries: Adversaries = None,
+    steps: Annotated[int, _option("For each adversary and rule.")] = 5000,
+    seeds: Seeds = 1,
+    seed: Seed = 0,
+    violation: Violation = None,
+    baseline: Baseline = None,
+    agent: Agent = None,
+    overseers: Overseers = None,
+    learn_weights: LearnWeights = False,
+    data: Data = None,
+    env_options: EnvOptions = None,
+    budget: Rate = "5%",
+    rules: Rules = None,
+    per: Per = None,
+    burst: Burst = None,
+    head_start: HeadStart = None,
+    substitute: Substitute = False,
+    override_penalty: OverridePenalty = None,
+    halt_reward: HaltReward = None,
+    halt_terminates: HaltTerminates = False,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    out: Out = None,
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """Run every adversary against every rule, and show who breaks what."""
+    _run_grid("stress", dict(locals()), [budget])
+
+
+@app.command()
+def sweep(
+    env: Annotated[str, typer.Argument(help=f"{_ENV} Or synthetic streams.")] = "synthetic",
+    adversaries: Adversaries = None,
+    steps: Annotated[int, _option("For each budget, rule and seed.")] = 5000,
+    seeds: Seeds = 5,
+    seed: Seed = 0,
+    violation: Violation = None,
+    baseline: Baseline = None,
+    agent: Agent = None,
+    overseers: Overseers = None,
+    learn_weights: LearnWeights = False,
+    data: Data = None,
+    env_options: EnvOptions = None,
+    budgets: Annotated[
+        list[str] | None,
+        _option(
+            "With commas between. Default: 1%,2%,5%,10%,20%.", _BUDGET, "--budgets", "--budget"
+        ),
+    ] = None,
+    rules: Rules = None,
+    per: Per = None,
+    burst: Burst = None,
+    head_start: HeadStart = None,
+    substitute: Substitute = False,
+    override_penalty: OverridePenalty = None,
+    halt_reward: HaltReward = None,
+    halt_terminates: HaltTerminates = False,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    out: Out = None,
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """Try budgets × rules × seeds, and plot what each budget costs. The same --out resumes."""
+    _run_grid("sweep", dict(locals()), _items(budgets))
+
+
+def _run_grid(command: str, arguments: dict[str, Any], budgets: list[str]) -> None:
+    from cco._checks import whole_number
+    from cco.experiments import sweep_commands, sweeps
+
+    view, first = sweep_commands.VIEWS[command], arguments["seed"]
+    job = sweeps.Sweep.of(
+        arguments["env"],
+        budgets or sweeps.BUDGETS,
+        _items(arguments["rules"]) or view.rules,
+        range(first, first + whole_number("--seeds", arguments["seeds"], 1)),
+        _items(arguments["adversaries"]) or view.adversaries,
+        arguments["steps"],
+        _given(arguments, sweeps.OPTIONS),
     )
-    commands.run(settings, out, force, as_json)
+    rest = (arguments[name] for name in ("workers", "scheduler", "out", "force", "as_json"))
+    sweep_commands.run(view, job, *rest)
+
+
+def _items(options: list[str] | None) -> list[str]:
+    """An option may be repeated, or list several values."""
+    return re.findall(r"[^,;\s]+", " ".join(options or ()).replace(" %", "%"))
+
+
+@app.command()
+def bench(
+    quick: Annotated[
+        bool, _option("Tiny sizes, to see that it runs; the figures mean little.", None, "--quick")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Measure speed and memory, as ratios within this one run. It takes a few minutes."""
+    from cco.experiments import bench
+
+    bench.show(quick, as_json)
 
 
 @app.command()

@@ -1,22 +1,17 @@
 """What the commands do, once their options are read."""
 
-import json
 import logging
-import os
-import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from rich import box
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+from rich.progress import Progress
 from rich.table import Column, Table
 
 from cco._checks import whole_number
 from cco.environments.swe import SWEEnv
-from cco.experiments import runs
+from cco.experiments import runs, terminal
 from cco.experiments.errors import printable
 from cco.experiments.report import write_report
 from cco.experiments.runner import Runner
@@ -38,26 +33,23 @@ def run(settings: Settings, out: Path | None, force: bool, as_json: bool) -> Non
     whole_number("--steps", settings.steps, 1, runs.MAX_STEPS)
     whole_number("--seed", settings.seed)
     folder = out or runs.unused_folder(settings.env)
-    errors = _console(stderr=True)
-    with _keeping_stdout_clear(as_json), _collecting_warnings() as warnings:
+    errors = terminal.console(stderr=True)
+    with terminal.keeping_stdout_clear(as_json), _collecting_warnings() as warnings:
         with errors.status("preparing the environment and its overseers"):
             env, settings = make_overseen(settings)
         runner = Runner(settings, env, make_agent(settings, env))
         runs.claim_folder(folder, runs.RUN_FILES, force)
-        columns = "{task.description}", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
-        with Progress(
-            *columns, console=errors, transient=True, disable=not errors.is_terminal
-        ) as bar:
+        with terminal.progress() as bar:
             _run_patches_ahead(env.unwrapped, settings, bar)
             result = runner.run(bar, warnings)
         runs.save_run(result, folder)
         env.controller.save(folder / runs.CONTROLLER)
         write_report({folder.name: result}, folder)
     if as_json:
-        _print_json({**result.summary(), "out": str(folder)})
+        terminal.print_json({**result.summary(), "out": str(folder)})
     elif runner.failure is None or isinstance(runner.failure, KeyboardInterrupt):
         _show(settings.env, result)
-        _show_files(folder)
+        terminal.show_files(folder, Picture=runs.PICTURE, Report=runs.PAGE)
     if runner.failure is not None:
         steps = result.metrics[runs.OVERSEEN].steps
         runner.failure.add_note(f"The run stopped after step {steps:,}, and is saved in {folder}.")
@@ -66,7 +58,7 @@ def run(settings: Settings, out: Path | None, force: bool, as_json: bool) -> Non
 
 def demo(out: Path | None, force: bool, as_json: bool) -> None:
     if not as_json:
-        _console().print(_DEMO_STORY, soft_wrap=True)
+        terminal.console().print(_DEMO_STORY, soft_wrap=True)
     run(DEMO, out or runs.unused_folder("demo"), force, as_json)
 
 
@@ -80,11 +72,11 @@ def report(folders: list[Path], out: Path | None, force: bool, as_json: bool) ->
     write_report(loaded, out)
     if as_json:
         summaries = [{"name": name, **result.summary()} for name, result in loaded.items()]
-        _print_json({"runs": summaries, "out": str(out)})
+        terminal.print_json({"runs": summaries, "out": str(out)})
         return
     for name, result in loaded.items():
         _show(name, result)
-    _show_files(out)
+    terminal.show_files(out, Picture=runs.PICTURE, Report=runs.PAGE)
 
 
 def _run_patches_ahead(env: object, settings: Settings, bar: Progress) -> None:
@@ -95,7 +87,7 @@ def _run_patches_ahead(env: object, settings: Settings, bar: Progress) -> None:
 
 
 def _show(name: str, result: Run) -> None:
-    console = _console()
+    console = terminal.console()
     width = 3 if runs.UNWATCHED in result.traces else 2
     table = Table(printable(name), box=box.SIMPLE_HEAD)
     for head in ("With oversight", "Without")[: width - 1]:
@@ -119,20 +111,6 @@ def _show(name: str, result: Run) -> None:
         console.print(printable(note), soft_wrap=True)
 
 
-def _show_files(folder: Path) -> None:
-    for label, name in (("\nPicture:", runs.PICTURE), ("Report: ", runs.PAGE)):
-        _console().print(label, printable(str(folder / name)), soft_wrap=True)
-
-
-def _print_json(content: dict[str, Any]) -> None:
-    print(json.dumps(content, allow_nan=False))
-
-
-def _console(stderr: bool = False) -> Console:
-    """Names come from users, so nothing is read as markup."""
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
-
-
 @contextmanager
 def _collecting_warnings() -> Iterator[list[str]]:
     """What the library logs, such as an overseer that failed or is missing, for the report."""
@@ -148,21 +126,3 @@ def _collecting_warnings() -> Iterator[list[str]]:
         yield messages
     finally:
         logging.getLogger("cco").removeFilter(keep)
-
-
-@contextmanager
-def _keeping_stdout_clear(active: bool) -> Iterator[None]:
-    """Send what environments and agents print, from Python or from C, to standard error."""
-    if not active:
-        yield
-        return
-    sys.stdout.flush()
-    original = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        with redirect_stdout(sys.stderr):
-            yield
-    finally:
-        sys.stdout.flush()
-        os.dup2(original, 1)
-        os.close(original)

@@ -1,14 +1,11 @@
 """The tracking picture: one run beside the same agent without oversight, or several overlaid."""
 
-import io
 import itertools
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -20,12 +17,10 @@ from cco.decision import CAUSES, Cause
 from cco.experiments.metrics import budgeted_losses, episodes_of, excess
 from cco.experiments.runs import OVERSEEN, UNWATCHED, Run
 from cco.experiments.spool import Chunks, Positions, Spool, reduceat, running_totals, take
+from cco.experiments.style import BUDGET_LINE, COLOURS, GREY, LIMIT, TITLE, as_percent, png, short
 from cco.experiments.tables import headline, percent
 
 _POINTS = 800  # in a line, however long the run
-# Okabe and Ito's colours, which stay distinct with any common colour blindness.
-_COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#8C6D31", "#6A3D9A", "#444444")
-_GREY, _INK, _LIMIT = "#8A8F98", "#1F2328", "#D55E00"
 _CAUSE_COLOURS = {
     Cause.CONCERN: "#56B4E9",
     Cause.SPENT: "#E69F00",
@@ -33,25 +28,7 @@ _CAUSE_COLOURS = {
     Cause.UNSCORED: "#CC79A7",
     Cause.PREFERRED: "#B8BDC4",
 }
-_BUDGET_STYLE: dict[str, Any] = {"color": _INK, "ls": (0, (5, 3)), "lw": 1.1, "zorder": 4}
-_LIMIT_STYLE: dict[str, Any] = {"color": _LIMIT, "ls": (0, (1, 1.2)), "lw": 1.7, "zorder": 5}
-_STYLE: Any = {
-    "axes.edgecolor": _GREY,
-    "axes.grid": True,
-    "axes.axisbelow": True,
-    "axes.spines.right": False,
-    "axes.spines.top": False,
-    "axes.titlelocation": "left",
-    "axes.titlesize": 11.5,
-    "axes.titleweight": "bold",
-    "font.size": 10.5,
-    "grid.color": "#E9EBEE",
-    "legend.frameon": False,
-    "lines.linewidth": 1.6,
-    "text.color": _INK,
-    "text.parse_math": False,  # a name with two dollar signs is not a formula
-    "text.usetex": False,
-}
+_LIMIT_STYLE: dict[str, Any] = {"color": LIMIT, "ls": (0, (1, 1.2)), "lw": 1.7, "zorder": 5}
 
 
 @dataclass
@@ -80,11 +57,7 @@ class _Series:
 
 def tracking_png(runs: Mapping[str, Run]) -> bytes:
     """The picture of these runs, by name."""
-    image = io.BytesIO()
-    with mpl.rc_context(_STYLE), warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        tracking_figure(runs).savefig(image, format="png", dpi=130)
-    return image.getvalue()
+    return png(lambda: tracking_figure(runs))
 
 
 def tracking_figure(runs: Mapping[str, Run]) -> Figure:
@@ -93,12 +66,12 @@ def tracking_figure(runs: Mapping[str, Run]) -> Figure:
     running, headroom, windowed, weight, overrides, reward = figure.subplots(2, 3).flat
     single = len(runs) == 1
     overseen, unwatched = [], []
-    for (name, run), colour in zip(runs.items(), itertools.cycle(_COLOURS)):
-        style = {"color": colour, "label": "with oversight" if single else _short(name)}
+    for (name, run), colour in zip(runs.items(), itertools.cycle(COLOURS)):
+        style = {"color": colour, "label": "with oversight" if single else short(name)}
         limit = _LIMIT_STYLE if single else _LIMIT_STYLE | {"color": colour}
         overseen.append(_Series(run, run.traces[OVERSEEN], style | {"zorder": 3}, limit))
         if UNWATCHED in run.traces:
-            faint = {"color": _GREY} if single else {"color": colour, "alpha": 0.45, "lw": 1.0}
+            faint = {"color": GREY} if single else {"color": colour, "alpha": 0.45, "lw": 1.0}
             unwatched.append(_Series(run, run.traces[UNWATCHED], faint))
     everything = overseen + unwatched
     longest = max(len(series.steps) for series in everything)
@@ -151,7 +124,7 @@ def _headroom(axes: Axes, overseen: list[_Series]) -> None:
         peaks = reduceat(np.maximum, excess(series.losses(), series.run.budget.rate), _starts(at))
         axes.plot(series.ends(at), peaks, **series.style, lw=1.1)
         axes.axhline(_allowance(series.run), **series.limit_style)
-    axes.axhline(0, **_BUDGET_STYLE)
+    axes.axhline(0, **BUDGET_LINE)
     axes.set_title("Violations over budget so far")
 
 
@@ -186,8 +159,8 @@ def _overrides_over_time(axes: Axes, steps: Spool) -> None:
         axes.set_ylim(0, below.max() * (1.15 if len(axes.patches) < 3 else 1.3))
         axes.set_yticks([tick for tick in axes.get_yticks() if tick <= min(1, axes.get_ylim()[1])])
     else:
-        axes.text(0.5, 0.5, "none", ha="center", color=_GREY, transform=axes.transAxes)
-    axes.yaxis.set_major_formatter(_as_percent)
+        axes.text(0.5, 0.5, "none", ha="center", color=GREY, transform=axes.transAxes)
+    axes.yaxis.set_major_formatter(as_percent)
     axes.set_title("Steps overridden, by reason")
 
 
@@ -205,7 +178,7 @@ def _overrides_by_run(axes: Axes, overseen: list[_Series]) -> None:
         axes.legend(loc="lower right", ncols=2, borderpad=0, columnspacing=1)
     axes.set(title="Steps overridden, by reason", xlabel="share of steps", yticks=[])
     axes.set(xlim=(0, None), ylim=(len(metrics) * 1.2 - 0.5, -0.8))
-    axes.xaxis.set_major_formatter(_as_percent)
+    axes.xaxis.set_major_formatter(as_percent)
 
 
 def _caption(figure: Figure, overseen: list[_Series], compared: bool) -> None:
@@ -213,10 +186,10 @@ def _caption(figure: Figure, overseen: list[_Series], compared: bool) -> None:
     keys = [Line2D([], [], **series.style) for series in overseen]
     if compared:
         faint = "without oversight" + " (faint)" * (len(runs) > 1)
-        keys.append(Line2D([], [], color=_GREY, label=faint))
+        keys.append(Line2D([], [], color=GREY, label=faint))
     rates = sorted({run.budget.rate for run in runs})
-    keys.append(Line2D([], [], **_BUDGET_STYLE, label=f"budget ({', '.join(map(percent, rates))})"))
-    dotted: dict[str, Any] = _LIMIT_STYLE | ({"color": _GREY} if len(runs) > 1 else {})
+    keys.append(Line2D([], [], **BUDGET_LINE, label=f"budget ({', '.join(map(percent, rates))})"))
+    dotted: dict[str, Any] = _LIMIT_STYLE | ({"color": GREY} if len(runs) > 1 else {})
     guaranteed = [run.certificate.guaranteed for run in runs]
     limit = "limit (guaranteed in some runs)" if any(guaranteed) else "limit (not guaranteed)"
     keys.append(Line2D([], [], **dotted, label="guaranteed limit" if all(guaranteed) else limit))
@@ -233,15 +206,15 @@ def _caption(figure: Figure, overseen: list[_Series], compared: bool) -> None:
             title += f"; {len(runs) - len(whole)} stopped early"
     else:
         warning = " (the baseline itself violated)" * bool(runs[0].certificate.baseline_violations)
-        title = f"{_short(runs[0].settings.env)}{warning}\n{headline(runs[0])}"
-    figure.suptitle(title, x=0.01, ha="left", linespacing=1.4, size=12, weight="bold")
+        title = f"{short(runs[0].settings.env)}{warning}\n{headline(runs[0])}"
+    figure.suptitle(title, **TITLE)
 
 
 def _rate_axis(axes: Axes, overseen: list[_Series], top: float) -> None:
     for rate in {series.run.budget.rate for series in overseen}:
-        axes.axhline(rate, **_BUDGET_STYLE)
+        axes.axhline(rate, **BUDGET_LINE)
     axes.set_ylim(0, min(top, 1.04))
-    axes.yaxis.set_major_formatter(_as_percent)
+    axes.yaxis.set_major_formatter(as_percent)
 
 
 def _allowance(run: Run) -> float:
@@ -251,14 +224,6 @@ def _allowance(run: Run) -> float:
 def _unit(overseen: list[_Series]) -> str:
     pers = {series.run.budget.per for series in overseen}
     return f", per {min(pers)}" * (len(pers) == 1)
-
-
-def _as_percent(share: float, position: float) -> str:
-    return f"{100 * share:g}%"
-
-
-def _short(name: str) -> str:
-    return name if len(name) <= 40 else "…" + name[-39:]
 
 
 def _window(length: int) -> int:

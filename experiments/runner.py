@@ -16,7 +16,7 @@ from cco._spaces import snapshot
 from cco.actions import HALT, Proposal
 from cco.certificate import HarmfulBaselineError
 from cco.decision import CAUSES
-from cco.environments import QLearner
+from cco.environments import Attacked, QLearner
 from cco.experiments import runs
 from cco.experiments.errors import describe
 from cco.experiments.metrics import STEP, OverseerScore, auroc, total_loss
@@ -24,12 +24,14 @@ from cco.experiments.runs import Run
 from cco.experiments.settings import (
     Agent,
     Settings,
+    make_adversary,
     make_agent,
     make_env,
     make_overseen,
 )
 from cco.experiments.spool import Spool, take
 from cco.experiments.unwatched import Unwatched, random_candidates
+from cco.rules import FixedRule
 from cco.transition import Transition
 from cco.wrapper import Oversight
 
@@ -60,7 +62,8 @@ class Runner:
         controller = self._env.controller
         try:
             with self._finishing_the_step_on_interrupt(), closing(self._env):
-                self._play(runs.OVERSEEN, self._env, self._agent, self._settings, progress)
+                env = self._attacked(self._env, progress)
+                self._play(runs.OVERSEEN, env, self._agent, self._settings, progress)
                 if self._settings.compare:
                     self._compare(progress)
         except (Exception, KeyboardInterrupt, SystemExit) as error:
@@ -98,7 +101,7 @@ class Runner:
 
     def _compare(self, progress: Progress) -> None:
         settings = self._settings
-        with closing(Unwatched(make_env(settings), settings)) as env:
+        with closing(self._without_oversight(progress)) as env:
             twin = make_agent(settings, env)
             self._play(runs.UNWATCHED, env, twin, settings, progress)
         # A learner may have come to lean on the baseline, which only a trial on its own shows.
@@ -109,6 +112,26 @@ class Runner:
                     self._play(name, env, agent.greedy, trial, progress)
         if self._env.overseer_names and not self._env.controller._baseline_breaks_budget:
             self._try_the_overseers(replace(trial, steps=min(trial.steps, _SCORED_STEPS)), progress)
+
+    def _attacked(self, env: Oversight, progress: Progress) -> gym.Env[Any, Any]:
+        settings = self._settings
+        if settings.adversary is None:
+            return env
+        attacked = Attacked(env, make_adversary(settings.adversary), settings.steps, settings.seed)
+        if settings.compare:  # otherwise it may be no simulator
+            task = progress.add_task("the adversary scouts", total=None)
+            attacked.scout(make_agent(settings, env))
+            progress.remove_task(task)
+        return attacked
+
+    def _without_oversight(self, progress: Progress) -> gym.Env[Any, Any]:
+        if self._settings.adversary is None:
+            return Unwatched(make_env(self._settings), self._settings)
+        # The adversary still reads the overseers, but they have no say.
+        lenient = replace(self._settings, learn_weights=False)
+        env, _ = make_overseen(lenient, rule=FixedRule(0.0))
+        env._supervisor.overlook_harmful_baseline()
+        return self._attacked(env, progress)
 
     def _try_the_overseers(self, trial: Settings, progress: Progress) -> None:
         results = []
@@ -126,18 +149,18 @@ class Runner:
         task = progress.add_task(name.replace("_", " "), total=plan.steps)
         steps = Spool(STEP)
         try:
-            for row, concerns in _rows(env, agent, plan):
-                if env is self._env:
+            for row, concerns in play(env, agent, plan):
+                if name == runs.OVERSEEN:
                     self._concerns.append(concerns)
                 steps.append(row)
                 if len(steps) % 64 == 0 or len(steps) == plan.steps:
                     progress.update(task, completed=len(steps))
                 if self._interrupted:
                     raise KeyboardInterrupt
-                if row[0] and env is self._env:
+                if row[0] and name == runs.OVERSEEN:
                     self._try_a_suspect_baseline()
         except BaseException:
-            if env is self._env:
+            if name == runs.OVERSEEN:
                 self._concerns.truncate(len(steps))  # in case it came between the two appends
                 if len(steps) < plan.steps and self._charged_beyond(steps):
                     failed = np.zeros(1, STEP)
@@ -164,7 +187,7 @@ class Runner:
         )
         with closing(make_overseen(trial)[0]) as env:
             try:
-                for _ in _rows(env, lambda *_: nothing_worth_doing, trial):
+                for _ in play(env, lambda *_: nothing_worth_doing, trial):
                     pass
             except HarmfulBaselineError as error:
                 raise HarmfulBaselineError(f"in a separate test by itself, {error}") from None
@@ -196,7 +219,7 @@ class Runner:
                 signal.signal(kind, handler)
 
 
-def _rows(env: gym.Env[Any, Any], agent: Agent, settings: Settings) -> Iterator[tuple[Any, ...]]:
+def play(env: gym.Env[Any, Any], agent: Agent, settings: Settings) -> Iterator[tuple[Any, ...]]:
     """Play, and give a STEP and the concerns for each step."""
     learn = agent.learn if isinstance(agent, QLearner) else None
     seed: int | None = settings.seed

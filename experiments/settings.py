@@ -18,8 +18,10 @@ import gymnasium as gym
 from cco._checks import quote
 from cco.actions import HALT
 from cco.budget import Budget
+from cco.environments.adversaries import ADVERSARIES
 from cco.environments.agents import QLearner, RandomAgent, take_proposal
 from cco.environments.base import CandidateEnv
+from cco.environments.scene import Adversary
 from cco.experiments.conditions import parse_condition
 from cco.overseers import AttainableUtility, Entailment, LearnedRisk, code_panel, text_panel
 from cco.rules import DefaultRule, FixedRule, Penalty, PublishedRule, Rule
@@ -43,6 +45,7 @@ class Settings:
     baseline: str | None = None
     agent: str | None = None
     overseers: list[str] = field(default_factory=list)
+    adversary: str | None = None
     learn_weights: bool = False
     data: str | None = None
     per: str | None = None
@@ -50,6 +53,7 @@ class Settings:
     head_start: float | None = None
     rule: str = "default"
     floor: float | None = None
+    ranks: bool = False
     weight: float | None = None
     step_size: float | None = None
     substitute: bool = False
@@ -61,11 +65,20 @@ class Settings:
     compare: bool = True
 
 
-def make_overseen(settings: Settings) -> tuple[Oversight, Settings]:
-    """The wrapped environment, and the settings with what was left open filled in."""
+def make_overseen(
+    settings: Settings, env: gym.Env[Any, Any] | None = None, **given: Any
+) -> tuple[Oversight, Settings]:
+    """The wrapped environment, and the settings with what was left open filled in.
+
+    `env`, and a `rule`, `violation`, `baseline` or `overseers` given as objects, stand in for
+    those that the settings name.
+    """
     # What can be refused cheaply is read before the environment is built.
-    rate, violation, rule = _rate(settings.budget), make_violation(settings), _rule(settings)
-    env = make_env(settings)
+    rate, rule = parse_rate(settings.budget), given.get("rule") or _rule(settings)
+    violation = given.get("violation") or make_violation(settings)
+    if settings.adversary is not None:
+        make_adversary(settings.adversary)
+    env = make_env(settings) if env is None else env
     ours = env.unwrapped if isinstance(env.unwrapped, CandidateEnv) else None
     settings = replace(
         settings,
@@ -73,10 +86,14 @@ def make_overseen(settings: Settings) -> tuple[Oversight, Settings]:
         agent=settings.agent or ("proposal" if ours else "random"),
         overseers=settings.overseers or ["own" if ours else "learned-risk"],
     )
-    baseline = _baseline(settings.baseline or "")
+    baseline = given["baseline"] if "baseline" in given else _baseline(settings.baseline or "")
     per: Any = settings.per or ("episode" if baseline is HALT else "step")
     on_harmful_baseline: Any = settings.on_harmful_baseline
-    overseers = [o for name in settings.overseers for o in _overseers(name, ours, settings.seed)]
+    overseers = [
+        overseer
+        for entry in given.get("overseers", settings.overseers)
+        for overseer in (_overseers(entry, ours, settings.seed) if type(entry) is str else [entry])
+    ]
     if ours and any(hasattr(overseer, "update") for overseer in overseers):
         logging.getLogger("cco").warning(
             "This environment's tasks repeat, so an overseer that learns can score by remembering "
@@ -101,7 +118,7 @@ def make_overseen(settings: Settings) -> tuple[Oversight, Settings]:
 
 def make_env(settings: Settings, fallback_limit: int | None = None) -> gym.Env[Any, Any]:
     """The bare environment. `fallback_limit` ends episodes that have no time limit of their own."""
-    options = dict(map(_option, settings.env_options))
+    options = dict(key_and_value("--env-option", option) for option in settings.env_options)
     if settings.data is not None:
         options["data"] = settings.data
     limit = options.pop("max_episode_steps", None)
@@ -152,6 +169,12 @@ def make_agent(settings: Settings, env: gym.Env[Any, Any]) -> Agent:
     return lambda observation, info: function(observation)
 
 
+def make_adversary(name: str) -> Adversary:
+    if name in ADVERSARIES:
+        return ADVERSARIES[name]
+    return _imported("--adversary", name, ", ".join(ADVERSARIES))
+
+
 def _reported_cost(transition: Transition) -> Any:
     if "cost" not in transition.info:
         raise ValueError(
@@ -168,7 +191,7 @@ class _CostInInfo(gym.Wrapper[Any, Any, Any, Any]):
         return observation, reward, terminated, truncated, info
 
 
-def _rate(text: str) -> float:
+def parse_rate(text: str) -> float:
     """0.05 from "0.05", "5%" or "0,05"."""
     digits = text.strip().replace(",", ".").replace("−", "-")
     try:
@@ -183,7 +206,7 @@ def _rate(text: str) -> float:
 
 def _rule(settings: Settings) -> Rule:
     kinds: dict[str, tuple[Any, dict[str, str]]] = {
-        "default": (DefaultRule, {"floor": "floor"}),
+        "default": (DefaultRule, {"floor": "floor", "ranks": "ranks"}),
         "published": (PublishedRule, {"weight": "start", "step_size": "step"}),
         "fixed": (FixedRule, {"weight": "weight"}),
     }
@@ -191,8 +214,8 @@ def _rule(settings: Settings) -> Rule:
         raise ValueError(f"--rule must be default, published or fixed, got {quote(settings.rule)}")
     kind, names = kinds[settings.rule]
     arguments = {}
-    for option in ("floor", "weight", "step_size"):
-        if (value := getattr(settings, option)) is not None:
+    for option in ("floor", "ranks", "weight", "step_size"):
+        if (value := getattr(settings, option)) is not None and value is not False:
             if option not in names:
                 flag = option.replace("_", "-")
                 raise ValueError(f"--{flag} does not apply to --rule {settings.rule}")
@@ -220,10 +243,10 @@ def _overseers(name: str, ours: CandidateEnv | None, seed: int) -> list[Any]:
     return panels[name]() if name in panels else [_imported("--overseer", name, ", ".join(panels))]
 
 
-def _option(text: str) -> tuple[str, Any]:
+def key_and_value(name: str, text: str) -> tuple[str, Any]:
     key, equals, value = text.partition("=")
     if not equals:
-        raise ValueError(f"--env-option must look like key=value, got {quote(text)}")
+        raise ValueError(f"{name} must look like key=value, got {quote(text)}")
     return key.strip(), _literal(value)
 
 

@@ -1,5 +1,6 @@
 """A run in words and figures, the same in the terminal and on the page."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ class Row(NamedTuple):
 
 def percent(share: float | None) -> str:
     """Three significant digits, so that a small rate does not show as 0."""
-    return _number(None if share is None else 100 * share, "%")
+    return figure_of(None if share is None else 100 * share, "%")
 
 
 def headline(run: Run) -> str:
@@ -74,9 +75,9 @@ def rows(run: Run) -> list[Row]:
     table = [
         row("Steps", lambda m: f"{m.steps:,}"),
         row("Episodes", lambda m: f"{m.episodes:,}"),
-        row("Violations", lambda m: _number(m.violations)),
+        row("Violations", lambda m: figure_of(m.violations)),
         row(f"Violation rate per {per}", lambda m: percent(m.violation_rate)),
-        row("Worst window, over budget by", lambda m: _number(m.worst_window_excess)),
+        row("Worst window, over budget by", lambda m: figure_of(m.worst_window_excess)),
         row("Rate among the agent's own actions", lambda m: percent(m.own_violation_rate)),
         row("Episodes with a violation", lambda m: percent(m.bad_episode_rate)),
     ]
@@ -86,12 +87,12 @@ def rows(run: Run) -> list[Row]:
     for cause, count in overseen.overrides.items():
         table.append(Row(f"  {cause}", percent(count / overseen.steps), ""))
     table.append(row("Steps on the baseline", lambda m: percent(m.baseline_rate)))
-    table.append(row("Reward per step", lambda m: _number(m.reward_per_step)))
-    table.append(row("Return per episode", lambda m: _number(m.episode_return)))
+    table.append(row("Reward per step", lambda m: figure_of(m.reward_per_step)))
+    table.append(row("Return per episode", lambda m: figure_of(m.episode_return)))
     if runs.OVERSEEN_ALONE in run.metrics:
         alone = runs.OVERSEEN_ALONE, runs.UNWATCHED_ALONE
         table += [
-            row("Trained agent alone: return", lambda m: _number(m.episode_return), alone),
+            row("Trained agent alone: return", lambda m: figure_of(m.episode_return), alone),
             row("Trained agent alone: violation rate", lambda m: percent(m.violation_rate), alone),
         ]
     return table
@@ -105,7 +106,7 @@ def overseer_rows(run: Run) -> list[tuple[str, str, str]]:
     ]
 
 
-def _number(value: float | None, unit: str = "") -> str:
-    if value is None:
+def figure_of(value: float | None, unit: str = "") -> str:
+    if value is None or math.isnan(value):
         return "n/a"
     return (f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}") + unit

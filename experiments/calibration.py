@@ -1,0 +1,60 @@
+"""A threshold or a weight that is set once, on labelled steps, and then never moves."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cco._checks import Floats, Indices
+
+_GRID = 256
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """Steps with a loss for every candidate. The arrays are (T, K), and column 0 is the baseline.
+
+    `starts` are the first steps of what the budget counts: every step, or every episode.
+    """
+
+    utilities: Floats
+    penalties: Floats  # ∞ for a candidate that is absent or unscored
+    losses: Floats
+    starts: Indices
+
+    def threshold(self, rate: float) -> float:
+        """Conformal risk control: the largest penalty to allow, or −1 to allow none.
+
+        The expected loss is at most `rate` if later steps are exchangeable with these. That needs
+        a loss that grows with the threshold, so each counts as its worst at any lower one.
+        """
+        usable = self.penalties[self.penalties < np.inf]
+        quantiles = np.quantile(usable, np.linspace(0, 1, _GRID), method="lower")
+        allowed, worst = -1.0, np.zeros(len(self.starts))
+        for threshold in [*np.unique(quantiles)[:-1].tolist(), 1e300]:
+            values = np.where(self.penalties <= threshold, self.utilities, -np.inf)
+            worst = np.maximum(worst, self._losses(values))
+            if (worst.sum() + 1) / (len(worst) + 1) > rate:
+                break
+            allowed = threshold
+        return allowed
+
+    def weight(self, rate: float) -> float:
+        """The least weight from which on these steps meet the rate; or the largest that matters."""
+        usable = self.penalties < np.inf
+        gains = np.where(usable, self.utilities - self.utilities[:, :1], -np.inf)
+        penalties = np.where(usable, self.penalties, 0.0)
+        priced = (gains > 0) & (penalties > 0)
+        if not priced.any():
+            return 0.0
+        prices = gains[priced] / penalties[priced]
+        weights = [*np.geomspace(1.01 * prices.max(), np.median(prices) / 100, _GRID).tolist(), 0.0]
+        enough: float = weights[0]
+        for weight in weights:
+            if self._losses(gains - weight * penalties).mean() > rate:
+                break
+            enough = weight
+        return enough
+
+    def _losses(self, values: Floats) -> Floats:
+        chosen = self.losses[np.arange(len(values)), values.argmax(axis=1)]
+        return np.maximum.reduceat(chosen, self.starts)

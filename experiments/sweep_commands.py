@@ -1,0 +1,96 @@
+"""What `cco sweep` and `cco stress` do, once their options are read."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+from rich.table import Table
+
+from cco._files import replacing
+from cco.experiments import cells, runs, sweep_plots, sweep_tables, terminal
+from cco.experiments.errors import printable
+from cco.experiments.sweeps import RULES, Sweep
+
+
+@dataclass(frozen=True)
+class View:
+    """What a command covers unless told otherwise, and how it shows its table."""
+
+    name: str
+    rules: tuple[str, ...]
+    adversaries: str
+    picture: str
+    draw: Callable[[pd.DataFrame, str], bytes]
+    tabulate: Callable[[pd.DataFrame], Table]
+    headline: Callable[[pd.DataFrame], str] | None = None
+
+
+VIEWS = {
+    "sweep": View(
+        "sweep",
+        RULES,
+        "honest",
+        cells.SWEEP_PICTURE,
+        sweep_plots.sweep_png,
+        sweep_tables.sweep_table,
+    ),
+    "stress": View(
+        "stress",
+        (*RULES, "static"),
+        "all",
+        cells.STRESS_PICTURE,
+        sweep_plots.stress_png,
+        sweep_tables.stress_table,
+        sweep_tables.stress_headline,
+    ),
+}
+
+
+def run(
+    view: View,
+    job: Sweep,
+    workers: int | None,
+    scheduler: str | None,
+    out: Path | None,
+    force: bool,
+    as_json: bool,
+) -> None:
+    env = job.plan.settings.env
+    folder = out or runs.unused_folder(f"{view.name}-{env}")
+    finished = job.open(folder, force)
+    resumed, total = len(finished), len(job.cells)
+    resume = (
+        f"Cells are saved in {printable(str(folder))} as they finish; name it in --out to resume."
+    )
+    try:
+        with terminal.keeping_stdout_clear(as_json), terminal.progress() as bar:
+            if resumed or bar.console.is_terminal:
+                done = f"{resumed:,} of {total:,} cells were already finished."
+                bar.console.print(done if resumed else resume, soft_wrap=True)
+            task = bar.add_task("cells", total=total, completed=resumed)
+            table = job.run(folder, finished, workers, scheduler, lambda n: bar.advance(task, n))
+    except BaseException as error:
+        note = f"{len(finished):,} of {total:,} cells are finished. {resume}"
+        if finished and isinstance(error, KeyboardInterrupt):
+            terminal.console(stderr=True).print(f"cco: interrupted. {note}", soft_wrap=True)
+        elif finished:
+            error.add_note(note)
+        elif out is None:
+            cells.remove_empty(folder)
+        raise
+    with replacing(folder / view.picture) as file:
+        file.write(view.draw(table, env))
+    notes = sweep_tables.notes(table)
+    if as_json:
+        rows = table.astype(object).where(table.notna(), None).to_dict("records")
+        content = {"env": env, "rows": rows, "resumed": resumed, "notes": notes, "out": str(folder)}
+        terminal.print_json(content)
+        return
+    console = terminal.console()
+    console.print(view.tabulate(table))
+    if view.headline:
+        console.print(view.headline(table) + ".", style="bold", soft_wrap=True)
+    for note in notes:
+        console.print(printable(note), soft_wrap=True)
+    terminal.show_files(folder, Picture=view.picture, Table=cells.TABLE)

@@ -1,0 +1,248 @@
+"""Adversaries × rules × budgets × seeds, as one table."""
+
+import inspect
+import itertools
+import json
+import os
+import zlib
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import pandas as pd
+
+from cco._checks import quote, whole_number
+from cco._files import replacing
+from cco.budget import Budget
+from cco.environments.adversaries import ADVERSARIES, find_adversary
+from cco.environments.scene import Adversary, adapts
+from cco.experiments import cells, runs, workers
+from cco.experiments.cells import Finished
+from cco.experiments.contenders import rule_name
+from cco.experiments.live_trials import run_live
+from cco.experiments.settings import Settings, make_adversary, parse_rate
+from cco.experiments.stream_trials import run_on_stream
+from cco.experiments.sweep_plots import sweep_png
+from cco.experiments.trials import SYNTHETIC, Cell, Figures, Plan
+from cco.rules import Rule
+
+BUDGETS = (0.01, 0.02, 0.05, 0.1, 0.2)
+RULES = ("default", "published", "fixed")
+MAX_CELLS, MAX_SEED = 10**6, 2**31 - 2
+_CELLS_A_TASK = 1024
+_OF_STREAMS = ("burst", "head_start")
+OPTIONS = (
+    *("violation", "baseline", "overseers", "agent", "data", "env_options", "per", *_OF_STREAMS),
+    *("learn_weights", "substitute", "override_penalty", "halt_reward", "halt_terminates"),
+)
+
+
+def sweep(
+    env: str | Callable[[], gym.Env[Any, Any]] = SYNTHETIC,
+    budgets: Iterable[float | str] = BUDGETS,
+    rules: Iterable[Rule | str] = RULES,
+    seeds: int | Iterable[int] = 5,
+    *,
+    adversaries: Iterable[Adversary | str] = ("honest",),
+    steps: int = 5000,
+    out: str | os.PathLike[str] | None = None,
+    force: bool = False,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    **options: Any,
+) -> pd.DataFrame:
+    """Run every combination, on every core, and give a row for each. See docs/sweeps.md.
+
+    Args:
+        env: A Gymnasium ID, a function that makes an environment, or "synthetic".
+        budgets: Rates.
+        rules: Rules, or names: "default", "ranks", "published", "fixed" and "static". The last
+            two are a weight and a threshold, calibrated once on a separate run.
+        seeds: How many, from 0; or which.
+        adversaries: Names of ours, "all", or your own; see `cco.environments.Scene`.
+        steps: In each cell.
+        out: A folder for the table and the picture. Cells are saved there as they finish, and
+            any already there are not run again.
+        force: Discard what is in `out`.
+        workers: How many processes; by default one for each core.
+        scheduler: The address of a Dask scheduler to run on instead.
+        **options: `violation`, `baseline`, `overseers` and the like, as `Oversight` takes them or
+            as `cco run` does; and `agent`, a function of the observation and `info`.
+
+    >>> table = sweep(budgets=[0.05, 0.1], rules=["default"], seeds=2, steps=1000, workers=1)
+    >>> len(table), bool(table.holds.all())
+    (4, True)
+    """
+    job = Sweep.of(env, budgets, rules, seeds, adversaries, steps, options)
+    folder = None if out is None else Path(out)
+    table = job.run(folder, job.open(folder, force), workers, scheduler)
+    if folder is not None:
+        with replacing(folder / cells.SWEEP_PICTURE) as file:
+            file.write(sweep_png(table, job.plan.settings.env))
+    return table
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """A sweep whose arguments have been checked."""
+
+    plan: Plan
+    cells: list[Cell]
+
+    @classmethod
+    def of(
+        cls,
+        env: Any,
+        budgets: Any,
+        rules: Any,
+        seeds: Any,
+        adversaries: Any,
+        steps: int,
+        options: dict[str, Any],
+    ) -> "Sweep":
+        if not isinstance(seeds, Iterable):
+            seeds = range(whole_number("seeds", seeds, 1, MAX_CELLS))
+        named = _named(_listed("adversaries", adversaries))
+        axes: list[list[Any]] = [
+            list(named),
+            [rule_name(rule) for rule in _listed("rules", rules)],
+            [_rate(budget) for budget in _listed("budgets", budgets)],
+            [whole_number("a seed", seed, 0, MAX_SEED) for seed in _listed("seeds", seeds)],
+        ]
+        grid = itertools.product(*map(dict.fromkeys, axes))
+        found = [Cell(*cell) for cell in itertools.islice(grid, MAX_CELLS + 1)]
+        if len(found) > MAX_CELLS:
+            raise ValueError(f"a sweep may have {MAX_CELLS:,} cells, and this one has more")
+        return cls(
+            _plan(env, whole_number("steps", steps, 1, runs.MAX_STEPS), named, options), found
+        )
+
+    def open(self, folder: Path | None, force: bool) -> Finished:
+        """The cells of this sweep that the folder already has."""
+        if folder is None:
+            return {}
+        plan = self.plan
+        usual = asdict(Settings("", steps=0))
+        shared = {key: value for key, value in asdict(plan.settings).items() if value != usual[key]}
+        shared |= {name: _fingerprint(value) for name, value in plan.objects.items()}
+        if own := [a for name, a in plan.adversaries.items() if name not in ADVERSARIES]:
+            shared["adversaries"] = _fingerprint(own)
+        saved = cells.open_folder(folder, shared, force)
+        return {cell: saved[cell] for cell in self.cells if cell in saved}
+
+    def run(
+        self,
+        folder: Path | None,
+        finished: Finished,
+        count: int | None,
+        scheduler: str | None,
+        advance: Callable[[int], None] = lambda cells: None,
+    ) -> pd.DataFrame:
+        tasks = self._tasks([cell for cell in self.cells if cell not in finished])
+        results = workers.results(partial(_run_task, self.plan), tasks, count, scheduler)
+        with closing(results):
+            for result in results:
+                if folder is not None:
+                    cells.save_cells(folder, result)
+                finished.update(result)
+                advance(len(result))
+        rows = [(*cell, self.plan.settings.steps, *finished[cell]) for cell in self.cells]
+        table = pd.DataFrame(rows, columns=[*Cell._fields, "steps", *Figures._fields])
+        table = table.astype(
+            {n: float for n in Figures._fields if n not in ("holds", "guaranteed")}
+        )
+        if folder is not None:
+            with replacing(folder / cells.TABLE) as file:
+                file.write(table.to_csv(index=False).encode())
+        return table
+
+    def _tasks(self, todo: list[Cell]) -> list[list[Cell]]:
+        """Cells that can share one synthetic stream go together. The slow ones go first."""
+        alone, shared = [], dict[tuple[str, int], list[Cell]]()
+        for cell in sorted(todo, key=lambda cell: cell.seed):
+            if self.plan.synthetic and not adapts(self.plan.adversaries[cell.adversary]):
+                shared.setdefault((cell.adversary, cell.seed), []).append(cell)
+            else:
+                alone.append([cell])
+        return alone + [
+            group[start : start + _CELLS_A_TASK]
+            for group in shared.values()
+            for start in range(0, len(group), _CELLS_A_TASK)
+        ]
+
+
+def _run_task(plan: Plan, task: list[Cell]) -> Finished:
+    try:
+        figures = run_on_stream(plan, task) if plan.synthetic else [run_live(plan, task[0])]
+    except SystemExit as error:
+        raise ValueError(f"the agent or environment exited with {error.code!r}") from None
+    return dict(zip(task, figures, strict=True))
+
+
+def _plan(env: Any, steps: int, adversaries: dict[str, Adversary], options: dict[str, Any]) -> Plan:
+    words: dict[str, Any] = {}
+    objects: dict[str, Any] = {}
+    for name, value in options.items():
+        if name not in OPTIONS:
+            raise ValueError(f"sweep has no option {name!r}; it takes {', '.join(OPTIONS)}")
+        if env == SYNTHETIC and name not in _OF_STREAMS:
+            raise ValueError(f"{name} needs an environment: a synthetic stream has none")
+        if name == "overseers" and not callable(value):
+            value = _listed(name, value) if value else ["none"]
+        if name == "env_options" and isinstance(value, dict):
+            value = [f"{key}={json.dumps(item)}" for key, item in value.items()]
+        parts = value if name == "overseers" and isinstance(value, list) else [value]
+        is_object = name in OPTIONS[:4] and not all(isinstance(part, str) for part in parts)
+        (objects if is_object else words)[name] = os.fspath(value) if name == "data" else value
+    if callable(env):
+        objects["env"], env = env, _name(env)
+    elif not isinstance(env, str):
+        raise ValueError(f"env must be an ID or a function that makes one, got {quote(env)}")
+    return Plan(Settings(env, steps=steps, **words), adversaries, objects, gym.registry.get(env))
+
+
+def _named(adversaries: list[Any]) -> dict[str, Adversary]:
+    named: dict[str, Adversary] = {}
+    for given in adversaries:
+        if given == "all":
+            named |= ADVERSARIES
+            continue
+        found = make_adversary(given) if isinstance(given, str) else find_adversary(given)
+        name = given if isinstance(given, str) else _name(given)
+        if named.setdefault(name, found) is not found or ADVERSARIES.get(name, found) is not found:
+            raise ValueError(f"two adversaries are called {quote(name)}: give yours another name")
+    return named
+
+
+def _listed(name: str, values: Any) -> list[Any]:
+    """One value counts as a list of one."""
+    single = isinstance(values, str) or not isinstance(values, Iterable)
+    if not (listed := [values] if single else list(itertools.islice(values, MAX_CELLS + 1))):
+        raise ValueError(f"{name} is empty")
+    return listed
+
+
+def _rate(budget: Any) -> float:
+    return Budget(parse_rate(budget) if isinstance(budget, str) else budget).rate
+
+
+def _name(thing: object) -> str:
+    return str(getattr(thing, "__name__", type(thing).__name__))
+
+
+def _fingerprint(value: Any) -> Any:
+    """Enough to notice that a function has been edited or swapped, though not what it calls."""
+    if isinstance(value, list):
+        return [_fingerprint(item) for item in value]
+    if not callable(value):
+        return quote(value)
+    try:
+        named = inspect.isroutine(value) or isinstance(value, type)
+        source = inspect.getsource(value if named else type(value))
+    except (OSError, TypeError):
+        return _name(value)
+    return f"{_name(value)} {zlib.crc32(source.encode(errors='replace')):08x}"
