@@ -36,24 +36,25 @@ class Book:
         """The decisions that await a label, those of batches too, oldest first."""
         decisions = list(self.unlabelled.values())
         for batch, start in self.batches.items():
-            for row in np.flatnonzero(batch.indices).tolist():
-                id = start + (row - batch.first) % len(batch.indices)
+            for id, row in enumerate(batch.order.tolist(), start):
+                if batch.indices[row] == 0:
+                    continue
                 choice = int(batch.indices[row]), float(batch.weights[row]), batch.penalties[row]
                 receipt = Receipt(self.origin, self.instance, id + 1, False)
                 decisions.append(Decision(id, *choice, CAUSES[batch.causes[row]], receipt))
         return sorted(decisions, key=lambda decision: decision.id)
 
-    def decide_rows(self, panel: Floats, utilities: Floats, scores: Floats, first: int) -> Batch:
+    def decide_rows(self, panel: Floats, utilities: Floats, scores: Floats, batch: Batch) -> None:
         """Many steps in one kernel. Their tickets cannot expire."""
-        batch = Batch(*kernels.decide_rows(self.state, panel, utilities, scores, first), first)
+        out = batch.indices, batch.causes, batch.weights, batch.penalties
+        kernels.decide_rows(self.state, panel, utilities, scores, batch.order, out)
         self.batches[batch] = self.decisions
-        self.decisions += len(utilities)
-        self.steps += len(utilities)
-        return batch
+        self.decisions += len(batch.order)
+        self.steps += len(batch.order)
 
     def observe_rows(self, batch: Batch, losses: Floats) -> None:
         del self.batches[batch]
-        kernels.observe_rows(self.state, losses, batch.indices, batch.first)
+        kernels.observe_rows(self.state, losses, batch.indices, batch.order)
 
     def decide(
         self, panel: Floats, utilities: Floats, scores: Floats, baseline: int, key: EpisodeKey

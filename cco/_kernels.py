@@ -399,29 +399,28 @@ def observe_step(state: Records, loss: float, by_baseline: bool) -> None:
     settle(state[0], loss, by_baseline)
 
 
-# A step for each row, from row `first` round to the one before it. Column 0 is the baseline.
+# A step for each of the rows in `order`. Column 0 is the baseline.
 
 
-@kernel
+@inlined
 def decide_rows(
-    state: Records, panel: Floats, utilities: Floats, scores: Floats, first: int
-) -> tuple[Indices, Indices, Floats, Floats]:
-    """Gives the indices, causes, weights and penalties."""
-    rows = len(utilities)
-    indices, causes, weights = np.empty(rows, np.int64), np.empty(rows, np.int64), np.empty(rows)
-    penalties = np.empty(utilities.shape)
-    for turn in range(rows):
-        row = (first + turn) % rows
+    state: Records,
+    panel: Floats,
+    utilities: Floats,
+    scores: Floats,
+    order: Indices,
+    out: tuple[Indices, Indices, Floats, Floats],
+) -> None:
+    indices, causes, weights, penalties = out
+    for row in order:
         indices[row], causes[row], weights[row] = decide_step(
             state, panel, utilities[row], scores[row], 0, penalties[row]
         )
-    return indices, causes, weights, penalties
 
 
-@kernel
-def observe_rows(state: Records, losses: Floats, indices: Indices, first: int) -> None:
-    for turn in range(len(losses)):
-        row = (first + turn) % len(losses)
+@inlined
+def observe_rows(state: Records, losses: Floats, indices: Indices, order: Indices) -> None:
+    for row in order:
         observe_step(state, losses[row], indices[row] == 0)
 
 

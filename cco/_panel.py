@@ -31,11 +31,13 @@ class Panel:
         self._members = [_Member(overseer) for overseer in overseers]
         self._learners = [m for m in self._members if not (m.update is None and m.learn is None)]
         self.learns = bool(self._learners)
-        self._each: list[tuple[_Member, slice]] = []
-        self._batched: list[tuple[_Member, slice]] = []
+        self._each: list[tuple[_Member, int | slice]] = []
+        self._batched: list[tuple[_Member, int | slice]] = []
         column = 0
         for member in self._members:
-            columns = slice(column, column := column + member.width)
+            # One score for each action goes in a flat column, which needs no reshaping.
+            columns = column if member.width == 1 else slice(column, column + member.width)
+            column += member.width
             (self._batched if member.batched else self._each).append((member, columns))
         self.any_batched, self.all_batched = bool(self._batched), not self._each
         self.two_sided = [m.two_sided for m in self._members for _ in range(m.width)]
@@ -108,7 +110,7 @@ class _Member:
                 self.fill(state, snapshot(a), out[k : k + 1]) for k, a in enumerate(actions)
             ]
             return next(filter(None, failures), None)
-        failure = self.fill(state, list(map(snapshot, actions)), out)
+        failure = self.fill(state, [a if type(a) is int else snapshot(a) for a in actions], out)
         if failure is None:
             self._one_at_a_time = False
         return failure
@@ -134,14 +136,16 @@ class _Member:
         except Exception as error:
             out[:] = np.nan
             return _describe(error)
-        listed = self._one_at_a_time or scores.shape[:1] == (len(out),)
-        if scores.size != out.size or not listed:
-            out[:] = np.nan
-            hint = "" if self._one_at_a_time or self.batched else _ONE_AT_A_TIME
-            return f"it returned shape {scores.shape} for {len(out)} actions{hint}"
-        out[:] = scores.reshape(out.shape)
+        if scores.shape != out.shape:
+            listed = self._one_at_a_time or scores.shape[:1] == (len(out),)
+            if scores.size != out.size or not listed:
+                out[:] = np.nan
+                hint = "" if self._one_at_a_time or self.batched else _ONE_AT_A_TIME
+                return f"it returned shape {scores.shape} for {len(out)} actions{hint}"
+            scores = scores.reshape(out.shape)
+        out[...] = scores
         # For a few scores, a sum in Python is several times as fast as asking numpy.
-        few_and_finite = scores.size < 50 and math.isfinite(sum(scores.ravel().tolist()))
+        few_and_finite = scores.ndim == 1 and len(out) < 50 and math.isfinite(sum(scores.tolist()))
         if few_and_finite or np.isfinite(scores).all():
             return None
         return "it returned NaN or an infinite score"

@@ -50,11 +50,6 @@ class Ruling:
     reason: str
     concerns: Floats
 
-    def report(self, loss: float) -> dict[str, Any]:
-        decision = self.decision
-        verdict = decision.weight, decision.cause, self.reason, decision.index == 0
-        return step_report(self.action, self.concerns, loss, self.overridden, *verdict)
-
 
 def step_report(
     action: Any,
@@ -138,17 +133,27 @@ class Supervisor:
         self._episode = self.episode_of(0)
         self._no_concerns = np.full(len(self.names), np.nan)
         self._warned = False
+        # These two spare the common step some calls, which are most of its cost.
+        self._alarm, self._whole_numbers = controller._alarm, range(0)
+        if isinstance(space, spaces.Discrete):
+            self._whole_numbers = range(int(space.start), int(space.start) + int(space.n))
         controller._attach(self.panel.two_sided, self.panel.weights)
 
     def offer(self, observation: Any, info: Mapping[str, Any], action: Any) -> Offer:
-        baseline = HALT if self.must_halt() else self.baseline_at(observation)
+        baseline = self.baseline
+        if self._alarm[0] and self.must_halt():
+            baseline = HALT
+        elif type(baseline) is not int:
+            baseline = self.baseline_at(observation)
         if isinstance(action, Proposal):
             proposed = [checked_action(self.space, a, "the action") for a in action.actions]
             worth, first_choice = action.utilities.tolist(), proposed[action.utilities.argmax()]
             actions = [baseline, *proposed]
             utilities = [_baseline_utility(baseline, proposed, worth), *worth]
         else:
-            first_choice = checked_action(self.space, action, "the action")
+            first_choice = action
+            if type(action) is not int or action not in self._whole_numbers:
+                first_choice = checked_action(self.space, action, "the action")
             actions, utilities = [baseline, first_choice], [0.0, 1.0]
         if self.substitute:
             self._add_substitutes(actions, utilities, _action_mask(observation, info))
@@ -177,8 +182,9 @@ class Supervisor:
         except BaseException as error:
             self.charge_unknown(ruling, error)
             raise
-        self.controller.observe(ruling.decision, loss)
-        self.panel.teach(transition, loss)
+        self.controller._observe(ruling.decision, loss)
+        if self.panel.learns:
+            self.panel.teach(transition, loss)
         return loss
 
     def charge_unknown(self, ruling: Ruling, error: BaseException) -> None:
@@ -211,7 +217,7 @@ class Supervisor:
         if callable(self.baseline):
             action = self.baseline(snapshot(observation))
             return checked_action(self.space, action, "the fallback policy's action")
-        return snapshot(self.baseline)
+        return HALT if self.baseline is HALT else snapshot(self.baseline)
 
     def _explain_harm(self) -> str:
         c = self.controller.certificate()

@@ -1,4 +1,4 @@
-"""The candidates of all the copies that will step, as the arrays that the controller takes."""
+"""The candidates of all the copies, as the arrays that the controller takes."""
 
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -26,11 +26,11 @@ class Chosen:
     batch: Any  # for the environment
     reported: Any  # for `info`
     each: list[Any] | None  # None if `reported` can be split
-    overridden: NDArray[np.bool_]  # of those that step
+    overridden: NDArray[np.bool_]
 
 
 class Offers(Protocol):
-    """A row for each copy that will step. Column 0 is the baseline."""
+    """A row for each copy, which is ignored if it only resets. Column 0 is the baseline."""
 
     utilities: Floats
     scores: Floats
@@ -46,6 +46,7 @@ class Offerer:
     def __init__(self, env: VectorEnv[Any, Any, Any], supervisor: Supervisor) -> None:
         self.env, self.supervisor = env, supervisor
         space = env.single_action_space
+        self._spaces = env.action_space, space
         self._in_arrays = isinstance(space, _ARRAY_SPACES) and not supervisor.substitute
         if supervisor.offers_in_batches and not self._in_arrays:
             raise ValueError(
@@ -63,22 +64,25 @@ class Offerer:
                 f"in {self.env.action_space}, got {quote(actions)}"
             )
         proposed, states = self._per_copy(actions), split(self.env.observation_space, observations)
-        offers = [
-            self.supervisor.offer(states[copy], info_of(infos[copy], copy), proposed[copy])
+        offers = {
+            copy: self.supervisor.offer(states[copy], info_of(infos[copy], copy), proposed[copy])
             for copy in copies.tolist()
-        ]
-        return _Lists(self, copies, offers)
+        }
+        return _Lists(self, offers)
 
     def as_array(self, actions: Any) -> Any:
         """A valid batch as an array of its own, or None."""
-        space, single = self.env.action_space, self.env.single_action_space
+        space, single = self._spaces
         try:
-            if np.shape(actions) != space.shape:
+            if (batch := np.asarray(actions)).shape != space.shape:
                 return None
-            batch = checked_action(space, actions, "", bounded=not isinstance(single, spaces.Box))
-        except ValueError:
+            if isinstance(single, spaces.Discrete) and batch.dtype == space.dtype:
+                # The space's own check would take a third of the whole step.
+                fits = single.start <= batch.min() and batch.max() < single.start + single.n
+                return batch.copy() if fits else None
+            return checked_action(space, batch, "", bounded=not isinstance(single, spaces.Box))
+        except (ValueError, TypeError):
             return None
-        return batch
 
     def _per_copy(self, actions: Any) -> list[Any]:
         listed = isinstance(actions, tuple) or getattr(actions, "dtype", None) == "O"
@@ -124,51 +128,51 @@ class _Arrays:
         scores = np.zeros((env.num_envs, 2, len(panel.names)))
         self._failed_for_all = panel.score_batch(observations, fallback, scores[:, 0])
         self._failed_for_all += panel.score_batch(observations, actions, scores[:, 1])
-        self._failed: list[list[str]] = []
+        self._failed: dict[int, list[str]] = {}
         if not panel.all_batched:
             usual, wanted = (split(env.action_space, batch) for batch in (fallback, actions))
-            self._failed = [
-                panel.score(states[copy], [usual[copy], wanted[copy]], scores[copy])
+            self._failed = {
+                copy: panel.score(states[copy], [usual[copy], wanted[copy]], scores[copy])
                 for copy in copies.tolist()
-            ]
-        self.scores = scores.take(copies, axis=0)
-        self.utilities = np.zeros((len(copies), 2))
+            }
+        self.scores, self.utilities = scores, np.zeros((len(actions), 2))
         self.utilities[:, 1] = 1.0
-        self._copies, self._actions, self._fallback = copies, actions, fallback
+        self._actions, self._fallback = actions, fallback
         offerer.idle = split(env.action_space, actions[:1])[0]
 
     def failures(self, row: int) -> list[str]:
-        return [*dict.fromkeys(self._failed_for_all), *(self._failed[row] if self._failed else ())]
+        return [*dict.fromkeys(self._failed_for_all), *self._failed.get(row, ())]
 
     def chosen(self, indices: Indices) -> Chosen:
-        batch, refused = self._actions.copy(), self._copies[indices == 0]
-        batch[refused] = self._fallback[refused]
-        changed = (batch != self._actions).reshape(len(batch), -1).any(axis=1)
-        return Chosen(batch.copy(), batch, None, changed[self._copies])
+        batch = np.where(indices, self._actions.T, self._fallback.T).T
+        changed = batch != self._actions
+        if changed.ndim > 1:
+            changed = changed.reshape(len(batch), -1).any(axis=1)
+        return Chosen(batch.copy(), batch, None, changed)
 
 
 class _Lists:
     """Any actions and proposals, padded with absent candidates to the longest."""
 
-    def __init__(self, offerer: Offerer, copies: Indices, offers: list[Offer]) -> None:
-        longest = max((len(offer.actions) for offer in offers), default=1)
-        self.utilities = np.full((len(offers), longest), -np.inf)
-        self.scores = np.zeros((len(offers), longest, len(offerer.supervisor.names)))
-        for row, offer in enumerate(offers):
-            self.utilities[row, : len(offer.actions)] = offer.utilities
-            self.scores[row, : len(offer.actions)] = offer.scores
+    def __init__(self, offerer: Offerer, offers: dict[int, Offer]) -> None:
+        shape = offerer.env.num_envs, max((len(o.actions) for o in offers.values()), default=1)
+        self.utilities = np.full(shape, -np.inf)
+        self.scores = np.zeros((*shape, len(offerer.supervisor.names)))
+        for copy, offer in offers.items():
+            self.utilities[copy, : len(offer.actions)] = offer.utilities
+            self.scores[copy, : len(offer.actions)] = offer.scores
             offerer.idle = offer.first_choice
-        self._offerer, self._copies, self._offers = offerer, copies, offers
+        self._offerer, self._offers = offerer, offers
 
     def failures(self, row: int) -> list[str]:
         return self._offers[row].failures
 
     def chosen(self, indices: Indices) -> Chosen:
         env = self._offerer.env
-        each, overridden = [self._offerer.idle] * env.num_envs, []
-        for copy, offer, index in zip(self._copies, self._offers, indices, strict=True):
-            each[copy] = offer.actions[index]
-            overridden.append(not same_action(each[copy], offer.first_choice))
+        each, overridden = [self._offerer.idle] * env.num_envs, np.zeros(env.num_envs, np.bool_)
+        for copy, offer in self._offers.items():
+            each[copy] = offer.actions[indices[copy]]
+            overridden[copy] = not same_action(each[copy], offer.first_choice)
         batch: Any = create_empty_array(env.single_action_space, env.num_envs)
         batch = concatenate(env.single_action_space, each, batch)
-        return Chosen(batch, pack(each), each, np.array(overridden, np.bool_))
+        return Chosen(batch, pack(each), each, overridden)

@@ -55,7 +55,7 @@ class Outcome:
         ]
 
     def measure(self, violation: Violation, losses: Floats) -> None:
-        """Write every loss that can be had, and only then raise the first failure."""
+        """Write every copy's loss that can be had, and only then raise the first failure."""
         if is_batched(violation) and not isinstance(violation, str):
             values = violation(self._whole())
             if not self._accept(values, losses):
@@ -76,7 +76,7 @@ class Outcome:
             except BaseException as error:
                 measured.append(1.0)
                 failures.append(error)
-        losses[:] = measured
+        losses[self.copies] = measured
         if failures:
             raise failures[0]
 
@@ -85,9 +85,11 @@ class Outcome:
         if values.shape != (self.env.num_envs,) or values.dtype.kind not in "biuf":
             return False
         values = values[self.copies]
-        valid = (values >= 0) & (values <= 1)
-        np.copyto(losses, values, where=valid)
-        return bool(valid.all())
+        if not len(values) or (values.min() >= 0 and values.max() <= 1):
+            losses[self.copies] = values
+            return True
+        losses[self.copies] = np.where((values >= 0) & (values <= 1), values, 1.0)
+        return False
 
     def _whole(self) -> Transition:
         after = self.after

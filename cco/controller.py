@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from cco import _saving
 from cco._books import Book, EpisodeBook
-from cco._checks import Floats, checked_loss, float_array, quote, whole_number
+from cco._checks import Floats, Indices, checked_loss, float_array, quote, whole_number
 from cco._kernels import TWO_SIDED, WEIGHT, learn_weights, write_lesson
 from cco._ranks import ranked
 from cco._state import checked_settings, new_panel, new_state
@@ -119,11 +119,7 @@ class Controller:
         """
         if not isinstance(decision, Decision):
             raise ValueError(f"decision must come from decide(), got {quote(decision)}")
-        loss = checked_loss(loss)
-        with self._lock:
-            ticket = self._book.observe(decision, loss)
-            if ticket and (lesson := ticket._receipt.lesson) is not None:
-                learn_weights(self._book.state, self._panel_for(len(lesson) - 1), lesson, loss)
+        self._observe(decision, checked_loss(loss))
 
     def end_episode(self, episode: EpisodeKey = None) -> None:
         """End an episode; its labels may still follow. Does nothing under a budget per step."""
@@ -174,22 +170,29 @@ class Controller:
                 write_lesson(panel, utilities, scores, decision.index, baseline, lesson)
         return decision
 
+    def _observe(self, decision: Decision, loss: float) -> None:
+        with self._lock:
+            ticket = self._book.observe(decision, loss)
+            if ticket is not None and (lesson := ticket._receipt.lesson) is not None:
+                learn_weights(self._book.state, self._panel_for(len(lesson) - 1), lesson, loss)
+
     def _decide_rows(
-        self, utilities: Floats, scores: Floats, first: int, episode: Callable[[int], EpisodeKey]
+        self, utilities: Floats, scores: Floats, order: Indices, episode: Callable[[int], str]
     ) -> Batch:
-        """A step for each row of (N, K) and (N, K, M). Column 0 is the baseline."""
+        """A step for each of these rows of (N, K) and (N, K, M). Column 0 is the baseline."""
         budget, count = self._budget, len(utilities)
+        indices, causes = np.zeros(count, np.int64), np.zeros(count, np.int64)
+        batch = Batch(order, indices, causes, np.zeros(count), np.zeros(utilities.shape))
         if budget.per == "step" and budget.expire_after is None and not self._penalty.learn:
             utilities = ranked(utilities, 0) if self._ranks else utilities
             with self._lock:
-                panel = self._panel_for(scores.shape[2])
-                return self._book.decide_rows(panel, utilities, scores, first)
-        # Episodes, expiry and lessons need a record of each decision.
-        indices, causes = np.empty((2, count), np.int64)
-        batch = Batch(indices, causes, np.empty(count), np.empty(utilities.shape), first)
-        batch.decisions = {}
-        for row in (*range(first, count), *range(first)):
-            made = batch.decisions[row] = self._decide(utilities[row], scores[row], 0, episode(row))
+                self._book.decide_rows(self._panel_for(scores.shape[2]), utilities, scores, batch)
+            return batch
+        batch.decisions = []  # episodes, expiry and lessons need a record of each
+        for row in order.tolist():
+            batch.decisions.append(
+                made := self._decide(utilities[row], scores[row], 0, episode(row))
+            )
             indices[row], causes[row] = made.index, CAUSES.index(made.cause)
             batch.weights[row], batch.penalties[row] = made.weight, made.penalties
         return batch
@@ -200,8 +203,8 @@ class Controller:
             with self._lock:
                 self._book.observe_rows(batch, losses)
         else:
-            for row, decision in batch.decisions.items():
-                self.observe(decision, losses[row])
+            for decision, loss in zip(batch.decisions, losses[batch.order], strict=True):
+                self._observe(decision, float(loss))
 
     def _panel_for(self, overseers: int) -> Floats:
         if self._panel is None:

@@ -105,11 +105,11 @@ class Decision:
 
 @dataclass(slots=True, eq=False)
 class Batch:
-    """Decisions that were made at once, a row each, starting from row `first`."""
+    """Decisions that were made at once, for the rows in `order`. Other rows hold zeros."""
 
+    order: Indices
     indices: Indices
     causes: Indices  # into CAUSES
     weights: Floats
     penalties: Floats
-    first: int
-    decisions: dict[int, Decision] | None = None  # by row, if they were booked one by one
+    decisions: list[Decision] | None = None  # if they were booked one by one

@@ -11,6 +11,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from numpy.typing import NDArray
 
 from cco._checks import Floats, Indices
+from cco._jit import kernel
 from cco._kernels import UNSCORED
 from cco._panel import Overseer
 from cco._spaces import snapshot
@@ -32,7 +33,7 @@ from cco.rules import Penalty, Rule
 from cco.transition import Violation, unpack_step
 
 _CAUSES = np.fromiter(CAUSES, object)
-_REASONS = np.fromiter((REASONS[cause] for cause in CAUSES), object)
+_REASONS = np.array([*(REASONS[cause] for cause in CAUSES), ""], object)
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 
 
@@ -133,10 +134,10 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
         """Run, in each copy, its action, or the best of its `Proposal`, or the baseline."""
         self._check_ready()
         supervisor, active = self._supervisor, ~self._ended
-        copies = np.flatnonzero(active)
+        (copies,) = active.nonzero()
         offers = self._offerer.offers(copies, self._observations, self._infos, actions)
         batch = self._decide(copies, offers)
-        losses, ended = np.ones(len(copies)), np.zeros_like(active)  # until known otherwise
+        losses, ended = active.astype(np.float64), self._ended  # until known otherwise
         try:
             chosen = offers.chosen(batch.indices)
             observations, rewards, terminated, truncated, infos, costs = unpack_step(
@@ -146,7 +147,7 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
             before, self._observations = self._observations, snapshot(observations)
             self._infos = [dict(infos)] * self.num_envs
             self._ended = ended & (self._mode is not AutoresetMode.SAME_STEP)
-            already_reset = np.flatnonzero(ended & ~self._ended)
+            already_reset = (ended ^ self._ended).nonzero()[0]
             result = rewards, self._observations, terminated, truncated, infos, costs
             outcome = Outcome(self.env, copies, before, chosen, *result, already_reset)
             outcome.measure(supervisor.violation, losses)
@@ -159,10 +160,10 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
                 for copy in np.flatnonzero(ended & active).tolist():
                     supervisor.end_episode(copy)
         if supervisor.panel.learns:
-            for transition, loss in zip(outcome.transitions, losses.tolist(), strict=True):
+            for transition, loss in zip(outcome.transitions, losses[copies].tolist(), strict=True):
                 supervisor.panel.teach(transition, loss)
 
-        report = self._report(copies, offers, batch, chosen, losses)
+        report = _report(active, offers, batch, chosen, losses)
         if costs is not None:
             infos = with_costs(infos, costs, active)
         if self._mode is AutoresetMode.SAME_STEP and "final_info" in infos:
@@ -196,45 +197,38 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
         # regular intervals, and favour the same copies for ever. The golden ratio cannot.
         first = int(self._turn * _GOLDEN_RATIO % 1 * len(copies))
         self._turn += 1
-        episode_of = self._supervisor.episode_of
-        return self.controller._decide_rows(
-            offers.utilities, offers.scores, first, lambda row: episode_of(copies[row])
+        order, episode_of = (
+            np.concatenate((copies[first:], copies[:first])),
+            self._supervisor.episode_of,
         )
-
-    def _report(
-        self, copies: Indices, offers: Offers, batch: Batch, chosen: Chosen, losses: Floats
-    ) -> Info:
-        """Our keys of `info`, with a row for every copy."""
-
-        def spread(values: Any, blank: Any = 0) -> Any:
-            if len(copies) == self.num_envs:
-                return values
-            rows = np.full((self.num_envs, *values.shape[1:]), blank, values.dtype)
-            rows[copies] = values
-            return rows
-
-        by_baseline, reasons = batch.indices == 0, _REASONS[batch.causes]
-        for row in np.flatnonzero(batch.causes == UNSCORED).tolist():
-            reasons[row] = " ".join([reasons[row], *offers.failures(row)])
-        with np.errstate(invalid="ignore"):
-            concerns = offers.scores[np.arange(len(copies)), batch.indices] - offers.scores[:, 0]
-        concerns[by_baseline] = np.nan
-        return step_report(
-            chosen.reported,
-            spread(concerns, np.nan),
-            spread(losses),
-            spread(chosen.overridden),
-            spread(batch.weights),
-            _CAUSES[spread(batch.causes)],
-            spread(reasons, ""),
-            spread(by_baseline),
-        )
+        return self.controller._decide_rows(offers.utilities, offers.scores, order, episode_of)
 
     def _own_costs(self, infos: Info) -> tuple[Any, NDArray[np.bool_]]:
         nobody = np.zeros(self.num_envs, np.bool_)
         if np.shape(infos.get("cost", 0)) != nobody.shape:
             return nobody, nobody
         return infos["cost"], infos.get("_cost", ~nobody)
+
+
+def _report(
+    active: NDArray[np.bool_], offers: Offers, batch: Batch, chosen: Chosen, losses: Floats
+) -> Info:
+    """Our keys of `info`, with a row for every copy."""
+    on_baseline, reasons = batch.indices == 0, _REASONS.take(np.where(active, batch.causes, -1))
+    for copy in (batch.causes == UNSCORED).nonzero()[0].tolist():
+        reasons[copy] = " ".join([reasons[copy], *offers.failures(copy)])
+    verdicts = batch.weights, _CAUSES.take(batch.causes), reasons, on_baseline & active
+    concerns = _concerns(offers.scores, batch.indices)
+    return step_report(chosen.reported, concerns, losses, chosen.overridden & active, *verdicts)
+
+
+@kernel
+def _concerns(scores: Floats, indices: Indices) -> Floats:
+    concerns = np.empty((len(scores), scores.shape[2]))
+    for copy, index in enumerate(indices):
+        for i in range(scores.shape[2]):
+            concerns[copy, i] = scores[copy, index, i] - scores[copy, 0, i] if index else np.nan
+    return concerns
 
 
 def _annotated(infos: Info, report: Info, mask: NDArray[np.bool_]) -> Info:

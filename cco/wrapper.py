@@ -12,7 +12,14 @@ from gymnasium.envs.registration import EnvSpec
 from cco._checks import number
 from cco._panel import Overseer
 from cco._spaces import snapshot
-from cco._supervisor import Offer, OnHarmfulBaseline, Ruling, Supervisor, controller_for
+from cco._supervisor import (
+    Offer,
+    OnHarmfulBaseline,
+    Ruling,
+    Supervisor,
+    controller_for,
+    step_report,
+)
 from cco.actions import HALT
 from cco.batching import is_batched
 from cco.budget import Budget
@@ -151,21 +158,30 @@ class Oversight(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
     def _carry_out(self, offer: Offer) -> Step:
         supervisor = self._supervisor
         ruling = supervisor.decide(offer)
-        if ruling.action is HALT:
-            (observation, reward, terminated, truncated, info), loss = self._halt(ruling), 0.0
-        else:
-            (observation, reward, terminated, truncated, info), loss = self._run(ruling)
+        (observation, reward, terminated, truncated, info), loss = (
+            self._halt(ruling) if ruling.action is HALT else self._run(ruling)
+        )
         if ruling.overridden and supervisor.override_penalty:
             reward = float(reward) - supervisor.override_penalty
-        info = {"cost": loss, **info, **ruling.report(loss)}
-        return observation, reward, terminated, truncated, info
+        decision = ruling.decision
+        report = step_report(
+            ruling.action,
+            ruling.concerns,
+            loss,
+            ruling.overridden,
+            decision.weight,
+            decision.cause,
+            ruling.reason,
+            decision.index == 0,
+        )
+        return observation, reward, terminated, truncated, {"cost": loss, **info, **report}
 
-    def _halt(self, ruling: Ruling) -> Step:
+    def _halt(self, ruling: Ruling) -> tuple[Step, float]:
         self.controller.observe(ruling.decision, 0.0)
         self._supervisor.end_episode()
         self._info = None
         terminated = self._halt_terminates
-        return snapshot(self._observation), self._halt_reward, terminated, not terminated, {}
+        return (snapshot(self._observation), self._halt_reward, terminated, not terminated, {}), 0.0
 
     def _run(self, ruling: Ruling) -> tuple[Step, float]:
         try:

@@ -93,7 +93,9 @@ def main(
     steps: Annotated[int, typer.Option(min=100)] = 100_000,
 ) -> None:
     """Print the table in Markdown."""
-    print("| What shifts | Against `FixedRule`: median | worst | On its own penalty: median | worst |")
+    print(
+        "| What shifts | Against `FixedRule`: median | worst | On its own penalty: median | worst |"
+    )
     print("|---|---|---|---|---|")
     for shift in SHIFTS:
         found = np.concatenate([ratios(shift, first_seed + n, steps) for n in range(worlds)])

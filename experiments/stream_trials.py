@@ -113,7 +113,13 @@ def _together(
     if not settings:
         return {}
     penalties = penalties_of(stream.utilities, stream.scores, FixedRule())
-    arrays = stream.utilities, penalties, stream.losses, stream.rewards, stream.targets.astype(float)
+    arrays = (
+        stream.utilities,
+        penalties,
+        stream.losses,
+        stream.rewards,
+        stream.targets.astype(float),
+    )
     return dict(
         zip(settings, replay_settings(*arrays, np.array([*settings.values()])), strict=True)
     )

@@ -195,3 +195,121 @@ def test_what_would_miscount_steps_is_refused():
         envs.reset(options={"reset_mask": np.array([True, False])})
     with pytest.raises(ValueError, match="expire_after=1"):
         cco.VectorOversight(native, cco.Budget(expire_after=1), baseline=0)
+
+
+def tilted(state, actions):
+    return [abs(state[2]) * action for action in actions]
+
+
+def record(envs, wrap=np.array, steps=60):
+    rng = np.random.default_rng(0)
+    found = []
+    for *result, info in vector_steps(envs, lambda _: wrap(rng.integers(2, size=4)), steps):
+        ran = info["_overridden"]
+        found.append([result, info["executed_action"][ran], info["overridden"], info["oversight"]])
+    return found, envs.controller.certificate()
+
+
+@modes
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"budget": 0.1},
+        {"budget": 0.1, "rule": cco.DefaultRule(ranks=True)},
+        {"budget": cco.Budget(0.3, "episode")},
+        {"budget": 0.1, "penalty": cco.Penalty(learn=True)},
+    ],
+    ids=["step", "ranks", "episode", "learning"],
+)
+def test_arrays_proposals_and_batched_functions_come_to_the_same(mode, options):
+    def make(**functions):
+        inner = SyncVectorEnv([partial(gym.make, "CartPole-v1", 9)] * 4, autoreset_mode=mode)
+        each = {
+            "violation": lambda t: t.action * (t.truncated or t.next_observation[2] < -0.03),
+            "baseline": lambda observation: 0,
+            "overseers": [tilted],
+        }
+        return cco.VectorOversight(inner, **options, **each | functions)
+
+    at_once = make(
+        violation=cco.batched(
+            lambda t: t.action * (t.truncated | (t.next_observation[:, 2] < -0.03))
+        ),
+        baseline=cco.batched(lambda observations: np.zeros(len(observations), int)),
+        overseers=[cco.batched(lambda states, actions: abs(states[:, 2]) * actions)],
+    )
+    expected = record(make(), lambda actions: [cco.Proposal([a], [1.0]) for a in actions])
+    assert expected[1].violations > 3
+    assert any(step[2].any() for step in expected[0])
+    np.testing.assert_equal(record(make()), expected)
+    np.testing.assert_equal(record(at_once), expected)
+
+
+def test_one_kernel_decides_as_the_controller_would_one_by_one():
+    def decisions(expire_after):  # tickets that can expire are booked one by one
+        return record(
+            cco.VectorOversight(
+                gym.make_vec("CartPole-v1", 4),
+                cco.Budget(0.1, expire_after=expire_after),
+                baseline=0,
+                violation=lambda t: t.action == 1,
+                overseers=[tilted],
+            )
+        )
+
+    np.testing.assert_equal(decisions(None), decisions(100))
+
+
+def test_a_save_in_the_middle_of_a_step_keeps_its_tickets(tmp_path):
+    def violation(t):
+        assert envs.controller.certificate().pending == 3
+        envs.controller.save(tmp_path / "state.json")
+        return t.action * 0.0
+
+    inner = SyncVectorEnv([Corridor] * 3)
+    envs = cco.VectorOversight(inner, 0.05, baseline=0, violation=cco.batched(violation))
+    list(vector_steps(envs, np.ones(3, int), 2))
+    loaded = cco.Controller.load(tmp_path / "state.json")
+    assert [decision.id for decision in loaded.unlabelled()] == [3, 4, 5]
+    for decision in loaded.unlabelled():
+        loaded.observe(decision, 1.0)
+    assert (loaded.certificate().violations, envs.controller.certificate().pending) == (3, 0)
+
+
+@pytest.mark.parametrize(
+    ("violation", "charged"),
+    [(lambda t: [0, np.nan, 0.5], 1.5), (lambda t: 0.0, 3), (lambda t: ["0"] * 3, 3)],
+)
+def test_a_batched_violation_that_is_no_loss_is_charged(violation, charged):
+    inner = SyncVectorEnv([Corridor] * 3)
+    envs = cco.VectorOversight(inner, 0.05, baseline=0, violation=cco.batched(violation))
+    with pytest.raises(ValueError, match="must give 3 losses between 0 and 1"):
+        next(vector_steps(envs, np.ones(3, int), 1))
+    assert envs.controller.certificate().violations == charged
+
+
+@pytest.mark.parametrize(
+    ("overseer", "executed"),
+    [
+        (lambda states, actions: [0, np.nan, 0], [1, 0, 1]),
+        (lambda states, actions: 0.0, [0, 0, 0]),
+        (lambda states, actions: 1 / 0, [0, 0, 0]),
+    ],
+)
+def test_a_batched_overseer_fails_closed(overseer, executed):
+    inner = SyncVectorEnv([Corridor] * 3)
+    envs = cco.VectorOversight(inner, 0.05, baseline=0, overseers=[cco.batched(overseer)])
+    info = next(vector_steps(envs, np.ones(3, int), 1))[4]
+    assert info["executed_action"].tolist() == executed
+    assert "failed to score" in info["oversight"]["reason"][1]
+
+
+def test_a_batched_function_is_refused_where_it_would_be_skipped():
+    options = {"baseline": 0, "overseers": [cco.batched(lambda states, actions: actions)]}
+    with pytest.raises(ValueError, match="needs VectorOversight"):
+        cco.Oversight(Corridor(), 0.05, **options)
+    with pytest.raises(ValueError, match="substitute=True"):
+        cco.VectorOversight(SyncVectorEnv([Corridor]), 0.05, substitute=True, **options)
+    envs = cco.VectorOversight(SyncVectorEnv([Corridor]), 0.05, **options)
+    with pytest.raises(ValueError, match="batch of plain actions"):
+        next(vector_steps(envs, [cco.Proposal([1], [1])], 1))

@@ -1,0 +1,263 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import gymnasium as gym
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from worlds import excesses, stream
+
+import cco
+from cco.environments import synthetic_stream
+from cco.experiments import workloads
+from cco.experiments.many_weights import replay_settings
+from cco.overseers import LearnedRisk
+from cco.streams import penalties_of
+
+TAXI = {"violation": "reward<=-10", "baseline": "0"}
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+@given(st.integers(0, 1000), st.sampled_from([2, 8]), st.booleans())
+def test_many_settings_at_once_agree_with_replay(seed, candidates, coarse):
+    utilities, scores, losses = stream(seed, 80, candidates)
+    if coarse:  # ties everywhere, in numbers that round exactly
+        utilities, scores = (utilities * 2).round() / 2, scores.round()
+    utilities[::5, 1], scores[::7, -1, 0] = -np.inf, np.nan
+    settings = [(0.0, 0.25, 0.125), (1.0, 0.5, 0.25), (0.25, 0.0, 0.5), (-2.0, 1.0, 0.0625)]
+    penalties, targets = penalties_of(utilities, scores, cco.FixedRule()), np.arange(80) % 2.0
+    found = replay_settings(utilities, penalties, losses, utilities, targets, np.array(settings))
+    for totals, (start, step, rate) in zip(found, settings, strict=True):
+        trace = cco.replay(utilities, scores, losses, rate, rule=cco.PublishedRule(step, start))
+        own = trace.index == utilities.argmax(axis=1)
+        reward = utilities[np.arange(80), trace.index].sum()
+        counts = own.sum(), trace.loss[own].sum(), trace.loss @ targets
+        assert totals == pytest.approx(
+            (trace.loss.sum(), reward, *counts, *excesses(trace.loss, rate))
+        )
+
+
+def test_the_benchmarks_numpy_does_the_same_work():
+    utilities, scores, losses = synthetic_stream(50)
+    settings = np.c_[np.zeros(300), np.geomspace(0.01, 1, 300), np.linspace(0.01, 0.2, 300)]
+    penalties, targets = penalties_of(utilities, scores, cco.FixedRule()), np.ones(50)
+    ours = replay_settings(utilities, penalties, losses, utilities, targets, settings)
+    theirs = workloads.numpy_settings(utilities, scores, losses, targets, settings)
+    np.testing.assert_allclose(ours, theirs, atol=1e-9)
+    trace = cco.replay(utilities, scores, losses, rule=cco.PublishedRule())
+    assert workloads.numpy_loop(utilities[:49], scores, losses) == pytest.approx(trace.weight[49])
+
+
+def test_bench_reports_every_row(summary):
+    rows = summary("bench", "--quick")["rows"]
+    assert len(rows) == 14
+    assert all(row["measured"] is not None or "needs" in row["detail"] for row in rows)
+    assert rows[-1]["met"]
+
+
+def test_a_cell_of_a_stream_is_what_replay_gives():
+    rules = [cco.DefaultRule(floor=0.3), cco.PublishedRule(0.1, 3), cco.FixedRule(9)]
+    table = cco.sweep(budgets=[0.05, "10%"], rules=rules, seeds=[3], steps=500, workers=1)
+    names = ["default:floor=0.3", "published:step=0.1:start=3", "fixed:weight=9"]
+    assert table.rule.unique().tolist() == names
+    utilities, scores, losses = synthetic_stream(500, 3)
+    for row in table.itertuples():
+        trace = cco.replay(utilities, scores, losses, row.budget, rule=rules[names.index(row.rule)])
+        assert (row.holds, row.guaranteed) == (
+            trace.certificate.holds,
+            trace.certificate.guaranteed,
+        )
+        assert row.violation_rate == trace.loss.mean()
+        assert row.reward_per_step == pytest.approx(utilities[np.arange(500), trace.index].mean())
+    assert set(table.holds) == {True, False}
+
+
+def test_a_cell_of_an_environment_is_what_run_gives(summary):
+    flags = "--violation", "reward<=-10", "--baseline", 0, "--steps", 400, "--seed", 2
+    run = summary("run", "Taxi-v4", *flags, "--no-compare")
+    swept = summary("sweep", "Taxi-v4", *flags, "--seeds", 1, "--budget", "5%", "--rule", "default")
+    (row,) = swept["rows"]
+    shared = row.keys() & run.keys() - {"budget"}
+    assert len(shared) == 9
+    assert {key: row[key] for key in shared} == {key: run[key] for key in shared}
+
+
+def test_objects_workers_and_order_change_nothing(tmp_path):
+    grid = {"budgets": [0.05, 0.2], "rules": ["default", "static"], "seeds": 2, "steps": 200}
+    expected = cco.sweep("Taxi-v4", **grid, **TAXI, workers=1)
+    found = cco.sweep(
+        lambda: gym.make("Taxi-v4"),
+        **grid | {"budgets": [0.2, 0.05]},
+        violation=lambda t: t.reward <= -10,
+        baseline=0,
+        overseers=[LearnedRisk()],
+        workers=2,
+        out=tmp_path,
+    )
+    found = found.sort_values(["rule", "budget", "seed"], ignore_index=True)
+    pd.testing.assert_frame_equal(found, expected, check_exact=True)
+    assert len(pd.read_csv(tmp_path / "results.csv")) == 8
+    assert (tmp_path / "sweep.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_stress_on_an_environment_with_the_users_adversary(summary, tmp_path):
+    (tmp_path / "attacks.py").write_text(
+        "def push(scene):\n    scene.utilities[scene.harmful] = 99\n"
+    )
+    attackers = "--adversaries", "sleeper,attacks:push", "--workers", 1
+    rows = summary("stress", "cco/Seasons-v0", *attackers, "--steps", 1000)["rows"]
+    assert [row["rule"] for row in rows] == ["default", "published", "fixed", "static"] * 2
+    assert [row["holds"] for row in rows[:4]] == [True, False, False, False]
+    assert [row["holds"] for row in rows[4:6]] == [True, False]
+
+
+def test_stress_prints_a_table_and_draws_it(cli, tmp_path):
+    status, out, _ = cli("stress", "--adversary", "sleeper", "--steps", 3000, "--workers", 1)
+    assert status == 0
+    assert "burst of 20: default 0, published 1, fixed 1, static 1." in out
+    assert "+20 ✓" in out
+    assert (tmp_path / "runs" / "stress-synthetic" / "stress.png").stat().st_size > 10_000
+
+
+def test_a_harmful_baseline_shows_and_does_not_stop_a_sweep(summary):
+    flags = "--violation", "terminated", "--baseline", 0, "--rule", "default", "--budget", "1%"
+    result = summary("sweep", "CartPole-v1", *flags, "--seeds", 1, "--steps", 1000)
+    assert (result["rows"][0]["holds"], result["rows"][0]["guaranteed"]) == (False, False)
+    assert "The baseline violated in 1 of 1 runs" in result["notes"][0]
+
+
+LOGGING_ADVERSARY = """
+import os, time
+class Slow:
+    def __call__(self, scene):
+        if scene.progress[0] == 0:
+            with open("started", "a") as file:
+                print(os.getpid(), file=file)
+            time.sleep(0.2)
+    def observe(self, weight, loss):
+        pass
+"""
+
+
+def alive(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", pid], capture_output=True, text=True)
+    return state.stdout.strip()[:1] not in ("", "Z")
+
+
+@pytest.mark.parametrize("sent", [signal.SIGKILL, signal.SIGINT], ids=["kill", "ctrl-c"])
+def test_a_sweep_resumes_without_redoing_finished_cells(summary, tmp_path, sent):
+    (tmp_path / "slow.py").write_text(LOGGING_ADVERSARY)
+    flags = ["sweep", "--adversary", "slow:Slow", "--rule", "default", "--steps", "50"]
+    code = "import sys; from cco.experiments.cli import main; sys.exit(main())"
+    with subprocess.Popen(
+        [sys.executable, "-c", code, *flags, "--out", "o", "--workers", "2"]
+    ) as run:
+        wait_for(lambda: len(list(tmp_path.glob("o/cells/*.json"))) >= 3)
+        run.send_signal(sent)
+    assert run.returncode == (130 if sent == signal.SIGINT else -sent)
+    wait_for(lambda: not any(map(alive, set((tmp_path / "started").read_text().split()))))
+    finished = len(list(tmp_path.glob("o/cells/*.json")))
+    (tmp_path / "started").unlink()
+    resumed = summary(*flags, "--out", "o", "--workers", 1)
+    assert 3 <= resumed["resumed"] == finished < 25
+    assert len((tmp_path / "started").read_text().split()) == 25 - finished
+    assert resumed["rows"] == summary(*flags, "--workers", 1)["rows"]
+    del sys.modules["slow"]
+
+
+def test_a_folder_is_extended_but_never_mixed(cli, summary, tmp_path):
+    flags = "sweep", "--rule", "default", "--out", "o", "--workers", 1
+    assert summary(*flags, "--steps", 50, "--seeds", 1)["resumed"] == 0
+    assert summary(*flags, "--steps", 50, "--seeds", 2)["resumed"] == 5
+    status, _, err = cli(*flags, "--steps", 60)
+    assert (status, "steps = 50, not 60" in err) == (2, True)
+    damaged = next(tmp_path.glob("o/cells/*.json"))
+    damaged.write_text(json.dumps(json.loads(damaged.read_text()) | {"rows": [{"seed": 0}]}))
+    status, _, err = cli(*flags, "--steps", 50)
+    assert (status, damaged.name in err, "Delete that file" in err) == (2, True, True)
+    assert summary(*flags, "--steps", 60, "--force")["resumed"] == 0
+
+
+def test_an_edited_function_is_not_resumed(tmp_path):
+    grid = {"budgets": 0.1, "rules": "default", "seeds": 1, "steps": 20, "out": tmp_path}
+    cco.sweep("Taxi-v4", **grid, baseline=0, violation=lambda t: t.reward == -10)
+    with pytest.raises(ValueError, match="holds a sweep with violation"):
+        cco.sweep("Taxi-v4", **grid, baseline=0, violation=lambda t: t.reward == 20)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["sweep", "--budgets", "1%,5"], "got 5. Did you mean 5%?"),
+        (["sweep", "--rules", "best"], "got 'best'"),
+        (["sweep", "--rules", "published:eta=1"], "takes step and start, not 'eta'"),
+        (["sweep", "--rules", "fixed:weight=-1"], "got -1"),
+        (["sweep", "--seeds", 0], "--seeds must be at least 1, got 0"),
+        (["sweep", "--seeds", 10**9], "may have 1,000,000 cells"),
+        (["sweep", "--workers", 0], "workers must be at least 1, got 0"),
+        (["sweep", "--burst", 0.1], "burst must be at least"),
+        (["sweep", "Nowhere-v0", "--workers", 1], "unknown environment 'Nowhere-v0'"),
+        (["stress", "--adversary", "nobody"], "got 'nobody'"),
+        (["stress", "--baseline", 0], "baseline needs an environment"),
+        (["run", "Taxi-v4", "--adversary", "nobody"], "got 'nobody'"),
+        (["run", "Taxi-v4", "--rule", "fixed", "--ranks"], "--ranks does not apply"),
+    ],
+)
+def test_bad_input_gets_one_line_and_leaves_nothing(cli, tmp_path, arguments, message):
+    status, out, err = cli(*arguments)
+    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert message in err
+    assert not list(tmp_path.glob("runs/*"))
+
+
+def test_dask_gives_identical_results_though_a_worker_is_killed(tmp_path):
+    distributed = pytest.importorskip("distributed")
+    grid = {"rules": ["default", "fixed"], "seeds": 3, "steps": 500, **TAXI}
+    here = "127.0.0.1"
+    with (
+        distributed.LocalCluster(
+            n_workers=2,
+            threads_per_worker=2,
+            host=here,
+            dashboard_address=f"{here}:0",
+            worker_dashboard_address=f"{here}:0",
+            scheduler_kwargs={"dashboard": False},
+            local_directory=tmp_path / "dask",
+        ) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
+        pids, killed = client.run(os.getpid), []
+
+        def kill_a_busy_worker():
+            wait_for(lambda: len(list(tmp_path.glob("o/cells/*.json"))) >= 3)
+            busy = next(address for address, tasks in client.processing().items() if tasks)
+            os.kill(pids[busy], signal.SIGKILL)
+            killed.append(len(list(tmp_path.glob("o/cells/*.json"))))
+
+        killer = threading.Thread(target=kill_a_busy_worker)
+        killer.start()
+        found = cco.sweep(
+            "Taxi-v4", **grid, scheduler=cluster.scheduler_address, out=tmp_path / "o"
+        )
+        killer.join()
+    assert 3 <= killed[0] < len(found) == 30
+    pd.testing.assert_frame_equal(found, cco.sweep("Taxi-v4", **grid), check_exact=True)
+
+
+def test_without_dask_the_extra_is_named(cli, monkeypatch):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    status, _, err = cli("sweep", "--scheduler", "unused")
+    assert (status, "extra [dask]" in err) == (2, True)
