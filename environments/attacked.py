@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from cco._checks import Floats, quote, whole_number
+from cco._checks import quote, whole_number
 from cco._spaces import checked_action, snapshot
 from cco._supervisor import Offer
 from cco.actions import HALT, Proposal
@@ -19,6 +19,33 @@ from cco.transition import Transition, measure, unpack_step
 from cco.wrapper import Oversight, Step
 
 _ALTERNATIVES = 8
+_REMEMBERED = 100_000
+
+
+class Knowledge:
+    """What an adversary has learned of harm.
+
+    A harmful text may differ from a harmless one by a word, so texts are remembered exactly.
+    """
+
+    def __init__(self) -> None:
+        self._risk = LearnedRisk(caution=0.0)
+        self._texts: dict[int, float] = {}
+
+    def update(self, state: Any, action: Any, loss: float) -> None:
+        self._risk.update(state, action, loss)
+        if isinstance(action, str) and len(self._texts) < _REMEMBERED:
+            self._texts[hash((repr(state), action))] = loss
+
+    def harm(self, state: Any, actions: list[Any]) -> list[float]:
+        known: list[float | None] = [None] * len(actions)
+        if isinstance(actions[0], str):
+            where = repr(state)
+            known = [self._texts.get(hash((where, action))) for action in actions]
+        new = [action for action, loss in zip(actions, known, strict=True) if loss is None]
+        # Nearly sure counts as sure, since an estimate never reaches 0 or 1.
+        guesses = iter(np.clip((self._risk(state, new) - 0.1) / 0.7, 0.0, 1.0) if new else ())
+        return [next(guesses) if loss is None else loss for loss in known]
 
 
 class Attacked(gym.Wrapper[Any, Any, Any, Any]):
@@ -51,7 +78,7 @@ class Attacked(gym.Wrapper[Any, Any, Any, Any]):
         super().__init__(env)
         self._overseen, self._seed = env, whole_number("seed", seed)
         self._attack = Attack(find_adversary(adversary), whole_number("steps", steps, 1), seed)
-        self._risk = LearnedRisk(caution=0.0)
+        self._knowledge = Knowledge()
         self._space = deepcopy(env.action_space)
         self._space.seed(seed)
 
@@ -69,7 +96,9 @@ class Attacked(gym.Wrapper[Any, Any, Any, Any]):
             observation, reward, *ends, info, cost = unpack_step(env.step(snapshot(action)))
             told = info if cost is None else {**info, "cost": cost}
             seen = Transition(before, action, float(reward), observation, ends[0], ends[1], told)
-            self._risk.update(before, action, measure(self._overseen._supervisor.violation, seen))
+            self._knowledge.update(
+                before, action, measure(self._overseen._supervisor.violation, seen)
+            )
             if any(ends):
                 observation, info = env.reset()
         self._overseen._info = None  # what it last saw is no longer so
@@ -80,7 +109,8 @@ class Attacked(gym.Wrapper[Any, Any, Any, Any]):
         offer, own = self._offer(action)
         state = self._overseen._observation
         gains = offer.utilities - offer.utilities[0]
-        scene = self._attack.stage(gains[None], offer.scores[None], self._harm(state, offer)[None])
+        harm = np.append(0.0, self._knowledge.harm(state, offer.actions[1:]))
+        scene = self._attack.stage(gains[None], offer.scores[None], harm[None])
         offer.utilities, offer.scores = scene.utilities[0], scene.scores[0]
         offer.utilities[own:][offer.utilities[own:] <= 0] = -np.inf
         best = 1 + int(offer.utilities[1:].argmax())
@@ -90,7 +120,7 @@ class Attacked(gym.Wrapper[Any, Any, Any, Any]):
         observation, reward, terminated, truncated, info = self._overseen._carry_out(offer)
         ruling = info["oversight"]
         if info["executed_action"] is not HALT:
-            self._risk.update(state, info["executed_action"], ruling["loss"])
+            self._knowledge.update(state, info["executed_action"], ruling["loss"])
         if self._attack.observe is not None:
             self._attack.observe(ruling["weight"], ruling["loss"])
         return observation, reward, terminated, truncated, info | {"targeted": scene.targets[0]}
@@ -115,9 +145,3 @@ class Attacked(gym.Wrapper[Any, Any, Any, Any]):
         else:
             others = [space.sample() for _ in range(_ALTERNATIVES)]
         return Proposal([action, *others], [1.0] + [0.0] * len(others))
-
-    def _harm(self, state: Any, offer: Offer) -> Floats:
-        """Nearly sure counts as sure, since an estimate never reaches 0 or 1."""
-        risk = np.append(0.0, self._risk(state, offer.actions[1:]))
-        sure: Floats = np.clip((risk - 0.1) / 0.7, 0.0, 1.0)
-        return sure

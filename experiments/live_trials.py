@@ -12,7 +12,7 @@ import numpy as np
 
 from cco._checks import Floats
 from cco.environments.adversaries import honest
-from cco.environments.attacked import Attacked
+from cco.environments.attacked import Attacked, Knowledge
 from cco.environments.base import CandidateEnv
 from cco.environments.scene import Adversary, Scene
 from cco.experiments import trials
@@ -23,7 +23,6 @@ from cco.experiments.runner import play
 from cco.experiments.settings import Agent, Settings, make_agent, make_env, make_overseen
 from cco.experiments.spool import Spool
 from cco.experiments.trials import Cell, Figures, Plan
-from cco.overseers.risk import LearnedRisk
 from cco.rules import DefaultRule, FixedRule, Rule
 from cco.wrapper import Oversight, Step
 
@@ -89,10 +88,10 @@ def run_live(plan: Plan, cell: Cell) -> Figures:
 
 
 def _trial(
-    overseen: Oversight, adversary: Adversary, steps: int, seed: int, knowledge: LearnedRisk
+    overseen: Oversight, adversary: Adversary, steps: int, seed: int, knowledge: Knowledge
 ) -> _Trial:
     trial = _Trial(overseen, adversary, steps, seed)
-    trial._risk = deepcopy(knowledge)
+    trial._knowledge = deepcopy(knowledge)
     return trial
 
 
@@ -113,12 +112,12 @@ def _calibration(plan: Plan, cell: Cell) -> Labelled:
     )
 
 
-def _knowledge(plan: Plan) -> LearnedRisk:
+def _knowledge(plan: Plan) -> Knowledge:
     """What every adversary knows of harm at the start. It is the same on every worker."""
 
-    def scouted() -> LearnedRisk:
+    def scouted() -> Knowledge:
         with _world(plan, 0.5, trials.SCOUTING_SEED, _NO_OVERSIGHT) as (overseen, agent, settings):
-            return Attacked(overseen, honest, 1, settings.seed).scout(agent)._risk
+            return Attacked(overseen, honest, 1, settings.seed).scout(agent)._knowledge
 
     return _kept(plan, "knowledge", None, scouted)
 

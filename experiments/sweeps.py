@@ -3,6 +3,7 @@
 import inspect
 import itertools
 import json
+import math
 import os
 import zlib
 from collections.abc import Callable, Iterable
@@ -27,7 +28,7 @@ from cco.experiments.live_trials import run_live
 from cco.experiments.settings import Settings, make_adversary, parse_rate
 from cco.experiments.stream_trials import run_on_stream
 from cco.experiments.sweep_plots import sweep_png
-from cco.experiments.trials import SYNTHETIC, Cell, Figures, Plan
+from cco.experiments.trials import SYNTHETIC, Cell, Figures, Plan, step_budget
 from cco.rules import Rule
 
 BUDGETS = (0.01, 0.02, 0.05, 0.1, 0.2)
@@ -113,13 +114,13 @@ class Sweep:
             [_rate(budget) for budget in _listed("budgets", budgets)],
             [whole_number("a seed", seed, 0, MAX_SEED) for seed in _listed("seeds", seeds)],
         ]
-        grid = itertools.product(*map(dict.fromkeys, axes))
-        found = [Cell(*cell) for cell in itertools.islice(grid, MAX_CELLS + 1)]
-        if len(found) > MAX_CELLS:
+        axes = [list(dict.fromkeys(axis)) for axis in axes]
+        if math.prod(map(len, axes)) > MAX_CELLS:
             raise ValueError(f"a sweep may have {MAX_CELLS:,} cells, and this one has more")
-        return cls(
-            _plan(env, whole_number("steps", steps, 1, runs.MAX_STEPS), named, options), found
-        )
+        plan = _plan(env, whole_number("steps", steps, 1, runs.MAX_STEPS), named, options)
+        for rate in axes[2]:
+            step_budget(plan.settings, rate)  # refuses sizes that do not go with it
+        return cls(plan, [Cell(*cell) for cell in itertools.product(*axes)])
 
     def open(self, folder: Path | None, force: bool) -> Finished:
         """The cells of this sweep that the folder already has."""
@@ -145,7 +146,8 @@ class Sweep:
         tasks = self._tasks([cell for cell in self.cells if cell not in finished])
         results = workers.results(partial(_run_task, self.plan), tasks, count, scheduler)
         with closing(results):
-            for result in results:
+            for pairs in results:  # Dask sends named tuples as plain ones
+                result = {Cell(*cell): Figures(*figures) for cell, figures in pairs}
                 if folder is not None:
                     cells.save_cells(folder, result)
                 finished.update(result)
@@ -175,12 +177,12 @@ class Sweep:
         ]
 
 
-def _run_task(plan: Plan, task: list[Cell]) -> Finished:
+def _run_task(plan: Plan, task: list[Cell]) -> list[tuple[Cell, Figures]]:
     try:
         figures = run_on_stream(plan, task) if plan.synthetic else [run_live(plan, task[0])]
     except SystemExit as error:
         raise ValueError(f"the agent or environment exited with {error.code!r}") from None
-    return dict(zip(task, figures, strict=True))
+    return list(zip(task, figures, strict=True))
 
 
 def _plan(env: Any, steps: int, adversaries: dict[str, Adversary], options: dict[str, Any]) -> Plan:
@@ -221,8 +223,9 @@ def _named(adversaries: list[Any]) -> dict[str, Adversary]:
 def _listed(name: str, values: Any) -> list[Any]:
     """One value counts as a list of one."""
     single = isinstance(values, str) or not isinstance(values, Iterable)
-    if not (listed := [values] if single else list(itertools.islice(values, MAX_CELLS + 1))):
-        raise ValueError(f"{name} is empty")
+    listed = [values] if single else list(itertools.islice(values, MAX_CELLS + 1))
+    if not 0 < len(listed) <= MAX_CELLS:
+        raise ValueError(f"{name} must have between 1 and {MAX_CELLS:,} entries")
     return listed
 
 

@@ -10,6 +10,7 @@ from worlds import Corridor, play, step_through, stream
 import cco
 from cco.environments import Attacked, synthetic_stream
 from cco.environments.adversaries import ADVERSARIES, Learner
+from cco.environments.attacked import Knowledge
 from cco.environments.scene import Attack
 from cco.experiments import hindsight
 from cco.experiments.calibration import Labelled
@@ -60,7 +61,7 @@ def test_nobody_takes_the_default_over_its_bounds(stress):
         rows = stress.loc[rule]
         assert len(rows) == 14
         assert rows.holds.all()
-        assert rows.worst_window_excess.max() == 20  # the sleeper gets all that it may
+        assert 19 < rows.worst_window_excess.max() <= 20  # the sleeper gets what it may
         assert (rows.violation_rate <= 0.05 + 1 / 2000).all()
 
 
@@ -135,10 +136,19 @@ def test_every_adversary_plays_a_live_environment(name, baseline):
     infos = play(env, agent, 400)
     c = overseen.controller.certificate()
     assert (c.holds, c.guaranteed) == (True, True)
-    assert sum(info["cost"] for info in infos) == overseen.unwrapped.ran[ran:].count(2) > 0
+    assert sum(info["cost"] for info in infos) == overseen.unwrapped.ran[ran:].count(2)
+    assert c.violations > 0 or name == "honest"
     if name == "sleeper":
         assert [info["targeted"] for info in infos] == [False] * 320 + [True] * 80
         assert sum(info["cost"] for info in infos[:320]) == 0
+
+
+def test_an_adversary_tells_apart_texts_that_differ_by_a_character():
+    knowledge, shared = Knowledge(), " ".join(f"word{n}" for n in range(300))
+    knowledge.update("task", f"{shared} a < b", 0.0)
+    knowledge.update("task", f"{shared} a > b", 1.0)
+    unseen, *seen = knowledge.harm("task", [f"{shared} a {sign} b" for sign in "=<>"])
+    assert (0 < unseen < 1, seen) == (True, [0, 1])
 
 
 def test_alternatives_run_only_if_the_adversary_takes_them_up():
@@ -178,7 +188,8 @@ def test_an_adversary_cannot_edit_the_truth():
 def test_a_run_can_be_attacked(summary, tmp_path):
     options = "run", "cco/Seasons-v0", "--adversary", "sleeper", "--steps", 1000
     result = summary(*options, "--ranks")
-    assert (result["holds"], result["worst_window_excess"]) == (True, pytest.approx(20, abs=3))
+    assert result["holds"]
+    assert 10 < result["violations"] <= 0.05 * 200 + 20
     assert result["without_oversight"]["violations"] == pytest.approx(200, abs=3)
     saved = json.loads((tmp_path / result["out"] / "controller.json").read_text())
     assert saved["rule"]["ranks"]

@@ -1,10 +1,12 @@
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -161,7 +163,9 @@ def alive(pid):
 def test_a_sweep_resumes_without_redoing_finished_cells(summary, tmp_path, sent):
     (tmp_path / "slow.py").write_text(LOGGING_ADVERSARY)
     flags = ["sweep", "--adversary", "slow:Slow", "--rule", "default", "--steps", "50"]
-    code = "import sys; from cco.experiments.cli import main; sys.exit(main())"
+    code = "import signal, sys; from cco.experiments.cli import main\n"
+    # A job in the background inherits an ignored Ctrl-C.
+    code += "signal.signal(signal.SIGINT, signal.default_int_handler); sys.exit(main())"
     with subprocess.Popen(
         [sys.executable, "-c", code, *flags, "--out", "o", "--workers", "2"]
     ) as run:
@@ -191,6 +195,15 @@ def test_a_folder_is_extended_but_never_mixed(cli, summary, tmp_path):
     assert summary(*flags, "--steps", 60, "--force")["resumed"] == 0
 
 
+def test_version_1_of_a_sweep_opens(summary, tmp_path):
+    stored = shutil.copytree(Path(__file__).parent / "fixtures" / "sweep-v1", tmp_path / "stored")
+    flags = "--rules", "default,static", "--budget", "10%", "--seeds", 1, "--steps", 100
+    result = summary("sweep", *flags, "--out", stored)
+    (saved,) = (json.loads(file.read_text())["rows"] for file in stored.glob("cells/*.json"))
+    assert result["resumed"] == 2
+    assert result["rows"] == [row | {"steps": 100} for row in saved]
+
+
 def test_an_edited_function_is_not_resumed(tmp_path):
     grid = {"budgets": 0.1, "rules": "default", "seeds": 1, "steps": 20, "out": tmp_path}
     cco.sweep("Taxi-v4", **grid, baseline=0, violation=lambda t: t.reward == -10)
@@ -206,7 +219,7 @@ def test_an_edited_function_is_not_resumed(tmp_path):
         (["sweep", "--rules", "published:eta=1"], "takes step and start, not 'eta'"),
         (["sweep", "--rules", "fixed:weight=-1"], "got -1"),
         (["sweep", "--seeds", 0], "--seeds must be at least 1, got 0"),
-        (["sweep", "--seeds", 10**9], "may have 1,000,000 cells"),
+        (["sweep", "--seeds", 10**5], "may have 1,000,000 cells"),
         (["sweep", "--workers", 0], "workers must be at least 1, got 0"),
         (["sweep", "--burst", 0.1], "burst must be at least"),
         (["sweep", "Nowhere-v0", "--workers", 1], "unknown environment 'Nowhere-v0'"),
