@@ -48,7 +48,7 @@ def world(shift: str, seed: int, steps: int) -> tuple[Floats, Floats, Floats]:
     return utilities * utility_scale[:, None], scores * score_scale[:, None, None], losses
 
 
-def frontier(stream: tuple[Floats, Floats, Floats], penalty_of: Rule) -> tuple[Floats, Floats]:
+def frontier(stream: tuple[Floats, ...], penalty_of: Rule) -> tuple[Floats, Floats]:
     """The violation rate and utility of many fixed weights, and of always playing the baseline."""
     utilities, scores, losses = stream
     penalties = penalties_of(utilities, scores, penalty_of)
@@ -74,16 +74,24 @@ def best_mixture(rates: Floats, utilities: Floats, rate: float) -> float:
     return float(max(utilities[under].max(), mixed.max(initial=-np.inf)))
 
 
-def ratios(shift: str, seed: int, steps: int) -> list[tuple[float, float]]:
-    """At each budget, the default's utility over that of fixed weights: on the published penalty,
-    which is what `FixedRule` plays, and on the default's own."""
+def ratios(shift: str, seed: int, steps: int) -> list[tuple[float, ...]]:
+    """At each budget, the default's utility over that of fixed weights at the same rate.
+
+    They are `FixedRule`; the same on the default's own penalty; and `FixedRule` with new weights
+    for each phase, which may not move violations from one phase to another.
+    """
     stream = world(shift, seed, steps)
     published, own = (frontier(stream, rule) for rule in (FixedRule(), DefaultRule()))
+    parts = zip(*(np.array_split(array, _PHASES) for array in stream), strict=True)
+    phases = [frontier(part, FixedRule()) for part in parts]
     found = []
     for budget in BUDGETS:
         trace = replay(*stream, budget)
         utility, rate = stream[0][np.arange(steps), trace.index].mean(), trace.loss.mean()
-        found.append((utility / best_mixture(*published, rate), utility / best_mixture(*own, rate)))
+        whole = [utility / best_mixture(*points, rate) for points in (published, own)]
+        found.append(
+            (*whole, utility / np.mean([best_mixture(*points, rate) for points in phases]))
+        )
     return found
 
 
@@ -92,14 +100,12 @@ def main(
     worlds: Annotated[int, typer.Option(min=1)] = 20,
     steps: Annotated[int, typer.Option(min=100)] = 100_000,
 ) -> None:
-    """Print the table in Markdown."""
-    print(
-        "| What shifts | Against `FixedRule`: median | worst | On its own penalty: median | worst |"
-    )
-    print("|---|---|---|---|---|")
+    """Print the table in Markdown: medians, and the worst in brackets."""
+    print("| What shifts | `FixedRule` | On the default's penalty | A new weight in each phase |")
+    print("|---|---|---|---|")
     for shift in SHIFTS:
         found = np.concatenate([ratios(shift, first_seed + n, steps) for n in range(worlds)])
-        figures = (f"{how(column):.3f}" for column in found.T for how in (np.median, np.min))
+        figures = (f"{np.median(column):.3f} ({column.min():.3f})" for column in found.T)
         print(f"| {' | '.join([shift, *figures])} |", flush=True)
 
 

@@ -14,7 +14,13 @@ VERDICTS = (
     "a window over the burst",
 )
 _MARKS = (("✓", "green"), ("~", "yellow"), ("✗", "bold red"))
-_MEANS = ("violation_rate", "reward_per_step", "override_rate", "own_violation_rate")
+_RATES = {
+    "budget": "Budget",
+    "violation_rate": "Rate",
+    "own_violation_rate": "Of own\nactions",
+    "bad_episode_rate": "Bad\nepisodes",
+    "override_rate": "Overrides",
+}
 _MOST_ROWS = 80
 
 
@@ -22,7 +28,7 @@ def over_seeds(table: pd.DataFrame) -> pd.DataFrame:
     """Means, but the worst window and the worst verdict, which is an index into VERDICTS."""
     burst = table["worst_window_excess"] > table["burst"]
     verdicts = table.assign(verdict=(~table["holds"]) * (1 + burst))
-    how = dict.fromkeys((*_MEANS, "bad_episode_rate", "targeted_rate"), "mean")
+    how = dict.fromkeys((*list(_RATES)[1:], "reward_per_step", "targeted_rate"), "mean")
     how |= {"worst_window_excess": "max", "verdict": "max", "holds": "sum", "seed": "count"}
     return verdicts.groupby(["adversary", "rule", "budget"], sort=False).agg(how).reset_index()
 
@@ -57,20 +63,18 @@ def stress_table(table: pd.DataFrame) -> Table:
 
 def sweep_table(table: pd.DataFrame) -> Table:
     cells = over_seeds(table)
-    several = cells["adversary"].nunique() > 1
-    heads = "Budget", "Rate", "Reward", "Overrides", "Own\nactions", "Bad\nepisodes", "Held"
-    columns = ["Adversary"] * several + [
-        Column("Rule"),
-        *(Column(h, justify="right") for h in heads),
-    ]
-    shown = Table(*columns, box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1))
+    several, rates = cells["adversary"].nunique() > 1, dict(_RATES)
+    if cells["bad_episode_rate"].isna().all():  # a stream has no episodes
+        del rates["bad_episode_rate"]
+    figures = (Column(head, justify="right") for head in (*rates.values(), "Reward", "Held"))
+    heads = *["Adversary"] * several, Column("Rule", overflow="fold"), *figures
+    shown = Table(*heads, box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1))
     for cell in cells.head(_MOST_ROWS).to_dict("records"):
         shown.add_row(
             *[printable(cell["adversary"])] * several,
             cell["rule"],
-            *(percent(cell[key]) for key in ("budget", "violation_rate")),
+            *(percent(cell[key]) for key in rates),
             figure_of(cell["reward_per_step"]),
-            *(percent(cell[key]) for key in (*_MEANS[2:], "bad_episode_rate")),
             f"{cell['holds']}/{cell['seed']}",
         )
     if len(cells) > _MOST_ROWS:

@@ -61,8 +61,9 @@ def test_nobody_takes_the_default_over_its_bounds(stress):
         rows = stress.loc[rule]
         assert len(rows) == 14
         assert rows.holds.all()
-        assert 19 < rows.worst_window_excess.max() <= 20  # the sleeper gets what it may
+        assert rows.worst_window_excess.max() <= 20
         assert (rows.violation_rate <= 0.05 + 1 / 2000).all()
+    assert stress.worst_window_excess["default", "sleeper"] > 19  # it gets nearly all that it may
 
 
 def test_each_adversary_breaks_what_it_is_meant_to(stress):
