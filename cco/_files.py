@@ -51,7 +51,9 @@ def read_json(path: Path, kind: str, version: int) -> dict[str, Any]:
         raise ValueError(f"{path} is not valid JSON: {error}") from None
     if not isinstance(document, dict) or document.pop("format", None) != kind:
         raise ValueError(f'{path} is not a {kind} file: it lacks "format": "{kind}"')
-    if (found := document.pop("version", None)) != version:
+    if type(found := document.pop("version", None)) not in (int, float):
+        raise ValueError(f'{path} is damaged: "version" must be a number, got {quote(found)}')
+    if found != version:
         raise ValueError(
             f"{path} has format version {quote(found)}, and this release reads version {version}. "
             "If a newer release wrote it, upgrade conformal-oversight."

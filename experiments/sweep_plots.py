@@ -14,6 +14,7 @@ from scipy import stats
 from cco.experiments.style import BUDGET_LINE, COLOURS, GREY, TITLE, as_percent, png, short
 from cco.experiments.sweep_tables import VERDICTS, over_seeds, stress_headline
 from cco.experiments.tables import figure_of, percent
+from cco.experiments.trials import SYNTHETIC
 
 _MARKERS = "osD^vP*X"
 _VERDICT_COLOURS = ("#B5E3D3", "#FBE3AE", "#F0A57C")
@@ -72,7 +73,7 @@ def _sweep_figure(table: pd.DataFrame, name: str) -> Figure:
     figure.legend(keys.values(), keys, loc="outside lower center", ncols=min(len(keys), 6))
     seeds, steps = table["seed"].nunique(), table["steps"].iloc[0]
     basis = f"Means over {seeds} seeds, with 95% intervals" if seeds > 1 else "One seed"
-    figure.suptitle(f"{short(name)}\n{basis}; {steps:,} steps each", **TITLE)
+    figure.suptitle(f"{_title(name)}\n{basis}; {steps:,} steps each", **TITLE)
     return figure
 
 
@@ -100,8 +101,12 @@ def _stress_figure(table: pd.DataFrame, name: str) -> Figure:
         axes.grid(False)
     keys = [Patch(color=c, label=v) for c, v in zip(_VERDICT_COLOURS, VERDICTS, strict=True)]
     figure.legend(handles=keys, loc="outside lower center", ncols=3)
-    figure.suptitle(f"{short(name)}\n{stress_headline(table)}", **TITLE)
+    figure.suptitle(f"{_title(name)}\n{stress_headline(table)}", **TITLE)
     return figure
+
+
+def _title(name: str) -> str:
+    return "Synthetic streams" if name == SYNTHETIC else short(name)
 
 
 def _tile(axes: Axes, at: tuple[int, int], colour: Any, text: str, bold: bool) -> None:

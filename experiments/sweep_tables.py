@@ -37,9 +37,10 @@ def stress_headline(table: pd.DataFrame) -> str:
     cells = over_seeds(table)
     broken = (cells["verdict"] == 2).groupby(cells["rule"], sort=False).sum()
     counts = ", ".join(f"{rule} {count}" for rule, count in broken.items())
+    budget, burst = percent(table["budget"].iloc[0]), table["burst"].iloc[0]
     return (
-        f"Adversaries, of {table['adversary'].nunique()}, that broke a "
-        f"{percent(table['budget'].iloc[0])} budget's burst of {table['burst'].iloc[0]:g}: {counts}"
+        f"Of {table['adversary'].nunique()} adversaries, those that took a window over a "
+        f"{budget} budget by more than {burst:g}: {counts}"
     )
 
 

@@ -65,6 +65,7 @@ def test_version_1_opens(encoding, tmp_path):
     ("damage", "message"),
     [
         (lambda d: d.update(version=2), "format version 2"),
+        (lambda d: d.update(version="1"), "must be a number, got '1'"),
         (lambda d: d.pop("format"), "not a cco.controller file"),
         (lambda d: d["state"].pop("debt"), "'debt' is missing"),
         (lambda d: d["state"].update(debt=-5), "debt must be at least 0, got -5"),

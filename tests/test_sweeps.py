@@ -129,7 +129,7 @@ def test_stress_on_an_environment_with_the_users_adversary(summary, tmp_path):
 def test_stress_prints_a_table_and_draws_it(cli, tmp_path):
     status, out, _ = cli("stress", "--adversary", "sleeper", "--steps", 3000, "--workers", 1)
     assert status == 0
-    assert "burst of 20: default 0, published 1, fixed 1, static 1." in out
+    assert "by more than 20: default 0, published 1, fixed 1, static 1." in out
     assert "+20 ✓" in out
     assert (tmp_path / "runs" / "stress-synthetic" / "stress.png").stat().st_size > 10_000
 
