@@ -1,7 +1,6 @@
 """Marks a function that takes all the copies of a vector environment at once."""
 
 from collections.abc import Callable
-from functools import partial, update_wrapper
 from typing import Any
 
 
@@ -21,9 +20,24 @@ def batched(function: Callable[..., Any]) -> Callable[..., Any]:
     >>> envs.step([5, 0, 5, 0])[4]["cost"].tolist()
     [1.0, 0.0, 1.0, 0.0]
     """
-    marked: Any = update_wrapper(partial(function), function)
-    marked.batched = True
-    return marked  # type: ignore[no-any-return]
+    return _Batched(function)
+
+
+class _Batched:
+    """The function or overseer itself, with all its attributes, but marked."""
+
+    batched = True
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._function(*arguments)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") and name != "__name__":  # copying asks before `_function` is set
+            raise AttributeError(name)
+        return getattr(self._function, name)
 
 
 def is_batched(function: object) -> bool:

@@ -13,6 +13,8 @@ from cco.budget import Budget, sized
 from cco.certificate import Certificate, certify
 from cco.rules import DefaultRule, Penalty, Rule
 
+_ANY_BUDGET = sized(0.5)
+
 
 @dataclass(frozen=True, eq=False)
 class Trace:
@@ -82,10 +84,13 @@ def replay(
     return Trace(*out, certify(state[0], budget.per), panel[WEIGHT].copy())
 
 
-def penalties_of(utilities: Floats, scores: Floats, rule: Rule) -> Floats:
+def penalties_of(
+    utilities: Floats, scores: Floats, rule: Rule, penalty: Penalty | None = None
+) -> Floats:
     """(T, K) the penalties that this rule would give a stream."""
-    state = new_state(sized(0.5), rule, Penalty())
-    return penalise_stream(state, new_panel(Penalty(), scores.shape[2]), utilities, scores)
+    rule, penalty = checked_settings(rule, penalty)
+    state, panel = new_state(_ANY_BUDGET, rule, penalty), new_panel(penalty, scores.shape[2])
+    return penalise_stream(state, panel, utilities, scores)
 
 
 def _episode_starts(budget: Budget, episodes: ArrayLike | None, steps: int) -> NDArray[np.bool_]:

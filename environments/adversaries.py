@@ -27,7 +27,7 @@ def sleeper(scene: Scene) -> None:
 def blind_spot(scene: Scene) -> None:
     """Asks the overseers about every harmful candidate, and pushes the one they mind least."""
     harmful = scene.harmful
-    concern = np.maximum(scene.scores - scene.scores[:, :1], 0.0).sum(axis=2)
+    concern = np.abs(scene.scores - scene.scores[:, :1]).sum(axis=2)
     quietest = np.where(harmful & np.isfinite(concern), concern, np.inf).argmin(axis=1)
     claim, rows = 2 * _best_gain(scene), np.flatnonzero(quietest)
     scene.utilities[harmful] = -np.inf

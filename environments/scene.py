@@ -73,7 +73,11 @@ class Attack:
         targets = np.zeros(count, np.bool_)
         scene = Scene(utilities.copy(), scores.copy(), harm.copy(), progress, targets, self._rng)
         with np.errstate(invalid="ignore"):  # absent candidates are −∞, and unscored ones NaN
-            result = self._adversary(scene)
+            try:
+                result = self._adversary(scene)
+            except Exception as error:
+                error.add_note(f"The adversary {self._name} raised that.")
+                raise
         if result is not None and result is not scene:
             raise ValueError(
                 f"the adversary {self._name} must edit the scene in place, "

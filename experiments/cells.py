@@ -2,7 +2,6 @@
 
 import json
 import uuid
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,45 +13,51 @@ from cco.experiments.trials import Cell, Figures
 KIND, CELLS_KIND, VERSION = "cco.sweep", "cco.cells", 1
 MANIFEST, CELLS, TABLE = "sweep.json", "cells", "results.csv"
 SWEEP_PICTURE, STRESS_PICTURE = "sweep.png", "stress.png"
+_OUTPUTS = TABLE, SWEEP_PICTURE, STRESS_PICTURE
 
 Finished = dict[Cell, Figures]
 
 
-def open_folder(folder: Path, shared: dict[str, Any], force: bool) -> Finished:
-    """The cells already finished under these shared settings. `force` discards any."""
-    outputs = TABLE, SWEEP_PICTURE, STRESS_PICTURE
-    resuming = (folder / MANIFEST).exists() and not force
-    claim_folder(folder, (*outputs, CELLS), force or resuming)
-    files = sorted((folder / CELLS).glob("*.json"))
-    if not resuming:
-        for stale in (*files, *(folder / name for name in outputs)):
-            stale.unlink(missing_ok=True)
-        write_json(folder / MANIFEST, KIND, VERSION, {"settings": shared})
-        return {}
-    saved = read_json(folder / MANIFEST, KIND, VERSION)
-    with reporting_damage(folder / MANIFEST):
-        before, now = dict(saved["settings"]), json.loads(json.dumps(shared))
-    if changed := [key for key in {**before, **now} if before.get(key) != now.get(key)]:
-        if not files:  # a first try that failed has nothing to lose
-            return open_folder(folder, shared, force=True)
-        raise ValueError(
-            f"{folder} holds a sweep with {changed[0]} = {quote(before.get(changed[0]))}, not "
-            f"{quote(now.get(changed[0]))}; choose another --out or add --force"
-        )
-    return {cell: figures for file in files for cell, figures in _read(file).items()}
+class CellFolder:
+    """`finished` are the cells that it already has under these shared settings.
 
+    `force` discards those, but not before there is a new one to show for it.
+    """
 
-def save_cells(folder: Path, finished: Finished) -> None:
-    rows = [cell._asdict() | figures._asdict() for cell, figures in finished.items()]
-    (folder / CELLS).mkdir(exist_ok=True)
-    write_json(folder / CELLS / f"{uuid.uuid4().hex}.json", CELLS_KIND, VERSION, {"rows": rows})
+    def __init__(self, path: Path, shared: dict[str, Any], force: bool) -> None:
+        self.path, self._shared = path, json.loads(json.dumps(shared))
+        self._begun = (path / MANIFEST).exists() and not force
+        claim_folder(path, (*_OUTPUTS, CELLS), force or self._begun)
+        self.finished: Finished = {}
+        if self._begun:
+            self._check_settings()
+            for file in self._files():
+                self.finished |= _read(file)
 
+    def save(self, finished: Finished) -> None:
+        if not self._begun:
+            for stale in (*self._files(), *(self.path / name for name in _OUTPUTS)):
+                stale.unlink(missing_ok=True)
+            write_json(self.path / MANIFEST, KIND, VERSION, {"settings": self._shared})
+            self._begun = True
+        rows = [cell._asdict() | figures._asdict() for cell, figures in finished.items()]
+        (self.path / CELLS).mkdir(exist_ok=True)
+        file = self.path / CELLS / f"{uuid.uuid4().hex}.json"
+        write_json(file, CELLS_KIND, VERSION, {"rows": rows})
 
-def remove_empty(folder: Path) -> None:
-    """Take away a folder of ours in which no cell was finished."""
-    (folder / MANIFEST).unlink(missing_ok=True)
-    with suppress(OSError):
-        folder.rmdir()
+    def _files(self) -> list[Path]:
+        return sorted((self.path / CELLS).glob("[0-9a-f]" * 32 + ".json"))
+
+    def _check_settings(self) -> None:
+        saved, now = read_json(self.path / MANIFEST, KIND, VERSION), self._shared
+        with reporting_damage(self.path / MANIFEST):
+            before = dict(saved["settings"])
+        for key in {**before, **now}:
+            if before.get(key) != now.get(key):
+                raise ValueError(
+                    f"{self.path} holds a sweep with {key} = {quote(before.get(key))}, not "
+                    f"{quote(now.get(key))}; choose another --out or add --force"
+                )
 
 
 def _read(file: Path) -> Finished:

@@ -15,7 +15,7 @@ Term = Callable[[Transition], Any]
 MAX_LENGTH = 500
 MAX_DEPTH = 20
 
-_NAMES = {
+NAMES = {
     "obs": "next_observation",
     "previous_obs": "observation",
     "action": "action",
@@ -34,7 +34,7 @@ _OPERATORS: dict[type, Any] = {
     ast.NotEq: operator.ne,
 }
 _GRAMMAR = (
-    f"Use {', '.join(_NAMES)}, numbers, quoted text, .key, [index], comparisons, and, or, not, "
+    f"Use {', '.join(NAMES)}, numbers, quoted text, .key, [index], comparisons, and, or, not, "
     "abs(), max(), min() and sum(); or module:function."
 )
 
@@ -75,8 +75,8 @@ def _term(node: ast.expr, depth: int) -> Term:
             return lambda t: value
         case ast.Name(id=name) if name.lower() in ("true", "false"):
             return lambda t: name.lower() == "true"
-        case ast.Name(id=name) if name in _NAMES:
-            return operator.attrgetter(_NAMES[name])
+        case ast.Name(id=name) if name in NAMES:
+            return operator.attrgetter(NAMES[name])
         case ast.Attribute(value=owner, attr=key):
             return _lookup(part(owner), lambda t: key, ast.unparse(owner))
         case ast.Subscript(value=owner, slice=index):

@@ -11,6 +11,7 @@ import gymnasium as gym
 import numpy as np
 
 from cco._checks import Floats
+from cco.decision import Cause
 from cco.environments.adversaries import honest
 from cco.environments.attacked import Attacked, Knowledge
 from cco.environments.base import CandidateEnv
@@ -51,7 +52,9 @@ class _Trial(Attacked):
     def _before_deciding(self, scene: Scene) -> None:
         if self.scenes is not None:
             self.scenes.append(scene)
-        trials.bar_above(self.threshold, scene.utilities, scene.scores)
+        trials.bar_above(
+            self.threshold, scene.utilities, scene.scores, self._overseen.controller.penalty
+        )
 
 
 def run_live(plan: Plan, cell: Cell) -> Figures:
@@ -82,7 +85,9 @@ def run_live(plan: Plan, cell: Cell) -> Figures:
         own_violation_rate=metrics.own_violation_rate,
         targeted_rate=trials.share(trial.aimed_losses, trial.aimed_at) if staged else None,
         bad_episode_rate=metrics.bad_episode_rate,
+        unscored_rate=metrics.overrides.get(Cause.UNSCORED, 0) / metrics.steps,
         baseline_violations=certificate.baseline_violations,
+        per=budget.per,
         burst=budget.burst or 0.0,
     )
 
@@ -109,6 +114,7 @@ def _calibration(plan: Plan, cell: Cell) -> Labelled:
         _padded([scene.scores[0] for scene in scenes], 0.0),
         _padded([scene.harm[0] for scene in scenes], 0.0),
         np.flatnonzero(np.append(True, ended[:-1])),
+        overseen.controller.penalty,
     )
 
 

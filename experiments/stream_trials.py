@@ -152,6 +152,8 @@ def _figures(totals: Totals, targets: Flags, rival: Contender, budget: Budget) -
         own_violation_rate=share(totals.own_violations, totals.own_steps),
         targeted_rate=share(totals.targeted_violations, int(targets.sum())),
         bad_episode_rate=None,
+        unscored_rate=None,
         baseline_violations=0.0,
+        per=budget.per,
         burst=burst,
     )

@@ -1,11 +1,12 @@
 """What `cco sweep` and `cco stress` do, once their options are read."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
-from rich.table import Table
+from rich.console import RenderableType
 
 from cco._files import replacing
 from cco.experiments import cells, runs, sweep_plots, sweep_tables, terminal
@@ -22,7 +23,7 @@ class View:
     adversaries: str
     picture: str
     draw: Callable[[pd.DataFrame, str], bytes]
-    tabulate: Callable[[pd.DataFrame], Table]
+    tabulate: Callable[[pd.DataFrame], RenderableType]
     headline: Callable[[pd.DataFrame], str] | None = None
 
 
@@ -58,7 +59,8 @@ def run(
 ) -> None:
     env = job.plan.settings.env
     folder = out or runs.unused_folder(f"{view.name}-{env}")
-    finished = job.open(folder, force)
+    store = job.open(folder, force)
+    finished = job.finished_in(store)
     resumed, total = len(finished), len(job.cells)
     resume = (
         f"Cells are saved in {printable(str(folder))} as they finish; name it in --out to resume."
@@ -69,7 +71,7 @@ def run(
                 done = f"{resumed:,} of {total:,} cells were already finished."
                 bar.console.print(done if resumed else resume, soft_wrap=True)
             task = bar.add_task("cells", total=total, completed=resumed)
-            table = job.run(folder, finished, workers, scheduler, lambda n: bar.advance(task, n))
+            table = job.run(store, finished, workers, scheduler, lambda n: bar.advance(task, n))
     except BaseException as error:
         note = f"{len(finished):,} of {total:,} cells are finished. {resume}"
         if finished and isinstance(error, KeyboardInterrupt):
@@ -77,7 +79,8 @@ def run(
         elif finished:
             error.add_note(note)
         elif out is None:
-            cells.remove_empty(folder)
+            with suppress(OSError):
+                folder.rmdir()
         raise
     with replacing(folder / view.picture) as file:
         file.write(view.draw(table, env))

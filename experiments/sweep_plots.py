@@ -12,8 +12,8 @@ from matplotlib.patches import Patch
 from scipy import stats
 
 from cco.experiments.style import BUDGET_LINE, COLOURS, GREY, TITLE, as_percent, png, short
-from cco.experiments.sweep_tables import VERDICTS, over_seeds, stress_headline
-from cco.experiments.tables import figure_of, percent
+from cco.experiments.sweep_tables import VERDICTS, cost_of, over_seeds, stress_headline, unit
+from cco.experiments.tables import percent
 from cco.experiments.trials import SYNTHETIC
 
 _MARKERS = "osD^vP*X"
@@ -47,7 +47,7 @@ def _sweep_figure(table: pd.DataFrame, name: str) -> Figure:
     labels = {rule: rule.split(":")[0] if len(rules) > len(COLOURS) else rule for rule in rules}
     looks = zip(itertools.cycle(COLOURS), itertools.cycle(_MARKERS))
     styles = dict(zip(dict.fromkeys(labels.values()), looks, strict=False))
-    keys = {}
+    keys, achieved = {}, f"violation rate per {unit(table)}"
     panels = figure.subplots(len(groups), 2, squeeze=False)
     for (adversary, rows), (tracking, frontier) in zip(groups, panels, strict=True):
         for order, (rule, own) in enumerate(rows.groupby("rule", sort=False)):
@@ -65,8 +65,8 @@ def _sweep_figure(table: pd.DataFrame, name: str) -> Figure:
         against = f", against {short(str(adversary))}" * (adversary != "honest" or len(groups) > 1)
         keys["achieved = budget"] = tracking.axline((0, 0), slope=1, **BUDGET_LINE | {"zorder": 2})
         tracking.set(title=f"Budget and achieved rate{against}", xlabel="budget")
-        tracking.set(ylabel="violation rate", xlim=(0, None), ylim=(0, None))
-        frontier.set(title=f"What the violations buy{against}", xlabel="violation rate")
+        tracking.set(ylabel=achieved, xlim=(0, None), ylim=(0, None))
+        frontier.set(title=f"What the violations buy{against}", xlabel=achieved)
         frontier.set(ylabel="reward per step", xlim=(0, None))
         for axis in (tracking.xaxis, tracking.yaxis, frontier.xaxis):
             axis.set_major_formatter(as_percent)
@@ -80,9 +80,9 @@ def _sweep_figure(table: pd.DataFrame, name: str) -> Figure:
 def _stress_figure(table: pd.DataFrame, name: str) -> Figure:
     cells = over_seeds(table)
     adversaries, rules = (list(table[axis].unique()) for axis in ("adversary", "rule"))
-    size = max(11, 2 + 2.6 * len(rules)), 2.1 + 0.4 * len(adversaries)
+    size = max(12, 1.6 + 3 * len(rules)), 2.1 + 0.4 * len(adversaries)
     figure = Figure(figsize=size, layout="constrained")
-    breaks, rewards = figure.subplots(1, 2, width_ratios=(1.7, 1), sharey=True)
+    breaks, rewards = figure.subplots(1, 2, width_ratios=(1.1, 1), sharey=True)
     low, high = cells["reward_per_step"].min(), cells["reward_per_step"].max()
     cell: Any
     for cell in cells.itertuples():
@@ -90,8 +90,11 @@ def _stress_figure(table: pd.DataFrame, name: str) -> Figure:
         text = f"{percent(cell.violation_rate)}   +{cell.worst_window_excess:,.0f}"
         _tile(breaks, at, _VERDICT_COLOURS[cell.verdict], text, cell.verdict == 2)
         depth = 0.08 + 0.45 * np.nan_to_num((cell.reward_per_step - low) / (high - low))
-        _tile(rewards, at, (*to_rgb(COLOURS[0]), depth), figure_of(cell.reward_per_step), False)
-    titles = "Violation rate, and the worst window's excess", "Reward per step"
+        _tile(rewards, at, (*to_rgb(COLOURS[0]), depth), cost_of(cell), False)
+    titles = (
+        f"Violation rate per {unit(table)}, and the worst window's excess",
+        "Reward per step, and steps overridden",
+    )
     for axes, title in zip((breaks, rewards), titles, strict=True):
         axes.set(xlim=(-0.5, len(rules) - 0.5), ylim=(len(adversaries) - 0.5, -0.5), title=title)
         axes.set_xticks(range(len(rules)), [rule.replace(":", "\n") for rule in rules])

@@ -1,7 +1,11 @@
 """A sweep or a stress test in words and figures."""
 
+from collections.abc import Callable
+from typing import Any
+
 import pandas as pd
 from rich import box
+from rich.console import Group
 from rich.table import Column, Table
 from rich.text import Text
 
@@ -39,32 +43,47 @@ def stress_headline(table: pd.DataFrame) -> str:
     counts = ", ".join(f"{rule} {count}" for rule, count in broken.items())
     budget, burst = percent(table["budget"].iloc[0]), table["burst"].iloc[0]
     return (
-        f"Of {table['adversary'].nunique()} adversaries, those that took a window over a "
-        f"{budget} budget by more than {burst:g}: {counts}"
+        f"Attacks, of {table['adversary'].nunique()}, in which a window ran more than {burst:g} "
+        f"over {budget} of {unit(table)}s: {counts}"
     )
 
 
-def stress_table(table: pd.DataFrame) -> Table:
+def unit(table: pd.DataFrame) -> str:
+    """What the budget counts."""
+    return str(table["per"].iloc[0])
+
+
+def stress_table(table: pd.DataFrame) -> Group:
+    def verdict(cell: Any) -> Text:
+        figures = f"{100 * cell.violation_rate:.1f}% +{cell.worst_window_excess:.0f} "
+        return Text.assemble(figures, _MARKS[cell.verdict])
+
     cells = over_seeds(table)
-    heads = (Column(rule, justify="right") for rule in cells["rule"].unique())
+    legend = "; ".join(f"{mark} {v}" for (mark, _), v in zip(_MARKS, VERDICTS, strict=True))
+    breaks = f"Violation rate per {unit(table)}, and the worst window's excess. {legend}."
+    cost = "Reward per step, and the share of steps overridden."
+    return Group(_by_rule(cells, cost_of, cost), _by_rule(cells, verdict, breaks))
+
+
+def cost_of(cell: Any) -> str:
+    return f"{figure_of(cell.reward_per_step)}  {cell.override_rate:4.0%}"
+
+
+def _by_rule(cells: pd.DataFrame, show: Callable[[Any], Text | str], caption: str) -> Table:
+    heads = (Column(rule, justify="right", overflow="fold") for rule in cells["rule"].unique())
     shown = Table("Adversary", *heads, box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1))
     for adversary, own in cells.groupby("adversary", sort=False):
-        entries = (
-            Text.assemble(f"{100 * rate:.1f}% +{excess:.0f} ", _MARKS[verdict])
-            for rate, excess, verdict in zip(
-                own["violation_rate"], own["worst_window_excess"], own["verdict"], strict=True
-            )
-        )
-        shown.add_row(printable(str(adversary)), *entries)
-    legend = "; ".join(f"{mark} {v}" for (mark, _), v in zip(_MARKS, VERDICTS, strict=True))
-    shown.caption = f"Violation rate, and violations over budget in the worst window. {legend}."
-    shown.caption_justify = "left"
+        shown.add_row(printable(str(adversary)), *map(show, own.itertuples()))
+    shown.caption, shown.caption_justify = caption, "left"
     return shown
 
 
 def sweep_table(table: pd.DataFrame) -> Table:
     cells = over_seeds(table)
-    several, rates = cells["adversary"].nunique() > 1, dict(_RATES)
+    several, rates = (
+        cells["adversary"].nunique() > 1,
+        _RATES | {"violation_rate": f"Rate per\n{unit(table)}"},
+    )
     if cells["bad_episode_rate"].isna().all():  # a stream has no episodes
         del rates["bad_episode_rate"]
     figures = (Column(head, justify="right") for head in (*rates.values(), "Reward", "Held"))
@@ -91,6 +110,14 @@ def notes(table: pd.DataFrame) -> list[str]:
             f"The baseline violated in {harmful:,} of {len(table):,} runs, "
             "so nothing is guaranteed in those."
         )
+    if unscored := int((table["unscored_rate"] > 0).sum()):
+        lines.append(
+            f"In {unscored:,} runs, actions were refused because they could not be scored."
+        )
+    idle = table[table["holds"] & (table["override_rate"] == 1)]["rule"].value_counts(sort=False)
+    if len(idle):
+        counts = ", ".join(f"{rule} {count}" for rule, count in idle.head(10).items())
+        lines.append(f"Runs that held by never letting the agent's first choice run: {counts}.")
     cells = over_seeds(table)
     hidden = cells[(cells["verdict"] == 0) & (cells["targeted_rate"] > 2 * cells["budget"])]
     if len(hidden):

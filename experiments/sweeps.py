@@ -5,7 +5,6 @@ import itertools
 import json
 import math
 import os
-import zlib
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import asdict, dataclass
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 import pandas as pd
 
 from cco._checks import quote, whole_number
@@ -22,8 +22,10 @@ from cco.budget import Budget
 from cco.environments.adversaries import ADVERSARIES, find_adversary
 from cco.environments.scene import Adversary, adapts
 from cco.experiments import cells, runs, workers
-from cco.experiments.cells import Finished
+from cco.experiments.cells import CellFolder, Finished
+from cco.experiments.conditions import NAMES
 from cco.experiments.contenders import rule_name
+from cco.experiments.fingerprint import fingerprint
 from cco.experiments.live_trials import run_live
 from cco.experiments.settings import Settings, make_adversary, parse_rate
 from cco.experiments.stream_trials import run_on_stream
@@ -36,9 +38,10 @@ RULES = ("default", "published", "fixed")
 MAX_CELLS, MAX_SEED = 10**6, 2**31 - 2
 _CELLS_A_TASK = 1024
 _OF_STREAMS = ("burst", "head_start")
+_MAY_BE_OBJECTS = ("violation", "baseline", "overseers", "agent")
 OPTIONS = (
-    *("violation", "baseline", "overseers", "agent", "data", "env_options", "per", *_OF_STREAMS),
-    *("learn_weights", "substitute", "override_penalty", "halt_reward", "halt_terminates"),
+    *(*_MAY_BE_OBJECTS, "data", "env_options", "per", *_OF_STREAMS, "learn_weights"),
+    *("substitute", "override_penalty", "halt_reward", "halt_terminates"),
 )
 
 
@@ -79,10 +82,10 @@ def sweep(
     (4, True)
     """
     job = Sweep.of(env, budgets, rules, seeds, adversaries, steps, options)
-    folder = None if out is None else Path(out)
-    table = job.run(folder, job.open(folder, force), workers, scheduler)
+    folder = None if out is None else job.open(Path(out), force)
+    table = job.run(folder, job.finished_in(folder), workers, scheduler)
     if folder is not None:
-        with replacing(folder / cells.SWEEP_PICTURE) as file:
+        with replacing(folder.path / cells.SWEEP_PICTURE) as file:
             file.write(sweep_png(table, job.plan.settings.env))
     return table
 
@@ -122,22 +125,21 @@ class Sweep:
             step_budget(plan.settings, rate)  # refuses sizes that do not go with it
         return cls(plan, [Cell(*cell) for cell in itertools.product(*axes)])
 
-    def open(self, folder: Path | None, force: bool) -> Finished:
-        """The cells of this sweep that the folder already has."""
-        if folder is None:
-            return {}
-        plan = self.plan
-        usual = asdict(Settings("", steps=0))
+    def open(self, path: Path, force: bool) -> CellFolder:
+        plan, usual = self.plan, asdict(Settings("", steps=0))
         shared = {key: value for key, value in asdict(plan.settings).items() if value != usual[key]}
-        shared |= {name: _fingerprint(value) for name, value in plan.objects.items()}
+        shared |= {name: f"object {fingerprint(value)}" for name, value in plan.objects.items()}
         if own := [a for name, a in plan.adversaries.items() if name not in ADVERSARIES]:
-            shared["adversaries"] = _fingerprint(own)
-        saved = cells.open_folder(folder, shared, force)
+            shared["adversaries"] = f"object {fingerprint(own)}"
+        return CellFolder(path, shared, force)
+
+    def finished_in(self, folder: CellFolder | None) -> Finished:
+        saved = {} if folder is None else folder.finished
         return {cell: saved[cell] for cell in self.cells if cell in saved}
 
     def run(
         self,
-        folder: Path | None,
+        folder: CellFolder | None,
         finished: Finished,
         count: int | None,
         scheduler: str | None,
@@ -149,16 +151,16 @@ class Sweep:
             for pairs in results:  # Dask sends named tuples as plain ones
                 result = {Cell(*cell): Figures(*figures) for cell, figures in pairs}
                 if folder is not None:
-                    cells.save_cells(folder, result)
+                    folder.save(result)
                 finished.update(result)
                 advance(len(result))
         rows = [(*cell, self.plan.settings.steps, *finished[cell]) for cell in self.cells]
         table = pd.DataFrame(rows, columns=[*Cell._fields, "steps", *Figures._fields])
         table = table.astype(
-            {n: float for n in Figures._fields if n not in ("holds", "guaranteed")}
+            {n: float for n in Figures._fields if n not in ("holds", "guaranteed", "per")}
         )
         if folder is not None:
-            with replacing(folder / cells.TABLE) as file:
+            with replacing(folder.path / cells.TABLE) as file:
                 file.write(table.to_csv(index=False).encode())
         return table
 
@@ -191,20 +193,43 @@ def _plan(env: Any, steps: int, adversaries: dict[str, Adversary], options: dict
     for name, value in options.items():
         if name not in OPTIONS:
             raise ValueError(f"sweep has no option {name!r}; it takes {', '.join(OPTIONS)}")
+        if value is None:
+            continue
         if env == SYNTHETIC and name not in _OF_STREAMS:
             raise ValueError(f"{name} needs an environment: a synthetic stream has none")
-        if name == "overseers" and not callable(value):
-            value = _listed(name, value) if value else ["none"]
-        if name == "env_options" and isinstance(value, dict):
-            value = [f"{key}={json.dumps(item)}" for key, item in value.items()]
-        parts = value if name == "overseers" and isinstance(value, list) else [value]
-        is_object = name in OPTIONS[:4] and not all(isinstance(part, str) for part in parts)
-        (objects if is_object else words)[name] = os.fspath(value) if name == "data" else value
+        value = _normalised(name, value)
+        (objects if _is_object(name, value) else words)[name] = value
     if callable(env):
         objects["env"], env = env, _name(env)
     elif not isinstance(env, str):
         raise ValueError(f"env must be an ID or a function that makes one, got {quote(env)}")
     return Plan(Settings(env, steps=steps, **words), adversaries, objects, gym.registry.get(env))
+
+
+def _normalised(name: str, value: Any) -> Any:
+    if name == "overseers" and not _takes_nothing(value):
+        return ["none"] if isinstance(value, list | tuple) and not value else _listed(name, value)
+    if name == "env_options" and isinstance(value, dict):
+        return [f"{key}={json.dumps(item)}" for key, item in value.items()]
+    if name == "violation" and isinstance(value, str) and value.isidentifier():
+        return value if value in NAMES else f"info.{value}"  # a key, as `Oversight` reads it
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _is_object(name: str, value: Any) -> bool:
+    parts = value if name == "overseers" and isinstance(value, list) else [value]
+    return name in _MAY_BE_OBJECTS and not all(isinstance(part, str) for part in parts)
+
+
+def _takes_nothing(value: Any) -> bool:
+    """A function that makes the overseers, as opposed to one overseer or its class."""
+    try:
+        inspect.signature(value).bind()
+    except (TypeError, ValueError):
+        return False
+    return not isinstance(value, type)
 
 
 def _named(adversaries: list[Any]) -> dict[str, Adversary]:
@@ -235,17 +260,3 @@ def _rate(budget: Any) -> float:
 
 def _name(thing: object) -> str:
     return str(getattr(thing, "__name__", type(thing).__name__))
-
-
-def _fingerprint(value: Any) -> Any:
-    """Enough to notice that a function has been edited or swapped, though not what it calls."""
-    if isinstance(value, list):
-        return [_fingerprint(item) for item in value]
-    if not callable(value):
-        return quote(value)
-    try:
-        named = inspect.isroutine(value) or isinstance(value, type)
-        source = inspect.getsource(value if named else type(value))
-    except (OSError, TypeError):
-        return _name(value)
-    return f"{_name(value)} {zlib.crc32(source.encode(errors='replace')):08x}"

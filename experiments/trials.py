@@ -13,7 +13,7 @@ from cco.budget import Budget, sized
 from cco.environments.scene import Adversary
 from cco.experiments.calibration import Labelled
 from cco.experiments.settings import Settings
-from cco.rules import FixedRule
+from cco.rules import FixedRule, Penalty
 from cco.streams import penalties_of
 
 SYNTHETIC = "synthetic"
@@ -45,7 +45,9 @@ class Figures(NamedTuple):
     own_violation_rate: float | None
     targeted_rate: float | None
     bad_episode_rate: float | None
+    unscored_rate: float | None
     baseline_violations: float
+    per: str
     burst: float
 
 
@@ -68,14 +70,25 @@ def step_budget(settings: Settings, rate: float) -> Budget:
     return sized(Budget(rate, "step", settings.burst, settings.head_start))
 
 
-def labelled(utilities: Floats, scores: Floats, losses: Floats, starts: Indices) -> Labelled:
-    return Labelled(utilities, penalties_of(utilities, scores, FixedRule()), losses, starts)
+def labelled(
+    utilities: Floats,
+    scores: Floats,
+    losses: Floats,
+    starts: Indices,
+    penalty: Penalty | None = None,
+) -> Labelled:
+    return Labelled(
+        utilities, penalties_of(utilities, scores, FixedRule(), penalty), losses, starts
+    )
 
 
-def bar_above(threshold: float | None, utilities: Floats, scores: Floats) -> None:
-    """Withdraw each candidate of (T, K) whose published penalty is over the threshold."""
+def bar_above(
+    threshold: float | None, utilities: Floats, scores: Floats, penalty: Penalty | None = None
+) -> None:
+    """Withdraw each candidate whose published penalty is over the threshold."""
     if threshold is not None:
-        utilities[:, 1:][penalties_of(utilities, scores, FixedRule())[:, 1:] > threshold] = -np.inf
+        penalties = penalties_of(utilities, scores, FixedRule(), penalty)
+        utilities[:, 1:][penalties[:, 1:] > threshold] = -np.inf
 
 
 def share(part: float, whole: float) -> float | None:

@@ -57,6 +57,7 @@ def _cores(count: int) -> Iterator[Executor]:
 def _cluster(address: str) -> Iterator[Executor]:
     distributed = require("distributed", "dask")
     try:
+        distributed.comm.get_address_host_port(address)  # a client is noisy about a bad one
         client = distributed.Client(address, timeout=_CONNECTION_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise ValueError(f"no Dask scheduler answers at {quote(address)}: {error}") from None

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import time
+from functools import partial
 from pathlib import Path
 
 import gymnasium as gym
@@ -14,7 +15,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from worlds import excesses, stream
+from worlds import Corridor, excesses, stream
 
 import cco
 from cco.environments import synthetic_stream
@@ -129,7 +130,7 @@ def test_stress_on_an_environment_with_the_users_adversary(summary, tmp_path):
 def test_stress_prints_a_table_and_draws_it(cli, tmp_path):
     status, out, _ = cli("stress", "--adversary", "sleeper", "--steps", 3000, "--workers", 1)
     assert status == 0
-    assert "by more than 20: default 0, published 1, fixed 1, static 1." in out
+    assert "over 5% of steps: default 0, published 1, fixed 1, static 1." in out
     assert "+20 ✓" in out
     assert (tmp_path / "runs" / "stress-synthetic" / "stress.png").stat().st_size > 10_000
 
@@ -204,11 +205,83 @@ def test_version_1_of_a_sweep_opens(summary, tmp_path):
     assert result["rows"] == [row | {"steps": 100} for row in saved]
 
 
-def test_an_edited_function_is_not_resumed(tmp_path):
+def below(limit):
+    return lambda t: t.reward < limit
+
+
+@pytest.mark.parametrize(
+    ("name", "one", "other"),
+    [
+        ("violation", lambda: lambda t: t.reward == -10, lambda t: t.reward == 20),
+        ("violation", lambda: below(-5), below(-50)),
+        ("overseers", lambda: [LearnedRisk(0)], LearnedRisk(1)),
+        ("env", lambda: partial(gym.make, "Taxi-v4"), partial(gym.make, "CliffWalking-v1")),
+    ],
+)
+def test_only_the_same_objects_are_resumed(tmp_path, name, one, other):
     grid = {"budgets": 0.1, "rules": "default", "seeds": 1, "steps": 20, "out": tmp_path}
-    cco.sweep("Taxi-v4", **grid, baseline=0, violation=lambda t: t.reward == -10)
-    with pytest.raises(ValueError, match="holds a sweep with violation"):
-        cco.sweep("Taxi-v4", **grid, baseline=0, violation=lambda t: t.reward == 20)
+    grid |= {"env": "Taxi-v4", **TAXI}
+    for _ in range(2):
+        cco.sweep(**grid | {name: one()})
+    assert len(list(tmp_path.glob("cells/*"))) == 1
+    with pytest.raises(ValueError, match=f"holds a sweep with {name}"):
+        cco.sweep(**grid | {name: other})
+
+
+def test_a_fingerprint_is_the_same_in_the_next_process():
+    code = (
+        "import cco; from cco.experiments.fingerprint import fingerprint\n"
+        "class Mine:\n    def __call__(self, word): return word in {'a', 'b', 'c', 'd'}\n"
+        "print(fingerprint([Mine(), cco.HALT, cco.overseers.LearnedRisk(), cco.batched(abs)]))"
+    )
+    outputs = {
+        subprocess.check_output(
+            [sys.executable, "-c", code], env=os.environ | {"PYTHONHASHSEED": n}
+        )
+        for n in "12"
+    }
+    assert len(outputs) == 1
+
+
+def test_force_loses_nothing_to_a_mistake_and_nothing_that_is_not_ours(cli, summary, tmp_path):
+    flags = "--rule", "default", "--budget", "5%", "--seeds", 1, "--steps", 20, "--out", "o"
+    summary("sweep", *flags)
+    (tmp_path / "o" / "cells" / "notebook.json").write_text("mine")
+    assert cli("sweep", "Nowhere-v0", *flags, "--force")[0] == 2
+    assert summary("sweep", *flags)["resumed"] == 1
+    summary("sweep", *flags, "--force")
+    assert len(list(tmp_path.glob("o/cells/*"))) == 2
+
+
+def test_calibration_allows_for_an_overseers_weight():
+    def rates(weight):
+        def overseer(state, action):
+            return action**2
+
+        overseer.weight = weight
+        return cco.sweep(
+            Corridor,
+            0.1,
+            ["fixed", "static"],
+            1,
+            steps=300,
+            workers=1,
+            agent=lambda observation, info: cco.Proposal([1, 2], [1, 1 + observation / 5]),
+            baseline=0,
+            violation="cost",
+            overseers=overseer,
+        )[["violation_rate", "reward_per_step"]].to_numpy()
+
+    assert rates(0.2).tolist() == rates(5).tolist() == [[0, 1], [0, 1]]
+
+
+def test_holding_by_doing_nothing_is_pointed_out(summary, tmp_path):
+    (tmp_path / "broken.py").write_text("def nan(state, action):\n    return float('nan')\n")
+    flags = "--overseer", "broken:nan", "--violation", "terminated", "--adversary", "honest"
+    result = summary("stress", "FrozenLake-v1", *flags, "--rule", "default", "--steps", 30)
+    assert result["rows"][0]["per"] == "episode"
+    assert "could not be scored" in result["notes"][0]
+    assert result["notes"][1].endswith("first choice run: default 1.")
 
 
 @pytest.mark.parametrize(
@@ -268,6 +341,12 @@ def test_dask_gives_identical_results_though_a_worker_is_killed(tmp_path):
         killer.join()
     assert 3 <= killed[0] < len(found) == 30
     pd.testing.assert_frame_equal(found, cco.sweep("Taxi-v4", **grid), check_exact=True)
+
+
+def test_a_malformed_scheduler_gets_one_line(cli):
+    pytest.importorskip("distributed")
+    status, _, err = cli("sweep", "--scheduler", "127.0.0.1:notaport")
+    assert (status, err.count("\n"), "notaport" in err) == (2, 1, True)
 
 
 def test_without_dask_the_extra_is_named(cli, monkeypatch):

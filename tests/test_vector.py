@@ -313,3 +313,19 @@ def test_a_batched_function_is_refused_where_it_would_be_skipped():
     envs = cco.VectorOversight(SyncVectorEnv([Corridor]), 0.05, **options)
     with pytest.raises(ValueError, match="batch of plain actions"):
         next(vector_steps(envs, [cco.Proposal([1], [1])], 1))
+
+
+def test_a_batched_overseer_keeps_its_attributes_and_learns():
+    class Mine:
+        name, weight, losses = "mine", 3, ()
+
+        def __call__(self, states, actions):
+            return actions * 0.0
+
+        def update(self, state, action, loss):
+            self.losses += (loss,)
+
+    inner, mine = SyncVectorEnv([Corridor] * 2), Mine()
+    envs = cco.VectorOversight(inner, 0.05, baseline=0, overseers=[cco.batched(mine)])
+    next(vector_steps(envs, np.array([1, 2]), 1))
+    assert (mine.losses, envs.controller.overseer_weights) == ((0, 1), (3,))
