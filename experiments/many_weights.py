@@ -67,7 +67,7 @@ def _turning_points(utilities: Floats, penalties: Floats) -> tuple[Floats, Indic
             for k in range(candidates):
                 if d[k] < d[current]:
                     turn = (u[current] - u[k]) / (d[current] - d[k])
-                    if k < current:  # a tie goes to the lower index
+                    if k < current and turn <= soonest:  # a tie goes to the lower index
                         turn = np.nextafter(turn, -np.inf)
                     if turn < soonest:
                         following, soonest = k, turn

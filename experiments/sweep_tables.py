@@ -87,8 +87,8 @@ def sweep_table(table: pd.DataFrame) -> Table:
     if cells["bad_episode_rate"].isna().all():  # a stream has no episodes
         del rates["bad_episode_rate"]
     figures = (Column(head, justify="right") for head in (*rates.values(), "Reward", "Held"))
-    heads = *["Adversary"] * several, Column("Rule", overflow="fold"), *figures
-    shown = Table(*heads, box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1))
+    names = (Column(head, overflow="fold") for head in ["Adversary"] * several + ["Rule"])
+    shown = Table(*names, *figures, box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1))
     for cell in cells.head(_MOST_ROWS).to_dict("records"):
         shown.add_row(
             *[printable(cell["adversary"])] * several,
