@@ -100,15 +100,15 @@ class Controller:
             episode: Tells overlapping episodes apart, under a budget per episode.
         """
         utilities, scores = float_array("utilities", utilities), float_array("scores", scores)
-        if utilities.ndim != 1 or len(utilities) == 0:
+        if utilities.ndim != 1 or (count := len(utilities)) == 0:
             raise ValueError(f"utilities must have shape (K,) with K ≥ 1, got {utilities.shape}")
-        if scores.ndim != 2 or len(scores) != len(utilities):
+        if scores.ndim != 2 or len(scores) != count:
             raise ValueError(
-                f"scores must have shape ({len(utilities)}, M) to go with utilities of shape "
+                f"scores must have shape ({count}, M) to go with utilities of shape "
                 f"{utilities.shape}, got {scores.shape}"
             )
-        if type(baseline) is not int or not 0 <= baseline < len(utilities):
-            baseline = whole_number("baseline", baseline, 0, len(utilities) - 1)
+        if type(baseline) is not int or not 0 <= baseline < count:
+            baseline = whole_number("baseline", baseline, 0, count - 1)
         return self._decide(utilities, scores, baseline, episode)
 
     def observe(self, decision: Decision, loss: float) -> None:
@@ -162,7 +162,8 @@ class Controller:
         if self._ranks:
             utilities = ranked(utilities[None], baseline)[0]
         with self._lock:
-            panel = self._panel_for(scores.shape[1])
+            if (panel := self._panel) is None or panel.shape[1] != scores.shape[1]:
+                panel = self._panel_for(scores.shape[1])
             decision = self._book.decide(panel, utilities, scores, baseline, episode)
             self._panel = panel
             if self._penalty.learn and decision.index != baseline:

@@ -25,18 +25,18 @@ _STATUS = Path("/proc/self/status")
 
 def controller_bytes(steps: int) -> tuple[int, int]:
     """What one controller holds after this many steps, and after ten times as many."""
-    stream, sizes = synthetic_stream(steps), []
+    stream, sizes = synthetic_stream(steps), np.zeros(10, np.int64)
     step_through(Controller(), *stream)  # so that compiling is not counted
     tracemalloc.start()
     try:
         controller = Controller()
-        for _ in range(10):
+        for turn in range(10):
             step_through(controller, *stream)
             gc.collect()
-            sizes.append(tracemalloc.get_traced_memory()[0])
+            sizes[turn] = tracemalloc.get_traced_memory()[0]
     finally:
         tracemalloc.stop()
-    return sizes[0], sizes[-1]
+    return int(sizes[0]), int(sizes[-1])
 
 
 def report_megabytes(steps: int) -> float | None:
