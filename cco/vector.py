@@ -197,10 +197,8 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
         # regular intervals, and favour the same copies for ever. The golden ratio cannot.
         first = int(self._turn * _GOLDEN_RATIO % 1 * len(copies))
         self._turn += 1
-        order, episode_of = (
-            np.concatenate((copies[first:], copies[:first])),
-            self._supervisor.episode_of,
-        )
+        order = np.concatenate((copies[first:], copies[:first]))
+        episode_of = self._supervisor.episode_of
         return self.controller._decide_rows(offers.utilities, offers.scores, order, episode_of)
 
     def _own_costs(self, infos: Info) -> tuple[Any, NDArray[np.bool_]]:
