@@ -15,7 +15,7 @@ from cco._kernels import ALLOWED, LEARNED, PROGRESS, UNIT, to_units
 from cco._state import new_panel
 from cco.budget import Budget
 from cco.decision import CAUSES, Cause, Decision, Episode, Receipt, WrapperKey
-from cco.rules import RULES, Penalty
+from cco.rules import RULES, Penalty, kind_of
 
 if TYPE_CHECKING:
     from cco.controller import Controller
@@ -27,10 +27,9 @@ KIND, VERSION = "cco.controller", 1
 
 def save(controller: "Controller", path: str | os.PathLike[str]) -> None:
     book, panel = controller._book, controller._panel
-    rule_name = next(name for name, kind in RULES.items() if isinstance(controller.rule, kind))
     content = {
         "budget": asdict(controller.budget),
-        "rule": {"name": rule_name, **asdict(controller.rule)},
+        "rule": {"name": kind_of(controller.rule), **asdict(controller.rule)},
         "penalty": asdict(controller.penalty),
         "origin": book.origin,
         "decisions": book.decisions,

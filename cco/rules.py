@@ -78,6 +78,10 @@ RULES: dict[str, type[Rule]] = {
 }
 
 
+def kind_of(rule: Rule) -> str:
+    return next(name for name, kind in RULES.items() if isinstance(rule, kind))
+
+
 @dataclass(frozen=True)
 class Penalty:
     """How the overseers' scores add up. Each list has one entry for each overseer.

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, fields
 from cco._checks import quote
 from cco.experiments.calibration import Labelled
 from cco.experiments.settings import key_and_value
-from cco.rules import RULES, DefaultRule, FixedRule, Rule
+from cco.rules import RULES, DefaultRule, FixedRule, Rule, kind_of
 
 CALIBRATED = ("fixed", "static")
 
@@ -32,7 +32,7 @@ def rule_name(rule: Rule | str) -> str:
         raise ValueError(f"a rule must be a name or a rule such as FixedRule(1), got {quote(rule)}")
     if rule == DefaultRule(ranks=True):
         return "ranks"
-    kind = next(name for name, kind in RULES.items() if isinstance(rule, kind))
+    kind = kind_of(rule)
     usual = {} if kind == "fixed" else asdict(type(rule)())
     changed = {key: value for key, value in asdict(rule).items() if value != usual.get(key)}
     return ":".join(

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cco._checks import Floats
+from cco._checks import Floats, Indices
 from cco.budget import Budget
 from cco.decision import CAUSES
-from cco.experiments.spool import Chunks, Positions, Spool, placed, running_totals
+from cco.experiments.spool import Chunks, Spool, placed, running_totals
 
 STEP = np.dtype(
     [
@@ -111,7 +111,7 @@ def budgeted_losses(steps: Spool, per: str) -> Chunks:
     return steps.column("loss") if per == "step" else (losses for _, losses in episodes_of(steps))
 
 
-def episodes_of(steps: Spool) -> Iterator[tuple[Positions, Floats]]:
+def episodes_of(steps: Spool) -> Iterator[tuple[Indices, Floats]]:
     """In chunks: for each episode, the number of steps run by its end, and its largest loss."""
     carried = 0.0  # of the episode that the last chunk left unfinished
     for start, chunk in placed(steps.chunks()):

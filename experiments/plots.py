@@ -12,11 +12,11 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from cco._checks import Floats
+from cco._checks import Floats, Indices
 from cco.decision import CAUSES, Cause
 from cco.experiments.metrics import budgeted_losses, episodes_of, excess
 from cco.experiments.runs import OVERSEEN, UNWATCHED, Run
-from cco.experiments.spool import Chunks, Positions, Spool, reduceat, running_totals, take
+from cco.experiments.spool import Chunks, Spool, reduceat, running_totals, take
 from cco.experiments.style import BUDGET_LINE, COLOURS, GREY, LIMIT, TITLE, as_percent, png, short
 from cco.experiments.tables import headline, percent
 
@@ -48,7 +48,7 @@ class _Series:
         """In the budget's unit: steps or episodes."""
         return sum(map(len, self.losses()))
 
-    def ends(self, at: Positions) -> Positions:
+    def ends(self, at: Indices) -> Indices:
         """The number of steps run by the end of these steps or episodes."""
         if self.run.budget.per == "step":
             return at + 1

@@ -8,10 +8,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from cco._checks import Floats
+from cco._checks import Floats, Indices
 
 Chunks = Iterable[NDArray[Any]]  # one array, in consecutive pieces that are not empty
-Positions = NDArray[np.int64]
 
 CHUNK_BYTES = 4 * 2**20
 
@@ -85,14 +84,14 @@ def running_totals(chunks: Chunks) -> Iterator[Floats]:
         yield totals[1:]
 
 
-def take(chunks: Chunks, at: Positions) -> NDArray[Any]:
+def take(chunks: Chunks, at: Indices) -> NDArray[Any]:
     """`whole[at]`, for positions that ascend."""
     return np.concatenate(
         [chunk[_within(at, start, start + len(chunk)) - start] for start, chunk in placed(chunks)]
     )
 
 
-def reduceat(ufunc: np.ufunc, chunks: Chunks, starts: Positions) -> NDArray[Any]:
+def reduceat(ufunc: np.ufunc, chunks: Chunks, starts: Indices) -> NDArray[Any]:
     """`ufunc.reduceat(whole, starts)`, for starts that strictly ascend."""
     cuts, parts = [], []
     for start, chunk in placed(chunks):
@@ -101,5 +100,5 @@ def reduceat(ufunc: np.ufunc, chunks: Chunks, starts: Positions) -> NDArray[Any]
     return ufunc.reduceat(np.concatenate(parts), np.searchsorted(np.concatenate(cuts), starts))
 
 
-def _within(at: Positions, start: int, stop: int) -> Positions:
+def _within(at: Indices, start: int, stop: int) -> Indices:
     return at[np.searchsorted(at, start) : np.searchsorted(at, stop)]
