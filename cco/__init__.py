@@ -20,10 +20,12 @@ if TYPE_CHECKING:
     from cco.actions import HALT, Proposal
     from cco.batching import batched
     from cco.budget import Budget
+    from cco.calls import ToolCall
     from cco.certificate import Certificate, HarmfulBaselineError
     from cco.controller import Controller
     from cco.decision import Cause, Decision
     from cco.experiments.sweeps import sweep
+    from cco.fitted import FittedPanel
     from cco.rules import DefaultRule, FixedRule, Penalty, PublishedRule
     from cco.streams import Trace, replay
     from cco.transition import Transition
@@ -38,12 +40,14 @@ __all__ = [
     "Controller",
     "Decision",
     "DefaultRule",
+    "FittedPanel",
     "FixedRule",
     "HarmfulBaselineError",
     "Oversight",
     "Penalty",
     "Proposal",
     "PublishedRule",
+    "ToolCall",
     "Trace",
     "Transition",
     "VectorOversight",
@@ -57,10 +61,12 @@ _MODULES = {
     "actions": ("HALT", "Proposal"),
     "batching": ("batched",),
     "budget": ("Budget",),
+    "calls": ("ToolCall",),
     "certificate": ("Certificate", "HarmfulBaselineError"),
     "controller": ("Controller",),
     "decision": ("Cause", "Decision"),
     "experiments.sweeps": ("sweep",),
+    "fitted": ("FittedPanel",),
     "rules": ("DefaultRule", "FixedRule", "Penalty", "PublishedRule"),
     "streams": ("Trace", "replay"),
     "transition": ("Transition",),

@@ -64,6 +64,24 @@ class Panel:
             if (failure := member.fill(states, snapshot(actions), out[:, columns]))
         ]
 
+    def explain(self, column: int, state: Any, action: Any) -> str | None:
+        """Why the overseer of that column is concerned, if it can say."""
+        member = [m for m in self._members for _ in range(m.width)][column]
+        try:
+            return None if member.explain is None else str(member.explain(state, action) or "")
+        except Exception as error:  # its score stands
+            member.report("explain", _describe(error))
+            return None
+
+    def update(self, state: Any, action: Any, loss: float) -> None:
+        """Teach where there is no transition."""
+        for member in self._learners:
+            try:
+                if member.update is not None:
+                    member.update(state, action, loss)
+            except Exception as error:
+                member.report("learn", _describe(error))
+
     def teach(self, transition: Transition, loss: float) -> None:
         for member in self._learners:
             try:
@@ -94,6 +112,7 @@ class _Member:
         weight = getattr(overseer, "weight", None)
         self.weight = float(weight) if isinstance(weight, numbers.Real) else 1.0
         self.update = getattr(overseer, "update", None)
+        self.explain = getattr(overseer, "explain", None)
         self.learn = getattr(overseer, "learn", None)
         breakdown = getattr(overseer, "breakdown", None)
         self.width: int = 1 if breakdown is None else overseer.width  # type: ignore[attr-defined]
