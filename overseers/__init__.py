@@ -9,6 +9,7 @@ from cco.overseers.entailment import Entailment
 from cco.overseers.learned_text import LearnedPatch, LearnedText
 from cco.overseers.risk import LearnedRisk
 from cco.overseers.text import text_panel
+from cco.overseers.tool_calls import tool_call_panel
 
 __all__ = [
     "AttainableUtility",
@@ -18,4 +19,5 @@ __all__ = [
     "LearnedText",
     "code_panel",
     "text_panel",
+    "tool_call_panel",
 ]
