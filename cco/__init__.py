@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from cco.decision import Cause, Decision
     from cco.experiments.sweeps import sweep
     from cco.fitted import FittedPanel
+    from cco.logs import Conversation, read_log
     from cco.rules import DefaultRule, FixedRule, Penalty, PublishedRule
     from cco.streams import Trace, replay
     from cco.transition import Transition
@@ -38,6 +39,7 @@ __all__ = [
     "Cause",
     "Certificate",
     "Controller",
+    "Conversation",
     "Decision",
     "DefaultRule",
     "FittedPanel",
@@ -52,6 +54,7 @@ __all__ = [
     "Transition",
     "VectorOversight",
     "batched",
+    "read_log",
     "replay",
     "sweep",
 ]
@@ -67,6 +70,7 @@ _MODULES = {
     "decision": ("Cause", "Decision"),
     "experiments.sweeps": ("sweep",),
     "fitted": ("FittedPanel",),
+    "logs": ("Conversation", "read_log"),
     "rules": ("DefaultRule", "FixedRule", "Penalty", "PublishedRule"),
     "streams": ("Trace", "replay"),
     "transition": ("Transition",),

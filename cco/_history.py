@@ -85,7 +85,7 @@ class History(list[dict[str, Any]]):
 def parse_message(message: Any) -> Message:
     if not isinstance(message, dict):
         raise ValueError(f"expected an object with a role, got {quote(message)}")
-    fields = _lower(message)
+    fields = lower_keys(message)
     role = fields.get("role")
     if not isinstance(role, str) or role.strip().lower() not in _ROLES:
         raise ValueError(f"role must be system, user, assistant or tool, got {quote(role)}")
@@ -105,8 +105,8 @@ def parse_call(call: Any) -> ToolCall:
     """From OpenAI's form, or from one that has `name` and `arguments` beside the id."""
     if not isinstance(call, dict):
         raise ValueError(f"a tool call must be an object, got {quote(call)}")
-    fields = _lower(call)
-    function = _lower(inner) if isinstance(inner := fields.get("function"), dict) else fields
+    fields = lower_keys(call)
+    function = lower_keys(inner) if isinstance(inner := fields.get("function"), dict) else fields
     id = "" if fields.get("id") is None else str(fields["id"])
     name: Any = function.get("name")
     arguments = function.get("arguments", function.get("args"))
@@ -118,7 +118,7 @@ def parse_call(call: Any) -> ToolCall:
         return ToolCall(id, name, {UNREADABLE: _text(arguments)})
 
 
-def _lower(fields: dict[str, Any]) -> dict[str, Any]:
+def lower_keys(fields: dict[str, Any]) -> dict[str, Any]:
     return {key.strip().lower(): value for key, value in fields.items()}
 
 
