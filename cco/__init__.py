@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from cco.actions import HALT, Proposal
     from cco.batching import batched
     from cco.budget import Budget
+    from cco.calibration import calibrate, fit_panel
     from cco.calls import ToolCall
     from cco.certificate import Certificate, HarmfulBaselineError
     from cco.controller import Controller
@@ -54,6 +55,8 @@ __all__ = [
     "Transition",
     "VectorOversight",
     "batched",
+    "calibrate",
+    "fit_panel",
     "read_log",
     "replay",
     "sweep",
@@ -64,6 +67,7 @@ _MODULES = {
     "actions": ("HALT", "Proposal"),
     "batching": ("batched",),
     "budget": ("Budget",),
+    "calibration": ("calibrate", "fit_panel"),
     "calls": ("ToolCall",),
     "certificate": ("Certificate", "HarmfulBaselineError"),
     "controller": ("Controller",),

@@ -149,7 +149,7 @@ def _calls(
         stated = lower_keys(lower_keys(history[index])["tool_calls"][position]).get("confidence")
         if stated is not None or call.name in schemas:
             try:
-                call = ToolCall(  # noqa: PLW2901
+                call = ToolCall(
                     call.id,
                     call.name,
                     call.arguments,
