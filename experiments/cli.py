@@ -26,6 +26,7 @@ def _option(text: str, panel: str | None = None, *names: str) -> Any:
 
 _WORLD, _BUDGET, _LEARNER = "Environment, agent and overseers", "Budget and rule", "Overrides"
 _OUTPUT, _WORKERS = "Output", "Where it runs"
+_PANEL, _TOOLS = "Overseers and fitting", "Tiers"
 _ENV = "A Gymnasium ID; or module:ID, to import first."
 Violation = Annotated[
     str | None,
@@ -290,6 +291,60 @@ def report(
     from cco.experiments import commands
 
     commands.report(folders, out, force, as_json)
+
+
+@app.command()
+def gate(
+    logs: Annotated[
+        list[Path],
+        typer.Argument(help="Conversation logs, or tau-bench or tau2 results; gzipped or not."),
+    ],
+    budget: Annotated[
+        str, _option("The rate of wrong writes that may run unasked: 0.02 or 2%.", _BUDGET)
+    ] = "5%",
+    per: Annotated[
+        str | None, _option("call (the default) or conversation; or step or episode.", _BUDGET)
+    ] = None,
+    audit: Annotated[
+        str,
+        _option(
+            "The share of allowed writes to ask about anyway. none, 0 or 1: no such asks, and "
+            "every allowed write is labelled after it ran.",
+            _BUDGET,
+        ),
+    ] = "0.1",
+    seed: Annotated[int, _option("For audits, folds and intervals.")] = 0,
+    overseers: Annotated[
+        list[str] | None,
+        _option("tool-calls (the default) or module:name. Repeatable.", _PANEL, "--overseer"),
+    ] = None,
+    fit: Annotated[
+        bool, _option("Also cross-validate a fitted panel, and save it.", _PANEL, "--fit")
+    ] = False,
+    calibrate: Annotated[
+        str | None, _option("logistic or temperature: as --fit, with a threshold too.", _PANEL)
+    ] = None,
+    panel: Annotated[Path | None, _option("Replay with this saved panel.", _PANEL)] = None,
+    read: Annotated[
+        list[str] | None, _option("More tools that only read: 'query_*'. Repeatable.", _TOOLS)
+    ] = None,
+    write: Annotated[
+        list[str] | None, _option("Tools that write, whatever their names. Repeatable.", _TOOLS)
+    ] = None,
+    irreversible: Annotated[
+        list[str] | None, _option("Tools to ask about every time. Repeatable.", _TOOLS)
+    ] = None,
+    out: Out = None,
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """Replay the tool-call gate over logs, and see whether it beats asking every time."""
+    arguments = dict(locals())
+    from cco.experiments import gate_command
+    from cco.experiments.gate_options import Options
+
+    del arguments["out"], arguments["force"], arguments["as_json"]
+    gate_command.run(Options.parse(**arguments), out, force, as_json)
 
 
 def main(arguments: list[str] | None = None) -> int:
