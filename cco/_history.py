@@ -1,7 +1,7 @@
 """A conversation in OpenAI's chat format, read once however often it is consulted."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sized
 from dataclasses import dataclass
 from typing import Any, Protocol, Self, TypeVar, cast
 
@@ -47,6 +47,8 @@ class History(list[dict[str, Any]]):
         self._digests: dict[object, tuple[Digest, int]] = {}
         if isinstance(messages, str | Mapping) or not isinstance(messages, Iterable):
             raise ValueError(f"messages must be a list of chat messages, got {quote(messages)}")
+        if isinstance(messages, Sized):
+            _check_size(len(messages), 0)
         for message in messages:
             self.add(message)
 
@@ -61,11 +63,7 @@ class History(list[dict[str, Any]]):
         except ValueError as error:
             raise type(error)(f"message {len(self) + 1}: {error}") from None
         self._characters += len(parsed.text)
-        if len(self) >= MAX_MESSAGES or self._characters > MAX_CHARACTERS:
-            raise OverLimitError(
-                f"the conversation is over the limit of {MAX_MESSAGES:,} messages or "
-                f"{MAX_CHARACTERS:,} characters"
-            )
+        _check_size(len(self) + 1, self._characters)
         self.append(copy)
         self.parsed.append(parsed)
 
@@ -80,6 +78,14 @@ class History(list[dict[str, Any]]):
 
     def __deepcopy__(self, memo: object) -> Self:
         return self  # it is a copy already
+
+
+def _check_size(messages: int, characters: int) -> None:
+    if messages > MAX_MESSAGES or characters > MAX_CHARACTERS:
+        raise OverLimitError(
+            f"the conversation is over the limit of {MAX_MESSAGES:,} messages or "
+            f"{MAX_CHARACTERS:,} characters"
+        )
 
 
 def parse_message(message: Any) -> Message:

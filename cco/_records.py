@@ -15,6 +15,7 @@ from cco._files import without_repeats
 MAX_BYTES = 512 * 2**20  # once unpacked
 
 _GAP = re.compile(r"[\s\ufeff]*")  # files that were joined keep their byte-order marks
+_SPANS_LINES = re.compile(r"\[|\{[ \t\r]*\n")
 _DECODER = json.JSONDecoder(object_pairs_hook=without_repeats)
 
 
@@ -30,7 +31,8 @@ def read_records(path: str | os.PathLike[str]) -> Iterator[tuple[str, dict[str, 
         try:
             value, end = _DECODER.raw_decode(text, position)
         except json.JSONDecodeError as error:
-            line = error.lineno if text[position] == "[" else line
+            # A line that was cut short is only found out on the next.
+            line = error.lineno if _SPANS_LINES.match(text, position) else line
             raise ValueError(f"{path}, line {line} is not valid JSON: {error.msg}") from None
         except RecursionError:
             raise ValueError(f"{where} is nested too deeply") from None
