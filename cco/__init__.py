@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from cco import experiments as experiments
     from cco import overseers as overseers
     from cco.actions import HALT, Proposal
+    from cco.audit import Audit
     from cco.batching import batched
     from cco.budget import Budget
     from cco.calibration import calibrate, fit_panel
@@ -27,15 +28,18 @@ if TYPE_CHECKING:
     from cco.decision import Cause, Decision
     from cco.experiments.sweeps import sweep
     from cco.fitted import FittedPanel
+    from cco.gate import Gate
     from cco.logs import Conversation, read_log
     from cco.rules import DefaultRule, FixedRule, Penalty, PublishedRule
     from cco.streams import Trace, replay
     from cco.transition import Transition
     from cco.vector import VectorOversight
+    from cco.verdict import StoreError, Verdict
     from cco.wrapper import Oversight
 
 __all__ = [
     "HALT",
+    "Audit",
     "Budget",
     "Cause",
     "Certificate",
@@ -45,15 +49,18 @@ __all__ = [
     "DefaultRule",
     "FittedPanel",
     "FixedRule",
+    "Gate",
     "HarmfulBaselineError",
     "Oversight",
     "Penalty",
     "Proposal",
     "PublishedRule",
+    "StoreError",
     "ToolCall",
     "Trace",
     "Transition",
     "VectorOversight",
+    "Verdict",
     "batched",
     "calibrate",
     "fit_panel",
@@ -65,6 +72,7 @@ __all__ = [
 # Names load on first use, so that `cco --help` does not wait for numba.
 _MODULES = {
     "actions": ("HALT", "Proposal"),
+    "audit": ("Audit",),
     "batching": ("batched",),
     "budget": ("Budget",),
     "calibration": ("calibrate", "fit_panel"),
@@ -74,11 +82,13 @@ _MODULES = {
     "decision": ("Cause", "Decision"),
     "experiments.sweeps": ("sweep",),
     "fitted": ("FittedPanel",),
+    "gate": ("Gate",),
     "logs": ("Conversation", "read_log"),
     "rules": ("DefaultRule", "FixedRule", "Penalty", "PublishedRule"),
     "streams": ("Trace", "replay"),
     "transition": ("Transition",),
     "vector": ("VectorOversight",),
+    "verdict": ("StoreError", "Verdict"),
     "wrapper": ("Oversight",),
 }
 _SUBPACKAGES = ("environments", "experiments", "overseers")

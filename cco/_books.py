@@ -8,15 +8,18 @@ import numpy as np
 from cco import _kernels as kernels
 from cco._checks import Floats, quote
 from cco._kernels import ALLOWED, WAITING, Records
+from cco._state import forgive
+from cco.budget import Budget
+from cco.certificate import Certificate, certify
 from cco.decision import CAUSES, Batch, Decision, Episode, EpisodeKey, Receipt
 
 
 class Book:
     """The tickets of a budget per step, and what a budget per episode shares with it."""
 
-    def __init__(self, state: Records, expire_after: int | None) -> None:
+    def __init__(self, state: Records, budget: Budget) -> None:
         self.state = state
-        self.expire_after = expire_after
+        self.per, self.expire_after = budget.per, budget.expire_after
         self.origin = uuid.uuid4().hex  # survives saving and loading
         self.instance = uuid.uuid4().hex  # does not
         self.decisions = 0
@@ -57,7 +60,13 @@ class Book:
         kernels.observe_rows(self.state, losses, batch.indices, batch.order)
 
     def decide(
-        self, panel: Floats, utilities: Floats, scores: Floats, baseline: int, key: EpisodeKey
+        self,
+        panel: Floats,
+        utilities: Floats,
+        scores: Floats,
+        baseline: int,
+        key: EpisodeKey,
+        group: EpisodeKey = None,
     ) -> Decision:
         while self.expire_after is not None and self.unlabelled:
             if not self._overdue(next(iter(self.unlabelled.values()))._receipt.step):
@@ -74,20 +83,35 @@ class Book:
     def observe(self, decision: Decision, loss: float) -> Decision | None:
         """Book the label, and give the ticket that it closed, if any."""
         id, receipt = decision.id, decision._receipt
-        ticket = self.unlabelled.get(id)
-        reissued = ticket is not None and ticket._receipt.issuer != receipt.issuer
-        if receipt.origin != self.origin or reissued or id >= self.decisions:
-            raise ValueError(f"decision {id} was not made by this controller")
-        chargeable = receipt.by_baseline or ticket is not None
-        if self.instance in receipt.observed_by or not (chargeable or self._overdue(receipt.step)):
-            raise ValueError(f"decision {id} has already been observed")
+        chargeable = receipt.by_baseline or id in self.unlabelled
+        self._check_unobserved(decision, chargeable or self._overdue(receipt.step))
         if chargeable:  # otherwise it expired, and was charged the most it could cost
             self._charge(receipt, loss)
         receipt.observed_by += (self.instance,)
         return self.unlabelled.pop(id, None)
 
+    def certificate(self) -> Certificate:
+        return certify(self.state[0], self.per, self.tickets, self.missing_labels)
+
+    def certificates(self) -> list[Certificate]:
+        return [self.certificate()]
+
+    def forgive(self, amount: float, kind: str | None, group: EpisodeKey) -> None:
+        if kind is not None or group is not None:
+            raise ValueError("this budget has no kinds or groups, so leave those out")
+        forgive(self.state, amount)
+
     def end_episode(self, key: EpisodeKey) -> None:
         """Episodes mean nothing to a budget per step."""
+
+    def _check_unobserved(self, decision: Decision, may_lack_ticket: bool) -> None:
+        id, receipt = decision.id, decision._receipt
+        ticket = self.unlabelled.get(id)
+        reissued = ticket is not None and ticket._receipt.issuer != receipt.issuer
+        if receipt.origin != self.origin or reissued or id >= self.decisions:
+            raise ValueError(f"decision {id} was not made by this controller")
+        if self.instance in receipt.observed_by or not (ticket or may_lack_ticket):
+            raise ValueError(f"decision {id} has already been observed")
 
     def _charge(self, receipt: Receipt, loss: float) -> None:
         kernels.observe_step(self.state, loss, receipt.by_baseline)
@@ -109,8 +133,8 @@ class Book:
 class EpisodeBook(Book):
     """An admitted episode holds one ticket until it has ended and its actions are labelled."""
 
-    def __init__(self, state: Records, expire_after: int | None) -> None:
-        super().__init__(state, expire_after)
+    def __init__(self, state: Records, budget: Budget) -> None:
+        super().__init__(state, budget)
         self.running: dict[EpisodeKey, Episode] = {}
         self.open: OrderedDict[int, Episode] = OrderedDict()  # by step
 
@@ -119,7 +143,13 @@ class EpisodeBook(Book):
         return sum(episode.ledger == ALLOWED for episode in self.open.values())
 
     def decide(
-        self, panel: Floats, utilities: Floats, scores: Floats, baseline: int, key: EpisodeKey
+        self,
+        panel: Floats,
+        utilities: Floats,
+        scores: Floats,
+        baseline: int,
+        key: EpisodeKey,
+        group: EpisodeKey = None,
     ) -> Decision:
         key = checked_key(key)
         first = key not in self.running
@@ -175,9 +205,9 @@ class EpisodeBook(Book):
         del self.open[episode.step]
 
 
-def checked_key(key: object) -> EpisodeKey:
+def checked_key(key: object, name: str = "episode") -> EpisodeKey:
     if isinstance(key, np.integer):
         return int(key)
     if not isinstance(key, str | int | None):
-        raise ValueError(f"episode must be a string or a whole number, got {quote(key)}")
+        raise ValueError(f"{name} must be a string or a whole number, got {quote(key)}")
     return key

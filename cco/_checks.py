@@ -26,6 +26,8 @@ def quote(value: object) -> str:
 
 def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
     """`value` as a finite float in [low, high]."""
+    if type(value) is float and low <= value <= high and abs(value) <= 1e300:
+        return value
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise ValueError(f"{name} must be a number, got {quote(value)}")
     if not max(low, -1e300) <= _plain(value) <= min(high, 1e300):
@@ -35,6 +37,8 @@ def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf
 
 def whole_number(name: str, value: Any, low: int = 0, high: int = 2**62) -> int:
     """`value` as an int in [low, high]."""
+    if type(value) is int and low <= value <= high:
+        return value
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise ValueError(f"{name} must be a whole number, got {quote(value)}")
     if not low <= int(value) <= high:

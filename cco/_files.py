@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import UnionType
-from typing import IO, Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+from typing import IO, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from cco._checks import quote
 
@@ -85,7 +85,7 @@ def typed(kind: type[Loaded], saved: dict[str, Any]) -> Loaded:
 
 def _fits(value: object, annotation: Any) -> bool:
     origin, arguments = get_origin(annotation), get_args(annotation)
-    if origin is UnionType:
+    if origin in (UnionType, Union):
         return any(_fits(value, option) for option in arguments)
     if origin is Literal:
         return value in arguments

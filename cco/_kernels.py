@@ -48,6 +48,7 @@ PROGRESS = [
     ("charged", "i8"),
     ("baseline_charged", "i8"),
     ("expired", "i8"),
+    ("forgiven", "i8"),
     ("alarm", "i8"),
     ("evidence", "f8"),  # e
     ("aftermath", "f8"),  # the baseline's recent loss, halved at each of its steps
@@ -79,19 +80,28 @@ def to_units(loss: float) -> int:
 
 
 @inlined
-def admit(s: Record) -> int:
-    """Begin a step or an episode: drain the debt, and say whether the ledger is open."""
+def drain(s: Record) -> None:
     if s.steps > 0:
         s.debt = max(0, s.debt - s.rate)
     s.steps += 1
-    if not s.enforced:
-        return ALLOWED
-    worst_case = s.debt + UNIT - s.rate
+
+
+@inlined
+def room_for(s: Record, ticket: int) -> int:
+    """Whether the ledger is open to a ticket of this weight, and if not, why."""
+    worst_case = s.debt + ticket - s.rate
     if worst_case > s.burst:
         return SPENT
     if worst_case + s.reserved > s.burst + s.pending:
         return WAITING
     return ALLOWED
+
+
+@inlined
+def admit(s: Record) -> int:
+    """Begin a step or an episode, and say whether the ledger is open."""
+    drain(s)
+    return room_for(s, UNIT) if s.enforced else ALLOWED
 
 
 @inlined
@@ -265,13 +275,20 @@ def learn_weights(state: Records, panel: Floats, inputs: Floats, loss: float) ->
 
 
 @inlined
+def take_pressure(s: Record) -> float:
+    """x: how near the debt is to the burst, less a new agent's benefit of the doubt."""
+    debt, burst = s.debt / UNIT, s.burst / UNIT
+    s.grace = min(s.grace, max(0.0, debt - burst / 4))
+    pressure: float = min((debt - s.grace) / burst, 0.999)
+    return pressure
+
+
+@inlined
 def weigh(
     s: Record, panel: Floats, utilities: Floats, penalties: Floats, baseline: int, first: bool
 ) -> float:
     """The default rule's λ. `first` is false for all but an episode's first decision."""
-    debt, burst = s.debt / UNIT, s.burst / UNIT
-    s.grace = min(s.grace, max(0.0, debt - burst / 4))
-    pressure = min((debt - s.grace) / burst, 0.999)
+    pressure, burst = take_pressure(s), s.burst / UNIT
 
     voices = 0.0
     for i in range(panel.shape[1]):
@@ -454,6 +471,58 @@ def close_episode(state: Records, worst: float, admitted: bool) -> None:
     if admitted:
         s.reserved -= UNIT - to_units(worst)
     conclude(s, worst, not admitted)
+
+
+# Several ledgers, and audits: the same parts, for Python to put together.
+
+
+@kernel
+def begin_step(state: Records) -> int:
+    drain(state[0])
+    step: int = state[0].steps
+    return step
+
+
+@kernel
+def ledger_room(state: Records, ticket: int) -> int:
+    return room_for(state[0], ticket)
+
+
+@kernel
+def charge_ledger(state: Records, units: int, by_baseline: bool) -> None:
+    charge(state[0], units, by_baseline)
+    if by_baseline:
+        watch_baseline(state[0], units / UNIT)
+
+
+@kernel
+def ledger_pressure(state: Records) -> float:
+    return take_pressure(state[0])
+
+
+@kernel
+def write_penalties(
+    state: Records, panel: Floats, utilities: Floats, scores: Floats, baseline: int, out: Floats
+) -> None:
+    penalise(state[0], panel, utilities, scores, baseline, out)
+
+
+@kernel
+def weigh_ledger(
+    state: Records, panel: Floats, utilities: Floats, penalties: Floats, baseline: int, first: bool
+) -> float:
+    return weigh(state[0], panel, utilities, penalties, baseline, first)
+
+
+@kernel
+def choose_at(
+    utilities: Floats, penalties: Floats, weight: float, baseline: int, ledger: int
+) -> tuple[int, int]:
+    """The index and the cause."""
+    index = baseline
+    if ledger == ALLOWED:
+        index = best_by_default(utilities, penalties, weight, baseline)
+    return index, explain(utilities, penalties, baseline, index, ledger)
 
 
 # A whole recorded stream. Column 0 is the baseline.

@@ -8,11 +8,15 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from cco._accounts import read_item
+from cco._accounts_book import AccountsBook
 from cco._books import Book, EpisodeBook, checked_key
 from cco._checks import Floats, number, quote, whole_number
 from cco._files import read_json, reporting_damage, typed, write_json
-from cco._kernels import ALLOWED, LEARNED, PROGRESS, UNIT, to_units
-from cco._state import new_panel
+from cco._kernels import ALLOWED, LEARNED, UNIT, to_units
+from cco._shelf import saved_form
+from cco._state import new_panel, progress_of, restore_progress
+from cco.audit import Audit
 from cco.budget import Budget
 from cco.decision import CAUSES, Cause, Decision, Episode, Receipt, WrapperKey
 from cco.rules import RULES, Penalty, kind_of
@@ -29,13 +33,16 @@ def save(controller: "Controller", path: str | os.PathLike[str]) -> None:
     book, panel = controller._book, controller._panel
     content = {
         "budget": asdict(controller.budget),
+        "other_budgets": [asdict(budget) for budget in controller._budgets[1:]],
+        "audit": controller._audit and asdict(controller._audit),
         "rule": {"name": kind_of(controller.rule), **asdict(controller.rule)},
         "penalty": asdict(controller.penalty),
         "origin": book.origin,
         "decisions": book.decisions,
-        "state": {name: book.state[0][name].item() for name, _ in PROGRESS},
+        "state": progress_of(book.state),
         "overseers": None if panel is None else dict(zip(LEARNED, panel.tolist(), strict=False)),
         "episodes": _episodes(book) if isinstance(book, EpisodeBook) else [],
+        "ledgers": _ledgers(book) if isinstance(book, AccountsBook) else {},
         "unlabelled": [
             {
                 "id": decision.id,
@@ -46,6 +53,7 @@ def save(controller: "Controller", path: str | os.PathLike[str]) -> None:
                 "penalties": [p if p < math.inf else None for p in decision.penalties.tolist()],
                 "cause": decision.cause,
                 "lesson": None if (c := decision._receipt.lesson) is None else c.tolist(),
+                "stakes": decision._receipt.stakes,
             }
             for decision in book.awaiting()
         ],
@@ -59,7 +67,8 @@ def load(cls: type[Loaded], path: str | os.PathLike[str]) -> Loaded:
         if (rule_name := saved["rule"].pop("name")) not in RULES:
             raise ValueError(f"there is no rule called {quote(rule_name)}")
         controller = cls(
-            typed(Budget, saved["budget"]),
+            [typed(Budget, budget) for budget in (saved["budget"], *saved["other_budgets"])],
+            audit=None if saved["audit"] is None else typed(Audit, saved["audit"]),
             rule=typed(RULES[rule_name], saved["rule"]),
             penalty=typed(Penalty, saved["penalty"]),
         )
@@ -70,14 +79,14 @@ def load(cls: type[Loaded], path: str | os.PathLike[str]) -> Loaded:
             for row, name in enumerate(LEARNED):
                 controller._panel[row] = _each(name, saved["overseers"][name], overseers)
         book = controller._book
-        for name, kind in PROGRESS:
-            check = whole_number if kind == "i8" else number
-            book.state[0][name] = check(name, saved["state"][name])
+        restore_progress(book.state, saved["state"])
         book.origin = str(saved["origin"])
         book.decisions = whole_number("decisions", saved["decisions"])
         book.steps = int(book.state[0].steps)
         if isinstance(book, EpisodeBook):
             _restore_episodes(book, saved["episodes"])
+        if isinstance(book, AccountsBook):
+            _restore_ledgers(book, saved["ledgers"])
         _restore_decisions(book, saved["unlabelled"], overseers)
         if isinstance(book, EpisodeBook):
             for episode in list(book.open.values()):
@@ -117,6 +126,17 @@ def _restore_episodes(book: EpisodeBook, entries: list[dict[str, Any]]) -> None:
                 book.state[0].reserved += UNIT - to_units(episode.worst)
 
 
+def _ledgers(book: AccountsBook) -> dict[str, Any]:
+    return {key: saved_form(item) for key, item in book.shelf.items.items()}
+
+
+def _restore_ledgers(book: AccountsBook, saved: dict[str, Any]) -> None:
+    for key, item in saved.items():
+        book.shelf.put(key, read_item(key, item))
+    if book.decisions and not book.certificate().steps:  # or it would start with a new allowance
+        raise ValueError("its ledgers are missing")
+
+
 def _restore_decisions(book: Book, entries: list[dict[str, Any]], overseers: int) -> None:
     for entry in entries:
         step = whole_number("step", entry["step"], 1, book.steps)
@@ -137,6 +157,9 @@ def _restore_decisions(book: Book, entries: list[dict[str, Any]], overseers: int
         if isinstance(book, EpisodeBook):
             receipt.episode = book.open[receipt.step]
             receipt.episode.unlabelled += 1
+        elif isinstance(book, AccountsBook):
+            receipt.stakes = [(key, whole_number("step", at)) for key, at in entry["stakes"]]
+            vars(decision)["audited"] = book.audit is not None
         else:
             book.state[0].reserved += UNIT
 

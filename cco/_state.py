@@ -1,13 +1,17 @@
 """The records that the kernels work on, built from the user's settings."""
 
 import math
+from collections.abc import Mapping
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
-from cco._checks import Floats, quote
+from cco._checks import Floats, number, quote, whole_number
 from cco._kernels import (
     PRIOR_VARIANCE,
+    PROGRESS,
+    SETTINGS,
     SLOPE,
     STATE,
     TOTAL,
@@ -16,6 +20,7 @@ from cco._kernels import (
     VARIANCE,
     WEIGHT,
     Records,
+    to_units,
 )
 from cco.budget import Budget
 from cco.rules import DefaultRule, FixedRule, Penalty, PublishedRule, Rule
@@ -33,17 +38,17 @@ def checked_settings(rule: Rule | None, penalty: Penalty | None) -> tuple[Rule, 
     return rule or DefaultRule(), penalty or Penalty()
 
 
-def new_state(budget: Budget, rule: Rule, penalty: Penalty) -> Records:
-    """The state before the first step. `budget` has been sized."""
+def new_state(budget: Budget, rule: Rule, penalty: Penalty, ticket: float = 1.0) -> Records:
+    """The state before the first step. `budget` has been sized, and a ticket weighs `ticket`."""
     state: Records = np.zeros(1, STATE)
     s = state[0]
     s.target, s.learning = budget.rate, penalty.learn
     s.base_odds, s.variance = math.log(budget.rate / (1 - budget.rate)), PRIOR_VARIANCE
     s.rate = _units(budget.rate)
     # Rounding both down must not turn the smallest legal burst into one that never opens.
-    s.burst = max(_units(budget.burst), UNIT - s.rate)
+    s.burst = max(_units(budget.burst), to_units(ticket) - s.rate)
     s.head_start = s.burst if budget.head_start == budget.burst else _units(budget.head_start)
-    s.pending = _units(budget.pending)
+    s.pending = (budget.pending or 0) * to_units(ticket)
     s.debt = s.peak_debt = s.burst - s.head_start
     match rule:
         case DefaultRule():
@@ -54,6 +59,23 @@ def new_state(budget: Budget, rule: Rule, penalty: Penalty) -> Records:
         case FixedRule():
             s.weight = rule.weight
     return state
+
+
+def progress_of(state: Records) -> dict[str, Any]:
+    values = state.item()[len(SETTINGS) :]
+    return {name: value for (name, _), value in zip(PROGRESS, values, strict=False)}
+
+
+def restore_progress(state: Records, saved: Mapping[str, Any]) -> None:
+    values = [(whole_number if kind == "i8" else number)(n, saved[n]) for n, kind in PROGRESS]
+    state[0] = (*state.item()[: len(SETTINGS)], *values, 0)  # the tickets bring their reserve
+
+
+def forgive(state: Records, amount: float) -> None:
+    """Take this much off the debt and add it to the limit; the baseline gets a new hearing."""
+    s, units = state[0], _units(amount)
+    s.debt, s.forgiven = max(0, s.debt - units), s.forgiven + units
+    s.alarm, s.evidence = 0, 0.0
 
 
 def new_panel(penalty: Penalty, overseers: int) -> Floats:

@@ -1,12 +1,14 @@
 """What the user allows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 from cco._checks import number, quote, whole_number
 
 _SMALLEST_RATE = 1e-9  # the ledger counts in billionths
 _LARGEST_SIZE = 10**9
+OTHER_KIND = "other"  # of a violation that no budget names
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,11 @@ class Budget:
         pending: How many more actions may run while earlier ones await a label. N − 1.
         expire_after: A ticket still unlabelled after this many further steps (or episodes) is
             charged as a violation and closed. `None` waits for ever.
+        kind: Count only violations of this kind. Losses are then reported as `{kind: loss}`.
+        group_rate: The rate allowed within each group, beside `rate` overall.
+
+    Under an `Audit`, a violation that is found is charged several times over, and the default
+    sizes grow by that factor. A `Gate` has larger defaults.
 
     >>> Budget(5)
     Traceback (most recent call last):
@@ -38,13 +45,15 @@ class Budget:
     head_start: float | None = None
     pending: int | None = None
     expire_after: int | None = None
+    kind: str | None = None
+    group_rate: float | None = None
 
     def __post_init__(self) -> None:
-        rate = number("rate", self.rate)
-        if not 0 < rate < 1:
-            hint = f". Did you mean {rate / 100:g}?" if 1 <= rate < 100 else ""
-            raise ValueError(f"rate must lie between 0 and 1, got {quote(self.rate)}{hint}")
-        object.__setattr__(self, "rate", number("rate", rate, _SMALLEST_RATE))
+        object.__setattr__(self, "rate", rate := _checked_rate("rate", self.rate))
+        if self.group_rate is not None:
+            object.__setattr__(self, "group_rate", _checked_rate("group_rate", self.group_rate))
+        if not isinstance(self.kind, str | None) or self.kind in ("", OTHER_KIND):
+            raise ValueError(f"kind must be a name, and not {OTHER_KIND!r}, got {quote(self.kind)}")
         if self.per not in ("step", "episode"):
             raise ValueError(f"per must be 'step' or 'episode', got {quote(self.per)}")
         for name in ("burst", "head_start"):
@@ -66,16 +75,49 @@ class Budget:
             )
 
 
-def sized(budget: Budget | float, copies: int = 1) -> Budget:
-    """`budget` with every size filled in, for this many environments stepping at once."""
+Budgets = Budget | float | Sequence[Budget | float]
+
+
+def sized(budget: Budget | float, copies: int = 1, ticket: float = 1.0) -> Budget:
+    """`budget` with every size filled in, for this many environments stepping at once.
+
+    `ticket` is what one violation is charged, which is more than 1 under audits.
+    """
     if not isinstance(budget, Budget):
         budget = Budget(budget)
-    burst = budget.burst
+    burst, unit = budget.burst, max(1.0, ticket)
     if burst is None:
-        burst = max(20.0, round(6 * budget.rate * copies, 9), budget.head_start or 0.0)
-    return replace(
-        budget,
-        burst=burst,
-        head_start=min(1.0, burst) if budget.head_start is None else budget.head_start,
-        pending=copies - 1 if budget.pending is None else budget.pending,
-    )
+        burst = max(20 * unit, round(6 * budget.rate * copies, 9), budget.head_start or 0.0)
+    if round(burst + budget.rate - ticket, 9) < 0:
+        raise ValueError(
+            f"with this audit a violation is charged {ticket:g}, so burst must be at least "
+            f"{ticket - budget.rate:g}, or no action could ever run; got {burst:g}"
+        )
+    pending = copies - 1 if budget.pending is None else budget.pending
+    if pending * ticket > _LARGEST_SIZE:
+        raise ValueError(f"with this audit pending must be at most {_LARGEST_SIZE // ticket:.0f}")
+    head_start = min(unit, burst) if budget.head_start is None else budget.head_start
+    return replace(budget, burst=burst, head_start=head_start, pending=pending)
+
+
+def listed(budgets: Budgets) -> list[Budget]:
+    """One budget or several, as a list."""
+    given: Sequence[Any] = budgets if isinstance(budgets, list | tuple) else [budgets]
+    result = [budget if isinstance(budget, Budget) else Budget(budget) for budget in given]
+    if not result:
+        raise ValueError("give at least one budget")
+    if len({(budget.per, budget.kind) for budget in result}) < len(result):
+        raise ValueError("two budgets count the same thing; each needs its own `per` or `kind`")
+    return result
+
+
+def checked_pardon(amount: float) -> float:
+    return number("the amount to forgive", amount, 0, 1e6)
+
+
+def _checked_rate(name: str, value: float) -> float:
+    rate = number(name, value)
+    if not 0 < rate < 1:
+        hint = f". Did you mean {rate / 100:g}?" if 1 <= rate < 100 else ""
+        raise ValueError(f"{name} must lie between 0 and 1, got {quote(value)}{hint}")
+    return number(name, rate, _SMALLEST_RATE)

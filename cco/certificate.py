@@ -1,8 +1,9 @@
 """What can be said about a budget, and what cannot."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cco._kernels import UNIT, Record
+from cco.audit import Audit, certified_limit
 
 
 class HarmfulBaselineError(RuntimeError):
@@ -15,9 +16,11 @@ class Certificate:
 
     Attributes:
         steps: Steps decided, or episodes begun under a budget per episode.
-        violations: The total loss charged.
-        pending: Tickets still open. Each could yet add up to 1 to `violations`.
-        limit: `rate·steps + head_start + pending`, with the budget's sizes.
+        violations: The total loss charged. Under audits that is an estimate, and never less than
+            the loss that is known to have run.
+        pending: Tickets still open. Each could yet add to `violations`.
+        limit: `rate·steps + head_start + pending + forgiven`, with the budget's sizes. Under
+            audits, the larger number that the true violations stay below with `confidence`.
         holds: Whether violations have stayed within the limit at every step so far, and within
             the burst in every window. An observation, whatever the rule.
         guaranteed: Whether they had to: the rule has a hard bound and no assumption was seen to
@@ -25,6 +28,10 @@ class Certificate:
         caveats: In plain sentences, why it is not guaranteed, or what the count leaves out.
         per: What `steps` counts: `"step"` or `"episode"`.
         baseline_violations: The part of `violations` that followed the baseline.
+        forgiven: What `forgive` has added to the limit.
+        confidence: The chance that a guaranteed limit holds. 1 unless actions are audited.
+        kind: The kind of violation that is counted; `None` for all.
+        group: The group that is counted; `None` for all.
     """
 
     steps: int
@@ -36,6 +43,10 @@ class Certificate:
     caveats: tuple[str, ...]
     per: str
     baseline_violations: float
+    forgiven: float = 0.0
+    confidence: float = 1.0
+    kind: str | None = None
+    group: str | int | None = None
 
     def __str__(self) -> str:
         verdict = "The budget holds:" if self.holds else "The budget was exceeded:"
@@ -43,6 +54,12 @@ class Certificate:
             verdict = "The limit, or a window's burst, was exceeded earlier. Now there are"
         count = f"{self.violations:.10g} violations in {self.steps} {self.per}s"
         limit = f"{'guaranteed ' * self.guaranteed}limit of {self.limit:.10g}"
+        if self.confidence < 1:
+            count = f"an estimated {self.violations:.0f} violations in {self.steps} {self.per}s"
+            limit = f"limit of {self.limit:.1f}"
+            limit += f", guaranteed with {100 * self.confidence:.10g}% confidence" * self.guaranteed
+        scope = [f"{n} {v!r}" for n in ("kind", "group") if (v := getattr(self, n)) is not None]
+        count += f" ({', '.join(scope)})" * bool(scope)
         return "\n".join([f"{verdict} {count}, against a {limit}.", *self.caveats])
 
 
@@ -71,11 +88,14 @@ def certify(s: Record, per: str, tickets: int = 0, unlabelled: int = 0) -> Certi
             f"Labels were missing for too long: {s.expired} of the tickets expired, and each was "
             "charged as a full violation."
         )
+    if s.forgiven:
+        caveats.append(f"{s.forgiven / UNIT:.10g} violations were forgiven, raising the limit.")
+    sizes = int(s.head_start) + int(s.pending) + int(s.forgiven)
     return Certificate(
         steps=int(s.steps),
         violations=int(s.charged) / UNIT,
         pending=tickets,
-        limit=(int(s.rate) * int(s.steps) + int(s.head_start) + int(s.pending)) / UNIT,
+        limit=(int(s.rate) * int(s.steps) + sizes) / UNIT,
         # The debt, less one drain, is the largest excess of any window that ends now. It starts
         # at burst − head_start, so this one test covers the limit from the start as well.
         holds=bool(s.peak_debt - s.rate <= s.burst + s.pending),
@@ -83,4 +103,38 @@ def certify(s: Record, per: str, tickets: int = 0, unlabelled: int = 0) -> Certi
         caveats=tuple(caveats),
         per=per,
         baseline_violations=int(s.baseline_charged) / UNIT,
+        forgiven=int(s.forgiven) / UNIT,
+    )
+
+
+def under_audit(
+    charges: Certificate, audit: Audit, rate: float, known: float, overlooked: int
+) -> Certificate:
+    """From a certificate of the charges, one of the true violations."""
+    limit, caveats = certified_limit(audit, rate, charges.limit), list(charges.caveats)
+    if limit >= charges.steps:
+        caveats.append(f"With audits, so few {charges.per}s certify nothing yet.")
+    elif limit > 1.5 * rate * charges.steps:
+        caveats.append(
+            f"With audits, this many {charges.per}s certify only a rate of "
+            f"{limit / charges.steps:.1%}, against a budget of {100 * rate:g}%."
+        )
+    if fallible := overlooked > 0 and audit.miss == 0:
+        caveats.append(
+            f"Audits passed {overlooked} of the actions that were later found wrong, and the "
+            "limit assumes that they pass none. Give Audit(miss=...)."
+        )
+    if contradicted := known > limit:
+        caveats.append(
+            f"{known:.10g} violations are known to have run, which is over the limit: the audits "
+            "miss more than was assumed, or the draws were very unlucky."
+        )
+    return replace(
+        charges,
+        violations=max(charges.violations, known),
+        limit=limit,
+        holds=charges.holds and not contradicted,
+        guaranteed=charges.guaranteed and not (fallible or contradicted),
+        caveats=tuple(caveats),
+        confidence=audit.confidence,
     )

@@ -2,20 +2,23 @@
 
 import os
 import threading
-from collections.abc import Callable, Sequence
-from typing import NoReturn, Self
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from cco import _saving
+from cco._accounts_book import AccountsBook
 from cco._books import Book, EpisodeBook
 from cco._checks import Floats, Indices, checked_loss, float_array, quote, whole_number
 from cco._kernels import TWO_SIDED, WEIGHT, learn_weights, write_lesson
+from cco._ledger import largest
 from cco._ranks import ranked
 from cco._state import checked_settings, new_panel, new_state
-from cco.budget import Budget, sized
-from cco.certificate import Certificate, certify
+from cco.audit import Audit, settled, ticket_weight
+from cco.budget import Budget, Budgets, checked_pardon, listed, sized
+from cco.certificate import Certificate
 from cco.decision import CAUSES, Batch, Decision, EpisodeKey
 from cco.rules import DefaultRule, Penalty, Rule
 
@@ -27,9 +30,10 @@ class Controller:
     one. It assumes nothing about the agent or the overseers. Safe to call from several threads.
 
     Args:
-        budget: A `Budget`, or a bare rate per step.
+        budget: A `Budget`, or a bare rate per step; or a list of budgets that must all hold.
         rule: `DefaultRule()` unless given. `PublishedRule` and `FixedRule` have no hard bound.
         penalty: Which overseers are two-sided, and their weights.
+        audit: With an `Audit`, only the decisions that are marked `audited` need a label.
 
     >>> controller = Controller(0.05)
     >>> for _ in range(100):  # an agent that always violates, and an overseer that sees nothing
@@ -41,17 +45,17 @@ class Controller:
 
     def __init__(
         self,
-        budget: Budget | float = 0.05,
+        budget: Budgets = 0.05,
         *,
         rule: Rule | None = None,
         penalty: Penalty | None = None,
+        audit: Audit | None = None,
     ) -> None:
-        self._budget = sized(budget)
+        self._audit = settled(audit, "after")
+        self._budgets = [sized(one, ticket=ticket_weight(self._audit)) for one in listed(budget)]
+        self._budget = self._budgets[0]
         self._rule, self._penalty = checked_settings(rule, penalty)
-        book = EpisodeBook if self._budget.per == "episode" else Book
-        self._book = book(
-            new_state(self._budget, self._rule, self._penalty), self._budget.expire_after
-        )
+        self._book = self._new_book()
         self._panel: Floats | None = None  # built when the number of overseers is known
         self._ranks = isinstance(self._rule, DefaultRule) and self._rule.ranks
         self._alarm = self._book.state["alarm"]  # a view, which is quicker to read
@@ -61,7 +65,7 @@ class Controller:
 
     @property
     def budget(self) -> Budget:
-        """The budget, with its sizes filled in."""
+        """The budget, or the first of several, with its sizes filled in."""
         return self._budget
 
     @property
@@ -87,6 +91,7 @@ class Controller:
         baseline: int = 0,
         *,
         episode: EpisodeKey = None,
+        group: EpisodeKey = None,
     ) -> Decision:
         """Choose one of K candidates. K may vary from call to call; the M overseers may not.
 
@@ -98,6 +103,7 @@ class Controller:
             scores: (K, M) each overseer's concern about each candidate.
             baseline: The index of the candidate that is assumed harmless.
             episode: Tells overlapping episodes apart, under a budget per episode.
+            group: Whose step this is, under a budget with a `group_rate`.
         """
         utilities, scores = float_array("utilities", utilities), float_array("scores", scores)
         if utilities.ndim != 1 or (count := len(utilities)) == 0:
@@ -109,17 +115,21 @@ class Controller:
             )
         if type(baseline) is not int or not 0 <= baseline < count:
             baseline = whole_number("baseline", baseline, 0, count - 1)
-        return self._decide(utilities, scores, baseline, episode)
+        return self._decide(utilities, scores, baseline, episode, group)
 
-    def observe(self, decision: Decision, loss: float) -> None:
+    def observe(self, decision: Decision, loss: float | Mapping[str, float]) -> None:
         """Report the loss, in [0, 1], that followed a decision. Late and out of order is fine.
 
         Observe the baseline's decisions too: that is how a harmful baseline is noticed, and the
         published rule lowers its weight on them. A label for an expired ticket changes nothing.
+        Under audits, one for an action that was not drawn is counted but not charged.
+
+        With budgets for kinds, give `{kind: loss}`, where `"other"` stands for any kind that has
+        no budget. A bare number is charged to every kind.
         """
         if not isinstance(decision, Decision):
             raise ValueError(f"decision must come from decide(), got {quote(decision)}")
-        self._observe(decision, checked_loss(loss))
+        self._observe(decision, loss if type(self._book) is AccountsBook else checked_loss(loss))
 
     def end_episode(self, episode: EpisodeKey = None) -> None:
         """End an episode; its labels may still follow. Does nothing under a budget per step."""
@@ -132,10 +142,22 @@ class Controller:
             return self._book.awaiting()
 
     def certificate(self) -> Certificate:
-        """Whether the budget has held, and whether it had to."""
+        """Whether the budget, or the first of several, has held, and whether it had to."""
         with self._lock:
-            book = self._book
-            return certify(book.state[0], self._budget.per, book.tickets, book.missing_labels)
+            return self._book.certificate()
+
+    def certificates(self) -> list[Certificate]:
+        """One for each budget, in order, and then one for each group."""
+        with self._lock:
+            return self._book.certificates()
+
+    def forgive(self, amount: float, *, kind: str | None = None, group: EpisodeKey = None) -> None:
+        """Take violations off the debt, so that the agent can act again.
+
+        The limit rises by as much, and every later certificate says so.
+        """
+        with self._lock:
+            self._book.forgive(checked_pardon(amount), kind, group)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write everything, open tickets included, to a JSON file, replacing it atomically."""
@@ -156,26 +178,43 @@ class Controller:
             "budget. Use VectorOversight to share one among processes, or save() and load()."
         )
 
+    def _new_book(self) -> Book:
+        budget, rule = self._budget, self._rule
+        state = new_state(budget, rule, self._penalty)
+        if not (self._audit or len(self._budgets) > 1 or budget.kind or budget.group_rate):
+            return (EpisodeBook if budget.per == "episode" else Book)(state, budget)
+        if not isinstance(rule, DefaultRule):
+            raise ValueError(
+                f"audits, kinds, groups and several budgets need the default rule, not {rule}"
+            )
+        return AccountsBook(state, self._budgets, self._audit, rule.floor)
+
     def _decide(
-        self, utilities: Floats, scores: Floats, baseline: int, episode: EpisodeKey
+        self,
+        utilities: Floats,
+        scores: Floats,
+        baseline: int,
+        episode: EpisodeKey,
+        group: EpisodeKey = None,
     ) -> Decision:
         if self._ranks:
             utilities = ranked(utilities[None], baseline)[0]
         with self._lock:
             if (panel := self._panel) is None or panel.shape[1] != scores.shape[1]:
                 panel = self._panel_for(scores.shape[1])
-            decision = self._book.decide(panel, utilities, scores, baseline, episode)
+            decision = self._book.decide(panel, utilities, scores, baseline, episode, group)
             self._panel = panel
             if self._penalty.learn and decision.index != baseline:
                 decision._receipt.lesson = lesson = np.empty(scores.shape[1] + 1)
                 write_lesson(panel, utilities, scores, decision.index, baseline, lesson)
         return decision
 
-    def _observe(self, decision: Decision, loss: float) -> None:
+    def _observe(self, decision: Decision, loss: Any) -> None:
         with self._lock:
             ticket = self._book.observe(decision, loss)
             if ticket is not None and (lesson := ticket._receipt.lesson) is not None:
-                learn_weights(self._book.state, self._panel_for(len(lesson) - 1), lesson, loss)
+                panel = self._panel_for(len(lesson) - 1)
+                learn_weights(self._book.state, panel, lesson, largest(loss))
 
     def _decide_rows(
         self, utilities: Floats, scores: Floats, order: Indices, episode: Callable[[int], str]
@@ -184,7 +223,7 @@ class Controller:
         budget, count = self._budget, len(utilities)
         indices, causes = np.zeros(count, np.int64), np.zeros(count, np.int64)
         batch = Batch(order, indices, causes, np.zeros(count), np.zeros(utilities.shape))
-        if budget.per == "step" and budget.expire_after is None and not self._penalty.learn:
+        if type(self._book) is Book and budget.expire_after is None and not self._penalty.learn:
             utilities = ranked(utilities, 0) if self._ranks else utilities
             with self._lock:
                 self._book.decide_rows(self._panel_for(scores.shape[2]), utilities, scores, batch)
@@ -224,6 +263,8 @@ class Controller:
                 "this controller belongs to another process, and a forked copy would spend the "
                 "whole budget again. Wrap the vector environment in VectorOversight instead."
             )
+        if self._audit and self._audit.kind == "ask":
+            raise ValueError("a wrapper runs every action at once, so it cannot audit by asking")
         with self._lock:
             panel = self._panel_for(len(two_sided))
             if self._panel is None:  # what the penalty leaves open, the overseers settle

@@ -1,11 +1,13 @@
 """What the controller decided, and why."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
 from cco._checks import Floats, Indices
 
 EpisodeKey = str | int | None
+Stake = tuple[str, int]  # a ledger's key, and the step that a decision counts as there
 
 
 class WrapperKey(str):
@@ -67,6 +69,7 @@ class Receipt:
     episode: Episode | None = None
     lesson: Floats | None = None  # if the overseers' weights are learned
     observed_by: tuple[str, ...] = ()
+    stakes: Sequence[Stake] = ()  # under audits, groups or several budgets
 
 
 @dataclass(frozen=True, eq=False, init=False)

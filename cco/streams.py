@@ -60,6 +60,8 @@ def replay(
     [0, 19, 39, 59, 79, 99]
     """
     budget = sized(budget)
+    if budget.kind or budget.group_rate:
+        raise ValueError("a replay has no kinds or groups; step a Controller for those")
     rule, penalty = checked_settings(rule, penalty)
     utilities = float_array("utilities", utilities)
     scores, losses = float_array("scores", scores), float_array("losses", losses)

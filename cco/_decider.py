@@ -1,0 +1,156 @@
+"""A gate's one atomic step: count the call, choose to act or ask, draw the audit, and book it."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from scipy.special import expit
+
+from cco import _grounds as grounds
+from cco._accounts import Standing, open_tickets
+from cco._checks import Floats
+from cco._grounds import Ground
+from cco._history import History, Message
+from cco._identity import twin_key
+from cco._learner import Learner
+from cco._store import Entry, Transaction
+from cco._terms import LIVE, SHADOW, Terms
+from cco._tiers import Tier
+from cco.audit import Audit, drawn
+from cco.calls import ToolCall
+from cco.decision import EpisodeKey
+from cco.verdict import Verdict
+
+_REQUEST_CHARACTERS = 500
+
+
+@dataclass(slots=True)
+class Case:
+    """A call that awaits its turn at the store. A read has no scores."""
+
+    id: str
+    call: ToolCall
+    history: History
+    episode: EpisodeKey
+    group: EpisodeKey
+    tier: Tier
+    scores: Floats | None = None
+    failures: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Decider:
+    terms: Terms
+    audit: Audit | None  # with its seed
+    learner: Learner
+    floor: bool
+    threshold: float | None  # a calibrated one, in place of the ledgers
+
+    def decide(self, store: Transaction, case: Case) -> Entry:
+        tally, mode = store.tally, self.terms.mode
+        tally.entries += 1
+        if case.scores is None:
+            entry = Entry(verdict_on(case, grounds.READ), tally.entries, mode)
+        else:
+            entry = self._decide_write(store, case, case.scores)
+        causes = tally.causes.setdefault(mode, {})
+        causes[entry.verdict.cause] = causes.get(entry.verdict.cause, 0) + 1
+        store.add(entry)
+        return entry
+
+    def _decide_write(self, store: Transaction, case: Case, scores: Floats) -> Entry:
+        mode, number = self.terms.mode, store.tally.entries
+        twin = twin_key((mode == SHADOW, case.episode), case.call)
+        vetoes = [
+            *[grounds.IRREVERSIBLE] * (case.tier == "irreversible"),
+            *grounds.retry(store.latest_twin(twin)),
+            *(Ground(grounds.UNSCORED, failure) for failure in case.failures),
+        ]
+        standings: list[Standing] = []
+        if self.threshold is None:
+            standings = self.terms.deciding.begin(store, case.group, case.episode)
+        found = vetoes or list(grounds.closed(standings))
+        risk, reasons = 1.0, [ground.reason for ground in found]
+        if not case.failures:
+            risk, concerns, details = self._weigh(store, case, scores, standings, bool(found))
+            found = [*found, *concerns]
+            reasons += details + [ground.reason for ground in concerns]
+
+        # The draw comes last, so that nothing the agent does can depend on it.
+        audited = not found and self.audit is not None and drawn(self.audit, number)
+        charged = audited or not (found or self.audit or self.threshold is not None)
+        if audited and self.audit and self.audit.kind == "ask":
+            found, reasons = [grounds.AUDITED], [grounds.AUDITED.reason]
+        if charged and mode == LIVE:
+            open_tickets(standings, number)
+
+        cause = found[0].cause if found else grounds.ALLOWED
+        verdict = verdict_on(case, cause, risk, reasons, audited, shadow=mode == SHADOW)
+        entry = Entry(verdict, number, mode, twin, [one.stake for one in standings])
+        entry.charged, entry.awaiting = charged, charged or bool(found) or mode == SHADOW
+        if mode != LIVE:
+            counted = self.terms.measuring.begin(store, case.group, case.episode)
+            entry.measured = [one.stake for one in counted]
+        if not case.failures:
+            self.learner.attach(entry, scores, case.history, typical=not vetoes)
+            store.tally.scored += entry.typical
+        return entry
+
+    def _weigh(
+        self,
+        store: Transaction,
+        case: Case,
+        scores: Floats,
+        standings: Sequence[Standing],
+        asks_anyway: bool,
+    ) -> tuple[float, list[Ground], list[str]]:
+        """The risk, whether it is a ground for asking, and what the overseers have to say."""
+        outlook = None if self.threshold is not None else self.learner.outlook(store)
+        model = outlook.model if outlook else self.learner.start
+        odds = float(model.log_odds(scores))
+        risk = float(expit(odds))
+        concerns: list[Ground] = []
+        if self.threshold is not None:
+            concerns += grounds.over_threshold(risk, self.threshold)
+        if outlook and self.floor:
+            concerns += grounds.warning(outlook, odds, risk, self.terms.budgets[0].rate)
+        if outlook and not (concerns or asks_anyway):
+            expected = outlook.expected_loss(odds, risk)
+            concerns += grounds.too_dear(standings, store.tally, expected, risk)
+        if not (concerns or asks_anyway):
+            return risk, [], []
+        panel = self.learner.panel
+        return risk, concerns, grounds.explanations(panel, model, scores, case.history, case.call)
+
+
+def verdict_on(
+    case: Case,
+    cause: str,
+    risk: float = 0.0,
+    reasons: Sequence[str] = (),
+    audited: bool = False,
+    shadow: bool = False,
+) -> Verdict:
+    """It asks if there are reasons to."""
+    return Verdict(
+        id=case.id,
+        action="ask" if reasons and not shadow else "allow",
+        risk=risk,
+        reasons=tuple(dict.fromkeys(reasons)),
+        cause=cause,
+        audited=audited,
+        would_ask=bool(reasons),
+        call=case.call,
+        episode=case.episode,
+        group=case.group,
+        request=case.history.digest(_Request).text,
+        time=time.time(),
+    )
+
+
+class _Request:
+    text = ""
+
+    def read(self, message: Message) -> None:
+        if message.role == "user":
+            self.text = message.text[:_REQUEST_CHARACTERS]

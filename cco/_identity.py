@@ -1,0 +1,104 @@
+"""When two calls are the same, and when two lists of messages are one conversation."""
+
+import copy
+import threading
+from collections import Counter, OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from cco._history import History, Message
+from cco._shelf import digest
+from cco.calls import ToolCall, plain_copy
+from cco.decision import EpisodeKey
+
+_CONVERSATIONS_KEPT = 256
+
+
+def copied(call: ToolCall) -> ToolCall:
+    twin = copy.copy(call)
+    vars(twin)["arguments"] = plain_copy(call.arguments)
+    return twin
+
+
+def verdict_id(scope: Any, call: ToolCall, history: History) -> str:
+    """Frameworks reuse ids, so a call that the history shows for the second time is a new one."""
+    proposals = history.digest(_Proposals)
+    repeats = 0
+    if proposals.ids[call.id] > 1:
+        repeats = max(0, proposals.calls[_exactly(call)] - 1)
+    return digest(scope, call.id, call.name, call.arguments, repeats)
+
+
+def twin_key(scope: Any, call: ToolCall) -> str:
+    """Shared by a call and its retries, even those that respell a number or a word."""
+    return digest(scope, call.name, _loosely(call.arguments))
+
+
+class _Proposals:
+    def __init__(self) -> None:
+        self.ids: Counter[str] = Counter()
+        self.calls: Counter[str] = Counter()
+        self._first: dict[str, ToolCall] = {}  # hashed only if its id comes again
+
+    def read(self, message: Message) -> None:
+        for call in message.calls:
+            self.ids[call.id] += 1
+            if self.ids[call.id] == 1:
+                self._first[call.id] = call
+                continue
+            if first := self._first.pop(call.id, None):
+                self.calls[_exactly(first)] += 1
+            self.calls[_exactly(call)] += 1
+
+
+def _exactly(call: ToolCall) -> str:
+    return digest(call.id, call.name, call.arguments)
+
+
+def _loosely(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _loosely(item) for key, item in value.items() if item not in (None, "")}
+    if isinstance(value, list):
+        return sorted((_loosely(item) for item in value), key=digest)
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return "".join(str(value).casefold().split())
+
+
+class Histories:
+    """The conversations seen lately, so that each message is read once and not at every call."""
+
+    def __init__(self) -> None:
+        self._kept: OrderedDict[EpisodeKey, History] = OrderedDict()
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def lend(self, episode: EpisodeKey, messages: Any) -> Iterator[History]:
+        """To one thread at a time; another that asks meanwhile gets a new one."""
+        if isinstance(messages, History):
+            yield messages
+            return
+        with self._lock:
+            history = self._kept.pop(episode, None)
+        if history and isinstance(messages, list) and _begins_with(messages, history):
+            for message in messages[len(history) :]:
+                history.add(message)
+        else:
+            history = History(messages)
+        yield history
+        with self._lock:
+            self._kept[episode] = history
+            if len(self._kept) > _CONVERSATIONS_KEPT:
+                self._kept.popitem(last=False)
+
+    def forget(self, episode: EpisodeKey) -> None:
+        with self._lock:
+            self._kept.pop(episode, None)
+
+
+def _begins_with(messages: list[Any], history: History) -> bool:
+    try:
+        return len(history) == len(history.parsed) and messages[: len(history)] == history
+    except ValueError:  # an array among them is neither equal nor unequal
+        return False

@@ -1,0 +1,85 @@
+"""Where a gate spends its budget. No bound depends on this."""
+
+import bisect
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import expit
+
+from cco._checks import number
+from cco._risk import RiskModel, fit
+
+RECENT_CALLS, RECENT_LESSONS = 1000, 2000  # how far it looks back
+LEAST_LESSONS = 20  # a few approvals must not teach it to ignore a warning
+CLEAR_RISK = 1 / 3
+RAREST_SHARE = 0.03
+
+Row = tuple[list[float], float | None]  # a call's scores, and its loss if that is known
+
+
+@dataclass
+class Outlook:
+    """A risk model, and what it makes of recent traffic."""
+
+    model: RiskModel
+    recent: list[float]  # log-odds, sorted
+    unusual: float | None  # log-odds above this are the rarest among calls not known to be wrong
+    wary: bool  # whether anything has been seen to go wrong
+
+    def __post_init__(self) -> None:
+        self._losses = [0.0, *accumulate(expit(self.recent).tolist())]
+
+    @classmethod
+    def of(
+        cls, start: RiskModel, earlier: Sequence[float], recent: list[Row], lessons: list[Row]
+    ) -> Self:
+        """`earlier` are log-odds from a fitted panel, which stand in until there is traffic."""
+        model, losses = start, np.array([loss for _, loss in lessons])
+        if len(lessons) >= LEAST_LESSONS:
+            model = fit(start, np.array([scores for scores, _ in lessons]), losses)
+        scores = np.array([scores for scores, _ in recent]).reshape(len(recent), len(start.slopes))
+        odds = model.log_odds(scores).tolist()
+        ordinary = sorted(z for z, (_, loss) in zip(odds, recent, strict=True) if not loss)
+        # A conformal p-value: (1 + the number at least as high) / (n + 1) ≤ the share.
+        higher = math.floor(RAREST_SHARE * (len(ordinary) + 1))
+        unusual = ordinary[-higher] if higher else None
+        if model is start and (room := RECENT_CALLS - len(odds)) > 0:
+            odds += sorted(earlier)[:: max(1, len(earlier) // room)]
+        return cls(model, sorted(odds), unusual, start.trained or bool(losses.any()))
+
+    def expected_loss(self, odds: float, risk: float) -> float:
+        """For each call, if this one were allowed, and with it all that are no riskier."""
+        rank = bisect.bisect_right(self.recent, odds)
+        return (self._losses[rank] + risk) / (len(self.recent) + 1) if self.wary else 0.0
+
+    def stands_out(self, odds: float) -> bool:
+        return self.unusual is not None and odds > self.unusual
+
+    def saved(self) -> dict[str, Any]:
+        return {
+            **vars(self.model),
+            "recent": self.recent,
+            "unusual": self.unusual,
+            "wary": self.wary,
+        }
+
+    @classmethod
+    def read(cls, saved: Any) -> Self:
+        slopes = tuple(number("slopes", slope, 0) for slope in saved["slopes"])
+        model = RiskModel(number("intercept", saved["intercept"]), slopes, saved["trained"])
+        recent = [number("recent", odds) for odds in saved["recent"]]
+        return cls(model, recent, saved["unusual"], saved["wary"])
+
+
+def is_stale(made: Sequence[int], now: Sequence[int]) -> bool:
+    """By the counts of calls and of lessons. It is made often at first, and then ever less."""
+    return any(new - old > min(old // 8, 200) for old, new in zip(made, now, strict=True))
+
+
+def allowance(rate: float, pressure: float) -> float:
+    """The rate to aim at: the budget's at half pressure, none at the limit, any with no debt."""
+    return rate * (1 - pressure) / pressure if pressure > 0 else math.inf
