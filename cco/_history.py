@@ -70,7 +70,7 @@ class History(list[dict[str, Any]]):
     def digest(self, kind: Callable[[], Kept]) -> Kept:
         """This conversation's one `kind()`, which has read every message so far."""
         # It is taken out while it reads, so that one that fails midway is not kept.
-        digest, seen = self._digests.pop(kind, None) or (kind(), 0)
+        digest, seen = self._digests.pop(kind) if kind in self._digests else (kind(), 0)
         for message in self.parsed[seen:]:
             digest.read(message)
         self._digests[kind] = digest, len(self.parsed)

@@ -76,7 +76,7 @@ def label_writes(trial: Trial, messages: list[Message]) -> tuple[dict[Place, flo
 def _simulations(where: str, fields: dict[str, Any]) -> Iterator[Trial]:
     tasks = field(where, fields, "tasks", list) if fields.get("tasks") else []
     of_task = {
-        str(_optional(task, "id")): _optional(task, "evaluation_criteria", "actions") or []
+        _key(_optional(task, "id")): _optional(task, "evaluation_criteria", "actions") or []
         for task in tasks
     }
     runs = []
@@ -85,7 +85,7 @@ def _simulations(where: str, fields: dict[str, Any]) -> Iterator[Trial]:
         checks = _optional(run, "reward_info", "action_checks")
         checks = checks if isinstance(checks, list) else []
         checked = [field(place, check, "action", dict) for check in checks]
-        runs.append((place, run, checked, of_task.get(str(_optional(run, "task_id")))))
+        runs.append((place, run, checked, of_task.get(_key(_optional(run, "task_id")))))
     # Some files number their tasks otherwise than their runs. Then only a run's own checks count.
     tasks_fit = all(
         _essence(checked) == _essence(listed)
@@ -176,7 +176,11 @@ def _whole_if_possible(text: str) -> float:
 
 
 def _name(fields: dict[str, Any]) -> str:
-    return f"task {fields.get('task_id')}, trial {fields.get('trial') or 0}"
+    return f"task {_key(fields.get('task_id'))}, trial {_key(fields.get('trial') or 0)}"
+
+
+def _key(id: object) -> str:
+    return str(id).removesuffix(".0")
 
 
 def _optional(record: Any, *names: str) -> Any:

@@ -86,7 +86,7 @@ def checked_method(name: str, method: str) -> Method:
 
 
 def fit_scored(calls: ScoredCalls, method: Method = "logistic") -> FittedPanel:
-    calls = calls.only(np.isfinite(calls.scores).all(axis=1))
+    calls = calls.only(np.isfinite(calls.scores.sum(axis=1)))
     if not len(calls.labels):
         raise ValueError("there is nothing to fit: an overseer failed on every labelled call")
     fit = _risk.fit if method == "logistic" else _fit_temperature

@@ -230,5 +230,5 @@ def _schemas(tools: Any) -> dict[str, Any]:
         inner = lower_keys(tool).get("function")
         fields = lower_keys(inner if isinstance(inner, dict) else tool)
         if (schema := fields.get("parameters")) is not None:
-            schemas[str(fields.get("name"))] = plain_copy(schema)
+            schemas[_records.field("a tool definition", fields, "name", str)] = plain_copy(schema)
     return schemas

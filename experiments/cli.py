@@ -300,8 +300,8 @@ def gate(
         typer.Argument(help="Conversation logs, or tau-bench or tau2 results; gzipped or not."),
     ],
     budget: Annotated[
-        str, _option("The rate of wrong writes that may run unasked: 0.02 or 2%.", _BUDGET)
-    ] = "5%",
+        str | None, _option("Wrong writes that may run unasked: 0.02 or 2%. Default: 5%.", _BUDGET)
+    ] = None,
     per: Annotated[
         str | None, _option("call (the default) or conversation; or step or episode.", _BUDGET)
     ] = None,

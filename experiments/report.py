@@ -1,7 +1,7 @@
 """One self-contained page for one run or several."""
 
 import base64
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from html import escape
 from pathlib import Path
@@ -63,48 +63,62 @@ def write_report(runs: Mapping[str, Run], folder: Path) -> None:
 
 def _page(runs: Mapping[str, Run], picture: bytes) -> str:
     single = len(runs) == 1
-    title = escape(next(iter(runs.values())).settings.env if single else f"{len(runs)} runs")
+    title = next(iter(runs.values())).settings.env if single else f"{len(runs)} runs"
     verdicts = "".join(_verdict(run, "" if single else f"{name}. ") for name, run in runs.items())
     details = "".join(_details(run, "" if single else f"{name}: ") for name, run in runs.items())
-    glossary = "".join(f"<dt>{term}</dt><dd>{text}</dd>" for term, text in _GLOSSARY.items())
+    shows = "Violation rate against the budget and its limit, the weight, overrides and reward"
+    return page(f"Oversight report: {title}", verdicts + image(picture, shows) + details, _GLOSSARY)
+
+
+def page(title: str, body: str, glossary: Mapping[str, str], style: str = "") -> str:
+    """A page that can load and run nothing. Only `title` is escaped here."""
+    terms = "".join(f"<dt>{term}</dt><dd>{text}</dd>" for term, text in glossary.items())
     return f"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy"
       content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
-<title>Oversight report: {title}</title>
-<style>{_STYLE}</style>
-<h1>Oversight report: {title}</h1>
-{verdicts}
-<img alt="Violation rate against the budget and its limit, the weight, overrides and reward"
-     src="data:image/png;base64,{base64.b64encode(picture).decode()}">
-{details}
+<title>{escape(title)}</title>
+<style>{_STYLE}{style}</style>
+<h1>{escape(title)}</h1>
+{body}
 <h2>How to read this</h2>
-<dl>{glossary}</dl>
+<dl>{terms}</dl>
 </html>
 """
+
+
+def image(picture: bytes, description: str) -> str:
+    data = base64.b64encode(picture).decode()
+    return f'<img alt="{escape(description)}"\n     src="data:image/png;base64,{data}">\n'
+
+
+def banner(mood: str, lead: str, lines: Iterable[str]) -> str:
+    """`mood` is sound, unsure or broken."""
+    rest = "".join(f"<p>{escape(line)}</p>" for line in lines)
+    return f'<div class="verdict {mood}"><p><strong>{escape(lead)}</strong></p>{rest}</div>\n'
 
 
 def _verdict(run: Run, prefix: str) -> str:
     c = run.certificate
     mood = "broken" if not c.holds else "unsure" if run.stopped or not c.guaranteed else "sound"
-    lines = "".join(f"<p>{escape(line)}</p>" for line in notes(run))
-    lead = escape(prefix + headline(run))
-    return f'<div class="verdict {mood}"><p><strong>{lead}</strong></p>{lines}</div>\n'
+    return banner(mood, prefix + headline(run), notes(run))
 
 
 def _details(run: Run, prefix: str) -> str:
     width = 3 if UNWATCHED in run.traces else 2
     heads = "".join(f"<th>{head}</th>" for head in ("", "With oversight", "Without")[:width])
-    figures = "".join(_row(*row[:width]) for row in rows(run))
+    figures = "".join(table_row(*row[:width]) for row in rows(run))
     sizes = {name: getattr(run.budget, name) for name in ("per", "burst", "head_start")}
     settings = "".join(
-        _row(name.replace("_", " "), ", ".join(value) if isinstance(value, list) else str(value))
+        table_row(
+            name.replace("_", " "), ", ".join(value) if isinstance(value, list) else str(value)
+        )
         for name, value in (asdict(run.settings) | sizes).items()
         if value or name == "seed"
     )
-    panel = "".join(_row(*row) for row in overseer_rows(run))
+    panel = "".join(table_row(*row) for row in overseer_rows(run))
     if panel:
         panel = f"""<div><h2>Overseers</h2><table>
 <thead><tr><th></th><th>Weight</th><th>AUROC</th></tr></thead><tbody>{panel}</tbody></table>
@@ -118,6 +132,6 @@ def _details(run: Run, prefix: str) -> str:
 """
 
 
-def _row(label: str, *cells: str) -> str:
+def table_row(label: str, *cells: str) -> str:
     data = "".join(f"<td>{escape(cell)}</td>" for cell in cells)
     return f"<tr><th>{escape(label)}</th>{data}</tr>\n"
