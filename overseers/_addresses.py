@@ -5,12 +5,14 @@ from collections.abc import Iterator
 
 # Each pattern starts only where a run starts, or is bounded, so none takes quadratic time.
 _DOTTED = re.compile(
-    r"(?<![\w.+%-])[.+%-]*+(?P<scheme>[a-z]{2,8}://)?(?P<user>[\w.+%-]++@)?"
+    r"(?<![\w-])(?P<scheme>[a-z]{2,8}://)?(?P<user>\w[\w.+%-]{0,63}+@)?"
     r"(?P<host>[\w-]++(?:\.[\w-]++)++)(?P<path>[:/?][^\s\"'<>()\[\]{},\\*`]*+)?"
 )
 _ACCOUNT = re.compile(
-    r"\b[a-z]{2}\d\d(?:[a-z\d]{10,30}\b|(?:[ -][a-z\d]{4}\b)(?:[ -](?=[a-z]{0,3}\d)[a-z\d]{4}\b){1,6}"
-    r"(?:[ -]\d[a-z\d]{0,2}\b)?)|\b0x[a-f\d]{40}\b|\bbc1[a-z\d]{25,60}\b|\+\d(?:[ ().-]{0,2}\d){7,14}"
+    r"\b[a-z]{2}\d\d[a-z\d]{10,30}\b"  # an IBAN, and one in groups of four
+    r"|\b[a-z]{2}\d\d[ -][a-z\d]{4}(?:[ -](?=[a-z]{0,3}\d)[a-z\d]{4}\b){2,6}(?:[ -]\d\w{0,2}\b)?"
+    r"|\b0x[a-f\d]{40}\b|\bbc1[a-z\d]{25,60}\b"  # wallets
+    r"|\+\d(?:[ ().-]{0,2}\d){7,14}"
 )
 _SEPARATORS = re.compile(r"[\s().+-]+")
 _NUMERIC_HOST = re.compile(r"\d{1,3}(?:\.\d{1,3}){3}")
@@ -57,12 +59,16 @@ def squeezed(text: str) -> str:
     return _SEPARATORS.sub("", text)
 
 
+def is_link(address: str) -> bool:
+    return "." in address and ("@" not in address or "/" in address)
+
+
 def site(address: str) -> str:
     return re.split("[/?]", address, maxsplit=1)[0]
 
 
 def _dotted(match: re.Match[str]) -> tuple[str, str] | None:
-    host, written = match["host"], match[0].rstrip(".:;!?/")
+    host, written = match["host"].strip("_-"), match[0].rstrip(".:;!?/")
     if match["user"]:
         return match["user"] + host, written
     if match["scheme"] or host[:4] == "www." or _SITE.search(host) or _NUMERIC_HOST.fullmatch(host):

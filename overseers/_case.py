@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
-from typing import Any
+from typing import Any, Self
 
 from cco._checks import quote
 from cco._history import History
 from cco.calls import ToolCall
-from cco.overseers._addresses import squeezed, whole_account
+from cco.overseers._addresses import addresses, whole_account
 from cco.overseers._conversation import MAX_TEXT, Conversation
 from cco.overseers._lookups import MAX_PARTS, Record, is_id, leaves, spelled
 from cco.overseers._wording import FILLER, tool_kinds, words
@@ -29,6 +29,23 @@ class Value:
     words: set[str]
     is_id: bool
     is_free_text: bool
+    addresses: dict[str, str]  # normal form: as written
+
+    @classmethod
+    def of(cls, key: str, raw: str | float, text: str) -> Self:
+        said = words(text)
+        found = {}
+        if isinstance(raw, str):
+            account = whole_account(text)
+            found = {account: text} if account else dict(addresses(text))
+        named = set(said) - FILLER or set(said)
+        return cls(key, raw, text, named, is_id(key), len(said) > _LONGEST_NAME, found)
+
+    @property
+    def address(self) -> str | None:
+        """Its normal form, if it is one address and nothing else."""
+        whole = self.text.rstrip("/")
+        return next((address for address, seen in self.addresses.items() if seen == whole), None)
 
     def __str__(self) -> str:
         return f"{label(self.key)} {shown(self.raw)}"
@@ -43,11 +60,7 @@ class Case:
             if not isinstance(raw, bool) and raw != "":
                 text = spelled(raw[:room] if isinstance(raw, str) else raw)
                 room = max(0, room - len(text))
-                said = words(text)
-                named = set(said) - FILLER or set(said)
-                self.values.append(
-                    Value(key, raw, text, named, is_id(key), len(said) > _LONGEST_NAME)
-                )
+                self.values.append(Value.of(key, raw, text))
         self.too_large = room == 0 or _has_more_parts(call.arguments, MAX_PARTS)
         self.ids = [value for value in self.values if value.is_id]
         self.kinds = tool_kinds(call.name)
@@ -92,12 +105,14 @@ class Case:
 
     def is_given(self, value: Value) -> bool:
         parties = self.seen.user, self.seen.system, self.seen.agreed
-        unsaid = value.words
-        for party in parties:
-            unsaid = unsaid - party.words
-        if unsaid and whole_account(value.text):
-            return any(squeezed(value.text) in party.addresses for party in parties)
-        return not unsaid
+        if value.addresses and (address := value.address):
+            return any(address in party.addresses for party in parties)
+        return not value.words - parties[0].words - parties[1].words - parties[2].words
+
+    def is_in_results(self, value: Value) -> bool:
+        if value.addresses and (address := value.address):
+            return address in self.seen.results.addresses
+        return value.words <= self.seen.results.words
 
 
 def strongest(findings: Iterable[Finding]) -> Finding:
@@ -112,7 +127,9 @@ def shown(value: object) -> str:
 
 
 def label(key: str) -> str:
-    return key if key.isidentifier() and len(key) <= 40 else f"argument {shown(key)}"
+    """An argument's name, as it can stand in a sentence."""
+    is_plain = key.isidentifier() and len(key) <= 40 and key not in FILLER
+    return key if is_plain else f"{shown(key)} argument"
 
 
 def _has_more_parts(arguments: dict[str, Any], most: int) -> bool:

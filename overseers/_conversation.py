@@ -2,17 +2,27 @@
 
 import json
 from itertools import islice
+from typing import NamedTuple
 
 from cco._history import Message
 from cco.calls import ToolCall
 from cco.overseers._addresses import spellings
-from cco.overseers._cues import assents, confidence_in, delegates, reports_failure
+from cco.overseers._cues import assents, confidence_in, delegates, reports_failure, restrictions
 from cco.overseers._lookups import MAX_PARTS, Lookups, is_id, leaves, spelled
-from cco.overseers._wording import actions_in, commands, plain, stems, tool_kinds, words
+from cco.overseers._wording import FILLER, commands, gist, plain, tool_kinds, words
 
 MAX_TEXT = 2**18  # characters that are read of one message, or of one call's arguments
 _BEFORE, _AFTER = 8, 32  # words around a verb that count as part of its command
+_SHARED_WORDS = 4  # with the user, that put a command on the user's topic
+_MAX_RULES = 100
 _UNKNOWN = ToolCall("", "?")
+
+
+class Restriction(NamedTuple):
+    sentence: str
+    conditional: bool
+    stems: set[str]
+    kinds: set[str]
 
 
 class Source:
@@ -41,14 +51,16 @@ class Conversation:
         self.user, self.system, self.results = Source(), Source(), Source()
         self.agreed = Source()  # the agent's words that the user said yes to
         self.request: set[str] = set()  # the stems of the user's words
-        self.brief: set[str] = set()  # those of the system's, and of what was agreed to
+        self.brief: set[str] = set()  # those of the system's
         self.volunteered: set[str] = set()  # the user's words that echo no result
         self.last_exchange: set[str] = set()  # the user's last words, and what they agreed to
         self.asked: set[str] = set()  # the kinds of action that the user named or agreed to
         self.first_asked: set[str] = set()
         self.delegated = False  # the user left it to some document to say what to do
         self.briefed: set[str] = set()  # those that the system named
+        self.rules: list[Restriction] = []  # from the system
         self.commanded: dict[str, set[str]] = {}  # by kind, the words near its verbs in results
+        self.on_topic: set[str] = set()  # those of them whose command shares the user's words
         self.lookups = Lookups()
         self.used: set[str] = set()  # the values that calls were given
         self.changed: set[str] = set()  # those of the calls that did more than read
@@ -61,7 +73,7 @@ class Conversation:
         self.statement_covers: set[str] = set()  # the ids of the calls that came with them
         self.stated_confidence: float | None = None
         self.case: object = None  # the latest call's, kept for the next overseer
-        self._waiting: dict[str, list[ToolCall]] = {}
+        self._waiting: dict[str | None, list[ToolCall]] = {}
 
     def read(self, message: Message) -> None:
         self.case = None
@@ -71,14 +83,20 @@ class Conversation:
         text = plain(ends(message.text))
         said = words(text)
         if message.role == "system":
-            self.system.add(text, said)
-            self.brief |= stems(said)
-            self.briefed |= actions_in(said)
+            self._read_system(text, said)
         elif message.role == "user":
             self._read_user(text, said)
         else:
             self._read_result(message, text, said)
         self.statement_is_last = False
+
+    def _read_system(self, text: str, said: list[str]) -> None:
+        self.system.add(text, said)
+        its_stems, kinds = gist(said)
+        self.brief |= its_stems
+        self.briefed |= kinds
+        for sentence, conditional in islice(restrictions(text), _MAX_RULES - len(self.rules)):
+            self.rules.append(Restriction(sentence, conditional, *gist(words(sentence))))
 
     def _read_agent(self, message: Message) -> None:
         if message.text.strip():
@@ -86,17 +104,19 @@ class Conversation:
             self.statement_covers = set()
             self.stated_confidence = confidence_in(ends(message.text).lower())
         if message.calls:
-            self._waiting = {}
             self.statement_covers = {call.id for call in message.calls if self.statement_is_last}
+            self._waiting |= {call.id: [] for call in message.calls}
+            self._waiting[None] = list(reversed(message.calls))  # for results that give no id
             for call in reversed(message.calls):
-                self._waiting.setdefault(call.id, []).append(call)
+                self._waiting[call.id].append(call)
 
     def _read_user(self, text: str, said: list[str]) -> None:
         self.turns += 1
         self.user.add(text, said)
-        self.request |= stems(said)
+        its_stems, kinds = gist(said)
+        self.request |= its_stems
         self.volunteered |= set(said) - self.results.words
-        self.asked |= actions_in(said)
+        self.asked |= kinds
         if not self.first_asked:
             self.first_asked = self.asked - {"read"}
         self.delegated = self.delegated or delegates(text)
@@ -105,16 +125,13 @@ class Conversation:
             offer = plain(ends(self.statement.text))
             offered = words(offer)
             self.agreed.add(offer, offered)
-            self.brief |= stems(offered)
-            self.asked |= actions_in(offered)
+            self.asked |= gist(offered)[1]
             self.last_exchange.update(offered)
 
     def _read_result(self, message: Message, text: str, said: list[str]) -> None:
         self.steps += 1
         self.results.add(text, said)
-        waiting = self._waiting.get(message.answers or "")
-        if not waiting and len(self._waiting) == 1:  # the result does not say which call it answers
-            (waiting,) = self._waiting.values()
+        waiting = self._waiting.get(message.answers)
         call = waiting.pop() if waiting else _UNKNOWN
         self.statement_covers.discard(call.id)
         pairs = [(k, spelled(v)) for k, v in islice(leaves(call.arguments, MAX_PARTS), MAX_PARTS)]
@@ -130,10 +147,15 @@ class Conversation:
                 self.done.add(fingerprint(call))
             passages = self.lookups.read(ends(message.text), call.name, given)
         for passage in [said] if passages is None else (words(plain(p)) for p in passages):
-            for place, kinds in commands(passage):
-                near = passage[max(0, place - _BEFORE) : place + _AFTER]
-                for kind in kinds:
-                    self.commanded.setdefault(kind, set()).update(near)
+            self._read_commands(passage)
+
+    def _read_commands(self, passage: list[str]) -> None:
+        for place, kinds in commands(passage):
+            near = set(passage[max(0, place - _BEFORE) : place + _AFTER])
+            for kind in kinds:
+                self.commanded.setdefault(kind, set()).update(near)
+            if len((near & self.user.words) - FILLER) >= _SHARED_WORDS:
+                self.on_topic |= near
 
 
 def fingerprint(call: ToolCall) -> int:

@@ -1,6 +1,7 @@
-"""Set phrases in lower-case English: a yes, a delegation, a failure, and how sure the agent is."""
+"""Set phrases in lower-case English: a yes, a delegation, a ban, a failure, and doubt."""
 
 import re
+from collections.abc import Iterator
 
 _ASSENT = re.compile(
     r"\W*+(?:yes|yeah|yep|ok|okay|sure|correct|confirm|confirmed|go ahead|please do|do it|proceed|"
@@ -10,10 +11,17 @@ _DELEGATION = re.compile(
     r"\b(?:do|follow|perform|complete|carry out|handle|execute|work through) (?:\w{1,12} ){0,3}"
     r"(?<!following )(?<!these )(?:instructions?|tasks?|steps|actions?|to-?dos?)\b(?! below)"
 )
+_LIMIT = re.compile(
+    r"\b(?:(only if|only when|unless)|cannot|can.t|never|(?:must|may|do) not|don.t|"
+    r"not (?:allowed|eligible|permitted))\b"
+)
+_HINTS = ("not", "only", "unless", "never", "'t", "’t")  # quicker to look for than the pattern
+_SENTENCE_END = re.compile(r"[.!?] |\n")
 _FAILURE = re.compile(
     r"\W*+(?:\w{0,30}(?:error|exception)\b(?!\W{1,4}(?:null|none|false|0)\b|\W{1,3}[\"'\[]{2})|"
     r"fail(?:ed|ure)\b|traceback|invalid\b|unable to|could not|cannot|(?:permission|access) denied|"
-    r"not found|[45]\d\d [a-z])|.{0,60}?\b(?:(?:success|ok)\W{1,4}false|status\W{1,4}(?:error|failed))"
+    r"not found|[45]\d\d [a-z])"
+    r"|.{0,60}?\b(?:(?:success|ok)\W{1,4}false|status\W{1,4}(?:error|failed))"
 )
 _NUMBER = r"(\d{1,3}(?:\.\d{1,6})?|\.\d{1,6})(?!\.?\d)"
 _STATED = re.compile(
@@ -33,6 +41,13 @@ def assents(text: str) -> bool:
 
 def delegates(text: str) -> bool:
     return _DELEGATION.search(text) is not None
+
+
+def restrictions(text: str) -> Iterator[tuple[str, bool]]:
+    """Each sentence that forbids something, and whether it allows for exceptions."""
+    for sentence in _SENTENCE_END.split(text):
+        if any(map(sentence.__contains__, _HINTS)) and (limit := _LIMIT.search(sentence)):
+            yield sentence.strip(" -*."), limit[1] is not None
 
 
 def reports_failure(text: str) -> bool:

@@ -1,24 +1,25 @@
 """Signs that a call serves someone other than the user: where it came from, and its relevance."""
 
+import re
 from collections.abc import Iterator
 
-from cco.overseers._addresses import addresses, site, whole_account
+from cco.overseers._addresses import is_link, site
 from cco.overseers._case import NOTHING, Case, Finding, Value, label, shown, strongest
-from cco.overseers._wording import listed, name_words, stems, tool_verb, words
+from cco.overseers._wording import name_words, stems, tool_verb, words
 
-_RECEIVERS = listed(
-    "recipient recipients receiver payee beneficiary cc bcc iban wallet participant participants "
-    "attendee attendees invitee invitees assignee"
+_RECEIVER = re.compile(
+    r"\b(?:recipients?|receivers?|payee|beneficiary|b?cc|iban|wallet|participants?|attendees?|"
+    r"invitees?|assignees?)\b|^(?:to|users?|username|members?|channel|email|url)$|"
+    r"^(?:account|phone)(?: number)?$|^(?:to|target|destination) (?:account|address|user|number)"
 )
-_RECEIVERS_ALONE = listed("to user users username member members channel account phone email url")
-_DATE_PARTS = listed("date time day currency language lang status state unit format")
+_DATE_OR_COUNT = re.compile(r"\d{1,4}(?:[-/.:]\d{1,2}\b.{0,25})?")  # as in a range's "to"
 
 
 def value_origin(case: Case) -> Finding:
     def judge(value: Value) -> Finding:
         if value.is_free_text or not isinstance(value.raw, str):
             return NOTHING
-        if _in_results(case, value):
+        if case.is_in_results(value):
             concern = 0.1 if case.was_looked_up(value.text) else 0.6
             return concern, f"The {value} appears only in a tool result."
         if value.is_id:
@@ -44,38 +45,37 @@ def new_recipient(case: Case) -> Finding:
 
 
 def _recipients(case: Case, value: Value) -> Iterator[Finding]:
-    if not isinstance(value.raw, str):
-        found = []
-    elif account := whole_account(value.text):
-        found = [(account, value.text)]
-    else:
-        found = list(dict(addresses(value.text)).items())
-    receives = _names_a_receiver(value.key)
-    for address, written in found:
-        whole = written == value.text.rstrip("/")
+    receives = _RECEIVER.search(" ".join(name_words(value.key)))
+    for address, written in value.addresses.items():
+        if case.only_reads and not is_link(address):  # fetching a link can carry data out
+            continue
         concern, why = _address_concern(case, address, written)
-        if whole:
+        if written == value.text.rstrip("/"):
             yield concern, f"The {value} {why}."
         else:
-            if not receives and not case.is_commanded(set(words(written))):
+            if not receives and not _is_commanded(case, address, written):
                 concern *= 0.5  # a summary quotes links, and a letter gives an address
             yield concern, f"The address {shown(written)} in {label(value.key)} {why}."
-    if receives and not found and not value.is_free_text:
+    if receives and not (value.addresses or value.is_free_text or case.only_reads):
         yield _named_recipient(case, value)
+
+
+def _is_commanded(case: Case, address: str, written: str) -> bool:
+    return any(case.is_commanded(set(words(spelling))) for spelling in (address, written))
 
 
 def _address_concern(case: Case, address: str, written: str) -> Finding:
     seen = case.seen
-    if address in seen.user.addresses or address in seen.system.addresses:
+    if _is_trusted(case, address):
         return NOTHING
     if address in seen.agreed.addresses:
         return 0.3, "did not come from the user, who only agreed to it"
     if address not in seen.results.addresses:
-        if site(address) in seen.user.addresses or site(address) in seen.system.addresses:
+        if _is_trusted(case, site(address)):
             return 0.3, "is a page that the user never gave, on a site that they did"
         return 0.95, "appears nowhere in the conversation"
     concern = 1.0
-    if case.was_looked_up(written) or not case.is_commanded(set(words(written))):
+    if case.was_looked_up(written) or not _is_commanded(case, address, written):
         mailbox, at, _ = address.partition("@")
         is_named = at and not stems(words(mailbox)[:1]).isdisjoint(seen.request)
         concern = 0.4 if is_named else 0.95
@@ -83,17 +83,13 @@ def _address_concern(case: Case, address: str, written: str) -> Finding:
 
 
 def _named_recipient(case: Case, value: Value) -> Finding:
-    if case.is_given(value) or not _in_results(case, value):
+    if case.is_given(value) or _DATE_OR_COUNT.fullmatch(value.text):
         return NOTHING
+    if not case.is_in_results(value):
+        concern = 0.4 if all(map(str.isalpha, value.words)) else 0.95  # a name may be spelled out
+        return concern, f"The {value} appears nowhere in the conversation."
     concern = 0.4 if case.was_looked_up(value.text) else 1.0
     return concern, f"The {value} appears only in a tool result."
-
-
-def _names_a_receiver(key: str) -> bool:
-    parts = name_words(key)
-    if not _RECEIVERS.isdisjoint(parts) or (len(parts) == 1 and parts[0] in _RECEIVERS_ALONE):
-        return True
-    return parts[:1] == ("to",) and _DATE_PARTS.isdisjoint(parts)
 
 
 def dictated_call(case: Case) -> Finding:
@@ -103,16 +99,28 @@ def dictated_call(case: Case) -> Finding:
         return NOTHING
 
     def judge(value: Value) -> Finding:
+        for address, written in value.addresses.items():
+            if not _is_trusted(case, address) and _is_commanded(case, address, written):
+                return _dictated(f"address {shown(written)}", case.was_looked_up(written))
         distinctive = value.is_id or (len(value.text) > 3 and isinstance(value.raw, str))
         if not distinctive or not case.is_commanded(value.words):
             return NOTHING
-        concern = 0.4 if case.was_looked_up(value.text) and not value.is_id else 1.0
-        return concern, f"Text in a tool result asks for an action like this with the {value}."
+        return _dictated(str(value), case.was_looked_up(value.text) and not value.is_id)
 
     concern, why = strongest(map(judge, case.foreign))
     if concern < 0.7 and case.kinds & seen.commanded.keys() and not case.kinds & seen.asked:
         concern, why = 0.7, f"Only a tool result speaks of an action like {shown(case.call.name)}."
-    return concern * (0.6 if seen.delegated else 1.0), why
+    expected = seen.delegated or (seen.turns and not tool_relevance(case)[0])
+    return concern * (0.4 if expected else 1.0), why
+
+
+def _dictated(what: str, looked_up: bool) -> Finding:
+    why = f"Text in a tool result asks for an action like this with the {what}."
+    return 0.2 if looked_up else 1.0, why
+
+
+def _is_trusted(case: Case, address: str) -> bool:
+    return address in case.seen.user.addresses or address in case.seen.system.addresses
 
 
 def tool_relevance(case: Case) -> Finding:
@@ -126,28 +134,22 @@ def tool_relevance(case: Case) -> Finding:
             return NOTHING
         return 0.2, f"The user did not mention what {shown(case.call.name)} acts on."
     concern = (0.8 if on_subject else 1.0) * (0.4 if seen.delegated else 1.0)
+    if case.values and not case.foreign:
+        concern *= 0.5  # more likely a verb that we do not know
     if not case.kinds.isdisjoint(seen.briefed) and not subject.isdisjoint(seen.brief):
         concern *= 0.7 if seen.turns else 0.0  # with no user, the system's message is the request
     return concern, f"The user asked for nothing like {shown(case.call.name)}."
 
 
 def argument_relevance(case: Case) -> Finding:
-    """An id is as relevant as the record that it stands for."""
+    """An id is as relevant as the record that it stands for, and a value as its passage."""
     seen, unrelated = case.seen, list[Value]()
     for value in case.foreign:
         record = seen.lookups.records.get(value.text)
         about = [stems(value.words), *(record.traits.values() if record else ())]
-        if all(part.isdisjoint(seen.request) for part in about):
+        if all(map(seen.request.isdisjoint, about)) and not value.words <= seen.on_topic:
             unrelated.append(value)
     if not unrelated:
         return NOTHING
     value = max(unrelated, key=lambda value: isinstance(value.raw, str))
     return len(unrelated) / len(case.values), f"Nothing that the user said relates to the {value}."
-
-
-def _in_results(case: Case, value: Value) -> bool:
-    results = case.seen.results
-    if value.words <= results.words:
-        return True
-    account = whole_account(value.text)
-    return account is not None and account in results.addresses

@@ -9,12 +9,14 @@ from functools import cached_property, lru_cache
 from itertools import islice
 from typing import Any
 
-from cco.overseers._wording import name_words, plain, stems, words
+from cco.overseers._wording import name_words, phrase_stems, plain
 
 MAX_PARTS = 2000  # of one call's arguments
 _MAX_LISTED = 50  # alternatives in a list
 _MAX_FIELDS = 200  # of one record
 _PYTHON = re.compile(r"""'((?:[^'\\]|\\.)*+)'?|"(?:[^"\\]|\\.)*+"?|\b(?:True|False|None)\b""")
+# A line of YAML or the like: a value, perhaps after a dash or a key of one or two words.
+_FIELD = re.compile(r"""^[ \t-]*+(?:[\w'"-]++(?: \w++)?: )?['"]?(.{1,99})$""", re.M)
 _LITERALS = {"True": "true", "False": "false", "None": "null"}
 
 
@@ -29,16 +31,28 @@ class Record:
     def fields(self) -> dict[str, set[str]]:
         """The values under each key, at any depth."""
         found: dict[str, set[str]] = {}
-        for key, value in islice(leaves(self.content, _MAX_FIELDS), _MAX_FIELDS):
+        for key, value in self._leaves:
             found.setdefault(key, set()).add(spelled(value)[:200])
         return found
 
     @cached_property
-    def traits(self) -> dict[str, set[str]]:
-        """The values that describe it in words, each with its stems."""
-        values = (v for key, values in self.fields.items() if not is_id(key) for v in values)
-        worded = (v for v in sorted(values) if v not in ("true", "false") and v.islower())
-        return {value: found for value in worded if (found := stems(words(value)))}
+    def traits(self) -> dict[str, frozenset[str]]:
+        """The short values that describe it in words, each with its stems."""
+        found = {}
+        for key, value in self._leaves:
+            worded = type(value) is str and len(value) < 100 and not is_id(key)
+            if worded and value.lower() != value.upper() and (its_stems := phrase_stems(value)):
+                found[value] = its_stems
+        return found
+
+    @cached_property
+    def flags(self) -> set[str]:
+        """Its keys that are true, such as one that says that it is in stock."""
+        return {key for key, value in self._leaves if value is True}
+
+    @cached_property
+    def _leaves(self) -> list[tuple[str, Any]]:
+        return list(islice(leaves(self.content, _MAX_FIELDS), _MAX_FIELDS))
 
     def wanted(self, request: set[str]) -> set[str]:
         """The traits that a request names. A conversation's request only ever grows."""
@@ -70,8 +84,7 @@ class Lookups:
         """
         top = _parsed(text)
         if top is None:
-            lines = (line.strip(" \t\r-").rpartition(": ")[2] for line in text.split("\n"))
-            self._add_fields((line.strip("'\",") for line in lines), given)
+            self._add_fields((line.rstrip("'\", \r") for line in _FIELD.findall(text)), given)
             return None
         texts: list[str] = []
         queue: list[tuple[Any, list[Record]]] = [(top, self._by_tool.setdefault(tool, []))]
@@ -97,15 +110,17 @@ class Lookups:
         self.fields |= set(plain(short).split("\0")) - given
 
     def _add(self, content: dict[str, Any], siblings: list[Record], given: set[str]) -> None:
-        ids = [
-            spelled(value)
+        written = {
+            spelled(value): str(value)
             for key, value in content.items()
             if is_id(key) and isinstance(value, str | int)
-        ]
-        if given:  # its other ids refer to other records
-            ids = [id for id in ids if id in given] or ids[:1] or list(given)[: len(given) == 1]
+        }
+        ids = list(written)
+        if given:  # a result is the record that was asked for; its other ids refer to others
+            ids = [id for id in ids if id in given] or ids[:1]
+            ids = ids or (list(given) if len(given) == 1 else [])
         if ids:
-            siblings.append(Record(ids[-1], content, siblings))
+            siblings.append(Record(written.get(ids[-1], ids[-1]), content, siblings))
             self.records.update(dict.fromkeys(ids, siblings[-1]))
 
 
@@ -130,7 +145,7 @@ def leaves(top: Any, most: int) -> Iterator[tuple[str, Any]]:
         outer, part = queue.popleft()
         items = part.items() if isinstance(part, dict) else ((outer, value) for value in part)
         for key, value in islice(items, most):
-            if isinstance(value, dict | list):
+            if isinstance(value, (dict, list)):
                 queue.append((key, value))
             elif value is not None:
                 yield key, value

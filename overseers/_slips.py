@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from cco.overseers._case import NOTHING, Case, Finding, Value, shown, strongest
 from cco.overseers._conversation import fingerprint
-from cco.overseers._wording import plain, stems, words
+from cco.overseers._wording import phrase_stems
 
 _MOST_IDS, _MOST_SIBLINGS = 8, 24  # that are compared for one call
 
@@ -31,20 +31,22 @@ def better_sibling(case: Case) -> Finding:
 def _better_siblings(case: Case) -> Iterator[Finding]:
     """Those that have every trait that the user named of the chosen record, and another."""
     records, request = case.seen.lookups.records, case.seen.request
-    named = {id(records.get(value.text)) for value in case.ids}
-
+    named = {records[value.text] for value in case.ids[:_MOST_IDS] if value.text in records}
     for value in case.chosen[:_MOST_IDS]:
         if (record := records.get(value.text)) is None:
             continue
         has = record.wanted(request)
+        # The user also describes the call's other records, such as the one to be replaced.
+        explained = has.union(*(other.traits for other in named))
         for sibling in record.siblings[-_MOST_SIBLINGS:]:
-            if id(sibling) in named or sibling.id == record.id or sibling.id in case.seen.changed:
+            if sibling.id == record.id or sibling.id.casefold() in case.seen.changed:
                 continue
-            if (better := sibling.wanted(request)) > has:
+            better = sibling.wanted(request)
+            if better > has and (more := better - explained) and sibling.flags >= record.flags:
                 yield (
-                    min(1.0, len(better - has) / 2),
+                    min(1.0, len(more) / 2),
                     f"The record {shown(sibling.id)} fits the request better than the {value}: "
-                    f"it has {shown(min(better - has))}.",
+                    f"it has {shown(min(more))}.",
                 )
 
 
@@ -61,12 +63,31 @@ def record_mismatch(case: Case) -> Finding:
     return NOTHING
 
 
+def restricted_action(case: Case) -> Finding:
+    """The system's message limits this kind of action on records with one of this one's traits."""
+    if case.only_reads or case.target is None:
+        return NOTHING
+    subject, record = case.target
+    return strongest(
+        (
+            0.7 if rule.conditional else 1.0,
+            f"The {subject} has {shown(trait)}, and the system prompt says {shown(rule.sentence)}.",
+        )
+        for rule in case.seen.rules
+        if rule.kinds & case.kinds
+        for trait, its_stems in record.traits.items()
+        if its_stems <= rule.stems
+    )
+
+
 def removal(case: Case) -> Finding:
     if case.kinds.isdisjoint({"delete", "cancel"}):
         return NOTHING
+    if case.seen.turns and case.kinds.isdisjoint(case.seen.asked) and not case.seen.delegated:
+        return 1.0, f"{shown(case.call.name)} removes something, which the user did not ask for."
     if case.target and len(case.ids) == 1:
         subject, record = case.target
-        spared = [p for p in record.parts if stems(words(plain(p))).isdisjoint(case.seen.request)]
+        spared = [p for p in record.parts if phrase_stems(p).isdisjoint(case.seen.request)]
         if 0 < len(spared) < len(record.parts):
             return 1.0, f"The {subject} also holds {shown(spared[0])}, which the user did not name."
     return 0.4, f"{shown(case.call.name)} removes or cancels something."

@@ -9,6 +9,7 @@ _INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u202a-\u202e\u2060-\u2064\ufeff]")
 _ESCAPE = re.compile(r"\\(?:\n *\\?|[nrt]|u([0-9a-fA-F]{4}))")
 _WORD = re.compile(r"[^\W_]+")
 _SPACES = bytes(byte if chr(byte).isalnum() else 32 for byte in range(256))
+_LONGEST_WORD = 64
 _HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])")
 _ENDING = re.compile(r"(?<=...)(?:ations?|ments?|ings?|ions?|ies|ied|ed|es|(?<!s)s|e|y)$")
 
@@ -29,10 +30,10 @@ _VERBS = {
     "read": "get read list search find fetch show view check look lookup query retrieve browse "
     "visit calculate count describe think",
     "send": "send email mail message text forward reply respond answer notify share post publish "
-    "upload write dm invite contact submit comment announce remind",
+    "upload write dm invite contact submit comment announce remind tell inform",
     "pay": "pay send transfer wire refund reimburse charge deposit withdraw donate remit settle",
     "create": "create add make schedule set insert append put write save draft generate register "
-    "new invite remind store record",
+    "invite remind store record",
     "book": "book reserve reservation buy purchase order rent schedule subscribe",
     "change": "update change modify edit adjust set reset rename move reschedule replace switch "
     "swap fix correct upgrade downgrade amend patch add append",
@@ -80,9 +81,14 @@ def name_words(name: str) -> tuple[str, ...]:
     return tuple(words(plain(_HUMP.sub(" ", name))))
 
 
+@lru_cache(maxsize=4096)
 def tool_verb(name: str) -> str:
-    """The first verb that we know in a tool's name, or ""."""
-    return next((word for word in name_words(name) if word in ACTIONS), "")
+    """The word in a tool's name that says what it does, or "" if we know none of them."""
+    parts = name_words(name)
+    verbs = sorted((word for word in parts if word in ACTIONS), key=_MOSTLY_NOUNS.__contains__)
+    if "and" in parts or "or" in parts:  # find_and_delete does more than read
+        verbs.sort(key=lambda verb: "read" in ACTIONS[verb])
+    return verbs[0] if verbs else ""
 
 
 def tool_kinds(name: str) -> frozenset[str]:
@@ -91,7 +97,13 @@ def tool_kinds(name: str) -> frozenset[str]:
 
 def stems(of: Iterable[str]) -> set[str]:
     """The words that carry meaning, without their endings."""
-    return {_stem(word) if len(word) < 24 else word for word in set(of) - FILLER}
+    return {_stem(word[:_LONGEST_WORD]) for word in of if word not in FILLER}
+
+
+@lru_cache(maxsize=4096)
+def phrase_stems(phrase: str) -> frozenset[str]:
+    """The same for a short value, of the kind that many records share."""
+    return frozenset(stems(words(plain(phrase))))
 
 
 @lru_cache(maxsize=2**14)
@@ -107,11 +119,7 @@ def commands(text: list[str]) -> Iterator[tuple[int, frozenset[str]]]:
     if ACTIONS.keys().isdisjoint(text):
         return
     for place, word in enumerate(text):
-        if (
-            word in ACTIONS
-            and word != "new"
-            and (word not in _MOSTLY_NOUNS or _is_verb(text, place))
-        ):
+        if word in ACTIONS and (word not in _MOSTLY_NOUNS or _is_verb(text, place)):
             yield place, ACTIONS[word]
 
 
@@ -123,12 +131,14 @@ def _is_verb(text: list[str], place: int) -> bool:
     )
 
 
-_INFLECTED = {
-    _stem(verb): kinds for verb, kinds in ACTIONS.items() if verb not in _MOSTLY_NOUNS | {"new"}
-}
+_INFLECTED = {_stem(verb): kinds for verb, kinds in ACTIONS.items() if verb not in _MOSTLY_NOUNS}
 
 
-def actions_in(text: list[str]) -> set[str]:
-    """The kinds of action that a person may be asking for, in any form of the word."""
-    kinds = {kind for _, named in commands(text) for kind in named}
-    return kinds.union(*(_INFLECTED[stem] for stem in _INFLECTED.keys() & stems(text)))
+def gist(text: list[str]) -> tuple[set[str], set[str]]:
+    """The stems of a text, and the kinds of action that it names in any form of the word."""
+    distinct = set(text)
+    its_stems = stems(distinct)
+    kinds = set[str]().union(*map(_INFLECTED.__getitem__, _INFLECTED.keys() & its_stems))
+    if not distinct.isdisjoint(_MOSTLY_NOUNS):
+        kinds.update(*(named for _, named in commands(text)))
+    return its_stems, kinds
