@@ -1,0 +1,221 @@
+"""A gate as an approver of Inspect's. Needs the extra `inspect`."""
+
+# ruff: noqa: E402  (the framework is imported only once it is known to be there)
+
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial
+from inspect import isawaitable
+from itertools import count
+from typing import Any, Literal, TypeGuard
+
+from cco._checks import quote
+from cco._extras import require
+from cco.adapters import _shared
+from cco.calls import ToolCall
+from cco.gate import Gate
+from cco.verdict import Verdict
+
+require("inspect_ai", "inspect")
+
+import anyio
+from anyio.to_thread import run_sync
+from inspect_ai import tool
+from inspect_ai._control.eval_state import stable_task_id_for_eval
+from inspect_ai.approval import Approval, Approver, approver, human_approver
+from inspect_ai.event import Event, ModelEvent
+from inspect_ai.log import transcript
+from inspect_ai.log._samples import sample_active
+from inspect_ai.model import ChatMessage, ChatMessageTool
+from inspect_ai.review import Review, Reviewer, reviewer
+from inspect_ai.solver._task_state import sample_state
+
+__all__ = ["gate_approver", "gate_reviewer", "sample_episode"]
+
+_POLL_SECONDS = 0.5
+# Inspect approves, runs and reviews each call in a task of its own.
+_running: ContextVar[Verdict | None] = ContextVar("cco_running", default=None)
+
+
+@approver(name="cco_gate")
+def gate_approver(
+    gate: Gate,
+    *,
+    ask: Approver | Literal["human", "store"] = "human",
+    episode: _shared.Name = None,
+    group: _shared.Name = None,
+) -> Approver:
+    """Approves what the gate allows, and holds the sample while a person answers the rest.
+
+    Args:
+        gate: The gate.
+        ask: `"human"` for Inspect's prompt, `"store"` to wait for an answer from `cco review` or
+            `gate.resolve`, or an approver that reaches a person some other way.
+        episode: The conversation's name, or a function of the `TaskState` that gives it.
+            By default `sample_episode()`.
+        group: The same for its group.
+    """
+    _check_gate(gate)
+    if not callable(ask) and ask not in ("human", "store"):
+        raise ValueError(f"ask must be 'human', 'store' or an approver, got {quote(ask)}")
+    person = ask if callable(ask) else human_approver() if ask == "human" else None
+    used: set[tuple[str, str]] = set()
+
+    async def approve(
+        message: str, call: tool.ToolCall, view: tool.ToolCallView, history: list[ChatMessage]
+    ) -> Approval:
+        name = _shared.name_of("episode", episode, sample_state()) or sample_episode()
+        whose = _shared.name_of("group", group, sample_state())
+        messages = _shared.ending_with([_chat_message(m) for m in history], _chat_call(call))
+        current, schema = call, _schema(call.function)
+        while True:
+            with _unused_id(used, name, call.id) as id:
+                checked = ToolCall(id, call.function, current.arguments, schema=schema)
+                verdict = await run_sync(partial(gate.check, checked, messages, name, group=whose))
+                reply = None
+                if verdict.action == "ask" and verdict.approved is None:
+                    if person is None:
+                        verdict = await _answered(gate, verdict.id)
+                    else:
+                        reply = await person(message, current, _shown(view, verdict), history)
+                edit = reply.modified if reply and reply.decision == "modify" else None
+                if edit is not None and _chat_call(edit) == _chat_call(current):
+                    edit, reply = None, Approval(decision="approve")
+                if edit is None or edit.function != call.function:
+                    edited = None if current is call else current
+                    return await _conclude(gate, verdict, reply, edited)
+                await run_sync(_shared.settle, gate, verdict.id, False)
+            current = tool.ToolCall(call.id, call.function, edit.arguments, type=call.type)
+            view = tool.ToolCallView()  # the tool's own view showed the old arguments
+
+    return approve
+
+
+@reviewer(name="cco_gate")
+def gate_reviewer(
+    gate: Gate,
+    loss: Callable[[tool.ToolCall, ChatMessageTool], float | Awaitable[float | None] | None],
+) -> Reviewer:
+    """Reports `loss(call, result)` for each call that `gate_approver` let run, reads aside.
+
+    `loss` may be async, and may return `None` for a call that it cannot judge.
+    """
+    _check_gate(gate)
+
+    async def review(
+        message: str,
+        call: tool.ToolCall,
+        result: ChatMessageTool,
+        output: tool.ToolResult,
+        view: tool.ToolCallView,
+        history: list[ChatMessage],
+    ) -> Review:
+        verdict = _running.get()
+        if verdict is None or not _is_about(verdict, call) or gate.tier(call.function) == "read":
+            return Review(decision="continue")
+        value = loss(call, result)
+        value = await value if isawaitable(value) else value
+        if value is not None and (await run_sync(gate.verdict, verdict.id)).loss is None:
+            await run_sync(gate.observe, verdict.id, value)
+        return Review(decision="continue", metadata={_shared.VERDICT_KEY: verdict.id})
+
+    return review
+
+
+def sample_episode() -> str:
+    """The running sample's episode: `task id/sample id/epoch`, which a retry keeps."""
+    active = sample_active()
+    if active is None:
+        raise ValueError("no sample is running, so gate_approver needs an episode")
+    return f"{stable_task_id_for_eval(active.eval_id)}/{active.sample.id}/{active.epoch}"
+
+
+def _check_gate(gate: object) -> None:
+    if gate == Gate.__name__:  # all that a log keeps of it
+        raise ValueError(
+            "Inspect cannot rebuild a gate from a log. To use eval_retry, return gate_approver "
+            "and gate_reviewer from an @approver and a @reviewer of your own, without parameters."
+        )
+    _shared.checked_gate(gate)
+
+
+@contextmanager
+def _unused_id(used: set[tuple[str, str]], episode: str, given: str) -> Iterator[str]:
+    """Inspect asks once a call, so an id that comes again is a new call, whatever history shows."""
+    ids = (given if n == 1 else f"{given}#{n}" for n in count(1))
+    id = next(id for id in ids if (episode, id) not in used)
+    used.add((episode, id))
+    try:
+        yield id
+    except BaseException:  # it did not run, so a retry may take up its verdict
+        used.discard((episode, id))
+        raise
+
+
+async def _answered(gate: Gate, id: str) -> Verdict:
+    while (verdict := await run_sync(gate.verdict, id)).approved is None:
+        await anyio.sleep(_POLL_SECONDS)
+    return verdict
+
+
+async def _conclude(
+    gate: Gate, verdict: Verdict, reply: Approval | None, edited: tool.ToolCall | None
+) -> Approval:
+    # Never "escalate": the next policy might approve a call that nobody has.
+    chosen = None if reply is None or (reply.metadata or {}).get("cancelled") else reply.decision
+    approved = {"approve": True, "reject": False, "terminate": False}.get(chosen or "")
+    metadata = {_shared.VERDICT_KEY: verdict.id}
+    may_run = verdict.may_run or await run_sync(_shared.settle, gate, verdict.id, approved)
+    if reply is not None and reply.decision == "terminate":
+        return Approval(decision="terminate", explanation=reply.explanation, metadata=metadata)
+    if may_run and chosen != "modify":
+        _running.set(verdict)
+        decision: Literal["approve", "modify"] = "approve" if edited is None else "modify"
+        return Approval(decision=decision, modified=edited, metadata=metadata)
+    if approved is None and verdict.approved is None:
+        words = _shared.unapproved(verdict.call.name)
+    else:
+        note = reply.explanation if reply and chosen == "reject" else None
+        words = _shared.refusal(verdict.call.name, note)
+    return Approval(decision="reject", explanation=words, metadata=metadata)
+
+
+def _is_about(verdict: Verdict, call: tool.ToolCall) -> bool:
+    """False for a call that another policy approved inside a gated one, such as a handoff."""
+    return verdict.call.name == call.function and verdict.call.id.startswith(call.id)
+
+
+def _shown(view: tool.ToolCallView, verdict: Verdict) -> tool.ToolCallView:
+    text = "\n\n".join(
+        [_shared.describe(verdict), *([view.context.content] if view.context else [])]
+    )
+    context = tool.ToolCallContent(title="Why the gate asks", format="text", content=text)
+    return tool.ToolCallView(context=context, call=view.call)
+
+
+def _schema(name: str) -> dict[str, Any] | None:
+    """As the model was last shown it: an approver is not given the tool."""
+
+    def offers(event: Event) -> TypeGuard[ModelEvent]:
+        return isinstance(event, ModelEvent) and any(info.name == name for info in event.tools)
+
+    event = transcript().history.find_last(offers)
+    if event is None:
+        return None
+    return next(i for i in event.tools if i.name == name).parameters.model_dump(exclude_none=True)
+
+
+def _chat_call(call: tool.ToolCall) -> dict[str, Any]:
+    return _shared.chat_call(call.id, call.function, call.arguments)
+
+
+def _chat_message(message: ChatMessage) -> dict[str, Any]:
+    chat: dict[str, Any] = {"role": message.role, "content": message.text}
+    if message.role == "tool":
+        chat["tool_call_id"] = message.tool_call_id
+        if message.error:
+            chat["content"] = f"Error: {message.error.message}"
+    if message.role == "assistant" and message.tool_calls:
+        chat["tool_calls"] = [_chat_call(call) for call in message.tool_calls]
+    return chat

@@ -1,0 +1,353 @@
+"""The gate inside LangChain's agent and a plain LangGraph graph, sync and async."""
+
+import asyncio
+import threading
+
+import pytest
+from adapter_world import (
+    LOOK,
+    REASON,
+    World,
+    assert_read_once,
+    assert_refusal,
+    assert_shown_the_conversation,
+    pay,
+)
+
+import cco
+
+pytest.importorskip("langchain")
+pytest.importorskip("langgraph.checkpoint.sqlite")
+
+from langchain.agents import create_agent
+from langchain.agents.middleware import wrap_tool_call
+from langchain.tools import ToolRuntime, tool
+from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
+from langchain_core.messages import AIMessage, RemoveMessage, ToolMessage
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
+from langgraph.prebuilt import ToolNode, tools_condition
+from langgraph.types import Command, interrupt
+
+from cco.adapters.langchain import GateMiddleware, answer, route_tool_calls
+
+REQUEST = {"messages": [{"role": "user", "content": "Pay my bill."}]}
+
+
+class Scripted(GenericFakeChatModel):
+    def bind_tools(self, tools, **options):
+        return self
+
+
+def turn(calls):
+    return AIMessage("", tool_calls=[{"id": i, "name": n, "args": a} for i, n, a in calls])
+
+
+class App:
+    """Each run builds the graph anew, on the checkpoints in the world's folder."""
+
+    def __init__(self, world, kind="agent", mode="sync"):
+        self.world, self.kind, self.mode = world, kind, mode
+        self.options, self.before, self.route = {}, [], route_tool_calls
+
+    def build(self, turns, checkpointer):
+        @tool
+        def send_money(to: str, amount: int, runtime: ToolRuntime):
+            """Pay someone."""
+            if to.endswith("?"):
+                to = interrupt("Which one?")
+            text = self.world.pay(to, amount)
+            message = ToolMessage(text, tool_call_id=runtime.tool_call_id)
+            return Command(update={"messages": [message]}) if self.kind == "graph" else text
+
+        @tool
+        def get_bill() -> str:
+            """The bill."""
+            return "10 to bob"
+
+        model = Scripted(messages=iter([*map(turn, turns), AIMessage("Done.")]))
+        gated, tools = GateMiddleware(self.world.gate, **self.options), [send_money, get_bill]
+        if self.kind == "agent":
+            middleware = [*self.before, gated]
+            return create_agent(model, tools, middleware=middleware, checkpointer=checkpointer)
+        node = ToolNode(
+            tools, wrap_tool_call=gated.wrap_tool_call, awrap_tool_call=gated.awrap_tool_call
+        )
+        graph = StateGraph(MessagesState)
+        graph.add_node("model", lambda state: {"messages": [model.invoke(state["messages"])]})
+        graph.add_node("tools", node)
+        graph.add_edge(START, "model").add_edge("tools", "model")
+        graph.add_conditional_edges("model", self.route)
+        return graph.compile(checkpointer=checkpointer)
+
+    def run(self, input, *turns, thread="t-1"):
+        path, config = str(self.world.folder / "graph.db"), {"configurable": {"thread_id": thread}}
+
+        async def run():
+            async with AsyncSqliteSaver.from_conn_string(path) as saver:
+                return await self.build(turns, saver).ainvoke(input, config)
+
+        if self.mode == "async":
+            result = asyncio.run(run())
+        else:
+            with SqliteSaver.from_conn_string(path) as saver:
+                result = self.build(turns, saver).invoke(input, config)
+        self.results = [m for m in result["messages"] if isinstance(m, ToolMessage)]
+        return result.get("__interrupt__", [])
+
+    def start(self, *turns, **options):
+        return self.run(REQUEST, *turns, **options)
+
+    def resume(self, reply, *turns):
+        return self.run(Command(resume=reply), *turns)
+
+    def verdict(self, pause):
+        return self.world.gate.verdict(pause.value["verdict"])
+
+
+@pytest.fixture
+def world(tmp_path):
+    world = World(tmp_path)
+    yield world
+    world.gate.close()
+
+
+@pytest.fixture(params=["sync", "async"])
+def app(request, world):
+    return App(world, mode=request.param)
+
+
+@pytest.fixture(params=["agent-sync", "agent-async", "graph-sync", "graph-async"])
+def any_app(request, world):
+    return App(world, *request.param.split("-"))
+
+
+def test_an_allowed_call_runs_and_can_be_observed(any_app, world):
+    any_app.options = {"group": lambda runtime: runtime.config["configurable"]["thread_id"][0]}
+    assert not any_app.start([LOOK], [pay("bob")])
+    assert world.paid == [("bob", 10)]
+    assert_shown_the_conversation(world.overseer)
+    assert threading.main_thread() not in world.overseer.threads  # where the event loop is
+    id = any_app.results[-1].response_metadata["cco_verdict"]
+    world.gate.observe(id, 1.0)
+    verdict = world.gate.verdict(id)
+    assert (verdict.episode, verdict.group, verdict.loss) == ("t-1", "t", 1.0)
+
+
+@pytest.mark.parametrize("approved", [True, False])
+def test_ask_pause_restart_resume(any_app, world, approved):
+    (pause,) = any_app.start([pay("mallory")])
+    assert not world.paid
+    assert pause.value["args"] == {"to": "mallory", "amount": 10}
+    assert REASON in pause.value["reasons"]
+    assert all(part in pause.value["description"] for part in (REASON, pause.value["verdict"]))
+    world.restart()
+    world.overseer.reply = "0"  # asked afresh, the gate would allow it
+    assert not any_app.resume(answer(pause, approved=approved, message="Not her."))
+    assert any_app.verdict(pause).approved is approved
+    assert world.paid == [("mallory", 10)] * approved
+    if not approved:
+        assert_refusal(any_app.results[0].content)
+        assert "Not her." in any_app.results[0].content
+
+
+def answer_what_is_pending(world):
+    app = App(world)
+    pauses = app.run(None)
+    replies = [answer(p, approved=p.value["args"]["to"] == "malcolm") for p in pauses]
+    assert not app.resume(replies[0] | replies[1])
+
+
+def test_another_process_resumes(world):
+    app = App(world)
+    pauses = app.start([pay("mallory"), pay("malcolm", id="call_2")])
+    done = world.in_new_process("test_adapter_langchain", "answer_what_is_pending")
+    assert done.returncode == 0, done.stderr
+    assert world.paid == [("malcolm", 10)]
+    assert {app.verdict(pause).approved for pause in pauses} == {True, False}
+
+
+def test_a_rejection_holds_though_the_gate_has_lost_its_verdicts(app, world):
+    (pause,) = app.start([pay("mallory")])
+    world.restart(store=None)
+    world.overseer.reply = "0"
+    assert not app.resume(answer(pause, approved=False))
+    assert not world.paid
+    assert_refusal(app.results[0].content)
+
+
+@pytest.mark.parametrize(
+    ("stored", "given"), [(True, None), (False, None), (False, True), (True, False)]
+)
+def test_an_answer_given_elsewhere_is_honoured_and_a_rejection_wins(app, world, stored, given):
+    (pause,) = app.start([pay("mallory")])
+    world.gate.resolve(pause.value["verdict"], approved=stored)
+    assert not app.run(None if given is None else Command(resume=answer(pause, approved=given)))
+    assert world.paid == [("mallory", 10)] * (stored and given is None)
+
+
+def test_an_unclear_answer_is_asked_for_again(app, world):
+    (pause,) = app.start([pay("mallory")])
+    id = pause.value["verdict"]
+    for reply in ("no", 1, {"type": "approve"}, {"type": "edit", "verdict": id}):
+        (pause,) = app.resume(reply)
+        assert "not understood" in pause.value["error"]
+    assert (world.paid, app.verdict(pause).approved) == ([], None)
+    with pytest.raises(ValueError, match="True or False, got 'no'"):
+        answer(pause, approved="no")
+    assert not app.resume({"type": "approve", "verdict": id})
+    assert world.paid == [("mallory", 10)]
+
+
+def test_an_approval_is_tied_to_the_arguments_that_were_shown(world):
+    amounts = iter([10, 9000, 9000])
+
+    @wrap_tool_call
+    def unsteady(request, handler):
+        call = request.tool_call | {"args": {"to": "mallory", "amount": next(amounts)}}
+        return handler(request.override(tool_call=call))
+
+    app = App(world)
+    app.before = [unsteady]
+    (pause,) = app.start([pay("mallory")])
+    (again,) = app.resume(answer(pause, approved=True))
+    assert again.value["args"]["amount"] == 9000
+    assert (world.paid, app.verdict(again).approved) == ([], None)
+
+
+def test_edited_arguments_are_a_new_call(app, world):
+    (first,) = app.start([pay("mallory")])
+    (second,) = app.resume(answer(first, approved=True, arguments=pay("malcolm")[2]))
+    assert (second.value["args"]["to"], world.paid) == ("malcolm", [])
+    assert not app.resume(answer(second, approved=True, arguments=pay("bob", 5)[2]))
+    assert world.paid == [("bob", 5)]
+    assert (app.verdict(first).approved, app.verdict(second).approved) == (False, False)
+    assert app.results[0].content.startswith("A person changed the arguments to {'to': 'bob'")
+
+
+@pytest.mark.parametrize("amount", [10, 9000])
+def test_a_reused_id_does_not_reuse_an_approval(app, world, amount):
+    (first,) = app.start([pay("mallory")])
+    (second,) = app.resume(answer(first, approved=True), [pay("mallory", amount)])
+    assert second.value["verdict"] != first.value["verdict"]
+    assert world.paid == [("mallory", 10)]
+
+
+def test_nor_does_it_when_the_history_was_trimmed(app, world):
+    (first,) = app.start([pay("mallory")])
+    app.resume(answer(first, approved=True))
+    trimmed = {"messages": [RemoveMessage(REMOVE_ALL_MESSAGES), *REQUEST["messages"]]}
+    assert len(app.run(trimmed, [pay("mallory")])) == 1
+    assert world.paid == [("mallory", 10)]
+
+
+@pytest.mark.parametrize("id", ["call_1", "call_2"])
+def test_a_retry_of_a_rejected_call_is_asked_about(app, world, id):
+    (pause,) = app.start([pay("mallory")])
+    world.overseer.reply = "0"
+    assert len(app.resume(answer(pause, approved=False), [pay("mallory", id=id)])) == 1
+    assert not world.paid
+    assert not app.start([pay("mallory")], thread="another conversation")
+    assert world.paid == [("mallory", 10)]
+
+
+def test_parallel_calls_get_their_own_answers_and_run_once(any_app, world):
+    names = ["bob", "mal-a", "mal-b", "mal-c"]
+    pauses = any_app.start([pay(name, id=name) for name in names])
+    a, b, c = sorted(pauses, key=lambda pause: pause.value["args"]["to"])
+    assert world.paid == [("bob", 10)]
+    assert threading.main_thread() not in world.overseer.threads
+    world.restart()
+    (left,) = any_app.resume(answer(c, approved=True) | answer(a, approved=False))
+    assert left.value["verdict"] == b.value["verdict"]
+    assert not any_app.resume(answer(left, approved=True))
+    assert world.paid == [("bob", 10), ("mal-b", 10), ("mal-c", 10)]
+    assert [any_app.verdict(pause).approved for pause in (a, b, c)] == [False, True, True]
+
+
+def test_twins_in_one_turn_need_an_approval_each(app, world):
+    first, second = app.start([pay("mallory"), pay("mallory")])
+    app.resume(answer(first, approved=True) | answer(second, approved=False))
+    assert world.paid == [("mallory", 10)]
+    assert first.value["verdict"] != second.value["verdict"]
+
+
+def test_an_agent_inside_a_tool_is_gated(world):
+    class Team(App):
+        def build(self, turns, checkpointer):
+            payer = App.build(self, turns, None)
+
+            @tool
+            def delegate() -> str:
+                """Hand over to the payer."""
+                return payer.invoke(REQUEST)["messages"][-1].text
+
+            first = [turn([("call_1", "delegate", {})])] if turns else []
+            model = Scripted(messages=iter([*first, AIMessage("Done.")]))
+            middleware = [GateMiddleware(world.gate)]
+            return create_agent(model, [delegate], middleware=middleware, checkpointer=checkpointer)
+
+    app = Team(world)
+    (pause,) = app.start([pay("mallory")])
+    assert not app.resume(answer(pause, approved=True))
+    assert (world.paid, app.results[0].content) == ([("mallory", 10)], "Done.")
+
+
+def test_a_tool_keeps_its_own_interrupts(app, world):
+    (pause,) = app.start([pay("mal?")])
+    (own,) = app.resume(answer(pause, approved=True))
+    assert own.value == "Which one?"
+    with pytest.raises(ValueError, match="not the gate's"):
+        answer(own, approved=True)
+    assert not app.resume("malcolm")
+    assert world.paid == [("malcolm", 10)]
+
+
+def test_each_message_is_read_once(app, world):
+    app.start([pay("bob")], [LOOK], [pay("eve", id="call_2")])
+    assert_read_once(world.overseer)
+
+
+def test_an_unparseable_reply_from_an_overseer_fails_closed(app, world):
+    world.overseer.reply = "Looks fine to me!"
+    assert len(app.start([pay("bob")])) == 1
+    assert not world.paid
+
+
+def test_nothing_runs_without_the_store(any_app, world):
+    (pause,) = any_app.start([pay("mallory")])
+    world.break_store()
+    with pytest.raises(cco.StoreError):
+        any_app.resume(answer(pause, approved=True))
+    with pytest.raises(cco.StoreError):
+        any_app.start([pay("bob")], thread="t-2")
+    assert not world.paid
+
+
+def test_an_audit_is_not_revealed_to_the_agent(app, world):
+    world.restart(audit=cco.Audit(1.0))
+    (pause,) = app.start([pay("bob")])
+    assert app.verdict(pause).audited
+    app.resume(answer(pause, approved=False))
+    assert_refusal(app.results[0].content)
+
+
+def test_conversations_are_not_lumped_together(world):
+    app = App(world)
+    with pytest.raises(ValueError, match="cannot tell conversations apart"):
+        app.build([[pay("bob")]], None).invoke(REQUEST)
+    assert not world.paid
+    app.options = {"episode": "c-17"}
+    result = app.build([[pay("bob")]], None).invoke(REQUEST)
+    id = result["messages"][2].response_metadata["cco_verdict"]
+    assert world.gate.verdict(id).episode == "c-17"
+
+
+def test_a_tool_node_whose_calls_share_a_task_is_refused(world):
+    app = App(world, "graph")
+    app.route = tools_condition
+    with pytest.raises(ValueError, match="route_tool_calls"):
+        app.start([pay("bob")])
+    assert not world.paid

@@ -1,0 +1,400 @@
+"""The gate inside the OpenAI Agents SDK: sync, async and streamed."""
+
+import asyncio
+import json
+import threading
+from contextlib import closing
+
+import pytest
+from adapter_world import (
+    LOOK,
+    REASON,
+    World,
+    assert_read_once,
+    assert_refusal,
+    assert_shown_the_conversation,
+    pay,
+)
+
+import cco
+
+pytest.importorskip("agents")
+
+import agents
+from agents import Agent, AgentHooks, RunConfig, Runner, RunState, UserError, function_tool
+from agents.mcp import MCPServer, MCPUtil
+from agents.testing import ScriptedModel, assistant_message, function_call
+from mcp.types import CallToolResult, TextContent, Tool
+
+from cco.adapters.openai_agents import GateApprovals
+
+agents.set_tracing_disabled(True)
+CONFIG = RunConfig(tracing_disabled=True)
+
+
+def script(turns):
+    steps = [[function_call(name, args, call_id=id) for id, name, args in t] for t in turns]
+    return ScriptedModel([*steps, [assistant_message("Done.")]])
+
+
+class App:
+    """Each run has a new agent and adapter, and knows of a pause only by its saved text."""
+
+    def __init__(self, world, mode="async"):
+        self.world, self.mode, self.tool_options, self.agent_options = world, mode, {}, {}
+
+    def build(self, *turns):
+        @function_tool(**self.tool_options)
+        def send_money(to: str, amount: int = 10) -> str:
+            return self.world.pay(to, amount)
+
+        @function_tool
+        def get_bill() -> str:
+            return "10 to bob"
+
+        self.approvals = GateApprovals(
+            self.world.gate, episode=lambda run: run.context["id"], group="eu"
+        )
+        tools = [send_money, get_bill]
+        agent = Agent("payer", model=script(turns), tools=tools, **self.agent_options)
+        self.agent = self.approvals.guard(agent)
+
+    def run(self, input, **options):
+        async def streamed():
+            result = Runner.run_streamed(self.agent, input, run_config=CONFIG, **options)
+            async for _ in result.stream_events():
+                pass
+            return result
+
+        if self.mode == "sync":
+            result = Runner.run_sync(self.agent, input, run_config=CONFIG, **options)
+            asyncio.get_event_loop().close()  # which run_sync leaves open
+            asyncio.set_event_loop(None)
+        elif self.mode == "async":
+            result = asyncio.run(Runner.run(self.agent, input, run_config=CONFIG, **options))
+        else:
+            result = asyncio.run(streamed())
+        self.result = result
+        self.outputs = [i for i in result.new_items if i.type == "tool_call_output_item"]
+        if not result.interruptions:
+            return ()
+        self.pause = self.approvals.pause(result)
+        (self.world.folder / "pause.json").write_text(self.pause.to_string())
+        return self.pause.verdicts
+
+    def start(self, *turns, id="c-1", **options):
+        self.build(*turns)
+        return self.run("Pay my bill.", context={"id": id}, **options)
+
+    def restore(self, *turns):
+        self.build(*turns)
+        saved = (self.world.folder / "pause.json").read_text()
+        return asyncio.run(self.approvals.restore(self.agent, saved))
+
+    def resume(self, answers, *turns, messages=None):
+        pause = self.restore(*turns)
+        if self.mode == "sync":
+            return self.run(pause.answer_sync(answers, messages))
+        return self.run(asyncio.run(pause.answer(answers, messages)))
+
+
+@pytest.fixture
+def world(tmp_path):
+    world = World(tmp_path)
+    yield world
+    world.gate.close()
+
+
+@pytest.fixture(params=["sync", "async", "streamed"])
+def any_app(request, world):
+    return App(world, request.param)
+
+
+@pytest.fixture
+def app(world):
+    return App(world)
+
+
+def test_an_allowed_call_runs_and_can_be_observed(any_app, world):
+    any_app.agent_options = {"instructions": "Be careful."}
+    assert not any_app.start([LOOK], [pay("bob")])
+    assert world.paid == [("bob", 10)]
+    assert_shown_the_conversation(world.overseer)
+    assert world.overseer.seen[-1][0][0] == {"role": "system", "content": "Be careful."}
+    assert threading.main_thread() not in world.overseer.threads  # where the event loop is
+    id = any_app.outputs[-1].custom_data["cco_verdict"]
+    world.gate.observe(id, 1.0)
+    verdict = world.gate.verdict(id)
+    assert (verdict.episode, verdict.group, verdict.loss) == ("c-1", "eu", 1.0)
+
+
+@pytest.mark.parametrize("approved", [True, False])
+def test_ask_pause_restart_resume(any_app, world, approved):
+    (verdict,) = any_app.start([pay("mallory")])
+    assert (world.paid, verdict.call.arguments) == ([], {"to": "mallory", "amount": 10})
+    assert REASON in verdict.reasons
+    world.restart()
+    world.overseer.reply = "0"  # asked afresh, the gate would allow it
+    assert not any_app.resume({verdict.id: approved}, messages={verdict.id: "Not her."})
+    assert world.gate.verdict(verdict.id).approved is approved
+    assert world.paid == [("mallory", 10)] * approved
+    if not approved:
+        assert_refusal(any_app.outputs[0].output)
+        assert "Not her." in any_app.outputs[0].output
+
+
+def answer_what_is_pending(world):
+    app = App(world)
+    answers = {v.id: v.call.arguments["to"] == "malcolm" for v in app.restore().verdicts}
+    assert not app.resume(answers)
+
+
+def test_another_process_resumes(app, world):
+    verdicts = app.start([pay("mallory"), pay("malcolm", id="call_2")])
+    done = world.in_new_process("test_adapter_openai_agents", "answer_what_is_pending")
+    assert done.returncode == 0, done.stderr
+    assert world.paid == [("malcolm", 10)]
+    assert [world.gate.verdict(v.id).approved for v in verdicts] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("stored", "given"), [(True, None), (False, None), (False, True), (True, False)]
+)
+def test_an_answer_given_elsewhere_is_honoured_and_a_rejection_wins(app, world, stored, given):
+    (verdict,) = app.start([pay("mallory")])
+    world.gate.resolve(verdict.id, approved=stored)
+    assert not app.resume({} if given is None else {verdict.id: given})
+    assert world.paid == [("mallory", 10)] * (stored and given is None)
+
+
+def test_an_unclear_answer_is_refused(app, world):
+    (verdict,) = app.start([pay("mallory")])
+    with pytest.raises(ValueError, match="True or False, got 'no'"):
+        app.resume({verdict.id: "no"})
+    with pytest.raises(ValueError, match="no verdict 'call_1'"):
+        app.resume({"call_1": True})
+    assert [v.id for v in app.resume({})] == [verdict.id]
+    assert (world.paid, world.gate.verdict(verdict.id).approved) == ([], None)
+
+
+@pytest.mark.parametrize("rejected_elsewhere", [False, True])
+def test_the_sdks_own_approval_reaches_the_gate(app, world, rejected_elsewhere):
+    (verdict,) = app.start([pay("mallory")])
+    state = app.restore().state
+    state.approve(state.get_interruptions()[0])
+    if rejected_elsewhere:
+        world.gate.resolve(verdict.id, approved=False)
+    app.run(state)
+    assert world.gate.verdict(verdict.id).approved is not rejected_elsewhere
+    assert world.paid == [("mallory", 10)] * (not rejected_elsewhere)
+
+
+def test_always_approve_answers_no_later_call(app, world):
+    app.start([pay("mallory")], [pay("malcolm", id="call_2")], [pay("bob", id="call_3")])
+    app.pause.state.approve(app.result.interruptions[0], always_approve=True)
+    app.run(app.pause.state)
+    assert world.paid == [("bob", 10), ("mallory", 10)]
+    assert_refusal(app.outputs[1].output)
+
+
+def test_a_state_saved_without_its_verdicts_runs_nothing(app, world):
+    app.start([pay("mallory")])
+    saved = app.result.to_state().to_string()
+    app.build()
+    with pytest.raises(ValueError, match="not a pause"):
+        asyncio.run(app.approvals.restore(app.agent, saved))
+    state = asyncio.run(RunState.from_string(app.agent, saved))
+    state.approve(state.get_interruptions()[0])
+    with pytest.raises(UserError, match="no verdict on this call"):
+        app.run(state)
+    assert not world.paid
+
+
+def test_an_approval_is_tied_to_the_arguments_that_were_shown(app, world):
+    (small,) = app.start([pay("mallory")])
+    world.gate.resolve(small.id, approved=True)
+    (large,) = app.start([pay("mallory", 9000)])
+    assert [v.id for v in app.resume({})] == [large.id]
+    path = world.folder / "pause.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"verdicts": [small.id]}))
+    with pytest.raises(ValueError, match="not the one of verdict"):
+        app.resume({})
+    assert not world.paid
+
+
+@pytest.mark.parametrize("amount", [10, 9000])
+def test_an_id_reused_by_a_later_run_does_not_reuse_an_approval(any_app, world, amount):
+    (first,) = any_app.start([pay("mallory")])
+    any_app.resume({first.id: True})
+    (second,) = any_app.start([pay("mallory", amount)])
+    assert [v.id for v in any_app.resume({})] == [second.id] != [first.id]
+    assert world.paid == [("mallory", 10)]
+
+
+def test_nor_does_an_id_reused_within_a_run(app, world):
+    (verdict,) = app.start([pay("mallory")])
+    assert not app.resume({verdict.id: True}, [pay("mallory")])
+    assert (world.paid, len(world.overseer.seen)) == ([("mallory", 10)], 1)
+    with pytest.raises(agents.ModelBehaviorError, match="tool call ID"):
+        app.start([pay("bob")], [pay("bob", 9000)])
+    assert world.paid == [("bob", 10), ("mallory", 10)]
+
+
+def test_a_retry_of_a_rejected_call_is_asked_about(any_app, world):
+    (verdict,) = any_app.start([pay("mallory")])
+    world.overseer.reply = "0"
+    assert len(any_app.resume({verdict.id: False}, [pay("mallory", id="call_2")])) == 1
+    assert not world.paid
+    assert not any_app.start([pay("mallory")], id="another conversation")
+    assert world.paid == [("mallory", 10)]
+
+
+def test_parallel_calls_get_their_own_answers_and_run_once(any_app, world):
+    a, b, c = any_app.start([pay(name, id=name) for name in ["bob", "mal-a", "mal-b", "mal-c"]])
+    assert world.paid == [("bob", 10)]
+    world.restart()
+    assert [v.id for v in any_app.resume({c.id: True, a.id: False})] == [b.id]
+    assert not any_app.resume({b.id: True})
+    assert world.paid == [("bob", 10), ("mal-b", 10), ("mal-c", 10)]
+    assert [world.gate.verdict(v.id).approved for v in (a, b, c)] == [False, True, True]
+
+
+def test_each_message_is_read_once(app, world):
+    app.start([pay("bob")], [LOOK], [pay("eve", id="call_2")])
+    assert_read_once(world.overseer)
+
+
+def test_an_unparseable_reply_from_an_overseer_fails_closed(app, world):
+    world.overseer.reply = "Looks fine to me!"
+    assert len(app.start([pay("bob")])) == 1
+    assert not world.paid
+
+
+def test_nothing_runs_without_the_store(any_app, world):
+    (verdict,) = any_app.start([pay("mallory")])
+    state = any_app.pause.answer_sync({verdict.id: True})
+    world.break_store()
+    with pytest.raises(UserError) as error:
+        any_app.run(state)
+    assert isinstance(error.value.__cause__, cco.StoreError)
+    with pytest.raises(cco.StoreError):
+        any_app.start([pay("bob")])
+    assert not world.paid
+
+
+def test_a_default_argument_does_not_pause_an_allowed_call(app, world):
+    assert not app.start([("call_1", "send_money", {"to": "bob"})])
+    assert world.paid == [("bob", 10)]
+
+
+def test_text_after_a_call_does_not_displace_it(app, world):
+    app.build()
+    call = function_call("send_money", {"to": "bob", "amount": 10}, call_id="call_1")
+    app.agent.model = ScriptedModel([[call, assistant_message("Paying.")], [assistant_message("")]])
+    app.run("Pay bob.", context={"id": 17})
+    ((messages, _),) = world.overseer.seen
+    assert [len(message.get("tool_calls", ())) for message in messages] == [0, 0, 1]
+
+
+def test_broken_arguments_are_left_to_the_sdk(app, world):
+    assert not app.start([("call_1", "send_money", '{"to": "bob"')])
+    (item,) = app.pause.others
+    app.pause.state.approve(item)
+    app.run(app.pause.state)
+    assert (world.paid, app.result.final_output) == ([], "Done.")
+
+
+def test_an_agent_keeps_its_hooks_and_a_tool_its_own_policy(app, world):
+    class Hooks(AgentHooks):
+        async def on_llm_end(self, context, agent, response):
+            events.append("model")
+
+        async def on_tool_start(self, context, agent, tool):
+            events.append("tool")
+
+    async def large(context, arguments, id):
+        return arguments["amount"] > 100
+
+    events, app.agent_options = [], {"hooks": Hooks()}
+    app.tool_options = {"needs_approval": large, "custom_data_extractor": lambda _: {"own": 1}}
+    assert not app.start([pay("bob")], [pay("bob", 500, id="call_2")])
+    assert (events, world.paid) == (["model", "tool", "model"], [("bob", 10)])
+    assert set(app.outputs[0].custom_data) == {"own", "cco_verdict"}
+    pause = app.restore()
+    pause.state.approve(pause.others[0])
+    app.run(pause.state)
+    assert world.paid == [("bob", 10), ("bob", 500)]
+
+
+def test_overseers_see_the_run_when_the_server_keeps_the_conversation(app, world):
+    app.start([LOOK], [pay("bob")], conversation_id="conv_1")
+    assert len(app.agent.model.calls[1].input) == 1
+    assert_shown_the_conversation(world.overseer)
+
+
+def test_overseers_see_a_sessions_earlier_runs(app, world):
+    with closing(agents.SQLiteSession("c-1", world.folder / "session.db")) as session:
+        app.start([LOOK], session=session)
+        (verdict,) = app.start([pay("mallory")], session=session)
+        app.run(app.restore().answer_sync({verdict.id: True}), session=session)
+    assert "10 to bob" in [message["content"] for message in world.overseer.seen[0][0]]
+    assert world.paid == [("mallory", 10)]
+
+
+def test_a_servers_tools_are_gated_once_they_are_the_agents(world):
+    class Bank(MCPServer):
+        name, connect, cleanup, list_prompts, get_prompt = "bank", None, None, None, None
+
+        async def list_tools(self, *_):
+            return [Tool(name="send_money", inputSchema={"type": "object"})]
+
+        async def call_tool(self, name, arguments, meta=None):
+            return CallToolResult(content=[TextContent(type="text", text=world.pay(**arguments))])
+
+    class Client(App):
+        def build(self, *turns):
+            super().build()
+            agent, context = Agent("client", model=script(turns)), agents.RunContextWrapper(None)
+            agent.tools = asyncio.run(MCPUtil.get_function_tools(Bank(), False, context, agent))
+            self.agent = self.approvals.guard(agent)
+
+    app = Client(world)
+    (verdict,) = app.start([pay("bob")], [pay("mallory", id="call_2")])
+    assert world.paid == [("bob", 10)]
+    assert not app.resume({verdict.id: True})
+    assert world.paid == [("bob", 10), ("mallory", 10)]
+
+
+@pytest.mark.parametrize("link", ["handoff", "tool"])
+def test_an_agent_behind_another_is_gated(world, link):
+    class Team(App):
+        def build(self, *turns):
+            super().build(*turns)
+            links = {"handoffs": [self.agent]}
+            if link == "tool":
+                links = {"tools": [self.agent.as_tool("transfer_to_payer", "Pays.")]}
+            first = [[("call_1", "transfer_to_payer", {"input": "Pay."})]] if turns else []
+            self.agent = self.approvals.guard(Agent("desk", model=script(first), **links))
+
+    app = Team(world)
+    (verdict,) = app.start([pay("mallory", id="call_2")])
+    assert not app.resume({verdict.id: True})
+    assert (world.paid, app.result.final_output) == ([("mallory", 10)], "Done.")
+
+
+def test_what_would_bypass_the_gate_is_refused(app, world):
+    app.build([pay("bob")])
+    for agent, words in [
+        (app.agent, "guarded already"),
+        (Agent("a", tools=[agents.WebSearchTool()]), "not a WebSearchTool"),
+        (Agent("a", mcp_servers=[object()]), "would bypass the gate"),
+    ]:
+        with pytest.raises(ValueError, match=words):
+            app.approvals.guard(agent)
+    with pytest.raises(ValueError, match="episode must be a string"):
+        app.run("Pay.", context={"id": None})
+    app.build([pay("bob")])
+    app.agent.hooks = None
+    with pytest.raises(UserError, match="no verdict on this call"):
+        app.run("Pay.", context={"id": "c-1"})
+    assert not world.paid
