@@ -13,6 +13,7 @@ from cco._checks import quote
 from cco._files import without_repeats
 
 MAX_BYTES = 512 * 2**20  # once unpacked
+MAX_MARKS = 2**24  # commas and opening brackets: a value takes far more memory than its text
 
 _GAP = re.compile(r"[\s\ufeff]*")  # files that were joined keep their byte-order marks
 _SPANS_LINES = re.compile(r"\[|\{[ \t\r]*\n")
@@ -77,6 +78,8 @@ def _text(path: Path) -> str:
         raise ValueError(f"cannot read {path}: {getattr(error, 'strerror', 0) or error}") from None
     if len(data) > MAX_BYTES:
         raise too_large
+    if sum(map(data.count, b",[{")) > MAX_MARKS:
+        raise ValueError(f"{path} is over the limit of {MAX_MARKS:,} commas and brackets; split it")
     try:
         return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:

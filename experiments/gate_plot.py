@@ -13,7 +13,7 @@ from cco.experiments.style import BUDGET_LINE, COLOURS, GREY, LIMIT, TITLE, as_p
 from cco.experiments.tables import percent
 
 _RANDOM: dict[str, Any] = {"color": GREY, "ls": (0, (1, 1.5)), "lw": 1.8}
-_ENDS: dict[str, Any] = {"ls": "", "ms": 8, "color": COLOURS[7], "clip_on": False, "zorder": 6}
+_ENDS: dict[str, Any] = {"ls": "", "color": COLOURS[7], "clip_on": False, "zorder": 6}
 
 
 def tradeoff_png(found: Findings, budget: Budget) -> bytes:
@@ -31,7 +31,7 @@ def tradeoff_figure(found: Findings, budget: Budget) -> Figure:
     if found.fit:
         curves.append(("Fitted panel, cross-validated", found.fit.ranking, COLOURS[2], "-."))
         if found.fit.threshold:
-            points.append(("Calibrated, cross-validated", found.fit.threshold, "P", COLOURS[6]))
+            points.append(("Calibrated, cross-validated", found.fit.threshold, "v", COLOURS[6]))
     points.append((f"Fixed cut-off at risk {CUT_OFF:g}", found.cut_off, "D", COLOURS[3]))
     curves.append(("Depth alone", found.depth, COLOURS[1], "--"))
 
@@ -42,8 +42,8 @@ def tradeoff_figure(found: Findings, budget: Budget) -> Figure:
             _curve(through, GRID, ranking.let_through, colour, ls=dashes, label=name)
             _curve(lift, CAUGHT, ranking.lift, colour, ls=dashes)
     through.plot([0, 1], [share, 0], label="Asking at random", **_RANDOM)
-    through.plot([0], [share], marker="^", label="Never asking", **_ENDS)
-    through.plot([1], [0], marker="s", label="Always asking", **_ENDS)
+    through.plot([0], [share], marker="^", ms=13, label="Never asking", **_ENDS)
+    through.plot([1], [0], marker="s", ms=8, label="Always asking", **_ENDS)
     if budget.per == "step":
         through.axhline(budget.rate, label=f"Budget, {percent(budget.rate)}", **BUDGET_LINE)
     through.set(xlim=(0, 1), ylim=(0, None), title="Wrong writes against approvals")

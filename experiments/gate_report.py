@@ -11,9 +11,10 @@ from cco.experiments.tables import percent
 _MOST_LISTED, _LONGEST_CELL = 100, 400
 _STYLE = """
 .calls td, .calls th { text-align: left; vertical-align: top }
-.calls td:nth-child(3) { font: .9em ui-monospace, monospace; width: 30% }
+.calls td:nth-child(3) { font: .9em ui-monospace, monospace; width: 34% }
 .calls td:nth-child(2), .calls td:nth-child(4), .calls td:nth-child(5) { min-width: 4.5em }
-.columns > div { flex-basis: 27rem; margin-top: 1rem }
+.columns > div, .columns > div:first-child { flex: 1 1 auto; margin-top: 1rem }
+.columns td { white-space: nowrap }
 """
 _GLOSSARY = {
     "Violation": "A wrong write that ran unasked; or, per conversation, a conversation with one. "
@@ -43,8 +44,9 @@ def report_page(
     missed = [write for write in replay.writes if write.label and not write.verdict.would_ask]
     body += _calls("Wrong writes that ran unasked", missed)
     body += _calls("Writes asked about, riskiest first", words.asked(replay))
-    names = ", ".join(path.name for path in options.logs[:3]) + ", …" * (len(options.logs) > 3)
-    return page(f"Gate report: {printable(names)}", body, _GLOSSARY, _STYLE)
+    first, *others = options.logs
+    name = printable(first.name) + f" and {len(others):,} more" * bool(others)
+    return page(f"Gate report: {name}", body, _GLOSSARY, _STYLE)
 
 
 def _mood(found: Findings | None) -> str:

@@ -130,6 +130,12 @@ def test_a_gzip_bomb_is_refused_without_being_unpacked(tmp_path, monkeypatch):
         cco.read_log(saved(tmp_path, bomb))
 
 
+def test_a_file_of_countless_tiny_values_is_refused_before_it_is_parsed(tmp_path, monkeypatch):
+    monkeypatch.setattr(_records, "MAX_MARKS", 1000)
+    with pytest.raises(ValueError, match="over the limit of 1,000 commas and brackets"):
+        cco.read_log(saved(tmp_path, "not JSON " + "{}," * 501))
+
+
 def test_a_conversation_over_the_limit_is_refused_before_its_messages_are_read(monkeypatch):
     monkeypatch.setattr(_history, "MAX_MESSAGES", 5)
     monkeypatch.setattr(_history, "parse_message", None)
