@@ -98,23 +98,22 @@ class Lookups:
             elif not inner and len(part) > 1:
                 offered = [spelled(value) for value in part[:_MAX_LISTED]]
                 self.lists.update(dict.fromkeys(offered, offered))
-            family: list[Record] = []
-            alike = len(inner) == len(part)
-            queue += [(value, family if alike else []) for value in inner]
-        self._add_fields(texts, given)
-        return [text for text in texts if text.count(" ") > 1]
+            if inner:
+                family: list[Record] = []
+                alike = len(inner) == len(part)  # a list of records, or a table of them by id
+                queue += [(value, family if alike else []) for value in inner]
+        distinct = set(texts)
+        self._add_fields(distinct, given)
+        return [text for text in distinct if text.count(" ") > 1]
 
     def _add_fields(self, texts: Iterable[str], given: set[str]) -> None:
         """Not those that the result only echoes."""
-        short = "\0".join({text for text in texts if len(text) < 100})
+        short = "\0".join([text for text in texts if len(text) < 100])
         self.fields |= set(plain(short).split("\0")) - given
 
     def _add(self, content: dict[str, Any], siblings: list[Record], given: set[str]) -> None:
-        written = {
-            spelled(value): str(value)
-            for key, value in content.items()
-            if is_id(key) and isinstance(value, str | int)
-        }
+        values = map(content.__getitem__, filter(is_id, content))
+        written = {spelled(value): str(value) for value in values if type(value) in (str, int)}
         ids = list(written)
         if given:  # a result is the record that was asked for; its other ids refer to others
             ids = [id for id in ids if id in given] or ids[:1]
