@@ -87,12 +87,11 @@ def _show(replay: Replay, found: Findings | None, options: Options) -> None:
     else:
         for (first, *others), rows in words.tables(found):
             columns = (Column(head, justify="right") for head in others)
-            table = Table(
-                first, *columns, box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1), pad_edge=False
-            )
+            table = Table(first, *columns, box=box.SIMPLE_HEAD, padding=0, show_edge=False)
             for row in rows:
                 table.add_row(*row)
-            console.print(table)
+            console.print("", table)
+        console.print()
     for note in words.notes(replay, found, options):
         console.print(printable(note), soft_wrap=True)
 
