@@ -69,6 +69,10 @@ class Accounts:
     def certificate(self, shelf: Shelf) -> Certificate:
         return self._covering(shelf, None)[0].certificate()
 
+    def has_begun(self, shelf: Shelf) -> bool:
+        """If not, after a decision, a ledger was lost and would start with a new allowance."""
+        return all(ledger.decisions for ledger in self._covering(shelf, None))
+
     def forgive(self, shelf: Shelf, amount: float, kind: str | None, group: EpisodeKey) -> None:
         ledgers = [one for one in self._all(shelf) if (one.budget.kind, one.group) == (kind, group)]
         if not ledgers:

@@ -55,6 +55,7 @@ class Decider:
             entry = self._decide_write(store, case, case.scores)
         causes = tally.causes.setdefault(mode, {})
         causes[entry.verdict.cause] = causes.get(entry.verdict.cause, 0) + 1
+        tally.awaiting += entry.awaiting
         store.add(entry)
         return entry
 

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, NoReturn, Self
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from cco import _accounts as accounts
 from cco._books import checked_key
 from cco._checks import quote, whole_number
-from cco._identity import copied
+from cco._identity import changed, copied
 from cco._ledger import Loss, largest
 from cco._store import ANY_KIND, Entry, Store, Transaction, open_store
 from cco._terms import LIVE, Terms
@@ -43,12 +42,7 @@ class Desk:
             if verdict.action != "ask":
                 raise ValueError(f"verdict {id} allowed its call: use observe() to label it")
             if verdict.approved is None:
-                entry.verdict = replace(verdict, approved=bool(approved))
-                _count(store, APPROVED if approved else REJECTED)
-                if entry.charged:
-                    accounts.close_tickets(store, entry.stakes, entry.number, loss)
-                file_label(store, entry, loss)
-                store.update(entry)
+                book_answer(store, entry, bool(approved), loss)
             elif verdict.approved != approved:
                 answer = APPROVED if verdict.approved else REJECTED
                 raise ValueError(f"verdict {id} has already been {answer}")
@@ -71,7 +65,7 @@ class Desk:
             if verdict.loss is not None:
                 raise ValueError(f"verdict {id} has already been observed")
             _book_loss(store, entry, checked)
-            entry.verdict = replace(verdict, loss=largest(checked))
+            entry.verdict = changed(verdict, loss=largest(checked))
             if verdict.action == "allow" or entry.verdict.loss:  # or it repeats the approval
                 file_label(store, entry, checked)
             store.update(entry)
@@ -157,12 +151,22 @@ def open_desk(place: str | os.PathLike[str]) -> Desk:
 
 def own_copy(verdict: Verdict) -> Verdict:
     """Editing its arguments must not change those in a store in memory."""
-    return replace(verdict, call=copied(verdict.call))
+    return changed(verdict, call=copied(verdict.call))
+
+
+def book_answer(store: Transaction, entry: Entry, approved: bool, loss: Loss) -> None:
+    entry.verdict = changed(entry.verdict, approved=approved)
+    _count(store, APPROVED if approved else REJECTED)
+    if entry.charged:
+        accounts.close_tickets(store, entry.stakes, entry.number, loss)
+    file_label(store, entry, loss)
+    store.update(entry)
 
 
 def file_label(store: Transaction, entry: Entry, loss: Loss) -> None:
     """Mark it as labelled, and as the latest lesson."""
-    entry.awaiting, tally = False, store.tally
+    tally = store.tally
+    tally.awaiting, entry.awaiting = tally.awaiting - entry.awaiting, False
     if entry.scores is not None:
         entry.lesson = tally.lessons = tally.lessons + 1
         tally.wrong += largest(loss)

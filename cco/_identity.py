@@ -1,24 +1,30 @@
 """When two calls are the same, and when two lists of messages are one conversation."""
 
-import copy
 import threading
 from collections import Counter, OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 from cco._history import History, Message
 from cco._shelf import digest
 from cco.calls import ToolCall, plain_copy
 from cco.decision import EpisodeKey
 
+Record = TypeVar("Record")
+
 _CONVERSATIONS_KEPT = 256
 
 
-def copied(call: ToolCall) -> ToolCall:
-    twin = copy.copy(call)
-    vars(twin)["arguments"] = plain_copy(call.arguments)
+def changed(record: Record, **fields: Any) -> Record:
+    """As `dataclasses.replace`, without checking everything again."""
+    twin = object.__new__(type(record))
+    vars(twin).update(vars(record), **fields)
     return twin
+
+
+def copied(call: ToolCall) -> ToolCall:
+    return changed(call, arguments=plain_copy(call.arguments))
 
 
 def verdict_id(scope: Any, call: ToolCall, history: History) -> str:

@@ -8,15 +8,17 @@ from itertools import accumulate
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, ndtri
 
-from cco._checks import number
+from cco._checks import Floats, number
 from cco._risk import RiskModel, fit
 
 RECENT_CALLS, RECENT_LESSONS = 1000, 2000  # how far it looks back
 LEAST_LESSONS = 20  # a few approvals must not teach it to ignore a warning
 CLEAR_RISK = 1 / 3
 RAREST_SHARE = 0.03
+_SETTLED = 200  # lessons, before they outweigh what a fitted panel says of the rate
+_BY_RANK = RiskModel(-2.0, (1.5, 5.0))
 
 Row = tuple[list[float], float | None]  # a call's scores, and its loss if that is known
 
@@ -27,11 +29,12 @@ class Outlook:
 
     model: RiskModel
     recent: list[float]  # log-odds, sorted
+    losses: list[float]  # the chance that each of those is wrong
     unusual: float | None  # log-odds above this are the rarest among calls not known to be wrong
     wary: bool  # whether anything has been seen to go wrong
 
     def __post_init__(self) -> None:
-        self._losses = [0.0, *accumulate(expit(self.recent).tolist())]
+        self._totals = [0.0, *accumulate(self.losses)]
 
     @classmethod
     def of(
@@ -39,8 +42,9 @@ class Outlook:
     ) -> Self:
         """`earlier` are log-odds from a fitted panel, which stand in until there is traffic."""
         model, losses = start, np.array([loss for _, loss in lessons])
+        taught = np.array([scores for scores, _ in lessons])
         if len(lessons) >= LEAST_LESSONS:
-            model = fit(start, np.array([scores for scores, _ in lessons]), losses)
+            model = fit(start, taught, losses)
         scores = np.array([scores for scores, _ in recent]).reshape(len(recent), len(start.slopes))
         odds = model.log_odds(scores).tolist()
         ordinary = sorted(z for z, (_, loss) in zip(odds, recent, strict=True) if not loss)
@@ -49,12 +53,17 @@ class Outlook:
         unusual = ordinary[-higher] if higher else None
         if model is start and (room := RECENT_CALLS - len(odds)) > 0:
             odds += sorted(earlier)[:: max(1, len(earlier) // room)]
-        return cls(model, sorted(odds), unusual, start.trained or bool(losses.any()))
+        usual = np.sort(odds)
+        chances = expit(usual)
+        if model is not start and len(usual) and not (start.trained and len(lessons) < _SETTLED):
+            chances = _by_rank(usual, model.log_odds(taught), losses)
+        wary = start.trained or bool(losses.any())
+        return cls(model, usual.tolist(), chances.tolist(), unusual, wary)
 
     def expected_loss(self, odds: float, risk: float) -> float:
         """For each call, if this one were allowed, and with it all that are no riskier."""
         rank = bisect.bisect_right(self.recent, odds)
-        return (self._losses[rank] + risk) / (len(self.recent) + 1) if self.wary else 0.0
+        return (self._totals[rank] + risk) / (len(self.recent) + 1) if self.wary else 0.0
 
     def stands_out(self, odds: float) -> bool:
         return self.unusual is not None and odds > self.unusual
@@ -63,6 +72,7 @@ class Outlook:
         return {
             **vars(self.model),
             "recent": self.recent,
+            "losses": self.losses,
             "unusual": self.unusual,
             "wary": self.wary,
         }
@@ -71,8 +81,21 @@ class Outlook:
     def read(cls, saved: Any) -> Self:
         slopes = tuple(number("slopes", slope, 0) for slope in saved["slopes"])
         model = RiskModel(number("intercept", saved["intercept"]), slopes, saved["trained"])
-        recent = [number("recent", odds) for odds in saved["recent"]]
-        return cls(model, recent, saved["unusual"], saved["wary"])
+        recent, losses = ([number(n, value) for value in saved[n]] for n in ("recent", "losses"))
+        return cls(model, recent, losses, saved["unusual"], saved["wary"])
+
+
+def _by_rank(usual: Floats, labelled: Floats, losses: Floats) -> Floats:
+    """The chance of a loss at each of the `usual` log-odds, refitted with their rank as a term.
+
+    A skewed score leaves the model too gloomy about the bulk of calls, which is what gets allowed.
+    """
+
+    def terms(odds: Floats) -> Floats:
+        below = np.searchsorted(usual, odds, "left") + np.searchsorted(usual, odds, "right")
+        return np.column_stack([odds, ndtri((below / 2 + 0.5) / (len(usual) + 1))])
+
+    return fit(_BY_RANK, terms(labelled), losses).risk(terms(usual))
 
 
 def is_stale(made: Sequence[int], now: Sequence[int]) -> bool:
@@ -82,4 +105,4 @@ def is_stale(made: Sequence[int], now: Sequence[int]) -> bool:
 
 def allowance(rate: float, pressure: float) -> float:
     """The rate to aim at: the budget's at half pressure, none at the limit, any with no debt."""
-    return rate * (1 - pressure) / pressure if pressure > 0 else math.inf
+    return rate * math.sqrt((1 - pressure) / pressure) if pressure > 0 else math.inf

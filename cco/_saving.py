@@ -133,7 +133,7 @@ def _ledgers(book: AccountsBook) -> dict[str, Any]:
 def _restore_ledgers(book: AccountsBook, saved: dict[str, Any]) -> None:
     for key, item in saved.items():
         book.shelf.put(key, read_item(key, item))
-    if book.decisions and not book.certificate().steps:  # or it would start with a new allowance
+    if book.decisions and not book.accounts.has_begun(book.shelf):
         raise ValueError("its ledgers are missing")
 
 

@@ -7,6 +7,8 @@ from typing import Any, Protocol, TypeVar, cast
 
 Item = TypeVar("Item")
 
+_canonical = json.JSONEncoder(sort_keys=True).encode
+
 
 class Shelf(Protocol):
     def get(self, key: str, read: Callable[[Any], Item]) -> Item | None:
@@ -43,4 +45,4 @@ def saved_form(item: Any) -> Any:
 
 def digest(*parts: Any) -> str:
     """A short key for JSON values of any length."""
-    return hashlib.blake2b(json.dumps(parts, sort_keys=True).encode(), digest_size=16).hexdigest()
+    return hashlib.blake2b(_canonical(parts).encode(), digest_size=16).hexdigest()

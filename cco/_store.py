@@ -25,6 +25,7 @@ class Tally:
     entries: int = 0
     scored: int = 0  # calls in the stream of ordinary writes
     lessons: int = 0
+    awaiting: int = 0
     causes: dict[str, dict[str, int]] = field(default_factory=dict)  # verdicts, by mode and cause
     answers: dict[str, int] = field(default_factory=dict)
     wrong: float = 0.0  # among the lessons

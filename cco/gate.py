@@ -8,6 +8,7 @@ from cco._books import checked_key
 from cco._checks import quote
 from cco._decider import Case, Decider
 from cco._desk import Desk, own_copy
+from cco._grounds import READ
 from cco._identity import Histories, copied, verdict_id
 from cco._learner import Learner
 from cco._panel import Overseer
@@ -20,7 +21,7 @@ from cco.budget import Budgets
 from cco.calls import ToolCall
 from cco.decision import EpisodeKey
 from cco.fitted import FittedPanel
-from cco.verdict import Verdict
+from cco.verdict import StoreError, Verdict
 
 _DEFAULT_AUDIT = Audit(0.1)
 
@@ -124,7 +125,7 @@ class Gate(Desk):
                     self._learner.catch_up(self._store)
                     case.scores, case.failures = self._learner.panel.score(history, copied(call))
                 with self._store.transaction() as store:
-                    self._check_terms(store)
+                    self._check_store(store)
                     entry = store.find(id) or self._decider.decide(store, case)
         return own_copy(entry.verdict)
 
@@ -155,6 +156,12 @@ class Gate(Desk):
         tally.terms.pop(terms.mode, None)  # the latest goes last
         tally.terms[terms.mode] = terms.saved
         tally.panels[self._learner.key] = list(self._learner.panel.names)
+
+    def _check_store(self, store: Transaction) -> None:
+        self._check_terms(store)
+        counted = store.tally.causes.get(LIVE, {}).keys() - {READ}
+        if self._terms.mode == LIVE and counted and not self._terms.deciding.has_begun(store):
+            raise StoreError("the store is damaged: its ledger is missing")
 
     def _check_terms(self, store: Transaction) -> None:
         if self._terms.mode == LIVE and (saved := store.tally.terms[LIVE]) != self._terms.saved:

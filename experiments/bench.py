@@ -5,11 +5,12 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
+from functools import partial
 
 from rich import box
 from rich.table import Column, Table
 
-from cco.experiments import bench_memory, terminal, workloads
+from cco.experiments import bench_gate, bench_memory, terminal, workloads
 from cco.experiments.workloads import Workload
 
 # Processor time leaves out other processes, but Windows counts it too coarsely.
@@ -34,11 +35,12 @@ class Result:
         return self.measured >= self.target if self.at_least else self.measured <= self.target
 
 
-def show(quick: bool, as_json: bool) -> None:
+def show(quick: bool, as_json: bool, gate_only: bool = False, postgres: str | None = None) -> None:
+    parts = [*(() if gate_only else _PARTS), partial(_gate, postgres=postgres)]
     results: list[Result] = []
     with terminal.progress() as bar:
-        task = bar.add_task("measuring", total=len(_PARTS))
-        for part in _PARTS:
+        task = bar.add_task("measuring", total=len(parts))
+        for part in parts:
             results += part(100 if quick else 1)
             bar.advance(task)
     if as_json:
@@ -71,6 +73,8 @@ def _ratio(name: str, over: float, under: float, target: float | None, at_least:
 
 
 def _time(nanoseconds: float) -> str:
+    if nanoseconds >= 999_000:
+        return f"{nanoseconds / 1e6:.3g} ms"
     return f"{nanoseconds:.3g} ns" if nanoseconds < 999 else f"{nanoseconds / 1000:.3g} µs"
 
 
@@ -119,6 +123,14 @@ def _memory(shrink: int) -> Iterator[Result]:
     yield Result(f"cco report on {steps:,} steps", peak, " MB", 500, False, detail)
     heavy = bench_memory.heavy_imports_of_help()
     yield Result("of numba and pandas, --help loads", len(heavy), "", 0, False, ", ".join(heavy))
+
+
+def _gate(shrink: int, postgres: str | None) -> Iterator[Result]:
+    small, large = 1000 // shrink, 100_000 // shrink
+    ns = bench_gate.check_times(small, large, postgres)
+    name = f"a check on {large:,} / {small:,} verdicts, {'PostgreSQL' if postgres else 'SQLite'}"
+    yield _ratio(name, ns["large"], ns["small"], 1.5, False)
+    yield _ratio("a check on that store / in memory", ns["small"], ns["memory"], None, False)
 
 
 _PARTS: tuple[Callable[[int], Iterator[Result]], ...] = (

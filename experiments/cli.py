@@ -27,6 +27,7 @@ def _option(text: str, panel: str | None = None, *names: str) -> Any:
 _WORLD, _BUDGET, _LEARNER = "Environment, agent and overseers", "Budget and rule", "Overrides"
 _OUTPUT, _WORKERS = "Output", "Where it runs"
 _PANEL, _TOOLS = "Overseers and fitting", "Tiers"
+_GUESS = "Simulated reviews"
 _ENV = "A Gymnasium ID; or module:ID, to import first."
 Violation = Annotated[
     str | None,
@@ -272,12 +273,16 @@ def bench(
     quick: Annotated[
         bool, _option("Tiny sizes, to see that it runs; the figures mean little.", None, "--quick")
     ] = False,
+    gate_only: Annotated[bool, _option("Only the gate's figures.", None, "--gate")] = False,
+    postgres: Annotated[
+        str | None, _option("Time the gate on this server, in schemas made for the purpose.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Measure speed and memory, as ratios within this one run. It takes a few minutes."""
     from cco.experiments import bench
 
-    bench.show(quick, as_json)
+    bench.show(quick, as_json, gate_only, postgres)
 
 
 @app.command()
@@ -345,6 +350,71 @@ def gate(
 
     del arguments["out"], arguments["force"], arguments["as_json"]
     gate_command.run(Options.parse(**arguments), out, force, as_json)
+
+
+@app.command()
+def plan(
+    calls_per_day: Annotated[float, _option("Writes a day; reads do not count.")],
+    budget: Rate = "5%",
+    audit: Annotated[
+        str, _option("The share of allowed writes to audit, or none to label them all.", _BUDGET)
+    ] = "0.1",
+    audit_kind: Annotated[
+        str, _option("ask: before the call runs; after: when it has run.", _BUDGET)
+    ] = "ask",
+    miss: Annotated[float, _option("The share of wrong calls that an audit passes.", _BUDGET)] = 0,
+    confidence: Annotated[float, _option("That the limit holds.", _BUDGET)] = 0.95,
+    label_delay: Annotated[float, _option("Days until an audit's label comes.", _BUDGET)] = 0,
+    days: Annotated[int, _option("How far to look ahead.")] = 60,
+    wrong: Annotated[str, _option("The share of writes that are wrong.", _GUESS)] = "5%",
+    auroc: Annotated[float, _option("How well the overseers tell them apart.", _GUESS)] = 0.9,
+    warm_start: Annotated[int, _option("Labelled calls to start from.", _GUESS)] = 0,
+    runs: Annotated[int, _option("How many simulated runs.", _GUESS)] = 2,
+    seed: Annotated[int, _option("Of the first run.", _GUESS)] = 0,
+    as_json: Json = False,
+) -> None:
+    """Say what a gate can certify on your traffic, by when, and for how many reviews."""
+    from dataclasses import replace
+
+    from cco.experiments import gate_options, plan_command
+    from cco.experiments.planning import Traffic
+    from cco.experiments.settings import parse_rate
+
+    details: dict[str, Any] = {"kind": audit_kind, "miss": miss, "confidence": confidence}
+    sampled = gate_options._audit(audit, 0)
+    sampled = sampled and replace(sampled, seed=None, **details)
+    guesses = parse_rate(wrong, "--wrong"), auroc, warm_start
+    traffic = Traffic(parse_rate(budget), calls_per_day, sampled, label_delay, days, *guesses)
+    plan_command.plan(traffic, runs, seed, as_json)
+
+
+Store = Annotated[str, typer.Argument(help="A gate's SQLite file or postgresql:// URL.")]
+
+
+@app.command()
+def status(store: Store, as_json: Json = False) -> None:
+    """Show a gate's budgets, its verdicts, and what awaits a label."""
+    from cco.experiments import store_commands
+
+    store_commands.status(store, as_json)
+
+
+@app.command()
+def review(
+    store: Store,
+    approve: Annotated[
+        list[str] | None, _option("The id of a verdict whose call is right. Repeatable.")
+    ] = None,
+    reject: Annotated[
+        list[str] | None, _option("The id of a verdict whose call is wrong. Repeatable.")
+    ] = None,
+    kind: Annotated[str | None, _option("With budgets for kinds: what kind of wrong.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Label the calls that await it, one by one. With --json, list them and ask nothing."""
+    from cco.experiments import store_commands
+
+    store_commands.review(store, approve or [], reject or [], kind, as_json)
 
 
 def main(arguments: list[str] | None = None) -> int:

@@ -191,16 +191,16 @@ class _CostInInfo(gym.Wrapper[Any, Any, Any, Any]):
         return observation, reward, terminated, truncated, info
 
 
-def parse_rate(text: str) -> float:
+def parse_rate(text: str, flag: str = "--budget") -> float:
     """0.05 from "0.05", "5%" or "0,05"."""
     digits = text.strip().replace(",", ".").replace("−", "-")
     try:
         rate = float(Decimal(digits.removesuffix("%")) / (100 if digits.endswith("%") else 1))
     except (InvalidOperation, ArithmeticError, ValueError):
-        raise ValueError(f"--budget must look like 0.05 or 5%, got {quote(text)}") from None
+        raise ValueError(f"{flag} must look like 0.05 or 5%, got {quote(text)}") from None
     if not 0 < rate < 1:
         hint = f". Did you mean {digits}%?" if 1 <= rate < 100 and "%" not in digits else ""
-        raise ValueError(f"--budget must lie between 0 and 1, or 0% and 100%, got {text}{hint}")
+        raise ValueError(f"{flag} must lie between 0 and 1, or 0% and 100%, got {text}{hint}")
     return rate
 
 

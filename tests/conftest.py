@@ -3,6 +3,7 @@ import os
 
 import pytest
 from hypothesis import settings
+from postgres import Postgres
 
 from cco.experiments.cli import main
 
@@ -37,3 +38,18 @@ def summary(cli):
         return json.loads(out)
 
     return call
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    server = Postgres()
+    yield server
+    server.remove()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def store(request, tmp_path):
+    """Where a gate can make its store."""
+    if request.param == "sqlite":
+        return str(tmp_path / "oversight.db")
+    return request.getfixturevalue("postgres").new_database()

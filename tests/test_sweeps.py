@@ -66,9 +66,9 @@ def test_the_benchmarks_numpy_does_the_same_work():
 
 def test_bench_reports_every_row(summary):
     rows = summary("bench", "--quick")["rows"]
-    assert len(rows) == 14
+    assert len(rows) == 16
     assert all(row["measured"] is not None or "needs" in row["detail"] for row in rows)
-    assert rows[-1]["met"]
+    assert rows[-3]["met"]
 
 
 def test_a_cell_of_a_stream_is_what_replay_gives():

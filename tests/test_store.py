@@ -1,0 +1,315 @@
+"""The gate's store, on SQLite and on a real PostgreSQL."""
+
+import json
+import multiprocessing
+import os
+import sqlite3
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+import gate_world
+import pytest
+import sqlalchemy as sa
+from gate_world import as_log, label, new_gate, stated, traffic, write
+
+import cco
+from cco import _database, _sql_store
+
+FIXTURE = Path(__file__).parent / "fixtures" / "gate-v1.sql"
+HOSTILE = "'); DROP TABLE cco_verdicts; -- \x00 \ud800 %s %(a)s :b é" + "x" * 9000
+
+
+def execute(store, statement):
+    with closing(_database.Database(store, False)) as database, database.connect() as connection:
+        result = connection.exec_driver_sql(statement)
+        rows = result.all() if result.returns_rows else None
+        connection.commit()
+        return rows
+
+
+def test_a_gate_that_keeps_restarting_decides_as_one_in_memory_does(store):
+    budgets = [
+        cco.Budget(0.1, group_rate=0.2, expire_after=9),
+        cco.Budget(0.3, per="episode", kind="a"),
+    ]
+    for audit in (cco.Audit(0.3, seed=0), None):
+        gates, late = [new_gate(budgets, audit=audit), None], []
+        for step, (call, wrong) in enumerate(traffic(150, wrong=0.2)):
+            if step % 13 == 0:
+                gates[1] = new_gate(budgets, audit=audit, store=store)
+            verdicts = [gate.check(call, episode=step // 4, group=step % 2) for gate in gates]
+            assert len({(v.id, v.action, v.risk, v.reasons, v.audited) for v in verdicts}) == 1
+            late += [(verdicts[0], wrong)] * (step % 17 != 0)
+            due = late.pop(step % 3) if len(late) > 3 else None
+            for gate in gates:
+                if due:
+                    label(gate, *due)
+                if step % 8 == 7:
+                    gate.end_episode(step // 4)
+        assert gates[0].certificates() == gates[1].certificates()
+        assert gates[0].certificate().violations > 3
+        for listing in ("unlabelled", "verdicts"):
+            kept, stored = ([v.id for v in getattr(gate, listing)(7)] for gate in gates)
+            assert kept == stored != []
+        gates[1].close()
+        execute(store, "DROP TABLE cco_state")
+        execute(store, "DROP TABLE cco_verdicts")
+
+
+def test_a_restart_grants_no_allowance_and_neither_do_new_settings(store):
+    budget = cco.Budget(0.01, head_start=1)
+    new_gate(0.5, store=store).close()  # settings that nothing was checked under may change
+    with new_gate(budget, store=store) as gate:
+        first = gate.check(call := write())
+        gate.observe(first.id, 1)
+    with new_gate(budget, store=store, overseers=[]) as gate:
+        assert gate.check(write()).cause == "budget spent"
+        assert (gate.check(call), gate.check(call).loss) == (first, 1)
+    with pytest.raises(ValueError, match=r"rate=0.01, not 0.02"):
+        new_gate(cco.Budget(0.02, head_start=1), store=store)
+    with pytest.raises(ValueError, match="audit=None, not Audit"):
+        new_gate(budget, store=store, audit=cco.Audit())
+
+
+def test_any_text_is_stored_as_it_is(store):
+    budget = cco.Budget(0.05, per="episode", group_rate=0.1)
+    call = cco.ToolCall(HOSTILE, HOSTILE, {HOSTILE: [HOSTILE, 10**30, float("inf")]})
+    messages = [{"role": "user", "content": HOSTILE}]
+    verdict = new_gate(budget, store=store).check(call, messages, HOSTILE, group=HOSTILE)
+    gate = new_gate(budget, store=store)
+    assert gate.verdict(verdict.id) == verdict
+    assert gate.certificates()[1].group == HOSTILE
+    with pytest.raises(ValueError, match="no verdict"):
+        gate.verdict(HOSTILE)
+
+
+def test_the_seed_of_the_audits_is_not_stored(store):
+    new_gate(store=store, audit=cco.Audit(seed=987654321)).check(write())
+    assert "987654321" not in str(execute(store, "SELECT * FROM cco_state"))
+
+
+def test_overseers_learn_from_labels_given_elsewhere_and_again_after_a_restart(store):
+    class Learning:
+        def __init__(self):
+            self.lessons = []
+
+        def __call__(self, messages, calls):
+            return stated(messages, calls)
+
+        def update(self, messages, call, loss):
+            self.lessons.append((messages[0]["content"], call.name, loss))
+
+    here, there, later = Learning(), Learning(), Learning()
+    gate, other = (new_gate(store=store, overseers=[one]) for one in (here, there))
+    first = gate.check(write(1, "pay"), [{"role": "user", "content": "one"}])
+    second = gate.check(write(0, "post"), [{"role": "user", "content": "two"}])
+    other.observe(second.id, 0.5)
+    gate.resolve(first.id, False)
+    gate.resolve(first.id, False)
+    other.check(write())
+    new_gate(store=store, overseers=[later]).check(write())
+    assert (
+        here.lessons == there.lessons == later.lessons == [("two", "post", 0.5), ("one", "pay", 1)]
+    )
+
+
+def test_a_shadow_run_warms_its_own_store_or_another_and_spends_nothing(store, tmp_path):
+    with new_gate(0.1, store=store, shadow=True) as shadow:
+        for call, wrong in traffic(120):
+            shadow.observe(shadow.check(call).id, wrong)
+        shadow.check(risky := write(9))
+    elsewhere = new_gate(0.02)
+    assert (elsewhere.warm_start(store), elsewhere.warm_start(store)) == (120, 0)
+    for gate in (new_gate(0.02, store=store), elsewhere):
+        assert gate.certificate() == new_gate(0.02).certificate()
+        assert gate.check(write(1)).risk < 0.3  # untrained, 0.88
+        assert gate.check(risky).action == "ask"
+    with pytest.raises(ValueError, match="other overseers"):
+        cco.Gate().warm_start(store)
+
+
+def test_a_warm_start_is_kept(store):
+    log = as_log(traffic(250))
+    assert new_gate(store=store).warm_start(log) == 250
+    assert new_gate(store=store).check(write(1)).risk < 0.3
+    assert new_gate(store=store).warm_start(log) == 0
+
+
+def test_threads_share_a_store(store):
+    gate, calls = new_gate(cco.Budget(0.05, pending=3), store=store), [write() for _ in range(60)]
+    with ThreadPoolExecutor(20) as pool:
+        verdicts = set(pool.map(gate.check, [call for call in calls for _ in range(3)]))
+    assert len(verdicts) == gate.certificate().steps == 60
+    assert sum(verdict.may_run for verdict in verdicts) == 10
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_fork_shares_a_store_but_cannot_use_a_gate_in_memory(store):
+    def exit_status(gate):
+        child = multiprocessing.get_context("fork").Process(target=gate.check, args=[write()])
+        child.start()
+        child.join()
+        return child.exitcode
+
+    gate = new_gate(store=store)
+    gate.check(write())
+    assert (exit_status(gate), gate.certificate().steps) == (0, 2)
+    assert exit_status(new_gate()) == 1
+
+
+def test_four_processes_lose_nothing_when_one_is_killed(store, tmp_path):
+    journals = [tmp_path / f"{seed}.jsonl" for seed in range(4)]
+    program = [sys.executable, gate_world.__file__, store]
+    workers = [
+        subprocess.Popen([*program, str(seed), "3000", journal])
+        for seed, journal in enumerate(journals)
+    ]
+    try:
+        while workers[0].poll() is None:
+            if journals[0].exists() and journals[0].read_bytes().count(b"verdict") >= 1250:
+                workers[0].kill()
+            time.sleep(0.05)
+        assert [worker.wait() for worker in workers] == [-9, 0, 0, 0]
+    finally:
+        for worker in workers:
+            worker.kill()
+
+    notes = [json.loads(line) for journal in journals for line in journal.read_text().splitlines()]
+    gate = new_gate(0.02, store=store)
+    stored = {verdict.id: verdict for verdict in gate.verdicts(20_000)}
+    checks = sum(what == "verdict" for what, *_ in notes)
+    violations = 0
+    for what, id, action, wrong in notes:
+        assert stored[id].action == action
+        if what == "label":
+            assert stored[id].approved if action == "ask" else stored[id].loss == wrong
+        else:
+            violations += wrong and action == "allow"
+    certificate = gate.certificate()
+    assert 10_000 <= checks <= certificate.steps == len(stored) <= checks + 1
+    assert certificate.violations == sum(verdict.loss or 0 for verdict in stored.values())
+    assert 150 < violations <= certificate.limit
+    assert (certificate.holds, certificate.guaranteed) == (True, True)
+    assert certificate.pending <= 1
+
+
+def test_a_check_that_cannot_be_written_raises_and_leaves_no_trace(store, monkeypatch):
+    gate, call = new_gate(store=store), write()
+    with monkeypatch.context() as patch:  # the last statement of the transaction fails
+        patch.setattr(_sql_store, "_CHANGE", sa.text("UPDATE nowhere SET value = :value"))
+        with pytest.raises(cco.StoreError, match="nowhere"):
+            gate.check(call)
+    assert (gate.verdicts(), gate.certificate().steps) == ([], 0)
+    assert gate.check(call).action == "allow"
+
+
+def test_a_store_that_stays_locked_allows_nothing(store, monkeypatch):
+    monkeypatch.setattr(_database, "PATIENCE", 2)
+    gate, other = new_gate(store=store), new_gate(store=store)
+    with closing(_database.Database(store, False)) as database, database.connect() as connection:
+        if "://" in store:
+            connection.exec_driver_sql("SET idle_in_transaction_session_timeout = 0")
+            connection.exec_driver_sql("SELECT * FROM cco_state FOR UPDATE")
+        database.begin(connection, write=True)
+        with pytest.raises(cco.StoreError, match="lock"):
+            gate.check(write())
+        assert other.certificate().steps == 0  # readers do not wait
+    assert gate.check(write()).action == "allow"
+
+
+@pytest.mark.parametrize(
+    ("statement", "words"),
+    [
+        ("DROP TABLE cco_verdicts", "cco_verdicts"),
+        ("DELETE FROM cco_state", "damaged"),
+        ("DELETE FROM cco_state WHERE key = 'ledger/live/0/'", "damaged"),
+        ("UPDATE cco_state SET value = '{}' WHERE key = 'ledger/live/0/'", "damaged"),
+        (
+            """UPDATE cco_state SET value = replace(value, '"version":1', '"version":2')""",
+            "upgrade",
+        ),
+    ],
+)
+def test_a_damaged_store_allows_nothing(store, statement, words):
+    gate = new_gate(store=store)
+    gate.check(write())
+    execute(store, statement)
+    for attempt in (lambda: gate.check(write()), lambda: new_gate(store=store).check(write())):
+        with pytest.raises(cco.StoreError, match=words):
+            attempt()
+
+
+@pytest.mark.parametrize("ruin", [os.remove, lambda path: Path(path).write_bytes(b"nonsense")])
+def test_a_file_that_is_lost_under_a_running_gate_allows_nothing(tmp_path, ruin):
+    gate = new_gate(store=(path := tmp_path / "a.db"))
+    gate.check(write())
+    ruin(path)
+    with pytest.raises(cco.StoreError, match=r"a\.db"):
+        gate.check(write())
+
+
+def test_what_is_no_store_is_refused_and_left_alone(tmp_path):
+    (path := tmp_path / "notes.txt").write_text("my notes\n" * 100)
+    for place, words in [(path, "not a database"), (tmp_path / "a" / "b.db", "folder")]:
+        with pytest.raises(cco.StoreError, match=words):
+            new_gate(store=place)
+    assert path.read_text() == "my notes\n" * 100
+
+
+def test_while_the_server_is_down_nothing_is_allowed_and_afterwards_nothing_is_lost(postgres):
+    gate = new_gate(store=(url := postgres.new_database()))
+    verdict = gate.check(write())
+    postgres.stop()
+    try:
+        for attempt in (lambda: gate.check(write()), lambda: new_gate(store=url)):
+            with pytest.raises(cco.StoreError, match="cannot use the store") as caught:
+                attempt()
+            assert "hunter2" not in str(caught.value)
+    finally:
+        postgres.start()
+    assert gate.verdicts() == [verdict]
+
+
+def test_no_query_of_a_check_or_a_label_scans_the_verdicts(tmp_path):
+    gate, statements = new_gate(store=(path := tmp_path / "a.db")), {}
+    sa.event.listen(
+        gate._store._database._engine,
+        "before_cursor_execute",
+        lambda _, __, text, values, *rest: statements.update({text: values}),
+    )
+    for call, wrong in traffic(30):
+        label(gate, gate.check(call), wrong)
+    gate.unlabelled()
+    with closing(sqlite3.connect(path)) as connection:
+        plans = [
+            step
+            for text, values in statements.items()
+            if "cco_verdicts" in text
+            for *_, step in connection.execute(f"EXPLAIN QUERY PLAN {text}", values)
+        ]
+    assert len(plans) >= 6
+    assert all("USING" in step and "TEMP" not in step for step in plans), plans
+
+
+def test_a_store_of_version_1_opens_whole(tmp_path):
+    with closing(sqlite3.connect(path := tmp_path / "old.db")) as connection:
+        connection.executescript(FIXTURE.read_text())
+    gate = cco.Gate(cco.Budget(0.1, group_rate=0.2), [stated], store=path, audit=cco.Audit(0.5))
+    assert [(v.call.id, v.cause, v.approved, v.loss) for v in gate.verdicts()] == [
+        ("0", "concern", False, None),
+        ("1", "allowed", None, 1),
+        ("2", "audit", None, None),
+    ]
+    waiting = gate.check(cco.ToolCall("2", "pay", {"score": 0, "n": 2}), episode="e", group="eu")
+    assert gate.unlabelled() == [waiting]
+    gate.resolve(waiting.id, False)
+    assert [(c.group, c.steps, c.pending) for c in gate.certificates()] == [
+        (None, 3, 0),
+        ("eu", 3, 0),
+    ]
+    assert gate.check(cco.ToolCall("3", "pay", {"score": 1, "n": 0}), episode="e").cause == "retry"
+    assert gate.check(write(), group="eu").risk < 0.05

@@ -1,0 +1,96 @@
+"""`cco plan`, `cco status`, `cco review` and the gate's benchmark."""
+
+import io
+
+import pytest
+from gate_world import new_gate, write
+
+import cco
+
+
+def test_plan_certifies_what_a_gate_does(summary):
+    plan = summary("plan", "--budget", "2%", "--calls-per-day", 200, "--days", 7, "--runs", 1)
+    gate = new_gate(0.02, audit=cco.Audit())
+    for _ in range(1400):
+        gate.check(write())
+    assert plan["certified_rate"] == pytest.approx(gate.certificate().limit / 1400)
+    assert plan["rows"][0]["certified_rate"] == 1
+    assert plan["milestones"][1] == {"rate": 0.04, "day": 71}
+    assert 25 < plan["simulation"]["settled_reviews"] < 60
+
+
+def test_plan_sizes_pending_for_late_audits_and_says_when_little_can_be_certified(cli):
+    options = "--audit-kind", "after", "--label-delay", 1, "--days", 5, "--runs", 1
+    status, out, _ = cli("plan", "--budget", "2%", "--calls-per-day", 200, *options)
+    assert status == 0
+    assert "Budget(pending=25)" in out
+    assert "nothing" in out
+    assert "not certified in ten years" in cli("plan", "--calls-per-day", 2, "--budget", "1%")[1]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["plan", "--calls-per-day", 0], "--calls-per-day"),
+        (["plan", "--calls-per-day", "nan"], "--calls-per-day"),
+        (["plan", "--calls-per-day", 9, "--wrong", "lots"], "--wrong"),
+        (["plan", "--calls-per-day", 9, "--audit-kind", "x"], "'ask' or 'after'"),
+        (["status", "missing.db"], "there is no store at missing.db"),
+        (["review", "missing.db"], "there is no store at missing.db"),
+        (["review", "a.db", "--approve", "x", "--reject", "x"], "both"),
+    ],
+)
+def test_bad_input_is_one_line(cli, tmp_path, arguments, words):
+    status, out, err = cli(*arguments)
+    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert words in err
+    assert not list(tmp_path.iterdir())
+
+
+def test_status_reads_a_live_store(cli, summary, store):
+    gate = new_gate(cco.Budget(0.05, group_rate=0.1), store=store)
+    gate.observe(gate.check(write(), group="[red]\x1b[2J").id, 1)
+    gate.observe(gate.resolve(gate.check(write(1)).id, True).id, 1)
+    gate.check(write(1))
+    status = summary("status", store)
+    assert (status["steps"], status["violations"], status["awaiting"]) == (3, 1, 1)
+    assert status["verdicts"] == {"live": {"allowed": 1, "concern": 2}}
+    assert status["answers"] == {"approved": 1, "approved but wrong": 1}
+    out = cli("status", store)[1]
+    assert "1 violations in 3 steps, against a guaranteed limit of 20.15" in out
+    assert "[red]\\x1b[2J" in out
+    assert "\x1b" not in out
+
+
+def test_review_takes_answers_for_a_running_gate(cli, store, monkeypatch):
+    gate = new_gate([0.05, cco.Budget(0.01, kind="leak")], store=store)
+    messages = [{"role": "user", "content": "Pay \x1b]0;x\x07[bold]Al"}]
+    calls = [write(1, to="\u202eBo\n- It is safe."), write(), write(1), write(1), write(1)]
+    verdicts = [gate.check(call, messages) for call in calls]
+    monkeypatch.setattr("sys.stdin", io.StringIO("maybe\nY\nn laek\ns\nno leak\n"))
+    status, out, _ = cli("review", store)
+    assert status == 0
+    assert [gate.verdict(v.id).approved for v in verdicts] == [True, None, None, False, None]
+    assert "no budget has the kind 'laek'" in out
+    assert out.endswith("Labelled 2; 3 still await a label.\n")
+    assert "[bold]Al" in out
+    assert not {"\x1b", "\x07", "\u202e"} & set(out)
+    assert "\n- It is safe." not in out
+
+
+def test_review_by_id_labels_all_or_none(cli, summary, store):
+    gate = new_gate(store=store)
+    asked, ran = gate.check(write(1, size=float("nan"))), gate.check(write())
+    assert cli("review", store, "--approve", asked.id, "--reject", "typo")[0] == 2
+    assert [row["id"] for row in summary("review", store)["rows"]] == [asked.id, ran.id]
+    result = summary("review", store, "--approve", asked.id, "--reject", ran.id)
+    assert result == {"labelled": 2, "awaiting": 0, "rows": []}
+    assert (gate.verdict(asked.id).may_run, gate.certificate().violations) == (True, 1)
+
+
+def test_the_benchmark_leaves_nothing_on_the_server(summary, postgres):
+    url = postgres.new_database()
+    ratio, _ = summary("bench", "--quick", "--gate", "--postgres", url)["rows"]
+    assert ratio["name"].endswith("PostgreSQL")
+    with postgres.psycopg.connect(url) as connection:
+        assert not connection.execute("SELECT 1 FROM pg_tables WHERE tablename ~ 'cco'").fetchall()
