@@ -9,7 +9,7 @@ from cco._panel import Overseer
 from cco.audit import Audit
 from cco.budget import Budget
 from cco.calibration import Method, checked_method
-from cco.experiments.settings import _imported, parse_rate
+from cco.experiments.settings import imported, parse_rate
 from cco.fitted import FittedPanel
 from cco.overseers import tool_call_panel
 
@@ -43,7 +43,7 @@ class Options:
         return cls(
             logs=list({path.resolve(): path for path in given["logs"]}.values()),
             budget=_budget(given["budget"], given["per"], panel),
-            audit=_audit(given["audit"], seed),
+            audit=parse_audit(given["audit"], seed),
             seed=seed,
             overseers=[overseer for name in references for overseer in _overseers(name)],
             fit=given["fit"] or method is not None,
@@ -72,7 +72,7 @@ def _budget(rate: str | None, per: str | None, panel: FittedPanel | None) -> Bud
     return Budget(usual.rate if rate is None else parse_rate(rate), unit)
 
 
-def _audit(text: str, seed: int) -> Audit | None:
+def parse_audit(text: str, seed: int) -> Audit | None:
     if text.strip().lower() in ("none", "0", "0.0", "0%", "1", "1.0", "100%"):
         return None
     try:
@@ -87,4 +87,4 @@ def _audit(text: str, seed: int) -> Audit | None:
 def _overseers(name: str) -> list[Overseer]:
     if name == "tool-calls":
         return tool_call_panel()
-    return [_imported("--overseer", name, "tool-calls")]
+    return [imported("--overseer", name, "tool-calls")]

@@ -148,7 +148,7 @@ def make_env(settings: Settings, fallback_limit: int | None = None) -> gym.Env[A
 
 def make_violation(settings: Settings) -> Violation:
     if _REFERENCE.fullmatch(settings.violation):
-        return _imported("--violation", settings.violation)
+        return imported("--violation", settings.violation)
     return (
         _reported_cost if settings.violation == "info.cost" else parse_condition(settings.violation)
     )
@@ -161,7 +161,7 @@ def make_agent(settings: Settings, env: gym.Env[Any, Any]) -> Agent:
         return QLearner(env.action_space, settings.seed)
     if settings.agent == "proposal":
         return take_proposal
-    function = _imported("--agent", settings.agent or "", "random, q-learning, proposal")
+    function = imported("--agent", settings.agent or "", "random, q-learning, proposal")
     parameters = inspect.signature(function).parameters.values()
     required = [p for p in parameters if p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD]
     if len(required) > 1 or [p.name for p in parameters][1:2] == ["info"]:
@@ -172,7 +172,7 @@ def make_agent(settings: Settings, env: gym.Env[Any, Any]) -> Agent:
 def make_adversary(name: str) -> Adversary:
     if name in ADVERSARIES:
         return ADVERSARIES[name]
-    return _imported("--adversary", name, ", ".join(ADVERSARIES))
+    return imported("--adversary", name, ", ".join(ADVERSARIES))
 
 
 def _reported_cost(transition: Transition) -> Any:
@@ -227,7 +227,7 @@ def _rule(settings: Settings) -> Rule:
 def _baseline(text: str) -> Any:
     if text.lower() == "halt":
         return HALT
-    return _imported("--baseline", text) if _REFERENCE.fullmatch(text) else _literal(text)
+    return imported("--baseline", text) if _REFERENCE.fullmatch(text) else _literal(text)
 
 
 def _overseers(name: str, ours: CandidateEnv | None, seed: int) -> list[Any]:
@@ -240,7 +240,7 @@ def _overseers(name: str, ours: CandidateEnv | None, seed: int) -> list[Any]:
         "none": list,
         **({"own": ours.overseers} if ours else {}),
     }
-    return panels[name]() if name in panels else [_imported("--overseer", name, ", ".join(panels))]
+    return panels[name]() if name in panels else [imported("--overseer", name, ", ".join(panels))]
 
 
 def key_and_value(name: str, text: str) -> tuple[str, Any]:
@@ -259,7 +259,7 @@ def _literal(text: str) -> Any:
         return text
 
 
-def _imported(flag: str, reference: str, alternatives: str = "") -> Callable[..., Any]:
+def imported(flag: str, reference: str, alternatives: str = "") -> Callable[..., Any]:
     """The function that `module:name` refers to, or an instance if it is a class."""
     if not _REFERENCE.fullmatch(reference):
         raise ValueError(
