@@ -24,7 +24,7 @@ class CallPanel:
     def score(self, history: History, call: ToolCall) -> tuple[Floats, list[str]]:
         """(M,) scores, NaN where an overseer failed, and a sentence for each failure."""
         scores = np.empty((1, len(self.names)))
-        failures = self._panel.score(history, [call], scores)
+        failures = self._panel.score_one(history, call, scores)
         if self._two_sided is not None:  # asking scores 0
             scores = np.where(self._two_sided, np.abs(scores), scores)
         return np.minimum(np.maximum(scores[0], -LARGEST_SCORE), LARGEST_SCORE), failures

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterable, Mapping, Sized
 from dataclasses import dataclass
-from typing import Any, Protocol, Self, TypeVar, cast
+from typing import Any, Protocol, TypeVar, cast
 
 from cco._checks import quote
 from cco.calls import OverLimitError, ToolCall, plain_copy
@@ -69,15 +69,15 @@ class History(list[dict[str, Any]]):
 
     def digest(self, kind: Callable[[], Kept]) -> Kept:
         """This conversation's one `kind()`, which has read every message so far."""
+        digest, seen = self._digests.get(kind, (None, -1))
+        if seen == len(self.parsed):
+            return cast(Kept, digest)
         # It is taken out while it reads, so that one that fails midway is not kept.
         digest, seen = self._digests.pop(kind) if kind in self._digests else (kind(), 0)
         for message in self.parsed[seen:]:
             digest.read(message)
         self._digests[kind] = digest, len(self.parsed)
         return cast(Kept, digest)
-
-    def __deepcopy__(self, memo: object) -> Self:
-        return self  # it is a copy already
 
 
 def _check_size(messages: int, characters: int) -> None:

@@ -18,7 +18,7 @@ LEAST_LESSONS = 20  # a few approvals must not teach it to ignore a warning
 CLEAR_RISK = 1 / 3
 RAREST_SHARE = 0.03
 _SETTLED = 200  # lessons, before they outweigh what a fitted panel says of the rate
-_BY_RANK = RiskModel(-2.0, (1.5, 5.0))
+_BY_RANK = RiskModel(-2.0, (1.0, 3.0))  # a first guess: overseers of middling skill
 
 Row = tuple[list[float], float | None]  # a call's scores, and its loss if that is known
 

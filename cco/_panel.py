@@ -56,6 +56,14 @@ class Panel:
                 failures.append(member.report("score", failure))
         return failures
 
+    def score_one(self, state: Any, action: Any, out: Floats) -> list[str]:
+        """The same for one action, which all share: copying it for each takes most of the time."""
+        return [
+            member.report("score", failure)
+            for member, columns in self._each
+            if (failure := member.score_shared(state, action, out[:, columns]))
+        ]
+
     def score_batch(self, states: Any, actions: Any, out: Floats) -> list[str]:
         """The same for the batched overseers, with a state and an action for each row."""
         return [
@@ -134,6 +142,11 @@ class _Member:
             self._one_at_a_time = False
         return failure
 
+    def score_shared(self, state: Any, action: Any, out: Floats) -> str | None:
+        if self._one_at_a_time is None:
+            return self.score(state, [action], out)
+        return self.fill(state, action if self._one_at_a_time else [action], out)
+
     def report(self, task: str, failure: str) -> str:
         message = f"Overseer {self.name!r} failed to {task}: {failure}."
         if task not in self._logged:
@@ -151,7 +164,11 @@ class _Member:
 
     def fill(self, state: Any, argument: Any, out: Floats) -> str | None:
         try:
-            scores = np.asarray(self._call(snapshot(state), argument), np.float64)
+            answer = self._call(snapshot(state), argument)
+            if type(answer) is list and len(answer) == 1 == out.size and _is_plain(answer[0]):
+                out[0] = answer[0]
+                return None
+            scores = np.asarray(answer, np.float64)
         except Exception as error:
             out[:] = np.nan
             return _describe(error)
@@ -168,6 +185,10 @@ class _Member:
         if few_and_finite or np.isfinite(scores).all():
             return None
         return "it returned NaN or an infinite score"
+
+
+def _is_plain(score: object) -> bool:
+    return type(score) is float and math.isfinite(score)
 
 
 def _takes_one_action(function: Overseer) -> bool | None:

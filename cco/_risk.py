@@ -1,5 +1,6 @@
 """From the overseers' scores to the chance that a call is wrong: a logistic model."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -51,8 +52,11 @@ def fit(start: RiskModel, scores: Floats, losses: Floats) -> RiskModel:
     deviations = np.clip((scores - centre) / span, -10, 10)  # one wild score must not decide
     features = np.asfortranarray(np.column_stack([np.ones(len(scores)), deviations]))
 
-    slopes, typical = np.array(start.slopes) * span, np.clip(start.log_odds(centre), -8.0, 2.0)
-    doubt = np.array([_BASE_DOUBT, *[_SLOPE_DOUBT] * len(span)])
+    slopes = np.array(start.slopes) * span
+    typical = min(max(float(start.log_odds(centre)), -8.0), 2.0)
+    # A large panel shares the doubt of four overseers, or it would fit the noise of a few labels.
+    slope_doubt = _SLOPE_DOUBT * math.sqrt(4 / max(len(span), 4))
+    doubt = np.array([_BASE_DOUBT, *[slope_doubt] * len(span)])
     if start.trained:
         doubt /= 2
     else:  # it assumed scores from 0 to 1, and mostly near 0, which these may be seen not to be

@@ -8,8 +8,9 @@ import numpy as np
 from gymnasium import spaces
 
 from cco._checks import quote
+from cco._history import History
 
-_IMMUTABLE = (int, str, np.generic)
+_IMMUTABLE = (int, str, np.generic, History)  # the last is a copy already
 
 
 def checked_action(space: spaces.Space[Any], action: Any, role: str, bounded: bool = False) -> Any:

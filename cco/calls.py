@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 from cco._checks import number, quote
 
@@ -61,9 +61,6 @@ class ToolCall:
             confidence=None if confidence is None else number("confidence", confidence, 0, 1),
             resamples=tuple(resamples),
         )
-
-    def __deepcopy__(self, memo: object) -> Self:
-        return self  # a gate gives its overseers a call of their own, once
 
 
 class OverLimitError(ValueError):

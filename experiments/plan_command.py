@@ -20,7 +20,7 @@ _MULTIPLES = (3, 2, 1.5, 1.25)  # of the budget
 
 def plan(traffic: Traffic, runs: int, seed: int, as_json: bool) -> None:
     seeds = range(whole_number("--seed", seed), seed + whole_number("--runs", runs, 1, 100_000))
-    result = _certified(traffic) | {"simulation": _simulated(traffic, seeds)}
+    result: dict[str, Any] = _certified(traffic) | {"simulation": _simulated(traffic, seeds)}
     if as_json:
         terminal.print_json(result)
         return
