@@ -85,7 +85,17 @@ def test_the_readme_example_is_ten_lines_and_prints_what_it_says(capsys):
 )
 def test_the_manuals_examples_run_without_a_failing_overseer(page, tmp_path, monkeypatch, caplog):
     monkeypatch.chdir(tmp_path)
-    exec("\n".join(blocks(page, "python")), {})
+    code = "\n".join(blocks(page, "python"))
+    if page.name == "adapters.md":  # the frameworks change the process's logging and console
+        for module in ("agents", "inspect_ai", "langchain"):
+            pytest.importorskip(module)
+        for name in ("XDG_DATA_HOME", "XDG_CACHE_HOME"):
+            monkeypatch.setenv(name, str(tmp_path))
+        run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+        assert run.returncode == 0, run.stderr
+        assert "failed to score" not in run.stdout + run.stderr
+        return
+    exec(code, {})
     assert not [text for text in caplog.messages if "extra [linters]" not in text]
 
 
