@@ -69,6 +69,9 @@ class Accounts:
     def certificate(self, shelf: Shelf) -> Certificate:
         return self._covering(shelf, None)[0].certificate()
 
+    def exists(self, shelf: Shelf) -> bool:
+        return bool(shelf.under(self.prefix, Ledger.read))
+
     def has_begun(self, shelf: Shelf) -> bool:
         """If not, after a decision, a ledger was lost and would start with a new allowance."""
         return all(ledger.decisions for ledger in self._covering(shelf, None))
@@ -146,12 +149,15 @@ def charge_unticketed(
 def note_known(shelf: Shelf, stakes: Sequence[Stake], loss: Loss) -> None:
     """Count a loss that ran unreviewed. It is not charged: the audits stand in for it."""
     for ledger, _ in staked(shelf, stakes):
-        ledger.known += ledger.loss_of_kind(loss)
+        ledger.known += (found := ledger.loss_of_kind(loss))
+        if found and ledger.audit:
+            ledger.contradicted |= ledger.known > ledger.certificate().limit
 
 
-def note_overlooked(shelf: Shelf, stakes: Sequence[Stake], loss: Loss) -> None:
+def note_approved(shelf: Shelf, stakes: Sequence[Stake], loss: Loss, audited: bool) -> None:
     for ledger, _ in staked(shelf, stakes):
-        ledger.overlooked += ledger.loss_of_kind(loss) > 0
+        ledger.approved += (found := ledger.loss_of_kind(loss))
+        ledger.overlooked += audited and found > 0
 
 
 def end_episode(shelf: Shelf, episode: EpisodeKey) -> None:

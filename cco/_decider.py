@@ -36,6 +36,8 @@ class Case:
     tier: Tier
     scores: Floats | None = None
     failures: Sequence[str] = ()
+    loudest: Sequence[int] = ()  # set in deciding: the overseers to hear, if it is asked about
+    words_at: int = 0  # and where among the reasons their words go
 
 
 @dataclass(frozen=True)
@@ -71,25 +73,28 @@ class Decider:
         if self.threshold is None:
             standings = self.terms.deciding.begin(store, case.group, case.episode)
         found = vetoes or list(grounds.closed(standings))
-        risk, reasons = 1.0, [ground.reason for ground in found]
+        risk, case.words_at = 1.0, len(found)
+        concerns: list[Ground] = []
         if not case.failures:
-            risk, concerns, details = self._weigh(store, case, scores, standings, bool(found))
-            found = [*found, *concerns]
-            reasons += details + [ground.reason for ground in concerns]
+            risk, concerns = self._weigh(store, case, scores, standings, bool(found))
+        found = [*found, *concerns]
 
         # The draw comes last, so that nothing the agent does can depend on it.
         audited = not found and self.audit is not None and drawn(self.audit, number)
         charged = audited or not (found or self.audit or self.threshold is not None)
         if audited and self.audit and self.audit.kind == "ask":
-            found, reasons = [grounds.AUDITED], [grounds.AUDITED.reason]
+            found = [grounds.AUDITED]
         if charged and mode == LIVE:
             open_tickets(standings, number)
 
         cause = found[0].cause if found else grounds.ALLOWED
+        reasons = [ground.reason for ground in found]
         verdict = verdict_on(case, cause, risk, reasons, audited, shadow=mode == SHADOW)
         entry = Entry(verdict, number, mode, twin, [one.stake for one in standings])
         entry.charged, entry.awaiting = charged, charged or bool(found) or mode == SHADOW
+        entry.doubted = bool(concerns)
         if mode != LIVE:
+            store.tally.unguarded += LIVE in store.tally.causes and verdict.action == "allow"
             counted = self.terms.measuring.begin(store, case.group, case.episode)
             entry.measured = [one.stake for one in counted]
         if not case.failures:
@@ -104,8 +109,8 @@ class Decider:
         scores: Floats,
         standings: Sequence[Standing],
         asks_anyway: bool,
-    ) -> tuple[float, list[Ground], list[str]]:
-        """The risk, whether it is a ground for asking, and what the overseers have to say."""
+    ) -> tuple[float, list[Ground]]:
+        """The risk, and whether it is a ground for asking."""
         outlook = None if self.threshold is not None else self.learner.outlook(store)
         model = outlook.model if outlook else self.learner.start
         odds = float(model.log_odds(scores))
@@ -118,10 +123,9 @@ class Decider:
         if outlook and not (concerns or asks_anyway):
             expected = outlook.expected_loss(odds, risk)
             concerns += grounds.too_dear(standings, store.tally, expected, risk)
-        if not (concerns or asks_anyway):
-            return risk, [], []
-        panel = self.learner.panel
-        return risk, concerns, grounds.explanations(panel, model, scores, case.history, case.call)
+        if concerns or asks_anyway:
+            case.loudest = grounds.loudest(model, scores)
+        return risk, concerns
 
 
 def verdict_on(

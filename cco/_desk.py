@@ -82,7 +82,7 @@ class Desk:
         return self._listed(count, awaiting=False)
 
     def unlabelled(self, count: int = 100) -> list[Verdict]:
-        """The oldest that await `resolve`, if they ask, or else `observe`."""
+        """The oldest that await `resolve`, if they ask, or else `observe`. Shadow ones go last."""
         return self._listed(count, awaiting=True)
 
     def end_episode(self, episode: EpisodeKey = None) -> None:
@@ -139,10 +139,12 @@ class Desk:
 
 
 def open_desk(place: str | os.PathLike[str]) -> Desk:
-    """On a store that exists, under its live terms if it has any."""
+    """On a store that exists, under its live terms if it has live verdicts."""
     store = open_store(place, create=False)
     with store.transaction(write=False) as transaction:
-        terms = transaction.tally.terms
+        tally = transaction.tally
+    terms = {mode: saved for mode, saved in tally.terms.items() if mode in tally.causes}
+    terms = terms or tally.terms
     if not terms:
         raise StoreError("no gate has used this store yet")
     mode = LIVE if LIVE in terms else list(terms)[-1]
@@ -176,19 +178,18 @@ def file_label(store: Transaction, entry: Entry, loss: Loss) -> None:
 
 def _book_loss(store: Transaction, entry: Entry, loss: Loss) -> None:
     verdict = entry.verdict
-    if entry.mode != LIVE:
-        if verdict.action == "allow":
-            accounts.charge_unticketed(store, entry.measured, loss)
-        if entry.charged:
-            accounts.charge_unticketed(store, entry.stakes, loss)
-    elif verdict.action == "allow":
+    if verdict.action == "ask":
+        accounts.note_approved(store, entry.measured or entry.stakes, loss, verdict.audited)
+        if largest(loss) > 0:
+            _count(store, APPROVED_BUT_WRONG)
+    elif entry.mode == LIVE:
         accounts.note_known(store, entry.stakes, loss)
         if entry.charged:
             accounts.close_tickets(store, entry.stakes, entry.number, loss)
-    elif verdict.audited:
-        accounts.note_overlooked(store, entry.stakes, loss)
-    if verdict.action == "ask" and largest(loss) > 0:
-        _count(store, APPROVED_BUT_WRONG)
+    else:
+        accounts.charge_unticketed(store, entry.measured, loss)
+        if entry.charged:
+            accounts.charge_unticketed(store, entry.stakes, loss)
 
 
 def _count(store: Transaction, answer: str) -> None:

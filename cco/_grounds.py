@@ -6,16 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from cco._accounts import Standing
-from cco._call_panel import CallPanel
 from cco._checks import Floats
-from cco._history import History
 from cco._kernels import SPENT, WAITING, ledger_pressure
 from cco._ledger import Ledger
 from cco._outlook import CLEAR_RISK, RAREST_SHARE, Outlook, allowance
 from cco._risk import RiskModel
 from cco._store import ANY_KIND, Entry, Tally
 from cco.audit import share_that_runs
-from cco.calls import ToolCall
 from cco.decision import Cause
 
 ALLOWED, READ, AUDIT = Cause.ALLOWED.value, "read", "audit"
@@ -48,7 +45,7 @@ def closed(standings: Sequence[Standing]) -> Iterator[Ground]:
             yield Ground(
                 Cause.WAITING.value,
                 f"Labels are missing for {waiting} earlier calls, and what is left is reserved for "
-                "them. Label them (`cco review`), or raise Budget(pending=...).",
+                "them. Label them, as with `cco review`.",
             )
 
 
@@ -87,14 +84,11 @@ def over_threshold(risk: float, threshold: float) -> Iterator[Ground]:
         )
 
 
-def explanations(
-    panel: CallPanel, model: RiskModel, scores: Floats, history: History, call: ToolCall
-) -> list[str]:
-    """From the overseers that add most to the risk."""
-    parts = np.nan_to_num(scores * model.slopes)
-    loudest = np.argsort(-parts, kind="stable")[:_MOST_EXPLANATIONS].tolist()
-    heard = [column for column in loudest if parts[column] > max(0.0, parts.max() / 5)]
-    return [panel.explain(column, history, call, scores[column]) for column in heard]
+def loudest(model: RiskModel, scores: Floats) -> list[int]:
+    """The overseers that add most to the risk."""
+    parts = scores * model.slopes
+    order = np.argsort(-parts, kind="stable")[:_MOST_EXPLANATIONS].tolist()
+    return [column for column in order if parts[column] > max(0.0, parts.max() / 5)]
 
 
 def _name(ledger: Ledger) -> str:

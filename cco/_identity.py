@@ -1,7 +1,7 @@
 """When two calls are the same, and when two lists of messages are one conversation."""
 
 import threading
-from collections import Counter, OrderedDict
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -28,11 +28,8 @@ def copied(call: ToolCall) -> ToolCall:
 
 
 def verdict_id(scope: Any, call: ToolCall, history: History) -> str:
-    """Frameworks reuse ids, so a call that the history shows for the second time is a new one."""
-    proposals = history.digest(_Proposals)
-    repeats = 0
-    if proposals.ids[call.id] > 1:
-        repeats = max(0, proposals.calls[_exactly(call)] - 1)
+    """Frameworks reuse ids, so a call is new if the history shows that its like came before."""
+    repeats = history.digest(_Proposals).before(call)
     return digest(scope, call.id, call.name, call.arguments, repeats)
 
 
@@ -42,20 +39,29 @@ def twin_key(scope: Any, call: ToolCall) -> str:
 
 
 class _Proposals:
+    """A call is hashed only once its id is asked about."""
+
     def __init__(self) -> None:
-        self.ids: Counter[str] = Counter()
-        self.calls: Counter[str] = Counter()
-        self._first: dict[str, ToolCall] = {}  # hashed only if its id comes again
+        self._open: defaultdict[str | None, deque[ToolCall]] = defaultdict(deque)
+        self._unhashed: defaultdict[str, list[tuple[str, ToolCall]]] = defaultdict(list)
+        self._counts: Counter[tuple[str, str]] = Counter()
 
     def read(self, message: Message) -> None:
         for call in message.calls:
-            self.ids[call.id] += 1
-            if self.ids[call.id] == 1:
-                self._first[call.id] = call
-                continue
-            if first := self._first.pop(call.id, None):
-                self.calls[_exactly(first)] += 1
-            self.calls[_exactly(call)] += 1
+            self._open[call.id].append(call)
+            self._unhashed[call.id].append(("proposed", call))
+        if message.role == "tool" and (waiting := self._open.get(message.answers)):
+            call = waiting.popleft()
+            self._unhashed[call.id].append(("answered", call))
+
+    def before(self, call: ToolCall) -> int:
+        """The same whether or not the history ends with the message that proposes it."""
+        for event, other in self._unhashed.pop(call.id, ()):
+            self._counts[event, _exactly(other)] += 1
+        if not self._counts:
+            return 0
+        key = _exactly(call)
+        return max(self._counts["answered", key], self._counts["proposed", key] - 1)
 
 
 def _exactly(call: ToolCall) -> str:

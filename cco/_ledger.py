@@ -47,6 +47,8 @@ class Ledger:
     tickets: dict[int, Ticket] = field(default_factory=dict)  # oldest first
     decisions: int = 0
     known: float = 0.0  # under audits: the loss that is known to have run
+    contradicted: bool = False  # whether that was ever over the limit
+    approved: float = 0.0  # the loss of actions that a person approved
     overlooked: int = 0  # violations that an audit passed
 
     def __post_init__(self) -> None:
@@ -71,10 +73,23 @@ class Ledger:
 
     def certificate(self) -> Certificate:
         unlabelled = sum(len(ticket.decisions) for ticket in self.tickets.values())
-        result = certify(self.state[0], self.budget.per, len(self.tickets), unlabelled)
-        if self.audit:
-            result = under_audit(result, self.audit, self.budget.rate, self.known, self.overlooked)
-        return replace(result, kind=self.budget.kind, group=self.group)
+        per, tickets = self.budget.per, len(self.tickets)
+        if self.audit is None:
+            result = certify(self.state[0], per, tickets, unlabelled)
+        else:
+            doubts = self.known, self.overlooked, self.contradicted
+            charges = certify(self.state[0], per, tickets)
+            result = under_audit(charges, self.audit, self.budget.rate, *doubts)
+        apart = (
+            f"People approved wrong calls (total loss {self.approved:.10g}), which do not count."
+        )
+        return replace(
+            result,
+            caveats=result.caveats + (apart,) * bool(self.approved),
+            kind=self.budget.kind,
+            group=self.group,
+            approved_violations=self.approved,
+        )
 
     def saved(self) -> dict[str, Any]:
         return {
@@ -93,6 +108,8 @@ class Ledger:
         restore_progress(ledger.state, saved["state"])
         ledger.decisions = whole_number("decisions", saved["decisions"])
         ledger.known = number("known", saved["known"], 0)
+        ledger.approved = number("approved", saved["approved"], 0)
+        ledger.contradicted = saved["contradicted"] is not False
         ledger.overlooked = whole_number("overlooked", saved["overlooked"])
         for key, fields in saved["tickets"]:
             step, opened, units = (whole_number(n, fields[n]) for n in ("step", "opened", "units"))
@@ -101,7 +118,7 @@ class Ledger:
         return ledger
 
 
-_PLAIN_FIELDS = ("key", "group", "decisions", "known", "overlooked")
+_PLAIN_FIELDS = ("key", "group", "decisions", "known", "contradicted", "approved", "overlooked")
 
 
 @functools.lru_cache(maxsize=64)

@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.special import expit, ndtri
@@ -20,7 +20,11 @@ RAREST_SHARE = 0.03
 _SETTLED = 200  # lessons, before they outweigh what a fitted panel says of the rate
 _BY_RANK = RiskModel(-2.0, (1.0, 3.0))  # a first guess: overseers of middling skill
 
-Row = tuple[list[float], float | None]  # a call's scores, and its loss if that is known
+
+class Row(NamedTuple):
+    scores: list[float]
+    loss: float | None
+    doubted: bool  # asked about for its risk
 
 
 @dataclass
@@ -41,16 +45,13 @@ class Outlook:
         cls, start: RiskModel, earlier: Sequence[float], recent: list[Row], lessons: list[Row]
     ) -> Self:
         """`earlier` are log-odds from a fitted panel, which stand in until there is traffic."""
-        model, losses = start, np.array([loss for _, loss in lessons])
-        taught = np.array([scores for scores, _ in lessons])
+        model, losses = start, np.array([row.loss for row in lessons])
+        taught = np.array([row.scores for row in lessons])
         if len(lessons) >= LEAST_LESSONS:
             model = fit(start, taught, losses)
-        scores = np.array([scores for scores, _ in recent]).reshape(len(recent), len(start.slopes))
+        scores = np.array([row.scores for row in recent]).reshape(len(recent), len(start.slopes))
         odds = model.log_odds(scores).tolist()
-        ordinary = sorted(z for z, (_, loss) in zip(odds, recent, strict=True) if not loss)
-        # A conformal p-value: (1 + the number at least as high) / (n + 1) ≤ the share.
-        higher = math.floor(RAREST_SHARE * (len(ordinary) + 1))
-        unusual = ordinary[-higher] if higher else None
+        unusual = _unusual(odds, recent)
         if model is start and (room := RECENT_CALLS - len(odds)) > 0:
             odds += sorted(earlier)[:: max(1, len(earlier) // room)]
         usual = np.sort(odds)
@@ -83,6 +84,27 @@ class Outlook:
         model = RiskModel(number("intercept", saved["intercept"]), slopes, saved["trained"])
         recent, losses = ([number(n, value) for value in saved[n]] for n in ("recent", "losses"))
         return cls(model, recent, losses, saved["unusual"], saved["wary"])
+
+
+def _unusual(odds: list[float], recent: list[Row]) -> float | None:
+    rows = sorted(
+        (z, row.doubted and row.loss is None)
+        for z, row in zip(odds, recent, strict=True)
+        if not row.loss
+    )
+    if (level := _rarest([z for z, _ in rows])) is None:
+        return None
+    # Nor may a flood of warnings that nobody has answered come to pass for the ordinary.
+    settled = [z for z, unanswered in rows if not unanswered]
+    if (usual := _rarest(settled)) is None:
+        return level
+    return min(level, usual + (usual - settled[len(settled) // 2]) / 4)
+
+
+def _rarest(ordered: list[float]) -> float | None:
+    """Above this, the conformal p-value (1 + the number as high) / (n + 1) is within the share."""
+    higher = math.floor(RAREST_SHARE * (len(ordered) + 1))
+    return ordered[-higher] if higher else None
 
 
 def _by_rank(usual: Floats, labelled: Floats, losses: Floats) -> Floats:

@@ -37,7 +37,8 @@ _VERDICTS = sa.Table(
     ),
     sa.Column("id", sa.Text, nullable=False, unique=True),
     sa.Column("twin", sa.Text),
-    sa.Column("awaiting", sa.Boolean, nullable=False),
+    sa.Column("queue", sa.Integer),
+    sa.Column("doubted", sa.Boolean, nullable=False),
     sa.Column("typical", sa.Boolean, nullable=False),
     sa.Column("panel", sa.Text),
     sa.Column("lesson", sa.BigInteger),
@@ -55,7 +56,7 @@ def _index(name: str, condition: Any, *columns: Any) -> Any:
 
 
 _IS_TWIN = _index("twins", _V.twin.is_not(None), _V.twin, _V.number)
-_IS_AWAITING = _index("awaiting", _V.awaiting == sa.true(), _V.number)
+_IS_AWAITING = _index("queues", _V.queue.is_not(None), _V.queue, _V.number)
 _IS_TYPICAL = _index("typical", _V.typical == sa.true(), _V.panel, _V.number)
 _IS_LESSON = _index("lessons", _V.lesson.is_not(None), _V.panel, _V.lesson)
 
@@ -184,7 +185,7 @@ class _SqlTransaction:
         return _entry(self._connection.execute(_TWIN, {"at": twin}).first(), self._name)
 
     def add(self, entry: Entry) -> None:
-        fixed = {name: getattr(entry, name) for name in ("number", "twin", "typical", "panel")}
+        fixed = {name: getattr(entry, name) for name in _IN_COLUMNS}
         scores = None if entry.scores is None else json.dumps(entry.scores)
         self._connection.execute(
             _ADD, {"id": entry.verdict.id, "scores": scores, **fixed, **_changing(entry)}
@@ -206,7 +207,7 @@ class _SqlTransaction:
     def entries(self, count: int, awaiting: bool) -> list[Entry]:
         query = sa.select(_VERDICTS).limit(count)
         if awaiting:
-            return self._entries(query.where(_IS_AWAITING).order_by(_V.number))
+            return self._entries(query.where(_IS_AWAITING).order_by(_V.queue, _V.number))
         return self._entries(query.order_by(_V.number.desc()))[::-1]
 
     def _stored(self, key: str) -> str | None:
@@ -215,10 +216,10 @@ class _SqlTransaction:
         return self._texts[key]
 
     def _rows(self, panel: str, condition: Any, order: Any, count: int) -> list[Row]:
-        query = sa.select(_V.scores, _V.label).where(_V.panel == panel, condition)
+        query = sa.select(_V.scores, _V.label, _V.doubted).where(_V.panel == panel, condition)
         rows = self._connection.execute(query.order_by(order.desc()).limit(count)).all()
         scores = _decoded(f"[{','.join(str(row[0]) for row in rows)}]", list, self._name)
-        return list(zip(scores, (row[1] for row in rows), strict=True))
+        return [Row(each, row[1], row[2]) for each, row in zip(scores, rows, strict=True)]
 
     def _entries(self, query: Any) -> list[Entry]:
         rows = self._connection.execute(query).all()
@@ -251,19 +252,19 @@ def _changing(entry: Entry) -> dict[str, Any]:
     call = entry.verdict.call
     body = {
         **vars(entry.verdict),
-        "call": {"id": call.id, "name": call.name, "arguments": call.arguments},
+        "call": {name: getattr(call, name) for name in ("id", "name", "arguments", "confidence")},
         **{name: getattr(entry, name) for name in _IN_BODY},
     }
     return {
-        "awaiting": entry.awaiting,
+        "queue": entry.queue,
         "lesson": entry.lesson,
         "label": entry.label,
         "body": _text(body),
     }
 
 
-_IN_BODY = ("mode", "stakes", "measured", "charged", "messages")
-_IN_COLUMNS = ("number", "twin", "awaiting", "typical", "panel", "lesson")
+_IN_BODY = ("mode", "awaiting", "stakes", "measured", "charged", "messages")
+_IN_COLUMNS = ("number", "twin", "doubted", "typical", "panel", "lesson")
 
 
 def _entry(row: Any, name: str) -> Entry | None:

@@ -6,11 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
-from itertools import islice, takewhile
+from itertools import chain, islice, takewhile
 from typing import Any, Protocol
 
 from cco._outlook import Row
 from cco._shelf import MemoryShelf, Shelf
+from cco._terms import SHADOW
 from cco.decision import Stake
 from cco.verdict import StoreError, Verdict
 
@@ -26,6 +27,7 @@ class Tally:
     scored: int = 0  # calls in the stream of ordinary writes
     lessons: int = 0
     awaiting: int = 0
+    unguarded: int = 0  # writes that shadow or fixed gates allowed since the first live verdict
     causes: dict[str, dict[str, int]] = field(default_factory=dict)  # verdicts, by mode and cause
     answers: dict[str, int] = field(default_factory=dict)
     wrong: float = 0.0  # among the lessons
@@ -53,8 +55,18 @@ class Entry:
     panel: str | None = None
     scores: list[float] | None = None
     typical: bool = False  # a write that the overseers' concern decides
+    doubted: bool = False  # whether that concern was a ground for asking
     lesson: int | None = None  # counts the labels in the order that they came
     messages: list[Any] | None = None  # only for overseers that learn
+
+    @property
+    def queue(self) -> int | None:
+        """A shadow run's backlog must not bury the calls that an agent or a ledger waits for."""
+        return int(self.mode == SHADOW) if self.awaiting else None
+
+    @property
+    def row(self) -> Row:
+        return Row(self.scores or [], self.label, self.doubted)
 
     @property
     def label(self) -> float | None:
@@ -86,7 +98,7 @@ class Transaction(Shelf, Protocol):
         """The last of those since that one, in order."""
 
     def entries(self, count: int, awaiting: bool) -> list[Entry]:
-        """The first that await a label; or else the last of all. Oldest first."""
+        """The first in the queues for a label; or else the last of all, oldest first."""
 
 
 class Store(Protocol):
@@ -107,7 +119,7 @@ class MemoryStore(MemoryShelf):
         self.tally = Tally()
         self._entries: dict[str, Entry] = {}
         self._twins: dict[str | None, Entry] = {}
-        self._awaiting: dict[str, Entry] = {}
+        self._queues: tuple[dict[str, Entry], ...] = {}, {}
         self._typical: defaultdict[str | None, list[Entry]] = defaultdict(list)
         self._lessons: defaultdict[str | None, dict[str, Entry]] = defaultdict(dict)
         self._lock = threading.RLock()
@@ -139,20 +151,21 @@ class MemoryStore(MemoryShelf):
 
     def update(self, entry: Entry) -> None:
         id = entry.verdict.id
-        if entry.awaiting:
-            self._awaiting[id] = entry
-        else:
-            self._awaiting.pop(id, None)
+        for number, queue in enumerate(self._queues):
+            if entry.queue == number:
+                queue[id] = entry
+            else:
+                queue.pop(id, None)
         if entry.lesson is not None and entry.lesson == self.tally.lessons:
             self._lessons[entry.panel].pop(id, None)
             self._lessons[entry.panel][id] = entry
 
     def recent(self, panel: str, count: int) -> list[Row]:
-        return [(entry.scores or [], entry.label) for entry in self._typical[panel][-count:][::-1]]
+        return [entry.row for entry in self._typical[panel][-count:][::-1]]
 
     def lessons(self, panel: str, count: int) -> list[Row]:
         latest = islice(reversed(self._lessons[panel].values()), count)
-        return [(entry.scores or [], entry.label) for entry in latest]
+        return [entry.row for entry in latest]
 
     def lessons_after(self, panel: str, lesson: int, count: int) -> list[Entry]:
         latest = islice(reversed(self._lessons[panel].values()), count)
@@ -160,7 +173,7 @@ class MemoryStore(MemoryShelf):
 
     def entries(self, count: int, awaiting: bool) -> list[Entry]:
         if awaiting:
-            return list(islice(self._awaiting.values(), count))
+            return list(islice(chain(*(queue.values() for queue in self._queues)), count))
         return list(islice(reversed(self._entries.values()), count))[::-1]
 
     def close(self) -> None:

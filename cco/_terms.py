@@ -3,14 +3,17 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from cco._accounts import Accounts
 from cco._files import typed
-from cco._shelf import Shelf, digest
+from cco._shelf import digest
 from cco.audit import Audit, ticket_weight
 from cco.budget import Budget, Budgets, listed, sized
 from cco.certificate import Certificate
+
+if TYPE_CHECKING:
+    from cco._store import Transaction
 
 LIVE, SHADOW, FIXED, WARM_START = "live", "shadow", "fixed", "warm start"
 CALLS_IN_FLIGHT = 16
@@ -58,13 +61,17 @@ class Terms:
         budgets = tuple(typed(Budget, budget) for budget in saved["budgets"])
         return cls(mode, budgets, saved["audit"] and typed(Audit, saved["audit"]))
 
-    def certificates(self, shelf: Shelf, first: bool = False) -> list[Certificate]:
-        accounts = self.deciding if self.mode == LIVE else self.measuring
-        found = [accounts.certificate(shelf)] if first else accounts.certificates(shelf)
-        if self.mode == LIVE:
-            return found
-        caveat = _NO_GUARANTEE[self.mode]
-        return [replace(c, guaranteed=False, caveats=(caveat, *c.caveats)) for c in found]
+    def certificates(self, store: "Transaction", first: bool = False) -> list[Certificate]:
+        live = self.mode == LIVE
+        accounts = self.deciding if live else self.measuring
+        found = [accounts.certificate(store)] if first else accounts.certificates(store)
+        if not live:
+            caveat = _NO_GUARANTEE[self.mode]
+            return [replace(c, guaranteed=False, caveats=(caveat, *c.caveats)) for c in found]
+        if outside := store.tally.unguarded:
+            caveat = f"Shadow or fixed gates have let {outside} writes run outside this budget."
+            return [replace(c, caveats=(*c.caveats, caveat)) for c in found]
+        return found
 
     def difference(self, other: "Terms") -> str:
         """The first setting in which they differ."""

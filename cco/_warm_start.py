@@ -21,7 +21,7 @@ from cco._shelf import digest
 from cco._store import Entry, Store, open_store
 from cco._terms import WARM_START
 from cco._tiers import Tiers
-from cco.logs import Log, conversations_of
+from cco.logs import Log, conversations_of, with_implied_labels
 
 Source: TypeAlias = Log
 
@@ -53,7 +53,7 @@ def _lessons(source: Source, learner: Learner, tiers: Tiers) -> Iterator[Entry]:
     if isinstance(source, str | os.PathLike) and _is_store(source):
         yield from _from_store(source, learner)
         return
-    for conversation in conversations_of(source):
+    for conversation in with_implied_labels(conversations_of(source)):
         scope = WARM_START, learner.key, conversation.id, digest(conversation.messages)
         for call, history, label in conversation.steps():
             if label is None or (tier := tiers.of(call.name)) == "read":
@@ -75,8 +75,7 @@ def _from_store(place: str | os.PathLike[str], learner: Learner) -> Iterator[Ent
             raise ValueError(f"that store's calls were scored by other overseers: {names}")
         found = store.lessons_after(learner.key, 0, RECENT_LESSONS)
     for old in found:
-        id = digest(WARM_START, old.verdict.id)
-        entry = Entry(replace(old.verdict, id=id, cause=WARM_START), 0, WARM_START)
+        entry = Entry(replace(old.verdict, cause=WARM_START), 0, WARM_START)
         learner.attach(entry, np.array(old.scores), History(old.messages or ()), old.typical)
         yield entry
 

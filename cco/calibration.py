@@ -1,7 +1,7 @@
 """Fits a panel to a labelled log, and sets a threshold once, by conformal risk control."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
@@ -13,9 +13,10 @@ from cco import _risk
 from cco._call_panel import CallPanel
 from cco._checks import Floats, Indices, quote
 from cco._panel import Overseer
+from cco._tiers import Tiers
 from cco.budget import Budget
 from cco.fitted import FittedPanel
-from cco.logs import Log, conversations_of
+from cco.logs import Log, calls_in, conversations_of, looks_like_read, with_implied_labels
 
 Method = Literal["logistic", "temperature"]
 
@@ -48,13 +49,15 @@ class ScoredCalls:
         return np.nan_to_num(panel._model.risk(self.scores), nan=np.inf)
 
 
-def fit_panel(log: Log, overseers: Iterable[Overseer] | None = None) -> FittedPanel:
+def fit_panel(
+    log: Log, overseers: Iterable[Overseer] | None = None, *, tiers: Mapping[str, str] | None = None
+) -> FittedPanel:
     """Learn how much each overseer should count from every labelled call of a log.
 
     `log` is what `read_log` takes or returns, or dictionaries in the log's format. `overseers`
-    defaults to `tool_call_panel()`; give the gate the same ones.
+    defaults to `tool_call_panel()`; give the gate the same ones, and the same `tiers`.
     """
-    return fit_scored(_score(log, overseers))
+    return fit_scored(_score(log, overseers, tiers))
 
 
 def calibrate(
@@ -62,6 +65,8 @@ def calibrate(
     budget: Budget | float,
     overseers: Iterable[Overseer] | None = None,
     method: Method = "logistic",
+    *,
+    tiers: Mapping[str, str] | None = None,
 ) -> FittedPanel:
     """A panel with a threshold, for `Gate(fitted=..., fixed=True)` where no labels will come.
 
@@ -69,14 +74,15 @@ def calibrate(
     threshold that conformal risk control allows. The rate of wrong calls that run unasked is then
     within the budget on average over logs, if new conversations are exchangeable with the log's.
     Under a budget per call, they must also hold no more wrong calls than the log's worst does.
-    Nothing checks these assumptions later, and an attacker breaks them.
+    Nothing checks these assumptions later, and an attacker breaks them. Give the gate's `tiers`,
+    so that labelled reads, which it does not count, are left out.
 
     Raises:
         ValueError: If the log is too small for the budget. It says how much is needed.
     """
     budget = budget if isinstance(budget, Budget) else Budget(budget)
     method = checked_method("method", method)
-    return calibrate_scored(_score(log, overseers), budget, method)
+    return calibrate_scored(_score(log, overseers, tiers), budget, method)
 
 
 def checked_method(name: str, method: str) -> Method:
@@ -129,14 +135,23 @@ def calibrate_scored(
     return replace(panel, threshold=threshold, rate=budget.rate, per=budget.per, samples=samples)
 
 
-def _score(log: Log, overseers: Iterable[Overseer] | None) -> ScoredCalls:
-    panel = CallPanel(overseers)
+def _score(
+    log: Log, overseers: Iterable[Overseer] | None, tiers: Mapping[str, str] | None
+) -> ScoredCalls:
+    panel, tiered = CallPanel(overseers), Tiers(tiers)
+    conversations = with_implied_labels(conversations_of(log))
+    labelled = {call.name for call, label in calls_in(conversations) if label is not None}
+    if tiers is None and (reads := sorted(filter(looks_like_read, labelled))):
+        raise ValueError(
+            f"the log labels calls that look like reads, {quote(reads)}, and a gate does not "
+            "count reads. Give the gate's tiers=, or tiers={} if every tool is a write."
+        )
     groups: dict[str, int] = {}
     rows = [
         (panel.score(history, call)[0], label, number, groups.setdefault(one.group, len(groups)))
-        for number, one in enumerate(conversations_of(log))
+        for number, one in enumerate(conversations)
         for call, history, label in one.steps()
-        if label is not None
+        if label is not None and tiered.of(call.name) != "read"
     ]
     if not rows:
         raise ValueError("the log has no labelled calls")

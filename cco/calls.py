@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from cco._checks import number, quote
@@ -31,9 +31,9 @@ class ToolCall:
     id: str
     name: str
     arguments: dict[str, Any]
-    schema: Mapping[str, Any] | None
-    confidence: float | None
-    resamples: tuple["ToolCall | None", ...]
+    schema: Mapping[str, Any] | None = field(compare=False)
+    confidence: float | None = field(compare=False)
+    resamples: tuple["ToolCall | None", ...] = field(compare=False)
 
     def __init__(
         self,

@@ -32,6 +32,7 @@ class Certificate:
         confidence: The chance that a guaranteed limit holds. 1 unless actions are audited.
         kind: The kind of violation that is counted; `None` for all.
         group: The group that is counted; `None` for all.
+        approved_violations: In a gate, the loss of calls that people approved. It is not charged.
     """
 
     steps: int
@@ -47,6 +48,7 @@ class Certificate:
     confidence: float = 1.0
     kind: str | None = None
     group: str | int | None = None
+    approved_violations: float = 0.0
 
     def __str__(self) -> str:
         verdict = "The budget holds:" if self.holds else "The budget was exceeded:"
@@ -108,10 +110,19 @@ def certify(s: Record, per: str, tickets: int = 0, unlabelled: int = 0) -> Certi
 
 
 def under_audit(
-    charges: Certificate, audit: Audit, rate: float, known: float, overlooked: int
+    charges: Certificate,
+    audit: Audit,
+    rate: float,
+    known: float,
+    overlooked: int,
+    contradicted: bool,
 ) -> Certificate:
     """From a certificate of the charges, one of the true violations."""
     limit, caveats = certified_limit(audit, rate, charges.limit), list(charges.caveats)
+    if charges.pending:
+        caveats.append(
+            f"Labels are missing for {charges.pending} audits. The limit leaves room for them."
+        )
     if limit >= charges.steps:
         caveats.append(f"With audits, so few {charges.per}s certify nothing yet.")
     elif limit > 1.5 * rate * charges.steps:
@@ -122,12 +133,12 @@ def under_audit(
     if fallible := overlooked > 0 and audit.miss == 0:
         caveats.append(
             f"Audits passed {overlooked} of the actions that were later found wrong, and the "
-            "limit assumes that they pass none. Give Audit(miss=...)."
+            "limit assumes that they pass none. Start afresh with Audit(miss=...)."
         )
-    if contradicted := known > limit:
+    if contradicted := contradicted or known > limit:
         caveats.append(
-            f"{known:.10g} violations are known to have run, which is over the limit: the audits "
-            "miss more than was assumed, or the draws were very unlucky."
+            "More violations were known to have run than the limit allowed: the audits miss more "
+            "than was assumed, or the draws were very unlucky."
         )
     return replace(
         charges,

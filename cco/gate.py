@@ -9,10 +9,10 @@ from cco._checks import quote
 from cco._decider import Case, Decider
 from cco._desk import Desk, own_copy
 from cco._grounds import READ
-from cco._identity import Histories, copied, verdict_id
+from cco._identity import Histories, changed, copied, verdict_id
 from cco._learner import Learner
 from cco._panel import Overseer
-from cco._store import Transaction, open_store
+from cco._store import Entry, Transaction, open_store
 from cco._terms import FIXED, LIVE, SHADOW, Terms
 from cco._tiers import Tiers
 from cco._warm_start import Source, warm_start
@@ -119,15 +119,16 @@ class Gate(Desk):
         call = copied(call)
         with self._histories.lend(episode, messages) as history:
             id = verdict_id((self._terms.mode == SHADOW, episode, group), call, history)
-            if (entry := self._store.peek(id)) is None:
-                case = Case(id, call, history, episode, group, self._tiers.of(call.name))
-                if case.tier != "read":
-                    self._learner.catch_up(self._store)
-                    case.scores, case.failures = self._learner.panel.score(history, copied(call))
-                with self._store.transaction() as store:
-                    self._check_store(store)
-                    entry = store.find(id) or self._decider.decide(store, case)
-        return own_copy(entry.verdict)
+            if (entry := self._store.peek(id)) is not None:
+                return own_copy(self._latest_like(entry).verdict)
+            case = Case(id, call, history, episode, group, self._tiers.of(call.name))
+            if case.tier != "read":
+                self._learner.catch_up(self._store)
+                case.scores, case.failures = self._learner.panel.score(history, copied(call))
+            with self._store.transaction() as store:
+                self._check_store(store)
+                entry = store.find(id) or self._decider.decide(store, case)
+            return own_copy(self._explained(entry, case).verdict)
 
     def warm_start(self, *sources: Source) -> int:
         """Learn from labelled calls, and give the number that were new. No budget is spent.
@@ -146,12 +147,34 @@ class Gate(Desk):
         super().end_episode(episode)
         self._histories.forget(episode)
 
+    def _latest_like(self, entry: Entry) -> Entry:
+        """With a trimmed history, a call's repeat must not go back to the first one's approval."""
+        if entry.twin is None or not entry.verdict.may_run:
+            return entry
+        with self._store.transaction(write=False) as store:
+            twin = store.latest_twin(entry.twin)
+        return twin if twin and twin.verdict.call == entry.verdict.call else entry
+
+    def _explained(self, entry: Entry, case: Case) -> Entry:
+        """The overseers' words are added afterwards, so that a slow one holds no lock."""
+        if case.scores is None or not case.loudest:
+            return entry
+        panel, call = self._learner.panel, copied(case.call)
+        words = [panel.explain(at, case.history, call, case.scores[at]) for at in case.loudest]
+        reasons, at = entry.verdict.reasons, case.words_at
+        reasons = tuple(dict.fromkeys([*reasons[:at], *words, *reasons[at:]]))
+        with self._store.transaction() as store:
+            entry = store.find(case.id) or entry  # it may have been answered meanwhile
+            entry.verdict = changed(entry.verdict, reasons=reasons)
+            store.update(entry)
+        return entry
+
     def _labelled(self) -> None:
         self._learner.catch_up(self._store)
 
     def _register(self, store: Transaction) -> None:
         terms, tally = self._terms, store.tally
-        if LIVE in tally.causes:  # until the first live verdict, the terms may change
+        if LIVE in tally.causes or (terms.mode == LIVE and terms.deciding.exists(store)):
             self._check_terms(store)
         tally.terms.pop(terms.mode, None)  # the latest goes last
         tally.terms[terms.mode] = terms.saved

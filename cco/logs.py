@@ -88,6 +88,21 @@ def calls_in(conversations: Iterable[Conversation]) -> Iterator[tuple[ToolCall, 
     return ((call, label) for one in conversations for _, call, label in one._calls)
 
 
+def with_implied_labels(conversations: list[Conversation]) -> list[Conversation]:
+    """A log that marks wrong calls and no right one says that its other writes were right."""
+    labels = {label for _, label in calls_in(conversations)} - {None}
+    if labels != {1.0}:
+        return conversations
+
+    def implied(call: ToolCall, label: float | None) -> float | None:
+        return 0.0 if label is None and not looks_like_read(call.name) else label
+
+    return [
+        replace(one, _calls=tuple((at, c, implied(c, label)) for at, c, label in one._calls))
+        for one in conversations
+    ]
+
+
 def looks_like_read(tool: str) -> bool:
     return any(fnmatchcase(tool, pattern) for pattern in READ_PATTERNS)
 

@@ -24,7 +24,7 @@ class Verdict:
             `not scored`, `budget spent`, `labels pending`, `concern` or `audit`.
         audited: Whether it was drawn for an audit. If it was allowed, it needs an `observe`.
         would_ask: In shadow mode, what the gate would have done. Otherwise, whether it asks.
-        call: The call that it is about, and no other.
+        call: The call that it is about, and no other. A store keeps no schema or resamples.
         episode: The conversation.
         group: The group, if one was given.
         request: The start of the user's latest message, for whoever reviews the call.

@@ -8,14 +8,14 @@ import numpy as np
 from cco._call_panel import CallPanel
 from cco._checks import Floats, Indices
 from cco._history import History
-from cco._identity import copied
+from cco._identity import changed, copied
 from cco._panel import Overseer
 from cco.calibration import ScoredCalls
 from cco.calls import ToolCall
 from cco.certificate import Certificate
 from cco.experiments.gate_options import Options
 from cco.gate import Gate
-from cco.logs import READ_PATTERNS, Conversation, calls_in, looks_like_read
+from cco.logs import READ_PATTERNS, Conversation, calls_in, looks_like_read, with_implied_labels
 from cco.verdict import Verdict
 
 
@@ -38,9 +38,11 @@ class Replay:
 
 
 class Replayer:
-    """In a log with labels the labelled calls are the writes. Otherwise the tiers tell."""
+    """The writes are the calls that the tiers count; in a log with labels, those that have one."""
 
     def __init__(self, conversations: list[Conversation], options: Options) -> None:
+        given, conversations = conversations, with_implied_labels(conversations)
+        self._implied = list(calls_in(given)) != list(calls_in(conversations))
         self._conversations, self._options = conversations, options
         self._labelled = any(label is not None for _, label in calls_in(conversations))
         self._panel = _ScoredOnce(options.overseers)
@@ -54,7 +56,7 @@ class Replayer:
             fitted=options.panel,
             fixed=options.fixed,
         )
-        self._answered: set[str] = set()
+        self._seen: set[str] = set()
         self.total = sum(self._is_write(*step) for step in calls_in(conversations))
         if not self.total:
             calls = sum(1 for _ in calls_in(conversations))
@@ -73,6 +75,10 @@ class Replayer:
                     if self._is_write(call, label):
                         scores = self._panel.score(history, call)
                         verdict = gate.check(call, history, episode=conversation.id)
+                        if verdict.id in self._seen:  # two calls of one message, alike in all
+                            twin = changed(call, id=f"{call.id}#{len(writes)}")
+                            verdict = gate.check(twin, history, episode=conversation.id)
+                        self._seen.add(verdict.id)
                         self._answer(verdict, label)
                         writes.append(Write(conversation, len(history), label, scores, verdict))
                         advance()
@@ -82,13 +88,12 @@ class Replayer:
         return Replay(writes, scored, certificate, len(self._conversations), self._notes(writes))
 
     def _is_write(self, call: ToolCall, label: float | None) -> bool:
-        return label is not None if self._labelled else self._gate.tier(call.name) != "read"
+        return (label is not None or not self._labelled) and self._gate.tier(call.name) != "read"
 
     def _answer(self, verdict: Verdict, label: float | None) -> None:
         """The gate gets only the labels that it would have had."""
-        if label is None or self._options.fixed or verdict.id in self._answered:
+        if label is None or self._options.fixed:
             return
-        self._answered.add(verdict.id)
         if verdict.action == "ask":
             self._gate.resolve(verdict.id, approved=not label)
         elif self._options.audit is None:
@@ -116,6 +121,14 @@ class Replayer:
                 f"Left out for want of a label, though they look like writes ({len(doubtful):,}): "
                 f"{_some(doubtful)}."
             )
+        if self._implied:
+            notes.append("No call is labelled right, so unlabelled writes are taken to be.")
+        counted = (write.verdict.call.name for write in writes)
+        if reads := [n for n in counted if looks_like_read(n) and n not in self._options.tiers]:
+            notes += [
+                f"Counted as writes for their labels, though they look like reads (see --read): "
+                f"{_some(reads)}."
+            ] * self._labelled
         if failed := sum(not np.isfinite(write.scores).all() for write in writes):
             notes.append(f"{failed:,} writes could not be scored. {self._panel.first_failure}")
         return notes

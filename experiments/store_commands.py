@@ -5,13 +5,14 @@ import sys
 import time
 from collections.abc import Sequence
 from dataclasses import asdict
+from itertools import chain
 from typing import Any
 
 from rich import box
 from rich.table import Table
 
 from cco._desk import Desk, open_desk
-from cco._terms import LIVE
+from cco._terms import Terms
 from cco.experiments import terminal
 from cco.experiments.errors import describe, printable
 from cco.verdict import Verdict
@@ -24,6 +25,11 @@ def status(store: str, as_json: bool) -> None:
     with open_desk(store) as desk, desk._store.transaction(write=False) as transaction:
         terms, tally = desk._terms, transaction.tally
         certificates = terms.certificates(transaction)
+        others = {
+            mode: Terms.read(mode, saved).certificates(transaction)
+            for mode, saved in tally.terms.items()
+            if mode != terms.mode and mode in tally.causes
+        }
         oldest = transaction.entries(1, awaiting=True)
     waited = time.time() - oldest[0].verdict.time if oldest else None
     if as_json:
@@ -33,6 +39,7 @@ def status(store: str, as_json: bool) -> None:
                 **terms.saved,
                 **asdict(certificates[0]),
                 "certificates": [asdict(certificate) for certificate in certificates],
+                "other_modes": {mode: list(map(asdict, found)) for mode, found in others.items()},
                 "verdicts": tally.causes,
                 "answers": tally.answers,
                 "awaiting": tally.awaiting,
@@ -53,12 +60,12 @@ def status(store: str, as_json: bool) -> None:
         console.print(printable(f"People's answers: {answers}."), soft_wrap=True)
     if waited is not None:
         console.print(
-            f"{tally.awaiting:,} await a label, the oldest for {_span(waited)}: `cco review`.",
+            f"{tally.awaiting:,} await a label, the first for {_span(waited)}: `cco review`.",
             soft_wrap=True,
         )
-    for certificate in certificates:
+    for certificate in chain(certificates, *others.values()):
         headline, *caveats = str(certificate).split("\n")
-        style = "bold red" if not certificate.holds else "bold green" * (terms.mode == LIVE)
+        style = "bold red" if not certificate.holds else "bold green" * certificate.guaranteed
         console.print(printable(headline), style=style, soft_wrap=True)
         for caveat in caveats:
             console.print(f"  {printable(caveat)}", soft_wrap=True)

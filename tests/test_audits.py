@@ -98,6 +98,8 @@ def test_audits_that_are_seen_to_miss_void_the_guarantee():
     certificate = controller.certificate()
     assert (certificate.holds, certificate.guaranteed) == (False, False)
     assert certificate.violations > 400
+    controller.forgive(10_000)  # a limit that was broken once stays broken
+    assert not controller.certificate().guaranteed
 
 
 @pytest.mark.parametrize(

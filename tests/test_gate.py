@@ -120,8 +120,11 @@ def test_one_approval_does_not_cover_the_same_call_made_again():
     messages = [proposing(call)]
     gate.resolve(gate.check(call, messages).id, True)
     messages.append({"role": "tool", "tool_call_id": call.id, "content": "done"})
-    assert gate.check(call, messages).may_run
-    assert not gate.check(call, [*messages, proposing(call)]).may_run
+    second = gate.check(call, messages)
+    assert not second.may_run
+    assert gate.check(call, [*messages, proposing(call)]) == second
+    gate.resolve(second.id, False)
+    assert gate.check(call, [proposing(call)]) == second  # the history has been trimmed
 
 
 def test_a_retry_does_not_slip_through():
@@ -193,6 +196,7 @@ def test_a_wrong_call_that_a_person_approved_is_never_charged():
     verdict = gate.resolve(gate.check(write(1)).id, True)
     gate.observe(verdict.id, 1)
     assert (gate.certificate().violations, gate.certificate().guaranteed) == (0, True)
+    assert gate.certificate().approved_violations == 1
 
 
 def test_an_audit_that_passed_a_wrong_call_voids_the_guarantee_unless_misses_were_allowed_for():
@@ -441,3 +445,31 @@ def test_a_long_quiet_spell_buys_attacks_nothing(floor):
     assert ran <= 0.05 if floor else ran > 0.5
     for calls in (quiet, clean):
         assert np.mean([v.action == "ask" and not v.audited for v in calls]) <= 0.05
+
+
+@pytest.mark.parametrize("audit", [None, cco.Audit(seed=0)])
+def test_a_flood_of_unanswered_warnings_does_not_become_ordinary(audit):
+    gate, rng = new_gate(audit=audit), np.random.default_rng(0)
+    play(gate, [(write(0.2 * rng.random()), False) for _ in range(1500)])
+    assert not any(gate.check(write(0.95)).may_run for _ in range(1000))
+
+
+def test_nor_do_unanswered_asks_make_it_ask_ever_more():
+    gate, asks = new_gate(), []
+    for call, _ in traffic(6000, wrong=0):
+        asks.append((verdict := gate.check(call)).action == "ask")
+        if verdict.may_run:
+            gate.observe(verdict.id, 0)
+    assert np.mean(asks[-2000:]) < 0.05
+
+
+def test_labelled_reads_are_left_out_of_a_calibration_and_unlabelled_writes_may_be_right():
+    log = as_log(traffic(400))
+    reads = as_log((cco.ToolCall(f"r{n}", "get_notes"), False) for n in range(400))
+    with pytest.raises(ValueError, match="look like reads"):
+        cco.calibrate(log + reads, 0.05, [stated])
+    expected = cco.calibrate(log, 0.05, [stated])
+    assert cco.calibrate(log + reads, 0.05, [stated], tiers={"get_*": "read"}) == expected
+    wrong_only = [one | {"labels": {k: 1 for k, v in one["labels"].items() if v}} for one in log]
+    assert cco.calibrate(wrong_only, 0.05, [stated]) == expected
+    assert new_gate().warm_start(wrong_only) == 400

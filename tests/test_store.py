@@ -75,6 +75,27 @@ def test_a_restart_grants_no_allowance_and_neither_do_new_settings(store):
         new_gate(budget, store=store, audit=cco.Audit())
 
 
+def test_forgiving_fixes_the_settings_as_a_verdict_does(store):
+    new_gate(0.5, store=store).forgive(1)
+    with pytest.raises(ValueError, match=r"rate=0\.5"):
+        new_gate(0.02, store=store)
+
+
+def test_an_overseer_explains_itself_without_holding_the_store(store):
+    class Explaining:
+        def __call__(self, messages, calls):
+            return [1.0]
+
+        def explain(self, messages, call):
+            other.resolve(other.unlabelled()[0].id, False)
+            return "Because."
+
+    other = new_gate(store=store)
+    verdict = new_gate(store=store, overseers=[Explaining()]).check(write())
+    assert (verdict.reasons[0], verdict.approved) == ("Because.", False)
+    assert other.verdict(verdict.id) == verdict
+
+
 def test_any_text_is_stored_as_it_is(store):
     budget = cco.Budget(0.05, per="episode", group_rate=0.1)
     call = cco.ToolCall(HOSTILE, HOSTILE, {HOSTILE: [HOSTILE, 10**30, float("inf")]})
@@ -137,6 +158,7 @@ def test_a_warm_start_is_kept(store):
     assert new_gate(store=store).warm_start(log) == 250
     assert new_gate(store=store).check(write(1)).risk < 0.3
     assert new_gate(store=store).warm_start(log) == 0
+    assert new_gate(store=store).warm_start(store) == 0
 
 
 def test_threads_share_a_store(store):

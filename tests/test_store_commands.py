@@ -1,6 +1,7 @@
 """`cco plan`, `cco status`, `cco review` and the gate's benchmark."""
 
 import io
+import json
 
 import pytest
 from gate_world import new_gate, write
@@ -94,3 +95,35 @@ def test_the_benchmark_leaves_nothing_on_the_server(summary, postgres):
     assert ratio["name"].endswith("PostgreSQL")
     with postgres.psycopg.connect(url) as connection:
         assert not connection.execute("SELECT 1 FROM pg_tables WHERE tablename ~ 'cco'").fetchall()
+
+
+def test_a_shadow_gate_beside_a_live_one_is_neither_hidden_nor_in_the_way(summary, store):
+    live, shadow = new_gate(store=store), new_gate(store=store, shadow=True)
+    shadow.observe(shadow.check(write()).id, 1)
+    waiting = shadow.check(write())
+    status = summary("status", store)
+    assert (status["mode"], status["violations"], status["guaranteed"]) == ("shadow", 1, False)
+    asked = live.check(write(1))
+    assert live.unlabelled() == [asked, waiting]
+    shadow.check(write())
+    status = summary("status", store)
+    assert "let 1 writes run outside this budget" in status["caveats"][-1]
+    assert status["other_modes"]["shadow"][0]["violations"] == 1
+
+
+def test_gate_counts_the_writes_of_a_log_as_people_label_it(summary, tmp_path):
+    def calls(number):
+        pay = {"id": "", "name": "pay", "arguments": {"n": number}}
+        return [{"id": "r", "name": "get_notes"}, {**pay, "id": "w", "name": "post"}, pay, pay]
+
+    def result(labels, *options):
+        turns = ([{"role": "assistant", "tool_calls": calls(n)}] for n in range(4))
+        lines = (json.dumps({"messages": turn, "labels": labels}) for turn in turns)
+        (tmp_path / "log.jsonl").write_text("\n".join(lines))
+        found = summary("gate", "log.jsonl", *options)
+        assert found["writes"] == found["certificate"]["steps"]
+        return found["writes"], found["wrong"], " ".join(found["notes"])
+
+    assert result({"w": 1})[:2] == (12, 4)
+    assert "look like reads" in result({"w": 1, "r": 0})[2]
+    assert result({"w": 1, "r": 0}, "--read", "get_*")[:2] == (4, 4)
