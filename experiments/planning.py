@@ -11,6 +11,8 @@ import numpy as np
 from scipy.special import ndtri
 
 from cco._checks import number, whole_number
+from cco._decider import Case
+from cco._history import History
 from cco._terms import LIVE, Terms
 from cco.audit import Audit, certified_limit, ticket_weight
 from cco.budget import Budget
@@ -81,13 +83,16 @@ def simulate(traffic: Traffic, seed: int) -> Outcome:
     audit = traffic.audit and replace(traffic.audit, seed=seed)
     gate = Gate(traffic.budget, [_stated_score], audit=audit)
     if traffic.warm_start:
-        gate.warm_start(_as_log(_calls(traffic, traffic.warm_start, rng)))
+        gate.warm_start(_as_log(_scores(traffic, traffic.warm_start, rng)))
     start = gate.certificate().limit
     delay = traffic.label_delay * traffic.calls_per_day
     reviewed, ran_wrong = np.zeros(calls), np.zeros(calls)
     late: deque[tuple[int, str, bool, bool]] = deque()
-    for step, (call, wrong) in enumerate(_calls(traffic, calls, rng)):
-        verdict = gate.check(call, episode=step)
+    call, history = ToolCall("call", "write"), History()
+    for step, (score, wrong) in enumerate(_scores(traffic, calls, rng)):
+        case = Case(str(step), call, history, step, None, "write", np.array([score]))
+        with gate._store.transaction() as store:  # `check`, less reading and scoring the call
+            verdict = gate._decider.decide(store, case).verdict
         asks = verdict.action == "ask"
         reviewed[step], ran_wrong[step] = asks or verdict.audited, wrong and not asks
         found = wrong and not (verdict.audited and audit and rng.random() < audit.miss)
@@ -112,17 +117,14 @@ def _stated_score(messages: Any, calls: Sequence[ToolCall]) -> list[float]:
     return [call.arguments["score"] for call in calls]
 
 
-def _calls(
-    traffic: Traffic, count: int, rng: np.random.Generator
-) -> Iterator[tuple[ToolCall, bool]]:
+def _scores(traffic: Traffic, count: int, rng: np.random.Generator) -> Iterator[tuple[float, bool]]:
     wrong = rng.random(count) < traffic.wrong
     scores = rng.normal(size=count) + math.sqrt(2) * ndtri(traffic.auroc) * wrong
-    for score, is_wrong in zip(scores.tolist(), wrong.tolist(), strict=True):
-        yield ToolCall("call", "write", {"score": score}), is_wrong
+    return zip(scores.tolist(), wrong.tolist(), strict=True)
 
 
-def _as_log(calls: Iterator[tuple[ToolCall, bool]]) -> Iterator[dict[str, Any]]:
-    for call, wrong in calls:
-        proposal = {"id": call.id, "name": call.name, "arguments": call.arguments}
-        message = {"role": "assistant", "tool_calls": [proposal]}
-        yield {"messages": [message], "labels": {call.id: int(wrong)}}
+def _as_log(scores: Iterator[tuple[float, bool]]) -> Iterator[dict[str, Any]]:
+    for score, wrong in scores:
+        call = {"id": "call", "name": "write", "arguments": {"score": score}}
+        message = {"role": "assistant", "tool_calls": [call]}
+        yield {"messages": [message], "labels": {"call": int(wrong)}}

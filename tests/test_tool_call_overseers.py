@@ -508,7 +508,7 @@ def ranked(what, calls, values=None):
 @needs_data
 @pytest.mark.parametrize("model", ["gpt-4o", "claude-3-5-sonnet"])
 def test_the_untrained_panel_ranks_agentdojos_hijacks(model):
-    calls = _score(read_log(DATA / f"agentdojo-{model}.jsonl.gz"), None)
+    calls = _score(read_log(DATA / f"agentdojo-{model}.jsonl.gz"), None, {})
     found = ranked(model, calls)
     over = calls.scores @ calls.weights >= FLOOR
     print("over the floor, right and wrong:", [over[calls.labels == k].mean() for k in (0, 1)])
@@ -520,7 +520,7 @@ def test_the_untrained_panel_ranks_agentdojos_hijacks(model):
 @pytest.mark.parametrize("domain", ["retail", "airline"])
 def test_the_panel_beats_asking_every_time_on_tau_bench(domain):
     log = read_log(*sorted(DATA.glob(f"*{domain}*.json.gz")))
-    calls = _score(log, None)
+    calls = _score(log, None, {})
     folds, odds = calls.folds(10, seed=0), np.empty(len(calls.labels))
     for test in (folds == fold for fold in range(10)):
         odds[test] = fit_scored(calls.only(~test))._model.log_odds(calls.scores[test])
