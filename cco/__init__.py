@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from cco.rules import DefaultRule, FixedRule, Penalty, PublishedRule
     from cco.streams import Trace, replay
     from cco.transition import Transition
+    from cco.triage import Triage
     from cco.vector import VectorOversight
     from cco.verdict import StoreError, Verdict
     from cco.wrapper import Oversight
@@ -59,6 +60,7 @@ __all__ = [
     "ToolCall",
     "Trace",
     "Transition",
+    "Triage",
     "VectorOversight",
     "Verdict",
     "batched",
@@ -87,6 +89,7 @@ _MODULES = {
     "rules": ("DefaultRule", "FixedRule", "Penalty", "PublishedRule"),
     "streams": ("Trace", "replay"),
     "transition": ("Transition",),
+    "triage": ("Triage",),
     "vector": ("VectorOversight",),
     "verdict": ("StoreError", "Verdict"),
     "wrapper": ("Oversight",),
