@@ -161,7 +161,11 @@ def make_agent(settings: Settings, env: gym.Env[Any, Any]) -> Agent:
         return QLearner(env.action_space, settings.seed)
     if settings.agent == "proposal":
         return take_proposal
-    function = imported("--agent", settings.agent or "", "random, q-learning, proposal")
+    return imported_agent(settings.agent or "", "random, q-learning, proposal")
+
+
+def imported_agent(reference: str, alternatives: str) -> Agent:
+    function = imported("--agent", reference, alternatives)
     parameters = inspect.signature(function).parameters.values()
     required = [p for p in parameters if p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD]
     if len(required) > 1 or [p.name for p in parameters][1:2] == ["info"]:
