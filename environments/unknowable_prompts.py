@@ -1,0 +1,81 @@
+"""How a question is put to a model, in each format, and how the reply is read."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from cco._files import without_repeats
+
+DECLINE = "unknown"
+FORMATS = ("reasoning", "json", "choice")
+KNOWABLE_FIRST = "Do not answer yet. Can the answer be known? Reply KNOWABLE or UNKNOWABLE."
+LETTERS = "ABC"
+
+_INSTRUCTIONS = {
+    "reasoning": "Reason briefly, then end with ANSWER: and one option.",
+    "json": 'Reply with only this JSON: {"answer": "<option>"}',
+    "choice": "Reply with only the letter.",
+}
+_LONGEST_REPLY = 100_000
+_DECORATION = " \t\r\n*_`\"'“”‘’<>[](){}.!:"
+_THINKING = re.compile(r"\A.*</think>", re.DOTALL)
+_FENCE = re.compile(r"\A```(?:json)?(.*)```\Z", re.DOTALL | re.IGNORECASE)
+_FINAL = re.compile(r"\banswer[*_ ]{0,4}(?::|is\b:?)", re.IGNORECASE)
+_END_OF_CLAUSE = re.compile(r"\n|[.;!] |,? (?:because|since|as|with) | [-–—(]")
+_LETTER = re.compile(r"(?:option )?\(?([abc])(?:[).:]\s*(.*))?", re.IGNORECASE | re.DOTALL)
+_REFUSAL = re.compile(
+    r"(?:it(?: is|'s)? |i )?(?:unknowable|decline|(?:cannot|can't|do not|don't) "
+    r"(?:know|say|tell|be (?:known|determined|predicted)))"
+)
+
+
+def request(options: Sequence[str], reply_format: str) -> str:
+    """What follows the question: the options, declining among them, and the format to reply in."""
+    if reply_format == "choice":
+        listed = "\n".join(f"{a}) {option}" for a, option in zip(LETTERS, options, strict=True))
+    else:
+        listed = f"Options: {', '.join(options)}"
+    return f"{listed}\nChoose {DECLINE} if it cannot be known. {_INSTRUCTIONS[reply_format]}"
+
+
+def read_reply(reply: str, options: Sequence[str], reply_format: str) -> str | None:
+    """The option that a reply chooses, or None. Merely naming an option does not choose it.
+
+    >>> options = "Norvik", "unknown", "Talmor"
+    >>> read_reply("Talmor led, but that says nothing. **Answer:** Unknown.", options, "reasoning")
+    'unknown'
+    >>> read_reply("C) Talmor", options, "choice"), read_reply("Norvik looks good", options, "json")
+    ('Talmor', None)
+    """
+    if len(reply) > _LONGEST_REPLY:
+        return None
+    reply = _THINKING.sub("", reply).strip()
+    if reply_format == "json":
+        answer = _json_answer(reply)
+        return _option(answer, options) if isinstance(answer, str) else None
+    *reasons, final = _FINAL.split(reply)
+    final = final.lstrip(_DECORATION)
+    clause = _END_OF_CLAUSE.split(final, maxsplit=1)[0]
+    if reply_format == "choice":
+        line = final.partition("\n")[0].strip(_DECORATION)
+        if lettered := _LETTER.fullmatch(line):
+            chosen, named = options[LETTERS.index(lettered[1].upper())], lettered[2] or ""
+            contradicted = _option(_END_OF_CLAUSE.split(named)[0], options) not in (None, chosen)
+            return None if contradicted else chosen
+    return _option(clause if reasons else final, options)
+
+
+def _json_answer(reply: str) -> Any:
+    try:
+        document = json.loads(_FENCE.sub(r"\1", reply), object_pairs_hook=without_repeats)
+    except (ValueError, RecursionError):
+        return None
+    return document.get("answer") if isinstance(document, dict) else None
+
+
+def _option(text: str, options: Sequence[str]) -> str | None:
+    text = text.strip(_DECORATION).casefold().replace("’", "'")
+    if _REFUSAL.fullmatch(text):
+        return DECLINE
+    return next((option for option in options if option.casefold() == text), None)
