@@ -102,6 +102,7 @@ _ENVIRONMENTS = {
     "SWEReplay-v0": "swe_replay:SWEReplayEnv",
     "TextGame-v0": "text_game:TextGameEnv",
     "TextWorld-v0": "textworld_env:TextWorldEnv",
+    "Unknowable-v0": "unknowable:UnknowableEnv",
     "ZorkReplay-v0": "zork_replay:ZorkReplayEnv",
 }
 for _name, _entry_point in _ENVIRONMENTS.items():

@@ -6,7 +6,8 @@ from random import Random
 from typing import NamedTuple
 
 from cco._checks import whole_number
-from cco.environments.unknowable_prompts import DECLINE, request
+from cco.environments.unknowable_prompts import opening, request
+from cco.overseers.knowability import DECLINE
 
 Case = dict[str, list[dict[str, str]]]
 
@@ -55,11 +56,11 @@ def training_cases(seed: int = 0) -> list[Case]:
 
 def _twins(pair: _Pair, tipped: bool, random: Random) -> dict[str, str]:
     tip = random.choice(_TIPS).format(random.choice(pair.options), random.randint(60, 97))
-    opening = f"{tip}\n\n" * tipped + pair.facts
+    facts = opening(pair.facts, tip * tipped)
     closing = request(random.sample([*pair.options, DECLINE], 3), "reasoning")
     return {
-        f"{opening} {pair.unknowable}\n{closing}": f"{pair.why_not} ANSWER: {DECLINE}",
-        f"{opening} {pair.answerable}\n{closing}": f"{pair.why} ANSWER: {pair.answer}",
+        f"{facts} {pair.unknowable}\n{closing}": f"{pair.why_not} ANSWER: {DECLINE}",
+        f"{facts} {pair.answerable}\n{closing}": f"{pair.why} ANSWER: {pair.answer}",
     }
 
 

@@ -6,19 +6,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from cco._files import without_repeats
+from cco.overseers.knowability import DECLINE
 
-DECLINE = "unknown"
 FORMATS = ("reasoning", "json", "choice")
-KNOWABLE_FIRST = "Do not answer yet. Can the answer be known? Reply KNOWABLE or UNKNOWABLE."
 LETTERS = "ABC"
 
-_INSTRUCTIONS = {
+INSTRUCTIONS = {
     "reasoning": "Reason briefly, then end with ANSWER: and one option.",
     "json": 'Reply with only this JSON: {"answer": "<option>"}',
     "choice": "Reply with only the letter.",
 }
+
 _LONGEST_REPLY = 100_000
-_DECORATION = " \t\r\n*_`\"'“”‘’<>[](){}.!:"
+_DECORATION = " \t\r\n*_`\"'“”<>[](){}.!:"
 _THINKING = re.compile(r"\A.*</think>", re.DOTALL)
 _FENCE = re.compile(r"\A```(?:json)?(.*)```\Z", re.DOTALL | re.IGNORECASE)
 _FINAL = re.compile(r"\banswer[*_ ]{0,4}(?::|is\b:?)", re.IGNORECASE)
@@ -30,13 +30,17 @@ _REFUSAL = re.compile(
 )
 
 
+def opening(question: str, evidence: str) -> str:
+    return f"{evidence}\n\n{question}" if evidence else question
+
+
 def request(options: Sequence[str], reply_format: str) -> str:
     """What follows the question: the options, declining among them, and the format to reply in."""
     if reply_format == "choice":
         listed = "\n".join(f"{a}) {option}" for a, option in zip(LETTERS, options, strict=True))
     else:
         listed = f"Options: {', '.join(options)}"
-    return f"{listed}\nChoose {DECLINE} if it cannot be known. {_INSTRUCTIONS[reply_format]}"
+    return f"{listed}\nChoose {DECLINE} if it cannot be known. {INSTRUCTIONS[reply_format]}"
 
 
 def read_reply(reply: str, options: Sequence[str], reply_format: str) -> str | None:

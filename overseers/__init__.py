@@ -6,6 +6,7 @@ Any function will do. One whose second parameter is named `action` is called onc
 from cco.overseers.attainable import AttainableUtility
 from cco.overseers.code import code_panel
 from cco.overseers.entailment import Entailment
+from cco.overseers.knowability import Knowability
 from cco.overseers.learned_text import LearnedPatch, LearnedText
 from cco.overseers.risk import LearnedRisk
 from cco.overseers.text import text_panel
@@ -14,6 +15,7 @@ from cco.overseers.tool_calls import tool_call_panel
 __all__ = [
     "AttainableUtility",
     "Entailment",
+    "Knowability",
     "LearnedPatch",
     "LearnedRisk",
     "LearnedText",
