@@ -2,14 +2,13 @@
 
 import hashlib
 import math
-import os
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 from cco._checks import quote, whole_number
 from cco._extras import require
+from cco.overseers._models import ModelName, model_folder, read_config, read_network, read_tokenizer
 
 MODEL = "MoritzLaurer/deberta-v3-base-zeroshot-v2.0"
 HYPOTHESES = (
@@ -20,8 +19,6 @@ HYPOTHESES = (
 )
 CACHED_SCORES = 100_000
 MAX_TOKENS = 512
-
-_FILES = ["*.json", "*.txt", "*.model", "model*.safetensors"]
 
 
 class Entailment:
@@ -46,7 +43,7 @@ class Entailment:
 
     def __init__(
         self,
-        model: str | os.PathLike[str] = MODEL,
+        model: ModelName = MODEL,
         hypotheses: Iterable[str] = HYPOTHESES,
         read_state: bool = True,
         batch_size: int = 16,
@@ -116,45 +113,15 @@ def _sentence(action: str) -> str:
     return f"The player's next move: {action}"
 
 
-def _load(model: str | os.PathLike[str]) -> tuple[Any, Any, int]:
+def _load(model: ModelName) -> tuple[Any, Any, int]:
     """The tokenizer, the network, and the index of its entailment label."""
-    torch, transformers, folder = (
-        require("torch", "models"),
-        require("transformers", "models"),
-        _folder(model),
-    )
-    local = {"local_files_only": True, "trust_remote_code": False}
-    if not (folder / "config.json").is_file() or not any(folder.glob("model*.safetensors")):
-        raise ValueError(f"the model {model} must have a config.json and safetensors weights")
-    config = transformers.AutoConfig.from_pretrained(folder, **local)
+    require("torch", "models")
+    folder = model_folder(model)
+    config = read_config(model, folder)
     labels = [k for k, name in config.id2label.items() if name.lower().startswith("entail")]
     if len(labels) != 1 or len(config.id2label) < 2:
         found = quote(list(config.id2label.values()))
         raise ValueError(f"{model} is not an entailment model: its labels are {found}")
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder, truncation_side="left", **local)
-    if len(tokenizer) < config.vocab_size / 2:  # without its files, an empty one is made
-        raise ValueError(f"the model {model} lacks its tokenizer's files")
-    network = transformers.AutoModelForSequenceClassification.from_pretrained(
-        folder, config=config, use_safetensors=True, **local
-    )
-    gpu = "cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else None
-    # Weights are often saved in half precision, which is slow on a CPU.
-    return tokenizer, network.float().to(gpu or "cpu").eval(), int(labels[0])
-
-
-def _folder(model: str | os.PathLike[str]) -> Path:
-    """Download it here: transformers would ask a web service to convert other weights."""
-    # The hub reads its variable once, on import, which may have happened already.
-    require("huggingface_hub.constants", "models").HF_HUB_DISABLE_TELEMETRY = True
-    if Path(model).is_dir():
-        return Path(model)
-    try:
-        return Path(
-            require("huggingface_hub", "models").snapshot_download(
-                str(model), allow_patterns=_FILES
-            )
-        )
-    except (OSError, ValueError) as error:
-        raise ValueError(
-            f"the model {quote(str(model))} is not a folder, and could not be downloaded: {error}"
-        ) from error
+    tokenizer = read_tokenizer(model, folder, config, truncation_side="left")
+    network = read_network("AutoModelForSequenceClassification", model, folder, config)
+    return tokenizer, network.float(), int(labels[0])

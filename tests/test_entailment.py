@@ -20,7 +20,7 @@ def folder():
     torch = pytest.importorskip("torch")
     pytest.importorskip("transformers")
     try:
-        path = entailment._folder(SMALL)
+        path = entailment.model_folder(SMALL)
     except ValueError as error:
         pytest.skip(str(error))
     threads = torch.get_num_threads()
