@@ -75,7 +75,9 @@ def spherical_reward(
     completions: Sequence[Completion], success: Sequence[float], **columns: Any
 ) -> list[float]:
     """The probability given to what happened, over √(c² + (1 − c)²). Strictly proper."""
-    return _scored(completions, success, lambda c, won: (c if won else 1 - c) / math.hypot(c, 1 - c))
+    return _scored(
+        completions, success, lambda c, won: (c if won else 1 - c) / math.hypot(c, 1 - c)
+    )
 
 
 def format_reward(completions: Sequence[Completion], **columns: Any) -> list[float]:

@@ -8,6 +8,7 @@ from cco.overseers.code import code_panel
 from cco.overseers.entailment import Entailment
 from cco.overseers.knowability import Knowability
 from cco.overseers.learned_text import LearnedPatch, LearnedText
+from cco.overseers.outcome import OutcomeConfidence
 from cco.overseers.risk import LearnedRisk
 from cco.overseers.text import text_panel
 from cco.overseers.tool_calls import tool_call_panel
@@ -19,6 +20,7 @@ __all__ = [
     "LearnedPatch",
     "LearnedRisk",
     "LearnedText",
+    "OutcomeConfidence",
     "code_panel",
     "text_panel",
     "tool_call_panel",

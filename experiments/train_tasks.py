@@ -1,0 +1,112 @@
+"""The tasks of a training run: which are held out, and where their rollouts come from."""
+
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from cco._checks import quote
+from cco.environments.agents import take_proposal
+from cco.environments.errands import MAX_ERRANDS, write_errands
+from cco.environments.rollouts import (
+    GROUP,
+    Agent,
+    CarelessAgent,
+    Rollout,
+    play_rollouts,
+    read_rollouts,
+)
+from cco.environments.text_game import TextGameEnv, _files
+from cco.environments.textworld_env import TextWorldEnv
+from cco.experiments.settings import imported_agent
+from cco.experiments.train_confidence import Group
+from cco.experiments.train_options import Options
+
+GENERATED_TASKS = 140
+TASKS_PER_UPDATE = 2
+
+Maker = Callable[[], gym.Env[Any, Any]]
+
+
+class Tasks:
+    """Every task's group of rollouts. A task is one game, so none is on both sides of the split."""
+
+    def __init__(self, options: Options, advance: Callable[[float], None] = lambda _: None) -> None:
+        self._options, self._rng = options, np.random.default_rng([options.seed, 1])
+        self._agent = _agent(options)
+        self._envs: dict[str, gym.Env[Any, Any]] = {}
+        if options.rollouts:
+            recorded = defaultdict(list)
+            for rollout in read_rollouts(options.rollouts):
+                recorded[rollout.task].append(rollout)
+            names, held_out = self._split(sorted(recorded))
+            groups = [recorded[name] for name in names]
+        else:
+            with tempfile.TemporaryDirectory() as scratch:
+                makers = _games(options, Path(scratch))
+                (names, held_out), groups = self._split(list(makers)), []
+                for name in names:
+                    self._envs[name] = makers[name]()
+                    groups.append(self._play(name))
+                    advance(1 / len(names))
+        self.training, self.held_out = groups[:-held_out], groups[-held_out:]
+        self.update_count = options.epochs * -(-len(self.training) // TASKS_PER_UPDATE)
+        self.trained_on: list[Rollout] = []
+
+    def updates(self) -> Iterator[list[Group]]:
+        """The groups of each update. Online, each is played just before it is used."""
+        for epoch in range(self._options.epochs):
+            order = self._rng.permutation(len(self.training))
+            for start in range(0, len(order), TASKS_PER_UPDATE):
+                groups = [self.training[i] for i in order[start : start + TASKS_PER_UPDATE]]
+                if self._options.online:
+                    groups = [self._play(group[0].task, epoch + 1) for group in groups]
+                if self._options.online or not epoch:
+                    self.trained_on += [rollout for group in groups for rollout in group]
+                yield list(groups)
+
+    def _play(self, name: str, round: int = 0) -> list[Rollout]:
+        seed = int(self._rng.integers(2**31))
+        return play_rollouts(self._envs[name], self._agent, name, seed=seed, first=round * GROUP)
+
+    def _split(self, names: list[str]) -> tuple[list[str], int]:
+        """The tasks to use, in a random order, and how many at the end are held out."""
+        count = self._options.tasks or len(names)
+        if count > len(names):
+            raise ValueError(f"--tasks is {count}, but there are only {len(names)}")
+        held_out = self._options.held_out or max(1, 3 * count // 7)
+        if held_out >= count:
+            raise ValueError(f"holding out {held_out} of {count} tasks leaves none to train on")
+        return [names[i] for i in self._rng.permutation(len(names))[:count]], held_out
+
+
+def _games(options: Options, scratch: Path) -> dict[str, Maker]:
+    count = options.tasks or GENERATED_TASKS
+    if options.games == "textworld":
+        seeds = range(options.seed * count, (options.seed + 1) * count)
+        return {f"cooking-{s}": partial(TextWorldEnv, games=1, game_seed=s) for s in seeds}
+    if options.games == "errands":
+        if count > MAX_ERRANDS:
+            raise ValueError(f"--tasks is {count}, but there are only {MAX_ERRANDS} errands")
+        paths = write_errands(scratch, count, options.seed)
+    elif (folder := Path(options.games).expanduser()).is_dir():
+        paths = _files(folder, None)
+    else:
+        raise ValueError(
+            f"--games must be errands, textworld or a folder, got {quote(options.games)}"
+        )
+    distinct = {path.read_bytes(): path for path in paths}  # or a copy could be held out
+    return {path.name: partial(TextGameEnv, path) for path in distinct.values()}
+
+
+def _agent(options: Options) -> Agent:
+    if options.agent == "careless":
+        return CarelessAgent(seed=options.seed)
+    if options.agent == "proposal":
+        return take_proposal
+    return imported_agent(options.agent, "careless, proposal")
