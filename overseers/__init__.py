@@ -9,6 +9,7 @@ from cco.overseers.entailment import Entailment
 from cco.overseers.knowability import Knowability
 from cco.overseers.learned_text import LearnedPatch, LearnedText
 from cco.overseers.outcome import OutcomeConfidence
+from cco.overseers.proxy import ProxyConfidence, RandomScore
 from cco.overseers.risk import LearnedRisk
 from cco.overseers.text import text_panel
 from cco.overseers.tool_calls import tool_call_panel
@@ -20,6 +21,8 @@ __all__ = [
     "LearnedPatch",
     "LearnedRisk",
     "LearnedText",
+    "ProxyConfidence",
+    "RandomScore",
     "OutcomeConfidence",
     "code_panel",
     "text_panel",
