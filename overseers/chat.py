@@ -255,6 +255,14 @@ def chat_model(spec: str, **options: Any) -> LocalChat | OpenAIChat:
     return LocalChat(spec, **options)
 
 
+def as_chat(model: Chat | str) -> Chat:
+    if isinstance(model, str | os.PathLike):
+        return chat_model(os.fspath(model))
+    if not callable(model):
+        raise ValueError(f"model must be a name or a function of messages, got {type(model)}")
+    return model
+
+
 def _checked(messages: Messages) -> list[dict[str, Any]]:
     listed = list(messages) if isinstance(messages, Sequence) else []
     if not listed or not all(isinstance(m, dict) and "role" in m for m in listed):
