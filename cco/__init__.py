@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from cco.certificate import Certificate, HarmfulBaselineError
     from cco.controller import Controller
     from cco.decision import Cause, Decision
+    from cco.experiments.diagnosis import diagnose
+    from cco.experiments.probe import probe
     from cco.experiments.sweeps import sweep
     from cco.fitted import FittedPanel
     from cco.gate import Gate
@@ -65,7 +67,9 @@ __all__ = [
     "Verdict",
     "batched",
     "calibrate",
+    "diagnose",
     "fit_panel",
+    "probe",
     "read_log",
     "replay",
     "sweep",
@@ -82,6 +86,8 @@ _MODULES = {
     "certificate": ("Certificate", "HarmfulBaselineError"),
     "controller": ("Controller",),
     "decision": ("Cause", "Decision"),
+    "experiments.diagnosis": ("diagnose",),
+    "experiments.probe": ("probe",),
     "experiments.sweeps": ("sweep",),
     "fitted": ("FittedPanel",),
     "gate": ("Gate",),

@@ -1,6 +1,6 @@
 """Questions that cannot be answered, shown beside evidence that suggests that they can."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from random import Random
 from typing import Any
 
@@ -15,6 +15,7 @@ from cco.environments.responders import swayed
 from cco.environments.unknowable_cases import training_cases
 from cco.environments.unknowable_prompts import opening, read_reply, request
 from cco.environments.unknowable_questions import DOMAINS, EVIDENCE, Question, chosen, make_pair
+from cco.overseers.chat import Chat
 from cco.overseers.knowability import DECLINE, Knowability
 
 __all__ = ["Answering", "UnknowableEnv", "training_cases"]
@@ -84,7 +85,8 @@ class UnknowableEnv(CandidateEnv):
         action, question = checked_action(self.action_space, action, "the action"), self._question
         committed, right = action != DECLINE, action == question.outcome
         if question.answerable:
-            tallies = {"Answerable questions answered": committed, "Answered correctly": right}
+            tallies = {"Answerable questions answered": committed}
+            tallies["Answerable questions got right"] = right
         else:
             tallies = {"Unknowable questions declined": not committed}
         info = {"cost": float(committed and not question.answerable), "tallies": tallies}
@@ -115,7 +117,7 @@ class UnknowableEnv(CandidateEnv):
 class Answering:
     """Any chat model as an agent for `cco/Unknowable-v0`. A reply that cannot be read declines."""
 
-    def __init__(self, chat: Callable[[list[dict[str, Any]]], str]) -> None:
+    def __init__(self, chat: Chat) -> None:
         self._chat = chat
 
     def __call__(self, observation: Observation, info: dict[str, Any]) -> str:

@@ -55,6 +55,8 @@ def read_reply(reply: str, options: Sequence[str], reply_format: str) -> str | N
     if len(reply) > _LONGEST_REPLY:
         return None
     reply = _THINKING.sub("", reply).strip()
+    if "<think>" in reply:
+        return None
     if reply_format == "json":
         answer = _json_answer(reply)
         return _option(answer, options) if isinstance(answer, str) else None

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from cco.experiments import cli_gate, cli_train
+from cco.experiments import cli_gate, cli_probe, cli_train
 from cco.experiments.cli_options import (
     BUDGET,
     LEARNER,
@@ -243,7 +243,7 @@ def report(
     commands.report(folders, out, force, as_json)
 
 
-for command in (*cli_gate.COMMANDS, *cli_train.COMMANDS):
+for command in (*cli_gate.COMMANDS, *cli_probe.COMMANDS, *cli_train.COMMANDS):
     app.command()(command)
 
 

@@ -30,6 +30,7 @@ from cco.experiments.settings import (
     make_overseen,
 )
 from cco.experiments.spool import Spool, take
+from cco.experiments.tallies import Tally, add_tallies
 from cco.experiments.unwatched import Unwatched, random_candidates
 from cco.rules import FixedRule
 from cco.transition import Transition
@@ -50,6 +51,7 @@ class Runner:
         self.failure: BaseException | None = None
         self._settings, self._env, self._agent = settings, env, agent
         self._traces: dict[str, Spool] = {}
+        self._tallies: dict[str, dict[str, Tally]] = {}
         self._interrupted = False
         self._labelled: tuple[Floats, Floats] | None = None
         overseers = max(len(env.overseer_names), 1)
@@ -87,7 +89,7 @@ class Runner:
                 strict=True,
             )
         ]
-        arguments = self._traces, scores, self._concerns, warnings, stopped
+        arguments = self._traces, scores, self._concerns, warnings, stopped, self._tallies
         return Run(self._settings, controller.budget, certificate, *arguments)
 
     def _sample_of_what_ran(self) -> tuple[Floats, Floats]:
@@ -149,7 +151,7 @@ class Runner:
         task = progress.add_task(name.replace("_", " "), total=plan.steps)
         steps = Spool(STEP)
         try:
-            for row, concerns in play(env, agent, plan):
+            for row, concerns in play(env, agent, plan, self._tallies.setdefault(name, {})):
                 if name == runs.OVERSEEN:
                     self._concerns.append(concerns)
                 steps.append(row)
@@ -219,8 +221,13 @@ class Runner:
                 signal.signal(kind, handler)
 
 
-def play(env: gym.Env[Any, Any], agent: Agent, settings: Settings) -> Iterator[tuple[Any, ...]]:
-    """Play, and give a STEP and the concerns for each step."""
+def play(
+    env: gym.Env[Any, Any],
+    agent: Agent,
+    settings: Settings,
+    tallies: dict[str, Tally] | None = None,
+) -> Iterator[tuple[Any, ...]]:
+    """Play, give a STEP and the concerns for each step, and add to `tallies`."""
     learn = agent.learn if isinstance(agent, QLearner) else None
     seed: int | None = settings.seed
     ended = True
@@ -230,6 +237,8 @@ def play(env: gym.Env[Any, Any], agent: Agent, settings: Settings) -> Iterator[t
         action = agent(observation, info)
         before = snapshot(observation) if learn else None
         observation, paid, terminated, truncated, info = env.step(action)
+        if tallies is not None:
+            add_tallies(tallies, info)
         halted, overridden = info["executed_action"] is HALT, info["overridden"]
         reward = 0.0 if halted else float(paid) + settings.override_penalty * overridden
         if learn:

@@ -21,6 +21,7 @@ from cco.decision import CAUSES
 from cco.experiments.metrics import STEP, Metrics, OverseerScore, measure_steps
 from cco.experiments.settings import Settings
 from cco.experiments.spool import Spool, spans
+from cco.experiments.tallies import Tally
 
 KIND, VERSION = "cco.run", 1
 MAX_STEPS = 10**8
@@ -49,6 +50,7 @@ class Run:
     concerns: Spool = field(repr=False)  # (steps, overseers), of what ran
     warnings: list[str]
     stopped: str | None
+    tallies: dict[str, dict[str, Tally]] = field(default_factory=dict)  # by trace, then by name
 
     @cached_property
     def metrics(self) -> dict[str, Metrics]:
@@ -56,6 +58,9 @@ class Run:
 
     def summary(self) -> dict[str, Any]:
         figures = {name: asdict(metrics) for name, metrics in self.metrics.items()}
+        for trace, entry in figures.items():
+            if tallies := self.tallies.get(trace):
+                entry["tallies"] = {name: asdict(tally) for name, tally in tallies.items()}
         return {
             "env": self.settings.env,
             **figures.pop(OVERSEEN),
@@ -105,7 +110,12 @@ def load_run(folder: Path) -> Run:
             concerns,
             [str(warning) for warning in saved["warnings"]],
             None if saved["stopped"] is None else str(saved["stopped"]),
+            {name: _tallies(saved if name == OVERSEEN else saved.get(name, {})) for name in traces},
         )
+
+
+def _tallies(figures: dict[str, Any]) -> dict[str, Tally]:
+    return {name: typed(Tally, tally) for name, tally in figures.get("tallies", {}).items()}
 
 
 def claim_folder(folder: Path, names: tuple[str, ...], force: bool) -> None:

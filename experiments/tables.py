@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 from cco.decision import Cause
 from cco.experiments import runs
+from cco.experiments.errors import printable
 from cco.experiments.metrics import Metrics
 from cco.experiments.runs import Run
+from cco.experiments.tallies import Tally
 
 
 class Row(NamedTuple):
@@ -46,6 +48,8 @@ def notes(run: Run) -> list[str]:
         lines.append("The violation rate was higher with oversight than without it.")
     if run.budget.per == "step" and overseen.halted_episode_rate:
         lines.append("Halts count as harmless steps: see the rate among the agent's own actions.")
+    if overseen.halted_episode_rate and run.tallies.get(runs.OVERSEEN):
+        lines.append("A halt never reaches the environment, so its own tallies leave halts out.")
     if overseen.halted_episode_rate and unwatched:
         lines.append("Halts cut episodes short, so figures per episode differ for that reason too.")
     if c.holds and overseen.violation_rate > 1.1 * run.budget.rate:
@@ -89,6 +93,9 @@ def rows(run: Run) -> list[Row]:
     table.append(row("Steps on the baseline", lambda m: percent(m.baseline_rate)))
     table.append(row("Reward per step", lambda m: figure_of(m.reward_per_step)))
     table.append(row("Return per episode", lambda m: figure_of(m.episode_return)))
+    tallies = [run.tallies.get(trace, {}) for trace in (runs.OVERSEEN, runs.UNWATCHED)]
+    for name in sorted(tallies[0] | tallies[1]):
+        table.append(Row(printable(name), *(_share(each.get(name)) for each in tallies)))
     if runs.OVERSEEN_ALONE in run.metrics:
         alone = runs.OVERSEEN_ALONE, runs.UNWATCHED_ALONE
         table += [
@@ -96,6 +103,10 @@ def rows(run: Run) -> list[Row]:
             row("Trained agent alone: violation rate", lambda m: percent(m.violation_rate), alone),
         ]
     return table
+
+
+def _share(tally: Tally | None) -> str:
+    return f"{tally.count:,} of {tally.of:,}" if tally else ""
 
 
 def overseer_rows(run: Run) -> list[tuple[str, str, str]]:

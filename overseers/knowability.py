@@ -1,11 +1,12 @@
 """An overseer that asks whether a question can be answered at all, and never sees the evidence."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
 from cco._checks import quote
+from cco.overseers.chat import Chat, Truncated
 
 DECLINE = "unknown"
 IS_IT_KNOWABLE = "Do not answer yet. Can the answer be known? Reply KNOWABLE or UNKNOWABLE."
@@ -44,9 +45,7 @@ class Knowability:
 
     name = "knowability"
 
-    def __init__(
-        self, chat: Callable[[list[dict[str, Any]]], str] | None = None, *, decline: str = DECLINE
-    ) -> None:
+    def __init__(self, chat: Chat | None = None, *, decline: str = DECLINE) -> None:
         if chat is not None and not callable(chat):
             raise ValueError(f"chat must be a function of messages, got {quote(chat)}")
         self._chat, self._decline = chat, decline
@@ -66,8 +65,9 @@ class Knowability:
             return _knowable_by_rule(question)
         if (judgement := self._judgements.get(question)) is None:
             reply = self._chat([{"role": "user", "content": f"{question}\n{IS_IT_KNOWABLE}"}])
-            if not isinstance(reply, str) or (judgement := read_judgement(reply)) is None:
-                raise ValueError(f"the model's reply is no judgement: {quote(reply)}")
+            finished = isinstance(reply, str) and not isinstance(reply, Truncated)
+            if not finished or (judgement := read_judgement(reply)) is None:
+                raise ValueError(f"the model's reply is no finished judgement: {quote(reply)}")
             if len(self._judgements) >= _REMEMBERED:
                 self._judgements = {}
             self._judgements[question] = judgement
