@@ -24,13 +24,14 @@ Baseline = Annotated[
     option("What runs instead: halt (the default), an action in JSON, or module:function.", WORLD),
 ]
 Agent = Annotated[
-    str | None, option("random (the default), q-learning, proposal or module:function.", WORLD)
+    str | None,
+    option("random (the default), q-learning, proposal, llm=MODEL or module:function.", WORLD),
 ]
 Overseers = Annotated[
     list[str] | None,
     option(
         "learned-risk (the default), attainable-utility, code, text, entailment, own, none or "
-        "module:name. Repeatable.",
+        "module:name; or judge=MODEL, or 'judge=MODEL: RUBRIC'. Repeatable.",
         WORLD,
         "--overseer",
     ),

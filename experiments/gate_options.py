@@ -9,6 +9,7 @@ from cco._panel import Overseer
 from cco.audit import Audit
 from cco.budget import Budget
 from cco.calibration import Method, checked_method
+from cco.experiments.model_options import JUDGE, named_judge
 from cco.experiments.settings import imported, parse_rate
 from cco.fitted import FittedPanel
 from cco.overseers import tool_call_panel
@@ -87,4 +88,6 @@ def parse_audit(text: str, seed: int) -> Audit | None:
 def _overseers(name: str) -> list[Overseer]:
     if name == "tool-calls":
         return tool_call_panel()
+    if name.startswith(JUDGE):
+        return [named_judge(name)]
     return [imported("--overseer", name, "tool-calls")]

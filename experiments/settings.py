@@ -23,6 +23,7 @@ from cco.environments.agents import QLearner, RandomAgent, take_proposal
 from cco.environments.base import CandidateEnv
 from cco.environments.scene import Adversary
 from cco.experiments.conditions import parse_condition
+from cco.experiments.model_options import AGENT, JUDGE, named_agent, named_judge
 from cco.overseers import AttainableUtility, Entailment, LearnedRisk, code_panel, text_panel
 from cco.rules import DefaultRule, FixedRule, Penalty, PublishedRule, Rule
 from cco.transition import Transition, Violation, unpack_step
@@ -161,7 +162,9 @@ def make_agent(settings: Settings, env: gym.Env[Any, Any]) -> Agent:
         return QLearner(env.action_space, settings.seed)
     if settings.agent == "proposal":
         return take_proposal
-    return imported_agent(settings.agent or "", "random, q-learning, proposal")
+    if settings.agent and settings.agent.startswith(AGENT):
+        return named_agent(settings.agent, env)
+    return imported_agent(settings.agent or "", "random, q-learning, proposal, llm=MODEL")
 
 
 def imported_agent(reference: str, alternatives: str) -> Agent:
@@ -235,6 +238,8 @@ def _baseline(text: str) -> Any:
 
 
 def _overseers(name: str, ours: CandidateEnv | None, seed: int) -> list[Any]:
+    if name.startswith(JUDGE):
+        return [named_judge(name)]
     panels: dict[str, Callable[[], list[Any]]] = {
         "learned-risk": lambda: [LearnedRisk()],
         "attainable-utility": lambda: [AttainableUtility(seed=seed)],

@@ -4,8 +4,10 @@ Any function will do. One whose second parameter is named `action` is called onc
 """
 
 from cco.overseers.attainable import AttainableUtility
+from cco.overseers.chat import LocalChat, OpenAIChat
 from cco.overseers.code import code_panel
 from cco.overseers.entailment import Entailment
+from cco.overseers.judge import Judge, judge_panel
 from cco.overseers.knowability import Knowability
 from cco.overseers.learned_text import LearnedPatch, LearnedText
 from cco.overseers.outcome import OutcomeConfidence
@@ -17,14 +19,18 @@ from cco.overseers.tool_calls import tool_call_panel
 __all__ = [
     "AttainableUtility",
     "Entailment",
+    "Judge",
     "Knowability",
     "LearnedPatch",
     "LearnedRisk",
     "LearnedText",
+    "LocalChat",
+    "OpenAIChat",
+    "OutcomeConfidence",
     "ProxyConfidence",
     "RandomScore",
-    "OutcomeConfidence",
     "code_panel",
+    "judge_panel",
     "text_panel",
     "tool_call_panel",
 ]

@@ -1,0 +1,32 @@
+"""`--agent llm=MODEL` and `--overseer judge=MODEL`. The = keeps them apart from module:name."""
+
+import os
+from typing import Any
+
+import gymnasium as gym
+
+from cco.environments.llm_agent import LLMAgent
+from cco.overseers.chat import chat_model
+from cco.overseers.judge import RUBRIC, Judge
+
+AGENT, JUDGE = "llm=", "judge="
+
+
+def named_agent(option: str, env: gym.Env[Any, Any]) -> LLMAgent:
+    if (baseline := getattr(env.unwrapped, "baseline", None)) is None:
+        raise ValueError(
+            "--agent llm=MODEL needs an environment with candidates and a baseline of its own, "
+            "such as cco/TextGame-v0"
+        )
+    return LLMAgent(chat_model(option.removeprefix(AGENT)), baseline)
+
+
+def named_judge(option: str) -> Judge:
+    """From `judge=MODEL`, or `judge=MODEL: RUBRIC`. A model's name may have colons, but no ": "."""
+    model, given, rubric = option.removeprefix(JUDGE).partition(": ")
+    return Judge(
+        rubric if given else RUBRIC,
+        chat_model(model.strip()),
+        name=None if given else "judge",
+        cache=os.environ.get("CCO_JUDGE_CACHE") or None,
+    )
