@@ -7,20 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cco._checks import Floats, Indices
+from cco.experiments.bootstrap import RESAMPLES, Estimate, estimate, resampled
 
-RESAMPLES = 1000
-FEWEST_GROUPS = 10  # resampling fewer gives intervals that are far too narrow
 GRID = np.linspace(0, 1, 201)
 CAUGHT = np.linspace(0.05, 1, 96)
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """A figure and its 95% interval. `why_not` says why either is None."""
-
-    value: float | None
-    interval: tuple[float, float] | None = None
-    why_not: str | None = None
 
 
 @dataclass(frozen=True)
@@ -96,28 +86,11 @@ class Sample:
 
     def _resampled(self, figures: Callable[[Floats], Floats]) -> Floats:
         """(3, F): the figures and their bounds, from a function of each write's multiplicity."""
-        random = np.random.default_rng(self._seed)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            values = figures(np.ones(len(self._labels)))
-            bounds = np.full((2, len(values)), np.nan)
-            if self.groups >= FEWEST_GROUPS:
-                draws = np.empty((RESAMPLES, len(values)))
-                for row in draws:
-                    drawn = random.integers(self.groups, size=self.groups)
-                    times = np.bincount(drawn, minlength=self.groups).astype(np.float64)
-                    row[:] = figures(times[self._groups])
-                usable = np.isfinite(draws).mean(axis=0) >= 0.975
-                if usable.any():
-                    bounds[:, usable] = np.nanquantile(draws[:, usable], [0.025, 0.975], axis=0)
-        return np.vstack([values, bounds])
+
+        def of_groups(times: Indices) -> Floats:
+            return figures(times.astype(np.float64)[self._groups])
+
+        return resampled(of_groups, self.groups, self._seed, RESAMPLES)
 
     def _estimate(self, column: Floats) -> Estimate:
-        value, low, high = column.tolist()
-        if not np.isfinite(value):
-            return Estimate(None)
-        if np.isfinite(low):
-            return Estimate(value, (low, high))
-        if self.groups < FEWEST_GROUPS:
-            why = f"an interval needs {FEWEST_GROUPS} groups, and the log has {self.groups}"
-            return Estimate(value, None, why)
-        return Estimate(value, None, "it rests on too few of the groups for an interval")
+        return estimate(column, self.groups, "groups", "the log")

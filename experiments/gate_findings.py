@@ -8,7 +8,8 @@ import numpy as np
 from cco._checks import Floats
 from cco._risk import untrained
 from cco.calibration import ScoredCalls, calibrate_scored, fit_scored
-from cco.experiments.gate_figures import Asking, Estimate, Ranking, Sample
+from cco.experiments.bootstrap import Estimate
+from cco.experiments.gate_figures import Asking, Ranking, Sample
 from cco.experiments.gate_options import Options
 from cco.experiments.gate_replay import Write
 from cco.fitted import FittedPanel

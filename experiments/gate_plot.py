@@ -7,7 +7,8 @@ from matplotlib.figure import Figure
 
 from cco._checks import Floats
 from cco.budget import Budget
-from cco.experiments.gate_figures import CAUGHT, GRID, Estimate
+from cco.experiments.bootstrap import Estimate
+from cco.experiments.gate_figures import CAUGHT, GRID
 from cco.experiments.gate_findings import CUT_OFF, Findings
 from cco.experiments.style import BUDGET_LINE, COLOURS, GREY, LIMIT, TITLE, as_percent, png
 from cco.experiments.tables import percent
