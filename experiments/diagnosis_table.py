@@ -1,0 +1,88 @@
+"""From a table with the five columns to a signal, refusing what has more than one meaning."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from cco._checks import Indices, quote
+from cco.experiments.diagnosis_figures import Signal
+from cco.experiments.diagnosis_kernels import Truths, ranks
+from cco.experiments.table_cells import Column, tidy
+
+SCALES = ("probability", "percent", "score")
+
+
+def heading_key(heading: object) -> str:
+    """What is left of a heading without its case, its spacing and a trailing (%)."""
+    text = re.sub(r"[(\[]?%[)\]]?$", "", tidy(str(heading)).casefold())
+    return re.sub(r"[\s_-]+", "", text)
+
+
+def find_columns(headings: Sequence[Any], wanted: Mapping[str, str], source: str) -> dict[str, int]:
+    """Where each role's column is. The exact spelling wins over one in another case."""
+    found = {}
+    for role, name in wanted.items():
+        places = [i for i, heading in enumerate(headings) if heading == name] or [
+            i for i, heading in enumerate(headings) if heading_key(heading) == heading_key(name)
+        ]
+        if len(places) > 1:
+            raise ValueError(f"{source} has {len(places)} columns called {quote(name)}")
+        if not places:
+            present = ", ".join(quote(heading) for heading in headings[:20]) or "none"
+            raise ValueError(
+                f"{source} has no column {quote(name)}; it has {present}. "
+                f"Name the right one with --{role} (in Python, {role}=)"
+            )
+        found[role] = places[0]
+    return found
+
+
+def signal_of(columns: Mapping[str, Column], scale: str) -> tuple[Signal, list[str]]:
+    """Also notes on how the table was understood."""
+    if scale not in SCALES:
+        raise ValueError(f"scale must be one of {', '.join(SCALES)}; got {quote(scale)}")
+    task = columns["task"].names()
+    episode = ranks(task * len(task) + columns["episode"].names())
+    step = columns["step"].numbers()
+    whole = (step >= 0) & (step < 2**53) & (step == np.floor(step))
+    columns["step"].refuse(~whole, "but must be a whole number, 0 or more")
+
+    stated = columns["confidence"]
+    percent = scale == "percent" or (scale == "probability" and "%" in stated.heading)
+    confidence = stated.numbers(small=scale != "score", percent=percent)
+    if scale != "score":
+        advice = "use --scale percent for 0 to 100, or --scale score if it is no probability"
+        problem = "outside 0 to 100%" if percent else f"outside 0 to 1; {advice}"
+        stated.refuse((confidence < 0) | (confidence > 1), problem)
+    if percent and scale != "percent" and confidence.max() <= 0.01:
+        stated.fail(0, "and no value is over 1: rename the column, or confirm --scale percent")
+
+    success = columns["success"].truths()
+    _check_outcomes(columns["success"], success, episode)
+    notes = ["Steps are taken to count from 1, since none is 0."] * int(step.min() == 1)
+    depth = step.astype(np.int64) - int(step.min() == 1)
+    if repeats := len(task) - 1 - int(ranks(episode * len(task) + ranks(depth)).max()):
+        notes.append(f"Rows that repeat a task, episode and step, and still count: {repeats:,}.")
+    length = lengths(episode, depth)
+    return Signal(task, episode, depth, length, confidence, success, scale != "score"), notes
+
+
+def lengths(episode: Indices, depth: Indices) -> Indices:
+    """For each row, one more than the last depth of its episode."""
+    last = np.zeros(episode.max() + 1, np.int64)
+    np.maximum.at(last, episode, depth)
+    return last[episode] + 1
+
+
+def _check_outcomes(column: Column, success: Truths, episode: Indices) -> None:
+    first = np.unique(episode, return_index=True)[1][episode]
+    if (differs := success != success[first]).any():
+        row = int(differs.argmax())
+        other = f"{column.place.split()[-1]} {column.cells.index[first[row]]}"
+        column.fail(
+            row,
+            f"but {other} of the same task and episode says otherwise. "
+            "Every step carries the outcome of its whole episode",
+        )

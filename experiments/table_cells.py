@@ -1,0 +1,103 @@
+"""A table's columns as numbers, truth values or names, however people typed them."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from cco._checks import Floats, Indices, quote
+
+_TRUE = "true t yes y success succeeded pass passed wahr vrai verdadero vero waar ja oui sí sim ✓"
+_FALSE = "false f no n failure fail failed falsch faux falso onwaar nein nee non não ✗"
+_TRUTHS = dict.fromkeys(_TRUE.split(), 1.0) | dict.fromkeys(_FALSE.split(), 0.0)
+
+_NUMBER = re.compile(r"([+-]?(?:\d+[.,]?\d*|[.,]\d+))(?:[eE]([+-]?\d{1,4}))? ?(%?)", re.ASCII)
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([ '’.,])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?", re.ASCII)
+_TWO_READINGS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Column:
+    """The cells under one heading. Their index is what an error calls the line or the row."""
+
+    cells: Any  # a pandas Series
+    heading: str
+    place: str  # as in "results.csv, line"
+
+    def refuse(self, rows: NDArray[np.bool_], problem: str) -> None:
+        """Raise if any row is marked, and name the first."""
+        if count := int(rows.sum()):
+            others = f" ({count:,} rows are like this)" if count > 1 else ""
+            self.fail(int(rows.argmax()), problem + others)
+
+    def fail(self, row: int, problem: str) -> NoReturn:
+        cell = self.cells.iloc[row]
+        value = "empty" if cell is None or str(cell) == "" else quote(cell)
+        where = f"{self.place} {self.cells.index[row]}"
+        raise ValueError(f"{where}: {quote(self.heading)} is {value}, {problem}")
+
+    def names(self) -> Indices:
+        """Equal numbers for equal names, from 0 and whatever the order of the rows."""
+        codes, texts = self._distinct()
+        self.refuse(np.array([not text for text in texts])[codes], "but every row needs a name")
+        order = {text: number for number, text in enumerate(sorted(set(texts[:-1])))}
+        return np.array([order[text] for text in texts[:-1]], np.int64)[codes]
+
+    def numbers(self, small: bool = False, percent: bool = False) -> Floats:
+        """With `small`, 1,000 cannot be a thousand. With `percent`, 85 is read as 85% is."""
+        if pd.api.types.is_numeric_dtype(self.cells) and self.cells.dtype.kind != "c":
+            values = self.cells.to_numpy(np.float64, na_value=np.nan) / (100 if percent else 1)
+        else:
+            codes, texts = self._distinct()
+            if not small:
+                self._refuse_two_readings(codes, texts)
+            values = np.array([_number(text, percent) for text in texts])[codes]
+        self.refuse(~(np.abs(values) < 1e150), "which is not a finite number")
+        return np.asarray(values)
+
+    def truths(self) -> NDArray[np.bool_]:
+        codes, texts = self._distinct()
+        values = np.array([_TRUTHS.get(text.casefold(), _number(text)) for text in texts])[codes]
+        self.refuse((values != 0) & (values != 1), "but must be 1 or 0, true or false, yes or no")
+        return np.asarray(values == 1)
+
+    def _distinct(self) -> tuple[Indices, list[str]]:
+        """Each row's place in a list of tidied texts, where a missing value is empty."""
+        try:
+            codes, values = pd.factorize(self.cells)
+        except TypeError:
+            nested = self.cells.map(lambda cell: not pd.api.types.is_hashable(cell))
+            self.fail(int(nested.to_numpy().argmax()), "but must be a single value")
+        return codes, [*(tidy(str(value)) for value in values.tolist()), ""]
+
+    def _refuse_two_readings(self, codes: Indices, texts: list[str]) -> None:
+        marks = [found[1] if (found := _TWO_READINGS.fullmatch(text)) else "" for text in texts]
+        for mark in sorted(set(marks) - {""}):
+            plain = (text for text, doubt in zip(texts, marks, strict=True) if not doubt)
+            if not any(mark in text and _NUMBER.fullmatch(text) for text in plain):
+                problem = f"where {mark!r} may mark decimals or thousands; write it without"
+                self.refuse((np.array(marks) == mark)[codes], problem)
+
+
+def tidy(text: str) -> str:
+    """Without the padding, invisible marks and wide or composed forms that editors bring in."""
+    if not text.isascii():
+        text = re.sub("[\u200b\u200e\u200f\ufeff]", "", unicodedata.normalize("NFC", text))
+        text = re.sub(r"\s", " ", text)
+    return text.strip()
+
+
+def _number(text: str, percent: bool = False) -> float:
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text).replace("−", "-")
+    if not (found := _NUMBER.fullmatch(text)):
+        if grouped := _GROUPED.fullmatch(text):
+            return _number(text.replace(grouped[1], ""), percent)
+        return _number(text[1:], percent) if re.match(r"'[\d.,+-]", text) else np.nan
+    digits, exponent, sign = found.groups()
+    # Moving the exponent gives exactly what 0.57 does, and dividing 57 by 100 may not.
+    return float(f"{digits.replace(',', '.')}e{int(exponent or 0) - 2 * bool(sign or percent)}")
