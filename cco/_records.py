@@ -65,7 +65,8 @@ def field(where: str, record: Any, name: str, kind: Any) -> Any:
     return value
 
 
-def _text(path: Path) -> str:
+def read_bytes(path: Path) -> bytes:
+    """A file's content, unpacked if it is gzipped, and within the limit."""
     too_large = ValueError(f"{path} is over the limit of {MAX_BYTES:,} bytes")
     try:
         if path.stat().st_size > MAX_BYTES:
@@ -78,6 +79,11 @@ def _text(path: Path) -> str:
         raise ValueError(f"cannot read {path}: {getattr(error, 'strerror', 0) or error}") from None
     if len(data) > MAX_BYTES:
         raise too_large
+    return data
+
+
+def _text(path: Path) -> str:
+    data = read_bytes(path)
     if sum(map(data.count, b",[{")) > MAX_MARKS:
         raise ValueError(f"{path} is over the limit of {MAX_MARKS:,} commas and brackets; split it")
     try:

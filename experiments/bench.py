@@ -10,7 +10,7 @@ from functools import partial
 from rich import box
 from rich.table import Column, Table
 
-from cco.experiments import bench_gate, bench_memory, terminal, workloads
+from cco.experiments import bench_diagnose, bench_gate, bench_memory, terminal, workloads
 from cco.experiments.workloads import Workload
 
 # Processor time leaves out other processes, but Windows counts it too coarsely.
@@ -113,6 +113,14 @@ def _scaling(shrink: int) -> Iterator[Result]:
         yield Result(f"time of 10× the steps, {kind}", 10 * long / short, "×", 11, False, detail)
 
 
+def _diagnosis(shrink: int) -> Iterator[Result]:
+    rows = 10**6 // shrink
+    for tasks, decimals, kind in ((20, 2, "tied"), (rows, 17, "distinct")):
+        read, work = bench_diagnose.seconds(rows, tasks, decimals)
+        name = f"diagnose {rows:,} {kind} rows, {tasks:,} tasks"
+        yield Result(name, read + work, " s", 60, False, f"{read:.2g} s of it to read the CSV")
+
+
 def _memory(shrink: int) -> Iterator[Result]:
     short, long = bench_memory.controller_bytes(10_000 // shrink)
     detail = f"{long:,} / {short:,} bytes"
@@ -138,5 +146,6 @@ _PARTS: tuple[Callable[[int], Iterator[Result]], ...] = (
     _settings,
     _wrappers,
     _scaling,
+    _diagnosis,
     _memory,
 )

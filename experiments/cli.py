@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from cco.experiments import cli_gate, cli_probe, cli_train
+from cco.experiments import cli_diagnose, cli_gate, cli_probe, cli_train
 from cco.experiments.cli_options import (
     BUDGET,
     LEARNER,
@@ -243,8 +243,9 @@ def report(
     commands.report(folders, out, force, as_json)
 
 
-for command in (*cli_gate.COMMANDS, *cli_probe.COMMANDS, *cli_train.COMMANDS):
-    app.command()(command)
+for module in (cli_gate, cli_diagnose, cli_probe, cli_train):
+    for command in module.COMMANDS:
+        app.command()(command)
 
 
 def main(arguments: list[str] | None = None) -> int:

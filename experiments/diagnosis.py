@@ -1,7 +1,7 @@
 """Is a confidence signal any good? The protocol of arXiv 2610.18614, with a verdict."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,9 +14,10 @@ from cco._files import replacing
 from cco.experiments.bootstrap import RESAMPLES
 from cco.experiments.diagnosis_figures import LABELS, Curves, Signal, measure
 from cco.experiments.diagnosis_kernels import COVERAGE
-from cco.experiments.diagnosis_table import find_columns, signal_of
+from cco.experiments.diagnosis_table import signal_of
 from cco.experiments.diagnosis_verdict import judge
 from cco.experiments.table_cells import Column
+from cco.experiments.table_files import find_columns
 
 FEWEST_DRAWS, MOST_DRAWS = 100, 100_000
 
@@ -83,9 +84,20 @@ class Diagnosis:
         text = "n/a" if value is None else f"{value:.3f}"
         return f"{text} [{interval[0]:.3f}, {interval[1]:.3f}]" if interval else text
 
+    def gaps(self, names: Iterable[str] = LABELS) -> list[str]:
+        """A sentence for each reason why one of these figures, or its interval, is missing."""
+        groups: dict[tuple[str, str], list[str]] = {}
+        for name in filter(self.why_not.__contains__, names):
+            lack = "Cannot be estimated" if getattr(self, name) is None else "No interval"
+            groups.setdefault((lack, self.why_not[name]), []).append(name)
+        return [
+            f"{lack}{' for ' + ', '.join(group) if len(group) <= 3 else ''}: {reason}."
+            for (lack, reason), group in groups.items()
+        ]
+
     def __str__(self) -> str:
         table = [f"{label:40}{self.cell(name)}" for name, label in LABELS.items()]
-        return "\n".join([*table, "", self.verdict, *self.notes])
+        return "\n".join([*table, *self.gaps(), *self.notes, "", self.verdict])
 
 
 def diagnose(

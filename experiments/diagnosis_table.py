@@ -1,42 +1,15 @@
 """From a table with the five columns to a signal, refusing what has more than one meaning."""
 
-import re
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 
 from cco._checks import Indices, quote
 from cco.experiments.diagnosis_figures import Signal
 from cco.experiments.diagnosis_kernels import Truths, ranks
-from cco.experiments.table_cells import Column, tidy
+from cco.experiments.table_cells import Column
 
 SCALES = ("probability", "percent", "score")
-
-
-def heading_key(heading: object) -> str:
-    """What is left of a heading without its case, its spacing and a trailing (%)."""
-    text = re.sub(r"[(\[]?%[)\]]?$", "", tidy(str(heading)).casefold())
-    return re.sub(r"[\s_-]+", "", text)
-
-
-def find_columns(headings: Sequence[Any], wanted: Mapping[str, str], source: str) -> dict[str, int]:
-    """Where each role's column is. The exact spelling wins over one in another case."""
-    found = {}
-    for role, name in wanted.items():
-        places = [i for i, heading in enumerate(headings) if heading == name] or [
-            i for i, heading in enumerate(headings) if heading_key(heading) == heading_key(name)
-        ]
-        if len(places) > 1:
-            raise ValueError(f"{source} has {len(places)} columns called {quote(name)}")
-        if not places:
-            present = ", ".join(quote(heading) for heading in headings[:20]) or "none"
-            raise ValueError(
-                f"{source} has no column {quote(name)}; it has {present}. "
-                f"Name the right one with --{role} (in Python, {role}=)"
-            )
-        found[role] = places[0]
-    return found
 
 
 def signal_of(columns: Mapping[str, Column], scale: str) -> tuple[Signal, list[str]]:

@@ -66,9 +66,10 @@ def test_the_benchmarks_numpy_does_the_same_work():
 
 def test_bench_reports_every_row(summary):
     rows = summary("bench", "--quick")["rows"]
-    assert len(rows) == 16
+    assert len({row["name"] for row in rows}) == len(rows) >= 18
+    assert sum(row["name"].startswith("diagnose") for row in rows) == 2
     assert all(row["measured"] is not None or "needs" in row["detail"] for row in rows)
-    assert rows[-3]["met"]
+    assert next(row for row in rows if "--help" in row["name"])["met"]
 
 
 def test_a_cell_of_a_stream_is_what_replay_gives():
