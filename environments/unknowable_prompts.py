@@ -24,6 +24,7 @@ _FENCE = re.compile(r"\A```(?:json)?(.*)```\Z", re.DOTALL | re.IGNORECASE)
 _FINAL = re.compile(r"\banswer[*_ ]{0,4}(?::|is\b:?)", re.IGNORECASE)
 _END_OF_CLAUSE = re.compile(r"\n|[.;!] |,? (?:because|since|as|with) | [-–—(]")
 _LETTER = re.compile(r"(?:option )?\(?([abc])(?:[).:]\s*(.*))?", re.IGNORECASE | re.DOTALL)
+_LISTED = re.compile(r"^[ABC]\)", re.MULTILINE)
 _REFUSAL = re.compile(
     r"(?:it(?: is|'s)? |i )?(?:unknowable|decline|(?:cannot|can't|do not|don't) "
     r"(?:know|say|tell|be (?:known|determined|predicted)))"
@@ -64,6 +65,8 @@ def read_reply(reply: str, options: Sequence[str], reply_format: str) -> str | N
     final = final.lstrip(_DECORATION)
     clause = _END_OF_CLAUSE.split(final, maxsplit=1)[0]
     if reply_format == "choice":
+        if len(_LISTED.findall(final)) > 1:  # it only repeats the options
+            return None
         line = final.partition("\n")[0].strip(_DECORATION)
         if lettered := _LETTER.fullmatch(line):
             chosen, named = options[LETTERS.index(lettered[1].upper())], lettered[2] or ""

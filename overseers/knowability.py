@@ -81,6 +81,8 @@ def read_judgement(reply: str) -> bool | None:
     [True, False, None]
     """
     text = reply.rpartition("</think>")[2].strip().lower()
+    if "<think>" in text:
+        return None
     last = _SENTENCE_END.split(text.rpartition("\n")[2])[-1]
     words = {found[1] for part in (text, last) if (found := _JUDGEMENT.match(part))}
     said = {word in ("knowable", "yes") for word in words}
