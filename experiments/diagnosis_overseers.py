@@ -11,6 +11,7 @@ import numpy as np
 from cco._checks import Floats, Indices
 from cco._store import open_store
 from cco._terms import WARM_START
+from cco.controller import Controller
 from cco.experiments import runs
 from cco.experiments.diagnosis_figures import Signal
 from cco.experiments.diagnosis_kernels import ranks
@@ -60,6 +61,13 @@ def of_run(folder: Path) -> Concerns:
         "candidate ran. What the overseers stopped has none, which tends to understate them.",
         *[f"Only the last {MOST_STEPS:,} steps were read."] * (len(steps) > MOST_STEPS),
     ]
+    if (folder / runs.CONTROLLER).is_file():
+        two_sided = Controller.load(folder / runs.CONTROLLER).penalty.two_sided or ()
+        if len(two_sided) != len(names):
+            raise ValueError(f"{folder} is damaged: {runs.CONTROLLER} has other overseers")
+        scores = np.where(two_sided, np.abs(scores), scores)
+    else:
+        notes.append(f"There is no {runs.CONTROLLER}, so no overseer is taken to be two-sided.")
     return Concerns(names, scores, rows["loss"], np.cumsum(rows["ended"]) - rows["ended"], notes)
 
 

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from cco.experiments.diagnosis_kernels import BINS, COVERAGE
 from cco.experiments.errors import printable
-from cco.experiments.style import COLOURS, GREY, TITLE, as_percent, png, short
+from cco.experiments.style import BUDGET_LINE, COLOURS, GREY, TITLE, as_percent, png, short
 
 if TYPE_CHECKING:
     from cco.experiments.diagnosis import Diagnosis
@@ -36,7 +36,7 @@ def diagnosis_figure(signals: Mapping[str, "Diagnosis"]) -> Figure:
         panels = figure.subplot_mosaic("ab;cb", height_ratios=(5, 1))
         _reliability(panels["a"], panels["c"], first)
         _risk(panels["b"], signals, "Rows kept, most confident first", "Failures among those kept")
-        panels["b"].legend(loc="best")
+        figure.legend(loc="outside lower center", ncols=5)
     text = f"Rows: {first.rows:,}. Tasks: {first.tasks:,}."
     if first.intervals["success_rate"]:
         text += " Bands and bars are 95% intervals over tasks."
@@ -47,14 +47,13 @@ def diagnosis_figure(signals: Mapping[str, "Diagnosis"]) -> Figure:
 def _reliability(axes: Axes, below: Axes, found: "Diagnosis") -> None:
     curves = found._curves
     observed, low, high = curves.observed
-    axes.plot([0, 1], [0, 1], label="Calibrated", **_REFERENCE)
+    axes.plot([0, 1], [0, 1], label="Calibrated", **BUDGET_LINE)
     axes.vlines(curves.stated, low, high, color=COLOURS[0], lw=1.3)
     style: dict[str, Any] = {"marker": "o", "ms": 7, "mec": "white", "clip_on": False, "zorder": 5}
     axes.plot(curves.stated, observed, color=COLOURS[0], label="Observed", **style)
     axes.set(xlim=(0, 1), ylim=(0, 1), ylabel="Success rate")
     axes.set_title(f"Reliability: ECE {found.ece:.3f}, Brier {found.brier:.3f}")
     axes.tick_params(labelbottom=False)
-    axes.legend(loc="best")
     below.bar((np.arange(BINS) + 0.5) / BINS, curves.rows / found.rows, 0.9 / BINS, color=GREY)
     below.set(xlim=(0, 1), xlabel="Stated confidence", ylabel="Rows")
     for axis in (axes.yaxis, below.xaxis, below.yaxis):
@@ -73,7 +72,7 @@ def _risk(axes: Axes, signals: Mapping[str, "Diagnosis"], x_label: str, y_label:
     if all(math.isclose(other.success_rate, rate) for other in signals.values()):
         best = np.maximum(1 - rate / COVERAGE, 0)
         axes.axhline(1 - rate, label=" Random order", **_REFERENCE)
-        axes.plot(COVERAGE, best, color=GREY, ls=(0, (5, 3)), lw=1.1, label=" Perfect order")
+        axes.plot(COVERAGE, best, color=GREY, lw=1.1, label=" Perfect order")
     axes.set(xlim=(0, 1), ylim=(0, None), title="Risk against coverage")
     axes.set(xlabel=x_label, ylabel=y_label)
     axes.xaxis.set_major_formatter(as_percent)
