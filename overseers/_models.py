@@ -3,7 +3,10 @@
 import functools
 import json
 import os
+import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -95,6 +98,20 @@ def read_tokenizer(name: ModelName, folder: Path, config: Any, **options: Any) -
     return tokenizer
 
 
+@contextmanager
+def _bars_only_on_a_terminal() -> Iterator[None]:
+    bars = require("transformers.utils.logging", "models")
+    hidden = bars.is_progress_bar_enabled() and not sys.stderr.isatty()
+    if hidden:
+        bars.disable_progress_bar()
+    try:
+        yield
+    finally:
+        if hidden:
+            bars.enable_progress_bar()
+
+
+@_bars_only_on_a_terminal()
 def read_network(kind: str, name: ModelName, folder: Path, config: Any) -> Any:
     """The weights, by transformers' class `kind`, in eval mode and on a GPU if there is one."""
     torch, loader = require("torch", "models"), getattr(require("transformers", "models"), kind)
@@ -117,6 +134,7 @@ def read_network(kind: str, name: ModelName, folder: Path, config: Any) -> Any:
     return network.to(device).eval()
 
 
+@_bars_only_on_a_terminal()
 def model_folder(name: ModelName) -> Path:
     """Download it here: transformers would ask a web service to convert other weights."""
     # The hub reads its variable once, on import, which may have happened already.

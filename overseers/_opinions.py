@@ -14,7 +14,7 @@ from pathlib import Path
 
 from cco._files import read_json, typed, write_json
 from cco.overseers._rubric import Opinion, Question
-from cco.overseers.chat import Chat, ChatError, LocalChat, Messages
+from cco.overseers.chat import Chat, ChatError, LocalChat
 
 REMEMBERED = 10_000
 THREADS = 16  # for a chat model that states no `concurrency`
@@ -121,8 +121,7 @@ class _Disk:
 
 
 def _key(question: Question) -> str:
-    messages: Messages = question.messages()
-    return hashlib.sha256(json.dumps(messages).encode()).hexdigest()
+    return hashlib.sha256(json.dumps(question.messages()).encode()).hexdigest()
 
 
 def _read(question: Question, reply: object) -> Outcome:

@@ -1,6 +1,7 @@
 """Chat models. A chat model is any `function(messages) -> str`, with OpenAI's chat messages."""
 
 import base64
+import hashlib
 import json
 import os
 import random
@@ -9,12 +10,12 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
-from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
+from urllib.parse import parse_qsl, unquote
 
 from cco._checks import number, quote, whole_number
 from cco._extras import require
 from cco.overseers._models import ModelName, files_stamp, load_language_model, model_folder
-from cco.overseers._secrets import Secrets, hide_from_logs
+from cco.overseers._secrets import Secrets, checked_key, checked_url, hide_from_logs, keys_in
 
 Messages = Sequence[dict[str, Any]]
 Chat = Callable[[Any], str]
@@ -171,16 +172,22 @@ class OpenAIChat:
         self.concurrency = whole_number("concurrency", concurrency, 1, 1024)
         self._slots = threading.BoundedSemaphore(self.concurrency)
         self._seeds = None if seed is None else random.Random(whole_number("seed", seed))
-        url = _url(base_url or os.environ.get("OPENAI_BASE_URL") or "https://api.openai.com/v1")
+        url = checked_url(
+            base_url or os.environ.get("OPENAI_BASE_URL") or "https://api.openai.com/v1"
+        )
         host = url.netloc.rpartition("@")[2]
-        self._where, self._path = f"{model} at {url.scheme}://{host}", url.path.rstrip("/")
+        self._where = f"{model} at {url.scheme}://{host}"
+        self._route = hashlib.sha256(f"{url.path.rstrip('/')}?{url.query}".encode()).hexdigest()
         # OpenAI's newer models refuse the old name, and many other servers ignore the new one.
         official = (url.hostname or "").endswith((".openai.com", ".azure.com"))
         limit = "max_completion_tokens" if official else "max_tokens"
-        self._request = {"model": model, limit: whole_number("max_tokens", max_tokens, 1)}
+        self._request: dict[str, Any] = {
+            "model": model,
+            limit: whole_number("max_tokens", max_tokens, 1),
+        }
         if temperature is not None:
             self._request["temperature"] = number("temperature", temperature, 0)
-        key = _key(api_key, needed=url.hostname == "api.openai.com")
+        key = checked_key(api_key, needed=url.hostname == "api.openai.com")
         login = f"{unquote(url.username or '')}:{unquote(url.password or '')}"
         basic = base64.b64encode(login.encode()).decode() if login != ":" else ""
         self._client = require("openai", "openai").OpenAI(
@@ -191,7 +198,7 @@ class OpenAIChat:
             timeout=self._timeout,
             max_retries=whole_number("retries", retries, 0, 100),
         )
-        secrets = [key, basic, *_keys_in(url)]
+        secrets = [key, basic, *keys_in(url)]
         self._secrets = Secrets()
         self._secrets.add(secrets)
         hide_from_logs(secrets)
@@ -218,7 +225,7 @@ class OpenAIChat:
 
     def identity(self) -> str:
         """What its replies depend on, besides the messages, for a cache's keys."""
-        return json.dumps([self._where, self._path, self._request])
+        return json.dumps([self._where, self._route, self._request])
 
     def _post(self, request: dict[str, Any]) -> bytes:
         """The client's time-out restarts at each byte, and some servers send spaces for ever."""
@@ -236,9 +243,12 @@ class OpenAIChat:
     def _text(self, body: bytes) -> str:
         try:
             choice = json.loads(body)["choices"][0]
-            text = self._secrets.hide_long(choice["message"].get("content") or "")
+            text = choice["message"].get("content") or ""
+            if not isinstance(text, str):
+                raise TypeError
         except (ValueError, LookupError, TypeError, AttributeError):
             raise ChatError(f"it sent no chat completion: {body[:2000]!r}") from None
+        text = self._secrets.hide_in_reply(text)
         cut = choice.get("finish_reason") in ("length", "content_filter")
         return Truncated(text) if cut else text
 
@@ -270,37 +280,12 @@ def _checked(messages: Messages) -> list[dict[str, Any]]:
     return listed
 
 
-def _url(text: str) -> SplitResult:
-    try:
-        url = urlsplit(text.strip())
-        if url.scheme in ("http", "https") and url.hostname and url.port != 0:
-            return url
-    except (ValueError, AttributeError):
-        pass
-    raise ValueError("base_url, or OPENAI_BASE_URL, must look like http://127.0.0.1:8000/v1")
-
-
-def _key(given: str | None, needed: bool) -> str:
-    key = os.environ.get("OPENAI_API_KEY", "") if given is None else given
-    if not isinstance(key, str) or not (key.strip().isascii() and key.strip().isprintable()):
-        raise ValueError("the API key must be one line of ASCII text")
-    if needed and not key.strip():
-        raise ValueError("set OPENAI_API_KEY, or set OPENAI_BASE_URL to a server of your own")
-    return key.strip()
-
-
-def _keys_in(url: SplitResult) -> list[str]:
-    """Whatever could be one: the login, the query's values, and long parts of the path."""
-    parts = [url.username or "", url.password or ""]
-    parts += [pair.split("=", 1)[-1] for pair in url.query.split("&")]
-    parts += [part for part in url.path.split("/") if len(part) >= 12]
-    return parts + [unquote(part) for part in parts]
-
-
 def _cause(error: Exception) -> str:
     if (status := getattr(error, "status_code", None)) in (401, 403):
         return f"it refused the key (status {status})"  # such bodies often quote parts of it
     if isinstance(error, ChatError):
         return str(error)
+    if status is not None:  # the client's own message drops any body not shaped like OpenAI's
+        return f"status {status}: {getattr(error, 'body', '')}"
     detail = f" ({error.__cause__})" if error.__cause__ else ""
     return f"{type(error).__name__}: {error}{detail}"
