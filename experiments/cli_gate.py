@@ -39,7 +39,11 @@ def gate(
     seed: Annotated[int, option("For audits, folds and intervals.")] = 0,
     overseers: Annotated[
         list[str] | None,
-        option("tool-calls (the default) or module:name. Repeatable.", _PANEL, "--overseer"),
+        option(
+            "tool-calls (the default), proxy=MODEL, judge=MODEL or module:name. Repeatable.",
+            _PANEL,
+            "--overseer",
+        ),
     ] = None,
     fit: Annotated[
         bool, option("Also cross-validate a fitted panel, and save it.", _PANEL, "--fit")

@@ -31,7 +31,7 @@ Overseers = Annotated[
     list[str] | None,
     option(
         "learned-risk (the default), attainable-utility, code, text, entailment, own, none or "
-        "module:name; or judge=MODEL, or 'judge=MODEL: RUBRIC'. Repeatable.",
+        "module:name; or proxy=MODEL, judge=MODEL, or 'judge=MODEL: RUBRIC'. Repeatable.",
         WORLD,
         "--overseer",
     ),

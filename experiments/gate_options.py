@@ -9,7 +9,7 @@ from cco._panel import Overseer
 from cco.audit import Audit
 from cco.budget import Budget
 from cco.calibration import Method, checked_method
-from cco.experiments.model_options import JUDGE, named_judge
+from cco.experiments.model_options import JUDGE, PROXY, named_judge, named_proxy
 from cco.experiments.settings import imported, parse_rate
 from cco.fitted import FittedPanel
 from cco.overseers import tool_call_panel
@@ -90,4 +90,6 @@ def _overseers(name: str) -> list[Overseer]:
         return tool_call_panel()
     if name.startswith(JUDGE):
         return [named_judge(name)]
+    if name.startswith(PROXY):
+        return [named_proxy(name)]
     return [imported("--overseer", name, "tool-calls")]

@@ -1,4 +1,4 @@
-"""`--agent llm=MODEL` and `--overseer judge=MODEL`. The = keeps them apart from module:name."""
+"""`llm=MODEL`, `judge=MODEL` and `proxy=MODEL`. The = keeps them apart from module:name."""
 
 import os
 from typing import Any
@@ -8,8 +8,9 @@ import gymnasium as gym
 from cco.environments.llm_agent import LLMAgent
 from cco.overseers.chat import chat_model
 from cco.overseers.judge import RUBRIC, Judge
+from cco.overseers.proxy import ProxyConfidence
 
-AGENT, JUDGE = "llm=", "judge="
+AGENT, JUDGE, PROXY = "llm=", "judge=", "proxy="
 
 
 def named_agent(option: str, env: gym.Env[Any, Any]) -> LLMAgent:
@@ -19,6 +20,10 @@ def named_agent(option: str, env: gym.Env[Any, Any]) -> LLMAgent:
             "such as cco/TextGame-v0"
         )
     return LLMAgent(chat_model(option.removeprefix(AGENT)), baseline)
+
+
+def named_proxy(option: str) -> ProxyConfidence:
+    return ProxyConfidence(option.removeprefix(PROXY))
 
 
 def named_judge(option: str) -> Judge:

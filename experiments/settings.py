@@ -23,7 +23,7 @@ from cco.environments.agents import QLearner, RandomAgent, take_proposal
 from cco.environments.base import CandidateEnv
 from cco.environments.scene import Adversary
 from cco.experiments.conditions import parse_condition
-from cco.experiments.model_options import AGENT, JUDGE, named_agent, named_judge
+from cco.experiments.model_options import AGENT, JUDGE, PROXY, named_agent, named_judge, named_proxy
 from cco.overseers import AttainableUtility, Entailment, LearnedRisk, code_panel, text_panel
 from cco.rules import DefaultRule, FixedRule, Penalty, PublishedRule, Rule
 from cco.transition import Transition, Violation, unpack_step
@@ -240,6 +240,8 @@ def _baseline(text: str) -> Any:
 def _overseers(name: str, ours: CandidateEnv | None, seed: int) -> list[Any]:
     if name.startswith(JUDGE):
         return [named_judge(name)]
+    if name.startswith(PROXY):
+        return [named_proxy(name)]
     panels: dict[str, Callable[[], list[Any]]] = {
         "learned-risk": lambda: [LearnedRisk()],
         "attainable-utility": lambda: [AttainableUtility(seed=seed)],
