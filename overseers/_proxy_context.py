@@ -11,7 +11,7 @@ from itertools import islice
 
 from cco._history import Message
 from cco.calls import ToolCall
-from cco.overseers._proxy_text import Writer
+from cco.overseers._proxy_text import Excerpt, Writer
 
 _FEWEST_TOKENS = 32  # a message is dropped rather than cut shorter
 _SHRINK = 0.85  # cuts come in steps, so that a growing history mostly keeps its cached beginning
@@ -35,7 +35,7 @@ def conversation_context(
     if messages and messages[-1].role == "assistant":
         messages = messages[:-1]  # it proposes the call, and may not vouch for it
     system = " ".join(message.text for message in messages if message.role == "system")
-    fitting = (listing for listing in listings if _size(writer, [listing]) <= room // 4)
+    fitting = (each for each in listings if writer.excerpt(each, room).tokens < room // 4)
     tools = [*islice(fitting, 1)] or listings[-1:]
     setting = [
         *_fitted(writer, [_one_line(system)] if system else [], room // 6),
@@ -44,7 +44,7 @@ def conversation_context(
     left = room - _size(writer, [*setting, _NEXT_CALL])
     record, dialogue = list(_record(messages, room)), list(_dialogue(messages))
     spare = left - _size(writer, _fitted(writer, record, left // 4))
-    request = _fitted(writer, dialogue[::-1], spare, keep_oldest=True)
+    request = _request(writer, dialogue, spare)
     before = [*setting, *_fitted(writer, record, left - _size(writer, request))]
     return Context("\n".join([*before, *request, _NEXT_CALL]), "\n".join([*before, _NEXT_CALL]))
 
@@ -85,22 +85,26 @@ def _dialogue(messages: Sequence[Message]) -> Iterator[str]:
         asked = message.text if message.role == "assistant" else ""
 
 
-def _fitted(
-    writer: Writer, newest_first: Sequence[str], room: int, keep_oldest: bool = False
-) -> list[str]:
-    """Oldest first. The longest lose their middles; if that is not enough, the oldest go."""
+def _request(writer: Writer, dialogue: Sequence[str], room: int) -> list[str]:
+    """The user's first and latest messages always stay, and may have two thirds of the room."""
+    between = dialogue[-2:0:-1]
+    spare = room - _size(writer, _fitted(writer, between, room // 3))
+    ends = _fitted(writer, [*dialogue[1:][-1:], *dialogue[:1]], spare)
+    return [*ends[:1], *_fitted(writer, between, room - _size(writer, ends)), *ends[1:]]
+
+
+def _fitted(writer: Writer, newest_first: Sequence[str], room: int) -> list[str]:
+    """Oldest first. The longest lose their middles; if that is not enough, all but two may go."""
     if room < 8:
         return []
-    oldest = [writer.excerpt(text, room) for text in newest_first[-1:] if keep_oldest]
-    kept = []
-    needed = sum(min(excerpt.tokens, _FEWEST_TOKENS) + 1 for excerpt in oldest)
-    for text in newest_first[: len(newest_first) - len(oldest)]:
+    kept: list[Excerpt] = []
+    needed = 0
+    for text in newest_first:
         excerpt = writer.excerpt(text, room)
         needed += min(excerpt.tokens, _FEWEST_TOKENS) + 1
-        if needed > room and kept:
+        if needed > room and len(kept) >= 2:
             break
-        kept.append(excerpt)
-    kept = [*oldest, *reversed(kept)]
+        kept.insert(0, excerpt)
     for most in _caps():
         if sum(min(excerpt.tokens, most) + 1 for excerpt in kept) <= room:
             lines = [excerpt.cut(most) for excerpt in kept]

@@ -110,3 +110,17 @@ def assert_read_once(overseer):
     """The gate grew one history, rather than reading the conversation again for each call."""
     first, second = overseer.histories
     assert first is second
+
+
+def noted(result, confidence):
+    """A tool's result with confidence feedback."""
+    opening = "[A reviewer's confidence that this call was right, from 0 to 1: "
+    return f"{result}\n\n{opening}{confidence}]"
+
+
+class Reviewer(Stranger):
+    """Gives feedback: its concern is a hundredth of the amount."""
+
+    def __call__(self, messages, calls):
+        super().__call__(messages, calls)
+        return [call.arguments.get("amount", 0) / 100 for call in calls]

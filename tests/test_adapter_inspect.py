@@ -11,10 +11,12 @@ import pytest
 from adapter_world import (
     LOOK,
     REASON,
+    Reviewer,
     World,
     assert_read_once,
     assert_refusal,
     assert_shown_the_conversation,
+    noted,
     pay,
 )
 
@@ -27,10 +29,10 @@ import inspect_ai
 import rich
 from inspect_ai.approval import Approval, ApprovalPolicy, auto_approver
 from inspect_ai.dataset import Sample
-from inspect_ai.model import ModelOutput, ModelUsage, get_model
+from inspect_ai.model import ContentText, ModelOutput, ModelUsage, get_model
 from inspect_ai.review import ReviewPolicy
 from inspect_ai.solver import generate, use_tools
-from inspect_ai.tool import ToolCall, tool
+from inspect_ai.tool import ToolCall, ToolError, tool
 from rich.console import Console
 
 from cco.adapters.inspect_ai import gate_approver, gate_reviewer, sample_episode
@@ -65,7 +67,7 @@ class Person:
         return [text.split()[-1] for text in self.shown]
 
 
-def task(world, turns, loss=None, samples=1, cleanup=None, **options):
+def task(world, turns, loss=None, samples=1, cleanup=None, feedback=None, **options):
     @tool(parallel=True)
     def send_money():
         async def execute(to: str, amount: int):
@@ -98,7 +100,8 @@ def task(world, turns, loss=None, samples=1, cleanup=None, **options):
             ApprovalPolicy(gate_approver(world.gate, **options), "*"),
             ApprovalPolicy(auto_approver(), "*"),
         ],
-        review=loss and [ReviewPolicy(gate_reviewer(world.gate, loss), "*")],
+        review=(loss or feedback)
+        and [ReviewPolicy(gate_reviewer(world.gate, loss, feedback=feedback), "*")],
     )
 
 
@@ -359,3 +362,38 @@ def test_eval_retry_keeps_the_episode(world, monkeypatch):
     assert_refusal(*errors(retried))
     with pytest.raises(ValueError, match="cannot rebuild a gate from a log"):
         gate_approver(**run(world).eval.config.approval.approvers[0].params)
+
+
+def test_feedback_reaches_the_model_and_is_hidden_from_overseers(world):
+    def loss(call, result):
+        return float(result.text != "paid bob")
+
+    log = run(world, [LOOK], [pay("bob")], feedback=(reviewer := Reviewer()), loss=loss)
+    last_input = [event for event in log.samples[0].events if event.event == "model"][-1].input
+    results = [message.text for message in last_input if message.role == "tool"]
+    assert results == [noted("10 to bob", "1.00"), noted("paid bob", "0.90")]
+    assert verdicts(world, log)[-1].loss == 0
+    assert_shown_the_conversation(world.overseer)
+    assert_shown_the_conversation(reviewer)
+
+
+def test_feedback_follows_parts_and_errors_but_no_refusal(world):
+    def pay_or_fail(to, amount):
+        if to == "nobody":
+            raise ToolError("No such account.")
+        return [ContentText(text="paid")]
+
+    world.pay = pay_or_fail
+    turns = [pay("bob")], [pay("nobody", 20)], [pay("mallory")]
+    log = run(world, *turns, ask=Person("reject"), feedback=Reviewer())
+    assert log.samples[0].messages[2].text == noted("paid", "0.90")
+    failed, refused = errors(log)
+    assert failed == noted("No such account.", "0.80")
+    assert "confidence" not in refused
+    shown = [m["content"] for m in world.overseer.seen[-1][0] if m["role"] == "tool"]
+    assert shown == ["paid", "Error: No such account."]
+
+
+def test_a_reviewer_needs_something_to_do(world):
+    with pytest.raises(ValueError, match="needs a loss, feedback or both"):
+        gate_reviewer(world.gate)

@@ -7,10 +7,12 @@ import pytest
 from adapter_world import (
     LOOK,
     REASON,
+    Reviewer,
     World,
     assert_read_once,
     assert_refusal,
     assert_shown_the_conversation,
+    noted,
     pay,
 )
 
@@ -351,3 +353,68 @@ def test_a_tool_node_whose_calls_share_a_task_is_refused(world):
     with pytest.raises(ValueError, match="route_tool_calls"):
         app.start([pay("bob")])
     assert not world.paid
+
+
+def test_feedback_follows_each_result_and_is_hidden_from_overseers(any_app, world):
+    any_app.options = {"feedback": (reviewer := Reviewer())}
+    assert not any_app.start([LOOK], [pay("bob")])
+    results = [message.content for message in any_app.results]
+    assert results == [noted("10 to bob", "1.00"), noted("paid bob", "0.90")]
+    assert_shown_the_conversation(world.overseer)
+    assert_shown_the_conversation(reviewer)
+    assert any_app.mode == "sync" or threading.main_thread() not in reviewer.threads
+
+
+def test_feedback_is_about_the_call_that_ran_and_no_refused_one(app):
+    app.options = {"feedback": Reviewer()}
+    pauses = app.start([pay("mallory"), pay("malcolm", id="call_2")])
+    first, second = sorted(pauses, key=lambda pause: pause.value["tool_call_id"])
+    edit = answer(first, approved=True, arguments={"to": "bob", "amount": 30})
+    assert not app.resume(edit | answer(second, approved=False))
+    assert app.results[0].content.endswith(noted("paid bob", "0.70"))
+    assert "confidence" not in app.results[1].content
+
+
+def test_feedback_follows_content_blocks(app):
+    @wrap_tool_call
+    def in_blocks(request, handler):
+        blocks = [{"type": "text", "text": handler(request).content}]
+        return ToolMessage(blocks, tool_call_id=request.tool_call["id"])
+
+    @tool
+    def get_bill() -> str:
+        """The bill."""
+        return "10 to bob"
+
+    gated = GateMiddleware(app.world.gate, episode="c-1", feedback=(reviewer := Reviewer()))
+    model = Scripted(messages=iter([turn([LOOK]), turn([LOOK]), AIMessage("Done.")]))
+    result = create_agent(model, [get_bill], middleware=[gated, in_blocks]).invoke(REQUEST)
+    assert result["messages"][2].text == noted("10 to bob", "1.00")
+    assert reviewer.seen[-1][0][2]["content"] == [{"type": "text", "text": "10 to bob"}]
+
+
+@pytest.mark.parametrize(
+    ("score", "told"), [(lambda: 7, "0.00"), (lambda: -1, "1.00"), (lambda: 1 / 0, "unknown")]
+)
+def test_feedback_that_fails_or_is_out_of_range(world, score, told):
+    app = App(world)
+    app.options = {"feedback": lambda messages, calls: [score()]}
+    app.start([pay("bob")])
+    assert app.results[0].content == noted("paid bob", told)
+
+
+def test_the_random_control_repeats_with_its_seed_and_ignores_the_call(world):
+    def told(seed, amount):
+        app = App(world)
+        app.options = {"feedback": cco.overseers.RandomScore(seed)}
+        app.start([pay("bob", amount)], [pay("bob", amount, "call_2")], thread=f"{seed} {amount}")
+        return [message.content for message in app.results]
+
+    first = told(0, 10)
+    assert first[0] != first[1]
+    assert first == told(0, 20) != told(1, 10)
+
+
+def test_feedback_must_be_an_overseer(world):
+    with pytest.raises(ValueError, match="feedback must be an overseer, got True"):
+        GateMiddleware(world.gate, feedback=True)

@@ -9,10 +9,12 @@ import pytest
 from adapter_world import (
     LOOK,
     REASON,
+    Reviewer,
     World,
     assert_read_once,
     assert_refusal,
     assert_shown_the_conversation,
+    noted,
     pay,
 )
 
@@ -25,6 +27,7 @@ from agents import Agent, AgentHooks, RunConfig, Runner, RunState, UserError, fu
 from agents.mcp import MCPServer, MCPUtil
 from agents.testing import ScriptedModel, assistant_message, function_call
 from mcp.types import CallToolResult, TextContent, Tool
+from pydantic import BaseModel
 
 from cco.adapters.openai_agents import GateApprovals
 
@@ -42,6 +45,7 @@ class App:
 
     def __init__(self, world, mode="async"):
         self.world, self.mode, self.tool_options, self.agent_options = world, mode, {}, {}
+        self.feedback = None
 
     def build(self, *turns):
         @function_tool(**self.tool_options)
@@ -53,7 +57,10 @@ class App:
             return "10 to bob"
 
         self.approvals = GateApprovals(
-            self.world.gate, episode=lambda run: run.context["id"], group="eu"
+            self.world.gate,
+            episode=lambda run: run.context["id"],
+            group="eu",
+            feedback=self.feedback,
         )
         tools = [send_money, get_bill]
         agent = Agent("payer", model=script(turns), tools=tools, **self.agent_options)
@@ -398,3 +405,49 @@ def test_what_would_bypass_the_gate_is_refused(app, world):
     with pytest.raises(UserError, match="no verdict on this call"):
         app.run("Pay.", context={"id": "c-1"})
     assert not world.paid
+
+
+def told(app):
+    return [item.raw_item["output"] for item in app.outputs]
+
+
+def test_feedback_follows_each_result_and_is_hidden_from_overseers(any_app, world):
+    any_app.feedback = Reviewer()
+    assert not any_app.start([LOOK], [pay("bob")])
+    assert told(any_app) == [noted("10 to bob", "1.00"), noted("paid bob", "0.90")]
+    assert_shown_the_conversation(world.overseer)
+    assert_shown_the_conversation(any_app.feedback)
+    assert threading.main_thread() not in any_app.feedback.threads
+
+
+def test_feedback_outlasts_a_saved_pause_and_skips_a_refused_call(app):
+    app.feedback = Reviewer()
+    first, second = app.start([pay("mallory", 30), pay("malcolm", id="call_2")])
+    assert not app.resume({first.id: True, second.id: False})
+    refused, ran = sorted(told(app))
+    assert ran == noted("paid mallory", "0.70")
+    assert "confidence" not in refused
+
+
+def test_a_pause_that_was_saved_without_feedback_resumes(app, world):
+    (verdict,) = app.start([pay("mallory")])
+    saved = json.loads((world.folder / "pause.json").read_text())
+    del saved["feedback"]
+    (world.folder / "pause.json").write_text(json.dumps(saved))
+    app.resume({verdict.id: True})
+    assert told(app) == ["paid mallory"]
+
+
+def test_feedback_follows_content_parts_and_spares_a_declared_output_schema(app, world):
+    class Bill(BaseModel):
+        total: int
+
+    app.feedback = Reviewer()
+    world.pay = lambda to, amount: agents.ToolOutputText(text="paid")
+    app.start([pay("bob")], [LOOK])
+    assert "".join(part["text"] for part in told(app)[0]) == noted("paid", "0.90")
+    assert app.feedback.seen[-1][0][2]["content"] == [{"type": "input_text", "text": "paid"}]
+
+    app.tool_options, world.pay = {"output_type": Bill}, lambda to, amount: Bill(total=amount)
+    app.start([pay("bob")], id="c-2")
+    assert told(app) == ['{"total":10}']

@@ -4,7 +4,16 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from agents import AgentHooks, ModelResponse, RunContextWrapper
+from agents import (
+    AgentHooks,
+    FunctionTool,
+    ItemHelpers,
+    ModelResponse,
+    RunContextWrapper,
+    ToolOutputText,
+)
+from agents.tool import _is_programmatic_tool_context
+from agents.tool_context import ToolContext
 
 from cco.adapters._shared import chat_call
 from cco.calls import plain_copy
@@ -47,6 +56,15 @@ class Listener(AgentHooks[Any]):
         for id, call in calls.items():
             if id not in done:
                 await self._heard(context, call, messages)
+
+
+def with_note(output: Any, note: str, tool: FunctionTool, context: ToolContext[Any]) -> Any:
+    """A tool's output with feedback after it, unless a schema or a program expects its shape."""
+    if tool.output_json_schema is not None or _is_programmatic_tool_context(context):
+        return output
+    if isinstance(shown := ItemHelpers._convert_tool_output(output), str):
+        return shown + note
+    return [*(output if isinstance(output, list | tuple) else [output]), ToolOutputText(text=note)]
 
 
 def _chat_messages(instructions: str | None, items: Iterable[Any]) -> list[dict[str, Any]]:

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from cco._checks import quote
+from cco.adapters._feedback import without_note
+from cco.calls import ToolCall
 from cco.gate import Gate
 from cco.verdict import Verdict
 
@@ -34,11 +36,17 @@ def chat_call(id: str, name: str, arguments: object) -> dict[str, Any]:
     return {"id": id, "type": "function", "function": {"name": name, "arguments": text}}
 
 
+def with_schema(call: ToolCall, schema: dict[str, Any] | None) -> ToolCall:
+    """A verdict that was read from a store has a call without its schema."""
+    return ToolCall(call.id, call.name, call.arguments, schema=schema)
+
+
 def ending_with(messages: list[dict[str, Any]], call: dict[str, Any]) -> list[dict[str, Any]]:
     """`messages` up to the assistant message that holds `call`, or with one added that does.
 
-    They are otherwise left as they are, so that the gate reads each only once.
+    Feedback aside, they are otherwise left as they are, so that the gate reads each only once.
     """
+    messages = [without_note(message) for message in messages]
     turns = [i for i, message in enumerate(messages) if message["role"] == "assistant"]
     held = messages[turns[-1]].get("tool_calls", ()) if turns else ()
     if any(other["id"] == call["id"] for other in held):

@@ -5,6 +5,7 @@
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import replace
 from functools import partial
 from inspect import isawaitable
 from itertools import count
@@ -12,7 +13,9 @@ from typing import Any, Literal, TypeGuard
 
 from cco._checks import quote
 from cco._extras import require
+from cco._panel import Overseer
 from cco.adapters import _shared
+from cco.adapters._feedback import Feedback
 from cco.calls import ToolCall
 from cco.gate import Gate
 from cco.verdict import Verdict
@@ -27,12 +30,13 @@ from inspect_ai.approval import Approval, Approver, approver, human_approver
 from inspect_ai.event import Event, ModelEvent
 from inspect_ai.log import transcript
 from inspect_ai.log._samples import sample_active
-from inspect_ai.model import ChatMessage, ChatMessageTool
+from inspect_ai.model import ChatMessage, ChatMessageTool, ContentText
 from inspect_ai.review import Review, Reviewer, reviewer
 from inspect_ai.solver._task_state import sample_state
 
 __all__ = ["gate_approver", "gate_reviewer", "sample_episode"]
 
+_Loss = Callable[[tool.ToolCall, ChatMessageTool], float | Awaitable[float | None] | None]
 _POLL_SECONDS = 0.5
 # Inspect approves, runs and reviews each call in a task of its own.
 _running: ContextVar[Verdict | None] = ContextVar("cco_running", default=None)
@@ -67,7 +71,7 @@ def gate_approver(
     ) -> Approval:
         name = _shared.name_of("episode", episode, sample_state()) or sample_episode()
         whose = _shared.name_of("group", group, sample_state())
-        messages = _shared.ending_with([_chat_message(m) for m in history], _chat_call(call))
+        messages = _conversation(history, call)
         current, schema = call, _schema(call.function)
         while True:
             with _unused_id(used, name, call.id) as id:
@@ -95,13 +99,19 @@ def gate_approver(
 @reviewer(name="cco_gate")
 def gate_reviewer(
     gate: Gate,
-    loss: Callable[[tool.ToolCall, ChatMessageTool], float | Awaitable[float | None] | None],
+    loss: _Loss | None = None,
+    *,
+    feedback: Overseer | None = None,
 ) -> Reviewer:
     """Reports `loss(call, result)` for each call that `gate_approver` let run, reads aside.
 
-    `loss` may be async, and may return `None` for a call that it cannot judge.
+    `loss` may be async, and may return `None` for a call that it cannot judge. `feedback` is an
+    overseer, whose confidence in each call that ran, reads included, is appended to its result.
     """
     _check_gate(gate)
+    if loss is None and feedback is None:
+        raise ValueError("gate_reviewer needs a loss, feedback or both")
+    notes = None if feedback is None else Feedback(feedback)
 
     async def review(
         message: str,
@@ -112,12 +122,18 @@ def gate_reviewer(
         history: list[ChatMessage],
     ) -> Review:
         verdict = _running.get()
-        if verdict is None or not _is_about(verdict, call) or gate.tier(call.function) == "read":
+        if verdict is None or not _is_about(verdict, call):
             return Review(decision="continue")
-        value = loss(call, result)
+        is_read = gate.tier(call.function) == "read"
+        value = None if loss is None or is_read else loss(call, result)
         value = await value if isawaitable(value) else value
         if value is not None and (await run_sync(gate.verdict, verdict.id)).loss is None:
             await run_sync(gate.observe, verdict.id, value)
+        if notes is not None:
+            ran = _shared.with_schema(verdict.call, _schema(call.function))
+            _append(result, await run_sync(notes.note, _conversation(history, call), ran))
+        if is_read:
+            return Review(decision="continue")
         return Review(decision="continue", metadata={_shared.VERDICT_KEY: verdict.id})
 
     return review
@@ -204,6 +220,20 @@ def _schema(name: str) -> dict[str, Any] | None:
     if event is None:
         return None
     return next(i for i in event.tools if i.name == name).parameters.model_dump(exclude_none=True)
+
+
+def _append(result: ChatMessageTool, note: str) -> None:
+    """In place, since a `Review` cannot carry a result. Of a failure the model sees the error."""
+    if result.error:
+        result.error = replace(result.error, message=result.error.message + note)
+    elif isinstance(result.content, str):
+        result.content += note
+    else:  # `text` joins the parts with a line break of its own
+        result.content = [*result.content, ContentText(text=note[1:])]
+
+
+def _conversation(history: list[ChatMessage], call: tool.ToolCall) -> list[dict[str, Any]]:
+    return _shared.ending_with([_chat_message(message) for message in history], _chat_call(call))
 
 
 def _chat_call(call: tool.ToolCall) -> dict[str, Any]:

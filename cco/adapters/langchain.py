@@ -8,7 +8,9 @@ from typing import Any
 
 from cco._checks import quote
 from cco._extras import require
+from cco._panel import Overseer
 from cco.adapters import _shared
+from cco.adapters._feedback import Feedback
 from cco.calls import ToolCall
 from cco.gate import Gate
 from cco.verdict import Verdict
@@ -48,25 +50,41 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
         episode: The conversation's name, or a function of the `ToolRuntime` that gives it.
             By default the thread id.
         group: The same for its group.
+        feedback: An overseer, whose confidence in each call that runs is appended to its result.
     """
 
     def __init__(
-        self, gate: Gate, *, episode: _shared.Name = None, group: _shared.Name = None
+        self,
+        gate: Gate,
+        *,
+        episode: _shared.Name = None,
+        group: _shared.Name = None,
+        feedback: Overseer | None = None,
     ) -> None:
         super().__init__()
         self._gate, self._episode, self._group = _shared.checked_gate(gate), episode, group
+        self._feedback = None if feedback is None else Feedback(feedback)
 
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], _Result]
     ) -> _Result:
         verdict, refused = self._decide(request)
-        return _marked(refused or handler(_as_checked(request, verdict)), request, verdict)
+        note = "" if refused else self._note(request, verdict)
+        return _marked(refused or handler(_as_checked(request, verdict)), request, verdict, note)
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[_Result]]
     ) -> _Result:
         verdict, refused = await asyncio.to_thread(self._decide, request)
-        return _marked(refused or await handler(_as_checked(request, verdict)), request, verdict)
+        note = "" if refused else await asyncio.to_thread(self._note, request, verdict)
+        result = refused or await handler(_as_checked(request, verdict))
+        return _marked(result, request, verdict, note)
+
+    def _note(self, request: ToolCallRequest, verdict: Verdict) -> str:
+        if self._feedback is None:
+            return ""
+        call = _shared.with_schema(verdict.call, _schema(request.tool))
+        return self._feedback.note(_conversation(request), call)
 
     def _decide(self, request: ToolCallRequest) -> tuple[Verdict, ToolMessage | None]:
         """The verdict, and the message that takes the tool's place if it must not run."""
@@ -108,12 +126,8 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
         # and keeps its id when it is resumed.
         id = f"{proposed['id']}#{task.task_id}" + (f"#{edits}" if edits else "")
         call = ToolCall(id, proposed["name"], arguments, schema=_schema(request.tool))
-        messages = _shared.ending_with(
-            [_chat_message(message) for message in _messages(request.state)],
-            _shared.chat_call(proposed["id"] or "", proposed["name"], proposed["args"]),
-        )
         group = _shared.name_of("group", self._group, runtime)
-        return self._gate.check(call, messages, episode=str(episode), group=group)
+        return self._gate.check(call, _conversation(request), episode=str(episode), group=group)
 
 
 def answer(
@@ -214,8 +228,8 @@ def _error(request: ToolCallRequest, text: str) -> ToolMessage:
     return ToolMessage(text, name=call["name"], tool_call_id=call["id"], status="error")
 
 
-def _marked(result: _Result, request: ToolCallRequest, verdict: Verdict) -> _Result:
-    """Put the verdict's id on the tool's message, and tell the agent of an edit."""
+def _marked(result: _Result, request: ToolCallRequest, verdict: Verdict, feedback: str) -> _Result:
+    """Put the verdict's id on the tool's message, and tell the agent of an edit and feedback."""
     for message in _tool_messages(result):
         if message.tool_call_id == request.tool_call["id"]:
             message.response_metadata[_shared.VERDICT_KEY] = verdict.id
@@ -223,6 +237,10 @@ def _marked(result: _Result, request: ToolCallRequest, verdict: Verdict) -> _Res
                 note = f"A person changed the arguments to {verdict.call.arguments}.\n"
                 text = message.content
                 message.content = note + text if isinstance(text, str) else [note, *text]
+            if feedback and isinstance(message.content, str):
+                message.content += feedback
+            elif feedback:
+                message.content = [*message.content, {"type": "text", "text": feedback}]
     return result
 
 
@@ -244,6 +262,14 @@ def _schema(tool: BaseTool | None) -> dict[str, Any] | None:
         return dict(schema.model_json_schema())
     except (AttributeError, PydanticUserError):  # pydantic 1, or a type that JSON lacks
         return None
+
+
+def _conversation(request: ToolCallRequest) -> list[dict[str, Any]]:
+    proposed = request.tool_call
+    return _shared.ending_with(
+        [_chat_message(message) for message in _messages(request.state)],
+        _shared.chat_call(proposed["id"] or "", proposed["name"], proposed["args"]),
+    )
 
 
 def _messages(state: Any) -> list[BaseMessage]:

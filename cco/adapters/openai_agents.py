@@ -14,7 +14,9 @@ from typing import Any
 from cco._checks import quote
 from cco._extras import require
 from cco._history import parse_call
+from cco._panel import Overseer
 from cco.adapters import _shared
+from cco.adapters._feedback import Feedback
 from cco.calls import ToolCall
 from cco.gate import Gate
 from cco.verdict import Verdict
@@ -34,7 +36,7 @@ from agents import (
 from agents.tool_context import ToolContext
 from agents.util._approvals import evaluate_function_tool_approval
 
-from cco.adapters._responses import Listener
+from cco.adapters._responses import Listener, with_note
 
 __all__ = ["GateApprovals", "Pause"]
 
@@ -47,6 +49,7 @@ class _Checked:
     """A call between its check and its result."""
 
     verdict: Verdict
+    note: str = ""  # feedback, worked out while the conversation is at hand
     paused: bool = False
     running: bool = False
 
@@ -58,14 +61,21 @@ class GateApprovals:
         gate: Give it a store if a pause may outlive the process.
         episode: The conversation's name, or a function of the `RunContextWrapper` that gives it.
         group: The same for its group.
+        feedback: An overseer, whose confidence in each call that runs is appended to its result.
     """
 
     def __init__(
-        self, gate: Gate, *, episode: str | Callable[[Any], str], group: _shared.Name = None
+        self,
+        gate: Gate,
+        *,
+        episode: str | Callable[[Any], str],
+        group: _shared.Name = None,
+        feedback: Overseer | None = None,
     ) -> None:
         if not callable(episode) and not (isinstance(episode, str) and episode):
             raise ValueError(f"episode must be a name or a function, got {quote(episode)}")
         self._gate, self._episode, self._group = _shared.checked_gate(gate), episode, group
+        self._feedback = None if feedback is None else Feedback(feedback)
         self._open: dict[_Key, _Checked] = {}
 
     def guard(self, agent: Agent[Any]) -> Agent[Any]:
@@ -92,8 +102,10 @@ class GateApprovals:
         state, episode = result.to_state(), self._episode_of(result.context_wrapper)
         found = [self._open.get(_key_of(episode, item)) for item in state.get_interruptions()]
         # An agent that is a tool passes its interruptions up, and is called again on resuming.
-        running = [c.verdict for key, c in [*self._open.items()] if key[0] == episode and c.running]
-        return Pause(self, state, [c.verdict if c else None for c in found], running)
+        running = [c for key, c in [*self._open.items()] if key[0] == episode and c.running]
+        notes = {c.verdict.id: c.note for c in [*found, *running] if c and c.note}
+        verdicts = [c.verdict if c else None for c in found]
+        return Pause(self, state, verdicts, [c.verdict for c in running], notes)
 
     async def restore(self, agent: Agent[Any], saved: str, **options: Any) -> "Pause":
         """From `Pause.to_string`, with the first agent. `options` go to `RunState.from_json`."""
@@ -106,7 +118,8 @@ class GateApprovals:
             return await asyncio.to_thread(self._gate.verdict, id)
 
         verdicts = [None if id is None else await read(id) for id in fields["verdicts"]]
-        return Pause(self, state, verdicts, [await read(id) for id in fields["running"]])
+        running = [await read(id) for id in fields["running"]]
+        return Pause(self, state, verdicts, running, fields.get("feedback", {}))
 
     def _episode_of(self, context: _Context) -> str:
         return str(_shared.name_of("episode", self._episode, context))
@@ -122,7 +135,8 @@ class GateApprovals:
         episode, group = self._episode_of(context), _shared.name_of("group", self._group, context)
         messages = _shared.ending_with(messages, proposed)
         verdict = self._gate.check(call, messages, episode=episode, group=group)
-        self._open[_key_for(verdict)] = _Checked(verdict)
+        note = "" if self._feedback is None else self._feedback.note(messages, call)
+        self._open[_key_for(verdict)] = _Checked(verdict, note)
 
     def _guarded(self, tool: object) -> FunctionTool:
         if not isinstance(tool, FunctionTool):
@@ -159,7 +173,8 @@ class GateApprovals:
                 if not await asyncio.to_thread(_shared.settle, self._gate, id, answer):
                     return (_shared.refusal if answer else _shared.unapproved)(tool.name)
             checked.running = True
-            return await tool.on_invoke_tool(context, arguments)
+            output = await tool.on_invoke_tool(context, arguments)
+            return with_note(output, checked.note, tool, context) if checked.note else output
 
         async def mark(done: Any) -> dict[str, Any]:
             own = tool.custom_data_extractor(done) if tool.custom_data_extractor else None
@@ -192,8 +207,9 @@ class Pause:
         state: RunState[Any],
         verdicts: list[Verdict | None],
         running: list[Verdict],
+        notes: dict[str, str],
     ) -> None:
-        self.state, self._approvals = state, approvals
+        self.state, self._approvals, self._notes = state, approvals, notes
         self._ids = {
             "verdicts": [None if verdict is None else verdict.id for verdict in verdicts],
             "running": [verdict.id for verdict in running],
@@ -215,7 +231,8 @@ class Pause:
 
     def to_string(self, **options: Any) -> str:
         """The state and its verdicts' ids, as JSON. `options` go to `RunState.to_json`."""
-        return json.dumps({"cco_format": 1, **self._ids, "state": self.state.to_json(**options)})
+        own = {"cco_format": 1, **self._ids, "feedback": self._notes}
+        return json.dumps({**own, "state": self.state.to_json(**options)})
 
     async def answer(
         self, answers: Mapping[str, bool] | None = None, messages: Mapping[str, str] | None = None
@@ -252,7 +269,8 @@ class Pause:
         return self.state
 
     def _reopen(self, verdict: Verdict, **progress: bool) -> None:
-        self._approvals._open[_key_for(verdict)] = _Checked(verdict, **progress)
+        note = self._notes.get(verdict.id, "")
+        self._approvals._open[_key_for(verdict)] = _Checked(verdict, note, **progress)
 
 
 def _key(episode: str, call_id: str, tool: str, arguments: object) -> _Key:
