@@ -47,9 +47,13 @@ def train(
         str | None, option("The added term: dispersion (the default), spread or none.", _LEARNING)
     ] = None,
     advantage: Annotated[str | None, option("grpo (the default) or rloo.", _LEARNING)] = None,
-    epochs: Annotated[int | None, option("Default: 3, or 1 with --unknowable.", _LEARNING)] = None,
-    layers: Annotated[int, option("How many of the last layers get LoRA.", _LEARNING)] = 4,
-    learning_rate: Annotated[float, option("AdamW's, at its peak.", _LEARNING)] = 1e-3,
+    epochs: Annotated[int | None, option("Default: 5, or 1 with --unknowable.", _LEARNING)] = None,
+    layers: Annotated[
+        int | None, option("Last layers to adapt. Default: 1, or 4 with --unknowable.", _LEARNING)
+    ] = None,
+    learning_rate: Annotated[
+        float | None, option("At its peak. Default: 0.003, or 0.001 with --unknowable.", _LEARNING)
+    ] = None,
     budget: FailureBudget = "10%",
     seed: Annotated[int, option("For the games, the split, the agent and the training.")] = 0,
     out: Out = None,

@@ -37,6 +37,8 @@ class Options:
             clashing = [n for n in unused if given[n] is not None and given[n] is not False]
             if given[mode] and clashing:
                 raise ValueError(f"--{clashing[0].replace('_', '-')} does not go with --{mode}")
+        epochs, layers, rate = (1, 4, 1e-3) if given["unknowable"] else (5, 1, 3e-3)
+        rate = rate if given["learning_rate"] is None else given["learning_rate"]
         return cls(
             model=given["model"],
             unknowable=given["unknowable"],
@@ -51,9 +53,9 @@ class Options:
                 _choice("--variety", given["variety"], VARIETY_TERMS),
                 _choice("--advantage", given["advantage"], ("grpo", "rloo")),
             ),
-            epochs=_count("--epochs", given["epochs"], 1) or (1 if given["unknowable"] else 3),
-            layers=whole_number("--layers", given["layers"], 1),
-            learning_rate=number("--learning-rate", given["learning_rate"], 1e-9, 1),
+            epochs=_count("--epochs", given["epochs"], 1) or epochs,
+            layers=_count("--layers", given["layers"], 1) or layers,
+            learning_rate=number("--learning-rate", rate, 1e-9, 1),
             budget=parse_rate(given["budget"]),
             seed=whole_number("--seed", given["seed"], 0, 2**30),
         )

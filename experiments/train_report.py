@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-import cco
 from cco._files import replacing
 from cco._panel import Overseer
 from cco.environments.rollouts import Rollout, Step
 from cco.experiments import terminal
+from cco.experiments.diagnosis import diagnose
 from cco.experiments.tables import percent
 from cco.experiments.train_options import Options
 from cco.experiments.triage_command import replay_triage, show_columns, triage_cells
@@ -21,8 +21,10 @@ _FIGURES = {
     "early_auroc": "AUROC, steps 0–2",
     "pooled_auroc": "AUROC, all steps",
     "within_task_auroc": "AUROC within a task",
+    "within_task_and_step_auroc": "  at the same step",
     "depth_auroc": "AUROC of depth alone",
-    "ece": "ECE",
+    "early_ece": "ECE, steps 0–2",
+    "ece": "ECE, all steps",
     "brier": "Brier score",
 }
 
@@ -72,7 +74,12 @@ def _diagnosis(table: pd.DataFrame, seed: int) -> dict[str, Any]:
     if table.empty:
         verdict = "The model states no confidence, so nothing can be estimated."
         return {**dict.fromkeys(_FIGURES), "intervals": {}, "verdict": verdict}
-    return cco.diagnose(table, seed=seed).as_json()
+    found, early = diagnose(table, seed=seed).summary(), table[table["step"] < 3]
+    found["early_ece"] = found["intervals"]["early_ece"] = None
+    if not early.empty:
+        within = diagnose(early, seed=seed)
+        found["early_ece"], found["intervals"]["early_ece"] = within.ece, within.intervals["ece"]
+    return found
 
 
 def _recorded(table: pd.DataFrame, rollouts: Sequence[Rollout]) -> Overseer:

@@ -28,7 +28,6 @@ from cco.experiments.train_confidence import Group
 from cco.experiments.train_options import Options
 
 GENERATED_TASKS = 140
-TASKS_PER_UPDATE = 2
 
 Maker = Callable[[], gym.Env[Any, Any]]
 
@@ -54,16 +53,19 @@ class Tasks:
                     self._envs[name] = makers[name]()
                     groups.append(self._play(name))
                     advance(1 / len(names))
-        self.training, self.held_out = groups[:-held_out], groups[-held_out:]
-        self.update_count = options.epochs * -(-len(self.training) // TASKS_PER_UPDATE)
+        self.training = groups[:-held_out]
+        self.held_out = [rollout for group in groups[-held_out:] for rollout in group]
+        self.update_count = options.epochs * ((len(self.training) + 1) // 2)
         self.trained_on: list[Rollout] = []
 
     def updates(self) -> Iterator[list[Group]]:
         """The groups of each update. Online, each is played just before it is used."""
+        rng = np.random.default_rng([self._options.seed, 2])  # the control gets the same order
+        rates = [sum(one.success for one in group) / len(group) for group in self.training]
+        self.trained_on = []
         for epoch in range(self._options.epochs):
-            order = self._rng.permutation(len(self.training))
-            for start in range(0, len(order), TASKS_PER_UPDATE):
-                groups = [self.training[i] for i in order[start : start + TASKS_PER_UPDATE]]
+            for pair in _opposites(rates, rng):
+                groups = [self.training[i] for i in sorted(pair)]
                 if self._options.online:
                     groups = [self._play(group[0].task, epoch + 1) for group in groups]
                 if self._options.online or not epoch:
@@ -83,6 +85,15 @@ class Tasks:
         if held_out >= count:
             raise ValueError(f"holding out {held_out} of {count} tasks leaves none to train on")
         return [names[i] for i in self._rng.permutation(len(names))[:count]], held_out
+
+
+def _opposites(rates: list[float], rng: np.random.Generator) -> list[set[int]]:
+    """Pairs the task that succeeds most with the one that succeeds least, and so on inwards.
+
+    Otherwise an update mostly learns its tasks' luck, and moves all confidences together.
+    """
+    ranked = np.lexsort((rng.random(len(rates)), rates)).tolist()
+    return [{ranked[i], ranked[-1 - i]} for i in rng.permutation((len(rates) + 1) // 2)]
 
 
 def _games(options: Options, scratch: Path) -> dict[str, Maker]:
