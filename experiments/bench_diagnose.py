@@ -15,10 +15,10 @@ from cco.experiments.table_files import read_columns
 
 
 def rollouts(rows: int, tasks: int, decimals: int) -> pd.DataFrame:
-    """A useful signal, in episodes of up to ten steps."""
+    """A useful signal, in episodes of uneven length."""
     random = np.random.default_rng(0)
     task = np.arange(rows) * tasks // rows
-    starts = (np.diff(task, prepend=-1) > 0) | (np.arange(rows) % 10 == 0)
+    starts = (np.diff(task, prepend=-1) > 0) | (random.random(rows) < 0.15)
     episode = starts.cumsum() - 1
     success = (random.random(episode[-1] + 1) < 0.5)[episode]
     confidence = expit(success - 0.5 + random.normal(size=rows)).round(decimals)

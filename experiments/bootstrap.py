@@ -4,8 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
-from cco._checks import Floats, Indices
+from cco._checks import Floats
+from cco._jit import kernel
+
+# How often each group was drawn. That is about once, and small numbers stay in the cache.
+Times = NDArray[np.uint8]
 
 RESAMPLES = 1000
 FEWEST_GROUPS = 10  # resampling fewer gives intervals that are far too narrow
@@ -20,20 +25,19 @@ class Estimate:
     why_not: str | None = None
 
 
-def resampled(figures: Callable[[Indices], Floats], groups: int, seed: int, draws: int) -> Floats:
+def resampled(figures: Callable[[Times], Floats], groups: int, seed: int, draws: int) -> Floats:
     """(3, F): the figures and their bounds, from a function of how often each group is drawn.
 
     A figure has NaN for bounds if more than 2.5% of the draws leave it undefined.
     """
     random = np.random.default_rng(seed)
     with np.errstate(divide="ignore", invalid="ignore"):
-        values = figures(np.ones(groups, np.int64))
+        values = figures(np.ones(groups, np.uint8))
         bounds = np.full((2, len(values)), np.nan)
         if groups >= FEWEST_GROUPS and draws:
             table = np.empty((draws, len(values)))
             for row in table:
-                drawn = random.integers(groups, size=groups)
-                row[:] = figures(np.bincount(drawn, minlength=groups))
+                row[:] = figures(_tally(random.integers(groups, size=groups, dtype=np.uint32)))
             usable = np.isfinite(table).mean(axis=0) >= 0.975
             if usable.any():
                 bounds[:, usable] = np.nanquantile(table[:, usable], [0.025, 0.975], axis=0)
@@ -51,3 +55,11 @@ def estimate(column: Floats, groups: int, called: str, source: str) -> Estimate:
         why = f"an interval needs {FEWEST_GROUPS} {called}, and {source} has {groups}"
         return Estimate(value, None, why)
     return Estimate(value, None, f"it rests on too few of the {called} for an interval")
+
+
+@kernel
+def _tally(drawn: NDArray[np.uint32]) -> Times:
+    times = np.zeros(len(drawn), np.uint8)
+    for group in drawn:
+        times[group] += 1
+    return times

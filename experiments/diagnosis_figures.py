@@ -8,8 +8,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import scale
 
 from cco._checks import Floats, Indices
-from cco.experiments.bootstrap import Estimate, estimate, resampled
-from cco.experiments.diagnosis_kernels import BINS, COVERAGE, Ladder, Pairs, Times, Truths, ranks
+from cco.experiments.bootstrap import Estimate, Times, estimate, resampled
+from cco.experiments.diagnosis_kernels import BINS, COVERAGE, Ladder, Pairs, Truths, ranks
 
 EARLY_STEPS = 3
 
@@ -87,12 +87,12 @@ def measure(
     ladder = Ladder(signal.confidence, level, signal.success, signal.task)
     names = [*aurocs, "ece", "brier", "success_rate", "top_25_success", "top_10_success", "aurc"]
 
-    def figures(drawn: Indices) -> Floats:
+    def figures(times: Times) -> Floats:
         tick()
-        times = drawn.astype(np.uint8)  # a task is drawn about once
         (rows, successes, stated, error), top = ladder.climb(times)
         calibration = np.array([np.abs(successes - stated).sum(), error.sum()]) / rows.sum()
-        ranking = [auroc(times) for auroc in aurocs.values()]
+        once = {auroc: auroc(times) for auroc in set(aurocs.values())}
+        ranking = [once[auroc] for auroc in aurocs.values()]
         coverage = [*top[[99, 24, 9]], 1 - top.mean()]
         return np.concatenate([ranking, calibration, coverage, 1 - top, successes / rows])
 
@@ -108,8 +108,13 @@ def _aurocs(signal: Signal, level: Indices) -> dict[str, Callable[[Times], float
     success, task, tasks = signal.success, signal.task, signal.tasks
     depth, cell = ranks(signal.depth), signal.cell
 
+    # With short or equally long episodes several figures are one, which is worked out once.
+    pooled = Pairs(level, success, task)
+    by_depth = Pairs(level, success, task, depth) if depth.any() else pooled
+    by_cell = Pairs(level, success, task, cell) if cell.max() > depth.max() else by_depth
+
     def among(rows: Truths) -> Pairs:
-        return Pairs(level[rows], success[rows], task[rows])
+        return pooled if rows.all() else Pairs(level[rows], success[rows], task[rows])
 
     means = _means(signal.confidence, signal.episode)
     outcome, owner = signal.of_episodes(success) > 0, signal.of_episodes(task)
@@ -119,14 +124,14 @@ def _aurocs(signal: Signal, level: Indices) -> dict[str, Callable[[Times], float
     deep = Pairs(depth, success, task)
     deeper_is_better = deep.auroc(np.ones(tasks, np.uint8)) > 0.5
     return {
-        "pooled_auroc": Pairs(level, success, task).auroc,
+        "pooled_auroc": pooled.auroc,
         "early_auroc": among(signal.depth < EARLY_STEPS).auroc,
         "first_step_auroc": among(signal.depth == 0).auroc,
         "between_task_auroc": between.auroc if tasks > 1 else lambda times: np.nan,
         "within_task_auroc": _summed_over_tasks(within, tasks),
         "within_task_and_step_auroc": _summed_over_tasks(side_by_side, tasks),
-        "beyond_depth_auroc": Pairs(level, success, task, depth).auroc,
-        "beyond_length_auroc": Pairs(level, success, task, cell).auroc,
+        "beyond_depth_auroc": by_depth.auroc,
+        "beyond_length_auroc": by_cell.auroc,
         "depth_auroc": deep.auroc if deeper_is_better else lambda times: 1 - deep.auroc(times),
         "depth_length_auroc": Pairs(_fitted_ranks(signal, cell), success, task).auroc,
     }

@@ -16,8 +16,9 @@ def signal_of(columns: Mapping[str, Column], scale: str) -> tuple[Signal, list[s
     """Also notes on how the table was understood."""
     if scale not in SCALES:
         raise ValueError(f"scale must be one of {', '.join(SCALES)}; got {quote(scale)}")
-    task = columns["task"].names()
-    episode = ranks(task * len(task) + columns["episode"].names())
+    notes: list[str] = []
+    task = columns["task"].names(notes)
+    episode = ranks(task * len(task) + columns["episode"].names(notes))
     step = columns["step"].numbers()
     whole = (step >= 0) & (step < 2**53) & (step == np.floor(step))
     columns["step"].refuse(~whole, "but must be a whole number, 0 or more")
@@ -34,7 +35,7 @@ def signal_of(columns: Mapping[str, Column], scale: str) -> tuple[Signal, list[s
 
     success = columns["success"].truths()
     _check_outcomes(columns["success"], success, episode)
-    notes = ["Steps are taken to count from 1, since none is 0."] * int(step.min() == 1)
+    notes += ["Steps are taken to count from 1, since none is 0."] * int(step.min() == 1)
     depth = step.astype(np.int64) - int(step.min() == 1)
     if repeats := len(task) - 1 - int(ranks(episode * len(task) + ranks(depth)).max()):
         notes.append(f"Rows that repeat a task, episode and step, and still count: {repeats:,}.")

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cco._checks import Floats, Indices
-from cco.experiments.bootstrap import RESAMPLES, Estimate, estimate, resampled
+from cco.experiments.bootstrap import RESAMPLES, Estimate, Times, estimate, resampled
 
 GRID = np.linspace(0, 1, 201)
 CAUGHT = np.linspace(0.05, 1, 96)
@@ -87,7 +87,7 @@ class Sample:
     def _resampled(self, figures: Callable[[Floats], Floats]) -> Floats:
         """(3, F): the figures and their bounds, from a function of each write's multiplicity."""
 
-        def of_groups(times: Indices) -> Floats:
+        def of_groups(times: Times) -> Floats:
             return figures(times.astype(np.float64)[self._groups])
 
         return resampled(of_groups, self.groups, self._seed, RESAMPLES)

@@ -40,11 +40,19 @@ class Column:
         where = f"{self.place} {self.cells.index[row]}"
         raise ValueError(f"{where}: {quote(self.heading)} is {value}, {problem}")
 
-    def names(self) -> Indices:
-        """Equal numbers for equal names, from 0 and whatever the order of the rows."""
+    def names(self, notes: list[str]) -> Indices:
+        """Equal numbers for equal names, from 0 and whatever the order of the rows.
+
+        Adds to `notes` if two differ only in case or spacing, as a slip of the hand would.
+        """
         codes, texts = self._distinct()
         self.refuse(np.array([not text for text in texts])[codes], "but every row needs a name")
         order = {text: number for number, text in enumerate(sorted(set(texts[:-1])))}
+        alike: dict[str, str] = {}
+        for name in order:
+            if (other := alike.setdefault(" ".join(name.casefold().split()), name)) != name:
+                notes.append(f"{quote(other)} and {quote(name)} are taken to be different.")
+                break
         return np.array([order[text] for text in texts[:-1]], np.int64)[codes]
 
     def numbers(self, small: bool = False, percent: bool = False) -> Floats:
@@ -92,6 +100,8 @@ def tidy(text: str) -> str:
 
 
 def _number(text: str, percent: bool = False) -> float:
+    if text.isascii() and text.replace(".", "", 1).isdigit() and not percent:  # most are
+        return float(text)
     if not text.isascii():
         text = unicodedata.normalize("NFKC", text).replace("−", "-")
     if not (found := _NUMBER.fullmatch(text)):

@@ -48,7 +48,7 @@ def read_columns(
     """For each role, the column with the name wanted; and notes on what was passed over."""
     rows = _Rows(path)
     text = _decoded(rows, encoding)
-    if _JSON.match(text):
+    if _JSON.match(text) or {".jsonl", ".ndjson", ".json"} & set(path.suffixes[-2:]):
         _read_json(rows, wanted)
     else:
         _read_delimited(rows, text, wanted)

@@ -77,8 +77,8 @@ def test_four_episodes_by_pencil():
     )
     found = cco.diagnose(table)
     assert (found.episodes, found.pooled_auroc, found.within_task_auroc) == (4, 0.625, 0.75)
-    assert (found.between_task_auroc, found.depth_auroc, found.top_10_success) == (0.5, 0.5, 0.5)
-    assert (found.ece, found.brier) == pytest.approx((0.35, 0.27))
+    assert (found.between_task_auroc, found.depth_auroc) == (0.5, 0.5)
+    assert (found.ece, found.brier, found.top_10_success) == pytest.approx((0.35, 0.27, 0.5))
     assert found.why_not["ece"] == "an interval needs 10 tasks, and the data has 2"
     assert "too little data" in found.verdict
     assert "provisional" in found.verdict

@@ -107,6 +107,7 @@ def test_nothing_is_passed_over_in_silence(tmp_path):
     assert "Repeats of the header" in read(SAVED["joined"], tmp_path)[1]
     assert "Windows-1252" in read(SAVED["Windows"], tmp_path)[1]
     assert "still count: 1" in read(CLEAN + "è,1,0,1,0\n", tmp_path)[1]
+    assert "'É' and 'é' are taken" in read(CLEAN + "É,1,0,1,0\n", tmp_path)[1]
     assert "from line 5" in read(CLEAN + '"a,1,0,1,0\nb",1,0,1,0\n', tmp_path)[1]
 
 
