@@ -48,7 +48,7 @@ def read_language_model(name_or_folder: ModelName) -> tuple[Any, Any]:
         return _read_whole(name, folder)
     if not (folder / "adapter_model.safetensors").is_file():
         raise ValueError(f"the adapter {name} must have safetensors weights")
-    peft, base = require("peft", "models"), _base_of(folder)
+    peft, base = require("peft", "train"), _base_of(folder)
     network, tokenizer = _read_whole(base, model_folder(base))
     if (folder / "tokenizer_config.json").is_file():
         tokenizer = read_tokenizer(name, folder, network.config)
