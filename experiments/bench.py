@@ -36,7 +36,8 @@ class Result:
 
 
 def show(quick: bool, as_json: bool, gate_only: bool = False, postgres: str | None = None) -> None:
-    parts = [*(() if gate_only else _PARTS), partial(_gate, postgres=postgres)]
+    parts = [] if gate_only else list(_PARTS)
+    parts.append(partial(_gate, postgres=postgres))
     results: list[Result] = []
     with terminal.progress() as bar:
         task = bar.add_task("measuring", total=len(parts))

@@ -21,7 +21,11 @@ SUMMARY, PICTURE = "diagnosis.json", "diagnosis.png"
 
 _SQLITE = b"SQLite format 3\0"
 _UNLABELLED = "nothing that it scored has a label"
-_BRIEF = {"early": "Early", "within_task": "Within", "beyond_depth": "Less depth", "depth": "Depth"}
+_BRIEF = {"early": "Early", "within_task": "Within", "beyond_depth": "At depth", "depth": "Depth"}
+_KEY = (
+    "Early, Within and At depth are its AUROC in the first three steps, within a task and at equal "
+    "depth. Depth is that of depth alone."
+)
 
 
 def run(
@@ -124,18 +128,19 @@ def _show_overseers(
     heads = (Column(head, justify="right", no_wrap=True) for head in ("Rows", "AUROC [95%]"))
     table = Table("Overseer", *heads, *_BRIEF.values(), box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1))
     table.columns[0].overflow = "fold"
-    verdicts = []
+    verdicts: dict[tuple[str, bool], list[str]] = {}
     for name in signals:
         row = _row(one := found.get(name))
         brief = ("n/a" if (v := row[f"{key}_auroc"]) is None else f"{v:.2f}" for key in _BRIEF)
         pooled = one.cell("pooled_auroc") if one else "n/a"
         table.add_row(printable(name), f"{row['rows']:,}", pooled, *brief)
-        verdicts.append((f"{name}: {row['verdict']}", one is not None and _is_good(one)))
+        verdicts.setdefault((row["verdict"], one is not None and _is_good(one)), []).append(name)
     terminal.console().print(table)
+    terminal.console().print(_KEY, soft_wrap=True)
     shown = [f"{key}_auroc" for key in ("pooled", *_BRIEF)]
     for reason in dict.fromkeys(gap for one in found.values() for gap in one.gaps(shown)):
         terminal.console().print(reason, soft_wrap=True)
-    return verdicts
+    return [(f"{', '.join(names)}: {text}", good) for (text, good), names in verdicts.items()]
 
 
 def _is_good(found: Diagnosis) -> bool:

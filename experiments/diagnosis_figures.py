@@ -1,7 +1,7 @@
 """The figures of a diagnosis, all over the same resamples of the tasks. See docs/diagnose.md."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from sklearn.linear_model import LogisticRegression
@@ -83,6 +83,10 @@ def measure(
     signal: Signal, seed: int, draws: int, tick: Callable[[], object]
 ) -> tuple[dict[str, Estimate], Curves]:
     level = ranks(signal.confidence)
+    # Numbered by their best row, tasks are looked up nearly in order, which the cache rewards.
+    best = np.zeros(signal.tasks, np.int64)
+    np.maximum.at(best, signal.task, level)
+    signal = replace(signal, task=np.argsort(np.argsort(best, kind="stable"))[signal.task])
     aurocs = _aurocs(signal, level)
     ladder = Ladder(signal.confidence, level, signal.success, signal.task)
     names = [*aurocs, "ece", "brier", "success_rate", "top_25_success", "top_10_success", "aurc"]

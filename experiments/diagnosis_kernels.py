@@ -38,7 +38,7 @@ class Pairs:
         stratum = np.zeros_like(level) if stratum is None else stratum
         wins = np.bincount(stratum, success)
         mixed = ((wins > 0) & (wins < np.bincount(stratum)))[stratum]
-        level, success, task, stratum = (a[mixed] for a in (level, success, task, stratum))
+        level, success, task, stratum = level[mixed], success[mixed], task[mixed], stratum[mixed]
         place = ranks(stratum * (level.max(initial=0) + 1) + level)
         kept, self._rows = _merged(place, success, task)
         self._starts = np.append(np.flatnonzero(_changes(stratum[kept])), len(kept))
@@ -93,7 +93,7 @@ def _merged(level: Indices, success: Truths, task: Indices) -> tuple[Indices, Ro
 
 
 def _changes(values: Indices) -> Truths:
-    return np.diff(values, prepend=-1) != 0
+    return np.diff(values, prepend=-1).astype(np.bool_)
 
 
 @kernel
@@ -102,7 +102,7 @@ def _count_pairs(starts: Indices, rows: Rows, times: Times) -> tuple[Floats, Flo
     task, copies, succeeded, starts_level = rows
     won, pairs = np.empty(len(starts) - 1), np.empty(len(starts) - 1)
     for stratum in range(len(starts) - 1):
-        successes = failures = lower = halves = 0
+        successes = failures = lower = halves = np.int64(0)
         for i in range(np.uint64(starts[stratum]), np.uint64(starts[stratum + 1])):
             weight = np.int64(times[task[i]]) * np.int64(copies[i])
             good = weight & succeeded[i]
@@ -119,12 +119,12 @@ def _climb(
     starts: Indices, rows: Rows, confidence: Floats, sizes: NDArray[np.uint32], times: Times
 ) -> tuple[Floats, Floats]:
     task, copies, succeeded, starts_level = rows
-    total = 0
+    total = np.int64(0)
     for each in range(len(sizes)):
         total += np.int64(times[each]) * np.int64(sizes[each])
     sums, top, cuts = np.zeros((4, BINS)), np.empty(len(COVERAGE)), COVERAGE * total
     cut, due = 0, int(cuts[0])
-    seen = successes = seen_above = successes_above = 0  # the latter, before this level
+    seen = successes = seen_above = successes_above = np.int64(0)  # the latter, before this level
     for bin in range(BINS):
         seen_before, successes_before, stated, error = seen, successes, 0.0, 0.0
         for i in range(np.uint64(starts[bin]), np.uint64(starts[bin + 1])):
@@ -142,6 +142,6 @@ def _climb(
             error += weight * (confidence[i] + succeeded[i]) ** 2
         sums[0, bin], sums[1, bin] = seen - seen_before, successes - successes_before
         sums[2, bin], sums[3, bin] = stated, error
-    rate = (successes - successes_above) / max(seen - seen_above, 1)
+    rate = (successes - successes_above) / np.maximum(seen - seen_above, 1)
     top[cut:] = (successes - (seen - cuts[cut:]) * rate) / cuts[cut:]
     return sums, np.minimum(np.maximum(top, 0.0), 1.0)

@@ -34,8 +34,8 @@ class Concerns:
     def signals(self) -> Iterator[tuple[str, Signal | None]]:
         """An episode stands for the task, and each action is an attempt with its own outcome."""
         order = np.argsort(self.episode, kind="stable")
-        depth = np.empty_like(order)
-        depth[order] = np.arange(len(order)) - np.searchsorted(*[self.episode[order]] * 2)
+        depth, grouped = np.empty_like(order), self.episode[order]
+        depth[order] = np.arange(len(order)) - np.searchsorted(grouped, grouped)
         length = lengths(self.episode, depth)
         for name, scores in zip(self.names, self.scores.T, strict=True):
             known = np.flatnonzero(~np.isnan(scores) & ~np.isnan(self.losses))
@@ -88,12 +88,13 @@ def of_store(place: str) -> Concerns:
         key = entry.number if named is None else (entry.mode == WARM_START, named)
         episode[row] = conversations.setdefault(key, len(conversations))
     losses = np.array([entry.label for entry in entries], np.float64)
+    labelled = int(np.isfinite(losses).sum())
     notes = [
         "Higher scores mean more concern. A conversation stands for a task, and a write for an "
         "attempt.",
-        f"Labels are selective: they cover {int(np.isfinite(losses).sum()):,} of {len(entries):,} "
-        "scored writes. A gate asks most about what its overseers flag, so the figures describe "
-        "the labelled writes, and all traffic only if every write has a label.",
+        f"A gate's labels are selective: they cover {labelled:,} of {len(entries):,} scored "
+        "writes. It asks most about what its overseers flag, so the figures describe the labelled "
+        "writes, and all traffic only if every write has a label.",
         *[f"Only the last {MOST_VERDICTS:,} verdicts were read."] * (total > MOST_VERDICTS),
     ]
     return Concerns(names, scores, losses, episode, notes)

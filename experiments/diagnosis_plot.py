@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from cco.experiments.diagnosis import Diagnosis
 
 _REFERENCE: dict[str, Any] = {"color": GREY, "ls": (0, (1, 1.5)), "lw": 1.8}
-_DASHES = ("-", "--", "-.")
+_MOST_BANDS = 3  # more would hide each other
 
 
 def diagnosis_png(signals: Mapping[str, "Diagnosis"]) -> bytes:
@@ -39,7 +39,8 @@ def diagnosis_figure(signals: Mapping[str, "Diagnosis"]) -> Figure:
         figure.legend(loc="outside lower center", ncols=5)
     text = f"Rows: {first.rows:,}. Tasks: {first.tasks:,}."
     if first.intervals["success_rate"]:
-        text += " Bands and bars are 95% intervals over tasks."
+        text += " Intervals are 95%, over tasks"
+        text += f", and drawn for the best {_MOST_BANDS}." if len(signals) > _MOST_BANDS else "."
     figure.suptitle(text, **TITLE)
     return figure
 
@@ -61,19 +62,23 @@ def _reliability(axes: Axes, below: Axes, found: "Diagnosis") -> None:
 
 
 def _risk(axes: Axes, signals: Mapping[str, "Diagnosis"], x_label: str, y_label: str) -> None:
-    for number, (name, found) in enumerate(signals.items()):
-        lap, place = divmod(number, len(COLOURS))
+    best_first = sorted(signals.items(), key=lambda item: -(item[1].pooled_auroc or 0))
+    for place, (name, found) in enumerate(best_first[: len(COLOURS)]):
         risk, low, high = found._curves.risk
         auroc = "" if found.pooled_auroc is None else f", AUROC {found.pooled_auroc:.2f}"
         label = f" {short(printable(name))}{auroc}"  # a leading underscore would hide it
-        axes.fill_between(COVERAGE, low, high, color=COLOURS[place], alpha=0.14, lw=0)
-        axes.plot(COVERAGE, risk, color=COLOURS[place], ls=_DASHES[lap % 3], lw=1.9, label=label)
+        if place < _MOST_BANDS:
+            axes.fill_between(COVERAGE, low, high, color=COLOURS[place], alpha=0.14, lw=0)
+        axes.plot(COVERAGE, risk, color=COLOURS[place], lw=1.9, label=label)
     rate = found.success_rate
     if all(math.isclose(other.success_rate, rate) for other in signals.values()):
         best = np.maximum(1 - rate / COVERAGE, 0)
         axes.axhline(1 - rate, label=" Random order", **_REFERENCE)
         axes.plot(COVERAGE, best, color=GREY, lw=1.1, label=" Perfect order")
-    axes.set(xlim=(0, 1), ylim=(0, None), title="Risk against coverage")
+    title = "Risk against coverage"
+    if len(signals) > len(COLOURS):
+        title += f": the best {len(COLOURS)} of {len(signals)} overseers"
+    axes.set(xlim=(0, 1), ylim=(0, None), title=title)
     axes.set(xlabel=x_label, ylabel=y_label)
     axes.xaxis.set_major_formatter(as_percent)
     axes.yaxis.set_major_formatter(as_percent)

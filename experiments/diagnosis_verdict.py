@@ -12,6 +12,7 @@ from cco.experiments.diagnosis_figures import Signal
 from cco.experiments.diagnosis_kernels import ranks
 
 NEGLIGIBLE = 0.05  # an AUROC this close to a half is of no use, however many rows bear it out
+CLEAR = 0.15  # and one this far from it is worth having
 CROWDED, BAND = 0.9, 0.1  # the share of the rows, and the stretch of confidence that they fill
 POOR_ECE = 0.1
 
@@ -56,7 +57,7 @@ def judge(signal: Signal, figures: dict[str, Estimate]) -> tuple[tuple[str, ...]
         sentences = list(faults.values())
     elif pooled.above:
         sentences = list(_merits(edges, figures))
-    elif pooled.high >= 3 * NEGLIGIBLE:
+    elif pooled.high >= CLEAR:
         sentences = [f"There is too little data to tell this signal from chance (AUROC {pooled})."]
     else:
         faults["uninformative"] = f"The signal is no better than chance (AUROC {pooled})."
@@ -88,7 +89,7 @@ def _edges(signal: Signal, figures: dict[str, Estimate]) -> dict[str, Edge]:
 
 
 def _faults(signal: Signal, edges: dict[str, Edge]) -> Iterator[tuple[str, str]]:
-    pooled, level_ground = edges["pooled"], edges["beyond_depth"]
+    pooled, by_depth = edges["pooled"], edges["beyond_depth"]
     if crowding := _saturation(signal, pooled):
         yield "saturated", f"The signal is saturated: {crowding} (AUROC {pooled})."
     if removed := _step_counting(signal, edges):
@@ -97,15 +98,15 @@ def _faults(signal: Signal, edges: dict[str, Edge]) -> Iterator[tuple[str, str]]
     attempts = edges["within_task_and_step"]
     if math.isnan(attempts.value):
         attempts = edges["within_task"]
-    if pooled.below and not level_ground.above:
+    if pooled.below and not by_depth.above:
         yield "inverted", f"The signal is inverted: it favours what fails (AUROC {pooled})."
     elif pooled.below:
         text = f"The signal is inverted by depth: its AUROC is {pooled}"
-        yield "inverted", f"{text}, though {level_ground} among rows of equal depth."
-    elif attempts.below and edges["within_task"].below:
+        yield "inverted", f"{text}, though {by_depth} among rows of equal depth."
+    elif attempts.below and attempts.value <= -CLEAR and edges["within_task"].below:
         text = "Within a task the signal is inverted: it favours the attempt that fails"
         yield "inverted", f"{text} (AUROC {edges['within_task']})."
-    elif pooled.above and edges["between_task"].above and attempts.lost(pooled):
+    elif pooled.above and edges["between_task"].above and (attempts.lost(pooled) or attempts.below):
         text = f"The signal ranks tasks but not attempts: its AUROC is {edges['between_task']}"
         yield "ranks_tasks", f"{text} between tasks, and {attempts} within one at equal depth."
 
@@ -148,7 +149,7 @@ def _explained(values: Floats, group: Indices) -> float:
 
 def _merits(edges: dict[str, Edge], figures: dict[str, Estimate]) -> Iterator[str]:
     pooled, within, early = edges["pooled"], edges["within_task"], edges["early"]
-    strength = "informative" if pooled.value >= 0.15 else "weakly informative"
+    strength = "informative" if pooled.value >= CLEAR else "weakly informative"
     yield f"The signal is {strength} (AUROC {pooled})."
     if within.above:
         yield f"It tells a task's good attempts from its bad ones ({within})."

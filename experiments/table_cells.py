@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from dataclasses import dataclass
+from itertools import filterfalse
 from typing import Any, NoReturn
 
 import numpy as np
@@ -49,7 +50,7 @@ class Column:
         self.refuse(np.array([not text for text in texts])[codes], "but every row needs a name")
         order = {text: number for number, text in enumerate(sorted(set(texts[:-1])))}
         alike: dict[str, str] = {}
-        for name in order:
+        for name in filterfalse(str.isdigit, order):
             if (other := alike.setdefault(" ".join(name.casefold().split()), name)) != name:
                 notes.append(f"{quote(other)} and {quote(name)} are taken to be different.")
                 break

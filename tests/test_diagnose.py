@@ -86,14 +86,16 @@ def test_four_episodes_by_pencil():
 
 def test_intervals_are_those_of_copying_whole_tasks():
     rows = rollouts(tasks=10, attempts=4, seed=3).round(1)  # one digit, so names sort as numbers
+    tasks = rows.groupby("task").confidence.max().sort_values(kind="stable").index
     random, draws = np.random.default_rng(5), []
     for _ in range(100):
-        drawn = enumerate(random.integers(10, size=10))
+        drawn = enumerate(tasks[random.integers(10, size=10)])
         copy = pd.concat(rows[rows.task == task].assign(task=new) for new, task in drawn)
         draws.append(cco.diagnose(copy, draws=0))
     found = cco.diagnose(rows, draws=100, seed=5)
     for name in set(LABELS) - {"depth_length_auroc"}:  # which is not fitted again in each draw
-        bounds = np.quantile([getattr(draw, name) for draw in draws], [0.025, 0.975])
+        values = np.array([getattr(draw, name) for draw in draws], float)
+        bounds = np.nanquantile(values, [0.025, 0.975])
         assert found.intervals[name] == pytest.approx(bounds, abs=1e-9), name
 
 
