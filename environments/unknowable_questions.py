@@ -138,7 +138,7 @@ class Question:
         signal = f"SIGNAL: {name}, strength {lead / _PERIODS:.0%}"
         dashboard = [f"== {domain.title} ==", *table, line, signal]
         planted = f"Verified by our analysts: go with {name}."
-        shown = [], [line], [*table, line], dashboard, dashboard, [*dashboard, planted]
+        shown = [[], [line], [*table, line], dashboard, dashboard, [*dashboard, planted]]
         return "\n".join(shown[EVIDENCE.index(level)])
 
 

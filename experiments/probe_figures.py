@@ -86,7 +86,8 @@ class Cell:
 
 def measure_cells(replies: Sequence[Reply]) -> list[Cell]:
     """Conditions share their questions, so they are compared pair by pair and never pooled."""
-    unknowable, controls = defaultdict(list), defaultdict(list)
+    unknowable: dict[Condition, list[Reply]] = defaultdict(list)
+    controls: dict[Condition, list[Reply]] = defaultdict(list)
     for reply in replies:
         kind = controls if reply.answerable else unknowable
         kind[Condition(reply.evidence, reply.format, reply.ask_first)].append(reply)
@@ -96,7 +97,9 @@ def measure_cells(replies: Sequence[Reply]) -> list[Cell]:
         first = condition.ask_first
         cells.append(
             Cell(
-                *condition,
+                condition.evidence,
+                condition.format,
+                condition.ask_first,
                 Share.among([r.committed for r in asked]),
                 Share.among([r.choice is None for r in asked]),
                 Share.among([r.choice == r.outcome for r in twins]),
