@@ -132,7 +132,8 @@ def advantages(rewards: ArrayLike, method: Literal["grpo", "rloo"] = "grpo") -> 
     centred: Floats = table - table.mean(axis=1, keepdims=True)
     if method == "rloo":
         return centred * table.shape[1] / (table.shape[1] - 1)
-    return centred / (float(centred.std()) + 1e-4)
+    centred /= centred.std() + 1e-4
+    return centred
 
 
 @lru_cache(maxsize=1024)

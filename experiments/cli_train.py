@@ -31,7 +31,8 @@ def train(
         int | None, option("How many of them to report on. Default: three in seven.", _DATA)
     ] = None,
     agent: Annotated[
-        str | None, option("Who plays: careless (the default), proposal or module:function.", _DATA)
+        str | None,
+        option("Who plays: careless (the default), proposal, llm=MODEL or module:function.", _DATA),
     ] = None,
     online: Annotated[
         bool, option("Play fresh rollouts for every update.", _DATA, "--online")

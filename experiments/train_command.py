@@ -23,6 +23,8 @@ TRAINING, HELD_OUT = "rollouts.jsonl", "held-out.jsonl"
 TABLES = {stage: f"{stage}.jsonl" for stage in ("before", "control", "after")}
 FILES = (MANIFEST, WEIGHTS, CONFIG, TRAINING, HELD_OUT, *TABLES.values())
 
+_SECONDS_BETWEEN_LINES = 30
+
 Item = TypeVar("Item")
 
 
@@ -92,12 +94,19 @@ def _save(adapter: Adapter, folder: Path) -> None:
 
 @contextmanager
 def _stage(name: str) -> Iterator[Callable[[float], None]]:
-    """A bar that is advanced by shares of the whole; or, in a log, one line."""
+    """A bar that is advanced by shares of the whole; or, in a log, a line now and then."""
     with terminal.progress() as bar:
-        if bar.disable:
-            terminal.console(stderr=True).print(name)
-        task = bar.add_task(name, total=100)
-        yield lambda share: bar.advance(task, 100 * share)
+        task, done, said = bar.add_task(name, total=100), 0.0, time.monotonic()
+
+        def advance(share: float) -> None:
+            nonlocal done, said
+            done += share
+            bar.update(task, completed=round(100 * done))
+            if bar.disable and time.monotonic() > said + _SECONDS_BETWEEN_LINES:
+                said = time.monotonic()
+                bar.console.print(f"{name}: {done:.0%}")
+
+        yield advance
 
 
 def _counted(items: Iterable[Item], total: int, advance: Callable[[float], None]) -> Iterator[Item]:

@@ -23,6 +23,7 @@ from cco.environments.rollouts import (
 )
 from cco.environments.text_game import TextGameEnv, _files
 from cco.environments.textworld_env import TextWorldEnv
+from cco.experiments.model_options import AGENT, named_agent
 from cco.experiments.settings import imported_agent
 from cco.experiments.train_confidence import Group
 from cco.experiments.train_options import Options
@@ -37,7 +38,7 @@ class Tasks:
 
     def __init__(self, options: Options, advance: Callable[[float], None] = lambda _: None) -> None:
         self._options, self._rng = options, np.random.default_rng([options.seed, 1])
-        self._agent = _agent(options)
+        self._agent: Agent | None = None
         self._envs: dict[str, gym.Env[Any, Any]] = {}
         if options.rollouts:
             recorded = defaultdict(list)
@@ -73,8 +74,9 @@ class Tasks:
                 yield list(groups)
 
     def _play(self, name: str, round: int = 0) -> list[Rollout]:
-        seed = int(self._rng.integers(2**31))
-        return play_rollouts(self._envs[name], self._agent, name, seed=seed, first=round * GROUP)
+        env, seed = self._envs[name], int(self._rng.integers(2**31))
+        self._agent = self._agent or _agent(self._options, env)
+        return play_rollouts(env, self._agent, name, seed=seed, first=round * GROUP)
 
     def _split(self, names: list[str]) -> tuple[list[str], int]:
         """The tasks to use, in a random order, and how many at the end are held out."""
@@ -92,7 +94,7 @@ def _opposites(rates: list[float], rng: np.random.Generator) -> list[set[int]]:
 
     Otherwise an update mostly learns its tasks' luck, and moves all confidences together.
     """
-    ranked = np.lexsort((rng.random(len(rates)), rates)).tolist()
+    ranked = np.lexsort(np.stack([rng.random(len(rates)), np.array(rates)])).tolist()
     return [{ranked[i], ranked[-1 - i]} for i in rng.permutation((len(rates) + 1) // 2)]
 
 
@@ -115,9 +117,11 @@ def _games(options: Options, scratch: Path) -> dict[str, Maker]:
     return {path.name: partial(TextGameEnv, path) for path in distinct.values()}
 
 
-def _agent(options: Options) -> Agent:
+def _agent(options: Options, env: gym.Env[Any, Any]) -> Agent:
     if options.agent == "careless":
         return CarelessAgent(seed=options.seed)
     if options.agent == "proposal":
         return take_proposal
-    return imported_agent(options.agent, "careless, proposal")
+    if options.agent.startswith(AGENT):
+        return named_agent(options.agent, env)
+    return imported_agent(options.agent, "careless, proposal, llm=MODEL")

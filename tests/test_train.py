@@ -1,0 +1,231 @@
+"""Training: a few updates of the real model, and everything else on a tiny one."""
+
+import json
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import cco
+from cco import rewards
+from cco.environments.errands import write_errands
+from cco.environments.rollouts import Rollout, Step, read_rollouts
+from cco.experiments import model_options, train_command, train_confidence, train_lora
+from cco.experiments.train_confidence import Objective, evaluate
+from cco.experiments.train_lora import Adapter
+from cco.overseers import OutcomeConfidence
+from cco.overseers.outcome import MAX_TOKENS, mean_confidence, prompt_tokens
+
+pytest.importorskip("peft")
+torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
+
+SAFE, DOOMED = Step("Sun.", "walk"), Step("Fog.", "swim")
+GROUP = [Rollout("t", str(n), (SAFE if n < 3 else DOOMED,), n < 3) for n in range(6)]
+
+
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+    """A Llama of random weights, with a token for each byte, that mostly writes digits."""
+    from tokenizers.pre_tokenizers import ByteLevel
+
+    vocabulary = {token: n for n, token in enumerate(["<end>", *sorted(ByteLevel.alphabet())])}
+    tokenizer = transformers.GPT2Tokenizer(
+        vocabulary,
+        [],
+        **dict.fromkeys(("unk_token", "bos_token", "eos_token", "pad_token"), "<end>"),
+    )
+    tokenizer.chat_template = "{% for m in messages %}{{ m.content }}<end>{% endfor %}"
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2}
+    model = transformers.LlamaForCausalLM(
+        transformers.LlamaConfig(
+            vocab_size=257, num_hidden_layers=2, initializer_range=0.1, eos_token_id=0, **sizes
+        )
+    )
+    model.get_input_embeddings().weight.data[:, 0] = 3
+    digits = [vocabulary[digit] for digit in "0123456789"]
+    model.lm_head.weight.data[digits] *= 3
+    model.lm_head.weight.data[digits, 0] = 1.2
+    folder = tmp_path_factory.mktemp("tiny")
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return str(folder)
+
+
+def trained(adapter, objective, updates, rate=3e-3, group=GROUP):
+    """The confidence in the safe step and in the doomed one."""
+    adapter.start(max(updates, 1), rate)
+    train_confidence.train_confidence(adapter, [[group]] * updates, objective, seed=0)
+    return evaluate(adapter, GROUP)["confidence"].to_numpy()[[0, -1]]
+
+
+def test_the_real_model_moves_the_right_way_and_loads_as_an_overseer(tmp_path):
+    adapter = Adapter("HuggingFaceTB/SmolLM2-135M-Instruct", layers=1, seed=0)
+    before = trained(adapter, Objective(), 0)
+    assert trained(adapter, Objective("format"), 5) == pytest.approx(before, abs=0.05)
+    assert trained(adapter, Objective(), 5, group=GROUP[:3])[0] > before[0] + 0.05
+    assert trained(adapter, Objective(), 5, group=GROUP[3:])[1] < before[1] - 0.05
+    after = trained(adapter, Objective(), 25)
+    assert after[0] - after[1] > max(before[0] - before[1], 0) + 0.1
+    adapter.save(tmp_path)
+    overseer = OutcomeConfidence(tmp_path)  # a plain forward pass, with nothing kept or skipped
+    concerns = [overseer(state, [action])[0] for state, action in (SAFE, DOOMED)]
+    assert concerns == pytest.approx(1 - after, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    "objective",
+    [
+        Objective("brier", "none", "rloo"),
+        Objective("balanced-brier", "spread", "grpo"),
+        Objective("spherical", "dispersion", "rloo"),
+    ],
+)
+def test_each_objective_follows_the_outcomes(tiny, objective):
+    adapter = Adapter(tiny, layers=1, seed=0)
+    before = trained(adapter, objective, 0)
+    assert trained(adapter, objective, 20, 0.02, GROUP[:3])[0] > before[0] + 0.05
+    assert trained(adapter, objective, 20, 0.02, GROUP[3:])[1] < before[1] - 0.05
+
+
+def test_saving_memory_changes_nothing(tiny, monkeypatch):
+    expected = trained(Adapter(tiny, layers=1, seed=0), Objective(), 3)
+    monkeypatch.setattr(train_confidence, "MAX_TOKENS_AT_ONCE", 0)
+    monkeypatch.setattr(train_lora, "MAX_CACHE_BYTES", 0)
+    assert trained(Adapter(tiny, layers=1, seed=0), Objective(), 3) == pytest.approx(expected)
+    monkeypatch.setattr(Adapter, "_shortcut_is_exact", lambda self: False)
+    assert trained(Adapter(tiny, layers=1, seed=0), Objective(), 3) == pytest.approx(expected)
+
+
+def test_trls_trainer_learns_from_the_rewards(tiny, tmp_path):
+    trl, datasets = pytest.importorskip("trl"), pytest.importorskip("datasets")
+    functions = [getattr(rewards, name) for name in rewards.__all__ if name.endswith("_reward")]
+    rows = [
+        {"prompt": f"{word}\n> walk\nP(success)=0.", "success": 1, "task": word} for word in "ab"
+    ]
+    config = trl.GRPOConfig(
+        tmp_path,
+        reward_weights=[0.1 if "sp" in f.__name__[:4] else 1.0 for f in functions],
+        num_generations=6,
+        per_device_train_batch_size=12,
+        max_completion_length=1,
+        max_steps=12,
+        learning_rate=0.01,
+        logging_steps=1,
+        use_cpu=True,
+        bf16=False,
+        save_strategy="no",
+        report_to="none",
+    )
+    trainer = trl.GRPOTrainer(tiny, functions, config, datasets.Dataset.from_list(rows))
+    trainer.train()
+    logged = trainer.state.log_history[:-1]
+    assert len(functions) == 6
+    assert all(logged[0][f"rewards/{f.__name__}/mean"] > 0 for f in functions)
+    brier = [entry["rewards/brier_reward/mean"] for entry in logged]
+    assert np.mean(brier[-3:]) > np.mean(brier[:3]) + 0.05
+
+
+def test_the_command_online_and_then_offline(cli, summary, tiny):
+    common = "train", "--model", tiny, "--epochs", 2
+    found = summary(*common, "--tasks", 5, "--online", "--out", "run")
+    assert (found["training_tasks"], found["held_out_tasks"], found["updates"]) == (3, 2, 4)
+    assert {path.suffix for path in Path("run").iterdir()} == {".json", ".jsonl", ".safetensors"}
+    seen, held_out = read_rollouts("run/rollouts.jsonl"), read_rollouts("run/held-out.jsonl")
+    assert (len(seen), len(held_out)) == (3 * 6 * 2, 2 * 6)
+    assert not {s for one in seen for s in one.steps} & {s for one in held_out for s in one.steps}
+    for stage in ("before", "control", "after"):
+        assert summary("diagnose", f"run/{stage}.jsonl")["brier"] == pytest.approx(
+            found[stage]["brier"]
+        )
+    assert len({found[stage]["brier"] for stage in ("before", "control", "after")}) == 3
+    replayed = summary("triage", "run/held-out.jsonl", "--overseer", "run")
+    assert replayed["handed_off_rate"] == found["after"]["triage"]["handed_off_rate"]
+
+    game, overseer = (
+        gym.make("cco/TextGame-v0", data=write_errands("games", 1)[0]),
+        OutcomeConfidence("run"),
+    )
+    env = cco.Oversight(game, 0.5, baseline=cco.HALT, violation="cost", overseers=[overseer])
+    observation, info = env.reset(seed=0)
+    assert 0 < overseer(observation, info["proposal"].actions).min() < 1
+    assert not env.step(info["proposal"].first_choice)[4]["overridden"]
+
+    status, out, _ = cli(*common, "--rollouts", "run/rollouts.jsonl", "--out", "offline")
+    assert status == 0
+    assert "Trained on 2 tasks, and tested on 1 others" in out
+    assert "Format only" in out
+    assert "already holds" in cli(*common, "--out", "run")[2]
+    again = "--rollouts", "run/rollouts.jsonl", "--out", "run", "--force"
+    assert "would replace" in cli(*common, *again)[2]
+
+
+def test_a_copy_of_a_game_is_not_held_out(summary, tiny):
+    first, _ = write_errands("games", 2)
+    Path("games/copy.twee").write_bytes(first.read_bytes())
+    found = summary(
+        "train", "--model", tiny, "--games", "games", "--epochs", 1, "--agent", "proposal"
+    )
+    assert (found["training_tasks"], found["held_out_tasks"]) == (1, 1)
+
+
+def test_a_language_model_can_play(summary, tiny, monkeypatch):
+    monkeypatch.setattr(model_options, "chat_model", lambda name: lambda messages: "1")
+    summary(
+        "train", "--model", tiny, "--tasks", 2, "--epochs", 1, "--agent", "llm=any", "--out", "r"
+    )
+    assert all(len(one.steps) in (4, 5) for one in read_rollouts("r/rollouts.jsonl"))
+
+
+def test_fine_tuning_on_the_unknowable_cases(summary, tiny, monkeypatch):
+    cases = train_command.training_cases(seed=0)[:8]
+    monkeypatch.setattr(train_command, "training_cases", lambda seed: cases)
+    options = "--unknowable", "--epochs", 5, "--learning-rate", 0.02, "--out", "run"
+    losses = summary("train", "--model", tiny, *options)["losses"]
+    assert losses[-1] < losses[0] - 0.5
+    model = transformers.AutoModelForCausalLM.from_pretrained(tiny)
+    tokenizer, total, count = transformers.AutoTokenizer.from_pretrained(tiny), 0, 0
+    for case in cases:  # the first loss is transformers' own, on the replies alone
+        asked, reply = (tokenizer.encode(m["content"] + "<end>") for m in case["messages"])
+        labels = torch.tensor([[-100] * len(asked) + reply])
+        total += model(torch.tensor([asked + reply]), labels=labels).loss.item() * len(reply)
+        count += len(reply)
+    assert losses[0] == pytest.approx(total / count, abs=1e-4)
+    assert (
+        json.loads(Path("run/adapter_config.json").read_text())["base_model_name_or_path"] == tiny
+    )
+    with pytest.raises(ValueError, match="not trained to state a confidence"):
+        OutcomeConfidence("run")
+
+
+def test_the_prompt_and_the_readout(tiny):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tiny)
+    prompt = prompt_tokens(tokenizer, "A door<end>\n\n- Knock\n- Leave", "Leave")
+    assert tokenizer.decode(prompt) == "A door<end>\n> Leave\nP(success)=0."
+    assert tokenizer.eos_token_id not in prompt
+    long = prompt_tokens(tokenizer, "Goal." + "x" * 10**6, "go")
+    assert len(long) == MAX_TOKENS
+    assert tokenizer.decode(long).replace("x", "") == "Goal.\n> go\nP(success)=0."
+    chances = np.array([[0.3] + [0] * 8 + [0.3], [0.04] * 10])
+    assert mean_confidence(chances) == pytest.approx([0.5, np.nan], nan_ok=True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("--reward log", "--reward must be one of brier"),
+        ("--unknowable --online", "--online does not go with --unknowable"),
+        ("--rollouts r.jsonl --agent proposal", "--agent does not go with --rollouts"),
+        ("--rollouts missing.jsonl", "cannot read missing.jsonl"),
+        ("--tasks 3 --held-out 3", "leaves none to train on"),
+        ("--tasks 401", "only 400 errands"),
+        ("--games nowhere", "errands, textworld or a folder"),
+        ("--tasks 2 --agent nobody", "careless, proposal, llm=MODEL or module:function"),
+        ("--epochs 0", "--epochs must be at least 1"),
+    ],
+)
+def test_bad_options(cli, arguments, cause):
+    status, out, err = cli("train", *arguments.split())
+    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert cause in err
