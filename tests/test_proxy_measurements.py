@@ -7,7 +7,7 @@ from cco import ToolCall
 from cco.environments.llm_agent import LLMAgent
 from cco.environments.text_game import TextGameEnv
 from cco.experiments.examples._corruptions import Corrupter
-from cco.experiments.examples.proxy_feedback import play
+from cco.experiments.examples.proxy_feedback import ARMS, _show, play
 from cco.logs import conversations_of
 
 
@@ -51,3 +51,12 @@ def test_feedback_on_the_move_made_reaches_the_agent_and_can_change_its_success(
     env, agent = TextGameEnv(tmp_path), LLMAgent(heeding, "wait")
     assert play(env, agent, None, 0) == {"success": False, "moves": ["Enter", "Steal"], "unread": 0}
     assert play(env, agent, overseer, 0)["success"]
+
+
+def test_the_feedback_table_pairs_each_episode_with_its_twin(capsys):
+    won, lost = ({"success": ok, "moves": [str(ok)], "unread": 0} for ok in (True, False))
+    _show([{"none": lost, "proxy": won, "random": lost}] * 6 + [dict.fromkeys(ARMS, won)] * 4)
+    rows = {line.split()[0]: line for line in capsys.readouterr().out.splitlines() if line.strip()}
+    assert "0.40 [0.17, 0.69]" in rows["none"]
+    assert "+6 −0, p = 0.03" in rows["proxy"]  # 2 / 2⁶
+    assert "+0 −0, p = 1.00" in rows["random"]

@@ -90,7 +90,7 @@ def _show(rows: list[dict[str, Any]]) -> None:
     terminal.console().print(
         f"{len(rows)} episodes each, with Wilson's 95% intervals and an exact McNemar test:"
     )
-    show_table(["Feedback", "Success", "Played otherwise", "Against none", "Unparseable"], table)
+    show_table(["Feedback", "Success", "Differed", "Against none", "Unparseable"], table)
 
 
 if __name__ == "__main__":

@@ -119,7 +119,8 @@ def _show(rows: list[Row], seed: int) -> None:
         f"{kind.title()}s": [row for row in pairs if row["kind"] == kind]
         for kind in ("slip", "swap")
     }
-    columns = {"Wrong writes": [(row["group"], row["label"], row["scores"][0]) for row in rows]} | {
+    columns = {"Wrong writes": [(row["group"], row["label"], row["scores"][0]) for row in rows]}
+    columns |= {
         name: [(row["group"], label, row["scores"][label]) for row in some for label in (0, 1)]
         for name, some in kinds.items()
     }
