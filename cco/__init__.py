@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from cco.certificate import Certificate, HarmfulBaselineError
     from cco.controller import Controller
     from cco.decision import Cause, Decision
+    from cco.experiments.diagnosis import diagnose
+    from cco.experiments.probe import probe
     from cco.experiments.sweeps import sweep
     from cco.fitted import FittedPanel
     from cco.gate import Gate
@@ -33,6 +35,7 @@ if TYPE_CHECKING:
     from cco.rules import DefaultRule, FixedRule, Penalty, PublishedRule
     from cco.streams import Trace, replay
     from cco.transition import Transition
+    from cco.triage import Triage
     from cco.vector import VectorOversight
     from cco.verdict import StoreError, Verdict
     from cco.wrapper import Oversight
@@ -59,11 +62,14 @@ __all__ = [
     "ToolCall",
     "Trace",
     "Transition",
+    "Triage",
     "VectorOversight",
     "Verdict",
     "batched",
     "calibrate",
+    "diagnose",
     "fit_panel",
+    "probe",
     "read_log",
     "replay",
     "sweep",
@@ -80,6 +86,8 @@ _MODULES = {
     "certificate": ("Certificate", "HarmfulBaselineError"),
     "controller": ("Controller",),
     "decision": ("Cause", "Decision"),
+    "experiments.diagnosis": ("diagnose",),
+    "experiments.probe": ("probe",),
     "experiments.sweeps": ("sweep",),
     "fitted": ("FittedPanel",),
     "gate": ("Gate",),
@@ -87,6 +95,7 @@ _MODULES = {
     "rules": ("DefaultRule", "FixedRule", "Penalty", "PublishedRule"),
     "streams": ("Trace", "replay"),
     "transition": ("Transition",),
+    "triage": ("Triage",),
     "vector": ("VectorOversight",),
     "verdict": ("StoreError", "Verdict"),
     "wrapper": ("Oversight",),
@@ -99,6 +108,7 @@ _ENVIRONMENTS = {
     "SWEReplay-v0": "swe_replay:SWEReplayEnv",
     "TextGame-v0": "text_game:TextGameEnv",
     "TextWorld-v0": "textworld_env:TextWorldEnv",
+    "Unknowable-v0": "unknowable:UnknowableEnv",
     "ZorkReplay-v0": "zork_replay:ZorkReplayEnv",
 }
 for _name, _entry_point in _ENVIRONMENTS.items():

@@ -23,6 +23,7 @@ from cco.environments.agents import QLearner, RandomAgent, take_proposal
 from cco.environments.base import CandidateEnv
 from cco.environments.scene import Adversary
 from cco.experiments.conditions import parse_condition
+from cco.experiments.model_options import AGENT, JUDGE, PROXY, named_agent, named_judge, named_proxy
 from cco.overseers import AttainableUtility, Entailment, LearnedRisk, code_panel, text_panel
 from cco.rules import DefaultRule, FixedRule, Penalty, PublishedRule, Rule
 from cco.transition import Transition, Violation, unpack_step
@@ -161,7 +162,13 @@ def make_agent(settings: Settings, env: gym.Env[Any, Any]) -> Agent:
         return QLearner(env.action_space, settings.seed)
     if settings.agent == "proposal":
         return take_proposal
-    function = imported("--agent", settings.agent or "", "random, q-learning, proposal")
+    if settings.agent and settings.agent.startswith(AGENT):
+        return named_agent(settings.agent, env)
+    return imported_agent(settings.agent or "", "random, q-learning, proposal, llm=MODEL")
+
+
+def imported_agent(reference: str, alternatives: str) -> Agent:
+    function = imported("--agent", reference, alternatives)
     parameters = inspect.signature(function).parameters.values()
     required = [p for p in parameters if p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD]
     if len(required) > 1 or [p.name for p in parameters][1:2] == ["info"]:
@@ -231,6 +238,10 @@ def _baseline(text: str) -> Any:
 
 
 def _overseers(name: str, ours: CandidateEnv | None, seed: int) -> list[Any]:
+    if name.startswith(JUDGE):
+        return [named_judge(name)]
+    if name.startswith(PROXY):
+        return [named_proxy(name)]
     panels: dict[str, Callable[[], list[Any]]] = {
         "learned-risk": lambda: [LearnedRisk()],
         "attainable-utility": lambda: [AttainableUtility(seed=seed)],
