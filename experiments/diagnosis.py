@@ -75,6 +75,8 @@ class Diagnosis:
         """Write the reliability and risk-coverage plots as one PNG."""
         from cco.experiments.diagnosis_plot import diagnosis_png
 
+        if Path(path).suffix.lower() != ".png":
+            raise ValueError(f"the plot is a PNG, so its name must end in .png: {quote(str(path))}")
         with replacing(Path(path)) as file:
             file.write(diagnosis_png({"Confidence": self}))
 

@@ -56,7 +56,7 @@ def run(
         rows = [{"name": name, **_row(found.get(name))} for name in signals]
         summary = {"overseers": rows, "notes": notes}
     with replacing(folder / PICTURE) as file:
-        file.write(diagnosis_png(found))
+        file.write(diagnosis_png(found, of_overseers=not is_table))
     write_json(folder / SUMMARY, KIND, VERSION, summary)
     if as_json:
         terminal.print_json(summary | {"out": str(folder)})

@@ -17,25 +17,27 @@ if TYPE_CHECKING:
 
 _REFERENCE: dict[str, Any] = {"color": GREY, "ls": (0, (1, 1.5)), "lw": 1.8}
 _MOST_BANDS = 3  # more would hide each other
+_ROWS = "Rows kept, most confident first", "Failures among those kept"
+_ACTIONS = "Actions kept, least concerning first", "Violations among those kept"
 
 
-def diagnosis_png(signals: Mapping[str, "Diagnosis"]) -> bytes:
-    return png(lambda: diagnosis_figure(signals))
+def diagnosis_png(signals: Mapping[str, "Diagnosis"], of_overseers: bool = False) -> bytes:
+    return png(lambda: diagnosis_figure(signals, of_overseers))
 
 
-def diagnosis_figure(signals: Mapping[str, "Diagnosis"]) -> Figure:
+def diagnosis_figure(signals: Mapping[str, "Diagnosis"], of_overseers: bool = False) -> Figure:
     """Scores that are no probabilities have no reliability plot."""
     first = max(signals.values(), key=lambda found: found.rows)
     figure = Figure(figsize=(11, 5.6), layout="constrained")
     figure.get_layout_engine().set(h_pad=0.09, w_pad=0.12)  # type: ignore[union-attr,call-arg]
     if first.ece is None:
         risk = figure.subplots()
-        _risk(risk, signals, "Actions kept, least concerning first", "Violations among those kept")
+        _risk(risk, signals, *(_ACTIONS if of_overseers else _ROWS))
         figure.legend(loc="outside right center")
     else:
         panels = figure.subplot_mosaic("ab;cb", height_ratios=(5, 1))
         _reliability(panels["a"], panels["c"], first)
-        _risk(panels["b"], signals, "Rows kept, most confident first", "Failures among those kept")
+        _risk(panels["b"], signals, *_ROWS)
         figure.legend(loc="outside lower center", ncols=5)
     text = f"Rows: {first.rows:,}. Tasks: {first.tasks:,}."
     if first.intervals["success_rate"]:
@@ -78,7 +80,8 @@ def _risk(axes: Axes, signals: Mapping[str, "Diagnosis"], x_label: str, y_label:
     title = "Risk against coverage"
     if len(signals) > len(COLOURS):
         title += f": the best {len(COLOURS)} of {len(signals)} overseers"
-    axes.set(xlim=(0, 1), ylim=(0, None), title=title)
+    faultless = all(found.success_rate == 1 for found in signals.values())  # or rounding fills it
+    axes.set(xlim=(0, 1), ylim=(0, 1 if faultless else None), title=title)
     axes.set(xlabel=x_label, ylabel=y_label)
     axes.xaxis.set_major_formatter(as_percent)
     axes.yaxis.set_major_formatter(as_percent)

@@ -39,6 +39,11 @@ def signal_of(columns: Mapping[str, Column], scale: str) -> tuple[Signal, list[s
     depth = step.astype(np.int64) - int(step.min() == 1)
     if repeats := len(task) - 1 - int(ranks(episode * len(task) + ranks(depth)).max()):
         notes.append(f"Rows that repeat a task, episode and step, and still count: {repeats:,}.")
+    if late := int(episode.max()) + 1 - len(np.unique(episode[depth == 0])):
+        notes.append(
+            f"Episodes with no row at step {int(step.min() == 1)}: {late:,}. Figures that use "
+            "depth are wrong unless steps start again in each episode."
+        )
     length = lengths(episode, depth)
     return Signal(task, episode, depth, length, confidence, success, scale != "score"), notes
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cco._checks import Floats, Indices
-from cco.experiments.bootstrap import Estimate
+from cco.experiments.bootstrap import FEWEST_GROUPS, Estimate
 from cco.experiments.diagnosis_figures import Signal
 from cco.experiments.diagnosis_kernels import ranks
 
@@ -15,6 +15,7 @@ NEGLIGIBLE = 0.05  # an AUROC this close to a half is of no use, however many ro
 CLEAR = 0.15  # and one this far from it is worth having
 CROWDED, BAND = 0.9, 0.1  # the share of the rows, and the stretch of confidence that they fill
 POOR_ECE = 0.1
+FEWEST_TIED = 3  # tasks whose attempts all tie; in fewer, that may be luck
 
 
 class Edge(NamedTuple):
@@ -63,7 +64,7 @@ def judge(signal: Signal, figures: dict[str, Estimate]) -> tuple[tuple[str, ...]
         faults["uninformative"] = f"The signal is no better than chance (AUROC {pooled})."
         sentences = [faults["uninformative"]]
     if edges["within_task"].above and not pooled.above and "counts_steps" not in faults:
-        sentences.append(f"Within a task it does rank attempts ({edges['within_task']}).")
+        sentences.append(f"Within a task it does rank attempts {_within(edges)}.")
     ece = figures["ece"]
     if ece.value is not None and ece.interval and 2 * ece.value - ece.interval[1] > POOR_ECE:
         sentences.append(f"Do not read it as a probability: it is off by {ece.value:.2f} (ECE).")
@@ -73,17 +74,26 @@ def judge(signal: Signal, figures: dict[str, Estimate]) -> tuple[tuple[str, ...]
 
 
 def _edges(signal: Signal, figures: dict[str, Estimate]) -> dict[str, Edge]:
-    """Without an interval, bounds are those of a chance ranking of independent episodes."""
+    """Without an interval, bounds are those of a chance ranking of independent episodes.
+
+    A figure that rests on few tasks must clear those too: four lucky pairs resample to [1, 1].
+    """
     outcomes, owner = signal.of_episodes(signal.success), signal.of_episodes(signal.task)
     good, bad = np.bincount(owner, outcomes), np.bincount(owner, 1 - outcomes)
+    mixed, rarer = np.count_nonzero(good * bad), min(map(np.count_nonzero, (good, bad)))
+    tied = mixed >= FEWEST_TIED and _explained(signal.confidence, signal.task) > 1 - 1e-12
     edges = {}
     for name, figure in figures.items():
         if name.endswith("_auroc"):
             wins, losses = (good, bad) if "within" in name else (good.sum(), bad.sum())
             variance = np.sum(wins * losses * (wins + losses + 1)) / 12
             margin = 1.96 * math.sqrt(variance) / max(np.sum(wins * losses), 1)
+            margin = 0.0 if tied and "within" in name else margin
             value = math.nan if figure.value is None else figure.value
             low, high = figure.interval or (value - margin, value + margin)
+            if (mixed if "within" in name else rarer) < FEWEST_GROUPS:
+                low = min(low, value - margin) if value > 0.5 else low
+                high = max(high, value + margin) if value < 0.5 else high
             edges[name.removesuffix("_auroc")] = Edge(value - 0.5, low - 0.5, high - 0.5)
     return edges
 
@@ -152,7 +162,7 @@ def _merits(edges: dict[str, Edge], figures: dict[str, Estimate]) -> Iterator[st
     strength = "informative" if pooled.value >= CLEAR else "weakly informative"
     yield f"The signal is {strength} (AUROC {pooled})."
     if within.above:
-        yield f"It tells a task's good attempts from its bad ones ({within})."
+        yield f"It tells a task's good attempts from its bad ones {_within(edges)}."
     else:
         why = _why(figures, "within_task") if math.isnan(within.value) else None
         yield f"Whether it tells attempts at one task apart {_open(why, within)}."
@@ -165,6 +175,14 @@ def _merits(edges: dict[str, Edge], figures: dict[str, Estimate]) -> Iterator[st
         yield f"Whether it works early {_open(why, early)}."
     if edges["depth"].value > pooled.value:
         yield f"Depth alone does better ({edges['depth']})."
+
+
+def _within(edges: dict[str, Edge]) -> str:
+    """The mean of a signal that drifts with depth gives away how long the attempt was."""
+    within, level = edges["within_task"], edges["within_task_and_step"]
+    if level.at_chance or level.below:
+        return f"({within}), though perhaps only by their length: at equal depth it is {level}"
+    return f"({within})"
 
 
 def _open(why: str | None, edge: Edge) -> str:

@@ -132,20 +132,25 @@ def _read_delimited(rows: _Rows, text: str, wanted: Mapping[str, str]) -> None:
     rows.headings, pick = [tidy(header[place]) for place in places], itemgetter(*places)
     width, needed, repeats = len(header), max(places) + 1, 0
     named = max(i for i, heading in enumerate(header) if heading.strip()) + 1
-    usual = 0
+
+    def misfit(line: int, row: list[str]) -> ValueError:
+        return ValueError(
+            f"{rows.path}, line {line} has {len(row)} cells and the header {width}: "
+            f"{quote(separator.join(row))}. Quote any cell that holds {separator!r}"
+        )
+
+    first = None
     for line, row in records:
-        usual = usual or len(row)
-        # A stray separator pushes cells to the right, where an empty last one would hide it.
-        shifted = len(row) > max(width, usual) and named > needed
-        if len(row) < needed or shifted or (len(row) > width and "".join(row[width:]).strip()):
-            raise ValueError(
-                f"{rows.path}, line {line} has {len(row)} cells and the header {width}: "
-                f"{quote(separator.join(row))}. Quote any cell that holds {separator!r}"
-            )
+        if len(row) < needed or (len(row) > width and "".join(row[width:]).strip()):
+            raise misfit(line, row)
         if (cells := pick(row))[-1].strip() == rows.headings[-1] and _same(cells, rows.headings):
             repeats += 1
-        else:
-            rows.add(line, cells)
+            continue
+        first = first or (line, row)
+        # A stray separator pushes cells to the right, where an empty last one would hide it.
+        if named > needed and len(row) != len(first[1]) and max(len(row), len(first[1])) > width:
+            raise misfit(line, row) if len(row) > len(first[1]) else misfit(*first)
+        rows.add(line, cells)
     if repeats:
         rows.notes.append(f"Repeats of the header, passed over: {repeats:,}.")
 

@@ -1,6 +1,7 @@
 """The figures against scikit-learn's and against pencil, and the verdict on known faults."""
 
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from sklearn.preprocessing import scale
 
 import cco
 from cco.experiments.diagnosis_figures import LABELS
+from cco.experiments.diagnosis_plot import diagnosis_figure
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -204,3 +206,37 @@ def test_other_names_types_and_scales():
 def test_bad_arguments_are_named(change, options, message):
     with pytest.raises(ValueError, match=message):
         cco.diagnose(change(rollouts()), **options)
+
+
+def test_a_signal_that_never_varies_within_a_task_is_caught_in_a_small_table():
+    assert cco.diagnose(rollouts("task", tasks=8, attempts=4)).faults == ("ranks_tasks",)
+
+
+@pytest.mark.parametrize("edge", [0.01, -0.01])
+def test_three_lucky_pairs_settle_nothing(edge):
+    task, won = np.arange(24) // 2, np.array([1, 0] * 3 + [1] * 10 + [0] * 8)
+    confidence = np.random.default_rng(0).uniform(0.1, 0.9, 12)[task] + edge * won
+    rows = pd.DataFrame({"task": task, "confidence": confidence, "success": won})
+    found = cco.diagnose(rows.assign(episode=rows.index, step=0), draws=100, seed=2)
+    assert found.intervals["within_task_auroc"] == (edge > 0, edge > 0)
+    assert "inverted" not in found.faults
+    assert not re.search("does rank|It tells", found.verdict)
+
+
+def test_attempts_that_differ_only_in_length_are_said_to():
+    found = cco.diagnose(rollouts("fading task", tasks=8, attempts=4, seed=9))
+    assert "only by their length: at equal depth it is 0.50" in found.verdict
+
+
+def test_steps_that_run_on_across_episodes_get_a_note():
+    rows = rollouts(tasks=2)
+    (note,) = cco.diagnose(rows.assign(step=rows.index)).notes
+    assert note.startswith("Episodes with no row at step 0: 11.")
+
+
+def test_the_picture_of_a_score_and_of_a_table_without_failures(tmp_path):
+    found = cco.diagnose(rollouts(tasks=2).assign(success=True), scale="score")
+    (axes,) = diagnosis_figure({"Confidence": found}).axes
+    assert (axes.get_xlabel(), axes.get_ylim()) == ("Rows kept, most confident first", (0, 1))
+    with pytest.raises(ValueError, match=r"must end in \.png"):
+        found.plot(tmp_path / "diagnosis.pdf")

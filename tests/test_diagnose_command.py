@@ -82,6 +82,7 @@ def test_a_table_reads_the_same_however_it_was_saved(form, tmp_path):
         (CLEAN.replace("confidence", "confidence %"), "no value is over 1"),
         (CLEAN.replace("0.125", "0,125"), "line 3 has 6 cells and the header 5"),
         (CLEAN.replace("\n", ",note\n", 1) + "a,1,0,0,1,0,\n", "line 5 has 7 cells"),
+        (HEADER.replace("\n", ",note\n") + "a,1,0,0,1,0,\nb,1,0,1,0,\n", "line 2 has 7 cells"),
         (CLEAN + "Total,3\n", "line 5 has 2 cells"),
         (CLEAN + ",2,0,0.5,1\n", "line 5: 'task' is empty"),
         (CLEAN + "a,1,0,0.5,maybe\n", "line 5: 'success' is 'maybe'"),
