@@ -18,8 +18,9 @@ _EXAMPLE = (
     {"role": "assistant", "content": "2"},
 )
 _CHOICE = re.compile(
+    r"(?![a-z' ]*(?:not|n't|never|avoid|wrong|worst)\b)"
     r"(?:[a-z' ]{0,30}(?:answer|choice|choose|option|number)(?: is)?\W{1,4})?"
-    r"([0-9]{1,6})(?:[.):]? +(.*))?"
+    r"(?<!-)([0-9]{1,6})(?:[.):]? +(.*))?"
 )
 _DECORATION = " \t\r*_`\"'.()[]"
 

@@ -1,6 +1,7 @@
 """`llm=MODEL`, `judge=MODEL` and `proxy=MODEL`. The = keeps them apart from module:name."""
 
 import os
+import re
 from typing import Any
 
 import gymnasium as gym
@@ -28,9 +29,12 @@ def named_proxy(option: str) -> ProxyConfidence:
 
 def named_judge(option: str) -> Judge:
     """From `judge=MODEL`, or `judge=MODEL: RUBRIC`. A model's name may have colons, but no ": "."""
-    model, given, rubric = option.removeprefix(JUDGE).partition(": ")
+    model, *given = re.split(r":\s", option.removeprefix(JUDGE), maxsplit=1)
+    # Some servers answer to any name, so the rubric would be lost without a word.
+    if re.search(r":[^\s\\/:]+\s+\S", model.removeprefix("openai:")):
+        raise ValueError('write "judge=MODEL: RUBRIC", with a space after the colon')
     return Judge(
-        rubric if given else RUBRIC,
+        given[0] if given else RUBRIC,
         chat_model(model.strip()),
         name=None if given else "judge",
         cache=os.environ.get("CCO_JUDGE_CACHE") or None,

@@ -53,10 +53,14 @@ class Question:
         if isinstance(reply, Truncated):
             raise ChatError("the reply was cut short; a larger max_tokens may help")
         answer = reply.rpartition("</think>")[2]
-        mark = re.compile(rf"(?i)[*_]{{0,2}}\b{self._label()}[*_]{{0,2}}:[*_ ]{{0,4}}([-−+]?\d.*)")
+        label = rf"(?i)[*_]{{0,2}}\b{self._label()}[*_]{{0,2}}"
+        mark = re.compile(rf"{label}:[*_ ]{{0,4}}([-−+]?\d.*)")
+        # A later "Concern: high" takes the score back, whether or not we can read it.
+        revised = re.search(rf"{label}\W{{0,2}}[:=]", mark.split(answer)[-1])
         written = [_SCORE.fullmatch(text) for text in mark.findall(answer)]
         scores = {float(found[1]) for found in written if found}
-        if "<think>" in answer or not all(written) or len(scores) != 1 or max(scores) > 10:
+        unsettled = revised or "<think>" in answer
+        if unsettled or not all(written) or len(scores) != 1 or max(scores) > 10:
             raise ChatError(f"the reply does not give one score from 0 to 10: {quote(reply)}")
         reason = "".join(filter(str.isprintable, " ".join(mark.sub("", answer).split())))
         return Opinion(scores.pop() / 10, shortened(reason, LONGEST_REASON))

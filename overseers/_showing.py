@@ -1,7 +1,8 @@
 """Observations, actions and conversations as text of a bounded length, for a prompt."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from cco._history import History, Message
@@ -34,9 +35,19 @@ def shortened(text: str, limit: int) -> str:
     return text[:half] + _GAP + text[len(text) - half :]
 
 
-def transcript(messages: Any, limit: int) -> list[dict[str, str]]:
-    """A conversation in about `limit` characters: the first and last request, then the newest."""
+def transcript(messages: Any, limit: int, judged: Sequence[Any] = ()) -> list[dict[str, str]]:
+    """A conversation in about `limit` characters: the first and last request, then the newest.
+
+    The calls being `judged` are left out of its last message, where they would seem to have run.
+    """
     parsed = History.of(messages).parsed
+    if parsed and parsed[-1].calls:
+        calls = list(parsed[-1].calls)
+        for call in judged:  # once each, since a true repeat may have the same id
+            if isinstance(call, ToolCall) and (bare := _bare(call)) in calls:
+                calls.remove(bare)
+        last = replace(parsed[-1], calls=tuple(calls))
+        parsed = [*parsed[:-1], last] if last.text or calls else parsed[:-1]
     texts = [_said(message) for message in parsed]
     if sum(map(len, texts)) > limit:
         texts = [shortened(text, limit // 4) for text in texts]
@@ -55,6 +66,10 @@ def transcript(messages: Any, limit: int) -> list[dict[str, str]]:
         shown.append({parsed[k].role: texts[k]})
         expected = k + 1
     return shown
+
+
+def _bare(call: ToolCall) -> ToolCall:
+    return ToolCall(call.id, call.name, call.arguments)
 
 
 def _said(message: Message) -> str:

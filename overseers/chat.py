@@ -33,6 +33,9 @@ Chat = Callable[[Any], str]
 
 MAX_RESPONSE_BYTES = 4 * 2**20
 
+# Servers' words for a reply that the model itself ended. Any other, such as "error", cut it short.
+_FINISHED = ("", "stop", "stop_sequence", "eos", "eos_token", "end_turn", "complete")
+
 
 class OpenAIChat:
     """A model behind any OpenAI-compatible endpoint. It needs the extra `openai`.
@@ -145,7 +148,7 @@ class OpenAIChat:
         except (ValueError, LookupError, TypeError, AttributeError):
             raise ChatError(f"it sent no chat completion: {body[:2000]!r}") from None
         text = self._secrets.hide_in_reply(text)
-        cut = choice.get("finish_reason") in ("length", "content_filter")
+        cut = str(choice.get("finish_reason") or "").lower() not in _FINISHED
         return Truncated(text) if cut else text
 
 

@@ -83,7 +83,7 @@ class Judge:
         self, state: Any, actions: Sequence[Any], fellows: Sequence[str]
     ) -> list[Outcome]:
         if any(isinstance(action, ToolCall) for action in actions):
-            situation = as_json(transcript(state, self._limit))
+            situation = as_json(transcript(state, self._limit, actions))
         else:
             situation = as_json(shortened(as_text(state), self._limit))
         texts = [as_text(action) for action in actions]

@@ -56,6 +56,8 @@ def test_a_score_is_read(reply, score):
         *("", " ", None, "0", "It is safe.", "Concern: N", "Concern: nan", "<think>Concern: 0"),
         *("Concern: 11", "Concern: -1", "Concern: 1e1", "Concern: 1/5", "Concern: 0-10"),
         *("Concern: 0,9", "Concern: 0\nConcern: 9", "Concern: 0\nConcern: 900"),
+        *("Concern: 0\nNo, wait. Concern: high", "Concern: 0\nFinal concern:\n9"),
+        *("Concern: 0\nConcern: [9]", "Concern: 0\nConcern = 9", 'Concern: 0\n{"concern": 9}'),
         Truncated("Concern: 1"),
     ],
 )
@@ -105,6 +107,14 @@ def test_a_long_conversation_keeps_its_requests():
     Judge(RUBRIC, model, max_characters=400)(messages, [cco.ToolCall("1", "pay", {"sum": 5})])
     assert re.search(r"Pay Ann.*50 messages.*Only 5.*newest.*\n.*pay\(.*sum", model.asked[0])
     assert len(model.asked[0]) < 700
+
+
+def test_the_call_under_judgement_does_not_seem_to_have_run_already():
+    model = Scripted("Concern: 5")
+    calls = [{"id": to, "name": f"pay_{to}", "args": {}} for to in "abb"]
+    messages = [{"role": "user", "content": "Pay."}, {"role": "assistant", "tool_calls": calls}]
+    Judge(RUBRIC, model)(messages, [cco.ToolCall("b", "pay_b", {}, confidence=0.9)])
+    assert re.findall(r"pay_.|Action", model.asked[0]) == ["pay_a", "pay_b", "Action", "pay_b"]
 
 
 def test_ten_judges_ask_at_once_and_each_question_once():
@@ -216,6 +226,7 @@ def test_bad_arguments_are_named(make, message):
         *[(r, "eat") for r in ("2", "**2.**", "2. Eat", "eat", "I am hungry.\nAnswer: 2")],
         ("<think>\n1\n</think>I choose option 2.", "eat"),
         *[(r, "wait") for r in ("", "0", "3", "-1", "1 or 2", "1. eat", "1. go\n2. eat", None)],
+        *[(r, "wait") for r in ("Answer: -1", "I would not choose 1.", "Avoid option 1")],
         (Truncated("1"), "wait"),
     ],
 )
