@@ -131,7 +131,7 @@ def advantages(rewards: ArrayLike, method: Literal["grpo", "rloo"] = "grpo") -> 
         raise ValueError("rewards must be finite")
     centred: Floats = table - table.mean(axis=1, keepdims=True)
     if method == "rloo":
-        return centred * table.shape[1] / (table.shape[1] - 1)
+        return centred * float(table.shape[1] / (table.shape[1] - 1))
     centred /= centred.std() + 1e-4
     return centred
 
