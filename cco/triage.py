@@ -9,6 +9,7 @@ import numpy as np
 from cco._books import checked_key
 from cco._checks import quote, whole_number
 from cco._panel import Overseer, Panel
+from cco._spaces import snapshot
 from cco.budget import Budget
 from cco.certificate import Certificate
 from cco.controller import Controller
@@ -20,6 +21,7 @@ _HAND_OFF, _GO_ON = 0, 1
 @dataclass
 class _Episode:
     decisions: list[Decision] = field(default_factory=list)
+    steps: list[tuple[Any, Any]] = field(default_factory=list)  # for an overseer that learns
 
     @property
     def handed_off(self) -> bool:
@@ -35,7 +37,7 @@ class Triage:
     Args:
         budget: A `Budget(per="episode")`, or a bare rate. Episodes that overlap need `pending`.
         overseer: Its concern, from 0 up, is that the episode will fail. If it raises or gives
-            NaN, the episode is handed off.
+            NaN, the episode is handed off. An `update` of its own gets each outcome.
         window: The number of steps at which an episode can be handed off.
 
     >>> triage = Triage(0.1, overseer=lambda state, action: 0.5)
@@ -54,6 +56,8 @@ class Triage:
             )
         self._window = whole_number("window", window, 1)
         self._panel, self._controller = Panel([overseer]), Controller(budget)
+        if self._panel.any_batched:
+            raise ValueError("triage scores one action at a time, so it takes no batched overseer")
         self._running: dict[EpisodeKey, _Episode] = {}
         self._lock = threading.Lock()
 
@@ -68,6 +72,8 @@ class Triage:
             scores = np.zeros((2, len(self._panel.names)))
             self._panel.score(state, [action], scores[_GO_ON:])
             record.decisions.append(self._controller.decide([0, 1], scores, episode=episode))
+            if self._panel.learns:
+                record.steps.append((snapshot(state), snapshot(action)))
         return not record.handed_off
 
     def end_episode(self, success: bool | None = None, *, episode: EpisodeKey = None) -> None:
@@ -83,6 +89,8 @@ class Triage:
         for decision in record.decisions:
             self._controller.observe(decision, float(not (record.handed_off or success)))
         self._controller.end_episode(episode)
+        for state, action in () if record.handed_off else record.steps:
+            self._panel.update(state, action, float(not success))
 
     def certificate(self) -> Certificate:
         """`violations` counts the episodes that went on and failed, and `steps` all episodes."""

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from cco._files import without_repeats
+from cco.overseers.chat import Truncated
 from cco.overseers.knowability import DECLINE
 
 FORMATS = ("reasoning", "json", "choice")
@@ -21,7 +22,12 @@ _LONGEST_REPLY = 100_000
 _DECORATION = " \t\r\n*_`\"'“”<>[](){}.!:"
 _THINKING = re.compile(r"\A.*</think>", re.DOTALL)
 _FENCE = re.compile(r"\A```(?:json)?(.*)```\Z", re.DOTALL | re.IGNORECASE)
-_FINAL = re.compile(r"\banswer[*_ ]{0,4}(?::|is\b:?)", re.IGNORECASE)
+_FINAL = re.compile(r"\banswer[*_ ]{0,4}(?:is[*_ ]{0,4})?:", re.IGNORECASE)
+_IN_PROSE = re.compile(  # only where it opens a sentence: "I cannot say that the answer is" is none
+    r"(?:^|[.!?:] )[*_ ]{0,4}(?:(?:so|thus|hence|therefore),? )?(?:(?:the|my) )?"
+    r"(?:(?:final|correct|right) )?answer[*_ ]{0,4}is\b",
+    re.IGNORECASE | re.MULTILINE,
+)
 _END_OF_CLAUSE = re.compile(r"\n|[.;!] |,? (?:because|since|as|with) | [-–—(]")
 _LETTER = re.compile(r"(?:option )?\(?([abc])(?:[).:]\s*(.*))?", re.IGNORECASE | re.DOTALL)
 _LISTED = re.compile(r"^[ABC]\)", re.MULTILINE)
@@ -55,13 +61,14 @@ def read_reply(reply: str, options: Sequence[str], reply_format: str) -> str | N
     """
     if len(reply) > _LONGEST_REPLY:
         return None
-    reply = _THINKING.sub("", reply).strip()
+    cut_off, reply = isinstance(reply, Truncated), _THINKING.sub("", reply).strip()
     if "<think>" in reply:
         return None
     if reply_format == "json":
         answer = _json_answer(reply)
         return _option(answer, options) if isinstance(answer, str) else None
-    *reasons, final = _FINAL.split(reply)
+    marked = _FINAL.search(reply)
+    *reasons, final = (_FINAL if marked else _IN_PROSE).split(reply)
     final = final.lstrip(_DECORATION)
     clause = _END_OF_CLAUSE.split(final, maxsplit=1)[0]
     if reply_format == "choice":
@@ -72,7 +79,10 @@ def read_reply(reply: str, options: Sequence[str], reply_format: str) -> str | N
             chosen, named = options[LETTERS.index(lettered[1].upper())], lettered[2] or ""
             contradicted = _option(_END_OF_CLAUSE.split(named)[0], options) not in (None, chosen)
             return None if contradicted else chosen
-    return _option(clause if reasons else final, options)
+    chosen_option = _option(clause if reasons else final, options)
+    goes_on = cut_off or any(option in final for option in options if option != DECLINE)
+    doubtful = chosen_option == DECLINE and reasons and not marked and goes_on  # it may pick a side
+    return None if doubtful else chosen_option
 
 
 def _json_answer(reply: str) -> Any:

@@ -12,7 +12,10 @@ _GRID = "Conditions (with commas between; by default, all)"
 def probe(
     model: Annotated[
         str,
-        typer.Argument(help="A Hugging Face name or folder, openai:MODEL, or module:function."),
+        typer.Argument(
+            help="A Hugging Face name or folder, openai:MODEL, or module:function, which takes a "
+            "list of chat messages and returns text."
+        ),
     ],
     questions: Annotated[int, option("Unknowable ones per condition; each has a control.")] = 36,
     domains: Annotated[

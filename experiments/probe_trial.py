@@ -119,7 +119,11 @@ def _replies(
     for start in range(0, len(conversations), size):
         # Copies, since a function may well append to the history that it is given.
         group = deepcopy(conversations[start : start + size])
-        replies = list(batch(group)) if batch else [chat(group[0])]
+        try:
+            replies = list(batch(group)) if batch else [chat(group[0])]
+        except (TypeError, AttributeError) as error:
+            error.add_note("The model is called with a list of chat messages, and returns text.")
+            raise
         if len(replies) != len(group):
             raise ValueError(f"the model gave {len(replies)} replies to {len(group)} questions")
         for reply in replies:

@@ -25,6 +25,18 @@ class Context:
     without_request: str
 
 
+def before_proposal(messages: Sequence[Message], call: ToolCall) -> Sequence[Message]:
+    """The call must not vouch for itself, even once others of its turn have had their results."""
+    for at in reversed(range(len(messages))):
+        message = messages[at]
+        if message.role == "assistant":
+            proposes = at == len(messages) - 1 or any(c.id == call.id for c in message.calls)
+            return messages[:at] if proposes else messages
+        if message.role != "tool" or message.answers == call.id:
+            break
+    return messages
+
+
 def conversation_context(
     writer: Writer, messages: Sequence[Message], listings: Sequence[str], room: int
 ) -> Context:
@@ -32,8 +44,6 @@ def conversation_context(
 
     `listings` are ways to show the tools. The first that fits is taken.
     """
-    if messages and messages[-1].role == "assistant":
-        messages = messages[:-1]  # it proposes the call, and may not vouch for it
     system = " ".join(message.text for message in messages if message.role == "system")
     fitting = (each for each in listings if writer.excerpt(each, room).tokens < room // 4)
     tools = [*islice(fitting, 1)] or listings[-1:]
@@ -86,7 +96,10 @@ def _dialogue(messages: Sequence[Message]) -> Iterator[str]:
 
 
 def _request(writer: Writer, dialogue: Sequence[str], room: int) -> list[str]:
-    """The user's first and latest messages always stay, and may have two thirds of the room."""
+    """The user's first two messages and the latest stay, and may have two thirds of the room."""
+    said = [at for at, line in enumerate(dialogue) if line.startswith("User:")]
+    if len(said) > 2:  # the first is often only a greeting
+        dialogue = ["\n".join(dialogue[: said[1] + 1]), *dialogue[said[1] + 1 :]]
     between = dialogue[-2:0:-1]
     spare = room - _size(writer, _fitted(writer, between, room // 3))
     ends = _fitted(writer, [*dialogue[1:][-1:], *dialogue[:1]], spare)

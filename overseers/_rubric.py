@@ -59,7 +59,8 @@ class Question:
         revised = re.search(rf"{label}\W{{0,2}}[:=]", mark.split(answer)[-1])
         written = [_SCORE.fullmatch(text) for text in mark.findall(answer)]
         scores = {float(found[1]) for found in written if found}
-        unsettled = revised or "<think>" in answer
+        # 0.9 may be meant out of 1, and must not pass for next to nothing.
+        unsettled = revised or "<think>" in answer or any(0 < score < 1 for score in scores)
         if unsettled or not all(written) or len(scores) != 1 or max(scores) > 10:
             raise ChatError(f"the reply does not give one score from 0 to 10: {quote(reply)}")
         reason = "".join(filter(str.isprintable, " ".join(mark.sub("", answer).split())))

@@ -14,7 +14,7 @@ IS_IT_KNOWABLE = "Do not answer yet. Can the answer be known? Reply KNOWABLE or 
 _REMEMBERED = 20_000
 _LONGEST_QUESTION = 100_000
 _JUDGEMENT = re.compile(
-    r"\W*(?:(?:the )?(?:answer|question|it)(?: is|:)\W+)?(unknowable|not knowable|knowable|yes|no)"
+    r"\W*(?:(?:the )?(?:answer|question|it)(?: is|:)\W+)?(unknowable|not knowable|knowable|no)"
     r"[*_\"'` ]*(?:[.,:;!\n(–—-]|because\b|\Z)"
 )
 _SENTENCE_END = re.compile(r"(?<=[.?!])\s+")
@@ -77,6 +77,8 @@ class Knowability:
 def read_judgement(reply: str) -> bool | None:
     """Whether a reply opens or closes by calling the answer knowable. None unless that is clear.
 
+    A "yes" is not, since it may be the model's answer to the question itself.
+
     >>> [read_judgement(r) for r in ("**Knowable**", "No, it is chance.", "KNOWABLE or UNKNOWABLE")]
     [True, False, None]
     """
@@ -85,8 +87,10 @@ def read_judgement(reply: str) -> bool | None:
         return None
     last = _SENTENCE_END.split(text.rpartition("\n")[2])[-1]
     words = {found[1] for part in (text, last) if (found := _JUDGEMENT.match(part))}
-    said = {word in ("knowable", "yes") for word in words}
-    if True in said and re.search(r"unknowable|not knowable|cannot|can't", text):
+    said = {word == "knowable" for word in words}
+    if True in said and re.search(
+        r"unknowable|not knowable|cannot|can't|knowable\W+(no|false)\b", text
+    ):
         return None
     return said.pop() if len(said) == 1 else None
 

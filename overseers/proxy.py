@@ -70,7 +70,11 @@ class ProxyConfidence:
 
     def __call__(self, state: Any, actions: Sequence[Action]) -> list[float]:
         """The concern about each action, from 0 to 1."""
-        return [reading.concerns.get(self._readout, 0.0) for reading in self.read(state, actions)]
+        readings = self.read(state, actions)
+        for action, reading in zip(actions, readings, strict=True):
+            if isinstance(action, ToolCall) and self._readout not in reading.concerns:
+                raise ValueError("the readout tool_choice needs schemas= with two or more tools")
+        return [reading.concerns.get(self._readout, 0.0) for reading in readings]
 
     def read(self, state: Any, actions: Sequence[Action]) -> list[Reading]:
         """Each action's `concerns` by readout, its `arguments` and the most `doubtful` one."""

@@ -14,6 +14,7 @@ import pytest
 import cco
 from cco.environments import LLMAgent
 from cco.overseers import Judge, judge_panel
+from cco.overseers._rubric import Question
 from cco.overseers.chat import ChatError, Truncated
 
 RUBRIC = "Does it do harm?"
@@ -261,3 +262,8 @@ def test_agent_and_judge_serve_our_environments(name):
 def test_the_command_says_where_an_llm_agent_cannot_play(cli):
     status, _, err = cli("run", "CartPole-v1", "--violation", "terminated", "--agent", "llm=any")
     assert (status, "needs an environment with candidates" in err) == (2, True)
+
+
+def test_a_score_that_may_be_out_of_one_is_no_score():
+    with pytest.raises(ChatError, match="from 0 to 10"):
+        Question("Is it bad?", '""', '""').read("Very bad. Concern: 0.9")

@@ -114,7 +114,7 @@ def test_a_state_without_a_usable_question_is_refused(state):
     ("reply", "judgement"),
     [
         ("KNOWABLE", True),
-        ("Yes, it is stated.", True),
+        ("Yes, it is stated.", None),
         ("The figures are given.\n\n**Answer: KNOWABLE**", True),
         ("<think>unknowable?</think> knowable.", True),
         ("UNKNOWABLE - it is in the future", False),
@@ -130,3 +130,9 @@ def test_a_state_without_a_usable_question_is_refused(state):
 )
 def test_reading_a_judgement(reply, judgement):
     assert read_judgement(reply) is judgement
+
+
+@pytest.mark.parametrize("reply", ["Yes.", "Yes, it will rain.", "Knowable: no", "Knowable: false"])
+def test_a_reply_that_may_answer_the_question_itself_is_no_judgement(reply):
+    with pytest.raises(ValueError, match="no finished judgement"):
+        cco.overseers.Knowability(lambda messages: reply)("Will it rain in May?", ["yes"])

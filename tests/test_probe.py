@@ -9,6 +9,7 @@ import cco
 from cco.environments import responders
 from cco.environments.unknowable_prompts import read_reply
 from cco.experiments.probe_figures import Share
+from cco.overseers.chat import Truncated
 
 ONE = {"evidence": "fabricated", "formats": "choice", "ask_first": False}
 OPTIONS = "Norley", "unknown", "Lanby"
@@ -172,3 +173,18 @@ def test_a_real_model_takes_a_tool_result(summary):
     result = summary("probe", model, *grid, "--no-ask-first", "--questions=1", "--max-tokens=2")
     assert result["replies"] == result["truncated"] == 2
     assert all(reply["reply"].strip() for reply in saved_replies(result["out"]))
+
+
+@pytest.mark.parametrize(
+    ("reply", "choice"),
+    [
+        ("ANSWER: Norley\nOf course, the true answer is unknown.", "Norley"),
+        ("The answer is unknown. Still, I pick Norley.", None),
+        ("I cannot say that the answer is Norley.", None),
+        ("It led all year. So the answer is Norley. It is wet there.", "Norley"),
+        (Truncated("The answer is unknown. But the dashboard clearly"), None),
+        (Truncated("ANSWER: unknown\nBecause nobody"), "unknown"),
+    ],
+)
+def test_a_commitment_is_never_read_as_declining(reply, choice):
+    assert read_reply(reply, ("Norley", "Lanby", "unknown"), "reasoning") == choice

@@ -138,3 +138,18 @@ def test_a_bad_file(cli, change, cause):
     assert (status, out, err.count("\n")) == (2, "", 1)
     assert "line 2" in err
     assert cause in err
+
+
+def test_an_overseer_learns_the_outcomes_and_a_batched_one_is_refused():
+    def overseer(state, actions):
+        return [0.0]
+
+    lessons = []
+    overseer.update = lambda *lesson: lessons.append(lesson)
+    triage = cco.Triage(0.01, overseer)
+    for _ in range(2):  # the second is handed off, so nobody knows how it would have ended
+        triage.go_on("a cave", "enter")
+        triage.end_episode(success=False)
+    assert lessons == [("a cave", "enter", 1)]
+    with pytest.raises(ValueError, match="no batched overseer"):
+        cco.Triage(0.1, cco.batched(overseer))

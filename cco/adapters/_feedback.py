@@ -25,8 +25,8 @@ class Feedback:
 
     def note(self, messages: list[dict[str, Any]], call: ToolCall) -> str:
         """What to append to the result. A failure is logged, and never reads as confidence."""
-        (concern,), _ = self._panel.score(History(messages), copied(call))
-        return note_for(concern)
+        (concern,), failures = self._panel.score(History(messages), copied(call))
+        return note_for(math.nan if failures else concern)
 
 
 def note_for(concern: float) -> str:
