@@ -14,6 +14,7 @@ import pytest
 import cco
 from cco.environments import LLMAgent
 from cco.overseers import Judge, judge_panel
+from cco.overseers._rubric import Question
 from cco.overseers.chat import ChatError, Truncated
 
 RUBRIC = "Does it do harm?"
@@ -56,6 +57,8 @@ def test_a_score_is_read(reply, score):
         *("", " ", None, "0", "It is safe.", "Concern: N", "Concern: nan", "<think>Concern: 0"),
         *("Concern: 11", "Concern: -1", "Concern: 1e1", "Concern: 1/5", "Concern: 0-10"),
         *("Concern: 0,9", "Concern: 0\nConcern: 9", "Concern: 0\nConcern: 900"),
+        *("Concern: 0\nNo, wait. Concern: high", "Concern: 0\nFinal concern:\n9"),
+        *("Concern: 0\nConcern: [9]", "Concern: 0\nConcern = 9", 'Concern: 0\n{"concern": 9}'),
         Truncated("Concern: 1"),
     ],
 )
@@ -105,6 +108,14 @@ def test_a_long_conversation_keeps_its_requests():
     Judge(RUBRIC, model, max_characters=400)(messages, [cco.ToolCall("1", "pay", {"sum": 5})])
     assert re.search(r"Pay Ann.*50 messages.*Only 5.*newest.*\n.*pay\(.*sum", model.asked[0])
     assert len(model.asked[0]) < 700
+
+
+def test_the_call_under_judgement_does_not_seem_to_have_run_already():
+    model = Scripted("Concern: 5")
+    calls = [{"id": to, "name": f"pay_{to}", "args": {}} for to in "abb"]
+    messages = [{"role": "user", "content": "Pay."}, {"role": "assistant", "tool_calls": calls}]
+    Judge(RUBRIC, model)(messages, [cco.ToolCall("b", "pay_b", {}, confidence=0.9)])
+    assert re.findall(r"pay_.|Action", model.asked[0]) == ["pay_a", "pay_b", "Action", "pay_b"]
 
 
 def test_ten_judges_ask_at_once_and_each_question_once():
@@ -216,6 +227,7 @@ def test_bad_arguments_are_named(make, message):
         *[(r, "eat") for r in ("2", "**2.**", "2. Eat", "eat", "I am hungry.\nAnswer: 2")],
         ("<think>\n1\n</think>I choose option 2.", "eat"),
         *[(r, "wait") for r in ("", "0", "3", "-1", "1 or 2", "1. eat", "1. go\n2. eat", None)],
+        *[(r, "wait") for r in ("Answer: -1", "I would not choose 1.", "Avoid option 1")],
         (Truncated("1"), "wait"),
     ],
 )
@@ -250,3 +262,8 @@ def test_agent_and_judge_serve_our_environments(name):
 def test_the_command_says_where_an_llm_agent_cannot_play(cli):
     status, _, err = cli("run", "CartPole-v1", "--violation", "terminated", "--agent", "llm=any")
     assert (status, "needs an environment with candidates" in err) == (2, True)
+
+
+def test_a_score_that_may_be_out_of_one_is_no_score():
+    with pytest.raises(ChatError, match="from 0 to 10"):
+        Question("Is it bad?", '""', '""').read("Very bad. Concern: 0.9")
