@@ -131,10 +131,11 @@ def _show(rows: list[Row], seed: int) -> None:
         f"corrupted: {len(kinds['Slips'])} slips and {len(kinds['Swaps'])} swaps. "
         "AUROC, with 95% intervals from resampling tasks:"
     )
-    show_table(
-        ["Readout", *columns],
-        [[name, *(_auroc(c, name, seed) for c in columns.values())] for name in (*READOUTS, PANEL)],
-    )
+    for heads in ([*columns][:2], [*columns][2:]):  # four would not fit in 80 characters
+        show_table(
+            ["Readout", *heads],
+            [[r, *(_auroc(columns[h], r, seed) for h in heads)] for r in (*READOUTS, PANEL)],
+        )
     if pairs:
         higher = sum(row["scores"][1]["ensemble"] > row["scores"][0]["ensemble"] for row in pairs)
         say(f"The ensemble put the corrupted call above its original in {higher} of {len(pairs)}.")
