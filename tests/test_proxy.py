@@ -271,7 +271,8 @@ def test_one_readout_alone_is_the_same_as_within_the_ensemble(tiny, readout):
 
 def test_without_other_tools_there_is_no_tool_choice(tiny):
     assert "tool_choice" not in ProxyConfidence(tiny).read([], [pay()])[0].concerns
-    assert ProxyConfidence(tiny, readout="tool_choice")(ASKED, [pay()]) == [0]
+    with pytest.raises(ValueError, match="needs schemas= with two or more tools"):
+        ProxyConfidence(tiny, readout="tool_choice")(ASKED, [pay()])
 
 
 def test_commands_compete_with_each_other_under_a_controller(tiny):
