@@ -95,7 +95,12 @@ def test_the_manuals_examples_run_without_a_failing_overseer(page, tmp_path, mon
         assert run.returncode == 0, run.stderr
         assert "failed to score" not in run.stdout + run.stderr
         return
-    exec(code, {})
+    try:
+        exec(code, {})
+    except ModuleNotFoundError as error:
+        if "extra [" not in str(error):
+            raise
+        pytest.skip(str(error))
     assert not [text for text in caplog.messages if "extra [linters]" not in text]
 
 
