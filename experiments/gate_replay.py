@@ -45,6 +45,8 @@ class Replayer:
         self._implied = list(calls_in(given)) != list(calls_in(conversations))
         self._conversations, self._options = conversations, options
         self._labelled = any(label is not None for _, label in calls_in(conversations))
+        # Calling such a tool a read must not hide its wrong calls.
+        self._ever_wrong = {call.name for call, label in calls_in(conversations) if label}
         self._panel = _ScoredOnce(options.overseers)
         reads = () if self._labelled else READ_PATTERNS
         self._gate = Gate(
@@ -68,7 +70,7 @@ class Replayer:
             raise ValueError("--fit and --calibrate need labels, and the log has none")
 
     def run(self, advance: Callable[[], None]) -> Replay:
-        writes = []
+        writes: list[Write] = []
         with self._gate as gate:
             for conversation in self._conversations:
                 for call, history, label in conversation.steps():
@@ -88,7 +90,8 @@ class Replayer:
         return Replay(writes, scored, certificate, len(self._conversations), self._notes(writes))
 
     def _is_write(self, call: ToolCall, label: float | None) -> bool:
-        return (label is not None or not self._labelled) and self._gate.tier(call.name) != "read"
+        counted = self._gate.tier(call.name) != "read" or call.name in self._ever_wrong
+        return counted and (label is not None or not self._labelled)
 
     def _answer(self, verdict: Verdict, label: float | None) -> None:
         """The gate gets only the labels that it would have had."""

@@ -288,6 +288,7 @@ def test_bad_input_is_one_line(cli, arguments, message):
 def hostile(cli, request):
     """The terminal's output for a log whose every text tries to be more than text."""
     calls = [(HOSTILE, {HOSTILE: HOSTILE, "to": HOSTILE}, 1), (f"get_{HOSTILE}", {}, None)]
+    calls += [("note", {}, 0)] * request.param
     log = [conversation(HOSTILE, calls, HOSTILE, request.param, HOSTILE)]
     log.append(conversation(2, [("-" + HOSTILE[20:], {}, None)], labelled=False))
     status, out, err = cli("gate", write_log(log), "--irreversible", "=*", "--out", "out")
