@@ -5,6 +5,10 @@ VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
+# mypy can check the adapters only against their frameworks.
+FRAMEWORKS := $(foreach name,inspect langchain openai-agents,$(findstring $(name),$(EXTRAS)))
+UNCHECKED := $(if $(word 3,$(FRAMEWORKS)),,--exclude=adapters/)
+
 .PHONY: demo test lint clean
 
 demo: $(READY)
@@ -21,7 +25,7 @@ lint: $(READY)-$(EXTRAS)
 	$(BIN)/python -m build --wheel . >/dev/null
 	$(BIN)/python -m zipfile --extract dist/*.whl dist/unpacked
 	cd dist/unpacked && ../../$(BIN)/mypy --strict --config-file ../../pyproject.toml \
-		--cache-dir ../../.mypy_cache -p cco
+		--cache-dir ../../.mypy_cache $(UNCHECKED) -p cco
 
 clean:
 	rm -rf $(VENV) build dist *.egg-info
