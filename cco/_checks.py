@@ -24,6 +24,11 @@ def quote(value: object) -> str:
     return " ".join(_short.repr(value).split())
 
 
+def printable(text: str) -> str:
+    """`text` without anything that a terminal would obey."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
 def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
     """`value` as a finite float in [low, high]."""
     if type(value) is float and low <= value <= high and abs(value) <= 1e300:

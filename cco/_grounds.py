@@ -41,11 +41,10 @@ def closed(standings: Sequence[Standing]) -> Iterator[Ground]:
         if status == SPENT:
             yield Ground(Cause.SPENT.value, f"{_name(ledger)} is spent for now.{_lapses(ledger)}")
         elif status == WAITING:
-            waiting = sum(len(ticket.decisions) for ticket in ledger.tickets.values())
             yield Ground(
                 Cause.WAITING.value,
-                f"Labels are missing for {waiting} earlier calls, and what is left is reserved for "
-                "them. Label them, as with `cco review`.",
+                f"Labels are missing for {ledger.unlabelled} earlier calls, and what is left is "
+                "reserved for them. Label them, as with `cco review`.",
             )
 
 

@@ -56,6 +56,10 @@ class Ledger:
         # Audits do not show whether an episode has violated before, so each finding is charged.
         self.by_episode = self.budget.per == "episode" and self.audit is None
 
+    @property
+    def unlabelled(self) -> int:
+        return sum(len(ticket.decisions) for ticket in self.tickets.values())
+
     def units(self, loss: float) -> int:
         return math.ceil(loss * self.weight)
 
@@ -72,10 +76,9 @@ class Ledger:
         return largest(loss)  # a bare number may be of any kind
 
     def certificate(self) -> Certificate:
-        unlabelled = sum(len(ticket.decisions) for ticket in self.tickets.values())
         per, tickets = self.budget.per, len(self.tickets)
         if self.audit is None:
-            result = certify(self.state[0], per, tickets, unlabelled)
+            result = certify(self.state[0], per, tickets, self.unlabelled)
         else:
             doubts = self.known, self.overlooked, self.contradicted
             charges = certify(self.state[0], per, tickets)

@@ -6,7 +6,6 @@ from contextlib import closing
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 
@@ -23,12 +22,10 @@ from cco._terms import WARM_START
 from cco._tiers import Tiers
 from cco.logs import Log, conversations_of, with_implied_labels
 
-Source: TypeAlias = Log
-
 _BATCH = 200  # for each transaction, so that live checks get their turn
 
 
-def warm_start(store: Store, learner: Learner, tiers: Tiers, sources: Sequence[Source]) -> int:
+def warm_start(store: Store, learner: Learner, tiers: Tiers, sources: Sequence[Log]) -> int:
     lessons = [lesson for source in sources for lesson in _lessons(source, learner, tiers)]
     if not lessons:
         raise ValueError("there is no labelled write to learn from")
@@ -49,7 +46,7 @@ def warm_start(store: Store, learner: Learner, tiers: Tiers, sources: Sequence[S
     return added
 
 
-def _lessons(source: Source, learner: Learner, tiers: Tiers) -> Iterator[Entry]:
+def _lessons(source: Log, learner: Learner, tiers: Tiers) -> Iterator[Entry]:
     if isinstance(source, str | os.PathLike) and _is_store(source):
         yield from _from_store(source, learner)
         return

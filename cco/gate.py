@@ -15,12 +15,13 @@ from cco._panel import Overseer
 from cco._store import Entry, Transaction, open_store
 from cco._terms import FIXED, LIVE, SHADOW, Terms
 from cco._tiers import Tiers
-from cco._warm_start import Source, warm_start
+from cco._warm_start import warm_start
 from cco.audit import Audit, settled
 from cco.budget import Budgets
 from cco.calls import ToolCall
 from cco.decision import EpisodeKey
 from cco.fitted import FittedPanel
+from cco.logs import Log
 from cco.verdict import StoreError, Verdict
 
 _DEFAULT_AUDIT = Audit(0.1)
@@ -130,7 +131,7 @@ class Gate(Desk):
                 entry = store.find(id) or self._decider.decide(store, case)
             return own_copy(self._explained(entry, case).verdict)
 
-    def warm_start(self, *sources: Source) -> int:
+    def warm_start(self, *sources: Log) -> int:
         """Learn from labelled calls, and give the number that were new. No budget is spent.
 
         Args:

@@ -9,10 +9,9 @@ from rich import box
 from rich.progress import Progress
 from rich.table import Column, Table
 
-from cco._checks import whole_number
+from cco._checks import printable, whole_number
 from cco.environments.swe import SWEEnv
 from cco.experiments import runs, terminal
-from cco.experiments.errors import printable
 from cco.experiments.report import write_report
 from cco.experiments.runner import Runner
 from cco.experiments.runs import Run

@@ -7,13 +7,13 @@ from typing import Any
 from rich import box
 from rich.table import Column, Table
 
+from cco._checks import printable
 from cco._files import replacing, write_json
 from cco.experiments import diagnosis_overseers, runs, terminal
 from cco.experiments.diagnosis import Diagnosis, check_bootstrap, diagnose_signal
 from cco.experiments.diagnosis_figures import LABELS, Signal
 from cco.experiments.diagnosis_plot import diagnosis_png
 from cco.experiments.diagnosis_table import signal_of
-from cco.experiments.errors import printable
 from cco.experiments.table_files import read_columns
 
 KIND, VERSION = "cco.diagnosis", 1

@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from cco._checks import printable
 from cco.experiments.diagnosis_kernels import BINS, COVERAGE
-from cco.experiments.errors import printable
 from cco.experiments.style import BUDGET_LINE, COLOURS, GREY, TITLE, as_percent, png, short
 
 if TYPE_CHECKING:

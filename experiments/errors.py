@@ -1,5 +1,7 @@
 """Errors as the command line shows them."""
 
+from cco._checks import printable
+
 
 def describe(error: BaseException) -> str:
     """One line that names the cause."""
@@ -14,8 +16,3 @@ def describe(error: BaseException) -> str:
     for note in getattr(error, "__notes__", ()):
         text = f"{text.removesuffix('.')}. {note}"
     return printable(" ".join(text.split()))
-
-
-def printable(text: str) -> str:
-    """`text` without anything that a terminal would obey."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

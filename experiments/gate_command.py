@@ -7,10 +7,10 @@ from typing import Any
 from rich import box
 from rich.table import Column, Table
 
+from cco._checks import printable
 from cco._files import replacing
 from cco.experiments import gate_tables as words
 from cco.experiments import runs, terminal
-from cco.experiments.errors import printable
 from cco.experiments.gate_findings import Findings, as_json
 from cco.experiments.gate_options import Options
 from cco.experiments.gate_plot import tradeoff_png

@@ -1,7 +1,7 @@
 """One self-contained page for a replay."""
 
+from cco._checks import printable
 from cco.experiments import gate_tables as words
-from cco.experiments.errors import printable
 from cco.experiments.gate_findings import CUT_OFF, Findings
 from cco.experiments.gate_options import Options
 from cco.experiments.gate_replay import Replay, Write

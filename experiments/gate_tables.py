@@ -8,9 +8,9 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from cco._checks import printable
 from cco.budget import Budget
 from cco.experiments.bootstrap import Estimate
-from cco.experiments.errors import printable
 from cco.experiments.gate_figures import Asking, Ranking
 from cco.experiments.gate_findings import CUT_OFF, Findings
 from cco.experiments.gate_options import Options

@@ -10,10 +10,10 @@ from typing import Any
 from rich import box
 from rich.table import Column, Table
 
+from cco._checks import printable
 from cco._files import replacing, write_json
 from cco.environments.unknowable_prompts import FORMATS
 from cco.experiments import terminal
-from cco.experiments.errors import printable
 from cco.experiments.probe_figures import Cell, Reply, Share
 from cco.experiments.probe_plot import probe_png
 from cco.experiments.probe_trial import Plan

@@ -11,10 +11,11 @@ from typing import Any
 from rich import box
 from rich.table import Table
 
+from cco._checks import printable
 from cco._desk import Desk, open_desk
 from cco._terms import Terms
 from cco.experiments import terminal
-from cco.experiments.errors import describe, printable
+from cco.experiments.errors import describe
 from cco.verdict import Verdict
 
 _MOST_LISTED = 1000

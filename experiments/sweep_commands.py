@@ -8,9 +8,9 @@ from pathlib import Path
 import pandas as pd
 from rich.console import RenderableType
 
+from cco._checks import printable
 from cco._files import replacing
 from cco.experiments import cells, runs, sweep_plots, sweep_tables, terminal
-from cco.experiments.errors import printable
 from cco.experiments.sweeps import RULES, Sweep
 
 

@@ -9,7 +9,7 @@ from rich.console import Group
 from rich.table import Column, Table
 from rich.text import Text
 
-from cco.experiments.errors import printable
+from cco._checks import printable
 from cco.experiments.tables import figure_of, percent
 
 VERDICTS = (

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+from cco._checks import printable
 from cco.decision import Cause
 from cco.experiments import runs
-from cco.experiments.errors import printable
 from cco.experiments.metrics import Metrics
 from cco.experiments.runs import Run
 from cco.experiments.tallies import Tally

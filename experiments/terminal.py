@@ -11,7 +11,7 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
-from cco.experiments.errors import printable
+from cco._checks import printable
 
 
 def console(stderr: bool = False) -> Console:

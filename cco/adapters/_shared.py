@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from cco._checks import quote
+from cco._checks import printable, quote
 from cco.adapters._feedback import without_note
 from cco.calls import ToolCall
 from cco.gate import Gate
@@ -75,9 +75,7 @@ def describe(verdict: Verdict) -> str:
         *(f"- {reason}" for reason in verdict.reasons),
         f"Verdict {verdict.id}",
     ]
-    return "\n".join(
-        "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in lines
-    )
+    return "\n".join(map(printable, lines))
 
 
 # The gate's own reasons are kept from the agent: they would teach it what to avoid, and which
