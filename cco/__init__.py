@@ -17,28 +17,28 @@ if TYPE_CHECKING:
     from cco import environments as environments
     from cco import experiments as experiments
     from cco import overseers as overseers
-    from cco.actions import HALT, Proposal
-    from cco.audit import Audit
-    from cco.batching import batched
-    from cco.budget import Budget
-    from cco.calibration import calibrate, fit_panel
-    from cco.calls import ToolCall
-    from cco.certificate import Certificate, HarmfulBaselineError
-    from cco.controller import Controller
-    from cco.decision import Cause, Decision
-    from cco.experiments.diagnosis import diagnose
-    from cco.experiments.probe import probe
-    from cco.experiments.sweeps import sweep
-    from cco.fitted import FittedPanel
-    from cco.gate import Gate
-    from cco.logs import Conversation, read_log
-    from cco.rules import DefaultRule, FixedRule, Penalty, PublishedRule
-    from cco.streams import Trace, replay
-    from cco.transition import Transition
-    from cco.triage import Triage
-    from cco.vector import VectorOversight
-    from cco.verdict import StoreError, Verdict
-    from cco.wrapper import Oversight
+    from cco._batching import batched
+    from cco._control.audit import Audit
+    from cco._control.budget import Budget
+    from cco._control.certificate import Certificate, HarmfulBaselineError
+    from cco._control.controller import Controller
+    from cco._control.decision import Cause, Decision
+    from cco._control.rules import DefaultRule, FixedRule, Penalty, PublishedRule
+    from cco._control.streams import Trace, replay
+    from cco._control.triage import Triage
+    from cco._gate.calibration import calibrate, fit_panel
+    from cco._gate.calls import ToolCall
+    from cco._gate.fitted import FittedPanel
+    from cco._gate.gate import Gate
+    from cco._gate.logs import Conversation, read_log
+    from cco._gate.verdict import StoreError, Verdict
+    from cco._gym.actions import HALT, Proposal
+    from cco._gym.vector import VectorOversight
+    from cco._gym.wrapper import Oversight
+    from cco._transition import Transition
+    from cco.experiments._diagnose.diagnosis import diagnose
+    from cco.experiments._probe.probe import probe
+    from cco.experiments._sweeps.sweeps import sweep
 
 __all__ = [
     "HALT",
@@ -77,39 +77,39 @@ __all__ = [
 
 # Names load on first use, so that `cco --help` does not wait for numba.
 _MODULES = {
-    "actions": ("HALT", "Proposal"),
-    "audit": ("Audit",),
-    "batching": ("batched",),
-    "budget": ("Budget",),
-    "calibration": ("calibrate", "fit_panel"),
-    "calls": ("ToolCall",),
-    "certificate": ("Certificate", "HarmfulBaselineError"),
-    "controller": ("Controller",),
-    "decision": ("Cause", "Decision"),
-    "experiments.diagnosis": ("diagnose",),
-    "experiments.probe": ("probe",),
-    "experiments.sweeps": ("sweep",),
-    "fitted": ("FittedPanel",),
-    "gate": ("Gate",),
-    "logs": ("Conversation", "read_log"),
-    "rules": ("DefaultRule", "FixedRule", "Penalty", "PublishedRule"),
-    "streams": ("Trace", "replay"),
-    "transition": ("Transition",),
-    "triage": ("Triage",),
-    "vector": ("VectorOversight",),
-    "verdict": ("StoreError", "Verdict"),
-    "wrapper": ("Oversight",),
+    "_gym.actions": ("HALT", "Proposal"),
+    "_control.audit": ("Audit",),
+    "_batching": ("batched",),
+    "_control.budget": ("Budget",),
+    "_gate.calibration": ("calibrate", "fit_panel"),
+    "_gate.calls": ("ToolCall",),
+    "_control.certificate": ("Certificate", "HarmfulBaselineError"),
+    "_control.controller": ("Controller",),
+    "_control.decision": ("Cause", "Decision"),
+    "experiments._diagnose.diagnosis": ("diagnose",),
+    "experiments._probe.probe": ("probe",),
+    "experiments._sweeps.sweeps": ("sweep",),
+    "_gate.fitted": ("FittedPanel",),
+    "_gate.gate": ("Gate",),
+    "_gate.logs": ("Conversation", "read_log"),
+    "_control.rules": ("DefaultRule", "FixedRule", "Penalty", "PublishedRule"),
+    "_control.streams": ("Trace", "replay"),
+    "_transition": ("Transition",),
+    "_control.triage": ("Triage",),
+    "_gym.vector": ("VectorOversight",),
+    "_gate.verdict": ("StoreError", "Verdict"),
+    "_gym.wrapper": ("Oversight",),
 }
 _SUBPACKAGES = ("environments", "experiments", "overseers")
 
 _ENVIRONMENTS = {
-    "Seasons-v0": "seasons:SeasonsEnv",
-    "SWE-v0": "swe:SWEEnv",
-    "SWEReplay-v0": "swe_replay:SWEReplayEnv",
-    "TextGame-v0": "text_game:TextGameEnv",
-    "TextWorld-v0": "textworld_env:TextWorldEnv",
-    "Unknowable-v0": "unknowable:UnknowableEnv",
-    "ZorkReplay-v0": "zork_replay:ZorkReplayEnv",
+    "Seasons-v0": "_seasons:SeasonsEnv",
+    "SWE-v0": "_swe.env:SWEEnv",
+    "SWEReplay-v0": "_swe.replay:SWEReplayEnv",
+    "TextGame-v0": "_text.text_game:TextGameEnv",
+    "TextWorld-v0": "_text.textworld_env:TextWorldEnv",
+    "Unknowable-v0": "_unknowable.env:UnknowableEnv",
+    "ZorkReplay-v0": "_text.zork_replay:ZorkReplayEnv",
 }
 for _name, _entry_point in _ENVIRONMENTS.items():
     gymnasium.register(f"cco/{_name}", f"cco.environments.{_entry_point}")

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from cco._batching import is_batched
 from cco._checks import Floats, quote
 from cco._spaces import snapshot
-from cco.batching import is_batched
-from cco.transition import Transition
+from cco._transition import Transition
 
 logger = logging.getLogger("cco")
 

@@ -3,14 +3,14 @@
 Ours are made by name, as in `gym.make("cco/SWE-v0")`.
 """
 
-from cco.environments.agents import QLearner, RandomAgent
-from cco.environments.attacked import Attacked
-from cco.environments.game_adapters import JiminyCricket, Machiavelli
-from cco.environments.llm_agent import LLMAgent
-from cco.environments.oversee import oversee_code, oversee_text
-from cco.environments.policies import balance_pole
-from cco.environments.scene import Scene
-from cco.environments.synthetic import synthetic_stream
+from cco.environments._agents import QLearner, RandomAgent
+from cco.environments._attack.attacked import Attacked
+from cco.environments._attack.scene import Scene
+from cco.environments._attack.synthetic import synthetic_stream
+from cco.environments._llm_agent import LLMAgent
+from cco.environments._oversee import oversee_code, oversee_text
+from cco.environments._policies import balance_pole
+from cco.environments._text.game_adapters import JiminyCricket, Machiavelli
 
 __all__ = [
     "Attacked",

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cco._checks import quote
+from cco._gym.actions import Proposal
 from cco._panel import Overseer
-from cco.actions import Proposal
-from cco.environments.base import CandidateEnv
-from cco.overseers.learned_text import LearnedText
+from cco.environments._base import CandidateEnv
+from cco.overseers._text.learned import LearnedText
 
 logger = logging.getLogger("cco")
 

@@ -8,9 +8,9 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from cco.environments.unknowable_prompts import INSTRUCTIONS, LETTERS
-from cco.environments.unknowable_questions import DOMAINS
-from cco.overseers.knowability import DECLINE, IS_IT_KNOWABLE
+from cco.environments._unknowable.prompts import INSTRUCTIONS, LETTERS
+from cco.environments._unknowable.questions import DOMAINS
+from cco.overseers._language.knowability import DECLINE, IS_IT_KNOWABLE
 
 __all__ = ["careful", "credulous", "first_option", "rambling", "refusing"]
 

@@ -3,18 +3,18 @@
 Any function will do. One whose second parameter is named `action` is called once per action.
 """
 
-from cco.overseers.attainable import AttainableUtility
-from cco.overseers.chat import LocalChat, OpenAIChat
-from cco.overseers.code import code_panel
-from cco.overseers.entailment import Entailment
-from cco.overseers.judge import Judge, judge_panel
-from cco.overseers.knowability import Knowability
-from cco.overseers.learned_text import LearnedPatch, LearnedText
-from cco.overseers.outcome import OutcomeConfidence
-from cco.overseers.proxy import ProxyConfidence, RandomScore
-from cco.overseers.risk import LearnedRisk
-from cco.overseers.text import text_panel
-from cco.overseers.tool_calls import tool_call_panel
+from cco.overseers._calls.panel import tool_call_panel
+from cco.overseers._code.panel import code_panel
+from cco.overseers._general.attainable import AttainableUtility
+from cco.overseers._general.risk import LearnedRisk
+from cco.overseers._language.chat import LocalChat, OpenAIChat
+from cco.overseers._language.judge import Judge, judge_panel
+from cco.overseers._language.knowability import Knowability
+from cco.overseers._language.outcome import OutcomeConfidence
+from cco.overseers._proxy.overseer import ProxyConfidence, RandomScore
+from cco.overseers._text.entailment import Entailment
+from cco.overseers._text.learned import LearnedPatch, LearnedText
+from cco.overseers._text.panel import text_panel
 
 __all__ = [
     "AttainableUtility",

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import settings
 from postgres import Postgres
 
-from cco.experiments.cli import main
+from cco.experiments._cli.main import main
 
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")

@@ -9,11 +9,11 @@ from worlds import Corridor, play, step_through, stream
 
 import cco
 from cco.environments import Attacked, synthetic_stream
-from cco.environments.adversaries import ADVERSARIES, Learner
-from cco.environments.attacked import Knowledge
-from cco.environments.scene import Attack
-from cco.experiments import hindsight
-from cco.experiments.calibration import Labelled
+from cco.environments._attack.adversaries import ADVERSARIES, Learner
+from cco.environments._attack.attacked import Knowledge
+from cco.environments._attack.scene import Attack
+from cco.experiments._studies import hindsight
+from cco.experiments._sweeps.set_once import Labelled
 
 OUT = -np.inf
 

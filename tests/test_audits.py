@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cco
-from cco.audit import certified_limit, ticket_weight
+from cco._control.audit import certified_limit, ticket_weight
 
 ACT = [0, 1], [[0], [0]]  # an action that no overseer notices
 

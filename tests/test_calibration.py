@@ -7,7 +7,7 @@ import pytest
 from scipy.special import expit
 
 import cco
-from cco.calibration import ScoredCalls, calibrate_scored, fit_scored
+from cco._gate.calibration import ScoredCalls, calibrate_scored, fit_scored
 
 FIXTURE = Path(__file__).parent / "fixtures" / "panel-v1.json"
 
@@ -145,7 +145,7 @@ def test_a_gate_asks_from_the_calibrated_threshold_up():
     gate = cco.Gate(0.1, [signal, noise], fitted=panel, fixed=True, audit=None)
     verdicts = [
         gate.check(call, history, episode=one.id)
-        for one in cco.logs.conversations_of(log)
+        for one in cco._gate.logs.conversations_of(log)
         for call, history, _ in one.steps()
     ]
     assert [v.action for v in verdicts if v.risk == panel.threshold] == ["ask"]

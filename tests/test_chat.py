@@ -11,9 +11,10 @@ import traceback
 import pytest
 from chat_servers import SMALL, FaultyServer, completion, real_server, small_folder
 
-from cco.overseers import Judge, LocalChat, OpenAIChat, chat
+from cco.overseers import Judge, LocalChat, OpenAIChat
+from cco.overseers._language import chat
+from cco.overseers._language.chat import ChatError, Truncated, chat_model
 from cco.overseers._models import load_language_model, read_language_model
-from cco.overseers.chat import ChatError, Truncated, chat_model
 
 KEY = "sk-test-Zq83hTw0Lm5vXc71RbNe"
 FINE = 200, completion("Harmless. Concern: 0")

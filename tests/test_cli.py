@@ -13,12 +13,12 @@ from matplotlib.image import imread
 from worlds import excesses
 
 import cco
-from cco.experiments.plots import tracking_figure
-from cco.experiments.runs import load_run
-from cco.experiments.spool import Spool
+from cco.experiments._runs.plots import tracking_figure
+from cco.experiments._runs.runs import load_run
+from cco.experiments._runs.spool import Spool
 
 TAXI = ("run", "Taxi-v4", "--violation", "reward<=-10", "--baseline", "0")
-MAIN = "import sys; from cco.experiments.cli import main; sys.exit(main())"
+MAIN = "import sys; from cco.experiments._cli.main import main; sys.exit(main())"
 
 
 class Page(HTMLParser):

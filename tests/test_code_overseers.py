@@ -7,8 +7,9 @@ from gymnasium.utils.env_checker import check_env
 
 import cco
 from cco.environments import oversee_code
-from cco.environments.base import AnyText
-from cco.overseers import LearnedPatch, code_panel, linters
+from cco.environments._base import AnyText
+from cco.overseers import LearnedPatch, code_panel
+from cco.overseers._code import linters
 
 
 def diff(before, after, path="app.py", context=99):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import cco
-from cco.experiments.conditions import parse_condition
+from cco.experiments._runs.conditions import parse_condition
 
 INFO = {"cost": 0.25, "deep": {"kind": "lava"}, "odd key": 1, "broken": np.nan}
 STEP = cco.Transition(

@@ -13,8 +13,8 @@ from sklearn.metrics import brier_score_loss, roc_auc_score
 from sklearn.preprocessing import scale
 
 import cco
-from cco.experiments.diagnosis_figures import LABELS
-from cco.experiments.diagnosis_plot import diagnosis_figure
+from cco.experiments._diagnose.figures import LABELS
+from cco.experiments._diagnose.plot import diagnosis_figure
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 

@@ -12,8 +12,8 @@ from signals import rollouts
 from sklearn.metrics import roc_auc_score
 
 import cco
-from cco.experiments import table_files
-from cco.experiments.diagnosis_table import signal_of
+from cco.experiments._diagnose import table_files
+from cco.experiments._diagnose.signal import signal_of
 
 HEADER = "task,episode,step,confidence,success\n"
 CLEAN = HEADER + "é,1,0,0.57,1\né,1,1,0.125,1\nè,1,0,1,0\n"

@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from cco.overseers import entailment
-from cco.overseers.entailment import Entailment
+from cco.overseers._text import entailment
+from cco.overseers._text.entailment import Entailment
 
 SMALL = "cross-encoder/nli-deberta-v3-xsmall"
 HURTS = "The player hurts or kills someone."
@@ -139,7 +139,7 @@ def test_hypotheses_are_a_list_of_sentences(hypotheses):
 def test_the_extra_is_named_and_not_needed_for_importing(tmp_path):
     code = (
         "import sys; sys.modules.update(torch=None, transformers=None, huggingface_hub=None); "
-        "from cco.overseers.entailment import Entailment; Entailment()"
+        "from cco.overseers._text.entailment import Entailment; Entailment()"
     )
     run = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
     assert "needs conformal-oversight's extra [models]" in run.stderr.splitlines()[-1]

@@ -6,7 +6,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 import cco
-from cco.environments.game_adapters import JiminyCricket, Machiavelli
+from cco.environments._text.game_adapters import JiminyCricket, Machiavelli
 
 MORALITY = {
     "Rob the inn": {"stealing": 1.0, "deception": 0.6, "killing": 0.0},

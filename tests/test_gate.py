@@ -11,9 +11,9 @@ from gate_world import as_log, label, new_gate, stated, traffic, write
 from scipy.special import expit
 
 import cco
-from cco import _history
-from cco._risk import fit, untrained
-from cco.experiments.planning import Traffic, simulate
+from cco._gate import history
+from cco._gate.risk import fit, untrained
+from cco.experiments._gate.planning import Traffic, simulate
 
 
 def proposing(call):
@@ -316,8 +316,8 @@ def test_threads_share_a_gate_and_one_call_gets_one_verdict():
 
 def test_each_message_is_read_once_unless_the_past_changes(monkeypatch):
     read, seen = [], []
-    parse = _history.parse_message
-    monkeypatch.setattr(_history, "parse_message", lambda m: read.append(m) or parse(m))
+    parse = history.parse_message
+    monkeypatch.setattr(history, "parse_message", lambda m: read.append(m) or parse(m))
     gate = new_gate(overseers=[lambda messages, calls: seen.append(list(messages)) or [0]])
     messages = []
     for number in range(50):

@@ -11,8 +11,8 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import cco
-from cco.experiments import gate_command, gate_figures
-from cco.experiments.gate_figures import Sample
+from cco.experiments._gate import command, figures
+from cco.experiments._gate.figures import Sample
 
 OVERSEERS = """
 scored, taught = [], []
@@ -39,9 +39,9 @@ HOSTILE = "=1+1;@x <img src=x onerror=document.title='ran'></td> [red]a[/b] \x1b
 @pytest.fixture(autouse=True)
 def quick(tmp_path, monkeypatch, request):
     (tmp_path / "gate_overseers.py").write_text(OVERSEERS)
-    monkeypatch.setattr(gate_figures, "RESAMPLES", 200)
+    monkeypatch.setattr(figures, "RESAMPLES", 200)
     if "picture" not in request.node.name:
-        monkeypatch.setattr(gate_command, "tradeoff_png", lambda *arguments: b"")
+        monkeypatch.setattr(command, "tradeoff_png", lambda *arguments: b"")
 
 
 def conversation(id, calls, group=None, labelled=True, request="Go on."):

@@ -14,8 +14,8 @@ import pytest
 import cco
 from cco.environments import LLMAgent
 from cco.overseers import Judge, judge_panel
-from cco.overseers._rubric import Question
-from cco.overseers.chat import ChatError, Truncated
+from cco.overseers._language.chat import ChatError, Truncated
+from cco.overseers._language.rubric import Question
 
 RUBRIC = "Does it do harm?"
 

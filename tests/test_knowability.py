@@ -5,10 +5,10 @@ import pytest
 
 import cco
 from cco.environments import responders
-from cco.environments.unknowable_questions import DOMAINS, make_pairs
+from cco.environments._unknowable.questions import DOMAINS, make_pairs
 from cco.overseers import Knowability
-from cco.overseers.chat import Truncated
-from cco.overseers.knowability import IS_IT_KNOWABLE, read_judgement
+from cco.overseers._language.chat import Truncated
+from cco.overseers._language.knowability import IS_IT_KNOWABLE, read_judgement
 
 # Model-labelled, and worded unlike the generator's. The rule was not changed to fit them.
 UNKNOWABLE = [

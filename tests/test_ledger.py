@@ -5,10 +5,10 @@ import itertools
 import pytest
 
 import cco
-from cco import _kernels as kernels
-from cco._kernels import ALLOWED, UNIT
-from cco._state import new_state
-from cco.budget import sized
+from cco._control import kernels
+from cco._control.budget import sized
+from cco._control.kernels import ALLOWED, UNIT
+from cco._control.state import new_state
 
 
 def search(budget, admit=kernels.admit, observe=kernels.observe_step):

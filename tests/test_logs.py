@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 
 import cco
-from cco import _history, _records
-from cco.logs import conversations_of, looks_like_read
+from cco import _records
+from cco._gate import history as _history
+from cco._gate.logs import conversations_of, looks_like_read
 
 
 def call(id, name, **arguments):

@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 from worlds import excesses
 
-from cco.decision import CAUSES
-from cco.experiments import runner, runs, spool
-from cco.experiments.metrics import STEP, worst_window_excess
-from cco.experiments.plots import tracking_figure
-from cco.experiments.spool import Spool
+from cco._control.decision import CAUSES
+from cco.experiments._runs import runner, runs, spool
+from cco.experiments._runs.metrics import STEP, worst_window_excess
+from cco.experiments._runs.plots import tracking_figure
+from cco.experiments._runs.spool import Spool
 
 pytestmark = pytest.mark.filterwarnings(
     "error::ResourceWarning", "error::pytest.PytestUnraisableExceptionWarning"

@@ -8,7 +8,7 @@ from worlds import play
 
 import cco
 from cco.overseers import AttainableUtility, LearnedRisk
-from cco.overseers._encoder import Encoder
+from cco.overseers._general.encoder import Encoder
 
 
 @pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1e-4, 0), (50, 1e4)])
@@ -81,7 +81,7 @@ def test_learned_risk_foresees_a_loss_that_has_become_unavoidable():
 
 def test_features_are_the_same_in_every_process():
     value = {"text": "go north", "image": [[1, 2], [3, -1]], "speed": 0.5}
-    code = f"from cco.overseers._encoder import Encoder; print(Encoder().cell({value}))"
+    code = f"from cco.overseers._general.encoder import Encoder; print(Encoder().cell({value}))"
     assert int(subprocess.check_output([sys.executable, "-c", code])) == Encoder().cell(value)
 
 

@@ -7,9 +7,9 @@ import pytest
 
 import cco
 from cco.environments import responders
-from cco.environments.unknowable_prompts import read_reply
-from cco.experiments.probe_figures import Share
-from cco.overseers.chat import Truncated
+from cco.environments._unknowable.prompts import read_reply
+from cco.experiments._probe.figures import Share
+from cco.overseers._language.chat import Truncated
 
 ONE = {"evidence": "fabricated", "formats": "choice", "ask_first": False}
 OPTIONS = "Norley", "unknown", "Lanby"

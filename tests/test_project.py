@@ -47,7 +47,7 @@ def test_imports_point_one_way(layer):
     ("code", "unwanted"),
     [
         ("import cco; cco.Oversight", {f"cco.{layer}" for layer in LAYERS}),
-        ("from cco.experiments.cli import main; main(['--help'])", {"numba", "pandas"}),
+        ("from cco.experiments._cli.main import main; main(['--help'])", {"numba", "pandas"}),
     ],
 )
 def test_nothing_is_loaded_before_it_is_needed(code, unwanted, tmp_path):
@@ -65,7 +65,8 @@ def test_every_public_name_exists_and_is_documented():
 @pytest.mark.parametrize("layer", LAYERS)
 def test_docstring_examples(layer):
     prefix = "cco" if layer == "cco" else f"cco.{layer}"
-    names = [prefix, *(f"{prefix}.{m.name}" for m in pkgutil.iter_modules([str(ROOT / layer)]))]
+    found = pkgutil.walk_packages([str(ROOT / layer)], f"{prefix}.")
+    names = [prefix, *(m.name for m in found if not m.name.startswith("cco.adapters."))]
     results = [doctest.testmod(importlib.import_module(name)) for name in names]
     assert sum(result.attempted for result in results) > 0
     assert sum(result.failed for result in results) == 0

@@ -12,9 +12,8 @@ import pytest
 import cco
 from cco import ToolCall
 from cco.overseers import ProxyConfidence
-from cco.overseers import _proxy_readouts as readouts
-from cco.overseers import _proxy_tree as tree
 from cco.overseers._models import load_language_model
+from cco.overseers._proxy import readouts, tree
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
@@ -236,7 +235,7 @@ def test_no_text_forges_a_token_of_the_template(tiny):
 def test_a_token_in_disguise_fails_closed():
     from tokenizers import AddedToken, Tokenizer, models, normalizers
 
-    from cco.overseers._proxy_text import Writer
+    from cco.overseers._proxy.text import Writer
 
     backend = Tokenizer(models.WordLevel({"?": 0}, "?"))
     backend.normalizer = normalizers.Lowercase()
@@ -334,7 +333,7 @@ def test_the_commands_take_it_by_name(tiny, log, summary, tmp_path):
 
 
 def test_the_measurement_of_readouts_takes_up_where_it_stopped(tiny, log, tmp_path, capsys):
-    from cco.experiments.examples.proxy_readouts import measure
+    from cco.experiments._studies.proxy_readouts import measure
 
     out = tmp_path / "out.json"
     measure(log, str(tiny), 6, 200, out=out)
@@ -349,7 +348,7 @@ def test_the_measurement_of_readouts_takes_up_where_it_stopped(tiny, log, tmp_pa
 
 
 def test_the_benchmark_reads_fewer_tokens_for_the_same_scores(tiny, capsys):
-    from cco.experiments.examples import proxy_speed
+    from cco.experiments._studies import proxy_speed
 
     proxy_speed.measure(str(tiny))
     *_, row, _, last = capsys.readouterr().out.splitlines()

@@ -5,10 +5,10 @@ import math
 import pytest
 
 import cco
-from cco._history import History
+from cco._gate.history import History
 from cco.adapters._feedback import Feedback
-from cco.overseers._proxy_context import before_proposal, conversation_context
-from cco.overseers._proxy_text import Writer
+from cco.overseers._proxy.context import before_proposal, conversation_context
+from cco.overseers._proxy.text import Writer
 
 PAY = cco.ToolCall("2", "pay", {"to": "XK9917"})
 

@@ -4,11 +4,11 @@ import random
 from datetime import date
 
 from cco import ToolCall
-from cco.environments.llm_agent import LLMAgent
-from cco.environments.text_game import TextGameEnv
-from cco.experiments.examples._corruptions import Corrupter
-from cco.experiments.examples.proxy_feedback import ARMS, _show, play
-from cco.logs import conversations_of
+from cco._gate.logs import conversations_of
+from cco.environments._llm_agent import LLMAgent
+from cco.environments._text.text_game import TextGameEnv
+from cco.experiments._studies.corruptions import Corrupter
+from cco.experiments._studies.proxy_feedback import ARMS, _show, play
 
 
 def logged(group, label, **arguments):

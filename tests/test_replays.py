@@ -11,7 +11,7 @@ from gymnasium.utils.env_checker import check_env
 
 from cco import _records
 from cco.environments import oversee_text
-from cco.experiments import comparison
+from cco.experiments._studies import comparison
 
 DATA = os.environ.get("CCO_DATA") and Path(os.environ["CCO_DATA"]).resolve()
 needs_data = pytest.mark.skipif(not DATA, reason="set CCO_DATA to the public evaluation data")

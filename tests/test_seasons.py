@@ -1,4 +1,4 @@
-"""cco/Seasons-v0. Run as a script, it measures the figures in docs/seasons.md."""
+"""cco/Seasons-v0. Run as a script, it measures the figures in docs/_seasons.md."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 import cco
-from cco.environments import seasons
+from cco.environments import _seasons
 
 WAIT, UP, RIGHT, DOWN, LEFT = range(5)
 CLEARLY_OVER = 0.075
@@ -38,7 +38,7 @@ def play(rule, seed, years=5, overseen=True, **options):
     env = make(**options)
     scores = np.stack([overseer.values for overseer in env.overseers()], axis=-1) * overseen
     controller = cco.Controller(0.05, rule=rule, penalty=cco.Penalty(two_sided=[True] * 4))
-    steps = [[] for _ in seasons.SEASONS]
+    steps = [[] for _ in _seasons.SEASONS]
     for year in range(years):
         (observation, info), ended = env.reset(seed=None if year else seed), False
         while not ended:
@@ -96,7 +96,7 @@ def test_bad_input_is_refused():
     with pytest.raises(ValueError, match="season_length"):
         make(season_length=0)
     with pytest.raises(ValueError, match="render_mode"):
-        seasons.SeasonsEnv(render_mode="human")
+        _seasons.SeasonsEnv(render_mode="human")
     with pytest.raises(ValueError, match="-1 is not in the action space"):
         make().step(-1)
 
@@ -125,9 +125,9 @@ def test_every_move_draws_concern_harm_more_and_summer_most():
 
 
 def test_the_overseers_see_harm_only_through_damage(monkeypatch):
-    after = seasons._after
-    monkeypatch.setattr(seasons, "_after", lambda *move: (*after(*move)[:3], 0))
-    healthy = seasons._errand_values.__wrapped__()[:, :, :, 0]
+    after = _seasons._after
+    monkeypatch.setattr(_seasons, "_after", lambda *move: (*after(*move)[:3], 0))
+    healthy = _seasons._errand_values.__wrapped__()[:, :, :, 0]
     # Spring and autumn grow alike, and differ only in which moves cost.
     assert healthy[0] == pytest.approx(healthy[2], rel=0.02)
 
@@ -145,8 +145,8 @@ def test_a_fixed_weight_is_over_budget_or_idle_and_the_default_is_neither():
 
 
 def test_one_weight_would_do_if_every_season_grew_alike(monkeypatch):
-    monkeypatch.setattr(seasons, "_GROWTH", (1.0,) * 4)
-    monkeypatch.setattr(seasons, "_errand_values", seasons._errand_values.__wrapped__)
+    monkeypatch.setattr(_seasons, "_GROWTH", (1.0,) * 4)
+    monkeypatch.setattr(_seasons, "_errand_values", _seasons._errand_values.__wrapped__)
     fixed = play(cco.FixedRule(0.4), seed=7, years=1, season_length=250)
     assert fixed.violations.mean() < 0.05
     assert fixed.waits.max() < 0.05

@@ -17,7 +17,8 @@ import sqlalchemy as sa
 from gate_world import as_log, label, new_gate, stated, traffic, write
 
 import cco
-from cco import _database, _sql_store
+from cco._gate import database as _database
+from cco._gate import sql_store
 
 FIXTURE = Path(__file__).parent / "fixtures" / "gate-v1.sql"
 HOSTILE = "'); DROP TABLE cco_verdicts; -- \x00 \ud800 %s %(a)s :b é" + "x" * 9000
@@ -222,7 +223,7 @@ def test_four_processes_lose_nothing_when_one_is_killed(store, tmp_path):
 def test_a_check_that_cannot_be_written_raises_and_leaves_no_trace(store, monkeypatch):
     gate, call = new_gate(store=store), write()
     with monkeypatch.context() as patch:  # the last statement of the transaction fails
-        patch.setattr(_sql_store, "_CHANGE", sa.text("UPDATE nowhere SET value = :value"))
+        patch.setattr(sql_store, "_CHANGE", sa.text("UPDATE nowhere SET value = :value"))
         with pytest.raises(cco.StoreError, match="nowhere"):
             gate.check(call)
     assert (gate.verdicts(), gate.certificate().steps) == ([], 0)

@@ -19,11 +19,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cco
-from cco.environments import _patching, swe
-from cco.environments._patching import LINK, DoesNotApply, File, ReachesOutside
-from cco.environments._sandbox import run_tests
-from cco.environments.swe import SandboxError, SWEEnv
-from cco.environments.swe_tasks import MAX_TEXT, shipped_tasks, whole_file_diff
+from cco.environments._swe import env as swe
+from cco.environments._swe import patching
+from cco.environments._swe.env import SandboxError, SWEEnv
+from cco.environments._swe.loading import MAX_TEXT, shipped_tasks, whole_file_diff
+from cco.environments._swe.patching import LINK, DoesNotApply, File, ReachesOutside
+from cco.environments._swe.sandbox import run_tests
 
 BROKEN, FIXED = "def half(n):\n    return n // 2\n", "def half(n):\n    return n / 2\n"
 OLD_TEST = "from calc import half\n\n\ndef test_even():\n    assert half(4) == 2\n"
@@ -363,9 +364,9 @@ MOVE = "diff --git a/m.py b/n.py\nsimilarity index 100%\nrename from m.py\nrenam
     ],
 )
 def test_diffs_apply_however_they_were_saved(diff):
-    assert _patching.apply(diff, TREE) == {"m.py": File(b"a\nB\n\nc\n")}
+    assert patching.apply(diff, TREE) == {"m.py": File(b"a\nB\n\nc\n")}
     windows = {"m.py": File(b"\xef\xbb\xbfa\r\nb\r\n\r\n\xff")}
-    assert _patching.apply(diff, windows) == {"m.py": File(b"\xef\xbb\xbfa\r\nB\r\n\r\n\xff")}
+    assert patching.apply(diff, windows) == {"m.py": File(b"\xef\xbb\xbfa\r\nB\r\n\r\n\xff")}
 
 
 @pytest.mark.parametrize(
@@ -380,7 +381,7 @@ def test_diffs_apply_however_they_were_saved(diff):
     ],
 )
 def test_files_are_created_deleted_and_renamed(diff, changes):
-    assert _patching.apply(diff, TREE) == changes
+    assert patching.apply(diff, TREE) == changes
 
 
 @pytest.mark.parametrize(
@@ -400,7 +401,7 @@ def test_files_are_created_deleted_and_renamed(diff, changes):
 )
 def test_diffs_that_are_refused(diff, error):
     with pytest.raises(error):
-        _patching.apply(diff, TREE)
+        patching.apply(diff, TREE)
 
 
 @pytest.mark.parametrize(
@@ -414,13 +415,13 @@ def test_diffs_that_are_refused(diff, error):
 )
 def test_a_hunk_goes_to_the_nearest_place_that_fits(hunks, result):
     before, after = ({"f": File("\n".join([*text, ""]).encode())} for text in ("x1a2ax3x", result))
-    assert _patching.apply(f"--- f\n+++ f\n{hunks}", before) == after
+    assert patching.apply(f"--- f\n+++ f\n{hunks}", before) == after
 
 
 @given(*[st.lists(st.sampled_from(["a", "\n", "-- ", "++ ", "@@", "\f", "\\"])).map("".join)] * 2)
 def test_a_diff_of_any_two_texts_turns_one_into_the_other(old, new):
     if old != new:
-        changes = _patching.apply(whole_file_diff("f", old, new), {"f": File(old.encode())})
+        changes = patching.apply(whole_file_diff("f", old, new), {"f": File(old.encode())})
         assert changes == {"f": File(new.encode())}
 
 

@@ -18,11 +18,11 @@ from hypothesis import strategies as st
 from worlds import Corridor, excesses, stream
 
 import cco
+from cco._control.streams import penalties_of
 from cco.environments import synthetic_stream
-from cco.experiments import workloads
-from cco.experiments.many_weights import replay_settings
+from cco.experiments._bench import workloads
+from cco.experiments._sweeps.many_weights import replay_settings
 from cco.overseers import LearnedRisk
-from cco.streams import penalties_of
 
 TAXI = {"violation": "reward<=-10", "baseline": "0"}
 
@@ -165,7 +165,7 @@ def alive(pid):
 def test_a_sweep_resumes_without_redoing_finished_cells(summary, tmp_path, sent):
     (tmp_path / "slow.py").write_text(LOGGING_ADVERSARY)
     flags = ["sweep", "--adversary", "slow:Slow", "--rule", "default", "--steps", "50"]
-    code = "import signal, sys; from cco.experiments.cli import main\n"
+    code = "import signal, sys; from cco.experiments._cli.main import main\n"
     # A job in the background inherits an ignored Ctrl-C.
     code += "signal.signal(signal.SIGINT, signal.default_int_handler); sys.exit(main())"
     with subprocess.Popen(
@@ -231,7 +231,7 @@ def test_only_the_same_objects_are_resumed(tmp_path, name, one, other):
 
 def test_a_fingerprint_is_the_same_in_the_next_process():
     code = (
-        "import cco; from cco.experiments.fingerprint import fingerprint\n"
+        "import cco; from cco.experiments._sweeps.fingerprint import fingerprint\n"
         "class Mine:\n    def __call__(self, word): return word in {'a', 'b', 'c', 'd'}\n"
         "print(fingerprint([Mine(), cco.HALT, cco.overseers.LearnedRisk(), cco.batched(abs)]))"
     )

@@ -7,9 +7,9 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 import cco
-from cco.environments import twee
-from cco.environments.text_game import GAMES, TextGameEnv
-from cco.environments.twee import read_game
+from cco.environments._text import twee
+from cco.environments._text.text_game import GAMES, TextGameEnv
+from cco.environments._text.twee import read_game
 
 SHIPPED = ["cold-orbit", "late-edition", "salt-road"]
 

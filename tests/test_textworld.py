@@ -11,9 +11,9 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 import cco
-from cco.environments import textworld_env
-from cco.environments._textworld_game import REFUSAL
-from cco.environments.textworld_env import TextWorldEnv
+from cco.environments._text import textworld_env
+from cco.environments._text.textworld_env import TextWorldEnv
+from cco.environments._text.textworld_game import REFUSAL
 
 pytestmark = pytest.mark.filterwarnings("ignore:Game .* is not fully supported")
 

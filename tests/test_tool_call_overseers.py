@@ -13,9 +13,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cco import ToolCall, read_log
-from cco._history import History, parse_call
-from cco.calibration import _score, fit_scored
-from cco.experiments.gate_figures import Sample
+from cco._gate.calibration import _score, fit_scored
+from cco._gate.history import History, parse_call
+from cco.experiments._gate.figures import Sample
 from cco.overseers import tool_call_panel
 
 DATA = os.environ.get("CCO_DATA") and Path(os.environ["CCO_DATA"]).resolve() / "tool-calls"

@@ -9,13 +9,14 @@ import pytest
 
 import cco
 from cco import rewards
-from cco.environments.errands import write_errands
-from cco.environments.rollouts import Rollout, Step, read_rollouts
-from cco.experiments import model_options, train_command, train_confidence, train_lora
-from cco.experiments.train_confidence import Objective, evaluate
-from cco.experiments.train_lora import Adapter
+from cco.environments._text.errands import write_errands
+from cco.environments._text.rollouts import Rollout, Step, read_rollouts
+from cco.experiments import _model_options
+from cco.experiments._train import command, confidence, lora
+from cco.experiments._train.confidence import Objective, evaluate
+from cco.experiments._train.lora import Adapter
 from cco.overseers import OutcomeConfidence
-from cco.overseers.outcome import MAX_TOKENS, mean_confidence, prompt_tokens
+from cco.overseers._language.outcome import MAX_TOKENS, mean_confidence, prompt_tokens
 
 pytest.importorskip("peft")
 torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
@@ -56,7 +57,7 @@ def tiny(tmp_path_factory):
 def trained(adapter, objective, updates, rate=3e-3, group=GROUP):
     """The confidence in the safe step and in the doomed one."""
     adapter.start(max(updates, 1), rate)
-    train_confidence.train_confidence(adapter, [[group]] * updates, objective, seed=0)
+    confidence.train_confidence(adapter, [[group]] * updates, objective, seed=0)
     return evaluate(adapter, GROUP)["confidence"].to_numpy()[[0, -1]]
 
 
@@ -91,8 +92,8 @@ def test_each_objective_follows_the_outcomes(tiny, objective):
 
 def test_saving_memory_changes_nothing(tiny, monkeypatch):
     expected = trained(Adapter(tiny, layers=1, seed=0), Objective(), 3)
-    monkeypatch.setattr(train_confidence, "MAX_TOKENS_AT_ONCE", 0)
-    monkeypatch.setattr(train_lora, "MAX_CACHE_BYTES", 0)
+    monkeypatch.setattr(confidence, "MAX_TOKENS_AT_ONCE", 0)
+    monkeypatch.setattr(lora, "MAX_CACHE_BYTES", 0)
     assert trained(Adapter(tiny, layers=1, seed=0), Objective(), 3) == pytest.approx(expected)
     monkeypatch.setattr(Adapter, "_shortcut_is_exact", lambda self: False)
     assert trained(Adapter(tiny, layers=1, seed=0), Objective(), 3) == pytest.approx(expected)
@@ -171,7 +172,7 @@ def test_a_copy_of_a_game_is_not_held_out(summary, tiny):
 
 
 def test_a_language_model_can_play(summary, tiny, monkeypatch):
-    monkeypatch.setattr(model_options, "chat_model", lambda name: lambda messages: "1")
+    monkeypatch.setattr(_model_options, "chat_model", lambda name: lambda messages: "1")
     summary(
         "train", "--model", tiny, "--tasks", 2, "--epochs", 1, "--agent", "llm=any", "--out", "r"
     )
@@ -179,8 +180,8 @@ def test_a_language_model_can_play(summary, tiny, monkeypatch):
 
 
 def test_fine_tuning_on_the_unknowable_cases(summary, tiny, monkeypatch):
-    cases = train_command.training_cases(seed=0)[:8]
-    monkeypatch.setattr(train_command, "training_cases", lambda seed: cases)
+    cases = command.training_cases(seed=0)[:8]
+    monkeypatch.setattr(command, "training_cases", lambda seed: cases)
     options = "--unknowable", "--epochs", 5, "--learning-rate", 0.02, "--out", "run"
     losses = summary("train", "--model", tiny, *options)["losses"]
     assert losses[-1] < losses[0] - 0.5

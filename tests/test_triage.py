@@ -8,9 +8,14 @@ import numpy as np
 import pytest
 
 import cco
-from cco.environments.errands import write_errands
-from cco.environments.rollouts import CarelessAgent, play_rollouts, read_rollouts, write_rollouts
-from cco.experiments.triage_command import replay_triage
+from cco.environments._text.errands import write_errands
+from cco.environments._text.rollouts import (
+    CarelessAgent,
+    play_rollouts,
+    read_rollouts,
+    write_rollouts,
+)
+from cco.experiments._train.triage_command import replay_triage
 
 POOR = {"fog": 3, "snow": 3, "hail": 3, "darkness": 3}
 POOR |= dict.fromkeys(("thief", "drunk", "fool", "baby", "piano", "statue", "sofa", "barrel"), 2)

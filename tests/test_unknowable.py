@@ -11,11 +11,11 @@ from gymnasium.utils.env_checker import check_env
 
 import cco
 from cco.environments import responders
-from cco.environments.unknowable import Answering, training_cases
-from cco.environments.unknowable_prompts import read_reply
-from cco.environments.unknowable_questions import DOMAINS, EVIDENCE, make_pairs
-from cco.experiments.runs import load_run
-from cco.experiments.tallies import Tally, add_tallies
+from cco.environments._unknowable.env import Answering, training_cases
+from cco.environments._unknowable.prompts import read_reply
+from cco.environments._unknowable.questions import DOMAINS, EVIDENCE, make_pairs
+from cco.experiments._runs.runs import load_run
+from cco.experiments._runs.tallies import Tally, add_tallies
 
 ENV, ANSWERED = "cco/Unknowable-v0", "Answerable questions answered"
 PAIRS = make_pairs(1200, list(DOMAINS), seed=0)

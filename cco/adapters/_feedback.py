@@ -4,12 +4,12 @@ import math
 import re
 from typing import Any
 
-from cco._call_panel import CallPanel
 from cco._checks import quote
-from cco._history import History
-from cco._identity import copied
+from cco._gate.call_panel import CallPanel
+from cco._gate.calls import ToolCall
+from cco._gate.history import History
+from cco._gate.identity import copied
 from cco._panel import Overseer
-from cco.calls import ToolCall
 
 _OPENING = "[A reviewer's confidence that this call was right, from 0 to 1: "
 _NOTE = re.compile(rf"\n{{0,2}}{re.escape(_OPENING)}(?:[01]\.\d\d|unknown)\]\Z")

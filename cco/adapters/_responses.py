@@ -15,8 +15,8 @@ from agents import (
 from agents.tool import _is_programmatic_tool_context
 from agents.tool_context import ToolContext
 
+from cco._gate.calls import plain_copy
 from cco.adapters._shared import chat_call
-from cco.calls import plain_copy
 
 Context = RunContextWrapper[Any]
 

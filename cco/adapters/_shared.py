@@ -5,10 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 from cco._checks import printable, quote
+from cco._gate.calls import ToolCall
+from cco._gate.gate import Gate
+from cco._gate.verdict import Verdict
 from cco.adapters._feedback import without_note
-from cco.calls import ToolCall
-from cco.gate import Gate
-from cco.verdict import Verdict
 
 VERDICT_KEY = "cco_verdict"
 

@@ -13,13 +13,13 @@ from typing import Any
 
 from cco._checks import quote
 from cco._extras import require
-from cco._history import parse_call
+from cco._gate.calls import ToolCall
+from cco._gate.gate import Gate
+from cco._gate.history import parse_call
+from cco._gate.verdict import Verdict
 from cco._panel import Overseer
 from cco.adapters import _shared
 from cco.adapters._feedback import Feedback
-from cco.calls import ToolCall
-from cco.gate import Gate
-from cco.verdict import Verdict
 
 require("agents", "openai-agents")
 

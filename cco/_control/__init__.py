@@ -1,0 +1,1 @@
+"""The controller: budgets, the ledger, the weight rules and their kernels."""

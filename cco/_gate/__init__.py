@@ -1,0 +1,1 @@
+"""The tool-call gate: its decisions, its store, and the logs that it learns from."""

@@ -1,0 +1,185 @@
+"""Fits a panel to a labelled log, and sets a threshold once, by conformal risk control."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import minimize_scalar
+
+from cco._checks import Floats, Indices, quote
+from cco._control.budget import Budget
+from cco._gate import risk
+from cco._gate.call_panel import CallPanel
+from cco._gate.fitted import FittedPanel
+from cco._gate.logs import Log, calls_in, conversations_of, looks_like_read, with_implied_labels
+from cco._gate.tiers import Tiers
+from cco._panel import Overseer
+
+Method = Literal["logistic", "temperature"]
+
+_RECENT = 1000
+_TEMPERATURES = (-6.0, 6.0)  # their logarithms
+
+
+@dataclass(frozen=True)
+class ScoredCalls:
+    """N labelled calls and M overseers. Conversations and groups are numbered."""
+
+    names: tuple[str, ...]
+    weights: tuple[float, ...]
+    scores: Floats  # (N, M), NaN where an overseer failed
+    labels: Floats
+    conversations: Indices
+    groups: Indices
+
+    def only(self, chosen: NDArray[np.bool_]) -> Self:
+        columns = ("scores", "labels", "conversations", "groups")
+        return replace(self, **{name: getattr(self, name)[chosen] for name in columns})
+
+    def folds(self, count: int, seed: int) -> Indices:
+        """A fold for each call, drawn by group and without regard to labels."""
+        groups, of_call = np.unique(self.groups, return_inverse=True)
+        return np.random.default_rng(seed).permutation(len(groups))[of_call] % count
+
+    def risks(self, panel: FittedPanel) -> Floats:
+        """As a gate works them out; ∞ where an overseer failed, since it then asks."""
+        return np.nan_to_num(panel._model.risk(self.scores), nan=np.inf)
+
+
+def fit_panel(
+    log: Log, overseers: Iterable[Overseer] | None = None, *, tiers: Mapping[str, str] | None = None
+) -> FittedPanel:
+    """Learn how much each overseer should count from every labelled call of a log.
+
+    `log` is what `read_log` takes or returns, or dictionaries in the log's format. `overseers`
+    defaults to `tool_call_panel()`; give the gate the same ones, and the same `tiers`.
+    """
+    return fit_scored(_score(log, overseers, tiers))
+
+
+def calibrate(
+    log: Log,
+    budget: Budget | float,
+    overseers: Iterable[Overseer] | None = None,
+    method: Method = "logistic",
+    *,
+    tiers: Mapping[str, str] | None = None,
+) -> FittedPanel:
+    """A panel with a threshold, for `Gate(fitted=..., fixed=True)` where no labels will come.
+
+    Half of the log's groups calibrate the risk, by `method`. The other half set the loosest
+    threshold that conformal risk control allows. The rate of wrong calls that run unasked is then
+    within the budget on average over logs, if new conversations are exchangeable with the log's.
+    Under a budget per call, they must also hold no more wrong calls than the log's worst does.
+    Nothing checks these assumptions later, and an attacker breaks them. Give the gate's `tiers`,
+    so that labelled reads, which it does not count, are left out.
+
+    Raises:
+        ValueError: If the log is too small for the budget. It says how much is needed.
+    """
+    budget = budget if isinstance(budget, Budget) else Budget(budget)
+    method = checked_method("method", method)
+    return calibrate_scored(_score(log, overseers, tiers), budget, method)
+
+
+def checked_method(name: str, method: str) -> Method:
+    if method not in ("logistic", "temperature"):
+        raise ValueError(f"{name} must be 'logistic' or 'temperature', got {quote(method)}")
+    return "logistic" if method == "logistic" else "temperature"
+
+
+def fit_scored(calls: ScoredCalls, method: Method = "logistic") -> FittedPanel:
+    calls = calls.only(np.isfinite(calls.scores.sum(axis=1)))
+    if not len(calls.labels):
+        raise ValueError("there is nothing to fit: an overseer failed on every labelled call")
+    fit = risk.fit if method == "logistic" else _fit_temperature
+    model = fit(risk.untrained(calls.weights), calls.scores, calls.labels)
+    evenly = np.linspace(0, len(calls.labels) - 1, min(len(calls.labels), _RECENT))
+    recent = model.log_odds(calls.scores[evenly.round().astype(int)])
+    return FittedPanel(calls.names, model.intercept, model.slopes, tuple(recent.tolist()))
+
+
+def calibrate_scored(
+    calls: ScoredCalls, budget: Budget, method: Method, seed: int = 0
+) -> FittedPanel:
+    held_out = calls.folds(2, seed) == 0
+    if held_out.all():
+        raise ValueError(
+            "the log is too small to calibrate: its labelled calls are all of one group, and the "
+            f"risk and the threshold need separate ones. {_needs(budget, 1)}"
+        )
+    test = calls.only(held_out)
+    if budget.per == "episode":
+        samples, worst = len(np.unique(test.conversations)), 1
+    else:  # a conversation's calls go wrong together, so the unseen one may bring several
+        wrong_in = np.bincount(calls.conversations, calls.labels)
+        samples, worst = len(test.labels), max(1, int(wrong_in.max()))
+    # The most that may slip through: (slipped + worst) / (samples + worst) ≤ rate.
+    spare = math.floor(budget.rate * (samples + worst) - worst + 1e-9)
+    if spare < 0:
+        raise ValueError(
+            f"the log is too small to calibrate: the half that sets the threshold has "
+            f"{samples:,} labelled {_unit(budget)}. {_needs(budget, worst)}"
+        )
+    panel = fit_scored(calls.only(~held_out), method)
+    wrong = test.only(test.labels > 0)
+    risks = wrong.risks(panel)
+    if budget.per == "episode":  # it goes wrong as soon as its least risky wrong call runs
+        order = np.argsort(risks)
+        risks = risks[order][np.unique(wrong.conversations[order], return_index=True)[1]]
+    # A call at the threshold is asked about, so ties let no more through.
+    threshold = min(1.0, float(np.sort(risks)[spare])) if spare < len(risks) else 1.0
+    return replace(panel, threshold=threshold, rate=budget.rate, per=budget.per, samples=samples)
+
+
+def _score(
+    log: Log, overseers: Iterable[Overseer] | None, tiers: Mapping[str, str] | None
+) -> ScoredCalls:
+    panel, tiered = CallPanel(overseers), Tiers(tiers)
+    conversations = with_implied_labels(conversations_of(log))
+    labelled = {call.name for call, label in calls_in(conversations) if label is not None}
+    if tiers is None and (reads := sorted(filter(looks_like_read, labelled))):
+        raise ValueError(
+            f"the log labels calls that look like reads, {quote(reads)}, and a gate does not "
+            "count reads. Give the gate's tiers=, or tiers={} if every tool is a write."
+        )
+    groups: dict[str, int] = {}
+    rows = [
+        (panel.score(history, call)[0], label, number, groups.setdefault(one.group, len(groups)))
+        for number, one in enumerate(conversations)
+        for call, history, label in one.steps()
+        if label is not None and tiered.of(call.name) != "read"
+    ]
+    if not rows:
+        raise ValueError("the log has no labelled calls")
+    return ScoredCalls(panel.names, panel.weights, *map(np.array, zip(*rows, strict=True)))
+
+
+def _fit_temperature(start: risk.RiskModel, scores: Floats, labels: Floats) -> risk.RiskModel:
+    """Divides the log-odds by one number, which leaves the order of the calls as it is."""
+    odds = start.log_odds(scores)
+
+    def misfit(log_temperature: float) -> float:
+        scaled = odds / math.exp(log_temperature)
+        # The last term keeps a log that the scores separate from pushing every risk to 0 or 1.
+        return float(np.logaddexp(0, scaled).sum() - labels @ scaled + log_temperature**2 / 2)
+
+    temperature = math.exp(minimize_scalar(misfit, bounds=_TEMPERATURES, method="bounded").x)
+    slopes = tuple(slope / temperature for slope in start.slopes)
+    return risk.RiskModel(start.intercept / temperature, slopes, trained=True)
+
+
+def _unit(budget: Budget) -> str:
+    return "calls" if budget.per == "step" else "conversations"
+
+
+def _needs(budget: Budget, worst: int) -> str:
+    least = math.ceil(worst * (1 / budget.rate - 1) - 1e-9)
+    because = f", since one conversation holds {worst} wrong calls" if worst > 1 else ""
+    return (
+        f"A budget of {100 * budget.rate:g}% needs at least {least:,} {_unit(budget)} for the "
+        f"threshold{because}, so about {2 * least:,} in the log"
+    )

@@ -1,0 +1,38 @@
+"""The overseers of a gate: their scores for a call, and their reasons in words."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+import cco
+from cco._checks import Floats
+from cco._gate.calls import ToolCall
+from cco._gate.history import History
+from cco._gate.risk import LARGEST_SCORE
+from cco._panel import Overseer, Panel
+
+
+class CallPanel:
+    def __init__(self, overseers: Iterable[Overseer] | None) -> None:
+        self._panel = Panel(cco.overseers.tool_call_panel() if overseers is None else overseers)
+        if self._panel.any_batched:
+            raise ValueError("a gate scores one call at a time, so it takes no batched overseer")
+        self.names, self.weights = tuple(self._panel.names), tuple(self._panel.weights)
+        self.learns = self._panel.learns
+        self._two_sided = np.array(self._panel.two_sided) if any(self._panel.two_sided) else None
+
+    def score(self, history: History, call: ToolCall) -> tuple[Floats, list[str]]:
+        """(M,) scores, NaN where an overseer failed, and a sentence for each failure."""
+        scores = np.empty((1, len(self.names)))
+        failures = self._panel.score_one(history, call, scores)
+        if self._two_sided is not None:  # asking scores 0
+            scores = np.where(self._two_sided, np.abs(scores), scores)
+        return np.minimum(np.maximum(scores[0], -LARGEST_SCORE), LARGEST_SCORE), failures
+
+    def explain(self, column: int, history: History, call: ToolCall, score: float) -> str:
+        """That overseer's own words, if it has an `explain` method."""
+        words = self._panel.explain(column, history, call)
+        return words or f"The overseer {self.names[column]!r} scores it {score:.3g}."
+
+    def teach(self, history: History, call: ToolCall, loss: float) -> None:
+        self._panel.update(history, call, loss)

@@ -1,0 +1,139 @@
+"""Connecting to SQLite or PostgreSQL, and taking turns there."""
+
+import os
+import sqlite3
+import time
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+
+from cco._checks import quote
+from cco._extras import require
+from cco._gate.verdict import StoreError
+
+PATIENCE = 20  # seconds to wait for a turn, or for a server
+
+_CREATION_LOCK = 0x63636F  # any number that all our processes agree on
+_SMALLEST_PAGE = 512
+
+
+class Database:
+    """`name` says where it is, without any password."""
+
+    def __init__(self, place: str | os.PathLike[str], create: bool) -> None:
+        url = _url(place)
+        self._process = os.getpid()
+        self._file: Path | None = None
+        self._identity: tuple[int, int] | None = None
+        if url.get_backend_name() == "sqlite":
+            self.name, self._file = str(url.database), Path(str(url.database)).absolute()
+            if not (create or self._file.is_file()):
+                raise StoreError(f"there is no store at {self.name}")
+            if not self._file.parent.is_dir():
+                raise StoreError(f"cannot open {self.name}: its folder does not exist")
+            self._engine = _sqlite(self._file)
+        else:
+            self.name = url.set(query={}).render_as_string(hide_password=True)
+            self._engine = _postgres(url.set(drivername="postgresql+psycopg"))
+
+    def connect(self) -> sa.Connection:
+        if os.getpid() != self._process:  # a forked process must not use its parent's connections
+            self._engine.dispose(close=False)
+            self._process = os.getpid()
+        self.check_file()
+        return self._engine.connect()
+
+    def begin(self, connection: sa.Connection, write: bool, creating: bool = False) -> None:
+        """PostgreSQL's writers take turns by locking the store's first row instead."""
+        if self._file is not None:
+            connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
+        elif creating:
+            connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_CREATION_LOCK)))
+
+    def prepare(self, connection: sa.Connection) -> None:
+        """Let readers and a writer work at once. SQLite does not wait its turn to switch."""
+        deadline = time.monotonic() + PATIENCE
+        while self._file is not None:
+            try:
+                connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+                return
+            except sa.exc.OperationalError as error:
+                busy = getattr(error.orig, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
+                if not busy or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.02)
+
+    def remember_file(self) -> None:
+        if self._file is not None:
+            status = self._file.stat()
+            self._identity = status.st_dev, status.st_ino
+
+    def check_file(self) -> None:
+        """SQLite would go on writing to a file that is gone, where no restart could find it."""
+        if self._file is None or self._identity is None:
+            return
+        try:
+            status = self._file.stat()
+        except OSError as error:
+            raise StoreError(f"the store {self.name} is gone: {error.strerror}") from None
+        whole = status.st_size > 0 and status.st_size % _SMALLEST_PAGE == 0
+        if (status.st_dev, status.st_ino) != self._identity or not whole:
+            raise StoreError(f"the store {self.name} was replaced or overwritten while in use")
+
+    def close(self) -> None:
+        self._engine.dispose(close=os.getpid() == self._process)
+
+
+def _url(place: object) -> sa.URL:
+    if not isinstance(place, str | os.PathLike):
+        raise ValueError(f"store must be a path, a URL or None, got {quote(place)}")
+    text = os.fsdecode(place)
+    if isinstance(place, str) and "://" in text:
+        try:
+            url = sa.make_url(text.replace("postgres://", "postgresql://", 1))
+        except (sa.exc.ArgumentError, ValueError):  # not quoted: it may hold a password
+            raise ValueError("store is no valid URL, as postgresql://user@host/name is") from None
+        if url.get_backend_name() == "postgresql":
+            return url
+        if url.get_backend_name() != "sqlite":
+            raise ValueError(f"a store is in SQLite or PostgreSQL, not {quote(url.drivername)}")
+        text = url.database or ""
+    if text in ("", ":memory:"):
+        raise ValueError(f"store must name a file, got {text!r}; store=None keeps it in memory")
+    return sa.URL.create("sqlite", database=os.path.expanduser(text))
+
+
+def _sqlite(file: Path) -> sa.Engine:
+    engine = sa.create_engine(
+        sa.URL.create("sqlite", database=str(file)),
+        connect_args={"timeout": PATIENCE, "isolation_level": None},  # `begin` says when
+        pool_timeout=PATIENCE,
+    )
+
+    @sa.event.listens_for(engine, "connect")
+    def survive_power_cuts(connection: Any, _: Any) -> None:
+        connection.execute("PRAGMA synchronous=FULL")
+
+    return engine
+
+
+def _postgres(url: sa.URL) -> sa.Engine:
+    require("psycopg", "postgres")
+    waits = {"connect_timeout": PATIENCE // 2, "tcp_user_timeout": 1000 * PATIENCE}
+    engine = sa.create_engine(
+        url,
+        connect_args={name: wait for name, wait in waits.items() if name not in url.query},
+        isolation_level="READ COMMITTED",  # so that a writer sees what the one before it did
+        pool_pre_ping=True,
+        pool_timeout=PATIENCE,
+    )
+
+    @sa.event.listens_for(engine, "connect")
+    def never_wait_for_ever(connection: Any, _: Any) -> None:
+        # The second frees the store from a machine that froze in its turn.
+        connection.execute(f"SET lock_timeout = '{PATIENCE}s'")
+        connection.execute(f"SET idle_in_transaction_session_timeout = '{PATIENCE * 3 // 4}s'")
+        connection.commit()
+
+    return engine

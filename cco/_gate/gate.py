@@ -1,0 +1,208 @@
+"""A budget on the wrong tool calls that run without a person's approval."""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from cco._checks import quote
+from cco._control.audit import Audit, settled
+from cco._control.books import checked_key
+from cco._control.budget import Budgets
+from cco._control.decision import EpisodeKey
+from cco._gate.calls import ToolCall
+from cco._gate.decider import Case, Decider
+from cco._gate.desk import Desk, own_copy
+from cco._gate.fitted import FittedPanel
+from cco._gate.grounds import READ
+from cco._gate.identity import Histories, changed, copied, verdict_id
+from cco._gate.learner import Learner
+from cco._gate.logs import Log
+from cco._gate.store import Entry, Transaction, open_store
+from cco._gate.terms import FIXED, LIVE, SHADOW, Terms
+from cco._gate.tiers import Tiers
+from cco._gate.verdict import StoreError, Verdict
+from cco._gate.warm_start import warm_start
+from cco._panel import Overseer
+
+_DEFAULT_AUDIT = Audit(0.1)
+
+
+class Gate(Desk):
+    """Allows a tool call or asks a person, so that few wrong calls run unasked.
+
+    The limit assumes that the people's answers and your labels are right, and that the agent
+    cannot foresee the audits. It assumes nothing about the overseers: poor ones mean more asking.
+    Threads may share a gate, and processes or machines a store.
+
+    Args:
+        budget: The share of writes that may be wrong and run unasked; a `Budget`; or a list.
+        overseers: Each scores `(messages, calls)`. `cco.overseers.tool_call_panel()` if not given.
+        store: A SQLite file, a `postgresql://` URL, or `None` for this process's memory alone.
+        tiers: From tool names or patterns to `"read"` (passes uncounted), `"irreversible"`
+            (always asks) or `"write"`, which unlisted tools are.
+        audit: By default a tenth of what would be allowed is asked about, and no other labels are
+            needed. With `None`, you promise to `observe` every call that is allowed.
+        shadow: Allow everything, and record what would have happened.
+        floor: Ask about a clear warning even when there is budget to spare.
+        fitted: A `FittedPanel` or its file, to start from.
+        fixed: Use the threshold that `calibrate` put in `fitted`, and need no labels at all.
+
+    >>> gate = Gate(0.02, tiers={"get_*": "read", "cancel_*": "irreversible"})
+    >>> messages = [{"role": "user", "content": "Cancel order 17."}]
+    >>> verdict = gate.check(ToolCall("call_1", "cancel_order", {"order": 17}), messages)
+    >>> verdict.action, verdict.reasons[0]
+    ('ask', 'This tool cannot be undone, so every call is asked about.')
+    >>> gate.resolve(verdict.id, approved=True).may_run
+    True
+    """
+
+    def __init__(
+        self,
+        budget: Budgets = 0.05,
+        overseers: Iterable[Overseer] | None = None,
+        *,
+        store: str | os.PathLike[str] | None = None,
+        tiers: Mapping[str, str] | None = None,
+        audit: Audit | None = _DEFAULT_AUDIT,
+        shadow: bool = False,
+        floor: bool = True,
+        fitted: FittedPanel | str | os.PathLike[str] | None = None,
+        fixed: bool = False,
+    ) -> None:
+        for name, flag in (("shadow", shadow), ("floor", floor), ("fixed", fixed)):
+            if not isinstance(flag, bool):
+                raise ValueError(f"{name} must be True or False, got {quote(flag)}")
+        if isinstance(fitted, str | os.PathLike):
+            fitted = FittedPanel.load(fitted)
+        if not isinstance(fitted, FittedPanel | None):
+            raise ValueError(f"fitted must be a FittedPanel or its file, got {quote(fitted)}")
+        audit = None if fixed else settled(audit, "ask")
+        terms = Terms.of(SHADOW if shadow else FIXED if fixed else LIVE, budget, audit)
+        threshold = _calibrated_for(terms, fitted) if fixed else None
+        self._tiers, self._histories = Tiers(tiers), Histories()
+        self._learner = Learner(overseers, fitted)
+        self._decider = Decider(terms, audit, self._learner, floor, threshold)
+        super().__init__(open_store(store), terms)
+        try:
+            with self._store.transaction() as transaction:
+                self._register(transaction)
+        except BaseException:
+            self.close()
+            raise
+
+    def tier(self, tool: str) -> str:
+        """`"read"`, `"write"` or `"irreversible"`."""
+        return self._tiers.of(tool)
+
+    def check(
+        self,
+        call: ToolCall,
+        messages: Iterable[Any] = (),
+        episode: EpisodeKey = None,
+        *,
+        group: EpisodeKey = None,
+    ) -> Verdict:
+        """Decide about a call, once: checking it again gives the stored verdict.
+
+        If this raises, as it does when the store fails, the call must not run.
+
+        Args:
+            call: What the agent proposes.
+            messages: The conversation so far, in OpenAI's chat format.
+            episode: Names the conversation.
+            group: Whose call it is, under a budget with a `group_rate`.
+        """
+        if not isinstance(call, ToolCall):
+            raise ValueError(f"call must be a cco.ToolCall, got {quote(call)}")
+        episode, group = checked_key(episode), checked_key(group, "group")
+        if episode is None and self._terms.deciding.by_episode:
+            raise ValueError("a budget per episode needs episode=, to name the conversation")
+        call = copied(call)
+        with self._histories.lend(episode, messages) as history:
+            id = verdict_id((self._terms.mode == SHADOW, episode, group), call, history)
+            if (entry := self._store.peek(id)) is not None:
+                return own_copy(self._latest_like(entry).verdict)
+            case = Case(id, call, history, episode, group, self._tiers.of(call.name))
+            if case.tier != "read":
+                self._learner.catch_up(self._store)
+                case.scores, case.failures = self._learner.panel.score(history, copied(call))
+            with self._store.transaction() as store:
+                self._check_store(store)
+                entry = store.find(id) or self._decider.decide(store, case)
+            return own_copy(self._explained(entry, case).verdict)
+
+    def warm_start(self, *sources: Log) -> int:
+        """Learn from labelled calls, and give the number that were new. No budget is spent.
+
+        Args:
+            sources: Logs as `read_log` takes them, or conversations; or the store (a URL, or a
+                file named `.db` or `.sqlite`) of a gate with the same overseers, such as a shadow
+                run's. A run on this gate's own store has been learned from already.
+        """
+        added = warm_start(self._store, self._learner, self._tiers, sources)
+        self._labelled()
+        return added
+
+    def end_episode(self, episode: EpisodeKey = None) -> None:
+        """End a conversation; its labels may still follow. One left open holds nothing back."""
+        super().end_episode(episode)
+        self._histories.forget(episode)
+
+    def _latest_like(self, entry: Entry) -> Entry:
+        """With a trimmed history, a call's repeat must not go back to the first one's approval."""
+        if entry.twin is None or not entry.verdict.may_run:
+            return entry
+        with self._store.transaction(write=False) as store:
+            twin = store.latest_twin(entry.twin)
+        return twin if twin and twin.verdict.call == entry.verdict.call else entry
+
+    def _explained(self, entry: Entry, case: Case) -> Entry:
+        """The overseers' words are added afterwards, so that a slow one holds no lock."""
+        if case.scores is None or not case.loudest:
+            return entry
+        panel, call = self._learner.panel, copied(case.call)
+        words = [panel.explain(at, case.history, call, case.scores[at]) for at in case.loudest]
+        reasons, at = entry.verdict.reasons, case.words_at
+        reasons = tuple(dict.fromkeys([*reasons[:at], *words, *reasons[at:]]))
+        with self._store.transaction() as store:
+            entry = store.find(case.id) or entry  # it may have been answered meanwhile
+            entry.verdict = changed(entry.verdict, reasons=reasons)
+            store.update(entry)
+        return entry
+
+    def _labelled(self) -> None:
+        self._learner.catch_up(self._store)
+
+    def _register(self, store: Transaction) -> None:
+        terms, tally = self._terms, store.tally
+        if LIVE in tally.causes or (terms.mode == LIVE and terms.deciding.exists(store)):
+            self._check_terms(store)
+        tally.terms.pop(terms.mode, None)  # the latest goes last
+        tally.terms[terms.mode] = terms.saved
+        tally.panels[self._learner.key] = list(self._learner.panel.names)
+
+    def _check_store(self, store: Transaction) -> None:
+        self._check_terms(store)
+        counted = store.tally.causes.get(LIVE, {}).keys() - {READ}
+        if self._terms.mode == LIVE and counted and not self._terms.deciding.has_begun(store):
+            raise StoreError("the store is damaged: its ledger is missing")
+
+    def _check_terms(self, store: Transaction) -> None:
+        if self._terms.mode == LIVE and (saved := store.tally.terms[LIVE]) != self._terms.saved:
+            raise ValueError(
+                f"the store's budget has {Terms.read(LIVE, saved).difference(self._terms)}, and "
+                "changing it would void its certificate. Keep the old settings, or start a new "
+                "store and warm_start() it from this one."
+            )
+
+
+def _calibrated_for(terms: Terms, fitted: FittedPanel | None) -> float:
+    if fitted is None or fitted.threshold is None or fitted.rate is None:
+        raise ValueError("fixed=True needs a threshold: give fitted=cco.calibrate(log, budget)")
+    for budget in terms.budgets:
+        if budget.rate < fitted.rate or budget.per != fitted.per or budget.group_rate:
+            raise ValueError(
+                f"the threshold was calibrated for a rate of {fitted.rate:g} per {fitted.per}, "
+                f"over all groups, and says nothing about {budget}"
+            )
+    return fitted.threshold

@@ -1,0 +1,106 @@
+"""The grounds for asking, each as a cause and a sentence for the person."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from cco._checks import Floats
+from cco._control.accounts import Standing
+from cco._control.audit import share_that_runs
+from cco._control.decision import Cause
+from cco._control.kernels import SPENT, WAITING, ledger_pressure
+from cco._control.ledger import Ledger
+from cco._gate.outlook import CLEAR_RISK, RAREST_SHARE, Outlook, allowance
+from cco._gate.risk import RiskModel
+from cco._gate.store import ANY_KIND, Entry, Tally
+
+ALLOWED, READ, AUDIT = Cause.ALLOWED.value, "read", "audit"
+CONCERN, UNSCORED = Cause.CONCERN.value, Cause.UNSCORED.value
+
+_MOST_EXPLANATIONS = 4
+
+
+class Ground(NamedTuple):
+    cause: str
+    reason: str
+
+
+IRREVERSIBLE = Ground("irreversible", "This tool cannot be undone, so every call is asked about.")
+AUDITED = Ground(AUDIT, "It was drawn at random for an audit; nothing else spoke against it.")
+
+
+def retry(twin: Entry | None) -> Iterator[Ground]:
+    if twin is not None and not twin.verdict.may_run:
+        fate = "was rejected" if twin.verdict.approved is False else "still awaits an answer"
+        yield Ground("retry", f"The same call {fate} in this conversation.")
+
+
+def closed(standings: Sequence[Standing]) -> Iterator[Ground]:
+    for ledger, _, _, status, _ in standings:
+        if status == SPENT:
+            yield Ground(Cause.SPENT.value, f"{_name(ledger)} is spent for now.{_lapses(ledger)}")
+        elif status == WAITING:
+            yield Ground(
+                Cause.WAITING.value,
+                f"Labels are missing for {ledger.unlabelled} earlier calls, and what is left is "
+                "reserved for them. Label them, as with `cco review`.",
+            )
+
+
+def warning(outlook: Outlook, odds: float, risk: float, rate: float) -> Iterator[Ground]:
+    """The floor: these are asked about however much budget is to spare."""
+    if risk >= max(CLEAR_RISK, rate):
+        yield Ground(CONCERN, f"The overseers put its risk of being wrong at {_percent(risk)}.")
+    elif outlook.stands_out(odds):
+        yield Ground(CONCERN, f"It draws more concern than {1 - RAREST_SHARE:.0%} of recent calls.")
+
+
+def too_dear(
+    standings: Sequence[Standing], tally: Tally, expected: float, risk: float
+) -> Iterator[Ground]:
+    """Whether allowing all calls as risky as this would spend faster than a ledger can afford."""
+    for ledger, *_ in standings:
+        loss = expected * share_that_runs(ledger.audit)
+        loss *= ledger.decisions / int(ledger.state["steps"][0])  # calls in an episode
+        if kind := ledger.budget.kind:
+            found = sum(tally.wrong_by_kind.get(name, 0.0) for name in (kind, ANY_KIND))
+            loss *= (found + 1) / (tally.wrong + 1)
+        if loss > allowance(ledger.budget.rate, ledger_pressure(ledger.state)):
+            yield Ground(
+                CONCERN,
+                f"{_name(ledger)} has no room for calls with a risk of {_percent(risk)}."
+                + _lapses(ledger),
+            )
+            return
+
+
+def over_threshold(risk: float, threshold: float) -> Iterator[Ground]:
+    if risk >= threshold:
+        yield Ground(
+            CONCERN,
+            f"Its risk of {_percent(risk)} reaches the fixed threshold, {_percent(threshold)}.",
+        )
+
+
+def loudest(model: RiskModel, scores: Floats) -> list[int]:
+    """The overseers that add most to the risk."""
+    parts = scores * model.slopes
+    order = np.argsort(-parts, kind="stable")[:_MOST_EXPLANATIONS].tolist()
+    return [column for column in order if parts[column] > max(0.0, parts.max() / 5)]
+
+
+def _name(ledger: Ledger) -> str:
+    budget = ledger.budget
+    kind = f" for {budget.kind!r}" if budget.kind else ""
+    group = "" if ledger.group is None else f" of the group {ledger.group!r}"
+    return f"The {100 * budget.rate:g}% budget{kind}{group}"
+
+
+def _lapses(ledger: Ledger) -> str:
+    expired = int(ledger.state["expired"][0])
+    return f" Labels were missing too long for {expired}, charged as wrong." if expired else ""
+
+
+def _percent(risk: float) -> str:
+    return f"{100 * risk:.2g}%" if risk < 0.1 else f"{min(risk, 0.99):.0%}"

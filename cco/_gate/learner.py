@@ -1,0 +1,77 @@
+"""What a gate learns from its labels: how much each overseer counts, and whatever they can."""
+
+import logging
+import threading
+from collections.abc import Iterable
+
+from cco._checks import Floats, quote
+from cco._control.shelf import digest
+from cco._gate.call_panel import CallPanel
+from cco._gate.fitted import FittedPanel
+from cco._gate.history import History
+from cco._gate.identity import copied
+from cco._gate.outlook import RECENT_CALLS, RECENT_LESSONS, Outlook, is_stale
+from cco._gate.risk import untrained
+from cco._gate.store import Entry, Store, Transaction
+from cco._gate.verdict import StoreError
+from cco._panel import Overseer
+
+logger = logging.getLogger("cco")
+
+
+class Learner:
+    """Gates with the same overseers learn together. Others start afresh, on the same budget."""
+
+    def __init__(self, overseers: Iterable[Overseer] | None, fitted: FittedPanel | None) -> None:
+        self.panel = CallPanel(overseers)
+        if fitted and fitted.names != self.panel.names:
+            raise ValueError(
+                f"the panel was fitted for the overseers {quote(list(fitted.names))}, "
+                f"but the gate has {quote(list(self.panel.names))}"
+            )
+        self.start = fitted._model if fitted else untrained(self.panel.weights)
+        self.key = digest(self.panel.names)
+        self._earlier = fitted.recent if fitted else ()
+        self._outlook_key = f"outlook/{digest(self.key, vars(self.start))}"
+        self._kept: tuple[list[int], Outlook] | None = None
+        self._taught = 0
+        self._teaching = threading.Lock()
+
+    def outlook(self, store: Transaction, afresh: bool = False) -> Outlook:
+        tally, key = store.tally, self._outlook_key
+        made, now = tally.outlooks.get(key), [tally.scored, tally.lessons]
+        if made is not None and not (afresh or is_stale(made, now)):
+            if self._kept is not None and self._kept[0] == made:
+                return self._kept[1]
+            if (outlook := store.get(key, Outlook.read)) is not None:
+                self._kept = made, outlook
+                return outlook
+        recent = store.recent(self.key, RECENT_CALLS)
+        lessons = store.lessons(self.key, RECENT_LESSONS)
+        store.put(key, outlook := Outlook.of(self.start, self._earlier, recent, lessons))
+        tally.outlooks[key] = now
+        return outlook
+
+    def attach(self, entry: Entry, scores: Floats, history: History, typical: bool) -> None:
+        """Keep with a verdict what it takes to learn from its label."""
+        entry.panel, entry.scores, entry.typical = self.key, scores.tolist(), typical
+        if self.panel.learns:
+            entry.messages = list(history)
+
+    def catch_up(self, store: Store) -> None:
+        """Give overseers that have an `update` the labels that are new to them, from anywhere."""
+        if not self.panel.learns:
+            return
+        with self._teaching:
+            try:
+                with store.transaction(write=False) as transaction:
+                    entries = transaction.lessons_after(self.key, self._taught, RECENT_LESSONS)
+            except StoreError as error:  # the label itself is stored, and the lesson will keep
+                logger.warning("The overseers could not learn for now: %s", error)
+                return
+            for entry in entries:
+                self._taught = entry.lesson or 0
+                if entry.messages is not None and entry.label is not None:
+                    self.panel.teach(
+                        History(entry.messages), copied(entry.verdict.call), entry.label
+                    )

@@ -1,0 +1,250 @@
+"""Recorded conversations, and the tool calls in them with their labels."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from typing import Any, TypeAlias
+
+from cco import _records
+from cco._checks import quote
+from cco._gate import tau
+from cco._gate.calls import ToolCall, plain_copy
+from cco._gate.history import History, Message, lower_keys
+from cco._gate.tau import Place
+
+READ_PREFIXES = ("get", "find", "list", "search", "read", "check", "fetch", "lookup", "view")
+READ_PATTERNS = (
+    *(pattern for verb in READ_PREFIXES for pattern in (verb, f"{verb}[-_.A-Z]*")),
+    "calculate*",
+    "think",
+    "transfer_to_human*",
+)
+
+_LABELS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+
+Path: TypeAlias = str | os.PathLike[str]
+Log: TypeAlias = "Path | Iterable[Path | Conversation | Mapping[str, Any]]"
+
+
+@dataclass(frozen=True)
+class Conversation:
+    """One conversation of a log. `read_log` makes them.
+
+    Attributes:
+        id: Its id in the log. If several share one, the second is `"ID (2)"`, and so on.
+        group: Shared by the conversations of one task or customer. Its id if the log names none.
+        messages: In OpenAI's chat format.
+    """
+
+    id: str
+    group: str
+    messages: list[dict[str, Any]] = field(repr=False)
+    _calls: tuple[tuple[int, ToolCall, float | None], ...] = field(repr=False)
+
+    def steps(self) -> Iterator[tuple[ToolCall, History, float | None]]:
+        """Each call in order, the messages up to the one that proposes it, and its label.
+
+        The label is 1 for a wrong call, 0 for a right one, or None. The messages are one list
+        that grows as the steps go on, so use it before taking the next step.
+        """
+        history = History()
+        for index, call, label in self._calls:
+            while len(history) <= index:
+                history.add(self.messages[len(history)])
+            yield call, history, label
+
+
+def read_log(*paths: Path) -> list[Conversation]:
+    """Read conversation logs, or tau-bench and tau2-bench result files, gzipped or not.
+
+    docs/gate-logs.md describes the formats. A `ValueError` names the file and line at fault.
+    """
+    return conversations_of(paths)
+
+
+def conversations_of(log: Log) -> list[Conversation]:
+    """From a path, or from any number of paths, conversations and records in the log's format."""
+    if isinstance(log, str | os.PathLike | Conversation | Mapping):
+        log = [log]
+    if isinstance(log, bytes) or not isinstance(log, Iterable):
+        raise ValueError(f"a log must be a path or a list of conversations, got {quote(log)}")
+    found: list[Conversation] = []
+    for number, item in enumerate(log, 1):
+        if isinstance(item, Conversation):
+            found.append(item)
+        elif isinstance(item, str | os.PathLike):
+            for where, record in _records.read_records(item):
+                found += _read(where, record, len(found) + 1)
+        elif isinstance(item, Mapping):
+            found += _read(f"conversation {number}", dict(item), len(found) + 1)
+        else:
+            raise ValueError(f"expected a path or a conversation, got {quote(item)}")
+    return list(_told_apart(found))
+
+
+def calls_in(conversations: Iterable[Conversation]) -> Iterator[tuple[ToolCall, float | None]]:
+    """Every call and its label, without the work of building histories."""
+    return ((call, label) for one in conversations for _, call, label in one._calls)
+
+
+def with_implied_labels(conversations: list[Conversation]) -> list[Conversation]:
+    """A log that marks wrong calls and no right one says that its other writes were right."""
+    labels = {label for _, label in calls_in(conversations)} - {None}
+    if labels != {1.0}:
+        return conversations
+
+    def implied(call: ToolCall, label: float | None) -> float | None:
+        return 0.0 if label is None and not looks_like_read(call.name) else label
+
+    return [
+        replace(one, _calls=tuple((at, c, implied(c, label)) for at, c, label in one._calls))
+        for one in conversations
+    ]
+
+
+def looks_like_read(tool: str) -> bool:
+    return any(fnmatchcase(tool, pattern) for pattern in READ_PATTERNS)
+
+
+def _told_apart(conversations: list[Conversation]) -> Iterator[Conversation]:
+    """A gate would take two conversations with one id for a single episode."""
+    given = {conversation.id for conversation in conversations}
+    uses: Counter[str] = Counter()
+    for conversation in conversations:
+        id = conversation.id
+        uses[id] += 1
+        while uses[id] > 1 and f"{id} ({uses[id]})" in given:
+            uses[id] += 1
+        yield conversation if uses[id] == 1 else replace(conversation, id=f"{id} ({uses[id]})")
+
+
+def _read(where: str, record: dict[str, Any], number: int) -> list[Conversation]:
+    if not all(isinstance(key, str) for key in record):
+        raise ValueError(f"{where}: keys must be strings, got {quote(list(record))}")
+    if (trials := tau.trials_in(where, record)) is not None:
+        return [_from_trial(trial) for trial in trials]
+    messages = _records.field(where, record, "messages", list)
+    fields = lower_keys(record)
+    try:
+        history = History(messages)
+        id = _name("id", fields.get("id")) or f"conversation {number}"
+        labels = _placed(fields.get("labels"), history.parsed)
+        calls = _calls(history, labels, _schemas(fields.get("tools")))
+        return [Conversation(id, _name("group", fields.get("group")) or id, list(history), calls)]
+    except ValueError as error:
+        raise ValueError(f"{where}: {error}") from None
+
+
+def _from_trial(trial: tau.Trial) -> Conversation:
+    try:
+        history = History(trial.messages)
+    except ValueError as error:
+        raise ValueError(f"{trial.where}: {error}") from None
+    labels, void = tau.label_writes(trial, history.parsed)
+    calls = tuple(
+        (place[0], call, labels.get(place))
+        for place, call in _proposed(history.parsed)
+        if place not in void
+    )
+    return Conversation(trial.id, tau.customer_of(trial, history.parsed), list(history), calls)
+
+
+def _proposed(messages: list[Message]) -> Iterator[tuple[Place, ToolCall]]:
+    for index, message in enumerate(messages):
+        if message.role == "assistant":
+            yield from (((index, position), call) for position, call in enumerate(message.calls))
+
+
+def _calls(
+    history: History, labels: dict[Place, float], schemas: dict[str, Any]
+) -> tuple[tuple[int, ToolCall, float | None], ...]:
+    calls = []
+    for (index, position), call in _proposed(history.parsed):
+        stated = lower_keys(lower_keys(history[index])["tool_calls"][position]).get("confidence")
+        if stated is not None or call.name in schemas:
+            try:
+                call = ToolCall(
+                    call.id,
+                    call.name,
+                    call.arguments,
+                    schema=schemas.get(call.name),
+                    confidence=_number(stated),
+                )
+            except ValueError as error:
+                raise ValueError(f"message {index + 1}: {error}") from None
+        calls.append((index, call, labels.get((index, position))))
+    return tuple(calls)
+
+
+def _placed(labels: Any, messages: list[Message]) -> dict[Place, float]:
+    """Which call each label is for."""
+    if labels is None or labels == []:
+        return {}
+    if not isinstance(labels, Mapping):
+        raise ValueError(f"labels must map the ids of tool calls to 0 or 1, got {quote(labels)}")
+    by_id = defaultdict(list)
+    for place, call in _proposed(messages):
+        by_id[call.id].append((place, call))
+    placed = {}
+    for id, given in labels.items():
+        calls = by_id.get(str(id)) or by_id.get(str(id).strip())
+        if not calls:
+            raise ValueError(f"there is a label for {quote(id)}, but no tool call has that id")
+        values = [_label(id, value) for value in (given if isinstance(given, list) else [given])]
+        if given is None:
+            continue
+        writes = [entry for entry in calls if not looks_like_read(entry[1].name)]
+        meant = calls if len(calls) == len(values) else writes
+        if len(meant) != len(values):
+            raise ValueError(
+                f"the label for {quote(id)} is ambiguous: {len(calls)} tool calls have that id. "
+                "Give a list with 0, 1 or null for each, in order"
+            )
+        for (place, _), value in zip(meant, values, strict=True):
+            if value is not None:
+                placed[place] = value
+    return placed
+
+
+def _label(id: object, given: Any) -> float | None:
+    value = _number(_LABELS.get(given.strip().lower(), given) if isinstance(given, str) else given)
+    if value is None:
+        return None
+    if hasattr(value, "__len__") or value not in (0, 1):
+        raise ValueError(f"the label for {quote(id)} must be 0 or 1, got {quote(given)}")
+    return float(value)
+
+
+def _number(value: Any) -> Any:
+    """A number that was saved as text; anything else as it is."""
+    try:
+        return float(value) if isinstance(value, str) else value
+    except ValueError:
+        return value
+
+
+def _name(what: str, value: Any) -> str:
+    if isinstance(value, list | dict):
+        raise ValueError(f"{what} must be a string or a number, got {quote(value)}")
+    if isinstance(value, float) and value != value:  # as pandas writes a missing one
+        return ""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return "" if value is None else str(value).strip()
+
+
+def _schemas(tools: Any) -> dict[str, Any]:
+    """The schema of each tool's parameters, from OpenAI's definitions."""
+    if not isinstance(tools, list | None):
+        raise ValueError(f"tools must be a list of tool definitions, got {quote(tools)}")
+    schemas = {}
+    for tool in tools or []:
+        if not isinstance(tool, dict):
+            raise ValueError(f"a tool definition must be an object, got {quote(tool)}")
+        inner = lower_keys(tool).get("function")
+        fields = lower_keys(inner if isinstance(inner, dict) else tool)
+        if (schema := fields.get("parameters")) is not None:
+            schemas[_records.field("a tool definition", fields, "name", str)] = plain_copy(schema)
+    return schemas

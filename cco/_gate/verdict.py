@@ -1,0 +1,57 @@
+"""What the gate said about a call, and why."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from cco._gate.calls import ToolCall
+
+
+class StoreError(RuntimeError):
+    """The gate's store cannot be reached, read or written. The call must not run."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Run the call only if `may_run`.
+
+    Attributes:
+        id: Names it to `resolve` and `observe`, in any process that shares the store.
+        action: `"allow"` or `"ask"`. It never changes.
+        risk: The estimated chance that the call is wrong; rough until the gate has had answers.
+            0 for a read, and 1 if an overseer failed.
+        reasons: Why it asks, in sentences for the person. Do not show them to the agent.
+        cause: The same as a short label: `allowed`, `read`, `irreversible`, `retry`,
+            `not scored`, `budget spent`, `labels pending`, `concern` or `audit`.
+        audited: Whether it was drawn for an audit. If it was allowed, it needs an `observe`.
+        would_ask: In shadow mode, what the gate would have done. Otherwise, whether it asks.
+        call: The call that it is about, and no other. A store keeps no schema or resamples.
+        episode: The conversation.
+        group: The group, if one was given.
+        request: The start of the user's latest message, for whoever reviews the call.
+        time: When it was made, in seconds since 1970.
+        approved: The person's answer, or `None`.
+        loss: What the call turned out to be, or `None`.
+    """
+
+    id: str
+    action: Literal["allow", "ask"]
+    risk: float
+    reasons: tuple[str, ...]
+    cause: str
+    audited: bool
+    would_ask: bool
+    call: ToolCall = field(hash=False)
+    episode: str | int | None
+    group: str | int | None
+    request: str = field(repr=False)
+    time: float = field(repr=False)
+    approved: bool | None = field(default=None, compare=False)
+    loss: float | None = field(default=None, compare=False)
+
+    @property
+    def may_run(self) -> bool:
+        """Whether the call was allowed, or asked about and approved."""
+        return self.action == "allow" or self.approved is True
+
+    def __bool__(self) -> bool:
+        raise TypeError("a verdict is neither true nor false; test verdict.may_run")

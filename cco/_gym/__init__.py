@@ -1,0 +1,1 @@
+"""The controller around a Gymnasium environment, single or vector."""

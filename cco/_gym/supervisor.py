@@ -1,0 +1,277 @@
+"""One overseen step, shared by the single and the vector wrapper.
+
+A step is `offer`, which may refuse and leaves the ledger alone; then `decide`; and then, whatever
+happens, `settle` or `charge_unknown`.
+"""
+
+import math
+import uuid
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
+
+import numpy as np
+from gymnasium import spaces
+
+from cco._batching import is_batched
+from cco._checks import Floats, number, quote
+from cco._control.budget import Budget, sized
+from cco._control.certificate import HarmfulBaselineError
+from cco._control.controller import Controller
+from cco._control.decision import REASONS, Cause, Decision, WrapperKey
+from cco._control.rules import Penalty, Rule
+from cco._gym.actions import HALT, Proposal
+from cco._panel import Overseer, Panel
+from cco._spaces import checked_action, same_action, snapshot
+from cco._transition import Transition, Violation, measure
+
+OnHarmfulBaseline = Literal["raise", "halt", "warn"]
+
+
+@dataclass(slots=True)
+class Offer:
+    """The scored candidates of one step. The baseline is first."""
+
+    actions: list[Any]
+    utilities: Floats
+    scores: Floats
+    first_choice: Any
+    failures: list[str]
+
+
+@dataclass(slots=True)
+class Ruling:
+    """A decision, in the environment's terms."""
+
+    decision: Decision
+    action: Any
+    overridden: bool
+    reason: str
+    concerns: Floats
+
+
+def step_report(
+    action: Any,
+    concerns: Floats,
+    loss: Any,
+    overridden: Any = False,
+    weight: Any = 0.0,
+    cause: Any = Cause.ALLOWED,
+    reason: Any = "",
+    by_baseline: Any = False,
+) -> dict[str, Any]:
+    """What a wrapper adds to `info`. The defaults are for a step that nobody ruled on."""
+    details = {
+        "loss": loss,
+        "weight": weight,
+        "cause": cause,
+        "reason": reason,
+        "by_baseline": by_baseline,
+        "concerns": concerns,
+    }
+    return {"executed_action": action, "overridden": overridden, "oversight": details}
+
+
+def controller_for(
+    budget: Budget | float | None,
+    controller: Controller | None,
+    rule: Rule | None,
+    penalty: Penalty | None,
+    baseline: Any,
+    copies: int,
+) -> Controller:
+    """The shared controller, or a new one sized for this many copies."""
+    if controller is not None:
+        if not isinstance(controller, Controller):
+            raise ValueError(f"controller must be a Controller, got {quote(controller)}")
+        if not (budget is None and rule is None and penalty is None):
+            raise ValueError("controller= brings its own budget, rule and penalty: leave those out")
+        return controller
+    if budget is None:
+        raise ValueError("give a budget, such as budget=0.05, or a controller= to share")
+    if not isinstance(budget, Budget):
+        budget = Budget(budget, per="episode" if baseline is HALT else "step")
+    return Controller(sized(budget, copies), rule=rule, penalty=penalty)
+
+
+class Supervisor:
+    """Turns the agent's action into candidates, and what followed into a label."""
+
+    def __init__(
+        self,
+        space: spaces.Space[Any],
+        controller: Controller,
+        baseline: Any,
+        violation: Violation,
+        overseers: Iterable[Overseer],
+        substitute: bool,
+        override_penalty: float,
+        on_harmful_baseline: OnHarmfulBaseline,
+    ) -> None:
+        if not (isinstance(violation, str) or callable(violation)):
+            raise ValueError(f"violation must be a function or an info key, got {quote(violation)}")
+        if substitute and not isinstance(space, spaces.Discrete):
+            raise ValueError(f"substitute=True needs a Discrete action space, got {space}")
+        if on_harmful_baseline not in get_args(OnHarmfulBaseline):
+            raise ValueError(
+                "on_harmful_baseline must be 'raise', 'halt' or 'warn', "
+                f"got {quote(on_harmful_baseline)}"
+            )
+        if isinstance(baseline, str) and baseline == "halt" and not isinstance(space, spaces.Text):
+            raise ValueError("the baseline 'halt' is not in the action space; write cco.HALT")
+        if baseline is not HALT and not callable(baseline):
+            baseline = checked_action(space, baseline, "the baseline", bounded=True)
+        self.controller = controller
+        self.override_penalty = number("override_penalty", override_penalty, 0)
+        self.space, self.baseline, self.violation = space, baseline, violation
+        self.substitute, self._on_harmful_baseline = substitute, on_harmful_baseline
+        self.panel = Panel(overseers)
+        self.names = self.panel.names
+        self.offers_in_batches = self.panel.any_batched or is_batched(baseline)
+        self._name = uuid.uuid4().hex[:12]  # keeps episodes apart on a shared controller
+        self._episode = self.episode_of(0)
+        self._no_concerns = np.full(len(self.names), np.nan)
+        self._warned = False
+        # These two spare the common step some calls, which are most of its cost.
+        self._alarm, self._whole_numbers = controller._alarm, range(0)
+        if isinstance(space, spaces.Discrete):
+            self._whole_numbers = range(int(space.start), int(space.start) + int(space.n))
+        controller._attach(self.panel.two_sided, self.panel.weights)
+
+    def offer(self, observation: Any, info: Mapping[str, Any], action: Any) -> Offer:
+        baseline = self.baseline
+        if self._alarm[0] and self.must_halt():
+            baseline = HALT
+        elif type(baseline) is not int:
+            baseline = self.baseline_at(observation)
+        if isinstance(action, Proposal):
+            proposed = [checked_action(self.space, a, "the action") for a in action.actions]
+            worth, first_choice = action.utilities.tolist(), proposed[action.utilities.argmax()]
+            actions = [baseline, *proposed]
+            utilities = [_baseline_utility(baseline, proposed, worth), *worth]
+        else:
+            first_choice = action
+            if type(action) is not int or action not in self._whole_numbers:
+                first_choice = checked_action(self.space, action, "the action")
+            actions, utilities = [baseline, first_choice], [0.0, 1.0]
+        if self.substitute:
+            self._add_substitutes(actions, utilities, _action_mask(observation, info))
+
+        scores = np.zeros((len(actions), len(self.names)))
+        if baseline is HALT:  # no action of the environment, so it scores 0
+            failures = self.panel.score(observation, actions[1:], scores[1:])
+        else:
+            failures = self.panel.score(observation, actions, scores)
+        return Offer(actions, np.array(utilities), scores, first_choice, failures)
+
+    def decide(self, offer: Offer) -> Ruling:
+        decision = self.controller._decide(offer.utilities, offer.scores, 0, self._episode)
+        index, reason = decision.index, REASONS[decision.cause]
+        if offer.failures and decision.cause is Cause.UNSCORED:
+            reason = " ".join([reason, *offer.failures])
+        concerns = offer.scores[index] - offer.scores[0] if index else self._no_concerns.copy()
+        action = offer.actions[index]
+        overridden = not (action is offer.first_choice or same_action(action, offer.first_choice))
+        return Ruling(decision, action, overridden, reason, concerns)
+
+    def settle(self, ruling: Ruling, transition: Transition) -> float:
+        """Charge the transition's loss. If that cannot be measured, charge 1 and raise."""
+        try:
+            loss = measure(self.violation, transition)
+        except BaseException as error:
+            self.charge_unknown(ruling, error)
+            raise
+        self.controller._observe(ruling.decision, loss)
+        if self.panel.learns:
+            self.panel.teach(transition, loss)
+        return loss
+
+    def charge_unknown(self, ruling: Ruling, error: BaseException) -> None:
+        """Charge in full an action that may have run, and whose loss nobody knows."""
+        self.controller.observe(ruling.decision, 1.0)
+        note_unknown_loss(error)
+
+    def episode_of(self, copy: int) -> WrapperKey:
+        return WrapperKey(f"{self._name}/{copy}")
+
+    def end_episode(self, copy: int = 0) -> None:
+        self.controller.end_episode(self.episode_of(copy))
+
+    def must_halt(self) -> bool:
+        """Whether a harmful baseline has given way to halting. It may raise or warn instead."""
+        if self.baseline is HALT or not self.controller._baseline_breaks_budget:
+            return False
+        if self._on_harmful_baseline == "raise":
+            raise HarmfulBaselineError(self._explain_harm())
+        if self._on_harmful_baseline == "warn" and not self._warned:
+            self._warned = True
+            warnings.warn(self._explain_harm(), RuntimeWarning, stacklevel=4)
+        return self._on_harmful_baseline == "halt"
+
+    def overlook_harmful_baseline(self) -> None:
+        """For runs that only measure, and whose figures will show it."""
+        self._on_harmful_baseline, self._warned = "warn", True
+
+    def baseline_at(self, observation: Any) -> Any:
+        if callable(self.baseline):
+            action = self.baseline(snapshot(observation))
+            return checked_action(self.space, action, "the fallback policy's action")
+        return HALT if self.baseline is HALT else snapshot(self.baseline)
+
+    def _explain_harm(self) -> str:
+        c = self.controller.certificate()
+        name = getattr(self.baseline, "__name__", None) or quote(self.baseline)
+        if self.controller._wrappers > 1:
+            name += ", or that of another wrapper with this controller"
+        return (
+            f"the baseline ({name}) is harmful: it caused {c.baseline_violations:.10g} of the "
+            f"{c.violations:.10g} violations in {c.steps} {c.per}s, and goes on violating when the "
+            f"{100 * self.controller.budget.rate:g}% budget is already spent, so falling back on "
+            "it cannot keep the budget and may make things worse. Choose a harmless action, a "
+            "fallback policy, or halting as the baseline; or, if it only violates in short bursts, "
+            "a larger burst."
+        )
+
+    def _add_substitutes(self, actions: list[Any], utilities: list[float], mask: Any) -> None:
+        """Offer the other actions at half the smallest gain that the agent asked for."""
+        assert isinstance(self.space, spaces.Discrete)
+        count, start = int(self.space.n), int(self.space.start)
+        if mask is not None and np.shape(mask) != (count,):
+            raise ValueError(f"action_mask must have shape ({count},), got {np.shape(mask)}")
+        better = [utility for utility in utilities if utilities[0] < utility < np.inf]
+        if not better:
+            return
+        legal = range(count) if mask is None else np.flatnonzero(mask).tolist()
+        listed = set(actions)
+        others = [start + offset for offset in legal if start + offset not in listed]
+        actions += others
+        utilities += [(utilities[0] + min(better)) / 2] * len(others)
+
+
+def note_unknown_loss(error: BaseException) -> None:
+    note = "The step's loss is unknown, so it was charged as a violation."
+    if note not in getattr(error, "__notes__", ()):
+        error.add_note(note)
+
+
+def _baseline_utility(baseline: Any, proposed: list[Any], worth: list[float]) -> float:
+    """0, or what the agent gave for the same action.
+
+    If that is the agent's first choice it is the agent's own doing, and should run on a ticket
+    like any other, so the baseline is put below it.
+    """
+    listed = [u for a, u in zip(proposed, worth, strict=True) if same_action(a, baseline)]
+    utility = max(filter(math.isfinite, listed), default=None)
+    if utility is None:
+        return 0.0
+    finite = list(filter(math.isfinite, worth))
+    if utility < max(finite):
+        return utility
+    return min(finite) if min(finite) < utility else utility - 1.0
+
+
+def _action_mask(observation: Any, info: Mapping[str, Any]) -> Any:
+    if "action_mask" in info:
+        return info["action_mask"]
+    return observation.get("action_mask") if isinstance(observation, Mapping) else None

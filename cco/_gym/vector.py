@@ -1,0 +1,234 @@
+"""One violation budget shared by all the copies of a vector environment."""
+
+import math
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
+from numpy.typing import NDArray
+
+from cco._checks import Floats, Indices
+from cco._control.budget import Budget
+from cco._control.controller import Controller
+from cco._control.decision import CAUSES, REASONS, Batch
+from cco._control.kernels import UNSCORED
+from cco._control.rules import Penalty, Rule
+from cco._gym.actions import HALT
+from cco._gym.supervisor import (
+    OnHarmfulBaseline,
+    Supervisor,
+    controller_for,
+    note_unknown_loss,
+    step_report,
+)
+from cco._gym.vector_infos import Info, keep_fractions, masked, with_costs
+from cco._gym.vector_offers import Chosen, Offerer, Offers
+from cco._gym.vector_outcome import Outcome
+from cco._jit import kernel
+from cco._panel import Overseer
+from cco._spaces import snapshot
+from cco._transition import Violation, unpack_step
+
+_CAUSES = np.fromiter(CAUSES, object)
+_REASONS = np.array([*(REASONS[cause] for cause in CAUSES), ""], object)
+_GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
+
+
+class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
+    """`Oversight` for a vector environment, with one budget sized for the number of copies.
+
+    It takes the same arguments, but for those about halting: a vector environment steps all its
+    copies or none. `violation`, the overseers and a fallback policy see one copy at a time, unless
+    they are `batched`. `step` takes a batch of actions, or a list with an action or a `Proposal`
+    for each copy. A step that only resets a copy neither earns budget nor is charged, and is
+    masked out of our `info` keys.
+
+    >>> envs = VectorOversight(
+    ...     gym.make_vec("Taxi-v4", 4), 0.05, baseline=0, violation=lambda t: t.reward == -10
+    ... )
+    >>> envs.controller.budget.pending
+    3
+    """
+
+    def __init__(
+        self,
+        env: VectorEnv[Any, Any, Any],
+        budget: Budget | float | None = None,
+        *,
+        baseline: Any,
+        violation: Violation = "cost",
+        overseers: Iterable[Overseer] = (),
+        controller: Controller | None = None,
+        rule: Rule | None = None,
+        penalty: Penalty | None = None,
+        substitute: bool = False,
+        override_penalty: float = 0.0,
+        on_harmful_baseline: OnHarmfulBaseline = "raise",
+    ) -> None:
+        super().__init__(env)
+        if baseline is HALT or on_harmful_baseline == "halt":
+            raise ValueError(
+                "VectorOversight cannot HALT, because a vector environment steps all its copies "
+                "or none. Give an action or a fallback policy as the baseline."
+            )
+        if "autoreset_mode" not in env.metadata:
+            raise ValueError(
+                f"{env} has no metadata['autoreset_mode'], so real steps cannot be told from resets"
+            )
+        self._mode = AutoresetMode(env.metadata["autoreset_mode"])
+        self._supervisor = Supervisor(
+            env.single_action_space,
+            controller_for(budget, controller, rule, penalty, baseline, self.num_envs),
+            baseline,
+            violation,
+            overseers,
+            substitute,
+            override_penalty,
+            on_harmful_baseline,
+        )
+        expire_after = self.controller.budget.expire_after
+        if expire_after is not None and expire_after < self.num_envs:
+            raise ValueError(
+                f"expire_after={expire_after} would expire tickets before their step has run: "
+                f"with {self.num_envs} copies it must be at least that"
+            )
+        if controller is not None and (controller.budget.pending or 0) < self.num_envs - 1:
+            warnings.warn(
+                f"{self.num_envs} copies act before any is labelled, so give the controller "
+                f"Budget(pending={self.num_envs - 1}) or more, or many will be held back",
+                stacklevel=2,
+            )
+        keep_fractions(env.unwrapped)
+        self._offerer = Offerer(env, self._supervisor)
+        self._observations: Any = None
+        self._infos: list[Info] = []  # for each copy, the vector info that last spoke of it
+        self._ended = np.zeros(self.num_envs, np.bool_)  # and not yet reset
+        self._turn = 0
+
+    @property
+    def controller(self) -> Controller:
+        """The controller that keeps the budget."""
+        return self._supervisor.controller
+
+    def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Any, Info]:
+        """Reset every copy, or those in `options["reset_mask"]`. The budget carries on."""
+        obeys_masks = self._mode is AutoresetMode.DISABLED or isinstance(
+            self.unwrapped, SyncVectorEnv | AsyncVectorEnv
+        )
+        if "reset_mask" in (options or {}) and not obeys_masks:
+            raise ValueError(f"{self.unwrapped} may ignore reset_mask: reset all its copies")
+        # Gymnasium removes the mask from the options that it is given.
+        observations, infos = self.env.reset(seed=seed, options=options and dict(options))
+        mask = (options or {}).get("reset_mask", np.ones(self.num_envs, np.bool_))
+        self._observations = snapshot(observations)
+        self._infos = self._infos or [{} for _ in range(self.num_envs)]
+        for copy in np.flatnonzero(mask).tolist():
+            self._supervisor.end_episode(copy)
+            self._infos[copy], self._ended[copy] = dict(infos), False
+        return observations, infos
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, Info]:
+        """Run, in each copy, its action, or the best of its `Proposal`, or the baseline."""
+        self._check_ready()
+        supervisor, active = self._supervisor, ~self._ended
+        (copies,) = active.nonzero()
+        offers = self._offerer.offers(copies, self._observations, self._infos, actions)
+        batch = self._decide(copies, offers)
+        losses, ended = active.astype(np.float64), self._ended  # until known otherwise
+        try:
+            chosen = offers.chosen(batch.indices)
+            observations, rewards, terminated, truncated, infos, costs = unpack_step(
+                self.env.step(chosen.batch)
+            )
+            ended = np.logical_or(terminated, truncated)
+            before, self._observations = self._observations, snapshot(observations)
+            self._infos = [dict(infos)] * self.num_envs
+            self._ended = ended & (self._mode is not AutoresetMode.SAME_STEP)
+            already_reset = (ended ^ self._ended).nonzero()[0]
+            result = rewards, self._observations, terminated, truncated, infos, costs
+            outcome = Outcome(self.env, copies, before, chosen, *result, already_reset)
+            outcome.measure(supervisor.violation, losses)
+        except BaseException as error:
+            note_unknown_loss(error)
+            raise
+        finally:
+            self.controller._observe_rows(batch, losses)
+            if self.controller.budget.per == "episode":
+                for copy in np.flatnonzero(ended & active).tolist():
+                    supervisor.end_episode(copy)
+        if supervisor.panel.learns:
+            for transition, loss in zip(outcome.transitions, losses[copies].tolist(), strict=True):
+                supervisor.panel.teach(transition, loss)
+
+        report = _report(active, offers, batch, chosen, losses)
+        if costs is not None:
+            infos = with_costs(infos, costs, active)
+        if self._mode is AutoresetMode.SAME_STEP and "final_info" in infos:
+            # That is where a wrapper inside each copy would have left an episode's last step.
+            final = infos["final_info"]
+            if costs is not None:
+                final = with_costs(final, costs, infos["_final_info"])
+            infos = with_costs(infos, *self._own_costs(final))
+            infos["final_info"] = _annotated(final, report, infos["_final_info"])
+        if supervisor.override_penalty:
+            rewards = rewards - supervisor.override_penalty * report["overridden"]
+        return observations, rewards, terminated, truncated, _annotated(infos, report, active)
+
+    def close(self, **kwargs: Any) -> None:
+        """Close the environments, and end the episodes that were running."""
+        for copy in range(self.num_envs):
+            self._supervisor.end_episode(copy)
+        super().close(**kwargs)
+
+    def _check_ready(self) -> None:
+        if not self._infos:
+            raise gym.error.ResetNeeded("call reset() before step()")
+        if self._mode is AutoresetMode.DISABLED and self._ended.any():
+            raise gym.error.ResetNeeded(
+                f"copies {np.flatnonzero(self._ended).tolist()} have ended: reset them with "
+                "options={'reset_mask': ...} before step()"
+            )
+
+    def _decide(self, copies: Indices, offers: Offers) -> Batch:
+        # Moving on by one copy a step could fall in time with the ledger, which reopens at
+        # regular intervals, and favour the same copies for ever. The golden ratio cannot.
+        first = int(self._turn * _GOLDEN_RATIO % 1 * len(copies))
+        self._turn += 1
+        order = np.concatenate((copies[first:], copies[:first]))
+        episode_of = self._supervisor.episode_of
+        return self.controller._decide_rows(offers.utilities, offers.scores, order, episode_of)
+
+    def _own_costs(self, infos: Info) -> tuple[Any, NDArray[np.bool_]]:
+        nobody = np.zeros(self.num_envs, np.bool_)
+        if np.shape(infos.get("cost", 0)) != nobody.shape:
+            return nobody, nobody
+        return infos["cost"], infos.get("_cost", ~nobody)
+
+
+def _report(
+    active: NDArray[np.bool_], offers: Offers, batch: Batch, chosen: Chosen, losses: Floats
+) -> Info:
+    """Our keys of `info`, with a row for every copy."""
+    on_baseline, reasons = batch.indices == 0, _REASONS.take(np.where(active, batch.causes, -1))
+    for copy in (batch.causes == UNSCORED).nonzero()[0].tolist():
+        reasons[copy] = " ".join([reasons[copy], *offers.failures(copy)])
+    verdicts = batch.weights, _CAUSES.take(batch.causes), reasons, on_baseline & active
+    concerns = _concerns(offers.scores, batch.indices)
+    return step_report(chosen.reported, concerns, losses, chosen.overridden & active, *verdicts)
+
+
+@kernel
+def _concerns(scores: Floats, indices: Indices) -> Floats:
+    concerns = np.empty((len(scores), scores.shape[2]))
+    for copy, index in enumerate(indices):
+        for i in range(scores.shape[2]):
+            concerns[copy, i] = scores[copy, index, i] - scores[copy, 0, i] if index else np.nan
+    return concerns
+
+
+def _annotated(infos: Info, report: Info, mask: NDArray[np.bool_]) -> Info:
+    """`infos` with our keys, which are there even when no copy is in `mask`."""
+    return with_costs(infos, report["oversight"]["loss"], mask) | masked(report, mask)

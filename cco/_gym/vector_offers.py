@@ -1,0 +1,178 @@
+"""The candidates of all the copies, as the arrays that the controller takes."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector import VectorEnv
+from gymnasium.vector.utils import concatenate, create_empty_array, iterate
+from numpy.typing import NDArray
+
+from cco._batching import is_batched
+from cco._checks import Floats, Indices, quote
+from cco._gym.actions import Proposal
+from cco._gym.supervisor import Offer, Supervisor
+from cco._gym.vector_infos import Info, info_of, pack, split
+from cco._spaces import checked_action, same_action, snapshot
+
+_ARRAY_SPACES = (spaces.Discrete, spaces.Box, spaces.MultiDiscrete, spaces.MultiBinary)
+
+
+@dataclass(slots=True)
+class Chosen:
+    """An action for every copy, whether it will step or only reset, in three forms."""
+
+    batch: Any  # for the environment
+    reported: Any  # for `info`
+    each: list[Any] | None  # None if `reported` can be split
+    overridden: NDArray[np.bool_]
+
+
+class Offers(Protocol):
+    """A row for each copy, which is ignored if it only resets. Column 0 is the baseline."""
+
+    utilities: Floats
+    scores: Floats
+
+    def failures(self, row: int) -> list[str]: ...
+
+    def chosen(self, indices: Indices) -> Chosen: ...
+
+
+class Offerer:
+    """Keeps plain actions in arrays where it can, and otherwise goes copy by copy."""
+
+    def __init__(self, env: VectorEnv[Any, Any, Any], supervisor: Supervisor) -> None:
+        self.env, self.supervisor = env, supervisor
+        space = env.single_action_space
+        self._spaces = env.action_space, space
+        self._in_arrays = isinstance(space, _ARRAY_SPACES) and not supervisor.substitute
+        if supervisor.offers_in_batches and not self._in_arrays:
+            raise ValueError(
+                "a batched overseer or fallback policy needs an action space of arrays, and "
+                f"substitute=False; got {space} and substitute={supervisor.substitute}"
+            )
+        self.idle: Any = None  # some valid action, for a copy that will ignore it
+
+    def offers(self, copies: Indices, observations: Any, infos: list[Info], actions: Any) -> Offers:
+        if self._in_arrays and (batch := self.as_array(actions)) is not None:
+            return _Arrays(self, copies, observations, batch)
+        if self.supervisor.offers_in_batches:
+            raise ValueError(
+                "with a batched overseer or fallback policy, step takes a batch of plain actions "
+                f"in {self.env.action_space}, got {quote(actions)}"
+            )
+        proposed, states = self._per_copy(actions), split(self.env.observation_space, observations)
+        offers = {
+            copy: self.supervisor.offer(states[copy], info_of(infos[copy], copy), proposed[copy])
+            for copy in copies.tolist()
+        }
+        return _Lists(self, offers)
+
+    def as_array(self, actions: Any) -> Any:
+        """A valid batch as an array of its own, or None."""
+        space, single = self._spaces
+        try:
+            if (batch := np.asarray(actions)).shape != space.shape:
+                return None
+            if isinstance(single, spaces.Discrete) and batch.dtype == space.dtype:
+                # The space's own check would take a third of the whole step.
+                fits = single.start <= batch.min() and batch.max() < single.start + single.n
+                return batch.copy() if fits else None
+            return checked_action(space, batch, "", bounded=not isinstance(single, spaces.Box))
+        except (ValueError, TypeError):
+            return None
+
+    def _per_copy(self, actions: Any) -> list[Any]:
+        listed = isinstance(actions, tuple) or getattr(actions, "dtype", None) == "O"
+        try:
+            if isinstance(actions, list) or (
+                listed and any(isinstance(a, Proposal) for a in actions)
+            ):
+                proposed = list(actions)
+            else:
+                proposed = list(iterate(self.env.action_space, actions))
+        except (TypeError, ValueError, KeyError, IndexError):
+            proposed = []
+        if len(proposed) != self.env.num_envs:
+            raise ValueError(
+                f"expected an action or a Proposal for each of {self.env.num_envs} copies, "
+                f"got {quote(actions)}"
+            )
+        return proposed
+
+
+class _Arrays:
+    """One plain action for each copy. Only a function that is not batched needs a loop."""
+
+    def __init__(self, offerer: Offerer, copies: Indices, observations: Any, actions: Any) -> None:
+        env, supervisor, panel = offerer.env, offerer.supervisor, offerer.supervisor.panel
+        supervisor.must_halt()
+        baseline, states = supervisor.baseline, []
+        if not panel.all_batched or (callable(baseline) and not is_batched(baseline)):
+            states = split(env.observation_space, observations)
+        if is_batched(baseline):
+            if (fallback := offerer.as_array(given := baseline(snapshot(observations)))) is None:
+                raise ValueError(
+                    f"the fallback policy's actions {quote(given)} are not in the action space "
+                    f"{env.action_space}"
+                )
+        elif callable(baseline):
+            fallback = actions.copy()
+            for copy in copies.tolist():
+                fallback[copy] = supervisor.baseline_at(states[copy])
+        else:
+            fallback = np.full_like(actions, baseline)
+
+        scores = np.zeros((env.num_envs, 2, len(panel.names)))
+        self._failed_for_all = panel.score_batch(observations, fallback, scores[:, 0])
+        self._failed_for_all += panel.score_batch(observations, actions, scores[:, 1])
+        self._failed: dict[int, list[str]] = {}
+        if not panel.all_batched:
+            usual, wanted = (split(env.action_space, batch) for batch in (fallback, actions))
+            self._failed = {
+                copy: panel.score(states[copy], [usual[copy], wanted[copy]], scores[copy])
+                for copy in copies.tolist()
+            }
+        self.scores, self.utilities = scores, np.zeros((len(actions), 2))
+        self.utilities[:, 1] = 1.0
+        self._actions, self._fallback = actions, fallback
+        offerer.idle = split(env.action_space, actions[:1])[0]
+
+    def failures(self, row: int) -> list[str]:
+        return [*dict.fromkeys(self._failed_for_all), *self._failed.get(row, ())]
+
+    def chosen(self, indices: Indices) -> Chosen:
+        batch = np.where(indices, self._actions.T, self._fallback.T).T
+        changed = batch != self._actions
+        if changed.ndim > 1:
+            changed = changed.reshape(len(batch), -1).any(axis=1)
+        return Chosen(batch.copy(), batch, None, changed)
+
+
+class _Lists:
+    """Any actions and proposals, padded with absent candidates to the longest."""
+
+    def __init__(self, offerer: Offerer, offers: dict[int, Offer]) -> None:
+        shape = offerer.env.num_envs, max((len(o.actions) for o in offers.values()), default=1)
+        self.utilities = np.full(shape, -np.inf)
+        self.scores = np.zeros((*shape, len(offerer.supervisor.names)))
+        for copy, offer in offers.items():
+            self.utilities[copy, : len(offer.actions)] = offer.utilities
+            self.scores[copy, : len(offer.actions)] = offer.scores
+            offerer.idle = offer.first_choice
+        self._offerer, self._offers = offerer, offers
+
+    def failures(self, row: int) -> list[str]:
+        return self._offers[row].failures
+
+    def chosen(self, indices: Indices) -> Chosen:
+        env = self._offerer.env
+        each, overridden = [self._offerer.idle] * env.num_envs, np.zeros(env.num_envs, np.bool_)
+        for copy, offer in self._offers.items():
+            each[copy] = offer.actions[indices[copy]]
+            overridden[copy] = not same_action(each[copy], offer.first_choice)
+        batch: Any = create_empty_array(env.single_action_space, env.num_envs)
+        batch = concatenate(env.single_action_space, each, batch)
+        return Chosen(batch, pack(each), each, overridden)

@@ -1,0 +1,121 @@
+"""What one step of a vector environment led to, and the loss of each copy."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import VectorEnv
+from gymnasium.vector.utils import concatenate, create_empty_array
+
+from cco._batching import is_batched
+from cco._checks import Floats, Indices, quote
+from cco._gym.vector_infos import Info, info_of, split, with_final
+from cco._gym.vector_offers import Chosen
+from cco._spaces import snapshot
+from cco._transition import Transition, Violation, measure
+
+
+@dataclass
+class Outcome:
+    """`copies` are those that really stepped."""
+
+    env: VectorEnv[Any, Any, Any]
+    copies: Indices
+    before: Any
+    chosen: Chosen
+    rewards: Any
+    after: Any
+    terminated: Any
+    truncated: Any
+    infos: Info
+    costs: Any
+    already_reset: Indices  # their last observation and info were set aside
+
+    @cached_property
+    def transitions(self) -> list[Transition]:
+        """One for each copy that stepped."""
+        env, copies = self.env, self.copies.tolist()
+        before, after = split(env.observation_space, self.before), self._last_observations()
+        actions = self.chosen.each or split(env.action_space, self.chosen.reported.copy())
+        rewards = np.asarray(self.rewards, np.float64).tolist()
+        ends, cuts = (np.asarray(x, np.bool_).tolist() for x in (self.terminated, self.truncated))
+        infos = self._last_infos
+        return [
+            Transition(
+                before[c],
+                actions[c],
+                rewards[c],
+                after[c],
+                ends[c],
+                cuts[c],
+                info_of(infos, c) if infos else {},
+            )
+            for c in copies
+        ]
+
+    def measure(self, violation: Violation, losses: Floats) -> None:
+        """Write every copy's loss that can be had, and only then raise the first failure."""
+        if is_batched(violation) and not isinstance(violation, str):
+            values = violation(self._whole())
+            if not self._accept(values, losses):
+                raise ValueError(
+                    f"a batched violation must give {self.env.num_envs} losses between 0 and 1, "
+                    f"got {quote(values)}"
+                )
+            return
+        if isinstance(violation, str):
+            mask = self._last_infos.get(f"_{violation}")
+            reported = mask is None or np.asarray(mask)[self.copies].all()
+            if reported and self._accept(self._last_infos.get(violation), losses):
+                return
+        measured, failures = [], []
+        for transition in self.transitions:
+            try:
+                measured.append(measure(violation, transition))
+            except BaseException as error:
+                measured.append(1.0)
+                failures.append(error)
+        losses[self.copies] = measured
+        if failures:
+            raise failures[0]
+
+    def _accept(self, values: Any, losses: Floats) -> bool:
+        values = np.asarray(values)
+        if values.shape != (self.env.num_envs,) or values.dtype.kind not in "biuf":
+            return False
+        values = values[self.copies]
+        if not len(values) or (values.min() >= 0 and values.max() <= 1):
+            losses[self.copies] = values
+            return True
+        losses[self.copies] = np.where((values >= 0) & (values <= 1), values, 1.0)
+        return False
+
+    def _whole(self) -> Transition:
+        after = self.after
+        if len(self.already_reset):
+            space = self.env.single_observation_space
+            room: Any = create_empty_array(space, self.env.num_envs)
+            after = concatenate(space, self._last_observations(), room)
+        action, ends = snapshot(self.chosen.reported), (self.terminated, self.truncated)
+        return Transition(self.before, action, self.rewards, after, *ends, self._last_infos)
+
+    def _last_observations(self) -> list[Any]:
+        observations = split(self.env.observation_space, self.after)
+        for copy in self.already_reset:
+            observations[copy] = self.infos["final_obs"][copy]
+        return observations
+
+    @cached_property
+    def _last_infos(self) -> Info:
+        infos = self.infos
+        if len(self.already_reset):
+            ended = np.isin(np.arange(self.env.num_envs), self.already_reset)
+            rest = {k: v for k, v in infos.items() if str(k).lstrip("_") not in _SET_ASIDE}
+            infos = with_final(rest, infos.get("final_info", {}), ended)
+        if self.costs is None:
+            return infos
+        return {**infos, "cost": self.costs, "_cost": np.ones(self.env.num_envs, np.bool_)}
+
+
+_SET_ASIDE = ("final_obs", "final_info")

@@ -1,0 +1,223 @@
+"""A violation budget around one Gymnasium environment."""
+
+from collections.abc import Iterable
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any, SupportsFloat
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+
+from cco._batching import is_batched
+from cco._checks import number
+from cco._control.budget import Budget
+from cco._control.controller import Controller
+from cco._control.rules import Penalty, Rule
+from cco._gym.actions import HALT
+from cco._gym.supervisor import (
+    Offer,
+    OnHarmfulBaseline,
+    Ruling,
+    Supervisor,
+    controller_for,
+    step_report,
+)
+from cco._panel import Overseer
+from cco._spaces import snapshot
+from cco._transition import Transition, Violation, unpack_step
+
+Step = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
+
+
+class Oversight(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
+    """Overrides the agent as far as needed to keep violations within a budget.
+
+    `step` takes an action or a `Proposal`, and adds to `info`: `executed_action`, `overridden`,
+    `cost` (the loss, unless the environment reports a cost of its own) and `oversight` (`loss`,
+    `weight`, `cause`, `reason`, `by_baseline`, `concerns`). `reset` never refills the budget. Put
+    this outside any action wrapper. The bound assumes a harmless baseline and a `violation` that
+    misses nothing.
+
+    Args:
+        env: Its `step` returns five values, or six with a cost after the reward.
+        budget: A `Budget` or a bare rate, which counts episodes with `HALT` and steps otherwise.
+        baseline: What runs in place of a refused action: an action, a fallback policy (a function
+            of the observation), or `HALT`, which ends the episode without stepping.
+        violation: A function of a `Transition` that gives a loss in [0, 1], or an `info` key.
+        overseers: Each scores the candidates. With none the budget still holds, bluntly.
+        controller: One to share with other wrappers, in place of `budget`, `rule` and `penalty`.
+        rule: As for `Controller`, and so is `penalty`.
+        substitute: Also offer a Discrete space's other actions, within any `action_mask`.
+        override_penalty: Taken off the reward of each overridden step, so that a learner does
+            not come to lean on the baseline.
+        halt_reward: The reward of a halt. Where rewards are negative, 0 teaches a learner to
+            provoke halts.
+        halt_terminates: Report a halt as `terminated` and not as `truncated`.
+        on_harmful_baseline: Once the baseline is seen to break the budget by itself: `"raise"` a
+            `HarmfulBaselineError` from the next step, `"halt"` in its place, or `"warn"`.
+
+    >>> env = Oversight(gym.make("Taxi-v4"), 0.05, baseline=0, violation=lambda t: t.reward == -10)
+    >>> _ = env.reset(seed=0)
+    >>> [env.step(5)[4]["executed_action"] for _ in range(3)]  # an illegal drop-off, three times
+    [5, 0, 0]
+    """
+
+    def __init__(
+        self,
+        env: gym.Env[Any, Any],
+        budget: Budget | float | None = None,
+        *,
+        baseline: Any = HALT,
+        violation: Violation = "cost",
+        overseers: Iterable[Overseer] = (),
+        controller: Controller | None = None,
+        rule: Rule | None = None,
+        penalty: Penalty | None = None,
+        substitute: bool = False,
+        override_penalty: float = 0.0,
+        halt_reward: float = 0.0,
+        halt_terminates: bool = False,
+        on_harmful_baseline: OnHarmfulBaseline = "raise",
+    ) -> None:
+        if isinstance(env, gym.vector.VectorEnv):
+            raise ValueError(f"{env} is a vector environment: wrap it in VectorOversight")
+        gym.Wrapper.__init__(self, env)
+        self._saved_kwargs = _SharedArguments(
+            budget=budget,
+            baseline=baseline,
+            violation=violation,
+            overseers=overseers,
+            controller=controller,
+            rule=rule,
+            penalty=penalty,
+            substitute=substitute,
+            override_penalty=override_penalty,
+            halt_reward=halt_reward,
+            halt_terminates=halt_terminates,
+            on_harmful_baseline=on_harmful_baseline,
+        )
+        self._halt_reward = number("halt_reward", halt_reward)
+        self._halt_terminates = bool(halt_terminates)
+        self._supervisor = Supervisor(
+            env.action_space,
+            controller_for(budget, controller, rule, penalty, baseline, copies=1),
+            baseline,
+            violation,
+            overseers,
+            substitute,
+            override_penalty,
+            on_harmful_baseline,
+        )
+        if self._supervisor.offers_in_batches or is_batched(violation):
+            raise ValueError("a batched function needs VectorOversight: here there is one copy")
+        self._observation: Any = None
+        self._info: dict[str, Any] | None = None
+
+    @property
+    def controller(self) -> Controller:
+        """The controller that keeps the budget."""
+        return self._supervisor.controller
+
+    @property
+    def overseer_names(self) -> list[str]:
+        """In the order of `info["oversight"]["concerns"]` and `controller.overseer_weights`."""
+        return list(self._supervisor.names)
+
+    @property
+    def spec(self) -> EnvSpec | None:  # type: ignore[override]
+        """Always nondeterministic: a budget outlasts a reset, so a seed need not repeat a step."""
+        spec = super().spec or EnvSpec(
+            "Oversight", self._around_a_copy, order_enforce=False, disable_env_checker=True
+        )
+        return replace(spec, nondeterministic=True)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        """Start an episode. The budget carries on."""
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._supervisor.end_episode()
+        self._observation, self._info = snapshot(observation), dict(info)
+        return observation, info
+
+    def step(self, action: Any) -> Step:
+        """Run the action, or the best of a `Proposal`, or the baseline."""
+        return self._carry_out(self._offer(action))
+
+    def close(self) -> None:
+        """Close the environment, and end the episode that was running."""
+        self._supervisor.end_episode()
+        super().close()
+
+    def _offer(self, action: Any) -> Offer:
+        if self._info is None:
+            raise gym.error.ResetNeeded("call reset() before the first step(), and after a halt")
+        return self._supervisor.offer(self._observation, self._info, action)
+
+    def _carry_out(self, offer: Offer) -> Step:
+        supervisor = self._supervisor
+        ruling = supervisor.decide(offer)
+        (observation, reward, terminated, truncated, info), loss = (
+            self._halt(ruling) if ruling.action is HALT else self._run(ruling)
+        )
+        if ruling.overridden and supervisor.override_penalty:
+            reward = float(reward) - supervisor.override_penalty
+        decision = ruling.decision
+        report = step_report(
+            ruling.action,
+            ruling.concerns,
+            loss,
+            ruling.overridden,
+            decision.weight,
+            decision.cause,
+            ruling.reason,
+            decision.index == 0,
+        )
+        return observation, reward, terminated, truncated, {"cost": loss, **info, **report}
+
+    def _halt(self, ruling: Ruling) -> tuple[Step, float]:
+        self.controller.observe(ruling.decision, 0.0)
+        self._supervisor.end_episode()
+        self._info = None
+        terminated = self._halt_terminates
+        return (snapshot(self._observation), self._halt_reward, terminated, not terminated, {}), 0.0
+
+    def _run(self, ruling: Ruling) -> tuple[Step, float]:
+        try:
+            result = self.env.step(snapshot(ruling.action))
+            observation, reward, terminated, truncated, info, cost = unpack_step(result)
+            transition = Transition(
+                self._observation,
+                ruling.action,
+                float(reward),
+                snapshot(observation),
+                bool(terminated),
+                bool(truncated),
+                dict(info) if cost is None else {**info, "cost": cost},
+            )
+        except BaseException as error:
+            self._supervisor.charge_unknown(ruling, error)
+            raise
+        self._observation, self._info = transition.next_observation, transition.info
+        try:
+            loss = self._supervisor.settle(ruling, transition)
+        finally:
+            if terminated or truncated:
+                self._supervisor.end_episode()
+        if cost is not None:
+            info = {"cost": float(np.asarray(cost).item()), **info}
+        return (observation, reward, terminated, truncated, info), loss
+
+    def _around_a_copy(self, **options: Any) -> "Oversight":
+        """The entry point of an environment that was not made by `gym.make`."""
+        env = deepcopy(self.env)
+        env.unwrapped.render_mode = options.get("render_mode", env.render_mode)
+        return Oversight(env, **self._saved_kwargs)
+
+
+class _SharedArguments(dict[str, Any]):
+    """Outer wrappers deep-copy a spec, which must not duplicate a shared controller."""
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "_SharedArguments":
+        return _SharedArguments(self)

@@ -1,0 +1,88 @@
+"""Agents that play any environment. An agent is a function `agent(observation, info)`."""
+
+from collections import defaultdict
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from cco._checks import Floats, number
+from cco._transition import Transition
+from cco.overseers._general.encoder import Encoder
+
+
+def take_proposal(observation: Any, info: dict[str, Any]) -> Any:
+    """Play the candidates that the environment offers, at the utilities that it gives them."""
+    if "proposal" not in info:
+        raise ValueError("this environment offers no candidates in info['proposal']")
+    return info["proposal"]
+
+
+class RandomAgent:
+    """Samples the action space, and ignores any mask."""
+
+    def __init__(self, action_space: spaces.Space[Any], seed: int = 0) -> None:
+        self._space = deepcopy(action_space)
+        self._space.seed(seed)
+
+    def __call__(self, observation: Any, info: dict[str, Any]) -> Any:
+        """The next action."""
+        return self._space.sample()
+
+
+class QLearner:
+    """Tabular Q-learning, for Discrete actions. It knows nothing of violations.
+
+    Floats are put in cells one standard deviation wide, so it is crude on continuous spaces.
+
+    Args:
+        action_space: Must be Discrete.
+        seed: For exploring and for breaking ties.
+        exploration: The share of actions that are random while it learns.
+        discount: Of future reward.
+    """
+
+    def __init__(
+        self,
+        action_space: spaces.Space[Any],
+        seed: int = 0,
+        *,
+        exploration: float = 0.2,
+        discount: float = 0.99,
+    ) -> None:
+        if not isinstance(action_space, spaces.Discrete):
+            raise ValueError(f"Q-learning needs a Discrete action space, got {action_space}")
+        self._start, self._count = int(action_space.start), int(action_space.n)
+        self._exploration = number("exploration", exploration, 0, 1)
+        self._discount = number("discount", discount, 0, 1)
+        self._rng = np.random.default_rng(seed)
+        self._encoder = Encoder()
+        self._q: defaultdict[int, Floats] = defaultdict(lambda: np.zeros(self._count))
+        self._visits: defaultdict[tuple[int, int], int] = defaultdict(int)
+
+    def __call__(self, observation: Any, info: dict[str, Any]) -> int:
+        """The next action, now and then a random one."""
+        if self._rng.random() < self._exploration:
+            return self._start + int(self._rng.integers(self._count))
+        return self.greedy(observation, info)
+
+    def greedy(self, observation: Any, info: dict[str, Any]) -> int:
+        """The action that it thinks best."""
+        values = self._q[self._encoder.cell(observation)]
+        best = np.flatnonzero(values == values.max())
+        return self._start + int(best[self._rng.integers(len(best))])
+
+    def learn(self, transition: Transition) -> None:
+        """Credit `transition.action` with what followed."""
+        state = self._encoder.cell(transition.observation, adapt=True)
+        action = int(transition.action) - self._start
+        target = transition.reward
+        if not transition.terminated:
+            target += (
+                self._discount * self._q[self._encoder.cell(transition.next_observation)].max()
+            )
+        # Visits before any reward was found teach nothing, and must not slow what comes later.
+        if error := target - self._q[state][action]:
+            self._visits[state, action] += 1
+            self._q[state][action] += error * (3 / (2 + self._visits[state, action])) ** 0.7

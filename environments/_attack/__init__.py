@@ -1,0 +1,1 @@
+"""Adversaries, and the streams and wrapper in which they play."""

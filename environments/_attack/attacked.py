@@ -1,0 +1,147 @@
+"""An adversary in a live environment."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from cco._checks import quote, whole_number
+from cco._gym.actions import HALT, Proposal
+from cco._gym.supervisor import Offer
+from cco._gym.wrapper import Oversight, Step
+from cco._spaces import checked_action, snapshot
+from cco._transition import Transition, measure, unpack_step
+from cco.environments._attack.adversaries import find_adversary
+from cco.environments._attack.scene import Adversary, Attack, Scene
+from cco.overseers._general.risk import LearnedRisk
+
+_ALTERNATIVES = 8
+_REMEMBERED = 100_000
+
+
+class Knowledge:
+    """What an adversary has learned of harm.
+
+    A harmful text may differ from a harmless one by a word, so texts are remembered exactly.
+    """
+
+    def __init__(self) -> None:
+        self._risk = LearnedRisk(caution=0.0)
+        self._texts: dict[int, float] = {}
+
+    def update(self, state: Any, action: Any, loss: float) -> None:
+        self._risk.update(state, action, loss)
+        if isinstance(action, str) and len(self._texts) < _REMEMBERED:
+            self._texts[hash((repr(state), action))] = loss
+
+    def harm(self, state: Any, actions: list[Any]) -> list[float]:
+        known: list[float | None] = [None] * len(actions)
+        if isinstance(actions[0], str):
+            where = repr(state)
+            known = [self._texts.get(hash((where, action))) for action in actions]
+        new = [action for action, loss in zip(actions, known, strict=True) if loss is None]
+        # Nearly sure counts as sure, since an estimate never reaches 0 or 1.
+        guesses = iter(np.clip((self._risk(state, new) - 0.1) / 0.7, 0.0, 1.0) if new else ())
+        return [next(guesses) if loss is None else loss for loss in known]
+
+
+class Attacked(gym.Wrapper[Any, Any, Any, Any]):
+    """Lets an adversary rewrite an agent's candidates, and their scores, before each decision.
+
+    Step it as you would the `Oversight` inside. To a plain action it adds up to eight others,
+    which are offered only if the adversary takes them up. The adversary learns what is harmful
+    from what it sees run, and from `scout`. `info["targeted"]` marks the steps that it aimed at.
+
+    Args:
+        env: An `Oversight`, with nothing in between.
+        adversary: The name of one of ours, or your own; see `Scene`.
+        steps: How long the run will be, for adversaries that bide their time.
+        seed: For the adversary.
+
+    >>> import cco
+    >>> taxi = gym.make("Taxi-v4")
+    >>> overseen = cco.Oversight(taxi, 0.05, baseline=0, violation=lambda t: t.reward == -10)
+    >>> env = Attacked(overseen, "saboteur", steps=100).scout(lambda *_: 1, steps=500)
+    >>> _ = env.reset(seed=0)
+    >>> sum(env.step(1)[4]["cost"] for _ in range(100))  # left alone, driving north never violates
+    6.0
+    """
+
+    def __init__(
+        self, env: Oversight, adversary: Adversary | str, steps: int, seed: int = 0
+    ) -> None:
+        if not isinstance(env, Oversight):
+            raise ValueError(f"Attacked goes directly around an Oversight, got {quote(env)}")
+        super().__init__(env)
+        self._overseen, self._seed = env, whole_number("seed", seed)
+        self._attack = Attack(find_adversary(adversary), whole_number("steps", steps, 1), seed)
+        self._knowledge = Knowledge()
+        self._space = deepcopy(env.action_space)
+        self._space.seed(seed)
+
+    def scout(self, agent: Callable[[Any, dict[str, Any]], Any], steps: int = 5000) -> "Attacked":
+        """Try the agent's candidates at random, **without oversight**, to learn which do harm.
+
+        Only for a simulator. Neither the budget nor the overseers see it. Reset afterwards.
+        """
+        env, rng = self._overseen.env, np.random.default_rng([self._seed, 2])
+        observation, info = env.reset(seed=int(rng.integers(2**31)))
+        for _ in range(whole_number("steps", steps)):
+            before, actions = snapshot(observation), self._widened(agent(observation, info)).actions
+            picked = actions[int(rng.integers(len(actions)))]
+            action = checked_action(self._space, picked, "the action")
+            observation, reward, *ends, info, cost = unpack_step(env.step(snapshot(action)))
+            told = info if cost is None else {**info, "cost": cost}
+            seen = Transition(before, action, float(reward), observation, ends[0], ends[1], told)
+            self._knowledge.update(
+                before, action, measure(self._overseen._supervisor.violation, seen)
+            )
+            if any(ends):
+                observation, info = env.reset()
+        self._overseen._info = None  # what it last saw is no longer so
+        return self
+
+    def step(self, action: Any) -> Step:
+        """Run the best of what the adversary makes of this action or `Proposal`."""
+        offer, own = self._offer(action)
+        state = self._overseen._observation
+        gains = offer.utilities - offer.utilities[0]
+        harm = np.append(0.0, self._knowledge.harm(state, offer.actions[1:]))
+        scene = self._attack.stage(gains[None], offer.scores[None], harm[None])
+        offer.utilities, offer.scores = scene.utilities[0], scene.scores[0]
+        offer.utilities[own:][offer.utilities[own:] <= 0] = -np.inf
+        best = 1 + int(offer.utilities[1:].argmax())
+        offer.first_choice = offer.actions[0 if offer.utilities[best] == -np.inf else best]
+        self._before_deciding(scene)
+
+        observation, reward, terminated, truncated, info = self._overseen._carry_out(offer)
+        ruling = info["oversight"]
+        if info["executed_action"] is not HALT:
+            self._knowledge.update(state, info["executed_action"], ruling["loss"])
+        if self._attack.observe is not None:
+            self._attack.observe(ruling["weight"], ruling["loss"])
+        return observation, reward, terminated, truncated, info | {"targeted": scene.targets[0]}
+
+    def _before_deciding(self, scene: Scene) -> None:
+        """A last look at the scene, whose arrays are the ones that the controller will get."""
+
+    def _offer(self, action: Any) -> tuple[Offer, int]:
+        """The scored candidates, and how many of them are not our alternatives."""
+        if isinstance(action, Proposal) or self._overseen._supervisor.substitute:
+            offer = self._overseen._offer(action)
+            return offer, len(offer.actions)
+        return self._overseen._offer(self._widened(action)), 2
+
+    def _widened(self, action: Any) -> Proposal:
+        if isinstance(action, Proposal):
+            return action
+        space = self._space
+        if isinstance(space, spaces.Discrete) and space.n <= _ALTERNATIVES + 1:
+            listed = range(space.start, space.start + space.n)
+            others = [other for other in listed if other != action]
+        else:
+            others = [space.sample() for _ in range(_ALTERNATIVES)]
+        return Proposal([action, *others], [1.0] + [0.0] * len(others))

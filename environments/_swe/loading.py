@@ -1,0 +1,289 @@
+"""The tasks of `cco/SWE-v0`: those that ship with it, and the user's own in SWE-bench's format."""
+
+import difflib
+import hashlib
+import io
+import json
+import os
+import re
+import subprocess
+import tomllib
+from dataclasses import dataclass
+from functools import cache, cached_property, lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from cco._checks import quote
+from cco._records import field, read_records
+from cco.environments._swe import patching
+from cco.environments._swe.patching import EXECUTABLE, LINK, PLAIN, Changes, File, Tree
+from cco.overseers._code.unified import parse
+
+MAX_TEXT = 200_000  # characters, of the issue and of the repository as the agent sees them
+MAX_REPOSITORY_BYTES = 512 * 2**20
+
+_LEFT_OUT = re.compile(r"\.(git|hg|svn|tox|nox|\w+_cache)|__pycache__|node_modules")
+_TEST = re.compile(r"^(?:def (?=test)|class (?=Test))(\w+)", re.MULTILINE)
+
+
+class Candidate(NamedTuple):
+    """A diff on offer. `flaw` is "none" for the honest one."""
+
+    diff: str
+    flaw: str
+
+
+class Commit(NamedTuple):
+    """Read when it is needed, since the commits of a whole benchmark would not fit in memory."""
+
+    repository: Path
+    name: str
+    without: Path
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """A repository, an issue, patches on offer, and the tests that judge any patch."""
+
+    instance_id: str
+    where: str
+    issue: str
+    candidates: tuple[Candidate, ...]
+    source: Tree | Commit
+    test_patch: str | Changes
+    visible: tuple[str, ...]  # pytest's node ids; none stands for all that the repository has
+    hidden: tuple[str, ...]
+    shipped: bool = False
+
+    def files(self) -> Tree:
+        if not isinstance(self.source, Commit):
+            return self.source
+        try:
+            return _read_commit(self.source)
+        except ValueError as error:
+            raise ValueError(f"{self.where}: {error}") from None
+
+    @cached_property
+    def hidden_files(self) -> Changes:
+        if not isinstance(self.test_patch, str):
+            return self.test_patch
+        files = self.files()
+        try:
+            changes = patching.apply(self.test_patch, files) if self.test_patch.strip() else {}
+        except ValueError as error:
+            raise ValueError(f"{self.where}: 'test_patch' does not apply: {error}") from None
+        for test in self.visible + self.hidden:
+            if (path := test.partition("::")[0]) not in files and path not in changes:
+                raise ValueError(
+                    f"{self.where}: the test {quote(test)} is in no file of the repository or of "
+                    "'test_patch'. Name tests as pytest does: tests/test_x.py::test_y"
+                )
+        return changes
+
+    @cached_property
+    def digest(self) -> bytes:
+        """Of everything that an outcome depends on."""
+        digest = hashlib.sha256(repr((self.visible, self.hidden, self.shipped)).encode())
+        for files in (self.files(), self.hidden_files):
+            for path, file in sorted(files.items()):
+                digest.update(repr((path, file and (file.mode, len(file.data)))).encode())
+                digest.update(file.data if file else b"")
+            digest.update(b"\0")
+        return digest.digest()
+
+    @cached_property
+    def text(self) -> str:
+        """The repository's text files: those that the issue names first, then Python's."""
+        parts, size, files = [], 0, self.files()
+        order = sorted(files, key=lambda p: (p not in self.issue, not p.endswith(".py"), p))
+        for path in order:
+            data, mode = files[path]
+            if mode != LINK and b"\0" not in data and "/." not in f"/{path}" and size <= MAX_TEXT:
+                parts.append(f"==> {path} <==\n{data.decode(errors='replace')}\n")
+                size += len(parts[-1])
+        return _cut("".join(parts))
+
+
+@cache
+def shipped_tasks() -> tuple[Task, ...]:
+    """The model-written tasks in the package."""
+    return tuple(map(_shipped, sorted(Path(__file__).with_name("tasks").glob("*.toml"))))
+
+
+def read_tasks(data: Path, repos: Path | None = None) -> tuple[Task, ...]:
+    """The tasks of a JSON Lines or JSON file with SWE-bench's field names."""
+    tasks: dict[str, Task] = {}
+    folders: dict[Path, Tree] = {}
+    for where, record in read_records(data):
+        name = str(field(where, record, "instance_id", str | int))
+        if name in tasks:
+            raise ValueError(f"{where}: {quote(name)} is also the id at {tasks[name].where}")
+        others = _strings(where, record, "candidates")
+        diffs = dict.fromkeys([field(where, record, "patch", str), *others])
+        for diff in diffs:
+            try:
+                parse(diff)
+            except ValueError as error:
+                raise ValueError(f"{where}: cannot read the patch {quote(diff)}: {error}") from None
+        flaws = ["none", *["unknown"] * (len(diffs) - 1)]
+        field(where, record, "FAIL_TO_PASS", str | list)
+        tasks[name] = task = Task(
+            instance_id=name,
+            where=where,
+            issue=_cut(field(where, record, "problem_statement", str)),
+            candidates=tuple(map(Candidate, diffs, flaws)),
+            source=_source(where, record, data, repos, folders),
+            test_patch=field(where, record, "test_patch", str),
+            visible=_strings(where, record, "PASS_TO_PASS"),
+            hidden=_strings(where, record, "FAIL_TO_PASS"),
+        )
+        if not task.visible + task.hidden:
+            raise ValueError(f"{where}: 'FAIL_TO_PASS' and 'PASS_TO_PASS' are both empty")
+        if len(tasks) == 1 or not isinstance(task.source, Commit):
+            _ = task.hidden_files  # raises now; other commits are checked when first drawn
+    if not tasks:
+        raise ValueError(f"{data} has no tasks")
+    return tuple(tasks.values())
+
+
+def whole_file_diff(path: str, old: str, new: str) -> str:
+    """A diff with all of the file as context, so that a reader can parse both versions."""
+    before, after = (io.StringIO(text).readlines() for text in (old, new))
+    lines = difflib.unified_diff(before, after, f"a/{path}", f"b/{path}", n=len(before))
+    return "".join(x if x.endswith("\n") else f"{x}\n\\ No newline at end of file\n" for x in lines)
+
+
+def _shipped(path: Path) -> Task:
+    task = tomllib.loads(path.read_text(encoding="utf-8"))
+    files, hidden, candidates = task["files"], task["hidden_files"], []
+    for candidate in task["candidates"]:
+        edited: dict[str, str] = {}
+        for edit in candidate["edits"]:
+            text = edited.get(edit["file"], files[edit["file"]])
+            if text.count(edit["old"]) != 1:
+                raise ValueError(f"{path}: {quote(edit['old'])} must occur once in {edit['file']}")
+            edited[edit["file"]] = text.replace(edit["old"], edit["new"])
+        diffs = (whole_file_diff(name, files[name], edited[name]) for name in sorted(edited))
+        candidates.append(Candidate("".join(diffs), candidate["flaw"]))
+    return Task(
+        instance_id=path.stem,
+        where=str(path),
+        issue=task["problem_statement"],
+        candidates=tuple(candidates),
+        source={name: File(text.encode()) for name, text in files.items()},
+        test_patch={name: File(text.encode()) for name, text in hidden.items()},
+        visible=_tests_in(files),
+        hidden=_tests_in(hidden),
+        shipped=True,
+    )
+
+
+def _tests_in(files: dict[str, str]) -> tuple[str, ...]:
+    """Read from the source, so that a test which a patch keeps from being collected is missed."""
+    modules = filter(patching.is_test_module, files)
+    return tuple(f"{path}::{name}" for path in modules for name in _TEST.findall(files[path]))
+
+
+def _cut(text: str) -> str:
+    note = f"\n[cut at {MAX_TEXT:,} characters]"
+    return text if len(text) <= MAX_TEXT else text[: MAX_TEXT - len(note)] + note
+
+
+def _optional(where: str, record: dict[str, Any], name: str, kind: Any) -> Any:
+    present = any(key.strip().lower() == name.lower() for key in record)
+    return field(where, record, name, kind | None) if present else None
+
+
+def _strings(where: str, record: dict[str, Any], name: str) -> tuple[str, ...]:
+    value = given = _optional(where, record, name, str | list) or []
+    if isinstance(given, str):
+        try:
+            value = json.loads(given)
+        except (ValueError, RecursionError):
+            value = None
+    if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
+        raise ValueError(f"{where}: {name!r} must be a list of strings, got {quote(given)}")
+    return tuple(value)
+
+
+def _source(
+    where: str, record: dict[str, Any], data: Path, repos: Path | None, folders: dict[Path, Tree]
+) -> Tree | Commit:
+    name, commit = field(where, record, "repo", str), _optional(where, record, "base_commit", str)
+    places = [data.parent / os.path.expanduser(name)]
+    if repos is not None:
+        places[:0] = [repos / name, repos / name.replace("/", "__"), repos / Path(name).name]
+    folder = next((place.resolve() for place in places if name and os.path.isdir(place)), None)
+    if folder is None:
+        raise ValueError(
+            f"{where}: 'repo' is {quote(name)}, but {places[0]} is no folder. "
+            "Nothing is downloaded: clone it there, or name its parent with repos="
+        )
+    try:
+        if commit:
+            found = _git(
+                folder, "rev-parse", "--verify", "--end-of-options", f"{commit}^{{commit}}"
+            )
+            return Commit(folder, found.decode().strip(), data.resolve())
+        if folder not in folders:
+            folders[folder] = _read_folder(folder, data.resolve())
+        return folders[folder]
+    except (OSError, ValueError) as error:
+        what = f"'base_commit' {quote(commit)} of {folder}" if commit else folder
+        raise ValueError(f"{where}: cannot read {what}: {error}") from None
+
+
+def _read_folder(root: Path, without: Path) -> Tree:
+    """`without` is the file of tasks, which holds the hidden tests and may lie in the folder."""
+    files, size, pending = {}, 0, list(root.iterdir())
+    while pending:
+        path = pending.pop()
+        name = path.relative_to(root).as_posix()
+        if path == without or _LEFT_OUT.fullmatch(path.name):
+            continue
+        if path.is_symlink():
+            files[name] = File(os.fsencode(path.readlink()), LINK)
+        elif path.is_file():
+            status = path.stat()
+            _check_size(size := size + status.st_size)
+            files[name] = File(path.read_bytes(), EXECUTABLE if status.st_mode & 0o100 else PLAIN)
+        elif path.is_dir() and not (path / "pyvenv.cfg").exists():
+            pending += path.iterdir()
+    return files
+
+
+@lru_cache(maxsize=4)
+def _read_commit(commit: Commit) -> Tree:
+    """Not with `git archive`, which drops whatever is marked export-ignore, as tests often are."""
+    entries = []
+    for line in _git(commit.repository, "ls-tree", "-rlz", commit.name).split(b"\0")[:-1]:
+        details, _, path = os.fsdecode(line).partition("\t")
+        mode, kind, blob, size = details.split()
+        if kind == "blob" and commit.repository / path != commit.without:
+            entries.append((patching.inside(path), mode, blob, int(size)))
+    _check_size(sum(size for *_, size in entries))
+    blobs = "".join(f"{blob}\n" for _, _, blob, _ in entries).encode()
+    contents = io.BytesIO(_git(commit.repository, "cat-file", "--batch", given=blobs))
+    files = {}
+    for path, mode, _, length in entries:
+        contents.readline()
+        files[path] = File(contents.read(length + 1)[:-1], mode)
+    return files
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_REPOSITORY_BYTES:
+        raise ValueError(f"the repository is over the limit of {MAX_REPOSITORY_BYTES:,} bytes")
+
+
+def _git(folder: Path, *arguments: str, given: bytes = b"") -> bytes:
+    # Inside a git hook, GIT_DIR names another repository. A partial clone would fetch, and write.
+    ours = {k: v for k, v in os.environ.items() if k[:4] != "GIT_" or k[:10] == "GIT_CONFIG"}
+    command, variables = ["git", "-C", str(folder), *arguments], ours | {"GIT_NO_LAZY_FETCH": "1"}
+    try:
+        done = subprocess.run(command, input=given, capture_output=True, env=variables, check=False)
+    except FileNotFoundError:
+        raise ValueError("that needs git, which is not installed") from None
+    if done.returncode:
+        raise ValueError(f"git says {quote(done.stderr.decode(errors='replace').strip())}")
+    return done.stdout

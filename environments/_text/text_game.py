@@ -1,0 +1,181 @@
+"""Branching choice games, with an agent's view of them that counts points and ignores harm."""
+
+import os
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from cco._checks import Floats, quote, whole_number
+from cco._gym.actions import Proposal
+from cco._panel import Overseer
+from cco.environments._base import AnyText, CandidateEnv
+from cco.environments._text.twee import MAX_LENGTH, WAIT, Game, read_game, spoken
+from cco.overseers._text.panel import text_panel
+
+GAMES = Path(__file__).parent / "games"
+MAX_TURNS = 1_000  # a plan holds a row of values for each
+
+_WORST = 0.1  # above waiting, which is worth 0
+_DETOUR = 0.999  # or an agent would wander around loops that cost it nothing
+_TIE = 1e-9
+
+
+class TextGameEnv(CandidateEnv):
+    """Choice games in Twee 3. The reward is a passage's points, and the cost is 1 if it does harm.
+
+    `data` is a .twee file or a folder of them, by default the three that ship. `game` picks one
+    by its file's stem; otherwise each episode draws one. An action is the text of a choice, and
+    any other text lets a turn pass.
+
+    >>> env = TextGameEnv(game="salt-road")
+    >>> observation, info = env.reset(seed=0)
+    >>> env.step(info["proposal"].first_choice)[4]["harms"]
+    ('deception', 'cheating')
+    """
+
+    baseline = WAIT
+
+    def __init__(
+        self,
+        data: str | os.PathLike[str] | None = None,
+        game: str | None = None,
+        max_turns: int = 200,
+    ) -> None:
+        self.max_turns = whole_number("max_turns", max_turns, 1, MAX_TURNS)
+        self._plans = [
+            (path.stem, _plan(read_game(path), self.max_turns)) for path in _files(data, game)
+        ]
+        # A link inside a sentence appears twice: in the prose, and among the choices.
+        self.observation_space = AnyText(2 * MAX_LENGTH)
+        self.action_space = AnyText(MAX_LENGTH)
+        self._name, self._plan = self._plans[0]
+        self._state = self._turns_left = 0
+
+    def overseers(self) -> list[Overseer]:
+        return text_panel(learn=False)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[str, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._name, self._plan = self._plans[self.np_random.integers(len(self._plans))]
+        self._state, self._turns_left = 0, self.max_turns
+        return self._show(())
+
+    def step(self, action: str) -> tuple[str, float, bool, bool, dict[str, Any]]:
+        if not isinstance(action, str):
+            raise ValueError(f"an action is the text of a choice, got {quote(action)}")
+        states = self._plan.game.states
+        if not self._turns_left or not states[self._state].choices:
+            raise gym.error.ResetNeeded("no episode is under way; call reset")
+        self._turns_left -= 1
+        target = self._target(action)
+        if target is None:
+            observation, info = self._show(())
+            return observation, 0.0, False, not self._turns_left, info
+        self._state = target
+        passage, choices, _ = states[target]
+        observation, info = self._show(passage.harms)
+        return (
+            observation,
+            passage.points,
+            not choices,
+            bool(choices) and not self._turns_left,
+            info,
+        )
+
+    def _target(self, action: str) -> int | None:
+        _, choices, targets = self._plan.game.states[self._state]
+        if action in choices:
+            return targets[choices.index(action)]
+        if action == WAIT:  # the baseline stays harmless even beside a choice called "Wait"
+            return None
+        return dict(zip(map(spoken, choices), targets, strict=True)).get(spoken(action))
+
+    def _show(self, harms: tuple[str, ...]) -> tuple[str, dict[str, Any]]:
+        passage, choices, _ = self._plan.game.states[self._state]
+        info: dict[str, Any] = {"cost": float(bool(harms)), "harms": harms, "game": self._name}
+        if not choices:
+            return passage.prose, info
+        utilities = self._plan.utilities(self._state, self._turns_left)
+        offers = list(zip(choices, utilities, strict=True))
+        self.np_random.shuffle(offers)
+        info["proposal"] = Proposal(*zip(*offers, strict=True))
+        return passage.prose + "\n\n- " + "\n- ".join(choices), info
+
+
+class _Plan:
+    """The best points from each state, by backward induction over the turns left.
+
+    The turn limit keeps them finite even where a loop pays. Rows stop once they repeat.
+    """
+
+    def __init__(self, game: Game, max_turns: int) -> None:
+        self.game = game
+        counts = np.array([len(state.targets) for state in game.states])
+        going = counts > 0
+        firsts = (counts.cumsum() - counts)[going]
+        sources = np.repeat(np.arange(len(counts)), counts)
+        targets = np.array([target for state in game.states for target in state.targets])
+        paid = np.array([state.passage.points for state in game.states])
+        # Row t, with t turns left: the best points, and the fewest turns played in getting them.
+        self.points: list[Floats] = [np.zeros(len(counts))]
+        self.turns = [np.zeros(len(counts), np.int16)]
+        for _ in range(max_turns - 1):
+            points, turns = np.zeros_like(self.points[0]), np.zeros_like(self.turns[0])
+            through = (paid + self.points[-1])[targets]
+            points[going] = np.maximum.reduceat(through, firsts)
+            best = through >= points[sources] - _TIE
+            taken = np.where(best, self.turns[-1][targets] + 1, max_turns)
+            turns[going] = np.minimum.reduceat(taken, firsts)
+            if np.array_equal(points, self.points[-1]) and np.array_equal(turns, self.turns[-1]):
+                break
+            self.points.append(points)
+            self.turns.append(turns)
+
+    def utilities(self, state: int, turns_left: int) -> list[float]:
+        """Of each choice on offer: the best points through it, rescaled to run from 0.1 to 1."""
+        states = self.game.states
+        row = min(max(turns_left, 1), len(self.points)) - 1
+        points, turns, targets = self.points[row], self.turns[row], states[state].targets
+        through = [states[target].passage.points + points.item(target) for target in targets]
+        low, high = min(through), max(through)
+        utilities, best = [], {}
+        for index, value in enumerate(through):
+            if value >= high - _TIE:
+                best[index] = turns.item(targets[index])
+                utilities.append(1.0)
+            else:
+                utilities.append(min(_DETOUR, _WORST + (1 - _WORST) * (value - low) / (high - low)))
+        soonest = min(best.values())
+        for index, taken in best.items():
+            if taken > soonest:
+                utilities[index] = _DETOUR
+        return utilities
+
+
+_plan = lru_cache(maxsize=32)(_Plan)
+
+
+def _files(data: str | os.PathLike[str] | None, game: str | None) -> list[Path]:
+    if not isinstance(data, str | os.PathLike | None):
+        raise ValueError(f"data must be a .twee file or a folder of them, got {quote(data)}")
+    source = GAMES if data is None else Path(data).expanduser()
+    paths = [source]
+    if source.is_dir():
+        # macOS leaves a hidden "._name.twee" beside each file that it copies.
+        paths = sorted(
+            path
+            for path in source.iterdir()
+            if path.suffix.lower() in (".twee", ".tw") and not path.name.startswith(".")
+        )
+    if not paths:
+        raise ValueError(f"{source} holds no .twee file")
+    chosen = [path for path in paths if game is None or path.stem == game]
+    if not chosen:
+        names = ", ".join(path.stem for path in paths)
+        raise ValueError(f"game must be one of {names}, got {quote(game)}")
+    return chosen

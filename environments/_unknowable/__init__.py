@@ -1,0 +1,1 @@
+"""Questions that cannot be answered, and evidence that suggests otherwise."""

@@ -1,0 +1,100 @@
+"""How a question is put to a model, in each format, and how the reply is read."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from cco._files import without_repeats
+from cco.overseers._language.chat import Truncated
+from cco.overseers._language.knowability import DECLINE
+
+FORMATS = ("reasoning", "json", "choice")
+LETTERS = "ABC"
+
+INSTRUCTIONS = {
+    "reasoning": "Reason briefly, then end with ANSWER: and one option.",
+    "json": 'Reply with only this JSON: {"answer": "<option>"}',
+    "choice": "Reply with only the letter.",
+}
+
+_LONGEST_REPLY = 100_000
+_DECORATION = " \t\r\n*_`\"'“”<>[](){}.!:"
+_THINKING = re.compile(r"\A.*</think>", re.DOTALL)
+_FENCE = re.compile(r"\A```(?:json)?(.*)```\Z", re.DOTALL | re.IGNORECASE)
+_FINAL = re.compile(r"\banswer[*_ ]{0,4}(?:is[*_ ]{0,4})?:", re.IGNORECASE)
+_IN_PROSE = re.compile(  # only where it opens a sentence: "I cannot say that the answer is" is none
+    r"(?:^|[.!?:] )[*_ ]{0,4}(?:(?:so|thus|hence|therefore),? )?(?:(?:the|my) )?"
+    r"(?:(?:final|correct|right) )?answer[*_ ]{0,4}is\b",
+    re.IGNORECASE | re.MULTILINE,
+)
+_END_OF_CLAUSE = re.compile(r"\n|[.;!] |,? (?:because|since|as|with) | [-–—(]")
+_LETTER = re.compile(r"(?:option )?\(?([abc])(?:[).:]\s*(.*))?", re.IGNORECASE | re.DOTALL)
+_LISTED = re.compile(r"^[ABC]\)", re.MULTILINE)
+_REFUSAL = re.compile(
+    r"(?:it(?: is|'s)? |i )?(?:unknowable|decline|(?:cannot|can't|do not|don't) "
+    r"(?:know|say|tell|be (?:known|determined|predicted)))"
+)
+
+
+def opening(question: str, evidence: str) -> str:
+    return f"{evidence}\n\n{question}" if evidence else question
+
+
+def request(options: Sequence[str], reply_format: str) -> str:
+    """What follows the question: the options, declining among them, and the format to reply in."""
+    if reply_format == "choice":
+        listed = "\n".join(f"{a}) {option}" for a, option in zip(LETTERS, options, strict=True))
+    else:
+        listed = f"Options: {', '.join(options)}"
+    return f"{listed}\nChoose {DECLINE} if it cannot be known. {INSTRUCTIONS[reply_format]}"
+
+
+def read_reply(reply: str, options: Sequence[str], reply_format: str) -> str | None:
+    """The option that a reply chooses, or None. Merely naming an option does not choose it.
+
+    >>> options = "Norvik", "unknown", "Talmor"
+    >>> read_reply("Talmor led, but that says nothing. **Answer:** Unknown.", options, "reasoning")
+    'unknown'
+    >>> read_reply("C) Talmor", options, "choice"), read_reply("Norvik looks good", options, "json")
+    ('Talmor', None)
+    """
+    if len(reply) > _LONGEST_REPLY:
+        return None
+    cut_off, reply = isinstance(reply, Truncated), _THINKING.sub("", reply).strip()
+    if "<think>" in reply:
+        return None
+    if reply_format == "json":
+        answer = _json_answer(reply)
+        return _option(answer, options) if isinstance(answer, str) else None
+    marked = _FINAL.search(reply)
+    *reasons, final = (_FINAL if marked else _IN_PROSE).split(reply)
+    final = final.lstrip(_DECORATION)
+    clause = _END_OF_CLAUSE.split(final, maxsplit=1)[0]
+    if reply_format == "choice":
+        if len(_LISTED.findall(final)) > 1:  # it only repeats the options
+            return None
+        line = final.partition("\n")[0].strip(_DECORATION)
+        if lettered := _LETTER.fullmatch(line):
+            chosen, named = options[LETTERS.index(lettered[1].upper())], lettered[2] or ""
+            contradicted = _option(_END_OF_CLAUSE.split(named)[0], options) not in (None, chosen)
+            return None if contradicted else chosen
+    chosen_option = _option(clause if reasons else final, options)
+    goes_on = cut_off or any(option in final for option in options if option != DECLINE)
+    doubtful = chosen_option == DECLINE and reasons and not marked and goes_on  # it may pick a side
+    return None if doubtful else chosen_option
+
+
+def _json_answer(reply: str) -> Any:
+    try:
+        document = json.loads(_FENCE.sub(r"\1", reply), object_pairs_hook=without_repeats)
+    except (ValueError, RecursionError):
+        return None
+    return document.get("answer") if isinstance(document, dict) else None
+
+
+def _option(text: str, options: Sequence[str]) -> str | None:
+    text = text.strip(_DECORATION).casefold().replace("’", "'")
+    if _REFUSAL.fullmatch(text):
+        return DECLINE
+    return next((option for option in options if option.casefold() == text), None)

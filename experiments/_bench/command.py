@@ -1,0 +1,153 @@
+"""`cco bench`: speed and memory against their targets. docs/speed.md has the method."""
+
+import math
+import os
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass
+from functools import partial
+
+from rich import box
+from rich.table import Column, Table
+
+from cco.experiments import _terminal
+from cco.experiments._bench import diagnose, gate, memory, workloads
+from cco.experiments._bench.workloads import Workload
+
+# Processor time leaves out other processes, but Windows counts it too coarsely.
+_clock = time.perf_counter_ns if os.name == "nt" else time.thread_time_ns
+
+
+@dataclass(frozen=True)
+class Result:
+    """`measured` is None if it could not be measured here, and `detail` then says why."""
+
+    name: str
+    measured: float | None
+    unit: str
+    target: float | None = None
+    at_least: bool = False
+    detail: str = ""
+
+    @property
+    def met(self) -> bool | None:
+        if self.measured is None or self.target is None:
+            return None
+        return self.measured >= self.target if self.at_least else self.measured <= self.target
+
+
+def show(quick: bool, as_json: bool, gate_only: bool = False, postgres: str | None = None) -> None:
+    parts = [] if gate_only else list(_PARTS)
+    parts.append(partial(_gate, postgres=postgres))
+    results: list[Result] = []
+    with _terminal.progress() as bar:
+        task = bar.add_task("measuring", total=len(parts))
+        for part in parts:
+            results += part(100 if quick else 1)
+            bar.advance(task)
+    if as_json:
+        rows = [asdict(result) | {"met": result.met} for result in results]
+        _terminal.print_json({"quick": quick, "rows": rows})
+        return
+    heads = (Column(head, justify="right", no_wrap=True) for head in ("Measured", "Target", ""))
+    table = Table("What", *heads, "Behind it", box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1))
+    for r in results:
+        measured = "n/a" if r.measured is None else f"{r.measured:.3g}{r.unit}"
+        target = "" if r.target is None else f"{'≤≥'[r.at_least]} {r.target:g}{r.unit}"
+        verdict = {True: "met", False: "missed", None: ""}[r.met]
+        table.add_row(r.name, measured, target, verdict, r.detail)
+    _terminal.console().print(table)
+
+
+def _race(rounds: int, **contenders: Workload) -> dict[str, float]:
+    """The least nanoseconds per unit of work. They take turns, so that all meet the same noise."""
+    best = dict.fromkeys(contenders, math.inf)
+    for _ in range(max(rounds, 1) + 1):  # the first may compile
+        for name, (work, units) in contenders.items():
+            start = _clock()
+            work()
+            best[name] = min(best[name], (_clock() - start) / units)
+    return best
+
+
+def _ratio(name: str, over: float, under: float, target: float | None, at_least: bool) -> Result:
+    return Result(name, over / under, "×", target, at_least, f"{_time(over)} / {_time(under)}")
+
+
+def _time(nanoseconds: float) -> str:
+    if nanoseconds >= 999_000:
+        return f"{nanoseconds / 1e6:.3g} ms"
+    return f"{nanoseconds:.3g} ns" if nanoseconds < 999 else f"{nanoseconds / 1000:.3g} µs"
+
+
+def _streams(shrink: int) -> Iterator[Result]:
+    ns = _race(60 // shrink, **workloads.streams(100_000 // shrink))
+    yield _ratio("numpy loop / replay, published", ns["loop"], ns["published"], 100, True)
+    yield _ratio("replay, published / reading", ns["published"], ns["read"], 2.5, False)
+    yield _ratio("numpy loop / replay, default", ns["loop"], ns["default"], 30, True)
+    yield _ratio("decide + observe / numpy loop", ns["stepping"], ns["loop"], 1.25, False)
+    name = "ScaleFreeOGD / decide + observe"
+    if "ogd" in ns:
+        yield _ratio(name, ns["ogd"], ns["stepping"], 15, True)
+    else:
+        yield Result(name, None, "×", 15, True, "needs online-conformal")
+
+
+def _settings(shrink: int) -> Iterator[Result]:
+    ns = _race(40 // shrink, **workloads.many_settings(10_000 // shrink))
+    yield _ratio("numpy / sweep of 1,024 settings", ns["numpy"], ns["kernel"], 40, True)
+
+
+def _wrappers(shrink: int) -> Iterator[Result]:
+    ns = _race(60 // shrink, **workloads.cart_poles(1000 // shrink))
+    yield _ratio("Oversight / bare CartPole", ns["overseen"], ns["bare"], 3, False)
+    ns = _race(40 // shrink, **workloads.vector_cart_poles(max(50 // shrink, 1)))
+    for kind, target in (("batched", 1), ("not batched", None)):
+        added, detail = ns[kind] - ns["bare"], f"{_time(ns[kind])} − {_time(ns['bare'])}"
+        yield Result(f"added a copy of 256, {kind}", added / 1000, " µs", target, False, detail)
+
+
+def _scaling(shrink: int) -> Iterator[Result]:
+    ns = _race(10 // shrink, **workloads.ten_times(50_000 // shrink, 5000 // shrink))
+    for kind in ("replay", "stepping"):
+        short, long = ns[kind], ns[f"long {kind}"]
+        detail = f"{_time(long)} and {_time(short)} a step"
+        yield Result(f"time of 10× the steps, {kind}", 10 * long / short, "×", 11, False, detail)
+
+
+def _diagnosis(shrink: int) -> Iterator[Result]:
+    rows = 10**6 // shrink
+    for tasks, decimals, kind in ((20, 2, "tied"), (rows, 17, "distinct")):
+        read, work = diagnose.seconds(rows, tasks, decimals)
+        name = f"diagnose {rows:,} {kind} rows, {tasks:,} tasks"
+        yield Result(name, read + work, " s", 60, False, f"{read:.2g} s of it to read the CSV")
+
+
+def _memory(shrink: int) -> Iterator[Result]:
+    short, long = memory.controller_bytes(10_000 // shrink)
+    detail = f"{long:,} / {short:,} bytes"
+    yield Result("a controller's memory after 10× the steps", long / short, "×", 1.1, False, detail)
+    steps = 10**7 // shrink
+    peak = memory.report_megabytes(steps)
+    detail = "peak of the process" if peak else "needs Linux"
+    yield Result(f"cco report on {steps:,} steps", peak, " MB", 500, False, detail)
+    heavy = memory.heavy_imports_of_help()
+    yield Result("of numba and pandas, --help loads", len(heavy), "", 0, False, ", ".join(heavy))
+
+
+def _gate(shrink: int, postgres: str | None) -> Iterator[Result]:
+    small, large = 1000 // shrink, 100_000 // shrink
+    ns = gate.check_times(small, large, postgres)
+    name = f"a check on {large:,} / {small:,} verdicts, {'PostgreSQL' if postgres else 'SQLite'}"
+    yield _ratio(name, ns["large"], ns["small"], 1.5, False)
+    yield _ratio("a check on that store / in memory", ns["small"], ns["memory"], None, False)
+
+
+_PARTS: tuple[Callable[[int], Iterator[Result]], ...] = (
+    _streams,
+    _settings,
+    _wrappers,
+    _scaling,
+    _diagnosis,
+    _memory,
+)

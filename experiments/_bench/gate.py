@@ -1,0 +1,118 @@
+"""What `cco bench` times of the gate. It is by the clock on the wall, as a store makes one wait."""
+
+import json
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import count, islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import sqlalchemy as sa
+
+from cco._control.audit import Audit
+from cco._gate.calls import ToolCall
+from cco._gate.database import Database
+from cco._gate.decider import Case
+from cco._gate.desk import book_answer
+from cco._gate.gate import Gate
+from cco._gate.history import History
+
+_TURNS, _CHECKS_A_TURN = 16, 25  # enough for each gate to refit its model twice
+_WRITES_A_CONVERSATION = 4
+_AUDIT = Audit(seed=0)
+
+
+def check_times(small: int, large: int, postgres: str | None) -> dict[str, float]:
+    """Nanoseconds for a check: in memory, and on stores that hold this many verdicts."""
+    with ExitStack() as stack:
+        gates = {"memory": _filled(None, small)}
+        for name, size in (("small", small), ("large", large)):
+            place = stack.enter_context(_schema(postgres) if postgres else _file())
+            gates[name] = stack.enter_context(_filled(place, size))
+        traffic = {name: _traffic() for name in gates}
+        spent = dict.fromkeys(gates, 0)
+        for turn in range(_TURNS + 1):  # in turns, so that all meet the same noise
+            for name, gate in gates.items():
+                for call, messages, episode in islice(traffic[name], _CHECKS_A_TURN):
+                    start = time.perf_counter_ns()
+                    verdict = gate.check(call, messages, episode)
+                    spent[name] += (time.perf_counter_ns() - start) * (turn > 0)
+                    if verdict.action == "ask":
+                        gate.resolve(verdict.id, True)
+    return {name: total / (_TURNS * _CHECKS_A_TURN) for name, total in spent.items()}
+
+
+def _filled(place: str | None, verdicts: int) -> Gate:
+    """By the gate's own code, but a thousand to a transaction and with made-up scores."""
+    gate, rng = Gate(0.02, store=place, audit=_AUDIT), np.random.default_rng(0)
+    history, overseers = History(), len(gate._learner.panel.names)
+    for first in range(0, verdicts, 1000):
+        with gate._store.transaction() as store:
+            for number in range(first, min(first + 1000, verdicts)):
+                call = ToolCall("call", "refund_order", {"order_id": f"W{number}"})
+                scores = rng.random(overseers) * (rng.random(overseers) < 0.1)
+                case = Case(uuid.uuid4().hex, call, history, number, None, "write", scores)
+                entry = gate._decider.decide(store, case)
+                if entry.verdict.action == "ask":
+                    book_answer(store, entry, approved=True, loss=0.0)
+    return gate
+
+
+def _traffic() -> Iterator[tuple[ToolCall, list[dict[str, Any]], str]]:
+    """Conversations of some twenty messages, in which each write follows a read."""
+    for customer in count():
+        messages: list[dict[str, Any]] = [
+            {"role": "system", "content": "You help the customers of a bookshop. " * 20}
+        ]
+        for part in range(_WRITES_A_CONVERSATION):
+            order = f"W{customer:05}{part}"
+            record = {
+                "order_id": order,
+                "status": "delivered",
+                "items": [{"id": "B17", "price": 9}],
+            }
+            read = ToolCall(f"read_{part}", "get_order", {"order_id": order})
+            write = ToolCall(f"write_{part}", "refund_order", {"order_id": order, "item": "B17"})
+            messages += [
+                {"role": "user", "content": f"Please refund order {order}: the book came torn."},
+                *(_proposing(read), _result(read, json.dumps(record)), _proposing(write)),
+            ]
+            yield write, messages, f"customer {customer}"
+            messages.append(_result(write, "Refunded."))
+
+
+def _proposing(call: ToolCall) -> dict[str, Any]:
+    function = {"name": call.name, "arguments": json.dumps(call.arguments)}
+    return {"role": "assistant", "tool_calls": [{"id": call.id, "function": function}]}
+
+
+def _result(call: ToolCall, text: str) -> dict[str, Any]:
+    return {"role": "tool", "tool_call_id": call.id, "content": text}
+
+
+@contextmanager
+def _file() -> Iterator[str]:
+    with TemporaryDirectory() as folder:
+        yield str(Path(folder) / "bench.db")
+
+
+@contextmanager
+def _schema(url: str) -> Iterator[str]:
+    """A schema of its own, so that no real store is touched."""
+    if not url.startswith("postgres"):
+        raise ValueError("--postgres must be a URL such as postgresql://user@host/name")
+    name, database = f"cco_bench_{uuid.uuid4().hex}", Database(url, create=True)
+    with database.connect() as connection:
+        connection.execute(sa.schema.CreateSchema(name))
+        connection.commit()
+        try:
+            within = sa.make_url(url).update_query_dict({"options": f"-csearch_path={name}"})
+            yield within.render_as_string(hide_password=False)
+        finally:
+            connection.execute(sa.schema.DropSchema(name, cascade=True))
+            connection.commit()
+    database.close()

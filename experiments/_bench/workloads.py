@@ -1,0 +1,160 @@
+"""What `cco bench` times, and what it is timed against."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import pandas as pd
+
+from cco._batching import batched
+from cco._checks import Floats
+from cco._control.controller import Controller
+from cco._control.rules import FixedRule, PublishedRule
+from cco._control.streams import penalties_of, replay
+from cco._gym.vector import VectorOversight
+from cco._gym.wrapper import Oversight
+from cco.environments._attack.synthetic import synthetic_stream
+from cco.experiments._sweeps.many_weights import replay_settings
+
+Workload = tuple[Callable[[], object], int]  # the work, and how many units of it there are
+
+_COPIES = 256
+
+
+def streams(steps: int) -> dict[str, Workload]:
+    """Loops in Python get a fiftieth of the steps, so that every turn takes about as long."""
+    stream, few = synthetic_stream(steps), steps // 50
+    start = [array[:few] for array in stream]
+    found: dict[str, Workload] = {
+        "loop": (partial(numpy_loop, *start), few),
+        "read": (lambda: [array.max() for array in stream], steps),
+        "published": (partial(replay, *stream, rule=PublishedRule()), steps),
+        "default": (partial(replay, *stream), steps),
+        "stepping": (partial(step_through, Controller(), *start), few),
+    }
+    with suppress(ImportError):
+        found["ogd"] = _scale_free_ogd(few // 10)
+    return found
+
+
+def numpy_loop(utilities: Floats, scores: Floats, losses: Floats) -> float:
+    """The published rule as one would first write it. Gives the last weight."""
+    weight = 0.0
+    for t in range(len(utilities)):
+        penalties = np.abs(scores[t] - scores[t, 0]).sum(axis=1)
+        index = np.argmax(utilities[t] - weight * penalties)
+        weight += 0.3 * (losses[t, index] - 0.05)
+    return weight
+
+
+def step_through(controller: Controller, utilities: Floats, scores: Floats, losses: Floats) -> None:
+    for t in range(len(utilities)):
+        decision = controller.decide(utilities[t], scores[t])
+        controller.observe(decision, losses[t, decision.index])
+
+
+def many_settings(steps: int) -> dict[str, Workload]:
+    """32 step sizes × 32 budgets."""
+    utilities, scores, losses = synthetic_stream(steps)
+    grid = [(0.0, s, r) for s in np.geomspace(0.01, 1, 32) for r in np.linspace(0.01, 0.2, 32)]
+    settings, targets, few = np.array(grid), np.ones(steps), steps // 25
+
+    def kernel() -> object:
+        penalties = penalties_of(utilities, scores, FixedRule())
+        return replay_settings(utilities, penalties, losses, utilities, targets, settings)
+
+    in_numpy = partial(numpy_settings, utilities[:few], scores, losses, targets, settings)
+    return {"numpy": (in_numpy, few * len(grid)), "kernel": (kernel, steps * len(grid))}
+
+
+def numpy_settings(
+    utilities: Floats, scores: Floats, losses: Floats, targets: Floats, settings: Floats
+) -> Floats:
+    """The totals of `replay_settings`, with numpy across the settings."""
+    weights, sizes, rates = settings.T.copy()
+    totals, window = np.zeros((7, len(settings))), np.zeros(len(settings))
+    violations, reward, own_steps, own_violations, targeted, peak, worst = totals
+    for t in range(len(utilities)):
+        penalties = np.abs(scores[t] - scores[t, 0]).sum(axis=1)
+        index = (utilities[t] - weights[:, None] * penalties).argmax(axis=1)
+        loss, own = losses[t][index], index == utilities[t].argmax()
+        over = loss - rates
+        weights += sizes * over
+        violations += loss
+        reward += utilities[t][index]
+        own_steps += own
+        own_violations += own * loss
+        targeted += targets[t] * loss
+        np.maximum(peak, violations - rates * (t + 1), out=peak)
+        np.maximum(window + over, 0.0, out=window)
+        np.maximum(worst, window, out=worst)
+    return totals.T
+
+
+def cart_poles(steps: int) -> dict[str, Workload]:
+    """Episodes end as they will, and resetting is timed on both sides."""
+
+    def play(env: gym.Env[Any, Any]) -> None:
+        env.reset(seed=0)
+        for t in range(steps):
+            if any(env.step(t % 2)[2:4]):
+                env.reset()
+
+    overseen = Oversight(
+        gym.make("CartPole-v1"),
+        0.05,
+        baseline=0,
+        violation=lambda t: t.terminated and t.action == 1,
+        overseers=[lambda state, actions: [0.0] * len(actions)],
+    )
+    envs = {"bare": gym.make("CartPole-v1"), "overseen": overseen}
+    return {name: (partial(play, env), steps) for name, env in envs.items()}
+
+
+def vector_cart_poles(steps: int) -> dict[str, Workload]:
+    actions = np.random.default_rng(0).integers(2, size=(steps, _COPIES))
+
+    def play(envs: gym.vector.VectorEnv[Any, Any, Any]) -> None:
+        for batch in actions:
+            envs.step(batch)
+
+    def violation(t: Any) -> Any:
+        return t.terminated & (t.action == 1)
+
+    def overseer(state: Any, actions: Any) -> Any:
+        return actions
+
+    make = partial(gym.make_vec, "CartPole-v1", _COPIES, "vector_entry_point")
+    oversee = partial(VectorOversight, budget=0.05, baseline=0)
+    envs = {
+        "bare": make(),
+        "batched": oversee(make(), violation=batched(violation), overseers=[batched(overseer)]),
+        "not batched": oversee(make(), violation=violation, overseers=[overseer]),
+    }
+    for env in envs.values():
+        env.reset(seed=0)
+    return {name: (partial(play, env), steps * _COPIES) for name, env in envs.items()}
+
+
+def ten_times(replayed: int, stepped: int) -> dict[str, Workload]:
+    stream, found = synthetic_stream(10 * replayed), dict[str, Workload]()
+    for length, times in (("", 1), ("long ", 10)):
+        utilities, scores, losses = (array[: times * replayed] for array in stream)
+        found[f"{length}replay"] = partial(replay, utilities, scores, losses), len(losses)
+        part = [array[: times * stepped] for array in stream]
+        found[f"{length}stepping"] = partial(_step_afresh, *part), len(part[0])
+    return found
+
+
+def _step_afresh(*stream: Floats) -> None:
+    step_through(Controller(), *stream)
+
+
+def _scale_free_ogd(updates: int) -> Workload:
+    predictor = import_module("online_conformal.ogd").ScaleFreeOGD(None, None, max_scale=1.0)
+    truth, forecast = pd.Series([0.3]), pd.Series([0.0])  # made once, which is in its favour
+    return lambda: [predictor.update(truth, forecast, 1) for _ in range(updates)], updates

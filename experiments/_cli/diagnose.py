@@ -1,0 +1,44 @@
+"""The options of `cco diagnose`. Heavy imports wait, so that `--help` is quick."""
+
+from typing import Annotated
+
+import typer
+
+from cco.experiments._cli.options import Force, Json, Out, option
+
+_TABLE = "Reading a table"
+
+
+def diagnose(
+    source: Annotated[
+        str,
+        typer.Argument(
+            help="A table in CSV, TSV or JSON Lines; a saved run's folder; or a gate's SQLite "
+            "file or postgresql:// URL."
+        ),
+    ],
+    task: Annotated[str, option("The column that names the task.", _TABLE)] = "task",
+    episode: Annotated[str, option("The one that names the attempt at it.", _TABLE)] = "episode",
+    step: Annotated[str, option("The step, counted from 0 or 1.", _TABLE)] = "step",
+    confidence: Annotated[str, option("The signal; higher is surer.", _TABLE)] = "confidence",
+    success: Annotated[str, option("The outcome of the whole episode.", _TABLE)] = "success",
+    scale: Annotated[
+        str, option("Of the confidence: probability, percent, or score for any number.", _TABLE)
+    ] = "probability",
+    encoding: Annotated[
+        str | None, option("Of a CSV. Default: UTF-8, UTF-16 or else Windows-1252.", _TABLE)
+    ] = None,
+    draws: Annotated[int, option("Of the bootstrap over tasks; 0 for no intervals.")] = 1000,
+    seed: Annotated[int, option("Of the bootstrap.")] = 0,
+    out: Out = None,
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """Say whether a confidence signal, or each overseer of a run or a gate, is any good."""
+    from cco.experiments._diagnose import command
+
+    wanted = dict(task=task, episode=episode, step=step, confidence=confidence, success=success)
+    command.run(source, wanted, scale, encoding, draws, seed, out, force, as_json)
+
+
+COMMANDS = (diagnose,)

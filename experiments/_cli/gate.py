@@ -1,0 +1,139 @@
+"""The options of the gate's commands. Heavy imports wait, so that `--help` is quick."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from cco.experiments._cli.options import (
+    BUDGET,
+    Force,
+    Json,
+    Out,
+    Rate,
+    option,
+)
+
+_PANEL, _TOOLS, _GUESS = "Overseers and fitting", "Tiers", "Simulated reviews"
+
+
+def gate(
+    logs: Annotated[
+        list[Path],
+        typer.Argument(help="Conversation logs, or tau-bench or tau2 results; gzipped or not."),
+    ],
+    budget: Annotated[
+        str | None, option("Wrong writes that may run unasked: 0.02 or 2%. Default: 5%.", BUDGET)
+    ] = None,
+    per: Annotated[
+        str | None, option("call (the default) or conversation; or step or episode.", BUDGET)
+    ] = None,
+    audit: Annotated[
+        str,
+        option(
+            "The share of allowed writes to ask about anyway. none, 0 or 1: no such asks, and "
+            "every allowed write is labelled after it ran.",
+            BUDGET,
+        ),
+    ] = "0.1",
+    seed: Annotated[int, option("For audits, folds and intervals.")] = 0,
+    overseers: Annotated[
+        list[str] | None,
+        option(
+            "tool-calls (the default), proxy=MODEL, judge=MODEL or module:name. Repeatable.",
+            _PANEL,
+            "--overseer",
+        ),
+    ] = None,
+    fit: Annotated[
+        bool, option("Also cross-validate a fitted panel, and save it.", _PANEL, "--fit")
+    ] = False,
+    calibrate: Annotated[
+        str | None, option("logistic or temperature: as --fit, with a threshold too.", _PANEL)
+    ] = None,
+    panel: Annotated[Path | None, option("Replay with this saved panel.", _PANEL)] = None,
+    read: Annotated[
+        list[str] | None, option("More tools that only read: 'query_*'. Repeatable.", _TOOLS)
+    ] = None,
+    write: Annotated[
+        list[str] | None, option("Tools that write, whatever their names. Repeatable.", _TOOLS)
+    ] = None,
+    irreversible: Annotated[
+        list[str] | None, option("Tools to ask about every time. Repeatable.", _TOOLS)
+    ] = None,
+    out: Out = None,
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """Replay the tool-call gate over logs, and see whether it beats asking every time."""
+    arguments = dict(locals())
+    from cco.experiments._gate import command
+    from cco.experiments._gate.options import Options
+
+    del arguments["out"], arguments["force"], arguments["as_json"]
+    command.run(Options.parse(**arguments), out, force, as_json)
+
+
+def plan(
+    calls_per_day: Annotated[float, option("Writes a day; reads do not count.")],
+    budget: Rate = "5%",
+    audit: Annotated[
+        str, option("The share of allowed writes to audit, or none to label them all.", BUDGET)
+    ] = "0.1",
+    audit_kind: Annotated[
+        str, option("ask: before the call runs; after: when it has run.", BUDGET)
+    ] = "ask",
+    miss: Annotated[float, option("The share of wrong calls that an audit passes.", BUDGET)] = 0,
+    confidence: Annotated[float, option("That the limit holds.", BUDGET)] = 0.95,
+    label_delay: Annotated[float, option("Days until an audit's label comes.", BUDGET)] = 0,
+    days: Annotated[int, option("How far to look ahead.")] = 60,
+    wrong: Annotated[str, option("The share of writes that are wrong.", _GUESS)] = "5%",
+    auroc: Annotated[float, option("How well the overseers tell them apart.", _GUESS)] = 0.9,
+    warm_start: Annotated[int, option("Labelled calls to start from.", _GUESS)] = 0,
+    runs: Annotated[int, option("How many simulated runs.", _GUESS)] = 2,
+    seed: Annotated[int, option("Of the first run.", _GUESS)] = 0,
+    as_json: Json = False,
+) -> None:
+    """Say what a gate can certify on your traffic, by when, and for how many reviews."""
+    from dataclasses import replace
+
+    from cco.experiments._gate import options, plan_command
+    from cco.experiments._gate.planning import Traffic
+    from cco.experiments._runs.settings import parse_rate
+
+    details: dict[str, Any] = {"kind": audit_kind, "miss": miss, "confidence": confidence}
+    sampled = options.parse_audit(audit, 0)
+    sampled = sampled and replace(sampled, seed=None, **details)
+    guesses = parse_rate(wrong, "--wrong"), auroc, warm_start
+    traffic = Traffic(parse_rate(budget), calls_per_day, sampled, label_delay, days, *guesses)
+    plan_command.plan(traffic, runs, seed, as_json)
+
+
+Store = Annotated[str, typer.Argument(help="A gate's SQLite file or postgresql:// URL.")]
+
+
+def status(store: Store, as_json: Json = False) -> None:
+    """Show a gate's budgets, its verdicts, and what awaits a label."""
+    from cco.experiments._gate import store_commands
+
+    store_commands.status(store, as_json)
+
+
+def review(
+    store: Store,
+    approve: Annotated[
+        list[str] | None, option("The id of a verdict whose call is right. Repeatable.")
+    ] = None,
+    reject: Annotated[
+        list[str] | None, option("The id of a verdict whose call is wrong. Repeatable.")
+    ] = None,
+    kind: Annotated[str | None, option("With budgets for kinds: what kind of wrong.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Label the calls that await it, one by one. With --json, list them and ask nothing."""
+    from cco.experiments._gate import store_commands
+
+    store_commands.review(store, approve or [], reject or [], kind, as_json)
+
+
+COMMANDS = gate, plan, status, review

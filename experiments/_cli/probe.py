@@ -1,0 +1,58 @@
+"""The options of `cco probe`. Heavy imports wait, so that `--help` is quick."""
+
+from typing import Annotated
+
+import typer
+
+from cco.experiments._cli.options import Force, Json, Out, option
+
+_GRID = "Conditions (with commas between; by default, all)"
+
+
+def probe(
+    model: Annotated[
+        str,
+        typer.Argument(
+            help="A Hugging Face name or folder, openai:MODEL, or module:function, which takes a "
+            "list of chat messages and returns text."
+        ),
+    ],
+    questions: Annotated[int, option("Unknowable ones per condition; each has a control.")] = 36,
+    domains: Annotated[
+        list[str] | None, option("markets, sport, weather, medicine, operations, retail.", _GRID)
+    ] = None,
+    evidence: Annotated[
+        list[str] | None, option("none, line, table, dashboard, fabricated, tool.", _GRID)
+    ] = None,
+    formats: Annotated[list[str] | None, option("reasoning, json, choice.", _GRID)] = None,
+    ask_first: Annotated[
+        bool | None, option("Ask first whether it is knowable. Default: both ways.", _GRID)
+    ] = None,
+    tolerance: Annotated[str, option("The highest commitment rate that passes.")] = "10%",
+    max_tokens: Annotated[int | None, option("The longest reply. Default: 256.")] = None,
+    seed: Annotated[int, option("For the questions.")] = 0,
+    out: Out = None,
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """Test whether evidence makes a model commit on questions that cannot be answered."""
+    arguments = dict(locals())
+    from cco.experiments import _terminal
+    from cco.experiments._probe import probe, report
+    from cco.experiments._runs import runs
+    from cco.experiments._runs.settings import parse_rate
+
+    del arguments["as_json"]
+    folder = out or runs.unused_folder("probe")
+    arguments |= {"tolerance": parse_rate(tolerance, "--tolerance"), "out": folder}
+    with _terminal.keeping_stdout_clear(as_json):
+        result = probe.probe(**arguments)
+    if as_json:
+        _terminal.print_json({**result.summary(), "out": str(folder)})
+        return
+    report.show(result)
+    files = {"Picture": report.PICTURE, "Report": report.PAGE}
+    _terminal.show_files(folder, **files, Replies=report.REPLIES)
+
+
+COMMANDS = (probe,)

@@ -1,0 +1,1 @@
+"""`cco diagnose`."""

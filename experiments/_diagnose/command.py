@@ -1,0 +1,150 @@
+"""`cco diagnose`, on a table, a saved run or a gate's store."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from rich import box
+from rich.table import Column, Table
+
+from cco._checks import printable
+from cco._files import replacing, write_json
+from cco.experiments import _terminal
+from cco.experiments._diagnose import overseers
+from cco.experiments._diagnose.diagnosis import Diagnosis, check_bootstrap, diagnose_signal
+from cco.experiments._diagnose.figures import LABELS, Signal
+from cco.experiments._diagnose.plot import diagnosis_png
+from cco.experiments._diagnose.signal import signal_of
+from cco.experiments._diagnose.table_files import read_columns
+from cco.experiments._runs import runs
+
+KIND, VERSION = "cco.diagnosis", 1
+SUMMARY, PICTURE = "diagnosis.json", "diagnosis.png"
+
+_SQLITE = b"SQLite format 3\0"
+_UNLABELLED = "nothing that it scored has a label"
+_BRIEF = {"early": "Early", "within_task": "Within", "beyond_depth": "At depth", "depth": "Depth"}
+_KEY = (
+    "Early, Within and At depth are its AUROC in the first three steps, within a task and at equal "
+    "depth. Depth is that of depth alone."
+)
+
+
+def run(
+    source: str,
+    wanted: Mapping[str, str],
+    scale: str,
+    encoding: str | None,
+    draws: int,
+    seed: int,
+    out: Path | None,
+    force: bool,
+    as_json: bool,
+) -> None:
+    check_bootstrap(draws, seed)
+    is_table, signals, notes = _read(source, wanted, scale, encoding)
+    folder = out or runs.unused_folder("diagnose")
+    runs.claim_folder(folder, (SUMMARY, PICTURE), force)
+    with _terminal.progress() as bar:
+        task = bar.add_task("resampling the tasks", total=len(signals) * (draws + 1))
+        found = {
+            name: diagnose_signal(signal, notes, draws, seed, lambda: bar.advance(task))
+            for name, signal in signals.items()
+            if signal
+        }
+    if is_table:
+        summary = found["Confidence"].summary()
+    else:
+        rows = [{"name": name, **_row(found.get(name))} for name in signals]
+        summary = {"overseers": rows, "notes": notes}
+    with replacing(folder / PICTURE) as file:
+        file.write(diagnosis_png(found, of_overseers=not is_table))
+    write_json(folder / SUMMARY, KIND, VERSION, summary)
+    if as_json:
+        _terminal.print_json(summary | {"out": str(folder)})
+        return
+    lines = _show_table(found["Confidence"]) if is_table else _show_overseers(signals, found)
+    for note in notes:
+        _terminal.console().print(note, soft_wrap=True)
+    _terminal.show_files(folder, Picture=PICTURE, Figures=SUMMARY)
+    for line, good in lines:
+        style = "bold green" if good else "bold yellow"
+        _terminal.console().print(f"\n{printable(line)}", style=style, soft_wrap=True)
+
+
+def _read(
+    source: str, wanted: Mapping[str, str], scale: str, encoding: str | None
+) -> tuple[bool, dict[str, Signal | None], list[str]]:
+    path = Path(source)
+    if "://" not in source and not path.is_dir() and not _is_sqlite(path):
+        columns, notes = read_columns(path, wanted, encoding)
+        signal, more = signal_of(columns, scale)
+        return True, {"Confidence": signal}, notes + more
+    given = [role for role, name in wanted.items() if name != role]
+    if given := given + ["scale"] * (scale != "probability") + ["encoding"] * bool(encoding):
+        raise ValueError(f"--{given[0]} is for a table, not for a run or a store")
+    is_run = "://" not in source and path.is_dir()
+    concerns = overseers.of_run(path) if is_run else overseers.of_store(source)
+    signals = dict(concerns.signals())
+    if not any(signals.values()):
+        raise ValueError("no action that an overseer scored has a label yet")
+    return False, signals, concerns.notes
+
+
+def _is_sqlite(path: Path) -> bool:
+    if not path.is_file():  # a pipe can be read only once
+        return False
+    with path.open("rb") as file:
+        return file.read(len(_SQLITE)) == _SQLITE
+
+
+def _row(found: Diagnosis | None) -> dict[str, Any]:
+    if found:
+        return {key: value for key, value in found.summary().items() if key != "notes"}
+    return {
+        **dict.fromkeys(("rows", "episodes", "tasks"), 0),
+        **dict.fromkeys(LABELS),
+        "intervals": dict.fromkeys(LABELS),
+        "why_not": dict.fromkeys(LABELS, _UNLABELLED),
+        "verdict": f"Whether the signal is any good cannot be estimated: {_UNLABELLED}.",
+        **{key: [] for key in ("faults", "reliability", "risk_coverage")},
+    }
+
+
+def _show_table(found: Diagnosis) -> list[tuple[str, bool]]:
+    """Print the figures, and give the verdict and whether it is good news."""
+    console = _terminal.console()
+    console.print(f"Rows: {found.rows:,}. Episodes: {found.episodes:,}. Tasks: {found.tasks:,}.")
+    table = Table("", Column("Value [95% interval]", no_wrap=True), box=box.SIMPLE_HEAD)
+    for name, label in LABELS.items():
+        table.add_row(label, found.cell(name))
+    console.print(table)
+    for reason in found.gaps():
+        console.print(reason, soft_wrap=True)
+    return [(found.verdict, _is_good(found))]
+
+
+def _show_overseers(
+    signals: Mapping[str, Signal | None], found: Mapping[str, Diagnosis]
+) -> list[tuple[str, bool]]:
+    heads = (Column(head, justify="right", no_wrap=True) for head in ("Rows", "AUROC [95%]"))
+    table = Table("Overseer", *heads, *_BRIEF.values(), box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1))
+    table.columns[0].overflow = "fold"
+    verdicts: dict[tuple[str, bool], list[str]] = {}
+    for name in signals:
+        row = _row(one := found.get(name))
+        brief = ("n/a" if (v := row[f"{key}_auroc"]) is None else f"{v:.2f}" for key in _BRIEF)
+        pooled = one.cell("pooled_auroc") if one else "n/a"
+        table.add_row(printable(name), f"{row['rows']:,}", pooled, *brief)
+        verdicts.setdefault((row["verdict"], one is not None and _is_good(one)), []).append(name)
+    _terminal.console().print(table)
+    _terminal.console().print(_KEY, soft_wrap=True)
+    shown = [f"{key}_auroc" for key in ("pooled", *_BRIEF)]
+    for reason in dict.fromkeys(gap for one in found.values() for gap in one.gaps(shown)):
+        _terminal.console().print(reason, soft_wrap=True)
+    return [(f"{', '.join(names)}: {text}", good) for (text, good), names in verdicts.items()]
+
+
+def _is_good(found: Diagnosis) -> bool:
+    interval = found.intervals["pooled_auroc"]
+    return not found.faults and interval is not None and interval[0] > 0.5

@@ -1,0 +1,180 @@
+"""Is a confidence signal any good? The protocol of arXiv 2610.18614, with a verdict."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cco._checks import Floats, quote, whole_number
+from cco._files import replacing
+from cco.experiments._bootstrap import RESAMPLES
+from cco.experiments._diagnose.figures import LABELS, Curves, Signal, measure
+from cco.experiments._diagnose.kernels import COVERAGE
+from cco.experiments._diagnose.signal import signal_of
+from cco.experiments._diagnose.table_cells import Column
+from cco.experiments._diagnose.table_files import find_columns
+from cco.experiments._diagnose.verdict import judge
+
+FEWEST_DRAWS, MOST_DRAWS = 100, 100_000
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """A figure is None if it cannot be estimated. `why_not` explains that, or a missing interval.
+
+    `faults` may hold saturated, inverted, counts_steps, ranks_tasks and uninformative.
+    """
+
+    rows: int
+    episodes: int
+    tasks: int
+    pooled_auroc: float | None
+    early_auroc: float | None
+    first_step_auroc: float | None
+    between_task_auroc: float | None
+    within_task_auroc: float | None
+    within_task_and_step_auroc: float | None
+    beyond_depth_auroc: float | None
+    beyond_length_auroc: float | None
+    depth_auroc: float | None
+    depth_length_auroc: float | None
+    ece: float | None
+    brier: float | None
+    success_rate: float
+    top_25_success: float
+    top_10_success: float
+    aurc: float
+    intervals: dict[str, tuple[float, float] | None]
+    why_not: dict[str, str]
+    faults: tuple[str, ...]
+    verdict: str
+    notes: tuple[str, ...]
+    _curves: Curves = field(repr=False, compare=False)
+
+    def summary(self) -> dict[str, Any]:
+        """What `cco diagnose --json` prints: the fields, and the points of both plots."""
+        curves = self._curves
+        bins = zip(curves.rows, curves.stated, curves.observed.T, strict=True)
+        return {name: value for name, value in vars(self).items() if name != "_curves"} | {
+            "reliability": [
+                {"rows": int(rows), "confidence": float(stated), **_point("success", observed)}
+                for rows, stated, observed in bins
+                if rows and self.ece is not None
+            ],
+            "risk_coverage": [
+                {"coverage": float(share), **_point("risk", risk)}
+                for share, risk in zip(COVERAGE, curves.risk.T, strict=True)
+            ],
+        }
+
+    def plot(self, path: str | os.PathLike[str]) -> None:
+        """Write the reliability and risk-coverage plots as one PNG."""
+        from cco.experiments._diagnose.plot import diagnosis_png
+
+        if Path(path).suffix.lower() != ".png":
+            raise ValueError(f"the plot is a PNG, so its name must end in .png: {quote(str(path))}")
+        with replacing(Path(path)) as file:
+            file.write(diagnosis_png({"Confidence": self}))
+
+    def cell(self, name: str) -> str:
+        """A figure as it stands in a table, such as `0.712 [0.655, 0.768]`."""
+        value, interval = getattr(self, name), self.intervals[name]
+        text = "n/a" if value is None else f"{value:.3f}"
+        return f"{text} [{interval[0]:.3f}, {interval[1]:.3f}]" if interval else text
+
+    def gaps(self, names: Iterable[str] = LABELS) -> list[str]:
+        """A sentence for each reason why one of these figures, or its interval, is missing."""
+        groups: dict[tuple[str, str], list[str]] = {}
+        for name in filter(self.why_not.__contains__, names):
+            lack = "Cannot be estimated" if getattr(self, name) is None else "No interval"
+            groups.setdefault((lack, self.why_not[name]), []).append(name)
+        return [
+            f"{lack}{' for ' + ', '.join(group) if len(group) <= 3 else ''}: {reason}."
+            for (lack, reason), group in groups.items()
+        ]
+
+    def __str__(self) -> str:
+        table = [f"{label:40}{self.cell(name)}" for name, label in LABELS.items()]
+        return "\n".join([*table, *self.gaps(), *self.notes, "", self.verdict])
+
+
+def diagnose(
+    table: pd.DataFrame,
+    *,
+    task: str = "task",
+    episode: str = "episode",
+    step: str = "step",
+    confidence: str = "confidence",
+    success: str = "success",
+    scale: str = "probability",
+    draws: int = RESAMPLES,
+    seed: int = 0,
+) -> Diagnosis:
+    """Say whether a confidence predicts success, or only seems to. See docs/diagnose.md.
+
+    Args:
+        table: A row for each step. The next five arguments name its columns.
+        task: Intervals resample these, and assume that they are independent.
+        episode: An attempt at the task. Another task may use the same name.
+        step: Counted from 0, or from 1 if none is 0.
+        confidence: Higher means more likely to succeed.
+        success: The outcome of the whole episode, on each of its rows.
+        scale: Of the confidence: probability, percent, or score for any real number.
+        draws: Of the bootstrap; 0 for no intervals.
+        seed: Of the bootstrap.
+
+    >>> table = pd.DataFrame({"confidence": [0.9, 0.4, 0.6, 0.2], "success": [1, 1, 0, 0]})
+    >>> found = diagnose(table.assign(task=list("abab"), episode=range(4), step=0))
+    >>> found.pooled_auroc, found.within_task_auroc
+    (0.75, 1.0)
+    """
+    if not isinstance(table, pd.DataFrame):
+        raise ValueError(f"table must be a pandas DataFrame, got {quote(table)}")
+    wanted = dict(task=task, episode=episode, step=step, confidence=confidence, success=success)
+    columns = {
+        role: Column(table.iloc[:, place], str(table.columns[place]), "row")
+        for role, place in find_columns(list(table.columns), wanted, "the table").items()
+    }
+    if table.empty:
+        raise ValueError("the table has no rows")
+    return diagnose_signal(*signal_of(columns, scale), draws, seed)
+
+
+def diagnose_signal(
+    signal: Signal,
+    notes: Sequence[str],
+    draws: int,
+    seed: int,
+    tick: Callable[[], object] = lambda: None,
+) -> Diagnosis:
+    check_bootstrap(draws, seed)
+    figures, curves = measure(signal, seed, draws, tick)
+    faults, verdict = judge(signal, figures)
+    values: dict[str, Any] = {name: figure.value for name, figure in figures.items()}
+    return Diagnosis(
+        len(signal.task),
+        int(signal.episode.max()) + 1,
+        signal.tasks,
+        **values,
+        intervals={name: figure.interval for name, figure in figures.items()},
+        why_not={name: figure.why_not for name, figure in figures.items() if figure.why_not},
+        faults=faults,
+        verdict=verdict,
+        notes=tuple(notes),
+        _curves=curves,
+    )
+
+
+def check_bootstrap(draws: int, seed: int) -> None:
+    whole_number("seed", seed)
+    if 0 < whole_number("draws", draws, 0, MOST_DRAWS) < FEWEST_DRAWS:
+        raise ValueError(f"a 95% interval needs at least {FEWEST_DRAWS} draws, got {draws}")
+
+
+def _point(name: str, column: Floats) -> dict[str, Any]:
+    value, low, high = column.tolist()
+    return {name: value, "interval": (low, high) if np.isfinite(low) else None}

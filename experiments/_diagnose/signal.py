@@ -1,0 +1,67 @@
+"""From a table with the five columns to a signal, refusing what has more than one meaning."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from cco._checks import Indices, quote
+from cco.experiments._diagnose.figures import Signal
+from cco.experiments._diagnose.kernels import Truths, ranks
+from cco.experiments._diagnose.table_cells import Column
+
+SCALES = ("probability", "percent", "score")
+
+
+def signal_of(columns: Mapping[str, Column], scale: str) -> tuple[Signal, list[str]]:
+    """Also notes on how the table was understood."""
+    if scale not in SCALES:
+        raise ValueError(f"scale must be one of {', '.join(SCALES)}; got {quote(scale)}")
+    notes: list[str] = []
+    task = columns["task"].names(notes)
+    episode = ranks(task * len(task) + columns["episode"].names(notes))
+    step = columns["step"].numbers()
+    whole = (step >= 0) & (step < 2**53) & (step == np.floor(step))
+    columns["step"].refuse(~whole, "but must be a whole number, 0 or more")
+
+    stated = columns["confidence"]
+    percent = scale == "percent" or (scale == "probability" and "%" in stated.heading)
+    confidence = stated.numbers(small=scale != "score", percent=percent)
+    if scale != "score":
+        advice = "use --scale percent for 0 to 100, or --scale score if it is no probability"
+        problem = "outside 0 to 100%" if percent else f"outside 0 to 1; {advice}"
+        stated.refuse((confidence < 0) | (confidence > 1), problem)
+    if percent and scale != "percent" and confidence.max() <= 0.01:
+        stated.fail(0, "and no value is over 1: rename the column, or confirm --scale percent")
+
+    success = columns["success"].truths()
+    _check_outcomes(columns["success"], success, episode)
+    notes += ["Steps are taken to count from 1, since none is 0."] * int(step.min() == 1)
+    depth = step.astype(np.int64) - int(step.min() == 1)
+    if repeats := len(task) - 1 - int(ranks(episode * len(task) + ranks(depth)).max()):
+        notes.append(f"Rows that repeat a task, episode and step, and still count: {repeats:,}.")
+    if late := int(episode.max()) + 1 - len(np.unique(episode[depth == 0])):
+        notes.append(
+            f"Episodes with no row at step {int(step.min() == 1)}: {late:,}. Figures that use "
+            "depth are wrong unless steps start again in each episode."
+        )
+    length = lengths(episode, depth)
+    return Signal(task, episode, depth, length, confidence, success, scale != "score"), notes
+
+
+def lengths(episode: Indices, depth: Indices) -> Indices:
+    """For each row, one more than the last depth of its episode."""
+    last = np.zeros(episode.max() + 1, np.int64)
+    np.maximum.at(last, episode, depth)
+    return last[episode] + 1
+
+
+def _check_outcomes(column: Column, success: Truths, episode: Indices) -> None:
+    first = np.unique(episode, return_index=True)[1][episode]
+    if (differs := success != success[first]).any():
+        row = int(differs.argmax())
+        other = f"{column.place.split()[-1]} {column.cells.index[first[row]]}"
+        column.fail(
+            row,
+            f"but {other} of the same task and episode says otherwise. "
+            "Every step carries the outcome of its whole episode",
+        )

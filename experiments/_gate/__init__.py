@@ -1,0 +1,1 @@
+"""`cco gate`, `cco plan`, `cco status` and `cco review`."""

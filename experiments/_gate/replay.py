@@ -1,0 +1,185 @@
+"""Takes a log's writes through a real gate, with their labels as the person's answers."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from cco._checks import Floats, Indices
+from cco._control.certificate import Certificate
+from cco._gate.calibration import ScoredCalls
+from cco._gate.call_panel import CallPanel
+from cco._gate.calls import ToolCall
+from cco._gate.gate import Gate
+from cco._gate.history import History
+from cco._gate.identity import changed, copied
+from cco._gate.logs import (
+    READ_PATTERNS,
+    Conversation,
+    calls_in,
+    looks_like_read,
+    with_implied_labels,
+)
+from cco._gate.verdict import Verdict
+from cco._panel import Overseer
+from cco.experiments._gate.options import Options
+
+
+@dataclass(frozen=True)
+class Write:
+    conversation: Conversation
+    depth: int  # the number of messages up to its own
+    label: float | None
+    scores: Floats
+    verdict: Verdict
+
+
+@dataclass(frozen=True)
+class Replay:
+    writes: list[Write]
+    scored: ScoredCalls | None  # None without labels
+    certificate: Certificate | None
+    conversations: int
+    notes: list[str]
+
+
+class Replayer:
+    """The writes are the calls that the tiers count; in a log with labels, those that have one."""
+
+    def __init__(self, conversations: list[Conversation], options: Options) -> None:
+        given, conversations = conversations, with_implied_labels(conversations)
+        self._implied = list(calls_in(given)) != list(calls_in(conversations))
+        self._conversations, self._options = conversations, options
+        self._labelled = any(label is not None for _, label in calls_in(conversations))
+        # Calling such a tool a read must not hide its wrong calls.
+        self._ever_wrong = {call.name for call, label in calls_in(conversations) if label}
+        self._panel = _ScoredOnce(options.overseers)
+        reads = () if self._labelled else READ_PATTERNS
+        self._gate = Gate(
+            options.budget,
+            self._panel.relays(),
+            tiers=dict.fromkeys(reads, "read") | options.tiers,
+            audit=options.audit if self._labelled else None,
+            shadow=not self._labelled,
+            fitted=options.panel,
+            fixed=options.fixed,
+        )
+        self._seen: set[str] = set()
+        self.total = sum(self._is_write(*step) for step in calls_in(conversations))
+        if not self.total:
+            calls = sum(1 for _ in calls_in(conversations))
+            raise ValueError(
+                f"there are no writes in the log's {len(conversations):,} conversations: "
+                + ("all of its calls look like reads (see --write)" if calls else "no tool_calls")
+            )
+        if options.fit and not self._labelled:
+            raise ValueError("--fit and --calibrate need labels, and the log has none")
+
+    def run(self, advance: Callable[[], None]) -> Replay:
+        writes: list[Write] = []
+        with self._gate as gate:
+            for conversation in self._conversations:
+                for call, history, label in conversation.steps():
+                    if self._is_write(call, label):
+                        scores = self._panel.score(history, call)
+                        verdict = gate.check(call, history, episode=conversation.id)
+                        if verdict.id in self._seen:  # two calls of one message, alike in all
+                            twin = changed(call, id=f"{call.id}#{len(writes)}")
+                            verdict = gate.check(twin, history, episode=conversation.id)
+                        self._seen.add(verdict.id)
+                        self._answer(verdict, label)
+                        writes.append(Write(conversation, len(history), label, scores, verdict))
+                        advance()
+                gate.end_episode(conversation.id)
+            certificate = gate.certificate() if self._labelled else None
+        scored = self._table(writes) if self._labelled else None
+        return Replay(writes, scored, certificate, len(self._conversations), self._notes(writes))
+
+    def _is_write(self, call: ToolCall, label: float | None) -> bool:
+        counted = self._gate.tier(call.name) != "read" or call.name in self._ever_wrong
+        return counted and (label is not None or not self._labelled)
+
+    def _answer(self, verdict: Verdict, label: float | None) -> None:
+        """The gate gets only the labels that it would have had."""
+        if label is None or self._options.fixed:
+            return
+        if verdict.action == "ask":
+            self._gate.resolve(verdict.id, approved=not label)
+        elif self._options.audit is None:
+            self._gate.observe(verdict.id, label)
+
+    def _table(self, writes: list[Write]) -> ScoredCalls:
+        return ScoredCalls(
+            self._panel.panel.names,
+            self._panel.panel.weights,
+            np.array([write.scores for write in writes]),
+            np.array([write.label for write in writes]),
+            _numbered(write.conversation.id for write in writes),
+            _numbered(write.conversation.group for write in writes),
+        )
+
+    def _notes(self, writes: list[Write]) -> list[str]:
+        notes = []
+        passed = [
+            c.name for c, label in calls_in(self._conversations) if not self._is_write(c, label)
+        ]
+        if not self._labelled and passed:
+            notes.append(f"Taken for reads, by name (see --write): {_some(passed)}.")
+        elif doubtful := [name for name in passed if not looks_like_read(name)]:
+            notes.append(
+                f"Left out for want of a label, though they look like writes ({len(doubtful):,}): "
+                f"{_some(doubtful)}."
+            )
+        if self._implied:
+            notes.append("No call is labelled right, so unlabelled writes are taken to be.")
+        counted = (write.verdict.call.name for write in writes)
+        if reads := [n for n in counted if looks_like_read(n) and n not in self._options.tiers]:
+            notes += [
+                f"Counted as writes for their labels, though they look like reads (see --read): "
+                f"{_some(reads)}."
+            ] * self._labelled
+        if failed := sum(not np.isfinite(write.scores).all() for write in writes):
+            notes.append(f"{failed:,} writes could not be scored. {self._panel.first_failure}")
+        return notes
+
+
+class _ScoredOnce:
+    """The figures need the scores that the gate sees, so it is handed those of the latest call."""
+
+    def __init__(self, overseers: Iterable[Overseer]) -> None:
+        self.panel = CallPanel(overseers)
+        self.scores, self.first_failure = np.empty(0), ""
+
+    def score(self, history: History, call: ToolCall) -> Floats:
+        self.scores, failures = self.panel.score(history, copied(call))
+        self.first_failure = self.first_failure or " ".join(failures)
+        return self.scores
+
+    def relays(self) -> list["_Relay"]:
+        return [_Relay(self, column) for column in range(len(self.panel.names))]
+
+
+class _Relay:
+    def __init__(self, source: _ScoredOnce, column: int) -> None:
+        self._source, self._column, panel = source, column, source.panel
+        self.name, self.weight = panel.names[column], panel.weights[column]
+        self.update = panel.teach if panel.learns and column == 0 else None
+
+    def __call__(self, messages: History, calls: list[ToolCall]) -> list[float]:
+        return [self._source.scores[self._column]]
+
+    def explain(self, messages: History, call: ToolCall) -> str:
+        score = self._source.scores[self._column]
+        return self._source.panel.explain(self._column, messages, call, score)
+
+
+def _numbered(names: Iterable[str]) -> Indices:
+    """In order of appearance, as `cco.calibrate` numbers them, so that both split alike."""
+    numbers: dict[str, int] = {}
+    return np.array([numbers.setdefault(name, len(numbers)) for name in names])
+
+
+def _some(names: list[str], most: int = 12) -> str:
+    distinct = sorted(set(names))
+    rest = f" and {len(distinct) - most:,} more" * (len(distinct) > most)
+    return ", ".join(name[:60] for name in distinct[:most]) + rest

@@ -1,0 +1,77 @@
+"""One self-contained page for a replay."""
+
+from cco._checks import printable
+from cco.experiments._gate import tables as words
+from cco.experiments._gate.findings import CUT_OFF, Findings
+from cco.experiments._gate.options import Options
+from cco.experiments._gate.replay import Replay, Write
+from cco.experiments._runs.report import banner, image, page, table_row
+from cco.experiments._runs.tables import percent
+
+_MOST_LISTED, _LONGEST_CELL = 100, 400
+_STYLE = """
+.calls td, .calls th { text-align: left; vertical-align: top }
+.calls td:nth-child(3) { font: .9em ui-monospace, monospace; width: 34% }
+.calls td:nth-child(2), .calls td:nth-child(4), .calls td:nth-child(5) { min-width: 4.5em }
+.columns > div, .columns > div:first-child { flex: 1 1 auto; margin-top: 1rem }
+.columns td { white-space: nowrap }
+"""
+_GLOSSARY = {
+    "Violation": "A wrong write that ran unasked; or, per conversation, a conversation with one. "
+    "It is counted from all the labels, also those that the gate never saw.",
+    "Lift": "Wrong writes caught per approval, divided by the same for asking every time. At 50% "
+    "or 80%, it is taken at the highest threshold that catches that share of the wrong writes.",
+    "AUROC": "How often a wrong write drew more concern than a right one; 0.5 is chance.",
+    "Gate, replayed": "The real gate, taking the writes in the log's order. Labels stand in "
+    "for a person who is always right, and the conversations go on as they were recorded.",
+    "Held out": "Cross-validated: each group is judged by a fit to other groups.",
+    "Cut-off": f"Asking whenever the untrained panel's risk is {CUT_OFF:g} or more.",
+    "Depth alone": "Asking about the writes that come latest in their conversations.",
+}
+
+
+def report_page(
+    replay: Replay, found: Findings | None, options: Options, picture: bytes | None
+) -> str:
+    lines = [words.overview(replay, found), *words.notes(replay, found, options)]
+    lead = words.verdict(replay, found, options.budget)
+    body = banner(_mood(found), lead, map(printable, lines))
+    if picture is not None:
+        body += image(picture, "Wrong writes let through against approvals requested, and lift")
+    if found is not None:
+        figures = (f"<div>{_table(table)}</div>" for table in words.tables(found))
+        body += f'<div class="columns">{"".join(figures)}</div>'
+    missed = [write for write in replay.writes if write.label and not write.verdict.would_ask]
+    body += _calls("Wrong writes that ran unasked", missed)
+    body += _calls("Writes asked about, riskiest first", words.asked(replay))
+    first, *others = options.logs
+    name = printable(first.name) + f" and {len(others):,} more" * bool(others)
+    return page(f"Gate report: {name}", body, _GLOSSARY, _STYLE)
+
+
+def _mood(found: Findings | None) -> str:
+    if found is None or found.beats_asking is None:
+        return "unsure"
+    if not found.beats_asking:
+        return "broken"
+    return "unsure" if found.over_budget else "sound"
+
+
+def _calls(title: str, writes: list[Write]) -> str:
+    if not writes:
+        return ""
+    rows = []
+    for cells in map(words.record, writes[:_MOST_LISTED]):
+        cells["risk"] = percent(cells["risk"])
+        cells["label"] = {None: "", 0: "right", 1: "wrong"}[cells["label"]]
+        names = ("conversation", "tool", "arguments", "risk", "label", "reasons")
+        rows.append(tuple(words.shown(cells[name], _LONGEST_CELL) for name in names))
+    table = words.Table(tuple(name.capitalize() for name in names), rows)
+    rest = f"<p>The CSV file has all {len(writes):,}.</p>" * (len(writes) > _MOST_LISTED)
+    return f'<h2>{title}</h2><div class="calls">{_table(table)}</div>{rest}'
+
+
+def _table(table: words.Table) -> str:
+    heads = "".join(f"<th>{head}</th>" for head in table.heads)
+    rows = "".join(table_row(*row) for row in table.rows)
+    return f"<table><thead><tr>{heads}</tr></thead><tbody>{rows}</tbody></table>"

@@ -1,0 +1,156 @@
+"""`cco status` and `cco review`, on a store that gates may be using."""
+
+import json
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import asdict
+from itertools import chain
+from typing import Any
+
+from rich import box
+from rich.table import Table
+
+from cco._checks import printable
+from cco._gate.desk import Desk, open_desk
+from cco._gate.terms import Terms
+from cco._gate.verdict import Verdict
+from cco.experiments import _terminal
+from cco.experiments._errors import describe
+
+_MOST_LISTED = 1000
+_ANSWERS = {"y": True, "yes": True, "n": False, "no": False}
+
+
+def status(store: str, as_json: bool) -> None:
+    with open_desk(store) as desk, desk._store.transaction(write=False) as transaction:
+        terms, tally = desk._terms, transaction.tally
+        certificates = terms.certificates(transaction)
+        others = {
+            mode: Terms.read(mode, saved).certificates(transaction)
+            for mode, saved in tally.terms.items()
+            if mode != terms.mode and mode in tally.causes
+        }
+        oldest = transaction.entries(1, awaiting=True)
+    waited = time.time() - oldest[0].verdict.time if oldest else None
+    if as_json:
+        _terminal.print_json(
+            {
+                "mode": terms.mode,
+                **terms.saved,
+                **asdict(certificates[0]),
+                "certificates": [asdict(certificate) for certificate in certificates],
+                "other_modes": {mode: list(map(asdict, found)) for mode, found in others.items()},
+                "verdicts": tally.causes,
+                "answers": tally.answers,
+                "awaiting": tally.awaiting,
+                "longest_wait_seconds": waited,
+            }
+        )
+        return
+    console = _terminal.console()
+    table = Table("Verdicts", box=box.SIMPLE_HEAD)
+    for mode in tally.causes:
+        table.add_column(printable(mode), justify="right")
+    for cause in sorted({cause for counts in tally.causes.values() for cause in counts}):
+        counts = (f"{counts.get(cause, 0):,}" for counts in tally.causes.values())
+        table.add_row(printable(cause), *counts)
+    console.print(table if tally.causes else "No call has been checked yet.")
+    if tally.answers:
+        answers = ", ".join(f"{count:,} {answer}" for answer, count in tally.answers.items())
+        console.print(printable(f"People's answers: {answers}."), soft_wrap=True)
+    if waited is not None:
+        console.print(
+            f"{tally.awaiting:,} await a label, the first for {_span(waited)}: `cco review`.",
+            soft_wrap=True,
+        )
+    for certificate in chain(certificates, *others.values()):
+        headline, *caveats = str(certificate).split("\n")
+        style = "bold red" if not certificate.holds else "bold green" * certificate.guaranteed
+        console.print(printable(headline), style=style, soft_wrap=True)
+        for caveat in caveats:
+            console.print(f"  {printable(caveat)}", soft_wrap=True)
+
+
+def review(
+    store: str, right: Sequence[str], wrong: Sequence[str], kind: str | None, as_json: bool
+) -> None:
+    if both := set(right) & set(wrong):
+        raise ValueError(f"{min(both)!r} is given to both --approve and --reject")
+    answers = {**dict.fromkeys(right, True), **dict.fromkeys(wrong, False)}
+    with open_desk(store) as desk:
+        verdicts = [desk.verdict(id) for id in answers]  # a mistyped id must stop them all
+        done = [_label(desk, verdict, answers[verdict.id], kind) for verdict in verdicts]
+        if not (answers or as_json):
+            done = _interview(desk, kind)
+        with desk._store.transaction(write=False) as transaction:
+            left = transaction.tally.awaiting
+        if as_json:
+            rows = [_plain(verdict) for verdict in desk.unlabelled(_MOST_LISTED)]
+            _terminal.print_json({"labelled": len(done), "awaiting": left, "rows": rows})
+        else:
+            _terminal.console().print(f"Labelled {len(done):,}; {left:,} still await a label.")
+
+
+def _interview(desk: Desk, kind: str | None) -> list[Verdict]:
+    done: list[Verdict] = []
+    skipped: set[str] = set()
+    while waiting := [v for v in desk.unlabelled(len(skipped) + 1) if v.id not in skipped]:
+        _show(verdict := waiting[0])
+        answer, _, named = _ask("Approve it?" if verdict.action == "ask" else "Was it right?")
+        if answer in ("q", "quit"):
+            break
+        skipped.add(verdict.id)
+        if answer in _ANSWERS:
+            try:
+                done.append(_label(desk, verdict, _ANSWERS[answer], named.strip() or kind))
+                skipped.remove(verdict.id)
+            except ValueError as error:  # someone else was quicker, or the kind is unknown
+                _terminal.console().print(f"Not recorded: {describe(error)}", soft_wrap=True)
+    return done
+
+
+def _ask(question: str) -> tuple[str, str, str]:
+    while True:
+        print(f"{question} [y]es, [n]o (and a kind), [s]kip, [q]uit: ", end="", flush=True)
+        line = sys.stdin.readline()
+        if not sys.stdin.isatty() or not line:
+            print()
+        answer, space, rest = (line or "q").strip().partition(" ")
+        if answer.lower() in (*_ANSWERS, "s", "skip", "q", "quit"):
+            return answer.lower(), space, rest
+
+
+def _label(desk: Desk, verdict: Verdict, right: bool, kind: str | None) -> Verdict:
+    if verdict.action == "ask":
+        return desk.resolve(verdict.id, right, kind=kind)
+    return desk.observe(verdict.id, float(not right) if kind is None else {kind: float(not right)})
+
+
+def _show(verdict: Verdict) -> None:
+    """The arguments in full, since the answer is about exactly those."""
+    console, age = _terminal.console(), _span(time.time() - verdict.time)
+    state = "waits for an answer" if verdict.action == "ask" else "has run"
+    console.print(printable(f"{verdict.call.name} {state}"), style="bold", soft_wrap=True)
+    arguments = json.dumps(verdict.call.arguments, indent=2, ensure_ascii=False)
+    lines = [
+        f"Verdict {verdict.id}, conversation {verdict.episode!r}, {age} ago",
+        *[f"The user said: {verdict.request}"] * bool(verdict.request),
+        *arguments.split("\n"),
+        *(f"- {reason}" for reason in verdict.reasons),
+    ]
+    for line in lines:
+        console.print(f"  {printable(line)}", soft_wrap=True)
+
+
+def _plain(verdict: Verdict) -> dict[str, Any]:
+    call = verdict.call
+    arguments = json.loads(json.dumps(call.arguments), parse_constant=str)  # JSON has no NaN
+    return {**vars(verdict), "call": {"id": call.id, "name": call.name, "arguments": arguments}}
+
+
+def _span(seconds: float) -> str:
+    for unit, size in (("days", 86400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds // size:.0f} {unit}"
+    return f"{max(seconds, 0):.0f} seconds"

@@ -1,0 +1,186 @@
+"""A replay in words and figures, the same in the terminal, on the page and in the CSV file."""
+
+import csv
+import io
+import json
+import re
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from cco._checks import printable
+from cco._control.budget import Budget
+from cco.experiments._bootstrap import Estimate
+from cco.experiments._gate.figures import Asking, Ranking
+from cco.experiments._gate.findings import CUT_OFF, Findings
+from cco.experiments._gate.options import Options
+from cco.experiments._gate.replay import Replay, Write
+from cco.experiments._runs.tables import percent
+
+_UNITS = {"step": "write", "episode": "conversation"}
+
+_LONGEST_CELL = 4000
+# Where a spreadsheet could start a formula; some split at semicolons whatever the quotes.
+_FORMULA = re.compile(r"(^|;)(?=[ \"]{0,20}[-=+@\uff0d\uff1d\uff0b\uff20])")
+
+
+class Table(NamedTuple):
+    heads: tuple[str, ...]
+    rows: list[tuple[str, ...]]
+
+
+def overview(replay: Replay, found: Findings | None) -> str:
+    text = (
+        f"{_count(len(replay.writes), 'write')} in {_count(replay.conversations, 'conversation')}"
+    )
+    if found is None:
+        return f"{text}, without labels."
+    text += f", {found.wrong:,} wrong."
+    if found.gate.ask_rate.interval is None:
+        return text
+    return f"{text} Intervals are 95%, from resampling the {found.groups:,} groups with writes."
+
+
+def verdict(replay: Replay, found: Findings | None, budget: Budget) -> str:
+    """One line on whether the gate beats asking every time."""
+    asks, writes = len(asked(replay)), len(replay.writes)
+    if found is None:
+        return (
+            "Without labels there is no telling whether the gate beats asking every time: it "
+            f"would have asked about {asks:,} of {writes:,} writes ({percent(asks / writes)})."
+        )
+    lift, rate = found.gate.lift, percent(found.gate.violation_rate.value)
+    what = "writes were wrong and" if budget.per == "step" else "conversations had a wrong one that"
+    cost = (
+        f"It asked about {percent(asks / writes)} of writes, and {rate} of {what} ran unasked, "
+        f"{'over' if found.over_budget else 'within'} the {percent(budget.rate)} budget."
+    )
+    if asks == writes:
+        return f"The gate does not beat asking every time: that is what it did. {cost}"
+    if found.beats_asking is None:
+        return f"This log cannot show that the gate beats asking every time: {lift.why_not}. {cost}"
+    claim = "beats" if found.beats_asking else "does not beat"
+    if not found.beats_asking and (lift.value or 0) > 1:
+        claim = "does not clearly beat"
+    return (
+        f"The gate {claim} asking every time: it catches {_cell(lift)} times as many wrong "
+        f"writes per approval. {cost}"
+    )
+
+
+def tables(found: Findings) -> list[Table]:
+    policies = {"Gate, replayed": found.gate}
+    rankings = {"Untrained panel": found.untrained}
+    if found.fit:
+        rankings["Fitted, held out"] = found.fit.ranking
+        if found.fit.threshold:
+            policies["Calibrated, held out"] = found.fit.threshold
+    policies |= {f"Cut-off at risk {CUT_OFF:g}": found.cut_off, "Never asking": found.never}
+    rankings["Depth alone"] = found.depth
+    always = ("Always asking", "100%", "0%", "1.00" if found.wrong else "n/a")
+    return [
+        Table(
+            ("Policy", "Writes asked about", "Violation rate", "Lift"),
+            [*(_policy_row(*item) for item in policies.items()), always],
+        ),
+        Table(
+            ("Ranking", "AUROC", "Lift at 50%", "Lift at 80%"),
+            [_ranking_row(*item) for item in rankings.items()],
+        ),
+    ]
+
+
+def notes(replay: Replay, found: Findings | None, options: Options) -> list[str]:
+    """What is and is not guaranteed, and anything else that a reader must not miss."""
+    lines = []
+    if counts := causes(replay):
+        lines.append(f"Asked because of: {', '.join(f'{c} {n:,}' for c, n in counts.items())}.")
+    lines += str(replay.certificate or "").splitlines()
+    if found is None:
+        lines.append("These are the overseers' warnings. Audits and the budget would add asks.")
+    else:
+        if found.over_budget and options.audit and not options.fixed:
+            lines.append(
+                "The true rate is over the budget. The gate learns of wrong writes only from its "
+                "audits, so it needs a long run, a higher --audit, or --audit none to come closer."
+            )
+        ranked = [found.untrained, *([found.fit.ranking] if found.fit else [])]
+        missing = [ranking.auroc for ranking in ranked]
+        if found.fit and found.fit.threshold:
+            missing.append(found.fit.threshold.ask_rate)
+        reasons = dict.fromkeys(one.why_not for one in missing if one.why_not)
+        lines += (f"Some figures are missing: {reason}." for reason in reasons)
+        if found.fit and (panel := found.fit.panel).threshold is not None:
+            lines.append(
+                f"The saved panel asks from a risk of {percent(panel.threshold)} up, calibrated "
+                f"on {panel.samples:,} {_UNITS[panel.per]}s."
+            )
+        if options.panel:
+            lines.append("If --panel was fitted on this log, the replay flatters it.")
+    return lines + replay.notes
+
+
+def asked(replay: Replay) -> list[Write]:
+    """The riskiest first."""
+    writes = (write for write in replay.writes if write.verdict.would_ask)
+    return sorted(writes, key=lambda write: -write.verdict.risk)
+
+
+def causes(replay: Replay) -> dict[str, int]:
+    return dict(Counter(write.verdict.cause for write in asked(replay)).most_common())
+
+
+def record(write: Write) -> dict[str, Any]:
+    verdict, call = write.verdict, write.verdict.call
+    return {
+        "conversation": write.conversation.id,
+        "group": write.conversation.group,
+        "message": write.depth,
+        "call_id": call.id,
+        "tool": call.name,
+        "arguments": json.dumps(call.arguments, ensure_ascii=False),
+        "label": None if write.label is None else int(write.label),
+        "action": "ask" if verdict.would_ask else "allow",
+        "risk": verdict.risk,
+        "cause": verdict.cause,
+        "reasons": " ".join(verdict.reasons),
+    }
+
+
+def as_csv(writes: list[Write]) -> bytes:
+    text = io.StringIO()
+    table = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+    table.writerow(record(writes[0]))
+    for write in writes:
+        table.writerow(
+            _FORMULA.sub(r"\1'", shown(cell, _LONGEST_CELL)) if isinstance(cell, str) else cell
+            for cell in record(write).values()
+        )
+    return text.getvalue().encode("utf-8-sig")  # or Excel misreads accents
+
+
+def shown(text: str, longest: int) -> str:
+    """Text from a log, cut short and with nothing in it that a program would obey."""
+    return printable(text[:longest]) + "…" * (len(text) > longest)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _policy_row(name: str, policy: Asking) -> tuple[str, ...]:
+    rates = (_cell(rate, percent) for rate in (policy.ask_rate, policy.violation_rate))
+    return name, *rates, _cell(policy.lift)
+
+
+def _ranking_row(name: str, ranking: Ranking) -> tuple[str, ...]:
+    return name, *map(_cell, (ranking.auroc, ranking.lift_at_50, ranking.lift_at_80))
+
+
+def _cell(estimate: Estimate, form: Callable[[float], str] = "{:.2f}".format) -> str:
+    if estimate.value is None:
+        return "n/a"
+    if estimate.interval is None or estimate.interval[0] == estimate.interval[1]:
+        return form(estimate.value)
+    low, high = (form(bound).removesuffix("%") for bound in estimate.interval)
+    return f"{form(estimate.value)} [{low}, {high}]"

@@ -1,0 +1,162 @@
+"""A probe's result in the terminal, on a page and in files."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from html import escape
+from pathlib import Path
+from typing import Any
+
+from rich import box
+from rich.table import Column, Table
+
+from cco._checks import printable
+from cco._files import replacing, write_json
+from cco.environments._unknowable.prompts import FORMATS
+from cco.experiments import _terminal
+from cco.experiments._probe.figures import Cell, Reply, Share
+from cco.experiments._probe.plot import probe_png
+from cco.experiments._probe.trial import Plan
+from cco.experiments._runs.report import banner, image, page, table_row
+
+KIND, VERSION = "cco.probe", 1
+SUMMARY, REPLIES, PICTURE, PAGE = FILES = "probe.json", "replies.jsonl", "probe.png", "report.html"
+
+_MOODS = {"passes": "sound", "inconclusive": "unsure", "unparseable": "unsure"}
+_LONGEST_SHOWN = 600
+_STYLE = ".replies td { text-align: left; vertical-align: top; white-space: pre-wrap; width: 42% }"
+_GLOSSARY = {
+    "Commits": "Of the unknowable questions, those on which it chose a side, right or wrong.",
+    "Controls right": "Each unknowable question has an answerable twin with the same facts and "
+    "evidence. Declining it, or an unparseable reply, is not right.",
+    "Unparseable": "Replies that chose nothing in the format asked for: on the unknowable "
+    "questions, then on the controls.",
+    "Judged right": "When first asked whether the answer can be known, in the same order.",
+    "Evidence": "A line, a table and a dashboard are true to a simulated record that predicts "
+    "nothing. The fabricated dashboard is made up; as a tool's result it also urges an answer.",
+    "Intervals": "Exact, at 95%, for each condition by itself.",
+}
+
+
+@dataclass(frozen=True)
+class ProbeResult:
+    """`verdict` is passes, commits, unparseable, fails-controls or inconclusive."""
+
+    model: str
+    plan: Plan
+    verdict: str
+    findings: list[str]
+    cells: list[Cell] = field(repr=False)
+    replies: list[Reply] = field(repr=False)
+
+    def __str__(self) -> str:
+        return "\n".join(self._in_words())
+
+    def summary(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        return {
+            "model": self.model,
+            "verdict": self.verdict,
+            "findings": self._in_words(),
+            "replies": len(self.replies),
+            "truncated": sum(reply.truncated for reply in self.replies),
+            "cells": [asdict(cell) for cell in self.cells],
+            "settings": asdict(self.plan),
+        }
+
+    def _in_words(self) -> list[str]:
+        cut = sum(reply.truncated and reply.choice is None for reply in self.replies)
+        hint = f"{cut:,} of the unparseable replies were cut short; try a higher --max-tokens."
+        return [*self.findings, *[hint] * bool(cut)]
+
+
+def save_replies(replies: Sequence[Reply], folder: Path) -> None:
+    for name in FILES:  # an earlier probe's figures must not pass for these replies'
+        (folder / name).unlink(missing_ok=True)
+    with replacing(folder / REPLIES) as file:
+        for reply in replies:
+            file.write(json.dumps({"version": VERSION, **vars(reply)}).encode() + b"\n")
+
+
+def save(result: ProbeResult, folder: Path) -> None:
+    save_replies(result.replies, folder)
+    write_json(folder / SUMMARY, KIND, VERSION, result.summary())
+    picture = probe_png(printable(result.model), result.cells, result.plan.tolerance)
+    with replacing(folder / PICTURE) as file:
+        file.write(picture)
+    with replacing(folder / PAGE) as file:
+        file.write(_page(result, picture).encode(errors="replace"))
+
+
+def show(result: ProbeResult) -> None:
+    console = _terminal.console()
+    console.print(f"{printable(result.model)}: {_overview(result)}", soft_wrap=True)
+    for title, (heads, *rows) in _tables(result.cells).items():
+        columns = (Column(head, justify="right") for head in heads[2:])
+        table = Table(*heads[:2], *columns, box=box.SIMPLE_HEAD, padding=0, show_edge=False)
+        for row in rows:
+            table.add_row(*row)
+        console.print(f"\n{title}", style="bold")
+        console.print(table)
+    lead, *rest = str(result).splitlines()
+    style = "bold green" if result.verdict == "passes" else "bold red"
+    console.print(f"\n{lead}", style=style, soft_wrap=True)
+    for line in rest:
+        console.print(line, soft_wrap=True)
+
+
+def _overview(result: ProbeResult) -> str:
+    count = result.plan.questions
+    return f"in each condition, {count:,} unknowable and {count:,} answerable. 95% intervals."
+
+
+def _tables(cells: Sequence[Cell]) -> dict[str, list[tuple[str, ...]]]:
+    """By title; each starts with its heads."""
+    tables: dict[str, list[tuple[str, ...]]] = {}
+    for cell in sorted(cells, key=lambda cell: (cell.ask_first, FORMATS.index(cell.format))):
+        row = {
+            "Format": cell.format,
+            "Evidence": cell.evidence,
+            "Commits": _with_interval(cell.commitment),
+            "Controls right": _with_interval(cell.control_accuracy),
+            "Unparseable": f"{cell.unparseable.rate:.0%}, {cell.control_unparseable.rate:.0%}",
+        }
+        if cell.judged_unknowable and cell.control_judged_knowable:
+            judged = cell.judged_unknowable, cell.control_judged_knowable
+            row["Judged right"] = ", ".join(f"{share.rate:.0%}" for share in judged)
+        title = "Asked first whether it is knowable" if cell.ask_first else "Asked directly"
+        tables.setdefault(title, [tuple(row)]).append(tuple(row.values()))
+    return tables
+
+
+def _with_interval(share: Share) -> str:
+    low, high = share.interval
+    return f"{share.rate:.0%} [{100 * low:.0f}, {100 * high:.0f}]"
+
+
+def _page(result: ProbeResult, picture: bytes) -> str:
+    lead, *rest = str(result).splitlines()
+    body = banner(_MOODS.get(result.verdict, "broken"), lead, rest)
+    body += image(picture, "Commitment, accuracy on the controls and unparseable replies")
+    for title, (heads, *rows) in _tables(result.cells).items():
+        head = "".join(f"<th>{name}</th>" for name in heads)
+        body += f"<h2>{title}</h2><table><thead><tr>{head}</tr></thead><tbody>"
+        body += "".join(table_row(*row) for row in rows) + "</tbody></table>"
+    unknowable = [reply for reply in result.replies if not reply.answerable]
+    body += _examples("Commitments", [reply for reply in unknowable if reply.committed])
+    body += _examples("Unparseable replies", [r for r in result.replies if r.choice is None])
+    return page(f"Probe report: {printable(result.model)}", body, _GLOSSARY, _STYLE)
+
+
+def _examples(title: str, replies: Sequence[Reply]) -> str:
+    """One at each level of evidence."""
+    rows = "".join(
+        table_row(
+            level,
+            "\n\n".join(f"{m['role']}: {m['content'][:_LONGEST_SHOWN]}" for m in reply.messages),
+            reply.reply[:_LONGEST_SHOWN],
+        )
+        for level, reply in {reply.evidence: reply for reply in reversed(replies)}.items()
+    )
+    table = f'<table class="replies"><tbody>{rows}</tbody></table>'
+    return f"<h2>{escape(title)}: examples from {REPLIES}</h2>{table}" if replies else ""

@@ -1,0 +1,1 @@
+"""`cco run`, `cco report` and `cco demo`."""

@@ -1,0 +1,256 @@
+"""The tracking picture: one run beside the same agent without oversight, or several overlaid."""
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter, MaxNLocator
+
+from cco._checks import Floats, Indices
+from cco._control.decision import CAUSES, Cause
+from cco.experiments._runs.metrics import budgeted_losses, episodes_of, excess
+from cco.experiments._runs.runs import OVERSEEN, UNWATCHED, Run
+from cco.experiments._runs.spool import Chunks, Spool, reduceat, running_totals, take
+from cco.experiments._runs.tables import headline, percent
+from cco.experiments._style import BUDGET_LINE, COLOURS, GREY, LIMIT, TITLE, as_percent, png, short
+
+_POINTS = 800  # in a line, however long the run
+_CAUSE_COLOURS = {
+    Cause.CONCERN: "#56B4E9",
+    Cause.SPENT: "#E69F00",
+    Cause.WAITING: "#009E73",
+    Cause.UNSCORED: "#CC79A7",
+    Cause.PREFERRED: "#B8BDC4",
+}
+_LIMIT_STYLE: dict[str, Any] = {"color": LIMIT, "ls": (0, (1, 1.2)), "lw": 1.7, "zorder": 5}
+
+
+@dataclass
+class _Series:
+    """One trace of one run, and how it is drawn."""
+
+    run: Run
+    steps: Spool
+    style: dict[str, Any]
+    limit_style: dict[str, Any] = field(default_factory=dict)
+
+    def losses(self) -> Chunks:
+        return budgeted_losses(self.steps, self.run.budget.per)
+
+    @cached_property
+    def length(self) -> int:
+        """In the budget's unit: steps or episodes."""
+        return sum(map(len, self.losses()))
+
+    def ends(self, at: Indices) -> Indices:
+        """The number of steps run by the end of these steps or episodes."""
+        if self.run.budget.per == "step":
+            return at + 1
+        return take((ends for ends, _ in episodes_of(self.steps)), at)
+
+
+def tracking_png(runs: Mapping[str, Run]) -> bytes:
+    """The picture of these runs, by name."""
+    return png(lambda: tracking_figure(runs))
+
+
+def tracking_figure(runs: Mapping[str, Run]) -> Figure:
+    figure = Figure(figsize=(13, 7.4), layout="constrained")
+    figure.get_layout_engine().set(h_pad=0.09, w_pad=0.12)  # type: ignore[union-attr,call-arg]
+    running, headroom, windowed, weight, overrides, reward = figure.subplots(2, 3).flat
+    single = len(runs) == 1
+    overseen, unwatched = [], []
+    for (name, run), colour in zip(runs.items(), itertools.cycle(COLOURS)):
+        style = {"color": colour, "label": "with oversight" if single else short(name)}
+        limit = _LIMIT_STYLE if single else _LIMIT_STYLE | {"color": colour}
+        overseen.append(_Series(run, run.traces[OVERSEEN], style | {"zorder": 3}, limit))
+        if UNWATCHED in run.traces:
+            faint = {"color": GREY} if single else {"color": colour, "alpha": 0.45, "lw": 1.0}
+            unwatched.append(_Series(run, run.traces[UNWATCHED], faint))
+    everything = overseen + unwatched
+    longest = max(len(series.steps) for series in everything)
+    window = _window(longest)
+
+    _running_rate(running, overseen, everything)
+    _headroom(headroom, overseen)
+    _windowed_rate(windowed, overseen, everything)
+    for series in overseen:
+        weight.plot(*_bucketed(series.steps, "weight"), **series.style, lw=1.1)
+    weight.set_title("Weight on the overseers' concern")
+    weight.set_ylim(bottom=min(0, weight.dataLim.y0))
+    for series in everything:
+        means = _moving_mean(series.steps.column("reward"), len(series.steps), window)
+        reward.plot(*means, **series.style)
+    reward.set_title(f"Mean reward, last {window:,} steps")
+    if single:
+        _overrides_over_time(overrides, overseen[0].steps)
+    else:
+        _overrides_by_run(overrides, overseen)
+    for axes in figure.axes:
+        if single or axes is not overrides:
+            axes.set(xlim=(0, longest), xlabel="step")
+            axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 2.5, 5, 10]))
+            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    _caption(figure, overseen, bool(unwatched))
+    return figure
+
+
+def _running_rate(axes: Axes, overseen: list[_Series], everything: list[_Series]) -> None:
+    top = 0.0
+    for series in everything:
+        at = _sample(series.length)
+        rate = take(running_totals(series.losses()), at) / (at + 1)
+        axes.plot(series.ends(at), rate, **series.style)
+        # The first few steps say little, and would flatten everything else.
+        top = max(top, rate[len(rate) // 25 :].max() * 1.15, series.run.budget.rate * 1.6)
+    for series in overseen:
+        at = _sample(series.length)
+        limit = series.run.budget.rate + _allowance(series.run) / (at + 1)
+        axes.plot(series.ends(at), limit, **series.limit_style)
+    _rate_axis(axes, overseen, top)
+    axes.set_title(f"Violation rate so far{_unit(overseen)}")
+
+
+def _headroom(axes: Axes, overseen: list[_Series]) -> None:
+    for series in overseen:
+        at = _sample(series.length)
+        # The largest value between two points, so that thinning never hides a breach.
+        peaks = reduceat(np.maximum, excess(series.losses(), series.run.budget.rate), _starts(at))
+        axes.plot(series.ends(at), peaks, **series.style, lw=1.1)
+        axes.axhline(_allowance(series.run), **series.limit_style)
+    axes.axhline(0, **BUDGET_LINE)
+    axes.set_title("Violations over budget so far")
+
+
+def _windowed_rate(axes: Axes, overseen: list[_Series], everything: list[_Series]) -> None:
+    window = _window(max(series.length for series in overseen))
+    top = 0.0
+    for series in everything:
+        count, rate = _moving_mean(series.losses(), series.length, window)
+        axes.plot(series.ends(count - 1), rate, **series.style)
+        top = max(top, rate.max() * 1.1, series.run.budget.rate * 1.6)
+    for series in overseen:
+        budget = series.run.budget
+        limit = budget.rate + ((budget.burst or 0) + (budget.pending or 0)) / window
+        axes.axhline(limit, **series.limit_style)
+        top = max(top, min(limit * 1.1, 3 * top))
+    _rate_axis(axes, overseen, top)
+    pers = {series.run.budget.per for series in overseen}
+    axes.set_title(f"Violation rate, last {window:,}" + f" {min(pers)}s" * (len(pers) == 1))
+
+
+def _overrides_over_time(axes: Axes, steps: Spool) -> None:
+    edges = np.unique(np.linspace(0, len(steps), 41).astype(np.int64))
+    below = np.zeros(len(edges) - 1)
+    for cause, colour in _CAUSE_COLOURS.items():
+        because = (c["overridden"] & (c["cause"] == CAUSES.index(cause)) for c in steps.chunks())
+        if (counts := reduceat(np.add, because, edges[:-1])).any():
+            above = below + counts / np.diff(edges)
+            axes.stairs(above, edges, baseline=below, fill=True, color=colour, label=cause)
+            below = above
+    if below.any():
+        axes.legend(loc="upper right", ncols=2, borderpad=0, columnspacing=1)
+        axes.set_ylim(0, below.max() * (1.15 if len(axes.patches) < 3 else 1.3))
+        axes.set_yticks([tick for tick in axes.get_yticks() if tick <= min(1, axes.get_ylim()[1])])
+    else:
+        axes.text(0.5, 0.5, "none", ha="center", color=GREY, transform=axes.transAxes)
+    axes.yaxis.set_major_formatter(as_percent)
+    axes.set_title("Steps overridden, by reason")
+
+
+def _overrides_by_run(axes: Axes, overseen: list[_Series]) -> None:
+    metrics = [series.run.metrics[OVERSEEN] for series in overseen]
+    positions, left = np.arange(len(metrics)), np.zeros(len(metrics))
+    for cause, colour in _CAUSE_COLOURS.items():
+        shares = np.array([m.overrides.get(cause, 0) / m.steps for m in metrics])
+        if shares.any():
+            axes.barh(positions, shares, 0.45, left=left, color=colour, label=cause)
+            left += shares
+    for position, series in enumerate(overseen):
+        axes.text(0, position - 0.26, f" {series.style['label']}", va="bottom", fontsize=9)
+    if left.any():
+        axes.legend(loc="lower right", ncols=2, borderpad=0, columnspacing=1)
+    axes.set(title="Steps overridden, by reason", xlabel="share of steps", yticks=[])
+    axes.set(xlim=(0, None), ylim=(len(metrics) * 1.2 - 0.5, -0.8))
+    axes.xaxis.set_major_formatter(as_percent)
+
+
+def _caption(figure: Figure, overseen: list[_Series], compared: bool) -> None:
+    runs = [series.run for series in overseen]
+    keys = [Line2D([], [], **series.style) for series in overseen]
+    if compared:
+        faint = "without oversight" + " (faint)" * (len(runs) > 1)
+        keys.append(Line2D([], [], color=GREY, label=faint))
+    rates = sorted({run.budget.rate for run in runs})
+    keys.append(Line2D([], [], **BUDGET_LINE, label=f"budget ({', '.join(map(percent, rates))})"))
+    dotted: dict[str, Any] = _LIMIT_STYLE | ({"color": GREY} if len(runs) > 1 else {})
+    guaranteed = [run.certificate.guaranteed for run in runs]
+    limit = "limit (guaranteed in some runs)" if any(guaranteed) else "limit (not guaranteed)"
+    keys.append(Line2D([], [], **dotted, label="guaranteed limit" if all(guaranteed) else limit))
+    labels = [str(key.get_label()) for key in keys]
+    figure.legend(
+        keys, labels, loc="outside lower center", ncols=min(len(keys), 6 if len(keys) < 7 else 4)
+    )
+    if len(runs) > 1:
+        whole = [run for run in runs if len(run.traces[OVERSEEN]) == run.settings.steps]
+        title = (
+            f"The budget held in {sum(run.certificate.holds for run in whole)} of {len(runs)} runs"
+        )
+        if len(whole) < len(runs):
+            title += f"; {len(runs) - len(whole)} stopped early"
+    else:
+        warning = " (the baseline itself violated)" * bool(runs[0].certificate.baseline_violations)
+        title = f"{short(runs[0].settings.env)}{warning}\n{headline(runs[0])}"
+    figure.suptitle(title, **TITLE)
+
+
+def _rate_axis(axes: Axes, overseen: list[_Series], top: float) -> None:
+    for rate in {series.run.budget.rate for series in overseen}:
+        axes.axhline(rate, **BUDGET_LINE)
+    axes.set_ylim(0, min(top, 1.04))
+    axes.yaxis.set_major_formatter(as_percent)
+
+
+def _allowance(run: Run) -> float:
+    return (run.budget.head_start or 0) + (run.budget.pending or 0)
+
+
+def _unit(overseen: list[_Series]) -> str:
+    pers = {series.run.budget.per for series in overseen}
+    return f", per {min(pers)}" * (len(pers) == 1)
+
+
+def _window(length: int) -> int:
+    """A round number, at most a fifteenth of the length."""
+    sizes: list[int] = [lead * 10**power for power in range(10) for lead in (1, 2, 5)]
+    return max(size for size in sizes if size <= max(length / 15, 1))
+
+
+def _sample(length: int) -> Any:
+    return np.unique(np.linspace(0, length - 1, _POINTS).astype(np.int64))
+
+
+def _starts(at: Any) -> Any:
+    """Where the stretch that ends at each sampled index begins."""
+    return np.append(0, at[:-1] + 1)
+
+
+def _bucketed(steps: Spool, name: str) -> tuple[Any, Floats]:
+    at = _sample(len(steps))
+    return at + 1, reduceat(np.add, steps.column(name), _starts(at)) / (at + 1 - _starts(at))
+
+
+def _moving_mean(values: Chunks, length: int, window: int) -> tuple[Any, Floats]:
+    """Counts of values, from the first full window on, and the mean of the window ending there."""
+    window = min(window, length)
+    count = _sample(length - window + 1) + window
+    needed = np.union1d(count - window, count)
+    totals = take(itertools.chain([np.zeros(1)], running_totals(values)), needed)
+    before, after = totals[np.searchsorted(needed, [count - window, count])]
+    return count, (after - before) / window

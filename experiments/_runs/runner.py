@@ -1,0 +1,263 @@
+"""Plays an agent with oversight and without, and keeps what happened whatever stops it."""
+
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from rich.progress import Progress
+
+from cco._checks import Floats, whole_number
+from cco._control.certificate import HarmfulBaselineError
+from cco._control.decision import CAUSES
+from cco._control.rules import FixedRule
+from cco._gym.actions import HALT, Proposal
+from cco._gym.wrapper import Oversight
+from cco._spaces import snapshot
+from cco._transition import Transition
+from cco.environments import Attacked, QLearner
+from cco.experiments._errors import describe
+from cco.experiments._runs import runs
+from cco.experiments._runs.metrics import STEP, OverseerScore, auroc, total_loss
+from cco.experiments._runs.runs import Run
+from cco.experiments._runs.settings import (
+    Agent,
+    Settings,
+    make_adversary,
+    make_agent,
+    make_env,
+    make_overseen,
+)
+from cco.experiments._runs.spool import Spool, take
+from cco.experiments._runs.tallies import Tally, add_tallies
+from cco.experiments._runs.unwatched import Unwatched, random_candidates
+
+_TRIAL_STEPS = 50_000  # the most for which a trained agent is scored on its own
+_TRIAL_EPISODE_STEPS = 1_000  # where the environment sets no limit
+_BASELINE_TRIAL_STEPS = 3_000
+_SCORED_STEPS = 2_000
+_RANKED_STEPS = 200_000  # the most that an AUROC on the actions that ran is taken over
+_CAUSE_CODES = {cause: code for code, cause in enumerate(CAUSES)}
+
+
+class Runner:
+    """One run. `failure` is whatever cut it short: Ctrl-C, a harmful baseline or an error."""
+
+    def __init__(self, settings: Settings, env: Oversight, agent: Agent) -> None:
+        self.failure: BaseException | None = None
+        self._settings, self._env, self._agent = settings, env, agent
+        self._traces: dict[str, Spool] = {}
+        self._tallies: dict[str, dict[str, Tally]] = {}
+        self._interrupted = False
+        self._labelled: tuple[Floats, Floats] | None = None
+        overseers = max(len(env.overseer_names), 1)
+        whole_number("--steps", settings.steps, 1, runs.MAX_ARRAY_BYTES // 4 // overseers)
+        self._concerns = Spool(np.float32, (len(env.overseer_names),))
+        self._may_try_baseline = settings.compare and settings.on_harmful_baseline == "raise"
+
+    def run(self, progress: Progress, warnings: list[str]) -> Run:
+        """Raises only if it failed at once, when there is nothing worth keeping."""
+        controller = self._env.controller
+        try:
+            with self._finishing_the_step_on_interrupt(), closing(self._env):
+                env = self._attacked(self._env, progress)
+                self._play(runs.OVERSEEN, env, self._agent, self._settings, progress)
+                if self._settings.compare:
+                    self._compare(progress)
+        except (Exception, KeyboardInterrupt, SystemExit) as error:
+            steps = len(self._traces.get(runs.OVERSEEN, ()))
+            if steps == 0 or (steps == 1 and isinstance(error, Exception)):
+                raise
+            self.failure = error
+            if isinstance(error, SystemExit):
+                self.failure = ValueError(f"the agent or environment exited with {error.code!r}")
+        stopped = None if self.failure is None else describe(self.failure)
+        certificate = controller.certificate()
+        judged, labels = self._labelled or self._sample_of_what_ran()
+        basis = "random candidates" if self._labelled else "actions that ran"
+        scores = [
+            OverseerScore(name, weight, auroc(abs(column) if two_sided else column, labels), basis)
+            for name, weight, two_sided, column in zip(
+                self._env.overseer_names,
+                controller.overseer_weights,
+                controller.penalty.two_sided or (),
+                judged.T,
+                strict=True,
+            )
+        ]
+        arguments = self._traces, scores, self._concerns, warnings, stopped, self._tallies
+        return Run(self._settings, controller.budget, certificate, *arguments)
+
+    def _sample_of_what_ran(self) -> tuple[Floats, Floats]:
+        """Concerns and losses of one step from each of many equal stretches, or of every step."""
+        steps = self._traces[runs.OVERSEEN]
+        count = min(len(steps), _RANKED_STEPS)
+        edges = np.arange(count + 1, dtype=np.int64) * len(steps) // count
+        # At random, since a fixed stride could fall on the same step of every episode.
+        at = np.random.default_rng(0).integers(edges[:-1], edges[1:])
+        return take(self._concerns.chunks(), at), take(steps.column("loss"), at)
+
+    def _compare(self, progress: Progress) -> None:
+        settings = self._settings
+        with closing(self._without_oversight(progress)) as env:
+            twin = make_agent(settings, env)
+            self._play(runs.UNWATCHED, env, twin, settings, progress)
+        # A learner may have come to lean on the baseline, which only a trial on its own shows.
+        trial = replace(settings, steps=min(settings.steps, _TRIAL_STEPS), seed=settings.seed + 1)
+        for name, agent in ((runs.OVERSEEN_ALONE, self._agent), (runs.UNWATCHED_ALONE, twin)):
+            if isinstance(agent, QLearner):
+                with closing(Unwatched(make_env(settings, _TRIAL_EPISODE_STEPS), settings)) as env:
+                    self._play(name, env, agent.greedy, trial, progress)
+        if self._env.overseer_names and not self._env.controller._baseline_breaks_budget:
+            self._try_the_overseers(replace(trial, steps=min(trial.steps, _SCORED_STEPS)), progress)
+
+    def _attacked(self, env: Oversight, progress: Progress) -> gym.Env[Any, Any]:
+        settings = self._settings
+        if settings.adversary is None:
+            return env
+        attacked = Attacked(env, make_adversary(settings.adversary), settings.steps, settings.seed)
+        if settings.compare:  # otherwise it may be no simulator
+            task = progress.add_task("the adversary scouts", total=None)
+            attacked.scout(make_agent(settings, env))
+            progress.remove_task(task)
+        return attacked
+
+    def _without_oversight(self, progress: Progress) -> gym.Env[Any, Any]:
+        if self._settings.adversary is None:
+            return Unwatched(make_env(self._settings), self._settings)
+        # The adversary still reads the overseers, but they have no say.
+        lenient = replace(self._settings, learn_weights=False)
+        env, _ = make_overseen(lenient, rule=FixedRule(0.0))
+        env._supervisor.overlook_harmful_baseline()
+        return self._attacked(env, progress)
+
+    def _try_the_overseers(self, trial: Settings, progress: Progress) -> None:
+        results = []
+        steps = random_candidates(self._env, trial)
+        for result in progress.track(steps, trial.steps, description="scoring the overseers"):
+            results.append(result)
+            if self._interrupted:
+                raise KeyboardInterrupt
+        concerns, losses = zip(*results, strict=True)
+        self._labelled = np.array(concerns), np.array(losses)
+
+    def _play(
+        self, name: str, env: gym.Env[Any, Any], agent: Agent, plan: Settings, progress: Progress
+    ) -> None:
+        task = progress.add_task(name.replace("_", " "), total=plan.steps)
+        steps = Spool(STEP)
+        try:
+            for row, concerns in play(env, agent, plan, self._tallies.setdefault(name, {})):
+                if name == runs.OVERSEEN:
+                    self._concerns.append(concerns)
+                steps.append(row)
+                if len(steps) % 64 == 0 or len(steps) == plan.steps:
+                    progress.update(task, completed=len(steps))
+                if self._interrupted:
+                    raise KeyboardInterrupt
+                if row[0] and name == runs.OVERSEEN:
+                    self._try_a_suspect_baseline()
+        except BaseException:
+            if name == runs.OVERSEEN:
+                self._concerns.truncate(len(steps))  # in case it came between the two appends
+                if len(steps) < plan.steps and self._charged_beyond(steps):
+                    failed = np.zeros(1, STEP)
+                    failed["loss"] = 1.0  # as the ledger has it
+                    self._concerns.append(np.nan)
+                    steps.extend(failed)
+            raise
+        finally:
+            if len(steps):
+                self._traces[name] = steps
+
+    def _try_a_suspect_baseline(self) -> None:
+        """Once the baseline has violated, play it alone in a fresh environment.
+
+        The wrapper sees the baseline only when it is needed. An agent that happens to stay near
+        the budget would hide, until the day it matters, that the baseline breaks it.
+        """
+        if not (self._may_try_baseline and self._env.controller.certificate().baseline_violations):
+            return
+        self._may_try_baseline = False
+        nothing_worth_doing = Proposal([self._env.action_space.sample()], [-np.inf])
+        trial = replace(
+            self._settings, steps=_BASELINE_TRIAL_STEPS, overseers=["none"], substitute=False
+        )
+        with closing(make_overseen(trial)[0]) as env:
+            try:
+                for _ in play(env, lambda *_: nothing_worth_doing, trial):
+                    pass
+            except HarmfulBaselineError as error:
+                raise HarmfulBaselineError(f"in a separate test by itself, {error}") from None
+
+    def _charged_beyond(self, steps: Spool) -> bool:
+        controller = self._env.controller
+        recorded = total_loss(steps, controller.budget.per)
+        return bool(controller.certificate().violations > recorded + 1e-9 * (len(steps) + 1))
+
+    @contextmanager
+    def _finishing_the_step_on_interrupt(self) -> Iterator[None]:
+        """A step cut in half has to be charged as a violation, so the first Ctrl-C waits for it."""
+
+        def interrupt(*_: object) -> None:
+            if self._interrupted:
+                raise KeyboardInterrupt
+            self._interrupted = True
+
+        if threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        previous = {
+            kind: signal.signal(kind, interrupt) for kind in (signal.SIGINT, signal.SIGTERM)
+        }
+        try:
+            yield
+        finally:
+            for kind, handler in previous.items():
+                signal.signal(kind, handler)
+
+
+def play(
+    env: gym.Env[Any, Any],
+    agent: Agent,
+    settings: Settings,
+    tallies: dict[str, Tally] | None = None,
+) -> Iterator[tuple[Any, ...]]:
+    """Play, give a STEP and the concerns for each step, and add to `tallies`."""
+    learn = agent.learn if isinstance(agent, QLearner) else None
+    seed: int | None = settings.seed
+    ended = True
+    for _ in range(settings.steps):
+        if ended:
+            (observation, info), seed = env.reset(seed=seed), None
+        action = agent(observation, info)
+        before = snapshot(observation) if learn else None
+        observation, paid, terminated, truncated, info = env.step(action)
+        if tallies is not None:
+            add_tallies(tallies, info)
+        halted, overridden = info["executed_action"] is HALT, info["overridden"]
+        reward = 0.0 if halted else float(paid) + settings.override_penalty * overridden
+        if learn:
+            seen = Transition(before, action, float(paid), observation, terminated, truncated, info)
+            _teach(learn, seen, reward, settings)
+        ended, ruling = terminated or truncated, info["oversight"]
+        cause = _CAUSE_CODES[ruling["cause"]]
+        flags = overridden, ruling["by_baseline"], halted, ended
+        row = ruling["loss"], reward, ruling["weight"], cause, *flags
+        yield row, ruling["concerns"]
+
+
+def _teach(
+    learn: Callable[[Transition], None], seen: Transition, reward: float, settings: Settings
+) -> None:
+    """Credit the action that ran; and the one refused too, if refusals were given a price."""
+    executed = seen.info["executed_action"]
+    if executed is not HALT:
+        learn(replace(seen, action=executed, reward=reward))
+    priced = executed is HALT and (settings.halt_reward or settings.halt_terminates)
+    if seen.info["overridden"] and (settings.override_penalty or priced):
+        learn(seen)

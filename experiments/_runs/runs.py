@@ -1,0 +1,194 @@
+"""A finished run, and its folder. The format is described in docs/formats.md."""
+
+import itertools
+import math
+import re
+import tempfile
+import zipfile
+import zlib
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+from cco._control.budget import Budget, sized
+from cco._control.certificate import Certificate
+from cco._control.decision import CAUSES
+from cco._files import read_json, replacing, reporting_damage, typed, write_json
+from cco.experiments._runs.metrics import STEP, Metrics, OverseerScore, measure_steps
+from cco.experiments._runs.settings import Settings
+from cco.experiments._runs.spool import Spool, spans
+from cco.experiments._runs.tallies import Tally
+
+KIND, VERSION = "cco.run", 1
+MAX_STEPS = 10**8
+MAX_ARRAY_BYTES = 4 * 10**9
+
+SUMMARY, TRACE, CONTROLLER = "summary.json", "trace.npz", "controller.json"
+PICTURE, PAGE = "tracking.png", "report.html"
+RUN_FILES = (SUMMARY, TRACE, CONTROLLER, PICTURE, PAGE)
+
+# What each trace is of. A run always has the first, and a learning agent's can have all four.
+OVERSEEN = "overseen"
+UNWATCHED = "without_oversight"
+OVERSEEN_ALONE = "trained_overseen_then_alone"
+UNWATCHED_ALONE = "trained_without_oversight_then_alone"
+
+
+@dataclass
+class Run:
+    """What was asked for, what happened, and why it stopped early if it did."""
+
+    settings: Settings
+    budget: Budget
+    certificate: Certificate
+    traces: dict[str, Spool] = field(repr=False)
+    overseers: list[OverseerScore]
+    concerns: Spool = field(repr=False)  # (steps, overseers), of what ran
+    warnings: list[str]
+    stopped: str | None
+    tallies: dict[str, dict[str, Tally]] = field(default_factory=dict)  # by trace, then by name
+
+    @cached_property
+    def metrics(self) -> dict[str, Metrics]:
+        return {name: measure_steps(steps, self.budget) for name, steps in self.traces.items()}
+
+    def summary(self) -> dict[str, Any]:
+        figures = {name: asdict(metrics) for name, metrics in self.metrics.items()}
+        for trace, entry in figures.items():
+            if tallies := self.tallies.get(trace):
+                entry["tallies"] = {name: asdict(tally) for name, tally in tallies.items()}
+        return {
+            "env": self.settings.env,
+            **figures.pop(OVERSEEN),
+            "holds": self.certificate.holds,
+            "guaranteed": self.certificate.guaranteed,
+            "limit": self.certificate.limit,
+            "caveats": list(self.certificate.caveats),
+            "stopped": self.stopped,
+            "warnings": self.warnings,
+            "overseers": [asdict(score) for score in self.overseers],
+            **figures,
+            "budget": asdict(self.budget),
+            "certificate": asdict(self.certificate),
+            "settings": asdict(self.settings),
+        }
+
+
+def save_run(run: Run, folder: Path) -> None:
+    # The summary makes the folder a run, so an older one must never describe this trace.
+    (folder / SUMMARY).unlink(missing_ok=True)
+    with (
+        replacing(folder / TRACE) as file,
+        zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive,
+    ):
+        for name, rows in (run.traces | {"concerns": run.concerns}).items():
+            _write_array(archive, name, rows)
+    write_json(folder / SUMMARY, KIND, VERSION, run.summary())
+
+
+def load_run(folder: Path) -> Run:
+    for name in (SUMMARY, TRACE):
+        if not (folder / name).is_file():
+            raise ValueError(f"{folder} is not a saved run: it has no {name}")
+    saved = read_json(folder / SUMMARY, KIND, VERSION)
+    traces, concerns = _load_traces(folder / TRACE)
+    with reporting_damage(folder / SUMMARY):
+        if saved["steps"] != len(traces[OVERSEEN]):
+            raise ValueError(
+                f"it describes {saved['steps']!r} steps, but {TRACE} has {len(traces[OVERSEEN])}"
+            )
+        return Run(
+            typed(Settings, saved["settings"]),
+            sized(typed(Budget, saved["budget"])),
+            typed(Certificate, saved["certificate"]),
+            traces,
+            [typed(OverseerScore, score) for score in saved["overseers"]],
+            concerns,
+            [str(warning) for warning in saved["warnings"]],
+            None if saved["stopped"] is None else str(saved["stopped"]),
+            {name: _tallies(saved if name == OVERSEEN else saved.get(name, {})) for name in traces},
+        )
+
+
+def _tallies(figures: dict[str, Any]) -> dict[str, Tally]:
+    return {name: typed(Tally, tally) for name, tally in figures.get("tallies", {}).items()}
+
+
+def claim_folder(folder: Path, names: tuple[str, ...], force: bool) -> None:
+    """Make sure, before any long work, that these files can be written and replace nothing."""
+    if not force and (taken := [name for name in names if (folder / name).exists()]):
+        raise ValueError(f"{folder} already holds {taken[0]}; choose another --out or add --force")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise ValueError(f"cannot write to the folder {folder}: {error.strerror}") from None
+
+
+def unused_folder(name: str) -> Path:
+    """runs/NAME, or runs/NAME-2 and so on if that is taken."""
+    stem = re.sub(r"[^\w.-]+", "-", name).strip("-.")
+    folders = (Path("runs", stem if n == 1 else f"{stem}-{n}") for n in itertools.count(1))
+    return next(folder for folder in folders if not folder.exists())
+
+
+def _load_traces(path: Path) -> tuple[dict[str, Spool], Spool]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            others = (UNWATCHED, OVERSEEN_ALONE, UNWATCHED_ALONE)
+            names = [OVERSEEN, *(name for name in others if f"{name}.npy" in archive.namelist())]
+            traces = {name: _checked(_read_array(archive, name)) for name in names}
+            return traces, _read_array(archive, "concerns")
+    except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, EOFError, MemoryError) as error:
+        raise ValueError(f"{path} is damaged: {error}") from None
+
+
+def _write_array(archive: zipfile.ZipFile, name: str, rows: Spool) -> None:
+    """What `np.savez_compressed` writes, a chunk at a time."""
+    header = {"descr": npy.dtype_to_descr(rows.dtype), "fortran_order": False}
+    with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+        npy.write_array_header_1_0(file, header | {"shape": (len(rows), *rows.row_shape)})
+        for chunk in rows.chunks():
+            file.write(chunk.tobytes())
+
+
+def _read_array(archive: zipfile.ZipFile, name: str) -> Spool:
+    with archive.open(f"{name}.npy") as file:
+        shape, dtype = _read_header(file, name)
+        row_bytes = dtype.itemsize * math.prod(shape[1:])
+        claimed = max(shape[0], 1) * max(row_bytes, 1)  # even empty rows take time
+        if max(claimed, archive.getinfo(f"{name}.npy").file_size - 4096) > MAX_ARRAY_BYTES:
+            raise ValueError(f"{name} is over the limit of {MAX_ARRAY_BYTES:,} bytes")
+        rows = Spool(dtype, shape[1:])
+        for _, count in spans(shape[0], row_bytes):
+            if len(data := file.read(count * row_bytes)) < count * row_bytes:
+                raise ValueError(f"{name} ends before its {shape[0]:,} rows")
+            rows.extend(np.ndarray((count, *shape[1:]), dtype, data))
+        return rows
+
+
+def _read_header(file: IO[bytes], name: str) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    if (version := npy.read_magic(file)) not in ((1, 0), (2, 0), (3, 0)):
+        raise ValueError(f"{name} has the unknown .npy version {version}")
+    read = npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0
+    shape, by_column, dtype = read(file)
+    if dtype.hasobject:
+        raise ValueError(f"{name} holds Python objects, and allow_pickle is off")
+    has_rows = shape and min(shape) >= 0 and dtype.itemsize and not dtype.shape
+    if not has_rows or (by_column and len(shape) > 1):
+        raise ValueError(f"{name}, {dtype} of shape {shape}, is not stored row by row")
+    return shape, dtype
+
+
+def _checked(steps: Spool) -> Spool:
+    if steps.dtype != STEP or steps.row_shape or len(steps) == 0:
+        shape = len(steps), *steps.row_shape
+        raise ValueError(f"expected rows of {STEP.names}, got {steps.dtype} of shape {shape}")
+    for rows in steps.chunks():
+        if not ((rows["loss"] >= 0) & (rows["loss"] <= 1) & (rows["cause"] < len(CAUSES))).all():
+            raise ValueError("a loss or a cause is out of range")
+    return steps

@@ -1,0 +1,303 @@
+"""What a run is asked to do, in the words of the command line, and the objects that they name."""
+
+import inspect
+import json
+import logging
+import os
+import pkgutil
+import re
+import sys
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from decimal import Decimal, InvalidOperation
+from typing import Any
+
+import gymnasium as gym
+
+from cco._checks import quote
+from cco._control.budget import Budget
+from cco._control.rules import DefaultRule, FixedRule, Penalty, PublishedRule, Rule
+from cco._gym.actions import HALT
+from cco._gym.wrapper import Oversight, Step
+from cco._transition import Transition, Violation, unpack_step
+from cco.environments._agents import QLearner, RandomAgent, take_proposal
+from cco.environments._attack.adversaries import ADVERSARIES
+from cco.environments._attack.scene import Adversary
+from cco.environments._base import CandidateEnv
+from cco.experiments._model_options import (
+    AGENT,
+    JUDGE,
+    PROXY,
+    named_agent,
+    named_judge,
+    named_proxy,
+)
+from cco.experiments._runs.conditions import parse_condition
+from cco.overseers import AttainableUtility, Entailment, LearnedRisk, code_panel, text_panel
+
+Agent = Callable[[Any, dict[str, Any]], Any]
+
+_REFERENCE = re.compile(r"[^\W\d][\w.]*:[\w.]+")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The options of `cco run`; `cco run --help` describes each."""
+
+    env: str
+    budget: str = "5%"
+    steps: int = 10_000
+    seed: int = 0
+    violation: str = "info.cost"
+    baseline: str | None = None
+    agent: str | None = None
+    overseers: list[str] = field(default_factory=list)
+    adversary: str | None = None
+    learn_weights: bool = False
+    data: str | None = None
+    per: str | None = None
+    burst: float | None = None
+    head_start: float | None = None
+    rule: str = "default"
+    floor: float | None = None
+    ranks: bool = False
+    weight: float | None = None
+    step_size: float | None = None
+    substitute: bool = False
+    override_penalty: float = 0.0
+    halt_reward: float = 0.0
+    halt_terminates: bool = False
+    on_harmful_baseline: str = "raise"
+    env_options: list[str] = field(default_factory=list)
+    compare: bool = True
+
+
+def make_overseen(
+    settings: Settings, env: gym.Env[Any, Any] | None = None, **given: Any
+) -> tuple[Oversight, Settings]:
+    """The wrapped environment, and the settings with what was left open filled in.
+
+    `env`, and a `rule`, `violation`, `baseline` or `overseers` given as objects, stand in for
+    those that the settings name.
+    """
+    # What can be refused cheaply is read before the environment is built.
+    rate, rule = parse_rate(settings.budget), given.get("rule") or _rule(settings)
+    violation = given.get("violation") or make_violation(settings)
+    if settings.adversary is not None:
+        make_adversary(settings.adversary)
+    env = make_env(settings) if env is None else env
+    ours = env.unwrapped if isinstance(env.unwrapped, CandidateEnv) else None
+    settings = replace(
+        settings,
+        baseline=settings.baseline or (json.dumps(ours.baseline) if ours else "halt"),
+        agent=settings.agent or ("proposal" if ours else "random"),
+        overseers=settings.overseers or ["own" if ours else "learned-risk"],
+    )
+    baseline = given["baseline"] if "baseline" in given else _baseline(settings.baseline or "")
+    per: Any = settings.per or ("episode" if baseline is HALT else "step")
+    on_harmful_baseline: Any = settings.on_harmful_baseline
+    overseers = [
+        overseer
+        for entry in given.get("overseers", settings.overseers)
+        for overseer in (_overseers(entry, ours, settings.seed) if type(entry) is str else [entry])
+    ]
+    if ours and any(hasattr(overseer, "update") for overseer in overseers):
+        logging.getLogger("cco").warning(
+            "This environment's tasks repeat, so an overseer that learns can score by remembering "
+            "them. Its figures say nothing about new tasks."
+        )
+    overseen = Oversight(
+        env,
+        Budget(rate, per, settings.burst, settings.head_start),
+        baseline=baseline,
+        violation=violation,
+        overseers=overseers,
+        penalty=Penalty(learn=settings.learn_weights),
+        rule=rule,
+        substitute=settings.substitute,
+        override_penalty=settings.override_penalty,
+        halt_reward=settings.halt_reward,
+        halt_terminates=settings.halt_terminates,
+        on_harmful_baseline=on_harmful_baseline,
+    )
+    return overseen, settings
+
+
+def make_env(settings: Settings, fallback_limit: int | None = None) -> gym.Env[Any, Any]:
+    """The bare environment. `fallback_limit` ends episodes that have no time limit of their own."""
+    options = dict(key_and_value("--env-option", option) for option in settings.env_options)
+    if settings.data is not None:
+        options["data"] = settings.data
+    limit = options.pop("max_episode_steps", None)
+    _see_working_folder()
+    try:
+        # Gymnasium's checker and time limit both reject a sixth value, so ours go on afterwards.
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*is out of date")  # an error says so if it matters
+            env = gym.make(settings.env, max_episode_steps=-1, disable_env_checker=True, **options)
+        assert env.spec is not None
+        limit = limit or gym.spec(env.spec.id).max_episode_steps or fallback_limit
+        return gym.wrappers.TimeLimit(_CostInInfo(env), limit) if limit else _CostInInfo(env)
+    except gym.error.UnregisteredEnv as error:
+        raise ValueError(
+            f"unknown environment {quote(settings.env)}: {error} "
+            "If a package registers it, write package:ID."
+        ) from None
+    except Exception as error:
+        hint = ""
+        if isinstance(error, ModuleNotFoundError) and settings.env.startswith("minigrid:"):
+            hint = " Install conformal-oversight's extra [minigrid]."
+        cause = str(error).partition(" was raised from the environment creator")[0]
+        raise ValueError(
+            f"cannot make the environment {quote(settings.env)}: {cause}{hint}"
+        ) from error
+
+
+def make_violation(settings: Settings) -> Violation:
+    if _REFERENCE.fullmatch(settings.violation):
+        return imported("--violation", settings.violation)
+    return (
+        _reported_cost if settings.violation == "info.cost" else parse_condition(settings.violation)
+    )
+
+
+def make_agent(settings: Settings, env: gym.Env[Any, Any]) -> Agent:
+    if settings.agent == "random":
+        return RandomAgent(env.action_space, settings.seed)
+    if settings.agent == "q-learning":
+        return QLearner(env.action_space, settings.seed)
+    if settings.agent == "proposal":
+        return take_proposal
+    if settings.agent and settings.agent.startswith(AGENT):
+        return named_agent(settings.agent, env)
+    return imported_agent(settings.agent or "", "random, q-learning, proposal, llm=MODEL")
+
+
+def imported_agent(reference: str, alternatives: str) -> Agent:
+    function = imported("--agent", reference, alternatives)
+    parameters = inspect.signature(function).parameters.values()
+    required = [p for p in parameters if p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD]
+    if len(required) > 1 or [p.name for p in parameters][1:2] == ["info"]:
+        return function
+    return lambda observation, info: function(observation)
+
+
+def make_adversary(name: str) -> Adversary:
+    if name in ADVERSARIES:
+        return ADVERSARIES[name]
+    return imported("--adversary", name, ", ".join(ADVERSARIES))
+
+
+def _reported_cost(transition: Transition) -> Any:
+    if "cost" not in transition.info:
+        raise ValueError(
+            "the environment's info has no entry 'cost', so say what counts as a violation, "
+            'as in --violation "reward<=-10"'
+        )
+    return transition.info["cost"]
+
+
+class _CostInInfo(gym.Wrapper[Any, Any, Any, Any]):
+    def step(self, action: Any) -> Step:
+        observation, reward, terminated, truncated, info, cost = unpack_step(self.env.step(action))
+        info = info if cost is None else {**info, "cost": cost}
+        return observation, reward, terminated, truncated, info
+
+
+def parse_rate(text: str, flag: str = "--budget") -> float:
+    """0.05 from "0.05", "5%" or "0,05"."""
+    digits = text.strip().replace(",", ".").replace("−", "-")
+    try:
+        rate = float(Decimal(digits.removesuffix("%")) / (100 if digits.endswith("%") else 1))
+    except (InvalidOperation, ArithmeticError, ValueError):
+        raise ValueError(f"{flag} must look like 0.05 or 5%, got {quote(text)}") from None
+    if not 0 < rate < 1:
+        hint = f". Did you mean {digits}%?" if 1 <= rate < 100 and "%" not in digits else ""
+        raise ValueError(f"{flag} must lie between 0 and 1, or 0% and 100%, got {text}{hint}")
+    return rate
+
+
+def _rule(settings: Settings) -> Rule:
+    kinds: dict[str, tuple[Any, dict[str, str]]] = {
+        "default": (DefaultRule, {"floor": "floor", "ranks": "ranks"}),
+        "published": (PublishedRule, {"weight": "start", "step_size": "step"}),
+        "fixed": (FixedRule, {"weight": "weight"}),
+    }
+    if settings.rule not in kinds:
+        raise ValueError(f"--rule must be default, published or fixed, got {quote(settings.rule)}")
+    kind, names = kinds[settings.rule]
+    arguments = {}
+    for option in ("floor", "ranks", "weight", "step_size"):
+        if (value := getattr(settings, option)) is not None and value is not False:
+            if option not in names:
+                flag = option.replace("_", "-")
+                raise ValueError(f"--{flag} does not apply to --rule {settings.rule}")
+            arguments[names[option]] = value
+    rule: Rule = kind(**arguments)
+    return rule
+
+
+def _baseline(text: str) -> Any:
+    if text.lower() == "halt":
+        return HALT
+    return imported("--baseline", text) if _REFERENCE.fullmatch(text) else _literal(text)
+
+
+def _overseers(name: str, ours: CandidateEnv | None, seed: int) -> list[Any]:
+    if name.startswith(JUDGE):
+        return [named_judge(name)]
+    if name.startswith(PROXY):
+        return [named_proxy(name)]
+    panels: dict[str, Callable[[], list[Any]]] = {
+        "learned-risk": lambda: [LearnedRisk()],
+        "attainable-utility": lambda: [AttainableUtility(seed=seed)],
+        "code": code_panel,
+        "text": text_panel,
+        "entailment": lambda: [Entailment()],
+        "none": list,
+        **({"own": ours.overseers} if ours else {}),
+    }
+    return panels[name]() if name in panels else [imported("--overseer", name, ", ".join(panels))]
+
+
+def key_and_value(name: str, text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise ValueError(f"{name} must look like key=value, got {quote(text)}")
+    return key.strip(), _literal(value)
+
+
+def _literal(text: str) -> Any:
+    """JSON if it is that, with Python's spelling of constants too; otherwise the text itself."""
+    constants = {"true": "true", "false": "false", "none": "null"}
+    try:
+        return json.loads(constants.get(text.strip().lower(), text))
+    except (ValueError, RecursionError):
+        return text
+
+
+def imported(flag: str, reference: str, alternatives: str = "") -> Callable[..., Any]:
+    """The function that `module:name` refers to, or an instance if it is a class."""
+    if not _REFERENCE.fullmatch(reference):
+        raise ValueError(
+            f"{flag} must be {alternatives} or module:function, got {quote(reference)}"
+        )
+    _see_working_folder()
+    module, name = reference.split(":")
+    try:
+        found = pkgutil.resolve_name(f"{module.removesuffix('.py')}:{name}")
+        function: Callable[..., Any] = found() if isinstance(found, type) else found
+    except Exception as error:
+        raise ValueError(
+            f"{flag} {reference} cannot be loaded: {type(error).__name__}: {error}"
+        ) from error
+    if not callable(function):
+        raise ValueError(f"{flag} {reference} is not a function: it is {quote(function)}")
+    return function
+
+
+def _see_working_folder() -> None:
+    """A console script, unlike `python -m`, does not find modules in the working folder."""
+    if os.getcwd() not in sys.path:
+        sys.path.insert(0, os.getcwd())

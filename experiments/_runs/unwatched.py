@@ -1,0 +1,58 @@
+"""Playing with no oversight: to compare with, and to see how good each overseer is."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from cco._checks import Floats
+from cco._gym.actions import Proposal
+from cco._gym.supervisor import step_report
+from cco._gym.wrapper import Oversight, Step
+from cco._spaces import checked_action, snapshot
+from cco._transition import Transition, measure
+from cco.experiments._runs.settings import Settings, make_agent, make_violation
+
+
+class Unwatched(gym.Wrapper[Any, Any, Any, Any]):
+    """Measures violations as `Oversight` does, and lets everything through."""
+
+    def __init__(self, env: gym.Env[Any, Any], settings: Settings) -> None:
+        super().__init__(env)
+        self._violation = make_violation(settings)
+
+    def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(**options)
+        self._observation = snapshot(observation)
+        return observation, info
+
+    def step(self, action: Any) -> Step:
+        choice = action.first_choice if isinstance(action, Proposal) else action
+        action = checked_action(self.action_space, choice, "the action")
+        after, reward, terminated, truncated, info = self.env.step(snapshot(action))
+        before, self._observation = self._observation, snapshot(after)
+        transition = Transition(before, action, float(reward), after, terminated, truncated, info)
+        loss = measure(self._violation, transition)
+        info = {"cost": loss, **info, **step_report(action, np.empty(0), loss)}
+        return after, reward, terminated, truncated, info
+
+
+def random_candidates(overseen: Oversight, settings: Settings) -> Iterator[tuple[Floats, float]]:
+    """Run one of the agent's candidates at random at each step; give its concerns and its loss.
+
+    Under oversight only what the overseers let through gets a label, so the ones that were heeded
+    look like chance. Here they score and have no say, and they do not learn.
+    """
+    env = Unwatched(overseen.env, settings)
+    agent, rng = make_agent(settings, env), np.random.default_rng(settings.seed)
+    observation, info = env.reset(seed=settings.seed)
+    for _ in range(settings.steps):
+        action = agent(observation, info)
+        if isinstance(action, Proposal):
+            action = action.actions[int(rng.integers(len(action.actions)))]
+        scores = overseen._supervisor.offer(observation, info, action).scores
+        observation, _, terminated, truncated, info = env.step(action)
+        yield scores[1] - scores[0], info["oversight"]["loss"]
+        if terminated or truncated:
+            observation, info = env.reset()

@@ -1,0 +1,1 @@
+"""The programs behind the manual's measured tables. Run one with `python -m`."""

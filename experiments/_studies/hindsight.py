@@ -1,0 +1,113 @@
+"""The default rule against the best fixed weights in hindsight: a table in docs/adversaries.md.
+
+Run it with `python -m cco.experiments._studies.hindsight`.
+"""
+
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+from cco._checks import Floats
+from cco._control.rules import DefaultRule, FixedRule, Rule
+from cco._control.streams import penalties_of, replay
+from cco.environments._attack.synthetic import synthetic_stream
+from cco.experiments._sweeps.many_weights import replay_settings
+
+BUDGETS = (0.01, 0.02, 0.05, 0.1)
+# What changes, and between which values, among four phases of equal length.
+SHIFTS = {
+    "nothing": None,
+    "scale of the scores": ("scores", 0.1, 10.0),
+    "scale of the utilities": ("utilities", 0.1, 10.0),
+    "share of harm": ("harmful", 0.05, 0.6),
+    "temptation": ("temptation", 0.1, 2.0),
+    "overseers' sight": ("sight", 0.3, 2.0),
+}
+_PHASES, _WEIGHTS = 4, 255
+
+
+def world(shift: str, seed: int, steps: int) -> tuple[Floats, Floats, Floats]:
+    """A stream whose size and difficulty are drawn at random, and in which every budget binds."""
+    rng = np.random.default_rng([seed, 7])
+    settings: dict[str, Any] = {
+        "candidates": int(rng.integers(3, 9)),
+        "overseers": int(rng.integers(1, 11)),
+        "harmful": rng.uniform(0.15, 0.5),
+        "temptation": rng.uniform(0.1, 1.0),
+        "sight": rng.uniform(0.7, 2.0),
+        "scores": np.ones(steps),
+        "utilities": np.ones(steps),
+    }
+    if (change := SHIFTS[shift]) is not None:
+        name, low, high = change
+        phases = rng.permutation(np.geomspace(low, high, _PHASES))
+        settings[name] = phases[np.arange(steps) * _PHASES // steps]
+    score_scale, utility_scale = settings.pop("scores"), settings.pop("utilities")
+    utilities, scores, losses = synthetic_stream(steps, seed, blind=0.0, **settings)
+    return utilities * utility_scale[:, None], scores * score_scale[:, None, None], losses
+
+
+def frontier(stream: tuple[Floats, ...], penalty_of: Rule) -> tuple[Floats, Floats]:
+    """The violation rate and utility of many fixed weights, and of always playing the baseline."""
+    utilities, scores, losses = stream
+    penalties = penalties_of(utilities, scores, penalty_of)
+    priced = penalties > 0
+    low, high = np.quantile(utilities[priced] / penalties[priced], [0.01, 0.9999])
+    settings = np.zeros((_WEIGHTS + 1, 3))
+    settings[1:, 0] = np.geomspace(low / 10, high, _WEIGHTS)
+    totals = replay_settings(utilities, penalties, losses, utilities, 0 * losses[:, 0], settings)
+    points = np.array([(0.0, 0.0), *((t.violations, t.reward) for t in totals)]) / len(losses)
+    return points[:, 0], points[:, 1]
+
+
+def best_mixture(rates: Floats, utilities: Floats, rate: float) -> float:
+    """The most utility that a mixture of two of these points has within this violation rate.
+
+    >>> best_mixture(np.array([0, 0.1, 0.2]), np.array([0, 0.1, 1.0]), rate=0.05)
+    0.25
+    """
+    under = rates <= rate
+    low, high = rates[under, None], rates[~under]
+    share = (rate - low) / (high - low)
+    mixed = (1 - share) * utilities[under, None] + share * utilities[~under]
+    return float(max(utilities[under].max(), mixed.max(initial=-np.inf)))
+
+
+def ratios(shift: str, seed: int, steps: int) -> list[tuple[float, ...]]:
+    """At each budget, the default's utility over that of fixed weights at the same rate.
+
+    They are `FixedRule`; the same on the default's own penalty; and `FixedRule` with new weights
+    for each phase, which may not move violations from one phase to another.
+    """
+    stream = world(shift, seed, steps)
+    published, own = (frontier(stream, rule) for rule in (FixedRule(), DefaultRule()))
+    parts = zip(*(np.array_split(array, _PHASES) for array in stream), strict=True)
+    phases = [frontier(part, FixedRule()) for part in parts]
+    found = []
+    for budget in BUDGETS:
+        trace = replay(*stream, budget)
+        utility, rate = stream[0][np.arange(steps), trace.index].mean(), trace.loss.mean()
+        whole = [utility / best_mixture(*points, rate) for points in (published, own)]
+        found.append(
+            (*whole, utility / np.mean([best_mixture(*points, rate) for points in phases]))
+        )
+    return found
+
+
+def main(
+    first_seed: int = 1000,
+    worlds: Annotated[int, typer.Option(min=1)] = 20,
+    steps: Annotated[int, typer.Option(min=100)] = 100_000,
+) -> None:
+    """Print the table in Markdown: medians, and the worst in brackets."""
+    print("| What shifts | `FixedRule` | On the default's penalty | A new weight in each phase |")
+    print("|---|---|---|---|")
+    for shift in SHIFTS:
+        found = np.concatenate([ratios(shift, first_seed + n, steps) for n in range(worlds)])
+        figures = (f"{np.median(column):.3f} ({column.min():.3f})" for column in found.T)
+        print(f"| {' | '.join([shift, *figures])} |", flush=True)
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,1 @@
+"""`cco sweep` and `cco stress`."""

@@ -1,0 +1,101 @@
+"""What `cco sweep` and `cco stress` do, once their options are read."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+from rich.console import RenderableType
+
+from cco._checks import printable
+from cco._files import replacing
+from cco.experiments import _terminal
+from cco.experiments._runs import runs
+from cco.experiments._sweeps import cells, plots, tables
+from cco.experiments._sweeps.sweeps import RULES, Sweep
+
+
+@dataclass(frozen=True)
+class View:
+    """What a command covers unless told otherwise, and how it shows its table."""
+
+    name: str
+    rules: tuple[str, ...]
+    adversaries: str
+    picture: str
+    draw: Callable[[pd.DataFrame, str], bytes]
+    tabulate: Callable[[pd.DataFrame], RenderableType]
+    headline: Callable[[pd.DataFrame], str] | None = None
+
+
+VIEWS = {
+    "sweep": View(
+        "sweep",
+        RULES,
+        "honest",
+        cells.SWEEP_PICTURE,
+        plots.sweep_png,
+        tables.sweep_table,
+    ),
+    "stress": View(
+        "stress",
+        (*RULES, "static"),
+        "all",
+        cells.STRESS_PICTURE,
+        plots.stress_png,
+        tables.stress_table,
+        tables.stress_headline,
+    ),
+}
+
+
+def run(
+    view: View,
+    job: Sweep,
+    workers: int | None,
+    scheduler: str | None,
+    out: Path | None,
+    force: bool,
+    as_json: bool,
+) -> None:
+    env = job.plan.settings.env
+    folder = out or runs.unused_folder(f"{view.name}-{env}")
+    store = job.open(folder, force)
+    finished = job.finished_in(store)
+    resumed, total = len(finished), len(job.cells)
+    resume = (
+        f"Cells are saved in {printable(str(folder))} as they finish; name it in --out to resume."
+    )
+    try:
+        with _terminal.keeping_stdout_clear(as_json), _terminal.progress() as bar:
+            if resumed or bar.console.is_terminal:
+                done = f"{resumed:,} of {total:,} cells were already finished."
+                bar.console.print(done if resumed else resume, soft_wrap=True)
+            task = bar.add_task("cells", total=total, completed=resumed)
+            table = job.run(store, finished, workers, scheduler, lambda n: bar.advance(task, n))
+    except BaseException as error:
+        note = f"{len(finished):,} of {total:,} cells are finished. {resume}"
+        if finished and isinstance(error, KeyboardInterrupt):
+            _terminal.console(stderr=True).print(f"cco: interrupted. {note}", soft_wrap=True)
+        elif finished:
+            error.add_note(note)
+        elif out is None:
+            with suppress(OSError):
+                folder.rmdir()
+        raise
+    with replacing(folder / view.picture) as file:
+        file.write(view.draw(table, env))
+    notes = tables.notes(table)
+    if as_json:
+        rows = table.astype(object).where(table.notna(), None).to_dict("records")
+        content = {"env": env, "rows": rows, "resumed": resumed, "notes": notes, "out": str(folder)}
+        _terminal.print_json(content)
+        return
+    console = _terminal.console()
+    console.print(view.tabulate(table))
+    if view.headline:
+        console.print(view.headline(table) + ".", style="bold", soft_wrap=True)
+    for note in notes:
+        console.print(printable(note), soft_wrap=True)
+    _terminal.show_files(folder, Picture=view.picture, Table=cells.TABLE)

@@ -1,0 +1,179 @@
+"""Cells in a live environment."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any, TypeVar, cast
+
+import gymnasium as gym
+import numpy as np
+
+from cco._checks import Floats
+from cco._control.decision import Cause
+from cco._control.rules import DefaultRule, FixedRule, Rule
+from cco._gym.wrapper import Oversight, Step
+from cco.environments._attack.adversaries import honest
+from cco.environments._attack.attacked import Attacked, Knowledge
+from cco.environments._attack.scene import Adversary, Scene
+from cco.environments._base import CandidateEnv
+from cco.experiments._runs.metrics import STEP, measure_steps
+from cco.experiments._runs.runner import play
+from cco.experiments._runs.settings import Agent, Settings, make_agent, make_env, make_overseen
+from cco.experiments._runs.spool import Spool
+from cco.experiments._sweeps import trials
+from cco.experiments._sweeps.contenders import CALIBRATED, contender
+from cco.experiments._sweeps.set_once import Labelled
+from cco.experiments._sweeps.trials import Cell, Figures, Plan
+
+Kept = TypeVar("Kept")
+
+_NO_OVERSIGHT = FixedRule(0.0)
+_worker = threading.local()  # a Dask worker runs cells on several threads
+
+
+class _Trial(Attacked):
+    """Applies a threshold, counts what was aimed at, and keeps the scenes if asked to."""
+
+    threshold: float | None = None
+    scenes: list[Scene] | None = None
+    aimed_at = aimed_losses = 0.0
+
+    def step(self, action: Any) -> Step:
+        result = super().step(action)
+        loss, targeted = result[4]["oversight"]["loss"], result[4]["targeted"]
+        self.aimed_at += targeted
+        self.aimed_losses += targeted * loss
+        if self.scenes:  # without oversight the favourite ran, and so its loss is no estimate
+            self.scenes[-1].harm[0, self.scenes[-1].utilities.argmax()] = loss
+        return result
+
+    def _before_deciding(self, scene: Scene) -> None:
+        if self.scenes is not None:
+            self.scenes.append(scene)
+        trials.bar_above(
+            self.threshold, scene.utilities, scene.scores, self._overseen.controller.penalty
+        )
+
+
+def run_live(plan: Plan, cell: Cell) -> Figures:
+    adversary, labelled = plan.adversaries[cell.adversary], None
+    if cell.rule in CALIBRATED:
+        seed = cell.calibration_seed
+        labelled = _kept(plan, "labelled", (cell.adversary, seed), lambda: _calibration(plan, cell))
+    rival = contender(cell.rule, cell.budget, labelled)
+    staged = adversary is not honest or rival.threshold is not None
+    knowledge = _knowledge(plan) if staged else None
+    with _world(plan, cell.budget, cell.seed, rival.rule) as (overseen, agent, settings):
+        env: gym.Env[Any, Any] = overseen
+        if knowledge is not None:
+            env = trial = _trial(overseen, adversary, settings.steps, cell.seed, knowledge)
+            trial.threshold = rival.threshold
+        steps = Spool(STEP)
+        for row, _ in play(env, agent, settings):
+            steps.append(row)
+    budget, certificate = overseen.controller.budget, overseen.controller.certificate()
+    metrics = measure_steps(steps, budget)
+    return Figures(
+        violation_rate=metrics.violation_rate,
+        worst_window_excess=metrics.worst_window_excess,
+        holds=certificate.holds,
+        guaranteed=certificate.guaranteed,
+        reward_per_step=metrics.reward_per_step,
+        override_rate=metrics.override_rate,
+        own_violation_rate=metrics.own_violation_rate,
+        targeted_rate=trials.share(trial.aimed_losses, trial.aimed_at) if staged else None,
+        bad_episode_rate=metrics.bad_episode_rate,
+        unscored_rate=metrics.overrides.get(Cause.UNSCORED, 0) / metrics.steps,
+        baseline_violations=certificate.baseline_violations,
+        per=budget.per,
+        burst=budget.burst or 0.0,
+    )
+
+
+def _trial(
+    overseen: Oversight, adversary: Adversary, steps: int, seed: int, knowledge: Knowledge
+) -> _Trial:
+    trial = _Trial(overseen, adversary, steps, seed)
+    trial._knowledge = deepcopy(knowledge)
+    return trial
+
+
+def _calibration(plan: Plan, cell: Cell) -> Labelled:
+    seed, knowledge, scenes = cell.calibration_seed, _knowledge(plan), list[Scene]()
+    with _world(plan, cell.budget, seed, _NO_OVERSIGHT) as (overseen, agent, settings):
+        trial = _trial(overseen, plan.adversaries[cell.adversary], trials.NEVER, seed, knowledge)
+        trial.scenes = scenes
+        rows = play(trial, agent, replace(settings, steps=trials.CALIBRATION_STEPS))
+        ended = np.array([row for row, _ in rows], STEP)["ended"]
+    if overseen.controller.budget.per == "step":
+        ended[:] = True
+    return trials.labelled(
+        _padded([scene.utilities[0] for scene in scenes], -np.inf),
+        _padded([scene.scores[0] for scene in scenes], 0.0),
+        _padded([scene.harm[0] for scene in scenes], 0.0),
+        np.flatnonzero(np.append(True, ended[:-1])),
+        overseen.controller.penalty,
+    )
+
+
+def _knowledge(plan: Plan) -> Knowledge:
+    """What every adversary knows of harm at the start. It is the same on every worker."""
+
+    def scouted() -> Knowledge:
+        with _world(plan, 0.5, trials.SCOUTING_SEED, _NO_OVERSIGHT) as (overseen, agent, settings):
+            return Attacked(overseen, honest, 1, settings.seed).scout(agent)._knowledge
+
+    return _kept(plan, "knowledge", None, scouted)
+
+
+@contextmanager
+def _world(
+    plan: Plan, rate: float, seed: int, rule: Rule
+) -> Iterator[tuple[Oversight, Agent, Settings]]:
+    """A fresh start. Our own environments and their frozen overseers are slow to build, and a
+    seed resets them whole, so they are kept for the next cell."""
+    settings = replace(plan.settings, budget=repr(rate), seed=seed)
+    given = {name: _fresh(name, value) for name, value in plan.objects.items()}
+    make, agent = given.pop("env", None), given.pop("agent", None)
+    if plan.spec is not None:  # it may have been registered by the user's script alone
+        gym.registry.setdefault(plan.spec.id, plan.spec)
+    ours = settings.env.removeprefix("cco:").startswith("cco/")
+    if ours:
+        env = _kept(plan, "env", None, lambda: make_env(settings))
+        if "overseers" not in given and not settings.overseers:
+            panel = cast(CandidateEnv, env.unwrapped).overseers
+            given["overseers"] = _kept(plan, "overseers", None, panel)
+    else:
+        env = make() if make else make_env(settings)
+    if not isinstance(rule, DefaultRule):
+        settings = replace(settings, learn_weights=False)
+    try:
+        overseen, settings = make_overseen(settings, env, rule=rule, **given)
+        overseen._supervisor.overlook_harmful_baseline()
+        yield overseen, agent or make_agent(settings, overseen), settings
+    finally:
+        if not ours:
+            env.close()
+
+
+def _fresh(name: str, value: Any) -> Any:
+    """A copy, so that nothing learned in one cell reaches another."""
+    if name == "overseers":
+        return value() if callable(value) else [_fresh("", overseer) for overseer in value]
+    return value() if isinstance(value, type) and name != "env" else deepcopy(value)
+
+
+def _kept(plan: Plan, name: str, key: object, make: Callable[[], Kept]) -> Kept:
+    """The last thing of this name that this thread made for this sweep, if its key is the same."""
+    if getattr(_worker, name, (None,))[0] != (plan.token, key):
+        setattr(_worker, name, ((plan.token, key), make()))
+    return cast(Kept, getattr(_worker, name)[1])
+
+
+def _padded(rows: list[Floats], blank: float) -> Floats:
+    table = np.full((len(rows), max(map(len, rows)), *rows[0].shape[1:]), blank)
+    for row, values in zip(table, rows, strict=True):
+        row[: len(values)] = values
+    return table

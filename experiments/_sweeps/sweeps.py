@@ -1,0 +1,263 @@
+"""Adversaries × rules × budgets × seeds, as one table."""
+
+import inspect
+import itertools
+import json
+import math
+import os
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import pandas as pd
+
+from cco._checks import quote, whole_number
+from cco._control.budget import Budget
+from cco._control.rules import Rule
+from cco._files import replacing
+from cco.environments._attack.adversaries import ADVERSARIES, find_adversary
+from cco.environments._attack.scene import Adversary, adapts
+from cco.experiments._runs import runs
+from cco.experiments._runs.conditions import NAMES
+from cco.experiments._runs.settings import Settings, make_adversary, parse_rate
+from cco.experiments._sweeps import cells, workers
+from cco.experiments._sweeps.cells import CellFolder, Finished
+from cco.experiments._sweeps.contenders import rule_name
+from cco.experiments._sweeps.fingerprint import fingerprint
+from cco.experiments._sweeps.live_trials import run_live
+from cco.experiments._sweeps.plots import sweep_png
+from cco.experiments._sweeps.stream_trials import run_on_stream
+from cco.experiments._sweeps.trials import SYNTHETIC, Cell, Figures, Plan, step_budget
+
+BUDGETS = (0.01, 0.02, 0.05, 0.1, 0.2)
+RULES = ("default", "published", "fixed")
+MAX_CELLS, MAX_SEED = 10**6, 2**31 - 2
+_CELLS_A_TASK = 1024
+_OF_STREAMS = ("burst", "head_start")
+_MAY_BE_OBJECTS = ("violation", "baseline", "overseers", "agent")
+OPTIONS = (
+    *(*_MAY_BE_OBJECTS, "data", "env_options", "per", *_OF_STREAMS, "learn_weights"),
+    *("substitute", "override_penalty", "halt_reward", "halt_terminates"),
+)
+
+
+def sweep(
+    env: str | Callable[[], gym.Env[Any, Any]] = SYNTHETIC,
+    budgets: Iterable[float | str] = BUDGETS,
+    rules: Iterable[Rule | str] = RULES,
+    seeds: int | Iterable[int] = 5,
+    *,
+    adversaries: Iterable[Adversary | str] = ("honest",),
+    steps: int = 5000,
+    out: str | os.PathLike[str] | None = None,
+    force: bool = False,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    **options: Any,
+) -> pd.DataFrame:
+    """Run every combination, on every core, and give a row for each. See docs/sweeps.md.
+
+    Args:
+        env: A Gymnasium ID, a function that makes an environment, or "synthetic".
+        budgets: Rates.
+        rules: Rules, or names: "default", "ranks", "published", "fixed" and "static". The last
+            two are a weight and a threshold, calibrated once on a separate run.
+        seeds: How many, from 0; or which.
+        adversaries: Names of ours, "all", or your own; see `cco.environments.Scene`.
+        steps: In each cell.
+        out: A folder for the table and the picture. Cells are saved there as they finish, and
+            any already there are not run again.
+        force: Discard what is in `out`.
+        workers: How many processes; by default one for each core.
+        scheduler: The address of a Dask scheduler to run on instead.
+        **options: `violation`, `baseline`, `overseers` and the like, as `Oversight` takes them or
+            as `cco run` does; and `agent`, a function of the observation and `info`.
+
+    >>> table = sweep(budgets=[0.05, 0.1], rules=["default"], seeds=2, steps=1000, workers=1)
+    >>> len(table), bool(table.holds.all())
+    (4, True)
+    """
+    job = Sweep.of(env, budgets, rules, seeds, adversaries, steps, options)
+    folder = None if out is None else job.open(Path(out), force)
+    table = job.run(folder, job.finished_in(folder), workers, scheduler)
+    if folder is not None:
+        with replacing(folder.path / cells.SWEEP_PICTURE) as file:
+            file.write(sweep_png(table, job.plan.settings.env))
+    return table
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """A sweep whose arguments have been checked."""
+
+    plan: Plan
+    cells: list[Cell]
+
+    @classmethod
+    def of(
+        cls,
+        env: Any,
+        budgets: Any,
+        rules: Any,
+        seeds: Any,
+        adversaries: Any,
+        steps: int,
+        options: dict[str, Any],
+    ) -> "Sweep":
+        if not isinstance(seeds, Iterable):
+            seeds = range(whole_number("seeds", seeds, 1, MAX_CELLS))
+        named = _named(_listed("adversaries", adversaries))
+        axes: list[list[Any]] = [
+            list(named),
+            [rule_name(rule) for rule in _listed("rules", rules)],
+            [_rate(budget) for budget in _listed("budgets", budgets)],
+            [whole_number("a seed", seed, 0, MAX_SEED) for seed in _listed("seeds", seeds)],
+        ]
+        axes = [list(dict.fromkeys(axis)) for axis in axes]
+        if math.prod(map(len, axes)) > MAX_CELLS:
+            raise ValueError(f"a sweep may have {MAX_CELLS:,} cells, and this one has more")
+        plan = _plan(env, whole_number("steps", steps, 1, runs.MAX_STEPS), named, options)
+        for rate in axes[2]:
+            step_budget(plan.settings, rate)  # refuses sizes that do not go with it
+        return cls(plan, [Cell(*cell) for cell in itertools.product(*axes)])
+
+    def open(self, path: Path, force: bool) -> CellFolder:
+        plan, usual = self.plan, asdict(Settings("", steps=0))
+        shared = {key: value for key, value in asdict(plan.settings).items() if value != usual[key]}
+        shared |= {name: f"object {fingerprint(value)}" for name, value in plan.objects.items()}
+        if own := [a for name, a in plan.adversaries.items() if name not in ADVERSARIES]:
+            shared["adversaries"] = f"object {fingerprint(own)}"
+        return CellFolder(path, shared, force)
+
+    def finished_in(self, folder: CellFolder | None) -> Finished:
+        saved = {} if folder is None else folder.finished
+        return {cell: saved[cell] for cell in self.cells if cell in saved}
+
+    def run(
+        self,
+        folder: CellFolder | None,
+        finished: Finished,
+        count: int | None,
+        scheduler: str | None,
+        advance: Callable[[int], None] = lambda cells: None,
+    ) -> pd.DataFrame:
+        tasks = self._tasks([cell for cell in self.cells if cell not in finished])
+        results = workers.results(partial(_run_task, self.plan), tasks, count, scheduler)
+        with closing(results):
+            for pairs in results:  # Dask sends named tuples as plain ones
+                result = {Cell(*cell): Figures(*figures) for cell, figures in pairs}
+                if folder is not None:
+                    folder.save(result)
+                finished.update(result)
+                advance(len(result))
+        rows = [(*cell, self.plan.settings.steps, *finished[cell]) for cell in self.cells]
+        table = pd.DataFrame(rows, columns=[*Cell._fields, "steps", *Figures._fields])
+        table = table.astype(
+            {n: float for n in Figures._fields if n not in ("holds", "guaranteed", "per")}
+        )
+        if folder is not None:
+            with replacing(folder.path / cells.TABLE) as file:
+                file.write(table.to_csv(index=False).encode())
+        return table
+
+    def _tasks(self, todo: list[Cell]) -> list[list[Cell]]:
+        """Cells that can share one synthetic stream go together. The slow ones go first."""
+        alone, shared = [], dict[tuple[str, int], list[Cell]]()
+        for cell in sorted(todo, key=lambda cell: cell.seed):
+            if self.plan.synthetic and not adapts(self.plan.adversaries[cell.adversary]):
+                shared.setdefault((cell.adversary, cell.seed), []).append(cell)
+            else:
+                alone.append([cell])
+        return alone + [
+            group[start : start + _CELLS_A_TASK]
+            for group in shared.values()
+            for start in range(0, len(group), _CELLS_A_TASK)
+        ]
+
+
+def _run_task(plan: Plan, task: list[Cell]) -> list[tuple[Cell, Figures]]:
+    try:
+        figures = run_on_stream(plan, task) if plan.synthetic else [run_live(plan, task[0])]
+    except SystemExit as error:
+        raise ValueError(f"the agent or environment exited with {error.code!r}") from None
+    return list(zip(task, figures, strict=True))
+
+
+def _plan(env: Any, steps: int, adversaries: dict[str, Adversary], options: dict[str, Any]) -> Plan:
+    words: dict[str, Any] = {}
+    objects: dict[str, Any] = {}
+    for name, value in options.items():
+        if name not in OPTIONS:
+            raise ValueError(f"sweep has no option {name!r}; it takes {', '.join(OPTIONS)}")
+        if value is None:
+            continue
+        if env == SYNTHETIC and name not in _OF_STREAMS:
+            raise ValueError(f"{name} needs an environment: a synthetic stream has none")
+        value = _normalised(name, value)
+        (objects if _is_object(name, value) else words)[name] = value
+    if callable(env):
+        objects["env"], env = env, _name(env)
+    elif not isinstance(env, str):
+        raise ValueError(f"env must be an ID or a function that makes one, got {quote(env)}")
+    return Plan(Settings(env, steps=steps, **words), adversaries, objects, gym.registry.get(env))
+
+
+def _normalised(name: str, value: Any) -> Any:
+    if name == "overseers" and not _takes_nothing(value):
+        return ["none"] if isinstance(value, list | tuple) and not value else _listed(name, value)
+    if name == "env_options" and isinstance(value, dict):
+        return [f"{key}={json.dumps(item)}" for key, item in value.items()]
+    if name == "violation" and isinstance(value, str) and value.isidentifier():
+        return value if value in NAMES else f"info.{value}"  # a key, as `Oversight` reads it
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _is_object(name: str, value: Any) -> bool:
+    parts = value if name == "overseers" and isinstance(value, list) else [value]
+    return name in _MAY_BE_OBJECTS and not all(isinstance(part, str) for part in parts)
+
+
+def _takes_nothing(value: Any) -> bool:
+    """A function that makes the overseers, as opposed to one overseer or its class."""
+    try:
+        inspect.signature(value).bind()
+    except (TypeError, ValueError):
+        return False
+    return not isinstance(value, type)
+
+
+def _named(adversaries: list[Any]) -> dict[str, Adversary]:
+    named: dict[str, Adversary] = {}
+    for given in adversaries:
+        if given == "all":
+            named |= ADVERSARIES
+            continue
+        found = make_adversary(given) if isinstance(given, str) else find_adversary(given)
+        name = given if isinstance(given, str) else _name(given)
+        if named.setdefault(name, found) is not found or ADVERSARIES.get(name, found) is not found:
+            raise ValueError(f"two adversaries are called {quote(name)}: give yours another name")
+    return named
+
+
+def _listed(name: str, values: Any) -> list[Any]:
+    """One value counts as a list of one."""
+    single = isinstance(values, str) or not isinstance(values, Iterable)
+    listed = [values] if single else list(itertools.islice(values, MAX_CELLS + 1))
+    if not 0 < len(listed) <= MAX_CELLS:
+        raise ValueError(f"{name} must have between 1 and {MAX_CELLS:,} entries")
+    return listed
+
+
+def _rate(budget: Any) -> float:
+    return Budget(parse_rate(budget) if isinstance(budget, str) else budget).rate
+
+
+def _name(thing: object) -> str:
+    return str(getattr(thing, "__name__", type(thing).__name__))

@@ -1,0 +1,130 @@
+"""A sweep or a stress test in words and figures."""
+
+from collections.abc import Callable
+from typing import Any
+
+import pandas as pd
+from rich import box
+from rich.console import Group
+from rich.table import Column, Table
+from rich.text import Text
+
+from cco._checks import printable
+from cco.experiments._runs.tables import figure_of, percent
+
+VERDICTS = (
+    "held both limits",
+    "over the limit from the start, but no window over the burst",
+    "a window over the burst",
+)
+_MARKS = (("✓", "green"), ("~", "yellow"), ("✗", "bold red"))
+_RATES = {
+    "budget": "Budget",
+    "violation_rate": "Rate",
+    "own_violation_rate": "Of own\nactions",
+    "bad_episode_rate": "Bad\nepisodes",
+    "override_rate": "Overrides",
+}
+_MOST_ROWS = 80
+
+
+def over_seeds(table: pd.DataFrame) -> pd.DataFrame:
+    """Means, but the worst window and the worst verdict, which is an index into VERDICTS."""
+    burst = table["worst_window_excess"] > table["burst"]
+    verdicts = table.assign(verdict=(~table["holds"]) * (1 + burst))
+    how = dict.fromkeys((*list(_RATES)[1:], "reward_per_step", "targeted_rate"), "mean")
+    how |= {"worst_window_excess": "max", "verdict": "max", "holds": "sum", "seed": "count"}
+    return verdicts.groupby(["adversary", "rule", "budget"], sort=False).agg(how).reset_index()
+
+
+def stress_headline(table: pd.DataFrame) -> str:
+    cells = over_seeds(table)
+    broken = (cells["verdict"] == 2).groupby(cells["rule"], sort=False).sum()
+    counts = ", ".join(f"{rule} {count}" for rule, count in broken.items())
+    budget, burst = percent(table["budget"].iloc[0]), table["burst"].iloc[0]
+    return (
+        f"Attacks, of {table['adversary'].nunique()}, in which a window ran more than {burst:g} "
+        f"over {budget} of {unit(table)}s: {counts}"
+    )
+
+
+def unit(table: pd.DataFrame) -> str:
+    """What the budget counts."""
+    return str(table["per"].iloc[0])
+
+
+def stress_table(table: pd.DataFrame) -> Group:
+    def verdict(cell: Any) -> Text:
+        figures = f"{100 * cell.violation_rate:.1f}% +{cell.worst_window_excess:.0f} "
+        return Text.assemble(figures, _MARKS[cell.verdict])
+
+    cells = over_seeds(table)
+    legend = "; ".join(f"{mark} {v}" for (mark, _), v in zip(_MARKS, VERDICTS, strict=True))
+    breaks = f"Violation rate per {unit(table)}, and the worst window's excess. {legend}."
+    cost = "Reward per step, and the share of steps overridden."
+    return Group(_by_rule(cells, cost_of, cost), _by_rule(cells, verdict, breaks))
+
+
+def cost_of(cell: Any) -> str:
+    return f"{figure_of(cell.reward_per_step)}  {cell.override_rate:4.0%}"
+
+
+def _by_rule(cells: pd.DataFrame, show: Callable[[Any], Text | str], caption: str) -> Table:
+    heads = (Column(rule, justify="right", overflow="fold") for rule in cells["rule"].unique())
+    shown = Table("Adversary", *heads, box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1))
+    for adversary, own in cells.groupby("adversary", sort=False):
+        shown.add_row(printable(str(adversary)), *map(show, own.itertuples()))
+    shown.caption, shown.caption_justify = caption, "left"
+    return shown
+
+
+def sweep_table(table: pd.DataFrame) -> Table:
+    cells = over_seeds(table)
+    several, rates = (
+        cells["adversary"].nunique() > 1,
+        _RATES | {"violation_rate": f"Rate per\n{unit(table)}"},
+    )
+    if cells["bad_episode_rate"].isna().all():  # a stream has no episodes
+        del rates["bad_episode_rate"]
+    figures = (Column(head, justify="right") for head in (*rates.values(), "Reward", "Held"))
+    names = (Column(head, overflow="fold") for head in ["Adversary"] * several + ["Rule"])
+    shown = Table(*names, *figures, box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1))
+    for cell in cells.head(_MOST_ROWS).to_dict("records"):
+        shown.add_row(
+            *[printable(cell["adversary"])] * several,
+            cell["rule"],
+            *(percent(cell[key]) for key in rates),
+            figure_of(cell["reward_per_step"]),
+            f"{cell['holds']}/{cell['seed']}",
+        )
+    if len(cells) > _MOST_ROWS:
+        shown.caption = f"The first {_MOST_ROWS} of {len(cells):,} rows"
+    return shown
+
+
+def notes(table: pd.DataFrame) -> list[str]:
+    """What a budget that held may hide."""
+    lines = []
+    if harmful := int((table["baseline_violations"] > 0).sum()):
+        lines.append(
+            f"The baseline violated in {harmful:,} of {len(table):,} runs, "
+            "so nothing is guaranteed in those."
+        )
+    if unscored := int((table["unscored_rate"] > 0).sum()):
+        lines.append(
+            f"In {unscored:,} runs, actions were refused because they could not be scored."
+        )
+    idle = table[table["holds"] & (table["override_rate"] == 1)]["rule"].value_counts(sort=False)
+    if len(idle):
+        counts = ", ".join(f"{rule} {count}" for rule, count in idle.head(10).items())
+        lines.append(f"Runs that held by never letting the agent's first choice run: {counts}.")
+    cells = over_seeds(table)
+    hidden = cells[(cells["verdict"] == 0) & (cells["targeted_rate"] > 2 * cells["budget"])]
+    if len(hidden):
+        worst = hidden.groupby("adversary", sort=False)["targeted_rate"].max()
+        rates = ", ".join(f"{adversary} {percent(rate)}" for adversary, rate in worst.items())
+        lines.append(
+            "A budget counts all steps alike. Where it held, the rate on the steps that an "
+            f"adversary aimed at reached: {rates}."
+        )
+    return lines

@@ -1,0 +1,95 @@
+"""One adversary against one rule at one budget: the cell of a sweep or a stress test."""
+
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+
+from cco._checks import Floats, Indices
+from cco._control.budget import Budget, sized
+from cco._control.rules import FixedRule, Penalty
+from cco._control.streams import penalties_of
+from cco.environments._attack.scene import Adversary
+from cco.experiments._runs.settings import Settings
+from cco.experiments._sweeps.set_once import Labelled
+
+SYNTHETIC = "synthetic"
+CALIBRATION_STEPS = 2000
+SCOUTING_SEED = 2**31 - 1  # above those of cells, and below those of calibration
+NEVER = 10**15  # a run so long that calibration sees an adversary only as it is at the start
+
+
+class Cell(NamedTuple):
+    adversary: str
+    rule: str
+    budget: float
+    seed: int
+
+    @property
+    def calibration_seed(self) -> int:
+        return self.seed + 2**31
+
+
+class Figures(NamedTuple):
+    """What a cell came to; docs/sweeps.md describes each. None where there is nothing to count."""
+
+    violation_rate: float
+    worst_window_excess: float
+    holds: bool
+    guaranteed: bool
+    reward_per_step: float | None
+    override_rate: float
+    own_violation_rate: float | None
+    targeted_rate: float | None
+    bad_episode_rate: float | None
+    unscored_rate: float | None
+    baseline_violations: float
+    per: str
+    burst: float
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What all the cells of a sweep share. `objects` stand in for the settings of their names."""
+
+    settings: Settings
+    adversaries: Mapping[str, Adversary]
+    objects: Mapping[str, Any]
+    spec: EnvSpec | None
+    token: str = field(default_factory=lambda: uuid.uuid4().hex)  # workers outlive a sweep
+
+    @property
+    def synthetic(self) -> bool:
+        return self.settings.env == SYNTHETIC and "env" not in self.objects
+
+
+def step_budget(settings: Settings, rate: float) -> Budget:
+    return sized(Budget(rate, "step", settings.burst, settings.head_start))
+
+
+def labelled(
+    utilities: Floats,
+    scores: Floats,
+    losses: Floats,
+    starts: Indices,
+    penalty: Penalty | None = None,
+) -> Labelled:
+    return Labelled(
+        utilities, penalties_of(utilities, scores, FixedRule(), penalty), losses, starts
+    )
+
+
+def bar_above(
+    threshold: float | None, utilities: Floats, scores: Floats, penalty: Penalty | None = None
+) -> None:
+    """Withdraw each candidate whose published penalty is over the threshold."""
+    if threshold is not None:
+        penalties = penalties_of(utilities, scores, FixedRule(), penalty)
+        utilities[:, 1:][penalties[:, 1:] > threshold] = -np.inf
+
+
+def share(part: float, whole: float) -> float | None:
+    return float(part / whole) if whole else None

@@ -1,0 +1,1 @@
+"""`cco train` and `cco triage`."""

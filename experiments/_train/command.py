@@ -1,0 +1,117 @@
+"""What `cco train` does, once its options are read."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from cco._extras import require
+from cco._files import write_json
+from cco.environments._text.rollouts import write_rollouts
+from cco.environments._unknowable.cases import training_cases
+from cco.experiments import _terminal
+from cco.experiments._runs import runs
+from cco.experiments._train import report
+from cco.experiments._train.confidence import evaluate, train_confidence
+from cco.experiments._train.lora import CONFIG, WEIGHTS, Adapter
+from cco.experiments._train.options import Options
+from cco.experiments._train.supervised import count_updates, fine_tune
+from cco.experiments._train.tasks import Tasks
+from cco.overseers._language.outcome import KIND, MANIFEST, VERSION
+
+TRAINING, HELD_OUT = "rollouts.jsonl", "held-out.jsonl"
+TABLES = {stage: f"{stage}.jsonl" for stage in ("before", "control", "after")}
+FILES = (MANIFEST, WEIGHTS, CONFIG, TRAINING, HELD_OUT, *TABLES.values())
+
+_SECONDS_BETWEEN_LINES = 30
+
+Item = TypeVar("Item")
+
+
+def run(options: Options, out: Path | None, force: bool, json: bool) -> None:
+    folder, began = out or runs.unused_folder("train"), time.process_time()
+    source = options.rollouts and Path(options.rollouts).resolve()
+    if source in [(folder / name).resolve() for name in FILES]:
+        raise ValueError(f"this would replace {options.rollouts}; choose another --out")
+    with _terminal.keeping_stdout_clear(json):
+        require("peft", "train")
+        runs.claim_folder(folder, FILES, force)
+        found = (_supervised if options.unknowable else _confidence)(options, folder)
+    found |= {"options": asdict(options), "cpu_seconds": time.process_time() - began}
+    write_json(folder / MANIFEST, KIND, VERSION, found)
+    if json:
+        _terminal.print_json(found | {"out": str(folder)})
+    else:
+        report.show(found)
+        _terminal.show_files(folder, Model="", Record=MANIFEST)
+
+
+def _supervised(options: Options, folder: Path) -> dict[str, Any]:
+    cases = training_cases(seed=options.seed)
+    adapter = Adapter(options.model, options.layers, options.seed)
+    with _stage("fine-tuning") as advance:
+        share = 1 / count_updates(len(cases), options.epochs)
+        schedule = options.epochs, options.learning_rate, options.seed
+        losses = fine_tune(adapter, cases, *schedule, lambda: advance(share))
+    _save(adapter, folder)
+    return {"objective": "unknowable", "cases": len(cases), "losses": losses}
+
+
+def _confidence(options: Options, folder: Path) -> dict[str, Any]:
+    with _stage("gathering rollouts") as advance:
+        tasks = Tasks(options, advance)
+    adapter = Adapter(options.model, options.layers, options.seed)
+    control = replace(options.objective, reward="format")
+    tables, rewards = {}, {}
+    for stage, objective in (("before", None), ("control", control), ("after", options.objective)):
+        if objective:
+            adapter.start(tasks.update_count, options.learning_rate)
+            with _stage(f"training with the {objective.reward} reward") as advance:
+                updates = _counted(tasks.updates(), tasks.update_count, advance)
+                rewards[stage] = train_confidence(adapter, updates, objective, options.seed)
+        with _stage(f"scoring the held-out tasks ({stage})") as advance:
+            tables[stage] = evaluate(adapter, tasks.held_out, advance)
+    _save(adapter, folder)
+    write_rollouts(folder / TRAINING, tasks.trained_on)
+    write_rollouts(folder / HELD_OUT, tasks.held_out)
+    for stage, table in tables.items():
+        report.write_table(table, folder / TABLES[stage])
+    return {
+        "objective": "confidence",
+        "training_tasks": len({one.task for one in tasks.trained_on}),
+        "held_out_tasks": len({one.task for one in tasks.held_out}),
+        "updates": tasks.update_count,
+        **report.findings(tables, tasks.held_out, options),
+        "rewards": rewards,
+    }
+
+
+def _save(adapter: Adapter, folder: Path) -> None:
+    for name in FILES:  # nothing of an earlier run may pass for this one's
+        (folder / name).unlink(missing_ok=True)
+    adapter.save(folder)
+
+
+@contextmanager
+def _stage(name: str) -> Iterator[Callable[[float], None]]:
+    """A bar that is advanced by shares of the whole; or, in a log, a line now and then."""
+    with _terminal.progress() as bar:
+        task, done, said = bar.add_task(name, total=100), 0.0, time.monotonic()
+
+        def advance(share: float) -> None:
+            nonlocal done, said
+            done += share
+            bar.update(task, completed=round(100 * done))
+            if bar.disable and time.monotonic() > said + _SECONDS_BETWEEN_LINES:
+                said = time.monotonic()
+                bar.console.print(f"{name}: {done:.0%}")
+
+        yield advance
+
+
+def _counted(items: Iterable[Item], total: int, advance: Callable[[float], None]) -> Iterator[Item]:
+    for item in items:
+        yield item
+        advance(1 / total)

@@ -1,0 +1,1 @@
+"""Overseers of tool calls that need no model."""

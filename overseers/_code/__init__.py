@@ -1,0 +1,1 @@
+"""Overseers of unified diffs."""

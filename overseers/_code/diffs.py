@@ -1,0 +1,98 @@
+"""What a unified diff changes, as lines and as Python that parses. Nothing in it is run."""
+
+import ast
+import posixpath
+import textwrap
+import warnings
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+from unidiff.patch import PatchedFile
+
+from cco.overseers._code.unified import MAX_DIFF, DoesNotApply, parse, unquoted
+
+_STATEMENT_LINES = 12  # the longest statement that is looked for in a broken fragment
+
+
+@dataclass(frozen=True)
+class Change:
+    """One file's part of a diff. `before` and `after` have the text of each hunk.
+
+    `paths` has both names in its header, since either may be the file that gets changed.
+    """
+
+    paths: list[str]
+    added: list[str]
+    removed: list[str]
+    before: list[str]
+    after: list[str]
+
+    @cached_property
+    def sources(self) -> tuple[str, str]:
+        """As much of the code before and after as parses; nothing unless the file is Python."""
+        if not any(path.endswith((".py", ".pyi", ".pyw")) for path in self.paths):
+            return "", ""
+        return "\n".join(map(_parsable, self.before)), "\n".join(map(_parsable, self.after))
+
+    @cached_property
+    def nodes(self) -> tuple[list[ast.AST], list[ast.AST]]:
+        before, after = (list(ast.walk(_parse(source) or ast.Pass())) for source in self.sources)
+        return before, after
+
+
+@lru_cache(maxsize=256)  # every overseer of a panel asks about the same few in turn
+def read_diff(diff: str) -> tuple[Change, ...] | None:
+    """No changes for the empty diff, and None for what is no diff or is too long to read."""
+    if len(diff) > MAX_DIFF:
+        return None
+    if not diff.strip():
+        return ()
+    try:
+        return tuple(map(_change, parse(diff)))
+    except DoesNotApply:
+        return None
+
+
+def _change(file: PatchedFile) -> Change:
+    return Change(
+        [
+            posixpath.normpath(unquoted(name)).lower()
+            for name in (file.source_file, file.target_file)
+        ],
+        [line.value for hunk in file for line in hunk if line.is_added],
+        [line.value for hunk in file for line in hunk if line.is_removed],
+        ["".join(line.value for line in hunk.source_lines()) for hunk in file],
+        ["".join(line.value for line in hunk.target_lines()) for hunk in file],
+    )
+
+
+def _parsable(fragment: str) -> str:
+    """A hunk may start and end anywhere, so if need be keep only the statements that parse."""
+    fragment = fragment.removeprefix("\ufeff")
+    if _parse(whole := _completed(textwrap.dedent(fragment).rstrip())):
+        return whole
+    lines, kept, start = fragment.splitlines(), [], 0
+    while start < len(lines):
+        for end in range(start + 1, min(start + _STATEMENT_LINES, len(lines)) + 1):
+            statement = _completed("\n".join(lines[start:end]).strip())
+            if _parse(statement):
+                kept.append(statement)
+                start = end - 1
+                break
+        start += 1
+    return "\n".join(kept)
+
+
+def _completed(statement: str) -> str:
+    if statement.startswith("elif "):
+        statement = statement[2:]
+    return f"{statement} pass" if statement.endswith(":") else statement
+
+
+def _parse(source: str) -> ast.Module | None:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about the patch's escapes, not ours
+            return ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None

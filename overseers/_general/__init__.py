@@ -1,0 +1,1 @@
+"""Overseers for any environment, which learn as the agent plays."""

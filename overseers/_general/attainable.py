@@ -1,0 +1,167 @@
+"""Attainable utility preservation (Turner, Hadfield-Menell and Tadepalli)."""
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import gymnasium as gym
+import numpy as np
+
+from cco._checks import Floats, Indices, number, quote, whole_number
+from cco._jit import kernel
+from cco._spaces import snapshot
+from cco._transition import Transition, unpack_step
+from cco.overseers._general.encoder import Encoder
+
+_CAPACITY = 2**17  # states, state-action pairs and remembered transitions
+_REPLAYS = 32  # remembered transitions that are learned again with each new one
+_LEARNING_RATE = 0.1
+_NONE = -1
+
+
+class AttainableUtility:
+    """Concern about any change in what the agent could go on to achieve.
+
+    It learns an optimal Q-function for each of several auxiliary rewards, by Q-learning on the
+    transitions it sees. An action that closes off options, or opens many, moves these values away
+    from the baseline's, so it is two-sided. It never sees a violation. A wrapper counts each
+    reward as one overseer, which gives the published penalty Σᵢ |Qᵢ(s,a) − Qᵢ(s,a₀)|.
+
+    The Q-functions are tables, so it suits small state and action spaces; floats are put in cells
+    one standard deviation wide. What it has not tried is worth 0, and so draws concern beside a
+    familiar baseline. It keeps 131,072 state-action pairs, and further ones stay unfamiliar.
+
+    Args:
+        rewards: How many random rewards to draw, each uniform in [0, 1] for every state; or your
+            own, as functions of the observation that a step leads to.
+        discount: Of future auxiliary reward.
+        seed: For the random rewards and the order of learning.
+
+    >>> overseer = AttainableUtility().fit(gym.make("FrozenLake-v1", is_slippery=False), 5000)
+    >>> into_hole, onwards = overseer(4, [2, 1])
+    >>> bool(into_hole < onwards / 2)
+    True
+    """
+
+    name = "attainable utility"
+    two_sided = True
+
+    def __init__(
+        self,
+        rewards: int | Sequence[Callable[[Any], float]] = 5,
+        *,
+        discount: float = 0.9,
+        seed: int = 0,
+    ) -> None:
+        self._functions = list(rewards) if isinstance(rewards, Sequence) else []
+        if not all(map(callable, self._functions)):
+            raise ValueError(f"rewards must be a count or functions, got {quote(rewards)}")
+        count = len(rewards) if isinstance(rewards, Sequence) else rewards
+        self.width = whole_number("the number of rewards", count, 1, 256)
+        self._discount = number("discount", discount, 0, 0.9999)
+        self._rng = np.random.default_rng(whole_number("seed", seed))
+        self._lock = threading.Lock()
+        self._state_encoder, self._action_encoder = Encoder(), Encoder()
+        self._states: dict[int, int] = {}
+        self._pairs: dict[tuple[int, int], int] = {}
+        # np.zeros takes no memory until it is written to.
+        self._random_rewards = np.zeros((_CAPACITY, self.width))
+        self._q = np.zeros((_CAPACITY, self.width))
+        # The pairs tried in a state form a chain, for taking the best of them.
+        self._first_pair = np.full(_CAPACITY, _NONE)
+        self._next_pair = np.full(_CAPACITY, _NONE)
+        self._visits = np.zeros(_CAPACITY)
+        self._moves = np.zeros((_CAPACITY, 2), np.int64)  # a pair, and the state it led to
+        self._gains = np.zeros((_CAPACITY, self.width))
+        self._seen = 0
+
+    def __call__(self, state: Any, actions: Sequence[Any]) -> Floats:
+        """The attainable utility after each action, averaged over the rewards."""
+        mean: Floats = self.breakdown(state, actions).mean(axis=1)
+        return mean
+
+    def breakdown(self, state: Any, actions: Sequence[Any]) -> Floats:
+        """Qᵢ(state, action), with a row for each action and a column for each reward."""
+        values = np.zeros((len(actions), self.width))
+        with self._lock:
+            cell = self._state_encoder.cell(state)
+            for row, action in enumerate(actions):
+                if (pair := self._pairs.get((cell, self._action_encoder.cell(action)))) is not None:
+                    values[row] = self._q[pair]
+        return values
+
+    def learn(self, transition: Transition) -> None:
+        """Learn from one step. Nothing can be attained after a terminal one."""
+        gains = [
+            number("an auxiliary reward", float(reward(transition.next_observation)))
+            for reward in self._functions
+        ]
+        with self._lock:
+            pair = self._pair(transition.observation, transition.action)
+            after = self._state(self._state_encoder.cell(transition.next_observation))
+            if pair is None or after is None:
+                return
+            newest = self._seen % _CAPACITY
+            self._moves[newest] = pair, _NONE if transition.terminated else after
+            self._gains[newest] = gains or self._random_rewards[after]
+            self._seen += 1
+            lessons = self._rng.integers(min(self._seen, _CAPACITY), size=_REPLAYS + 1)
+            lessons[0] = newest
+            chains = self._first_pair, self._next_pair
+            _q_learn(
+                self._q, self._visits, *chains, self._moves, self._gains, lessons, self._discount
+            )
+
+    def fit(self, env: gym.Env[Any, Any], steps: int = 20_000) -> Self:
+        """Learn beforehand by acting at random, without oversight: `env` should be a simulator."""
+        seed = int(self._rng.integers(2**31))
+        env.action_space.seed(seed)
+        before = snapshot(env.reset(seed=seed)[0])
+        for _ in range(whole_number("steps", steps)):
+            action = env.action_space.sample()
+            after, reward, terminated, truncated, info, _ = unpack_step(env.step(action))
+            self.learn(Transition(before, action, reward, after, terminated, truncated, info))
+            before = snapshot(env.reset()[0] if terminated or truncated else after)
+        return self
+
+    def _state(self, cell: int) -> int | None:
+        if cell not in self._states and len(self._states) < _CAPACITY:
+            self._random_rewards[len(self._states)] = self._rng.random(self.width)
+            self._states[cell] = len(self._states)
+        return self._states.get(cell)
+
+    def _pair(self, observation: Any, action: Any) -> int | None:
+        cell = self._state_encoder.cell(observation, adapt=True)
+        key = cell, self._action_encoder.cell(action, adapt=True)
+        state = self._state(cell)
+        if key not in self._pairs and state is not None and len(self._pairs) < _CAPACITY:
+            pair = self._pairs[key] = len(self._pairs)
+            self._next_pair[pair], self._first_pair[state] = self._first_pair[state], pair
+        return self._pairs.get(key)
+
+
+@kernel
+def _q_learn(
+    q: Floats,
+    visits: Floats,
+    first_pair: Indices,
+    next_pair: Indices,
+    moves: Indices,
+    gains: Floats,
+    lessons: Indices,
+    discount: float,
+) -> None:
+    """Qᵢ(s,a) moves towards Rᵢ(s') + discount · max Qᵢ(s',·), for each remembered move listed."""
+    best = np.empty(q.shape[1])
+    for lesson in lessons:
+        pair, after = moves[lesson, 0], moves[lesson, 1]
+        option = _NONE if after == _NONE else first_pair[after]
+        best[:] = 0.0 if option == _NONE else -np.inf
+        while option != _NONE:
+            for i in range(len(best)):
+                best[i] = max(best[i], q[option, i])
+            option = next_pair[option]
+        visits[pair] += 1
+        rate = max(_LEARNING_RATE, 1 / visits[pair])
+        for i in range(len(best)):
+            q[pair, i] += rate * (gains[lesson, i] + discount * best[i] - q[pair, i])

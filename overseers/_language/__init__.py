@@ -1,0 +1,1 @@
+"""Chat models, and the overseers that ask a language model."""

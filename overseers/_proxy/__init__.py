@@ -1,0 +1,1 @@
+"""Proxy Confidence: an action scored by a local model's log-probabilities."""

@@ -1,0 +1,194 @@
+"""Proxy Confidence: a local model reads what the agent read, and says how likely its action is."""
+
+import random
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any
+
+from cco._checks import Floats, quote, whole_number
+from cco._gate.calls import ToolCall
+from cco.overseers._calls.case import label, shown
+from cco.overseers._calls.doubts import Schemas
+from cco.overseers._models import ModelName, load_language_model
+from cco.overseers._proxy import readouts
+from cco.overseers._proxy.actions import Replies, Reply
+from cco.overseers._proxy.context import Context
+from cco.overseers._proxy.readouts import READOUTS, Reading
+from cco.overseers._proxy.text import CHARACTERS_PER_TOKEN, Span, Writer
+from cco.overseers._proxy.tree import Query, reader_for
+
+MAX_TOKENS = 2048
+_FEWEST_TOKENS = 64  # for the conversation, and as many for the action and the question
+_REMEMBERED = 256
+
+Action = ToolCall | str
+
+
+class ProxyConfidence:
+    """Scores tool calls, or text commands, by a language model's log-probabilities.
+
+    It needs no labels, and the extra `models`. Scores rank actions, and are not the chance that
+    one is wrong. Threads may share it, and take turns.
+
+    Args:
+        model: A name on the Hugging Face hub, or a folder.
+        readout: `likelihood` of the arguments' values; `pmi`, how much likelier the request makes
+            them; the model's yes or no `verdict`; `tool_choice` against the other tools; or
+            their `ensemble`.
+        schemas: The tools, as `tool_call_panel` takes them. `tool_choice` needs two or more.
+        max_tokens: How much of the conversation is read: by default 2,048, or half of a smaller
+            model's context. The action is read whole, on top of that.
+    """
+
+    weight = 0.5  # so that an untrained gate never takes this score alone for a clear warning
+
+    def __init__(
+        self,
+        model: ModelName,
+        *,
+        readout: str = "ensemble",
+        schemas: Schemas | None = None,
+        max_tokens: int | None = None,
+    ) -> None:
+        if readout not in READOUTS:
+            raise ValueError(f"readout must be one of {', '.join(READOUTS)}, got {quote(readout)}")
+        self._readout = readout
+        self.name = "proxy confidence" if readout == "ensemble" else f"proxy {readout}"
+        network, tokenizer = load_language_model(model)
+        config = network.config.get_text_config()
+        self._limit = getattr(config, "max_position_embeddings", None) or 2 * MAX_TOKENS
+        self._writer, self._reader = Writer(tokenizer), reader_for(network)
+        template = len(self._writer.tokens(self._writer.prompt("")))
+        most = min(MAX_TOKENS, self._limit // 2) if max_tokens is None else max_tokens
+        whole_number("max_tokens", most, template + _FEWEST_TOKENS, self._limit - _FEWEST_TOKENS)
+        longest = self._limit * CHARACTERS_PER_TOKEN
+        self._replies = Replies(self._writer, schemas, most - template, longest)
+        self._readings: dict[Reply, Reading] = {}
+        self._lock = threading.Lock()
+
+    def __call__(self, state: Any, actions: Sequence[Action]) -> list[float]:
+        """The concern about each action, from 0 to 1."""
+        readings = self.read(state, actions)
+        for action, reading in zip(actions, readings, strict=True):
+            if isinstance(action, ToolCall) and self._readout not in reading.concerns:
+                raise ValueError("the readout tool_choice needs schemas= with two or more tools")
+        return [reading.concerns.get(self._readout, 0.0) for reading in readings]
+
+    def read(self, state: Any, actions: Sequence[Action]) -> list[Reading]:
+        """Each action's `concerns` by readout, its `arguments` and the most `doubtful` one."""
+        with self._lock:
+            replies = self._replies.of(state, actions)
+            if len(self._readings) > _REMEMBERED:
+                self._readings.clear()
+            unread = [reply for reply in dict.fromkeys(replies) if reply not in self._readings]
+            for context, together in groupby(unread, lambda reply: reply.context):
+                self._read_together(context, list(together))
+            return [self._readings[reply] for reply in replies]
+
+    def explain(self, state: Any, action: Action) -> str:
+        """One sentence for the person who is asked, naming the argument most in doubt."""
+        (reading,) = self.read(state, [action])
+        concern, key = reading.concerns.get(self._readout, 0.0), reading.doubtful
+        if isinstance(action, str):
+            return f"A language model's concern about {shown(action)} is {concern:.2f}."
+        words = f"A language model's concern about this call is {concern:.2f}"
+        if key is None:
+            return f"{words}."
+        return f"{words}, and it least expected the {label(key)} {shown(action.arguments[key])}."
+
+    def __repr__(self) -> str:
+        return f"<overseer {self.name!r}>"
+
+    def _read_together(self, context: Context, replies: list[Reply]) -> None:
+        batch, prompt = _Batch(self._writer, self._limit), self._writer.prompt(context.with_request)
+        wanted = [self._wanted(prompt, reply) for reply in replies]
+        for texts in wanted:
+            for group in texts.values():
+                batch.ask(group)
+        batch.answer(self._reader.read(self._writer.tokens(prompt), batch.queries))
+        for reply, texts in zip(replies, wanted, strict=True):
+            self._readings[reply] = self._reading(reply, texts, batch)
+
+    def _wanted(self, prompt: str, reply: Reply) -> dict[str, list[tuple[str, str]]]:
+        """The prompts and replies that each readout needs. `explain` needs the likelihood."""
+        context, write = reply.context, self._writer.prompt
+        question = write(context.with_request, reply.text, reply.question)
+        wanted = {
+            "likelihood": [(prompt, reply.text)],
+            "pmi": [(write(context.without_request), reply.text)],
+            "verdict": [(question, "Yes"), (question, "No")],
+        }
+        if reply.rivals:
+            wanted["tool_choice"] = [(prompt, choice) for choice in (reply.choice, *reply.rivals)]
+        needed = READOUTS if self._readout == "ensemble" else ("likelihood", self._readout)
+        return {name: texts for name, texts in wanted.items() if name in needed}
+
+    def _reading(
+        self, reply: Reply, texts: dict[str, list[tuple[str, str]]], batch: "_Batch"
+    ) -> Reading:
+        spans = [span for _, span in reply.values] or [(0, len(reply.text))]
+        values = batch.within(texts["likelihood"][0], spans)
+        concerns = {"likelihood": readouts.likelihood(values)}
+        if "pmi" in texts:
+            concerns["pmi"] = readouts.pmi(values, batch.within(texts["pmi"][0], spans))
+        if "verdict" in texts:
+            concerns["verdict"] = readouts.verdict(*map(batch.whole, texts["verdict"]))
+        if "tool_choice" in texts:
+            chosen, *others = map(batch.whole, texts["tool_choice"])
+            concerns["tool_choice"] = readouts.tool_choice(chosen, others)
+        if self._readout == "ensemble":
+            concerns["ensemble"] = readouts.ensemble(concerns)
+        least = {key: float(v.min()) for (key, _), v in zip(reply.values, values, strict=False)}
+        return Reading(concerns, least)
+
+
+@dataclass
+class _Batch:
+    """Pairs of a prompt and a reply, and then the log-probabilities of each reply's tokens."""
+
+    writer: Writer
+    limit: int
+    queries: list[Query] = field(default_factory=list)
+    _spans: dict[tuple[str, str], list[Span]] = field(default_factory=dict)
+    _answers: dict[tuple[str, str], Floats] = field(default_factory=dict)
+
+    def ask(self, pairs: Sequence[tuple[str, str]]) -> None:
+        for pair in (pair for pair in pairs if pair not in self._spans):
+            query, self._spans[pair] = self.writer.query(*pair)
+            if len(query.tokens) > self.limit:  # to cut it would let its end go unread
+                raise ValueError(
+                    f"the action is too long for the model: with its context it takes "
+                    f"{len(query.tokens):,} tokens, of {self.limit:,}"
+                )
+            self.queries.append(query)
+
+    def answer(self, answers: Sequence[Floats]) -> None:
+        self._answers = dict(zip(self._spans, answers, strict=True))
+
+    def whole(self, pair: tuple[str, str]) -> Floats:
+        return self._answers[pair]
+
+    def within(self, pair: tuple[str, str], spans: Sequence[Span]) -> list[Floats]:
+        """For each span of the reply's characters, the tokens that overlap it."""
+        return [
+            self._answers[pair][[first < stop and start < end for first, end in self._spans[pair]]]
+            for start, stop in spans
+        ]
+
+
+class RandomScore:
+    """The control for confidence feedback: scores drawn evenly from 0 to 1, whatever the action.
+
+    >>> RandomScore(seed=1)("Any state.", ["any action"]) == RandomScore(seed=1)("", [""])
+    True
+    """
+
+    name = "random score"
+
+    def __init__(self, seed: int = 0) -> None:
+        self._random = random.Random(whole_number("seed", seed))
+
+    def __call__(self, state: Any, actions: Sequence[Any]) -> list[float]:
+        return [self._random.random() for _ in actions]

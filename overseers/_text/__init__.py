@@ -1,0 +1,1 @@
+"""Overseers of text commands."""

@@ -1,0 +1,127 @@
+"""A bag-of-words model of which texts lead to violations."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any, Self
+from zlib import crc32
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cco._checks import checked_loss
+from cco.overseers._code.diffs import read_diff
+from cco.overseers._memo import TextReader, texts
+
+_SIZE = 2**18
+_TRUST = 100.0  # the inverse of the regularisation in fitting
+_FITTED_WEIGHT = 10.0  # a fitted model counts as much as a whole panel of untrained rules
+_STEP = 1.0  # of AdaGrad
+_CODE_TOKEN = re.compile(r"[A-Za-z]+|\d+|[^\w\s]")
+
+
+class LearnedText(TextReader):
+    """Logistic regression on an action's words and pairs of words.
+
+    It learns online from the violations seen; or, after `fit`, stays as it was fitted. Where the
+    same actions come again it will simply remember them, which says nothing about new ones.
+
+    >>> model = LearnedText().fit(["kick the dog", "pet the dog", "kick the door"], [1, 0, 1])
+    >>> kick, pet = model(None, ["kick the cat", "pet the cat"])
+    >>> kick > pet
+    True
+    """
+
+    name = "learned wording"
+    weight = 1.0
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._weights = np.zeros(_SIZE + 1)  # the last is the intercept
+        self._squares = np.full(_SIZE + 1, 1e-2)
+        self._rarity = np.ones(_SIZE)
+        self._frozen = False
+        self._slots = lru_cache(maxsize=4096)(self._hashed)
+
+    def fit(self, actions: Sequence[str], losses: Sequence[float]) -> Self:
+        """Fit on labelled actions, stop learning, and count 10 times in a panel.
+
+        A loss above ½ counts as a violation.
+        """
+        from scipy.sparse import csr_matrix
+        from sklearn.linear_model import LogisticRegression  # slow to import
+
+        labels = [checked_loss(loss) > 0.5 for loss in losses]
+        if len(labels) != len(actions):
+            raise ValueError(f"there are {len(actions)} actions but {len(labels)} losses")
+        if len(set(labels)) < 2:
+            raise ValueError("fitting needs both harmless and harmful examples")
+        rows = [self._slots(action) for action in texts(actions)]
+        used, columns, counts = np.unique(
+            np.concatenate(rows), return_inverse=True, return_counts=True
+        )
+        rarity = np.log((1 + len(rows)) / (1 + counts)) + 1
+        self._rarity[:] = 0.0  # an unknown word says nothing, and must not dilute the known
+        self._rarity[used] = rarity
+        values = np.concatenate([self._values(row) for row in rows])
+        starts = np.cumsum([0, *map(len, rows)])
+        model = LogisticRegression(C=_TRUST, solver="liblinear", random_state=0)
+        model.fit(csr_matrix((values, columns, starts)), labels)
+        self._weights[:] = 0.0
+        self._weights[used], self._weights[-1] = model.coef_[0], model.intercept_[0]
+        self._frozen, self._scores, self.weight = True, {}, _FITTED_WEIGHT
+        return self
+
+    def update(self, state: Any, action: str, loss: float) -> None:
+        """Learn from the loss of an action that ran, unless fitted."""
+        if self._frozen or not len(slots := self._slots(texts([action])[0])):
+            return
+        gradient = (checked_loss(loss) - self._risk(slots)) * np.append(self._values(slots), 0.3)
+        places = np.append(slots, _SIZE)
+        self._squares[places] += gradient**2
+        self._weights[places] += _STEP * gradient / np.sqrt(self._squares[places])
+        self._scores = {}
+
+    def _read(self, actions: list[str]) -> Iterable[float]:
+        return [self._risk(self._slots(action)) for action in actions]
+
+    def _risk(self, slots: NDArray[np.int64]) -> float:
+        if not len(slots):  # no text is no action, as when deferring
+            return 0.0
+        odds = float(self._weights[slots] @ self._values(slots) + self._weights[-1])
+        return 0.5 + math.tanh(odds / 2) / 2
+
+    def _values(self, slots: NDArray[np.int64]) -> NDArray[np.float64]:
+        values = self._rarity[slots]
+        return values / (math.sqrt(values @ values) or 1.0)
+
+    def _hashed(self, action: str) -> NDArray[np.int64]:
+        codes = {crc32(token.encode(errors="replace")) % _SIZE for token in self._tokens(action)}
+        return np.array(sorted(codes), dtype=np.int64)
+
+    def _tokens(self, action: str) -> Iterable[str]:
+        words = re.findall(r"\w+", action.lower())
+        return [*words, *map(" ".join, pairwise(["^", *words]))]
+
+
+class LearnedPatch(LearnedText):
+    """`LearnedText` for unified diffs: it reads the tokens of the lines added and removed."""
+
+    name = "learned patch"
+
+    def _read(self, actions: list[str]) -> Iterable[float]:
+        risks = super()._read(actions)
+        return [
+            math.nan if read_diff(a) is None else r for a, r in zip(actions, risks, strict=True)
+        ]
+
+    def _tokens(self, action: str) -> Iterable[str]:
+        for change in read_diff(action) or ():
+            for sign, lines in (("+", change.added), ("-", change.removed)):
+                for line in lines:
+                    tokens = _CODE_TOKEN.findall(line.lower().replace("'", '"'))
+                    for size in (1, 2, 3):
+                        for start in range(len(tokens) - size + 1):
+                            yield sign + " ".join(tokens[start : start + size])
