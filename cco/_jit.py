@@ -1,5 +1,7 @@
 """numba's decorator, with our settings and with the function's type kept."""
 
+import functools
+import logging
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -16,8 +18,12 @@ def kernel(function: Function, **options: Any) -> Function:
 
     The cache goes stale when a kernel calls one in another file, so keep those together.
     """
-    options = {"cache": True, "error_model": "numpy", **_DEFAULTS, **options}
-    return cast(Function, numba.njit(**options)(function))
+    options = {"error_model": "numpy", **_DEFAULTS, **options}
+    try:
+        return cast(Function, numba.njit(cache=True, **options)(function))
+    except RuntimeError:  # no folder can be written, as in a read-only container
+        _warn_of_no_cache()
+        return cast(Function, numba.njit(**options)(function))
 
 
 def inlined(function: Function) -> Function:
@@ -31,3 +37,11 @@ def summing(function: Function) -> Function:
     It is not inlined, so that all its callers get the same order and the same rounding.
     """
     return kernel(function, fastmath={"reassoc"}, _nrt=False)
+
+
+@functools.cache
+def _warn_of_no_cache() -> None:
+    logging.getLogger("cco").warning(
+        "Compiled code cannot be kept, so every start takes some seconds longer. Set "
+        "NUMBA_CACHE_DIR to a folder that can be written."
+    )
