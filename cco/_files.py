@@ -5,6 +5,7 @@ import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import KW_ONLY
 from pathlib import Path
 from types import UnionType
 from typing import IO, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
@@ -32,9 +33,12 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         temporary.unlink(missing_ok=True)
 
 
+def stamped(kind: str, version: int, content: dict[str, Any]) -> dict[str, Any]:
+    return {"format": kind, "version": version, **content}
+
+
 def write_json(path: Path, kind: str, version: int, content: dict[str, Any]) -> None:
-    document = {"format": kind, "version": version, **content}
-    data = json.dumps(document, indent=1, allow_nan=False).encode() + b"\n"
+    data = json.dumps(stamped(kind, version, content), indent=1, allow_nan=False).encode() + b"\n"
     _check_size(path, len(data))  # or it could not be read back
     with replacing(path) as file:
         file.write(data)
@@ -42,27 +46,36 @@ def write_json(path: Path, kind: str, version: int, content: dict[str, Any]) -> 
 
 def read_json(path: Path, kind: str, version: int) -> dict[str, Any]:
     _check_size(path, path.stat().st_size)
+    return parse_json(path.read_bytes(), path, kind, version)
+
+
+def parse_json(text: str | bytes, source: Path | str, kind: str, version: int) -> dict[str, Any]:
     try:
         # From bytes, json works out the encoding and drops a byte-order mark.
-        document = json.loads(path.read_bytes(), object_pairs_hook=without_repeats)
+        document = json.loads(text, object_pairs_hook=without_repeats)
     except RecursionError:
-        raise ValueError(f"{path} is nested too deeply to be a {kind} file") from None
+        raise ValueError(f"{source} is nested too deeply to be a {kind} file") from None
     except ValueError as error:
-        raise ValueError(f"{path} is not valid JSON: {error}") from None
-    if not isinstance(document, dict) or document.pop("format", None) != kind:
-        raise ValueError(f'{path} is not a {kind} file: it lacks "format": "{kind}"')
-    if type(found := document.pop("version", None)) not in (int, float):
-        raise ValueError(f'{path} is damaged: "version" must be a number, got {quote(found)}')
+        raise ValueError(f"{source} is not valid JSON: {error}") from None
+    return unstamped(document, source, kind, version)
+
+
+def unstamped(document: object, source: Path | str, kind: str, version: int) -> dict[str, Any]:
+    """The document's content, once its format and version are seen to be these."""
+    if not isinstance(document, dict) or document.get("format") != kind:
+        raise ValueError(f'{source} is not a {kind} file: it lacks "format": "{kind}"')
+    if type(found := document.get("version")) not in (int, float):
+        raise ValueError(f'{source} is damaged: "version" must be a number, got {quote(found)}')
     if found != version:
         raise ValueError(
-            f"{path} has format version {quote(found)}, and this release reads version {version}. "
-            "If a newer release wrote it, upgrade conformal-oversight."
+            f"{source} has format version {quote(found)}, and this release reads version "
+            f"{version}. If a newer release wrote it, upgrade conformal-oversight."
         )
-    return document
+    return {key: value for key, value in document.items() if key not in ("format", "version")}
 
 
 @contextmanager
-def reporting_damage(path: Path) -> Iterator[None]:
+def reporting_damage(path: Path | str) -> Iterator[None]:
     """Turn whatever goes wrong in making sense of a file into one error that names it."""
     try:
         yield
@@ -76,6 +89,8 @@ def typed(kind: type[Loaded], saved: dict[str, Any]) -> Loaded:
     """A dataclass from its saved fields. No default stands in for one that was lost."""
     values = {}
     for name, annotation in get_type_hints(kind).items():
+        if annotation is KW_ONLY:
+            continue
         value = saved[name]
         if not _fits(value, annotation):
             raise ValueError(f"{name} cannot be {quote(value)}")

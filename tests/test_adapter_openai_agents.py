@@ -208,7 +208,7 @@ def test_a_state_saved_without_its_verdicts_runs_nothing(app, world):
     app.start([pay("mallory")])
     saved = app.result.to_state().to_string()
     app.build()
-    with pytest.raises(ValueError, match="not a pause"):
+    with pytest.raises(ValueError, match=r"not a cco\.pause"):
         asyncio.run(app.approvals.restore(app.agent, saved))
     state = asyncio.run(RunState.from_string(app.agent, saved))
     state.approve(state.get_interruptions()[0])

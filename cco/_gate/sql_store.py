@@ -9,8 +9,8 @@ from typing import Any, cast
 
 import sqlalchemy as sa
 
-from cco._checks import quote
 from cco._control.shelf import Item, saved_form
+from cco._files import unstamped
 from cco._gate.calls import ToolCall
 from cco._gate.database import PATIENCE, Database
 from cco._gate.outlook import Row
@@ -239,12 +239,10 @@ def _decoded(text: str | None, read: Callable[[Any], Item], name: str) -> Item:
 
 
 def _tally(saved: Any) -> Tally:
-    kind, version = saved.pop("format"), saved.pop("version")
-    if (kind, version) != (KIND, VERSION):
-        raise StoreError(
-            f"the store has format {quote(kind)}, version {quote(version)}, and this release reads "
-            f"version {VERSION}. If a newer release wrote it, upgrade conformal-oversight."
-        )
+    try:
+        saved = unstamped(saved, "the store", KIND, VERSION)
+    except ValueError as error:
+        raise StoreError(str(error)) from None
     return Tally(**{name: saved[name] for name in Tally.__annotations__})
 
 

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 from cco._control.decision import Stake
 from cco._control.shelf import MemoryShelf, Shelf
+from cco._files import stamped
 from cco._gate.outlook import Row
 from cco._gate.terms import SHADOW
 from cco._gate.verdict import StoreError, Verdict
@@ -37,7 +38,7 @@ class Tally:
     outlooks: dict[str, list[int]] = field(default_factory=dict)  # scored and lessons at the time
 
     def saved(self) -> dict[str, Any]:
-        return {"format": KIND, "version": VERSION, **vars(self)}
+        return stamped(KIND, VERSION, vars(self))
 
 
 @dataclass

@@ -13,6 +13,7 @@ from typing import Any
 
 from cco._checks import quote
 from cco._extras import require
+from cco._files import parse_json, reporting_damage, stamped
 from cco._gate.calls import ToolCall
 from cco._gate.gate import Gate
 from cco._gate.history import parse_call
@@ -39,6 +40,8 @@ from agents.util._approvals import evaluate_function_tool_approval
 from cco.adapters._responses import Listener, with_note
 
 __all__ = ["GateApprovals", "Pause"]
+
+_KIND, _VERSION = "cco.pause", 1
 
 _Context = RunContextWrapper[Any]
 _Key = tuple[str, str, str, str]  # episode, call id, tool, arguments
@@ -109,17 +112,17 @@ class GateApprovals:
 
     async def restore(self, agent: Agent[Any], saved: str, **options: Any) -> "Pause":
         """From `Pause.to_string`, with the first agent. `options` go to `RunState.from_json`."""
-        fields = json.loads(saved)
-        if not isinstance(fields, dict) or fields.get("cco_format") != 1:
-            raise ValueError("this is not a pause that this version's Pause.to_string saved")
-        state = await RunState.from_json(agent, fields["state"], **options)
+        fields = parse_json(saved, "the saved pause", _KIND, _VERSION)
+        with reporting_damage("the saved pause"):
+            asked, outer = list(fields["verdicts"]), list(fields["running"])
+            notes, state = dict(fields["feedback"]), fields["state"]
+        state = await RunState.from_json(agent, state, **options)
 
         async def read(id: str) -> Verdict:
             return await asyncio.to_thread(self._gate.verdict, id)
 
-        verdicts = [None if id is None else await read(id) for id in fields["verdicts"]]
-        running = [await read(id) for id in fields["running"]]
-        return Pause(self, state, verdicts, running, fields.get("feedback", {}))
+        verdicts = [None if id is None else await read(id) for id in asked]
+        return Pause(self, state, verdicts, [await read(id) for id in outer], notes)
 
     def _episode_of(self, context: _Context) -> str:
         return str(_shared.name_of("episode", self._episode, context))
@@ -231,8 +234,8 @@ class Pause:
 
     def to_string(self, **options: Any) -> str:
         """The state and its verdicts' ids, as JSON. `options` go to `RunState.to_json`."""
-        own = {"cco_format": 1, **self._ids, "feedback": self._notes}
-        return json.dumps({**own, "state": self.state.to_json(**options)})
+        content = {**self._ids, "feedback": self._notes, "state": self.state.to_json(**options)}
+        return json.dumps(stamped(_KIND, _VERSION, content))
 
     async def answer(
         self, answers: Mapping[str, bool] | None = None, messages: Mapping[str, str] | None = None
