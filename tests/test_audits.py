@@ -40,7 +40,7 @@ def test_the_limit_is_the_formulas(audit, weight, limit):
 @pytest.mark.parametrize("miss", [0, 0.3])
 def test_the_limit_fails_about_as_often_as_stated_and_no_more(kind, miss):
     """Against an agent that is always wrong. Only the runs of unseen violations are random."""
-    audit = cco.Audit(0.1, kind, miss, confidence=0.8, horizon=20_000)
+    audit = cco.Audit(0.1, kind, miss=miss, confidence=0.8, horizon=20_000)
     weight, caught, rng = ticket_weight(audit), 0.1 * (1 - miss), np.random.default_rng(0)
     runs = rng.geometric(caught, (4000, 600)) - 1  # actions before each finding
     # One that is audited by asking is no violation, even if the audit passes it.

@@ -90,7 +90,7 @@ def test_replay_makes_the_decisions_that_stepping_does(seed, rule, per):
     utilities[:, 1:][rng.random((200, 3)) < 0.2] = -np.inf
     episodes = np.cumsum(rng.random(200) < 0.3)
     learn = rule == cco.DefaultRule()
-    options = {"rule": rule, "penalty": cco.Penalty([True, False, False], [1, 2, 0.5], learn)}
+    options = {"rule": rule, "penalty": cco.Penalty([True, False, False], [1, 2, 0.5], learn=learn)}
     budget = cco.Budget(0.1, per, burst=4)
     trace = cco.replay(utilities, scores, losses, budget, episodes=episodes, **options)
     controller = cco.Controller(budget, **options)

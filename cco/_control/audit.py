@@ -3,7 +3,7 @@
 import hashlib
 import math
 import secrets
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Literal
 
 from cco._checks import number, quote, whole_number
@@ -37,6 +37,7 @@ class Audit:
 
     probability: float = 0.1
     kind: Literal["ask", "after"] | None = None
+    _: KW_ONLY
     miss: float = 0.0
     confidence: float = 0.95
     horizon: int = 30_000

@@ -1,7 +1,7 @@
 """What the user allows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal
 
 from cco._checks import number, quote, whole_number
@@ -45,6 +45,7 @@ class Budget:
     head_start: float | None = None
     pending: int | None = None
     expire_after: int | None = None
+    _: KW_ONLY
     kind: str | None = None
     group_rate: float | None = None
 

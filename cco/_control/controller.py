@@ -270,7 +270,7 @@ class Controller:
             if self._panel is None:  # what the penalty leaves open, the overseers settle
                 given = self._penalty
                 self._penalty = Penalty(
-                    given.two_sided or two_sided, given.weights or weights, given.learn
+                    given.two_sided or two_sided, given.weights or weights, learn=given.learn
                 )
                 panel = self._panel_for(len(two_sided))
             if (flags := panel[TWO_SIDED].astype(bool).tolist()) != list(two_sided):

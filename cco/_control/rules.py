@@ -1,7 +1,7 @@
 """How concern becomes a penalty, and how much that penalty weighs."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
@@ -28,6 +28,7 @@ class DefaultRule:
     """
 
     floor: float = 0.0
+    _: KW_ONLY
     ranks: bool = False
 
     def __post_init__(self) -> None:

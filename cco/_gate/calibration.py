@@ -64,8 +64,8 @@ def calibrate(
     log: Log,
     budget: Budget | float,
     overseers: Iterable[Overseer] | None = None,
-    method: Method = "logistic",
     *,
+    method: Method = "logistic",
     tiers: Mapping[str, str] | None = None,
 ) -> FittedPanel:
     """A panel with a threshold, for `Gate(fitted=..., fixed=True)` where no labels will come.
