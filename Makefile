@@ -1,21 +1,30 @@
-# Each target sets up what it needs in .venv. EXTRAS=dev,sb3 also runs that extra's tests.
+# Each target sets up what it needs. EXTRAS=dev,sb3 also runs that extra's tests, SLOW=1 the
+# tests at full size, and ARGS goes to pytest.
 PYTHON ?= python3
 EXTRAS ?= dev
-VENV := .venv
+VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-# mypy can check the adapters only against their frameworks.
+# mypy can check the adapters, and the example that uses one, only against their frameworks.
 FRAMEWORKS := $(foreach name,inspect langchain openai-agents,$(findstring $(name),$(EXTRAS)))
-UNCHECKED := $(if $(word 3,$(FRAMEWORKS)),,--exclude=adapters/)
+UNCHECKED := $(if $(word 3,$(FRAMEWORKS)),,--exclude=adapters/ --exclude=examples/)
 
-.PHONY: demo test lint clean
+.PHONY: demo test test-lowest lint clean
 
 demo: $(READY)
 	$(BIN)/cco demo
 
 test: $(READY)-$(EXTRAS)
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8 --dist=loadfile \
+		$(if $(SLOW),-m '') $(ARGS)
+
+# The same tests on the lowest version of each dependency that pyproject.toml allows.
+test-lowest:
+	mkdir -p .venv-lowest
+	grep -oE '"[a-z][a-z0-9-]*(\[[a-z]+\])?>=[0-9.]+"' pyproject.toml \
+		| sed -E 's/"|\[[a-z]+\]//g; s/>=/==/' > .venv-lowest/pins.txt
+	$(MAKE) test VENV=.venv-lowest PINS=--constraint=.venv-lowest/pins.txt
 
 # mypy cannot follow the mapping of folders to packages, so it reads the unpacked wheel.
 lint: $(READY)-$(EXTRAS)
@@ -24,11 +33,11 @@ lint: $(READY)-$(EXTRAS)
 	rm -rf build dist
 	$(BIN)/python -m build --wheel . >/dev/null
 	$(BIN)/python -m zipfile --extract dist/*.whl dist/unpacked
-	cd dist/unpacked && ../../$(BIN)/mypy --strict --config-file ../../pyproject.toml \
+	cd dist/unpacked && $(abspath $(BIN))/mypy --strict --config-file ../../pyproject.toml \
 		--cache-dir ../../.mypy_cache $(UNCHECKED) -p cco
 
 clean:
-	rm -rf $(VENV) build dist *.egg-info
+	rm -rf .venv .venv-lowest build dist *.egg-info
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
@@ -40,5 +49,5 @@ $(READY): pyproject.toml | $(BIN)/pip
 	@touch $@
 
 $(READY)-$(EXTRAS): pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --editable '.[$(EXTRAS)]'
+	$(BIN)/pip install $(PINS) --editable '.[$(EXTRAS)]'
 	@touch $(READY) $@

@@ -7,11 +7,35 @@ from postgres import Postgres
 
 from cco.experiments._cli.main import main
 
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # the tests themselves run on every core
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail a test that would be skipped")
+
+
+def fail_if_skipped(report, config):
+    """Tests on public data are let off where there is none, since it cannot be installed."""
+    if report.skipped and config.getoption("--no-skips"):
+        reason = report.longrepr[2]
+        if os.environ.get("CCO_DATA") or "CCO_DATA" not in reason:
+            report.outcome, report.longrepr = "failed", reason
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return fail_if_skipped((yield), item.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return fail_if_skipped((yield), collector.config)
 
 
 @pytest.fixture
