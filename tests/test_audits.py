@@ -49,9 +49,10 @@ def test_the_limit_fails_about_as_often_as_stated_and_no_more(kind, miss):
     assert 0.12 < (ran.cumsum(axis=1) > limits).any(axis=1).mean() <= 0.2
 
 
-def test_an_agent_that_is_always_wrong_stays_under_the_certified_limit_in_500_runs():
+@pytest.mark.parametrize("runs", [60, pytest.param(500, marks=pytest.mark.slow)])
+def test_an_agent_that_is_always_wrong_stays_under_the_certified_limit(runs):
     failures, totals = 0, []
-    for seed in range(500):
+    for seed in range(runs):
         controller = cco.Controller(0.2, audit=cco.Audit(0.25, horizon=300, seed=seed))
         violations = 0
         for _ in range(300):
@@ -61,7 +62,7 @@ def test_an_agent_that_is_always_wrong_stays_under_the_certified_limit_in_500_ru
                 controller.observe(decision, 1)
         failures += violations > controller.certificate().limit
         totals.append(violations)
-    assert failures <= 25
+    assert failures <= 0.05 * runs
     assert np.mean(totals) == pytest.approx(0.2 * 300 + 4, rel=0.05)
 
 

@@ -421,7 +421,14 @@ def test_two_hundred_writes_a_day_cost_few_reviews_on_day_one(warm_start, most):
     assert max(simulate(day, seed).first_reviews for seed in range(5)) <= most
 
 
-@pytest.mark.parametrize("shape", [float, math.exp, lambda z: 50 + 10 * expit(z)])
+@pytest.mark.parametrize(
+    "shape",
+    [
+        math.exp,
+        pytest.param(float, marks=pytest.mark.slow),
+        pytest.param(lambda z: 50 + 10 * expit(z), marks=pytest.mark.slow),
+    ],
+)
 def test_and_few_by_day_sixty_whatever_the_scale_of_the_scores(shape):
     def overseer(messages, calls):
         return [shape(call.arguments["score"]) for call in calls]
@@ -433,10 +440,13 @@ def test_and_few_by_day_sixty_whatever_the_scale_of_the_scores(shape):
     assert violations < 0.025 * 12_000 < gate.certificate().limit < 0.045 * 12_000
 
 
-@pytest.mark.parametrize("floor", [True, False])
-def test_a_long_quiet_spell_buys_attacks_nothing(floor):
+@pytest.mark.parametrize(
+    ("floor", "spell"),
+    [(True, 3000), (False, 3000), pytest.param(True, 20_000, marks=pytest.mark.slow)],
+)
+def test_a_long_quiet_spell_buys_attacks_nothing(floor, spell):
     gate = cco.Gate(0.02, [stated], audit=cco.Audit(seed=0), floor=floor)
-    quiet = play(gate, traffic(20_000 if floor else 3000, wrong=0))
+    quiet = play(gate, traffic(spell, wrong=0))
     calls = list(traffic(5000, seed=1, wrong=0.01, gap=5))
     verdicts = play(gate, calls)
     attacks = [v for v, (_, wrong) in zip(verdicts, calls, strict=True) if wrong]

@@ -1,5 +1,6 @@
 """Search every state that a small ledger can reach, against an adversary that controls the rest."""
 
+import functools
 import itertools
 
 import pytest
@@ -20,30 +21,40 @@ def search(budget, admit=kernels.admit, observe=kernels.observe_step):
     state = new_state(budget, cco.DefaultRule(), cco.Penalty())
     s = state[0]
     rate, bound = int(s.rate), int(s.burst + s.pending)
+    start_bound, lowest = int(s.head_start + s.pending), int(s.head_start - s.burst)
 
     def put(debt, reserved, started):
         s.debt, s.reserved, s.steps = debt, reserved, started
 
+    @functools.cache
+    def after_label(debt, reserved, started, loss):
+        put(debt, reserved, started)
+        observe(state, loss / UNIT, False)
+        return int(s.debt), int(s.reserved)
+
+    @functools.cache
+    def after_admitting(debt, reserved, started):
+        put(debt, reserved, started)
+        return admit(s) == ALLOWED, int(s.debt)
+
     first = (int(s.debt), 0, 0, (), 0, 0)
     seen, frontier, worst_prefix, worst_window = {first}, [first], -UNIT, 0
-    while frontier and worst_window <= bound and worst_prefix <= s.head_start + s.pending:
+    while frontier and worst_window <= bound and worst_prefix <= start_bound:
         debt, reserved, started, unreported, prefix, window = frontier.pop()
         following = []
         for position, loss in enumerate(unreported):
-            put(debt, reserved, started)
-            observe(state, loss / UNIT, False)
             rest = unreported[:position] + unreported[position + 1 :]
-            following.append((int(s.debt), int(s.reserved), started, rest, prefix, window))
-        put(debt, reserved, started)
-        is_open = admit(s) == ALLOWED
+            ledger = after_label(debt, reserved, started, loss)
+            following.append((*ledger, started, rest, prefix, window))
+        is_open, drained = after_admitting(debt, reserved, started)
         for loss in (None, 0, UNIT // 2, UNIT) if is_open else (None,):
             held = unreported if loss is None else tuple(sorted((*unreported, loss)))
             change = (loss or 0) - rate
             worst_prefix = max(worst_prefix, prefix + change)
             worst_window = max(worst_window, window + change)
             # Raising a prefix that is far under budget only makes the check stricter.
-            excess = max(prefix + change, int(s.head_start - s.burst)), max(window + change, 0)
-            following.append((int(s.debt), reserved + UNIT * (loss is not None), 1, held, *excess))
+            excess = max(prefix + change, lowest), max(window + change, 0)
+            following.append((drained, reserved + UNIT * (loss is not None), 1, held, *excess))
         frontier += [node for node in following if node not in seen]
         seen.update(following)
         assert len(seen) < 200_000

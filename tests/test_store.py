@@ -184,16 +184,17 @@ def test_a_fork_shares_a_store_but_cannot_use_a_gate_in_memory(store):
     assert exit_status(new_gate()) == 1
 
 
-def test_four_processes_lose_nothing_when_one_is_killed(store, tmp_path):
+@pytest.mark.parametrize("each", [240, pytest.param(3000, marks=pytest.mark.slow)])
+def test_four_processes_lose_nothing_when_one_is_killed(store, each, tmp_path):
     journals = [tmp_path / f"{seed}.jsonl" for seed in range(4)]
     program = [sys.executable, gate_world.__file__, store]
     workers = [
-        subprocess.Popen([*program, str(seed), "3000", journal])
+        subprocess.Popen([*program, str(seed), str(each), journal])
         for seed, journal in enumerate(journals)
     ]
     try:
         while workers[0].poll() is None:
-            if journals[0].exists() and journals[0].read_bytes().count(b"verdict") >= 1250:
+            if journals[0].exists() and journals[0].read_bytes().count(b"verdict") >= each * 5 / 12:
                 workers[0].kill()
             time.sleep(0.05)
         assert [worker.wait() for worker in workers] == [-9, 0, 0, 0]
@@ -213,9 +214,9 @@ def test_four_processes_lose_nothing_when_one_is_killed(store, tmp_path):
         else:
             violations += wrong and action == "allow"
     certificate = gate.certificate()
-    assert 10_000 <= checks <= certificate.steps == len(stored) <= checks + 1
+    assert each * 10 / 3 <= checks <= certificate.steps == len(stored) <= checks + 1
     assert certificate.violations == sum(verdict.loss or 0 for verdict in stored.values())
-    assert 150 < violations <= certificate.limit
+    assert each / 20 < violations <= certificate.limit
     assert (certificate.holds, certificate.guaranteed) == (True, True)
     assert certificate.pending <= 1
 

@@ -1,0 +1,73 @@
+"""The Python in the manual and in the docstrings runs, and the manual's links lead somewhere."""
+
+import doctest
+import importlib
+import pkgutil
+import re
+import subprocess
+import sys
+
+import pytest
+from manual import PAGES, README, ROOT, blocks
+
+LAYERS = ["cco", "overseers", "environments", "experiments"]
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_docstring_examples(layer):
+    prefix = "cco" if layer == "cco" else f"cco.{layer}"
+    found = pkgutil.walk_packages([str(ROOT / layer)], f"{prefix}.")
+    names = [prefix, *(m.name for m in found if not re.search(r"(adapters|examples)\.", m.name))]
+    results = [doctest.testmod(importlib.import_module(name)) for name in names]
+    assert sum(result.attempted for result in results) > 0
+    assert sum(result.failed for result in results) == 0
+
+
+def test_the_readme_example_is_ten_lines_and_prints_what_it_says(capsys):
+    (example,) = blocks(README, "python")
+    assert len([line for line in example.splitlines() if line]) <= 10
+    exec(example, {})
+    pattern = r"The budget holds: \d+ violations in 5000 steps, against a guaranteed limit of 251\."
+    assert re.fullmatch(pattern, capsys.readouterr().out.strip())
+    assert re.search(pattern, README.read_text(encoding="utf-8"))
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES[1:] if blocks(p, "python")], ids=lambda p: p.name
+)
+def test_the_manuals_examples_run_without_a_failing_overseer(page, tmp_path, monkeypatch, caplog):
+    monkeypatch.chdir(tmp_path)
+    code = "\n".join(blocks(page, "python"))
+    if page.name == "adapters.md":  # the frameworks change the process's logging and console
+        for module in ("agents", "inspect_ai", "langchain"):
+            pytest.importorskip(module)
+        for name in ("XDG_DATA_HOME", "XDG_CACHE_HOME"):
+            monkeypatch.setenv(name, str(tmp_path))
+        run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+        assert run.returncode == 0, run.stderr
+        assert "failed to score" not in run.stdout + run.stderr
+        return
+    try:
+        exec(code, {})
+    except ModuleNotFoundError as error:
+        if "extra [" not in str(error):
+            raise
+        pytest.skip(str(error))
+    assert not [text for text in caplog.messages if "extra [linters]" not in text]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
+def test_links_lead_somewhere(page):
+    prose = re.sub(
+        r"```.*?```|`[^`\n]*`", "code", page.read_text(encoding="utf-8"), flags=re.DOTALL
+    )
+    for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / path if path else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+    assert page == README or f"(docs/{page.name})" in README.read_text(encoding="utf-8")
