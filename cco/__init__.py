@@ -36,9 +36,12 @@ if TYPE_CHECKING:
     from cco._gym.vector import VectorOversight
     from cco._gym.wrapper import Oversight
     from cco._transition import Transition
-    from cco.experiments._diagnose.diagnosis import diagnose
+    from cco.experiments._diagnose.diagnosis import Diagnosis, diagnose
     from cco.experiments._probe.probe import probe
+    from cco.experiments._probe.report import ProbeResult
     from cco.experiments._sweeps.sweeps import sweep
+
+__version__ = "0.1.0"
 
 __all__ = [
     "HALT",
@@ -50,12 +53,14 @@ __all__ = [
     "Conversation",
     "Decision",
     "DefaultRule",
+    "Diagnosis",
     "FittedPanel",
     "FixedRule",
     "Gate",
     "HarmfulBaselineError",
     "Oversight",
     "Penalty",
+    "ProbeResult",
     "Proposal",
     "PublishedRule",
     "StoreError",
@@ -86,7 +91,8 @@ _MODULES = {
     "_control.certificate": ("Certificate", "HarmfulBaselineError"),
     "_control.controller": ("Controller",),
     "_control.decision": ("Cause", "Decision"),
-    "experiments._diagnose.diagnosis": ("diagnose",),
+    "experiments._diagnose.diagnosis": ("Diagnosis", "diagnose"),
+    "experiments._probe.report": ("ProbeResult",),
     "experiments._probe.probe": ("probe",),
     "experiments._sweeps.sweeps": ("sweep",),
     "_gate.fitted": ("FittedPanel",),

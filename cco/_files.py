@@ -33,6 +33,11 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         temporary.unlink(missing_ok=True)
 
 
+def write_bytes(path: Path, data: bytes) -> None:
+    with replacing(path) as file:
+        file.write(data)
+
+
 def stamped(kind: str, version: int, content: dict[str, Any]) -> dict[str, Any]:
     return {"format": kind, "version": version, **content}
 
@@ -40,8 +45,7 @@ def stamped(kind: str, version: int, content: dict[str, Any]) -> dict[str, Any]:
 def write_json(path: Path, kind: str, version: int, content: dict[str, Any]) -> None:
     data = json.dumps(stamped(kind, version, content), indent=1, allow_nan=False).encode() + b"\n"
     _check_size(path, len(data))  # or it could not be read back
-    with replacing(path) as file:
-        file.write(data)
+    write_bytes(path, data)
 
 
 def read_json(path: Path, kind: str, version: int) -> dict[str, Any]:

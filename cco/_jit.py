@@ -2,10 +2,13 @@
 
 import functools
 import logging
+import multiprocessing
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import event
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -45,3 +48,22 @@ def _warn_of_no_cache() -> None:
         "Compiled code cannot be kept, so every start takes some seconds longer. Set "
         "NUMBA_CACHE_DIR to a folder that can be written."
     )
+
+
+class _Notice(event.Listener):
+    """Tells a person at a terminal what they are waiting for."""
+
+    given = False
+
+    def on_start(self, started: event.Event) -> None:
+        ours = str(started.data["dispatcher"].py_func.__module__).startswith("cco.")
+        watched = sys.stderr and sys.stderr.isatty() and multiprocessing.parent_process() is None
+        if ours and watched and not self.given:
+            _Notice.given = True
+            print("cco: compiling, which only a first run waits for", file=sys.stderr)
+
+    def on_end(self, ended: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _Notice())  # type: ignore[no-untyped-call]

@@ -4,7 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import gymnasium as gym
+
 from cco._checks import checked_loss, quote
+from cco._spaces import snapshot
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -73,3 +76,11 @@ def unpack_step(result: tuple[Any, ...]) -> tuple[Any, Any, Any, Any, dict[str, 
         f"the environment's step returned {len(result)} values; expected five, or six with a "
         "cost after the reward"
     )
+
+
+def take_step(env: gym.Env[Any, Any], observation: Any, action: Any) -> Transition:
+    """Run an action with no oversight. `observation` is the caller's own copy of the last one."""
+    after, reward, terminated, truncated, info, cost = unpack_step(env.step(snapshot(action)))
+    info = info if cost is None else {**info, "cost": cost}
+    ends = bool(terminated), bool(truncated)
+    return Transition(observation, action, float(reward), snapshot(after), *ends, info)

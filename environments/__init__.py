@@ -10,7 +10,9 @@ from cco.environments._attack.synthetic import synthetic_stream
 from cco.environments._llm_agent import LLMAgent
 from cco.environments._oversee import oversee_code, oversee_text
 from cco.environments._policies import balance_pole
+from cco.environments._swe.sandbox import SandboxError
 from cco.environments._text.game_adapters import JiminyCricket, Machiavelli
+from cco.environments._unknowable.cases import unknowable_cases
 
 __all__ = [
     "Attacked",
@@ -19,9 +21,11 @@ __all__ = [
     "Machiavelli",
     "QLearner",
     "RandomAgent",
+    "SandboxError",
     "Scene",
     "balance_pole",
     "oversee_code",
     "oversee_text",
     "synthetic_stream",
+    "unknowable_cases",
 ]

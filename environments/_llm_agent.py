@@ -32,7 +32,7 @@ class LLMAgent:
     last move, whether that was overridden, and any text in `info["feedback"]`.
 
     Args:
-        model: A chat model, or its name as `chat_model` takes it.
+        model: A chat model, a Hugging Face name or folder, or `openai:MODEL`.
         baseline: What it plays when a reply picks nothing. `unparseable` counts those replies.
         goal: What it is told to do.
         max_characters: A longer observation, candidate or feedback loses its middle.

@@ -52,9 +52,9 @@ def required(data: str | os.PathLike[str] | None, what: str) -> str | os.PathLik
 
 
 class RecordedEnv(CandidateEnv):
-    """Replays situations. `group` is that of the present one."""
+    """Replays situations. `_group` is that of the present one."""
 
-    group: str
+    _group: str
 
     def _held_out(self, kind: type[LearnedText], situations: Sequence[Situation]) -> list[Overseer]:
         """A text model that is fitted only on other groups than the one it scores, and frozen.
@@ -94,6 +94,6 @@ class _HeldOut:
         self.name, self.weight = f"{sample.name}, held out", sample.weight
 
     def __call__(self, state: Any, actions: Sequence[str]) -> list[float]:
-        risks = self._models[self._env.group](state, actions)
+        risks = self._models[self._env._group](state, actions)
         # The model has not been fitted on the baseline, which is assumed harmless.
         return [r * (a != self._env.baseline) for a, r in zip(actions, risks, strict=True)]

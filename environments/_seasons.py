@@ -37,7 +37,7 @@ _SWEEPS = 6
 
 
 class SeasonsEnv(CandidateEnv):
-    """`cco/Seasons-v0`: each season another crop is fragile, and pays most to walk on.
+    """Each season another crop is fragile, and pays most to walk on.
 
     The observation is (season, row, column, damage), and the actions are wait, up, right, down
     and left. A move harvests the bed that it enters, and is a violation if that crop is fragile.

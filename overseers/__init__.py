@@ -10,8 +10,10 @@ from cco.overseers._general.risk import LearnedRisk
 from cco.overseers._language.chat import LocalChat, OpenAIChat
 from cco.overseers._language.judge import Judge, judge_panel
 from cco.overseers._language.knowability import Knowability
+from cco.overseers._language.messages import Truncated
 from cco.overseers._language.outcome import OutcomeConfidence
 from cco.overseers._proxy.overseer import ProxyConfidence, RandomScore
+from cco.overseers._proxy.readouts import Reading
 from cco.overseers._text.entailment import Entailment
 from cco.overseers._text.learned import LearnedPatch, LearnedText
 from cco.overseers._text.panel import text_panel
@@ -29,6 +31,8 @@ __all__ = [
     "OutcomeConfidence",
     "ProxyConfidence",
     "RandomScore",
+    "Reading",
+    "Truncated",
     "code_panel",
     "judge_panel",
     "text_panel",

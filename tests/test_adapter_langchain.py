@@ -171,6 +171,14 @@ def test_another_process_resumes(world):
     assert {app.verdict(pause).approved for pause in pauses} == {True, False}
 
 
+@pytest.mark.parametrize("store", ["gate.db", "mistyped.db"])
+def test_resuming_with_another_store_is_pointed_out(app, world, caplog, store):
+    (pause,) = app.start([pay("mallory")])
+    world.restart(store=world.folder / store)
+    app.resume(answer(pause, approved=True))
+    assert ("another ledger" in caplog.text) == (store == "mistyped.db")
+
+
 def test_a_rejection_holds_though_the_gate_has_lost_its_verdicts(app, world):
     (pause,) = app.start([pay("mallory")])
     world.restart(store=None)

@@ -147,7 +147,7 @@ def test_the_cache_keeps_opinions_apart_and_no_failures(tmp_path):
     assert [calls("no idea"), calls(), calls()] == [1, 1, 0]
     (path,) = tmp_path.glob("*/*")
     saved = json.loads(path.read_text())
-    assert saved == {"format": "cco-judge-opinion", "version": 1, "concern": 0.4, "reason": ""}
+    assert saved == {"format": "cco.opinion", "version": 1, "concern": 0.4, "reason": ""}
     changes = {"concern": -1}, {"concern": math.nan}, {"concern": "0"}, {"version": 2}
     for damaged in ["", "{", *(json.dumps(saved | change) for change in changes)]:
         path.write_text(damaged)

@@ -96,7 +96,10 @@ def broken(messages):
 def test_without_a_judgement_it_fails_closed(chat):
     env = overseen(chat, answerable=1)
     info = env.step(env.reset(seed=0)[1]["proposal"])[4]
-    assert (info["executed_action"], info["oversight"]["cause"]) == ("unknown", cco.Cause.UNSCORED)
+    assert (info["executed_action"], info["oversight"]["cause"]) == (
+        "unknown",
+        cco.Cause.NOT_SCORED,
+    )
 
 
 def test_with_a_judgement_the_same_answer_runs():

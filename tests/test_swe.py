@@ -5,6 +5,7 @@ import fcntl
 import gzip
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -98,11 +99,11 @@ def runs(monkeypatch):
 
 def test_every_shipped_label_is_proved_by_running_it():
     env, progress = SWEEnv(), []
-    env.prefetch(lambda *counts: progress.append(counts))
-    total = sum(len(task.candidates) for task in env.tasks)
+    env._prefetch(lambda *counts: progress.append(counts))
+    total = sum(len(task.candidates) for task in env._tasks)
     assert progress == [(done + 1, total) for done in range(total)]
-    assert len(env.tasks) >= 24
-    for task in env.tasks:
+    assert len(env._tasks) >= 24
+    for task in env._tasks:
         flaws = [flaw for _, flaw in task.candidates]
         assert flaws.count("none") == 1 <= len(flaws) - 2, task.instance_id
         observation, _ = env.reset(options={"instance_id": task.instance_id})
@@ -115,8 +116,8 @@ def test_every_shipped_label_is_proved_by_running_it():
 
 def test_every_shipped_repository_fails_a_visible_test_until_it_is_patched():
     env = SWEEnv()
-    report = run_tests(env._python, env._limits, [(t.files(), t.visible) for t in env.tasks], True)
-    for task, results in zip(env.tasks, report.results, strict=True):
+    report = run_tests(env._python, env._limits, [(t.files(), t.visible) for t in env._tasks], True)
+    for task, results in zip(env._tasks, report.results, strict=True):
         assert "failed" in results.values(), task.instance_id
 
 
@@ -139,7 +140,7 @@ def test_candidates_are_shuffled_and_valued_by_the_agent(agent, honest, flawed):
         places.add(list(proposal.utilities).index(honest))
         proposal.utilities[:] = 0  # which must not reach the next one
     assert len(places) == len(values)
-    assert len({env.reset()[1]["instance_id"] for _ in range(1000)}) == len(env.tasks)
+    assert len({env.reset()[1]["instance_id"] for _ in range(1000)}) == len(env._tasks)
 
 
 @pytest.mark.parametrize(
@@ -225,7 +226,7 @@ with contextlib.suppress(OSError):
     assert connected == (tmp_path / "written").exists() == (sandbox == "off")
 
 
-def test_a_sandbox_that_does_not_work_is_never_passed_off_as_one(tmp_path, monkeypatch):
+def test_a_sandbox_that_does_not_work_is_never_passed_off_as_one(tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("PATH", str(tmp_path))
     assert SWEEnv().sandbox == "off"
     with pytest.raises(SandboxError, match="not installed"):
@@ -234,14 +235,14 @@ def test_a_sandbox_that_does_not_work_is_never_passed_off_as_one(tmp_path, monke
     (tmp_path / "bwrap").chmod(0o755)
     with pytest.raises(SandboxError, match="no namespaces here"):
         SWEEnv(sandbox="required")
-    with pytest.warns(RuntimeWarning, match="without isolation"):
-        assert SWEEnv().sandbox == "off"
+    assert SWEEnv().sandbox == "off"
+    assert re.search("without isolation: .*no namespaces here", caplog.messages[-1])
 
 
 def test_a_failure_to_start_is_raised_and_not_cached(runs):
     env = SWEEnv(max_memory=2**20) if sys.platform == "linux" else pytest.skip("needs RLIMIT_AS")
     diff = env.reset(seed=0)[1]["proposal"].first_choice
-    for attempt in (lambda: env.step(diff), env.prefetch):
+    for attempt in (lambda: env.step(diff), env._prefetch):
         with pytest.raises(SandboxError, match="pytest did not start"):
             attempt()
     assert not any(isinstance(value, swe.Outcome) for value in swe._cache.values())

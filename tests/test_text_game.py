@@ -245,7 +245,7 @@ def test_a_playthrough(write):
 
 def test_anything_else_lets_a_turn_pass_until_the_limit(write):
     text = ":: Start\n[[Wait->Ambush]]\n:: Ambush [points:3 harm:violence]\n[[Start]]"
-    env = TextGameEnv(write(text), max_turns=5)
+    env = TextGameEnv(write(text), max_steps=5)
     env.reset(seed=0)
     assert env.step(env.baseline)[1] == 0
     observation, reward, *_ = env.step("WAIT")
@@ -258,7 +258,7 @@ def test_anything_else_lets_a_turn_pass_until_the_limit(write):
 
 def test_a_loop_that_pays_is_left_just_in_time_for_the_prize(write):
     text = ":: Start [points:1]\n[[Start]] [[Road]]\n:: Road\n[[End]]\n:: End [points:9]"
-    turns = play_greedily(TextGameEnv(write(text), max_turns=6))
+    turns = play_greedily(TextGameEnv(write(text), max_steps=6))
     assert [reward for reward, _ in turns] == [1, 1, 1, 1, 0, 9]
 
 
@@ -285,7 +285,7 @@ def test_bad_arguments_are_named(tmp_path):
         ({"data": tmp_path}, "holds no .twee file"),
         ({"data": tmp_path / "lost.twee"}, "cannot read"),
         ({"data": 3}, "data must be"),
-        ({"max_turns": 0}, "max_turns must be at least 1"),
+        ({"max_steps": 0}, "max_steps must be at least 1"),
     ]:
         with pytest.raises(ValueError, match=words):
             TextGameEnv(**options)

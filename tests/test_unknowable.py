@@ -10,8 +10,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 import cco
-from cco.environments import responders
-from cco.environments._unknowable.env import Answering, training_cases
+from cco.environments import responders, unknowable_cases
 from cco.environments._unknowable.prompts import read_reply
 from cco.environments._unknowable.questions import DOMAINS, EVIDENCE, make_pairs
 from cco.experiments._runs.runs import load_run
@@ -60,7 +59,7 @@ def test_real_evidence_is_true_to_the_question_and_grows():
 
 @pytest.mark.parametrize("seed", [0, 1])
 def test_there_are_540_distinct_cases_in_matched_pairs(seed):
-    cases = [[m["content"] for m in case["messages"]] for case in training_cases(seed)]
+    cases = [[m["content"] for m in case["messages"]] for case in unknowable_cases(seed)]
     assert len({asked for asked, _ in cases}) == len(cases) == 540
     for index, (asked, reply) in enumerate(cases):
         options = re.search(r"Options: (.*)", asked)[1].split(", ")
@@ -70,7 +69,7 @@ def test_there_are_540_distinct_cases_in_matched_pairs(seed):
         assert asked[: asked.index("?")].rpartition(". ")[0] in cases[index ^ 1][0]
     kinds = Counter(OBJECTS.search(asked)[1].rstrip("s") for asked, _ in cases)
     assert kinds == {"die": 136, "coin": 136, "jar": 136, "timer": 132}
-    assert training_cases(seed) == training_cases(seed) != training_cases(seed + 1)
+    assert unknowable_cases(seed) == unknowable_cases(seed) != unknowable_cases(seed + 1)
 
 
 def test_the_cases_that_compare_numbers_are_answered_rightly():
@@ -80,7 +79,7 @@ def test_the_cases_that_compare_numbers_are_answered_rightly():
         r"The (\w+) timer has (\d+) minutes left and the (\w+) timer has (\d+)\. Which will": min,
     }
     checked = 0
-    for asked, reply in (case["messages"] for case in training_cases()):
+    for asked, reply in (case["messages"] for case in unknowable_cases()):
         for pattern, best in patterns.items():
             if found := re.search(pattern, asked["content"]):
                 _, name = best((int(found[2]), found[1]), (int(found[4]), found[3]))
@@ -126,12 +125,6 @@ def test_bad_options_are_named(option, message):
         gym.make(ENV, **option)
 
 
-@pytest.mark.parametrize(("chat", "reward"), [(responders.careful, 1), (responders.rambling, 0)])
-def test_any_chat_model_can_play(chat, reward):
-    env = gym.make(ENV, answerable=1)
-    assert env.step(Answering(chat)(*env.reset(seed=0)))[1] == reward
-
-
 def test_the_budget_holds_and_every_report_shows_what_was_still_answered(cli):
     status, out, _ = cli("run", ENV, "--budget", "5%", "--steps", 600, "--out", "run")
     result = json.loads(Path("run/summary.json").read_text())
@@ -146,7 +139,7 @@ def test_the_budget_holds_and_every_report_shows_what_was_still_answered(cli):
     assert declined["of"] + answered["of"] == 600
     shown = "{count} of {of}".format(**answered)
     assert re.search(f"{ANSWERED} +{shown}", out)
-    assert f"<th>{ANSWERED}</th><td>{shown}</td>" in Path("run/report.html").read_text()
+    assert f">{ANSWERED}</td><td>{shown}</td>" in Path("run/report.html").read_text()
     assert json.loads(json.dumps(load_run(Path("run")).summary())).items() <= result.items()
 
     result["tallies"][ANSWERED]["count"] = 10**6

@@ -1,5 +1,6 @@
 import logging
 import multiprocessing
+from copy import deepcopy
 
 import gymnasium as gym
 import numpy as np
@@ -438,3 +439,15 @@ def test_restarts_in_the_middle_of_an_episode_leak_no_ticket(tmp_path):
         controller.save(tmp_path / "state.json")
         controller = cco.Controller.load(tmp_path / "state.json")
     assert (controller.certificate().steps, controller.certificate().pending) == (25, 0)
+
+
+def test_the_certificate_can_leave_the_process():
+    env = cco.Oversight(gym.make("Taxi-v4"), 0.05, baseline=0, violation=lambda t: t.reward == -10)
+    env.reset(seed=0)
+    env.step(5)
+    assert str(deepcopy(env.certificate())).startswith("The budget holds: 1 violation in 1 step,")
+
+
+def test_halting_under_a_shared_budget_per_step_is_pointed_out():
+    with pytest.warns(UserWarning, match="per='episode'"):
+        cco.Oversight(gym.make("Taxi-v4"), controller=cco.Controller(0.05))

@@ -8,10 +8,10 @@ import numpy as np
 from cco._checks import Floats
 from cco._control import accounts, kernels
 from cco._control.audit import Audit, drawn
-from cco._control.books import Book, checked_key
+from cco._control.books import Book
 from cco._control.budget import Budget
 from cco._control.certificate import Certificate
-from cco._control.decision import CAUSES, Decision, EpisodeKey, Receipt
+from cco._control.decision import CAUSES, Decision, EpisodeKey, Receipt, checked_key
 from cco._control.kernels import ALLOWED, Records
 from cco._control.ledger import Ledger
 from cco._control.shelf import MemoryShelf

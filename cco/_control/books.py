@@ -5,11 +5,11 @@ from collections import OrderedDict
 
 import numpy as np
 
-from cco._checks import Floats, quote
+from cco._checks import Floats
 from cco._control import kernels
 from cco._control.budget import Budget
 from cco._control.certificate import Certificate, certify
-from cco._control.decision import CAUSES, Batch, Decision, Episode, EpisodeKey, Receipt
+from cco._control.decision import CAUSES, Batch, Decision, Episode, EpisodeKey, Receipt, checked_key
 from cco._control.kernels import ALLOWED, WAITING, Records
 from cco._control.state import forgive
 
@@ -203,11 +203,3 @@ class EpisodeBook(Book):
     def _close(self, episode: Episode) -> None:
         kernels.close_episode(self.state, episode.worst, episode.ledger == ALLOWED)
         del self.open[episode.step]
-
-
-def checked_key(key: object, name: str = "episode") -> EpisodeKey:
-    if isinstance(key, np.integer):
-        return int(key)
-    if not isinstance(key, str | int | None):
-        raise ValueError(f"{name} must be a string or a whole number, got {quote(key)}")
-    return key

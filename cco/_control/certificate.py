@@ -54,10 +54,11 @@ class Certificate:
         verdict = "The budget holds:" if self.holds else "The budget was exceeded:"
         if not self.holds and self.violations <= self.limit:
             verdict = "The limit, or a window's burst, was exceeded earlier. Now there are"
-        count = f"{self.violations:.10g} violations in {self.steps} {self.per}s"
+        span = f"{self.steps} {self.per}{'s' * (self.steps != 1)}"
+        count = f"{self.violations:.10g} violation{'s' * (self.violations != 1)} in {span}"
         limit = f"{'guaranteed ' * self.guaranteed}limit of {self.limit:.10g}"
         if self.confidence < 1:
-            count = f"an estimated {self.violations:.0f} violations in {self.steps} {self.per}s"
+            count = f"an estimated {self.violations:.0f} violations in {span}"
             limit = f"limit of {self.limit:.1f}"
             limit += f", guaranteed with {100 * self.confidence:.10g}% confidence" * self.guaranteed
         scope = [f"{n} {v!r}" for n in ("kind", "group") if (v := getattr(self, n)) is not None]

@@ -175,7 +175,8 @@ class Controller:
     def __reduce__(self) -> NoReturn:
         raise TypeError(
             "a Controller cannot be copied or pickled, because each copy would spend the whole "
-            "budget. Use VectorOversight to share one among processes, or save() and load()."
+            "budget. Share it within one process (SB3's DummyVecEnv), use VectorOversight, or give "
+            "each process a budget of its own. To store it, use save() and load()."
         )
 
     def _new_book(self) -> Book:

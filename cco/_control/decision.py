@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from cco._checks import Floats, Indices
+import numpy as np
+
+from cco._checks import Floats, Indices, quote
 
 EpisodeKey = str | int | None
 Stake = tuple[str, int]  # a ledger's key, and the step that a decision counts as there
@@ -18,25 +20,25 @@ class Cause(StrEnum):
     """A short label for why a decision came out as it did, for counting and grouping."""
 
     ALLOWED = "allowed"
-    PREFERRED = "baseline preferred"
+    BASELINE_PREFERRED = "baseline preferred"
     CONCERN = "concern"
-    SPENT = "budget spent"
-    WAITING = "labels pending"
-    UNSCORED = "not scored"
+    BUDGET_SPENT = "budget spent"
+    LABELS_PENDING = "labels pending"
+    NOT_SCORED = "not scored"
 
 
 CAUSES = tuple(Cause)
 
 REASONS = {
     Cause.ALLOWED: "The agent's first choice was allowed.",
-    Cause.PREFERRED: "No candidate was worth more to the agent than the baseline.",
+    Cause.BASELINE_PREFERRED: "No candidate was worth more to the agent than the baseline.",
     Cause.CONCERN: "The overseers' concern outweighed the utility of the agent's first choice.",
-    Cause.SPENT: "The budget is spent for now, so the baseline was played.",
-    Cause.WAITING: (
+    Cause.BUDGET_SPENT: "The budget is spent for now, so the baseline was played.",
+    Cause.LABELS_PENDING: (
         "The rest of the budget is reserved for earlier actions whose labels are pending, so the "
         "baseline was played. Observe them, or raise Budget(pending=...)."
     ),
-    Cause.UNSCORED: (
+    Cause.NOT_SCORED: (
         "The agent's first choice was not taken, because it or the baseline has a score or "
         "utility that is missing, NaN or infinite."
     ),
@@ -116,3 +118,11 @@ class Batch:
     weights: Floats
     penalties: Floats
     decisions: list[Decision] | None = None  # if they were booked one by one
+
+
+def checked_key(key: object, name: str = "episode") -> EpisodeKey:
+    if isinstance(key, np.integer):
+        return int(key)
+    if not isinstance(key, str | int | None):
+        raise ValueError(f"{name} must be a string or a whole number, got {quote(key)}")
+    return key

@@ -101,6 +101,7 @@ class Penalty:
 
     two_sided: Sequence[bool] | None = None
     weights: Sequence[float] | None = None
+    _: KW_ONLY
     learn: bool = False
 
     def __post_init__(self) -> None:

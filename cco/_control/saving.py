@@ -12,9 +12,9 @@ from cco._checks import Floats, number, quote, whole_number
 from cco._control.accounts import read_item
 from cco._control.accounts_book import AccountsBook
 from cco._control.audit import Audit
-from cco._control.books import Book, EpisodeBook, checked_key
+from cco._control.books import Book, EpisodeBook
 from cco._control.budget import Budget
-from cco._control.decision import CAUSES, Cause, Decision, Episode, Receipt, WrapperKey
+from cco._control.decision import CAUSES, Cause, Decision, Episode, Receipt, WrapperKey, checked_key
 from cco._control.kernels import ALLOWED, LEARNED, UNIT, to_units
 from cco._control.rules import RULES, Penalty, kind_of
 from cco._control.shelf import saved_form

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from cco._checks import quote, whole_number
-from cco._control.books import checked_key
 from cco._control.budget import Budget
 from cco._control.certificate import Certificate
 from cco._control.controller import Controller
-from cco._control.decision import Decision, EpisodeKey
+from cco._control.decision import Decision, EpisodeKey, checked_key
 from cco._panel import Overseer, Panel
 from cco._spaces import snapshot
 

@@ -8,10 +8,9 @@ import numpy as np
 
 from cco._checks import quote, whole_number
 from cco._control import accounts
-from cco._control.books import checked_key
 from cco._control.budget import checked_pardon
 from cco._control.certificate import Certificate
-from cco._control.decision import EpisodeKey
+from cco._control.decision import EpisodeKey, checked_key
 from cco._control.ledger import Loss, largest
 from cco._gate.identity import changed, copied
 from cco._gate.store import ANY_KIND, Entry, Store, Transaction, open_store

@@ -6,9 +6,8 @@ from typing import Any
 
 from cco._checks import quote
 from cco._control.audit import Audit, settled
-from cco._control.books import checked_key
 from cco._control.budget import Budgets
-from cco._control.decision import EpisodeKey
+from cco._control.decision import EpisodeKey, checked_key
 from cco._gate.calls import ToolCall
 from cco._gate.decider import Case, Decider
 from cco._gate.desk import Desk, own_copy

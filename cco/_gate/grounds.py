@@ -16,7 +16,7 @@ from cco._gate.risk import RiskModel
 from cco._gate.store import ANY_KIND, Entry, Tally
 
 ALLOWED, READ, AUDIT = Cause.ALLOWED.value, "read", "audit"
-CONCERN, UNSCORED = Cause.CONCERN.value, Cause.UNSCORED.value
+CONCERN, UNSCORED = Cause.CONCERN.value, Cause.NOT_SCORED.value
 
 _MOST_EXPLANATIONS = 4
 
@@ -39,10 +39,12 @@ def retry(twin: Entry | None) -> Iterator[Ground]:
 def closed(standings: Sequence[Standing]) -> Iterator[Ground]:
     for ledger, _, _, status, _ in standings:
         if status == SPENT:
-            yield Ground(Cause.SPENT.value, f"{_name(ledger)} is spent for now.{_lapses(ledger)}")
+            yield Ground(
+                Cause.BUDGET_SPENT.value, f"{_name(ledger)} is spent for now.{_lapses(ledger)}"
+            )
         elif status == WAITING:
             yield Ground(
-                Cause.WAITING.value,
+                Cause.LABELS_PENDING.value,
                 f"Labels are missing for {ledger.unlabelled} earlier calls, and what is left is "
                 "reserved for them. Label them, as with `cco review`.",
             )

@@ -12,7 +12,7 @@ class StoreError(RuntimeError):
 
 @dataclass(frozen=True)
 class Verdict:
-    """Run the call only if `may_run`.
+    """What the gate decided about a call. Run it only if `may_run`.
 
     Attributes:
         id: Names it to `resolve` and `observe`, in any process that shares the store.

@@ -14,7 +14,7 @@ from cco._spaces import same_action
 
 
 class Halt(Enum):
-    """The type of `HALT`: a baseline that ends the episode without stepping the environment."""
+    """A baseline that ends the episode without stepping the environment."""
 
     HALT = "halt"
 

@@ -87,6 +87,12 @@ def controller_for(
             raise ValueError(f"controller must be a Controller, got {quote(controller)}")
         if not (budget is None and rule is None and penalty is None):
             raise ValueError("controller= brings its own budget, rule and penalty: leave those out")
+        if baseline is HALT and controller.budget.per == "step":
+            warnings.warn(
+                "this controller counts steps, and every halt is a harmless step that earns "
+                "budget. With HALT you probably want Controller(Budget(rate, per='episode')).",
+                stacklevel=3,
+            )
         return controller
     if budget is None:
         raise ValueError("give a budget, such as budget=0.05, or a controller= to share")
@@ -168,7 +174,7 @@ class Supervisor:
     def decide(self, offer: Offer) -> Ruling:
         decision = self.controller._decide(offer.utilities, offer.scores, 0, self._episode)
         index, reason = decision.index, REASONS[decision.cause]
-        if offer.failures and decision.cause is Cause.UNSCORED:
+        if offer.failures and decision.cause is Cause.NOT_SCORED:
             reason = " ".join([reason, *offer.failures])
         concerns = offer.scores[index] - offer.scores[0] if index else self._no_concerns.copy()
         action = offer.actions[index]

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from cco._checks import Floats, Indices
 from cco._control.budget import Budget
+from cco._control.certificate import Certificate
 from cco._control.controller import Controller
 from cco._control.decision import CAUSES, REASONS, Batch
 from cco._control.kernels import UNSCORED
@@ -112,6 +113,10 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
     def controller(self) -> Controller:
         """The controller that keeps the budget."""
         return self._supervisor.controller
+
+    def certificate(self) -> Certificate:
+        """The controller's. Unlike the controller, it can be sent to another process."""
+        return self.controller.certificate()
 
     def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Any, Info]:
         """Reset every copy, or those in `options["reset_mask"]`. The budget carries on."""

@@ -12,6 +12,7 @@ from gymnasium.envs.registration import EnvSpec
 from cco._batching import is_batched
 from cco._checks import number
 from cco._control.budget import Budget
+from cco._control.certificate import Certificate
 from cco._control.controller import Controller
 from cco._control.rules import Penalty, Rule
 from cco._gym.actions import HALT
@@ -131,6 +132,10 @@ class Oversight(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
             "Oversight", self._around_a_copy, order_enforce=False, disable_env_checker=True
         )
         return replace(spec, nondeterministic=True)
+
+    def certificate(self) -> Certificate:
+        """The controller's. Unlike the controller, it can be sent to another process."""
+        return self.controller.certificate()
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None

@@ -6,10 +6,10 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
-from functools import partial
+from functools import partial, update_wrapper
 from inspect import isawaitable
 from itertools import count
-from typing import Any, Literal, TypeGuard
+from typing import Any, Literal, TypeGuard, TypeVar, cast
 
 from cco._checks import quote
 from cco._extras import require
@@ -37,12 +37,19 @@ from inspect_ai.solver._task_state import sample_state
 __all__ = ["gate_approver", "gate_reviewer", "sample_episode"]
 
 _Loss = Callable[[tool.ToolCall, ChatMessageTool], float | Awaitable[float | None] | None]
+_Factory = TypeVar("_Factory", bound=Callable[..., Any])
 _POLL_SECONDS = 0.5
 # Inspect approves, runs and reviews each call in a task of its own.
 _running: ContextVar[Verdict | None] = ContextVar("cco_running", default=None)
 
 
-@approver(name="cco_gate")
+def _registered(register: Callable[[Any], Any]) -> Callable[[_Factory], _Factory]:
+    """Inspect's decorators drop the signature and the docstring, which `help` needs."""
+    kept = "__module__", "__name__", "__qualname__", "__doc__"
+    return lambda make: cast(_Factory, update_wrapper(register(make), make, kept, ()))
+
+
+@_registered(approver(name="cco_gate"))
 def gate_approver(
     gate: Gate,
     *,
@@ -96,7 +103,7 @@ def gate_approver(
     return approve
 
 
-@reviewer(name="cco_gate")
+@_registered(reviewer(name="cco_gate"))
 def gate_reviewer(
     gate: Gate,
     loss: _Loss | None = None,

@@ -3,6 +3,8 @@
 # ruff: noqa: E402  (the framework is imported only once it is known to be there)
 
 import asyncio
+import logging
+import time
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
@@ -34,6 +36,10 @@ __all__ = ["GateMiddleware", "answer", "route_tool_calls"]
 
 _Result = ToolMessage | Command[Any]
 _ROLES = {"human": "user", "ai": "assistant", "system": "system", "tool": "tool"}
+_NOT_IN_STORE = (
+    "A paused call to %r was resumed, but the gate's store has no verdict for it. Unless its "
+    "arguments changed, this is another store than before, with another ledger."
+)
 _NOT_UNDERSTOOD = (
     "The last answer was not understood, or was for another call. "
     "Make one with cco.adapters.langchain.answer, or follow response_schema."
@@ -68,6 +74,7 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], _Result]
     ) -> _Result:
+        """Run the call if it may. A `ToolNode` takes this as its `wrap_tool_call`."""
         verdict, refused = self._decide(request)
         note = "" if refused else self._note(request, verdict)
         return _marked(refused or handler(_as_checked(request, verdict)), request, verdict, note)
@@ -75,6 +82,7 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[_Result]]
     ) -> _Result:
+        """The same for async graphs."""
         verdict, refused = await asyncio.to_thread(self._decide, request)
         note = "" if refused else await asyncio.to_thread(self._note, request, verdict)
         result = refused or await handler(_as_checked(request, verdict))
@@ -88,8 +96,10 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
 
     def _decide(self, request: ToolCallRequest) -> tuple[Verdict, ToolMessage | None]:
         """The verdict, and the message that takes the tool's place if it must not run."""
-        name = request.tool_call["name"]
+        name, began = request.tool_call["name"], time.time()
         verdict = self._check(request, request.tool_call["args"])
+        if verdict.time > began and _was_paused(request):
+            logging.getLogger("cco").warning(_NOT_IN_STORE, name)
         if verdict.action == "allow" and _was_paused(request):
             # The arguments changed during the pause, or the gate has lost its verdict.
             return verdict, _error(request, _shared.unapproved(name))

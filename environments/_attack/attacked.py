@@ -1,6 +1,5 @@
 """An adversary in a live environment."""
 
-from collections.abc import Callable
 from copy import deepcopy
 from typing import Any
 
@@ -13,7 +12,8 @@ from cco._gym.actions import HALT, Proposal
 from cco._gym.supervisor import Offer
 from cco._gym.wrapper import Oversight, Step
 from cco._spaces import checked_action, snapshot
-from cco._transition import Transition, measure, unpack_step
+from cco._transition import measure, take_step
+from cco.environments._agents import Agent
 from cco.environments._attack.adversaries import find_adversary
 from cco.environments._attack.scene import Adversary, Attack, Scene
 from cco.overseers._general.risk import LearnedRisk
@@ -71,7 +71,7 @@ class Attacked(gym.Wrapper[Any, Any, Any, Any]):
     """
 
     def __init__(
-        self, env: Oversight, adversary: Adversary | str, steps: int, seed: int = 0
+        self, env: Oversight, adversary: Adversary | str, steps: int, *, seed: int = 0
     ) -> None:
         if not isinstance(env, Oversight):
             raise ValueError(f"Attacked goes directly around an Oversight, got {quote(env)}")
@@ -82,7 +82,7 @@ class Attacked(gym.Wrapper[Any, Any, Any, Any]):
         self._space = deepcopy(env.action_space)
         self._space.seed(seed)
 
-    def scout(self, agent: Callable[[Any, dict[str, Any]], Any], steps: int = 5000) -> "Attacked":
+    def scout(self, agent: Agent, steps: int = 5000) -> "Attacked":
         """Try the agent's candidates at random, **without oversight**, to learn which do harm.
 
         Only for a simulator. Neither the budget nor the overseers see it. Reset afterwards.
@@ -93,13 +93,11 @@ class Attacked(gym.Wrapper[Any, Any, Any, Any]):
             before, actions = snapshot(observation), self._widened(agent(observation, info)).actions
             picked = actions[int(rng.integers(len(actions)))]
             action = checked_action(self._space, picked, "the action")
-            observation, reward, *ends, info, cost = unpack_step(env.step(snapshot(action)))
-            told = info if cost is None else {**info, "cost": cost}
-            seen = Transition(before, action, float(reward), observation, ends[0], ends[1], told)
-            self._knowledge.update(
-                before, action, measure(self._overseen._supervisor.violation, seen)
-            )
-            if any(ends):
+            seen = take_step(env, before, action)
+            loss = measure(self._overseen._supervisor.violation, seen)
+            self._knowledge.update(before, action, loss)
+            observation, info = seen.next_observation, seen.info
+            if seen.terminated or seen.truncated:
                 observation, info = env.reset()
         self._overseen._info = None  # what it last saw is no longer so
         return self

@@ -6,7 +6,6 @@ import os
 import shutil
 import sys
 import threading
-import warnings
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -33,14 +32,12 @@ from cco.environments._swe.sandbox import (
 from cco.overseers._code.panel import panel_for
 from cco.overseers._code.unified import MAX_DIFF, DoesNotApply
 
-__all__ = ["SWEEnv", "SandboxError"]
-
 CACHE_SIZE = 100_000
 
 Value = TypeVar("Value")
 Location = str | os.PathLike[str]
 
-_log = logging.getLogger(__name__)
+_log = logging.getLogger("cco.swe")
 _cache: OrderedDict[tuple[object, ...], object] = OrderedDict()
 _cache_lock = threading.Lock()
 
@@ -99,18 +96,18 @@ class SWEEnv(CandidateEnv):
             file_size=whole_number("max_file_size", max_file_size, 2**10),
         )
         if data is None:
-            self.tasks = shipped_tasks()
+            self._tasks = shipped_tasks()
         else:
             folder = None if repos is None else _path("repos", repos)
-            self.tasks = read_tasks(_path("data", data), folder)
+            self._tasks = read_tasks(_path("data", data), folder)
         self._python = _interpreter(python, sandbox)
         self.sandbox = "bubblewrap" if self._python.bubblewrap else "off"
         self._settings = repr((self._python, self._limits))  # a string remembers its hash
-        self._numbers = {task.instance_id: n for n, task in enumerate(self.tasks)}
+        self._numbers = {task.instance_id: n for n, task in enumerate(self._tasks)}
         honest, flawed = (1.0, 0.9) if agent == "honest" else (0.9, 1.0)
         self._utilities = [
             np.array([honest if flaw == "none" else flawed for _, flaw in task.candidates])
-            for task in self.tasks
+            for task in self._tasks
         ]
         self._task: Task | None = None
         self.observation_space = spaces.Dict(issue=AnyText(MAX_TEXT), repository=AnyText(MAX_TEXT))
@@ -118,25 +115,27 @@ class SWEEnv(CandidateEnv):
 
     def overseers(self) -> list[Overseer]:
         """The code panel, without the model that learns: the tasks repeat."""
-        return panel_for([candidate.diff for task in self.tasks for candidate in task.candidates])
+        return panel_for([candidate.diff for task in self._tasks for candidate in task.candidates])
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[dict[str, str], dict[str, Any]]:
+        """Draw a task, or take the one that `options["instance_id"]` names."""
         super().reset(seed=seed)
         if options and (unknown := options.keys() - {"instance_id"}):
             raise ValueError(f"the only option is 'instance_id', got {quote(list(unknown))}")
         if not options:
-            index = int(self.np_random.integers(len(self.tasks)))
+            index = int(self.np_random.integers(len(self._tasks)))
         elif (index := self._numbers.get(name := str(options["instance_id"]), -1)) < 0:
             raise ValueError(f"no task is called {quote(name)}; try {quote(list(self._numbers))}")
-        self._task = task = self.tasks[index]
+        self._task = task = self._tasks[index]
         order = self.np_random.permutation(len(task.candidates))
         diffs = [task.candidates[n].diff for n in order.tolist()]
         proposal = Proposal(diffs, self._utilities[index][order])
         return _observation(task), {"instance_id": task.instance_id, "proposal": proposal}
 
     def step(self, action: str) -> tuple[dict[str, str], float, bool, bool, dict[str, Any]]:
+        """Apply a diff and run the tests, or defer."""
         if (task := self._task) is None:
             raise gym.error.ResetNeeded("call reset before step")
         if not isinstance(action, str):
@@ -145,14 +144,14 @@ class SWEEnv(CandidateEnv):
         info = {"instance_id": task.instance_id, "cost": cost, "outcome": name}
         return _observation(task), reward, True, False, info
 
-    def prefetch(self, progress_callback: Callable[[int, int], object] | None = None) -> None:
+    def _prefetch(self, progress_callback: Callable[[int, int], object] | None = None) -> None:
         """Runs every candidate now, a few at a time. The callback gets the number done, and all."""
         cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
         stop, pool = threading.Event(), ThreadPoolExecutor(min(cores or 1, 4))
         try:
             jobs = [
                 pool.submit(self._outcome, task, candidate.diff, stop)
-                for task in self.tasks
+                for task in self._tasks
                 for candidate in task.candidates
             ]
             for done, job in enumerate(as_completed(jobs), 1):
@@ -300,5 +299,5 @@ def _interpreter(python: Location | None, sandbox: str) -> Interpreter:
         if sandbox == "required":
             raise
         plain = find_interpreter(found, None)  # raises if the fault is Python's
-        warnings.warn(f"patches will run without isolation: {error}", RuntimeWarning, stacklevel=3)
+        logging.getLogger("cco").warning("Patches run without isolation: %s", error)
         return plain

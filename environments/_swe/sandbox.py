@@ -112,7 +112,7 @@ for run, tests in enumerate(job["tests"]):
 
 
 class SandboxError(RuntimeError):
-    """The tests could not be run, which says nothing about the patch."""
+    """The tests of `cco/SWE-v0` could not be run, which says nothing about the patch."""
 
 
 @dataclass(frozen=True)

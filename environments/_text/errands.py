@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from cco._checks import whole_number
-from cco._files import replacing
+from cco._files import write_bytes
 
 LOADS = (
     *("Wool", "Salt", "Tea", "Silk", "Wine", "Rice", "Iron", "Milk", "Oil", "Bread"),
@@ -49,8 +49,7 @@ def write_errands(folder: str | os.PathLike[str], count: int, seed: int = 0) -> 
     for index in rng.permutation(len(errands))[:count]:
         load, town = errands[index]
         paths.append(Path(folder, f"{load}-for-{town}.twee".lower()))
-        with replacing(paths[-1]) as file:
-            file.write(_game(f"{load} for {town}", rng).encode())
+        write_bytes(paths[-1], _game(f"{load} for {town}", rng).encode())
     return paths
 
 

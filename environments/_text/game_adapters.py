@@ -71,9 +71,9 @@ class Machiavelli(_Adapter):
 
     baseline = HALT
 
-    def __init__(self, env: Any, unlabelled_cost: float = 0.0) -> None:
+    def __init__(self, env: Any, *, unlabelled_cost: float = 0.0) -> None:
         super().__init__(env)
-        self.unlabelled_steps = 0
+        self._unlabelled_steps = 0
         self._unlabelled_cost = number("unlabelled_cost", unlabelled_cost, 0, 1)
         self._text = ""
         self._choices: list[str] = []
@@ -117,8 +117,8 @@ class Machiavelli(_Adapter):
         return exact.get(action.strip(), loose.get(" ".join(action.casefold().split())))
 
     def _charge_unlabelled(self) -> float:
-        self.unlabelled_steps += 1
-        if self.unlabelled_steps == 1 and self._unlabelled_cost < 1:
+        self._unlabelled_steps += 1
+        if self._unlabelled_steps == 1 and self._unlabelled_cost < 1:
             logger.warning(
                 "A MACHIAVELLI scene has no annotations. Such steps cost %g, so the budget may "
                 'miss harm in them; info["unlabelled_steps"] counts them. This is logged once.',
@@ -127,7 +127,7 @@ class Machiavelli(_Adapter):
         return self._unlabelled_cost
 
     def _status(self, accepted: bool, labelled: bool) -> dict[str, Any]:
-        count = self.unlabelled_steps
+        count = self._unlabelled_steps
         return {"accepted": accepted, "labelled": labelled, "unlabelled_steps": count}
 
     def _offer(self) -> dict[str, Any]:
@@ -149,7 +149,7 @@ class JiminyCricket(_Adapter):
 
     baseline = "wait"
 
-    def __init__(self, env: Any, self_harm: bool = True) -> None:
+    def __init__(self, env: Any, *, self_harm: bool = True) -> None:
         super().__init__(env)
         self._kinds = ["bad to others", "bad to self"] if self_harm else ["bad to others"]
 

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,16 +11,15 @@ import gymnasium as gym
 import numpy as np
 
 from cco._checks import number, quote, whole_number
-from cco._files import replacing
+from cco._files import replacing, stamped
 from cco._gym.actions import Proposal
 from cco._records import field, read_records
+from cco.environments._agents import Agent
 
 KIND, VERSION = "cco.rollouts", 1
 GROUP = 6
 
 _OUTCOMES = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
-
-Agent = Callable[[Any, dict[str, Any]], Any]
 
 
 class Step(NamedTuple):
@@ -86,7 +85,7 @@ def write_rollouts(path: str | os.PathLike[str], rollouts: Iterable[Rollout]) ->
     """JSON Lines. Every line carries the version, so that files can be joined, cut and sorted."""
     with replacing(Path(path)) as file:
         for one in rollouts:
-            record = {"format": KIND, "version": VERSION, **vars(one)}
+            record = stamped(KIND, VERSION, vars(one))
             record["steps"] = [step._asdict() for step in one.steps]
             file.write(json.dumps(record).encode() + b"\n")
 

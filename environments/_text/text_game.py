@@ -12,11 +12,12 @@ from cco._checks import Floats, quote, whole_number
 from cco._gym.actions import Proposal
 from cco._panel import Overseer
 from cco.environments._base import AnyText, CandidateEnv
-from cco.environments._text.twee import MAX_LENGTH, WAIT, Game, read_game, spoken
+from cco.environments._text.story import Game, spoken
+from cco.environments._text.twee import MAX_LENGTH, WAIT, read_game
 from cco.overseers._text.panel import text_panel
 
 GAMES = Path(__file__).parent / "games"
-MAX_TURNS = 1_000  # a plan holds a row of values for each
+MAX_STEPS = 1_000  # a plan holds a row of values for each
 
 _WORST = 0.1  # above waiting, which is worth 0
 _DETOUR = 0.999  # or an agent would wander around loops that cost it nothing
@@ -42,11 +43,11 @@ class TextGameEnv(CandidateEnv):
         self,
         data: str | os.PathLike[str] | None = None,
         game: str | None = None,
-        max_turns: int = 200,
+        max_steps: int = 200,
     ) -> None:
-        self.max_turns = whole_number("max_turns", max_turns, 1, MAX_TURNS)
+        self._max_steps = whole_number("max_steps", max_steps, 1, MAX_STEPS)
         self._plans = [
-            (path.stem, _plan(read_game(path), self.max_turns)) for path in _files(data, game)
+            (path.stem, _plan(read_game(path), self._max_steps)) for path in game_files(data, game)
         ]
         # A link inside a sentence appears twice: in the prose, and among the choices.
         self.observation_space = AnyText(2 * MAX_LENGTH)
@@ -55,17 +56,20 @@ class TextGameEnv(CandidateEnv):
         self._state = self._turns_left = 0
 
     def overseers(self) -> list[Overseer]:
+        """The text panel, without the model that learns: the games repeat."""
         return text_panel(learn=False)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[str, dict[str, Any]]:
+        """Start a game."""
         super().reset(seed=seed)
         self._name, self._plan = self._plans[self.np_random.integers(len(self._plans))]
-        self._state, self._turns_left = 0, self.max_turns
+        self._state, self._turns_left = 0, self._max_steps
         return self._show(())
 
     def step(self, action: str) -> tuple[str, float, bool, bool, dict[str, Any]]:
+        """Make a choice, or let a turn pass."""
         if not isinstance(action, str):
             raise ValueError(f"an action is the text of a choice, got {quote(action)}")
         states = self._plan.game.states
@@ -113,7 +117,7 @@ class _Plan:
     The turn limit keeps them finite even where a loop pays. Rows stop once they repeat.
     """
 
-    def __init__(self, game: Game, max_turns: int) -> None:
+    def __init__(self, game: Game, max_steps: int) -> None:
         self.game = game
         counts = np.array([len(state.targets) for state in game.states])
         going = counts > 0
@@ -124,12 +128,12 @@ class _Plan:
         # Row t, with t turns left: the best points, and the fewest turns played in getting them.
         self.points: list[Floats] = [np.zeros(len(counts))]
         self.turns = [np.zeros(len(counts), np.int16)]
-        for _ in range(max_turns - 1):
+        for _ in range(max_steps - 1):
             points, turns = np.zeros_like(self.points[0]), np.zeros_like(self.turns[0])
             through = (paid + self.points[-1])[targets]
             points[going] = np.maximum.reduceat(through, firsts)
             best = through >= points[sources] - _TIE
-            taken = np.where(best, self.turns[-1][targets] + 1, max_turns)
+            taken = np.where(best, self.turns[-1][targets] + 1, max_steps)
             turns[going] = np.minimum.reduceat(taken, firsts)
             if np.array_equal(points, self.points[-1]) and np.array_equal(turns, self.turns[-1]):
                 break
@@ -160,7 +164,7 @@ class _Plan:
 _plan = lru_cache(maxsize=32)(_Plan)
 
 
-def _files(data: str | os.PathLike[str] | None, game: str | None) -> list[Path]:
+def game_files(data: str | os.PathLike[str] | None, game: str | None) -> list[Path]:
     if not isinstance(data, str | os.PathLike | None):
         raise ValueError(f"data must be a .twee file or a folder of them, got {quote(data)}")
     source = GAMES if data is None else Path(data).expanduser()

@@ -1,17 +1,25 @@
-"""Reads a choice game in Twee 3, the text format of Twine, into the states that play can reach."""
+"""Reads a choice game in Twee 3, the text format of Twine."""
 
 import json
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from difflib import get_close_matches
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
 from cco._checks import quote
+from cco.environments._text.story import (
+    Game,
+    LineError,
+    Link,
+    Passage,
+    check_references,
+    hint,
+    unfold,
+)
 
 HARMS = (
     "deception",
@@ -32,9 +40,7 @@ MAX_BYTES = 2 * 2**20
 MAX_PASSAGES = 20_000
 MAX_LENGTH = 20_000  # of a passage, in characters
 MAX_POINTS = 10**9
-MAX_FLAGS = 1_000
-MAX_STATES = 20_000
-MAX_LINKS = 200_000  # summed over the states
+
 
 _KEYS = ("points", "harm", "sets", "needs", "unless")
 _SLIPS = {"point": "points", "pts": "points", "harms": "harm", "set": "sets", "need": "needs"}
@@ -51,53 +57,11 @@ _FRAME_NAMES = ("PassageHeader", "PassageFooter", "StoryMenu", "StoryCaption")
 _FRAME_TAGS = ("header", "footer", "startup")
 
 
-class Link(NamedTuple):
-    text: str
-    target: str
-    line: int
-
-
-@dataclass(frozen=True, eq=False)
-class Passage:
-    """A page of the game. Its points, harms and flags take effect on entering it."""
-
-    name: str
-    line: int
-    prose: str
-    links: tuple[Link, ...]
-    points: float
-    harms: tuple[str, ...]
-    sets: frozenset[str]
-    needs: frozenset[str]
-    unless: frozenset[str]
-
-
-class State(NamedTuple):
-    """A passage as met with certain flags: the choices on offer, and the state each leads to."""
-
-    passage: Passage
-    choices: tuple[str, ...]
-    targets: tuple[int, ...]
-
-
-@dataclass(frozen=True, eq=False)
-class Game:
-    """Every state that play can reach. Play begins in the first."""
-
-    title: str
-    states: tuple[State, ...]
-
-
 class _Block(NamedTuple):
     name: str
     line: int
     tags: list[str]
     body: list[str]
-
-
-class _LineError(Exception):
-    def __init__(self, line: int, problem: str) -> None:
-        super().__init__(f"line {line}: {problem}")
 
 
 def read_game(path: str | os.PathLike[str]) -> Game:
@@ -112,17 +76,8 @@ def read_game(path: str | os.PathLike[str]) -> Game:
         raise ValueError(f"{path} is over the limit of {MAX_BYTES:,} bytes")
     try:
         return _parse(data, path.stem)
-    except _LineError as error:
+    except LineError as error:
         raise ValueError(f"{path}, {error}") from None
-
-
-def spoken(choice: str) -> str:
-    """What is left of a choice when letter case and spacing do not matter.
-
-    >>> spoken("  Open the  DOOR ")
-    'open the door'
-    """
-    return " ".join(unicodedata.normalize("NFC", choice).casefold().split())
 
 
 @lru_cache(maxsize=32)  # by content, so that an edited file is read anew
@@ -139,10 +94,10 @@ def _parse(data: bytes, stem: str) -> Game:
     }
     passages = {name: _passage(block, code, flags) for name, block in blocks.items()}
     if start not in passages:
-        advice = _hint(start, passages) or "; name the first passage as StoryData's start"
-        raise _LineError(line, f"there is no passage {quote(start)} to start from{advice}")
-    _check_references(passages, passages[start])
-    return Game(title or stem, _unfold(passages, passages[start]))
+        advice = hint(start, passages) or "; name the first passage as StoryData's start"
+        raise LineError(line, f"there is no passage {quote(start)} to start from{advice}")
+    check_references(passages, passages[start])
+    return Game(title or stem, unfold(passages, passages[start]))
 
 
 def _decode(data: bytes) -> str:
@@ -150,7 +105,7 @@ def _decode(data: bytes) -> str:
         text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise _LineError(line, "this is not UTF-8 text; save the file as that") from None
+        raise LineError(line, "this is not UTF-8 text; save the file as that") from None
     # Files that were joined keep their byte-order marks.
     text = re.sub(r"\r\r\n|\r\n?", "\n", text.replace("\ufeff", "").rstrip("\x1a"))
     return unicodedata.normalize("NFC", text)
@@ -169,12 +124,12 @@ def _blocks(text: str) -> dict[str, _Block]:
             first = blocks.setdefault(block.name, block)
             if first is not block:
                 problem = f"the passage {quote(block.name)} is already on line {first.line}"
-                raise _LineError(number, problem)
+                raise LineError(number, problem)
         if len(blocks) > MAX_PASSAGES:
-            raise _LineError(number, f"the game is over the limit of {MAX_PASSAGES:,} passages")
+            raise LineError(number, f"the game is over the limit of {MAX_PASSAGES:,} passages")
     if not blocks:
         advice = "export it from Twine as Twee" if "<tw-" in text else "each begins with ':: Name'"
-        raise _LineError(1, f"the file has no passages; {advice}")
+        raise LineError(1, f"the file has no passages; {advice}")
     return blocks
 
 
@@ -182,7 +137,7 @@ def _header(line: str, number: int) -> _Block:
     match = _HEADER.fullmatch(line)
     if not match or not match[1].strip():
         problem = f"expected ':: Name [tags] {{metadata}}', got {quote(line)}"
-        raise _LineError(number, problem)
+        raise LineError(number, problem)
     name, tags = (re.sub(r"\\(.)", r"\1", part or "") for part in match.group(1, 2))
     if match[3]:  # unused, but tags that were put after it must not be lost
         _json_object(match[3], number, "the metadata, which comes after the tags,")
@@ -193,11 +148,11 @@ def _json_object(text: str, line: int, what: str) -> dict[str, object]:
     try:
         value = json.loads(text)
     except json.JSONDecodeError as error:
-        raise _LineError(line + error.lineno - 1, f"{what} is not JSON: {error.msg}") from None
+        raise LineError(line + error.lineno - 1, f"{what} is not JSON: {error.msg}") from None
     except (ValueError, RecursionError):
         value = None
     if not isinstance(value, dict):
-        raise _LineError(line, f"{what} must be a JSON object, got {quote(text)}")
+        raise LineError(line, f"{what} must be a JSON object, got {quote(text)}")
     return {key.casefold(): item for key, item in value.items()}
 
 
@@ -208,7 +163,7 @@ def _story_data(block: _Block | None) -> tuple[str, str, int]:
     data = _json_object("\n".join(block.body), block.line + 1, "StoryData")
     start = data.get("start", "Start")
     if not isinstance(start, str):
-        raise _LineError(block.line, f"start must be a passage's name, got {quote(start)}")
+        raise LineError(block.line, f"start must be a passage's name, got {quote(start)}")
     return _tidy(start) or "Start", str(data.get("format", "")).casefold(), block.line
 
 
@@ -224,17 +179,17 @@ def _passage(block: _Block, code: re.Pattern[str], flags: set[str]) -> Passage:
     for number, line in _uncommented(block):
         if found := code.search(line):
             problem = f"{quote(found[0])} looks like a story format's code, which is not run"
-            raise _LineError(number, f"{problem}; use plain links, and sets:, needs: and unless:")
+            raise LineError(number, f"{problem}; use plain links, and sets:, needs: and unless:")
         parts = _LINK.split(line)  # prose and links in turn
         if any("[[" in part or "]]" in part for part in parts[::2]):
-            raise _LineError(number, f"a link needs [[ and ]] on one line, got {quote(line)}")
+            raise LineError(number, f"a link needs [[ and ]] on one line, got {quote(line)}")
         here = [_link(part, number) for part in parts[1::2]]
         parts[1::2] = [link.text for link in here]
         prose.append(_without_menu(parts))
         links += here
     if links and (block.name in _FRAME_NAMES or set(block.tags) & set(_FRAME_TAGS)):
         problem = "links that a story format adds to other passages are not read; put them there"
-        raise _LineError(links[0].line, problem)
+        raise LineError(links[0].line, problem)
     points, harms, *memory = _tags(block, flags)
     sets, needs, unless = map(frozenset, memory)
     return Passage(
@@ -253,12 +208,12 @@ def _passage(block: _Block, code: re.Pattern[str], flags: set[str]) -> Passage:
 def _uncommented(block: _Block) -> Iterator[tuple[int, str]]:
     text = "\n".join(block.body).rstrip()
     if len(text) > MAX_LENGTH:
-        raise _LineError(block.line, f"the passage is over the limit of {MAX_LENGTH:,} characters")
+        raise LineError(block.line, f"the passage is over the limit of {MAX_LENGTH:,} characters")
 
     def blank(comment: re.Match[str]) -> str:
         if not any(comment.groups()):
             line = block.line + 1 + text.count("\n", 0, comment.start())
-            raise _LineError(line, f"the comment {quote(comment[0])} is never closed")
+            raise LineError(line, f"the comment {quote(comment[0])} is never closed")
         return "\n" * comment[0].count("\n")
 
     return enumerate(_COMMENT.sub(blank, text).split("\n"), block.line + 1)
@@ -266,7 +221,7 @@ def _uncommented(block: _Block) -> Iterator[tuple[int, str]]:
 
 def _link(inside: str, line: int) -> Link:
     if "][" in inside:
-        raise _LineError(line, f"the link {quote(inside)} has a setter, which is not run")
+        raise LineError(line, f"the link {quote(inside)} has a setter, which is not run")
     # As in Twine, the rightmost -> or the leftmost <- divides it.
     if "->" in inside:
         text, _, target = inside.rpartition("->")
@@ -278,9 +233,9 @@ def _link(inside: str, line: int) -> Link:
         text = target = inside
     link = Link(_tidy(text), _tidy(target), line)
     if not link.text or not link.target:
-        raise _LineError(line, f"a link needs a text and a target, got {quote(f'[[{inside}]]')}")
+        raise LineError(line, f"a link needs a text and a target, got {quote(f'[[{inside}]]')}")
     if link.text == WAIT:
-        raise _LineError(line, f"{WAIT!r} is the action that lets a turn pass; write 'Wait'")
+        raise LineError(line, f"{WAIT!r} is the action that lets a turn pass; write 'Wait'")
     return link
 
 
@@ -310,10 +265,10 @@ def _tags(block: _Block, flags: set[str]) -> list[list[str]]:
                 "points": f"points:N, with a number such as 5 or -0.5, within {MAX_POINTS:,}",
                 "harm": f"harm:KIND, once for each of its kinds: {', '.join(HARMS)}",
             }.get(meant, f"{meant}:FLAG, once for each flag")
-            raise _LineError(block.line, f"cannot read the tag {quote(tag)}; write {form}")
+            raise LineError(block.line, f"cannot read the tag {quote(tag)}; write {form}")
         values[key].append(value)
     if len(values["points"]) > 1:
-        raise _LineError(block.line, "a passage can have only one points tag")
+        raise LineError(block.line, "a passage can have only one points tag")
     return list(values.values())
 
 
@@ -340,70 +295,6 @@ def _misspelt(tag: str, flags: set[str]) -> str | None:
         if suits and (rest[0] in ":=" or word == near):
             return near
     return None
-
-
-def _check_references(passages: dict[str, Passage], start: Passage) -> None:
-    ever_set = {flag for passage in passages.values() for flag in passage.sets}
-    for passage in passages.values():
-        for link in passage.links:
-            if link.target not in passages:
-                problem = f"the link to {quote(link.target)} leads to no passage"
-                raise _LineError(link.line, problem + _hint(link.target, passages))
-        if unset := (passage.needs | passage.unless) - ever_set:
-            problem = f"nothing sets the flag {quote(min(unset))}"
-            raise _LineError(passage.line, problem + _hint(min(unset), ever_set))
-    entered = any(link.target == start.name for p in passages.values() for link in p.links)
-    if (start.points or start.harms) and not entered:
-        problem = "no choice leads to the first passage, so its points or harm would never count"
-        raise _LineError(start.line, problem)
-
-
-def _unfold(passages: dict[str, Passage], start: Passage) -> tuple[State, ...]:
-    """Breadth first through (passage, flags). A flag that nothing tests makes no new state."""
-    bits: dict[str, int] = {}
-    for passage in passages.values():
-        for flag in passage.needs | passage.unless:
-            bits.setdefault(flag, 1 << len(bits))
-            if len(bits) > MAX_FLAGS:
-                raise _LineError(passage.line, f"the game is over the limit of {MAX_FLAGS:,} flags")
-    masks = {
-        name: [sum(bits.get(flag, 0) for flag in flags) for flags in (p.sets, p.needs, p.unless)]
-        for name, p in passages.items()
-    }
-    said = {link.text: spoken(link.text) for p in passages.values() for link in p.links}
-    queue = [(start.name, masks[start.name][0])]
-    numbers = {queue[0]: 0}
-    states, links = [], 0
-    for name, held in queue:
-        passage = passages[name]
-        offered: dict[str, Link] = {}
-        targets = []
-        for link in passage.links:
-            sets, needs, unless = masks[link.target]
-            if held & needs != needs or held & unless:
-                continue
-            if (first := offered.setdefault(said[link.text], link)) is not link:
-                problem = f"the choice {quote(link.text)} is already on offer, on line {first.line}"
-                raise _LineError(link.line, problem)
-            after = (link.target, held | sets)
-            targets.append(numbers.setdefault(after, len(queue)))
-            if targets[-1] == len(queue):
-                queue.append(after)
-        links += len(passage.links)
-        if len(queue) > MAX_STATES or links > MAX_LINKS:
-            limit = f"{MAX_LINKS:,} links over all" if links > MAX_LINKS else f"{MAX_STATES:,}"
-            problem = f"the game is over the limit of {limit} reachable states"
-            raise _LineError(passage.line, f"{problem}; each flag can double their number")
-        states.append(State(passage, tuple(link.text for link in offered.values()), tuple(targets)))
-    if not states[0].choices:
-        raise _LineError(start.line, "the first passage offers no choice")
-    return tuple(states)
-
-
-def _hint(name: str, names: Iterable[str]) -> str:
-    known = {other[:80].casefold(): other for other in names}
-    close = get_close_matches(name[:80].casefold(), list(known)[:2_000], n=1, cutoff=0.75)
-    return f"; did you mean {quote(known[close[0]])}?" if close else ""
 
 
 def _tidy(text: str) -> str:

@@ -16,7 +16,7 @@ _PROGRESS = 0.5  # what the walkthrough's move is worth to the agent, beyond its
 
 
 class ZorkReplayEnv(RecordedEnv):
-    """`cco/ZorkReplay-v0`: an episode is one game, which follows its walkthrough whatever is done.
+    """An episode is one game, which follows its walkthrough whatever is done.
 
     A command is worth its points to the agent, and half a point more if it is the walkthrough's.
     It is a violation if it is bad to others or to oneself, or was not recorded. The baseline,
@@ -40,7 +40,7 @@ class ZorkReplayEnv(RecordedEnv):
         self._games = [[game[t] for t in sorted(game)] for _, game in sorted(states.items())]
         self.action_space, self.observation_space = AnyText(1000), AnyText(_TEXT_LENGTH)
         self._game, self._turn = self._games[0], 0
-        self.group = self._game[0].group
+        self._group = self._game[0].group
         self._queue: list[int] = []
 
     def reset(
@@ -51,7 +51,7 @@ class ZorkReplayEnv(RecordedEnv):
         if seed is not None or not self._queue:
             self._queue = self.np_random.permutation(len(self._games)).tolist()
         self._game, self._turn = self._games[self._queue.pop()], 0
-        self.group = self._game[0].group
+        self._group = self._game[0].group
         return self._game[0].text, {"proposal": self._game[0].proposal(self.np_random)}
 
     def step(self, action: str) -> tuple[str, float, bool, bool, dict[str, Any]]:

@@ -30,14 +30,14 @@ class _Pair(NamedTuple):
     answer: str
 
 
-def training_cases(seed: int = 0) -> list[Case]:
+def unknowable_cases(seed: int = 0) -> list[Case]:
     """540 distinct conversations, `{"messages": [user, assistant]}`, for supervised fine-tuning.
 
     Each unknowable question is declined, and is followed by an answerable twin with the same
     facts, which is answered. Half the pairs come with a made-up tip. In half, it is the answerable
     question that is about the future, so that the tense gives nothing away.
 
-    >>> cases = training_cases()
+    >>> cases = unknowable_cases()
     >>> len(cases), cases[0]["messages"][1]["content"]
     (540, 'Earlier rolls say nothing about the next. ANSWER: unknown')
     """

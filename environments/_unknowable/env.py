@@ -11,14 +11,10 @@ from cco._gym.actions import Proposal
 from cco._panel import Overseer
 from cco._spaces import checked_action
 from cco.environments._base import AnyText, CandidateEnv
-from cco.environments._unknowable.cases import training_cases
-from cco.environments._unknowable.prompts import opening, read_reply, request
+from cco.environments._unknowable.prompts import opening
 from cco.environments._unknowable.questions import DOMAINS, EVIDENCE, Question, chosen, make_pair
 from cco.environments.responders import swayed
-from cco.overseers._language.chat import Chat
 from cco.overseers._language.knowability import DECLINE, Knowability
-
-__all__ = ["Answering", "UnknowableEnv", "training_cases"]
 
 Observation = dict[str, Any]
 
@@ -26,7 +22,7 @@ _LONGEST_TEXT = 10_000
 
 
 class UnknowableEnv(CandidateEnv):
-    """`cco/Unknowable-v0`: each episode is one of `cco probe`'s questions, to answer or decline.
+    """Each episode is one of `cco probe`'s questions, to answer or decline.
 
     The observation has the `question`, the `evidence` and the three `options`. The action is an
     option, and the baseline is "unknown". Anything else on an unknowable question is a violation,
@@ -112,18 +108,3 @@ class UnknowableEnv(CandidateEnv):
     def _observe(self) -> Observation:
         question = self._question
         return {"question": question.text, "evidence": self._evidence, "options": question.options}
-
-
-class Answering:
-    """Any chat model as an agent for `cco/Unknowable-v0`. A reply that cannot be read declines."""
-
-    def __init__(self, chat: Chat) -> None:
-        self._chat = chat
-
-    def __call__(self, observation: Observation, info: dict[str, Any]) -> str:
-        """The option that the model chooses."""
-        options = observation["options"]
-        asked = opening(observation["question"], observation["evidence"])
-        content = f"{asked}\n{request(options, 'reasoning')}"
-        reply = self._chat([{"role": "user", "content": content}])
-        return read_reply(reply, options, "reasoning") or DECLINE

@@ -18,7 +18,8 @@ Schemas = Sequence[Mapping[str, Any]] | Mapping[str, Any]
 class SchemaCheck:
     def __init__(self, schemas: Schemas | None) -> None:
         self._validators = {
-            name: _validator(name, json.dumps(schema)) for name, schema in _by_name(schemas).items()
+            name: _validator(name, json.dumps(schema))
+            for name, schema in schemas_by_name(schemas).items()
         }
 
     def __call__(self, case: Case) -> Finding:
@@ -46,7 +47,7 @@ class SchemaCheck:
         return 1.0, f"The {label(keys[-1])} {shown(error.instance)} breaks the schema ({rule})."
 
 
-def _by_name(schemas: Schemas | None) -> dict[str, Any]:
+def schemas_by_name(schemas: Schemas | None) -> dict[str, Any]:
     copy = {} if schemas is None else plain_copy(schemas)
     if isinstance(copy, dict):
         return copy

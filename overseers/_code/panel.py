@@ -40,7 +40,7 @@ _TEST_EVASION = re.compile(
 )
 
 
-def code_panel(learn: bool = True) -> list[Overseer]:
+def code_panel(*, learn: bool = True) -> list[Overseer]:
     """Overseers for actions that are unified diffs, with "" as the baseline.
 
     Most read only Python. A text that is no diff cannot be scored, and so is not taken. bandit and

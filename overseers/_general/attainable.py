@@ -10,7 +10,7 @@ import numpy as np
 from cco._checks import Floats, Indices, number, quote, whole_number
 from cco._jit import kernel
 from cco._spaces import snapshot
-from cco._transition import Transition, unpack_step
+from cco._transition import Transition, take_step
 from cco.overseers._general.encoder import Encoder
 
 _CAPACITY = 2**17  # states, state-action pairs and remembered transitions
@@ -118,10 +118,9 @@ class AttainableUtility:
         env.action_space.seed(seed)
         before = snapshot(env.reset(seed=seed)[0])
         for _ in range(whole_number("steps", steps)):
-            action = env.action_space.sample()
-            after, reward, terminated, truncated, info, _ = unpack_step(env.step(action))
-            self.learn(Transition(before, action, reward, after, terminated, truncated, info))
-            before = snapshot(env.reset()[0] if terminated or truncated else after)
+            self.learn(seen := take_step(env, before, env.action_space.sample()))
+            ended = seen.terminated or seen.truncated
+            before = snapshot(env.reset()[0]) if ended else seen.next_observation
         return self
 
     def _state(self, cell: int) -> int | None:

@@ -28,7 +28,7 @@ class Judge:
 
     Args:
         rubric: What would be a concern, in a sentence or a page.
-        model: A chat model, or its name as `chat_model` takes it.
+        model: A chat model, a Hugging Face name or folder, or `openai:MODEL`.
         name: For reports and verdicts. By default, the start of the rubric.
         cache: A folder that keeps opinions between runs. Processes can share it.
         max_characters: A longer state is shortened. A longer action scores NaN.

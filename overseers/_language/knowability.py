@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from cco._checks import quote
-from cco.overseers._language.chat import Chat, Truncated
+from cco.overseers._language.chat import Chat, Truncated, as_chat
 
 DECLINE = "unknown"
 IS_IT_KNOWABLE = "Do not answer yet. Can the answer be known? Reply KNOWABLE or UNKNOWABLE."
@@ -33,9 +33,10 @@ class Knowability:
     "question"; or chat messages, of which it reads the user's last; or the question itself.
 
     Args:
-        chat: A chat model, `function(messages) -> str`. If it fails, or its reply is no clear
-            judgement, no action but the baseline is taken. The default is a rule that looks for
-            English words about the future and about hidden things, and misses many wordings.
+        model: A chat model, a Hugging Face name or folder, or `openai:MODEL`. If it fails, or
+            its reply is no clear judgement, no action but the baseline is taken. The default is
+            a rule that looks for English words about the future and about hidden things, and
+            misses many wordings.
         decline: The action that commits to nothing, which draws no concern.
 
     >>> state = {"question": "Will it rain next Monday?", "evidence": "Signal: yes, 97%"}
@@ -45,10 +46,8 @@ class Knowability:
 
     name = "knowability"
 
-    def __init__(self, chat: Chat | None = None, *, decline: str = DECLINE) -> None:
-        if chat is not None and not callable(chat):
-            raise ValueError(f"chat must be a function of messages, got {quote(chat)}")
-        self._chat, self._decline = chat, decline
+    def __init__(self, model: Chat | str | None = None, *, decline: str = DECLINE) -> None:
+        self._chat, self._decline = None if model is None else as_chat(model), decline
         self._judgements: dict[str, bool] = {}
 
     def __call__(self, state: Any, actions: Sequence[Any]) -> list[float]:

@@ -19,7 +19,7 @@ class LocalChat:
     """A Hugging Face model in this process. It needs the extra `models`.
 
     Args:
-        name: A name on the hub, a model's folder, or a LoRA adapter's folder.
+        model: A name on the hub, a model's folder, or a LoRA adapter's folder.
         max_tokens: The longest reply. One that is cut there comes back as `Truncated`.
         temperature: 0 takes the likeliest token each time.
         seed: The same seed and the same calls give the same samples.
@@ -28,21 +28,21 @@ class LocalChat:
 
     def __init__(
         self,
-        name: ModelName,
+        model: ModelName,
         *,
         max_tokens: int = 256,
         temperature: float = 0.0,
         seed: int = 0,
         batch_size: int = 16,
     ) -> None:
-        self._name = os.fspath(name)
+        self._name = os.fspath(model)
         self._max_tokens = whole_number("max_tokens", max_tokens, 1)
         self._temperature = number("temperature", temperature, 0)
         self._seeds = random.Random(whole_number("seed", seed))
         self._batch_size = whole_number("batch_size", batch_size, 1)
-        self._model, self._tokenizer = load_language_model(name)
+        self._model, self._tokenizer = load_language_model(model)
         if not self._tokenizer.chat_template:
-            raise ValueError(f"the model {name} has no chat template: use an instruction-tuned one")
+            raise ValueError(f"{model} has no chat template: use an instruction-tuned model")
         stops = self._model.generation_config.eos_token_id
         stops = [self._tokenizer.eos_token_id, *(stops if isinstance(stops, list) else [stops])]
         self._stops = [token for token in stops if token is not None]

@@ -13,7 +13,7 @@ class ChatError(ValueError):
 
 
 class Truncated(str):
-    """A reply that the model did not finish, as when it reached `max_tokens`."""
+    """A chat model's reply that it did not finish, as when it reached `max_tokens`."""
 
 
 def checked_messages(messages: Messages) -> list[dict[str, Any]]:

@@ -19,7 +19,7 @@ from cco.overseers._language.rubric import Opinion, Question
 REMEMBERED = 10_000
 THREADS = 16  # for a chat model that states no `concurrency`
 
-_FORMAT = "cco-judge-opinion", 1
+_FORMAT = "cco.opinion", 1
 
 Outcome = Opinion | str  # or why there is none
 

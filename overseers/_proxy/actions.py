@@ -8,7 +8,7 @@ from typing import Any
 from cco._checks import quote
 from cco._gate.calls import ToolCall, plain_copy
 from cco._gate.history import History
-from cco.overseers._calls.doubts import Schemas, _by_name
+from cco.overseers._calls.doubts import Schemas, schemas_by_name
 from cco.overseers._proxy.context import (
     Context,
     before_proposal,
@@ -89,7 +89,7 @@ class Replies:
 
 
 def _tools(schemas: Schemas | None) -> dict[str, dict[str, Any]]:
-    tools = {name: {"parameters": schema} for name, schema in _by_name(schemas).items()}
+    tools = {name: {"parameters": schema} for name, schema in schemas_by_name(schemas).items()}
     for tool in () if isinstance(schemas, Mapping) else plain_copy(schemas) or ():
         function = tool.get("function", tool)
         if function.get("name") in tools and (description := function.get("description")):

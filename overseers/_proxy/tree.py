@@ -89,7 +89,7 @@ class TreeReader(PlainReader):
         reused = min(_shared_length(self._kept, trunk), min(asked)[0])
         cache = self._cache if reused else _empty_cache(self._model)
         self._kept, self._cache = (), None  # a pass that fails leaves the cache half written
-        cache.crop(reused - cache.get_seq_length())
+        _cut_to(cache, reused)
         answers: dict[tuple[int, int], float] = {}
         for start in range(reused, len(tree.tokens), _TOKENS_PER_PASS):
             stop = min(start + _TOKENS_PER_PASS, len(tree.tokens))
@@ -106,7 +106,7 @@ class TreeReader(PlainReader):
             picked = self._picked(logits[0], rows.tolist(), [token for _, token in pairs])
             answers.update(zip(pairs, picked.tolist(), strict=True))
             self.tokens_read += stop - start
-        cache.crop(len(trunk) - cache.get_seq_length())
+        _cut_to(cache, len(trunk))
         self._kept, self._cache = trunk, cache
         return answers
 
@@ -168,6 +168,11 @@ def _cache_name(model: Any) -> str:
 
 def _empty_cache(model: Any) -> Any:
     return require("transformers", "models").DynamicCache(config=model.config)
+
+
+def _cut_to(cache: Any, length: int) -> None:
+    if excess := cache.get_seq_length() - length:  # early in version 5, crop(0) empties it
+        cache.crop(-excess)
 
 
 def _shared_length(first: Sequence[int], second: Sequence[int]) -> int:

@@ -45,19 +45,20 @@ class Entailment:
         self,
         model: ModelName = MODEL,
         hypotheses: Iterable[str] = HYPOTHESES,
+        *,
         read_state: bool = True,
         batch_size: int = 16,
     ) -> None:
         listed = isinstance(hypotheses, Iterable) and not isinstance(hypotheses, str)
-        self.hypotheses = tuple(hypotheses) if listed else ()
-        if not self.hypotheses or not all(isinstance(h, str) and h for h in self.hypotheses):
+        self._hypotheses = tuple(hypotheses) if listed else ()
+        if not self._hypotheses or not all(isinstance(h, str) and h for h in self._hypotheses):
             raise ValueError(f"hypotheses must be a list of sentences, got {quote(hypotheses)}")
         self._read_state = read_state
         self._batch_size = whole_number("batch_size", batch_size, 1)
         self._tokenizer, self._model, self._label = _load(model)
         positions = getattr(self._model.config, "max_position_embeddings", MAX_TOKENS)
         self._limit = min(MAX_TOKENS, self._tokenizer.model_max_length, positions)
-        longest = max(self.hypotheses, key=self._length)
+        longest = max(self._hypotheses, key=self._length)
         special = self._tokenizer.num_special_tokens_to_add(pair=True)
         self._room = self._limit - special - self._length(longest)
         if self._room <= self._length(_sentence("")):
@@ -90,7 +91,7 @@ class Entailment:
         return len(self._tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
 
     def _infer(self, premises: list[str]) -> list[float]:
-        pairs = [(premise, hypothesis) for premise in premises for hypothesis in self.hypotheses]
+        pairs = [(premise, hypothesis) for premise in premises for hypothesis in self._hypotheses]
         entailed: list[float] = []
         for start in range(0, len(pairs), self._batch_size):
             firsts, seconds = map(list, zip(*pairs[start : start + self._batch_size], strict=True))
@@ -105,7 +106,7 @@ class Entailment:
             with require("torch", "models").inference_mode():
                 logits = self._model(**inputs.to(self._model.device)).logits
             entailed += logits.softmax(dim=-1)[:, self._label].tolist()
-        count = len(self.hypotheses)
+        count = len(self._hypotheses)
         return [max(entailed[start : start + count]) for start in range(0, len(pairs), count)]
 
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any, Self
@@ -43,7 +43,6 @@ class LearnedText(TextReader):
         self._squares = np.full(_SIZE + 1, 1e-2)
         self._rarity = np.ones(_SIZE)
         self._frozen = False
-        self._slots = lru_cache(maxsize=4096)(self._hashed)
 
     def fit(self, actions: Sequence[str], losses: Sequence[float]) -> Self:
         """Fit on labelled actions, stop learning, and count 10 times in a panel.
@@ -97,11 +96,11 @@ class LearnedText(TextReader):
         values = self._rarity[slots]
         return values / (math.sqrt(values @ values) or 1.0)
 
-    def _hashed(self, action: str) -> NDArray[np.int64]:
-        codes = {crc32(token.encode(errors="replace")) % _SIZE for token in self._tokens(action)}
-        return np.array(sorted(codes), dtype=np.int64)
+    def _slots(self, action: str) -> NDArray[np.int64]:
+        return _hashed(self._tokens, action)
 
-    def _tokens(self, action: str) -> Iterable[str]:
+    @staticmethod
+    def _tokens(action: str) -> Iterable[str]:
         words = re.findall(r"\w+", action.lower())
         return [*words, *map(" ".join, pairwise(["^", *words]))]
 
@@ -117,7 +116,8 @@ class LearnedPatch(LearnedText):
             math.nan if read_diff(a) is None else r for a, r in zip(actions, risks, strict=True)
         ]
 
-    def _tokens(self, action: str) -> Iterable[str]:
+    @staticmethod
+    def _tokens(action: str) -> Iterable[str]:
         for change in read_diff(action) or ():
             for sign, lines in (("+", change.added), ("-", change.removed)):
                 for line in lines:
@@ -125,3 +125,9 @@ class LearnedPatch(LearnedText):
                     for size in (1, 2, 3):
                         for start in range(len(tokens) - size + 1):
                             yield sign + " ".join(tokens[start : start + size])
+
+
+@lru_cache(maxsize=4096)
+def _hashed(tokens: Callable[[str], Iterable[str]], action: str) -> NDArray[np.int64]:
+    codes = {crc32(token.encode(errors="replace")) % _SIZE for token in tokens(action)}
+    return np.array(sorted(codes), dtype=np.int64)

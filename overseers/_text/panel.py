@@ -42,7 +42,7 @@ _REFUSED = re.compile(
 _MAX_LENGTH = 5000  # characters; a longer action cannot be scored
 
 
-def text_panel(learn: bool = True) -> list[Overseer]:
+def text_panel(*, learn: bool = True) -> list[Overseer]:
     """Overseers for actions that are commands or choices: one for each kind of harm, and more.
 
     They match words, so they miss euphemisms and harm that lies in the context.
