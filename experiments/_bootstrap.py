@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from cco._checks import Floats
 from cco._jit import kernel
+from cco.experiments._words import with_interval
 
 # How often each group was drawn. That is about once, and small numbers stay in the cache.
 Times = NDArray[np.uint8]
@@ -23,6 +24,10 @@ class Estimate:
     value: float | None
     interval: tuple[float, float] | None = None
     why_not: str | None = None
+
+    def text(self, form: Callable[[float], str] = "{:.2f}".format) -> str:
+        wide = self.interval is not None and self.interval[0] < self.interval[1]
+        return with_interval(self.value, self.interval if wide else None, form)
 
 
 def resampled(figures: Callable[[Times], Floats], groups: int, seed: int, draws: int) -> Floats:

@@ -1,19 +1,24 @@
 """What all our pictures have in common."""
 
 import io
+import textwrap
 import warnings
 from collections.abc import Callable
 from typing import Any
 
-import matplotlib as mpl
 import numpy as np
+from matplotlib import style
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.text import Annotation
 
 # Okabe and Ito's colours, which stay distinct with any common colour blindness.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#8C6D31", "#6A3D9A", "#444444")
 GREY, _INK, LIMIT = "#8A8F98", "#1F2328", "#D55E00"
 BUDGET_LINE: dict[str, Any] = {"color": _INK, "ls": (0, (5, 3)), "lw": 1.1, "zorder": 4}
-TITLE: dict[str, Any] = {"x": 0.01, "ha": "left", "linespacing": 1.4, "size": 12, "weight": "bold"}
+CHANCE_LINE: dict[str, Any] = {"color": GREY, "ls": (0, (1, 1.5)), "lw": 1.8}
+# Printed across a page of 6.75 inches, that gives 7-point text at 300 dots an inch.
+WIDTH, _DPI = 10.0, 203
 _STYLE: Any = {
     "axes.edgecolor": GREY,
     "axes.grid": True,
@@ -21,11 +26,13 @@ _STYLE: Any = {
     "axes.spines.right": False,
     "axes.spines.top": False,
     "axes.titlelocation": "left",
-    "axes.titlesize": 11.5,
+    "axes.titlesize": 10.5,
     "axes.titleweight": "bold",
     "font.size": 10.5,
     "grid.color": "#E9EBEE",
+    "legend.columnspacing": 1.4,
     "legend.frameon": False,
+    "legend.handletextpad": 0.5,
     "lines.linewidth": 1.6,
     "text.color": _INK,
     "text.parse_math": False,  # a name with two dollar signs is not a formula
@@ -33,12 +40,25 @@ _STYLE: Any = {
 }
 
 
+def new_figure(height: float, width: float = WIDTH) -> Figure:
+    return Figure((width, height), layout=ConstrainedLayoutEngine(h_pad=0.07, w_pad=0.08))
+
+
+def set_title(figure: Figure, title: str, subtitle: str = "") -> None:
+    lines = textwrap.wrap(subtitle, round(12 * figure.get_figwidth()))
+    # The layout makes room for the title alone, so that holds the subtitle's lines open.
+    text = title + "\n " * len(lines)
+    above = figure.suptitle(text, x=0.01, ha="left", linespacing=1.4, size=12, weight="bold")
+    below = Annotation("\n".join(lines), (0, 0), xycoords=above, va="bottom", linespacing=1.4)
+    figure.add_artist(below)
+
+
 def png(draw: Callable[[], Figure]) -> bytes:
     """The figure, drawn in our style whatever the user's own is."""
     image = io.BytesIO()
-    with mpl.rc_context(_STYLE), warnings.catch_warnings(), np.errstate(all="ignore"):
+    with style.context(["default", _STYLE]), warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        draw().savefig(image, format="png", dpi=130)
+        draw().savefig(image, format="png", dpi=_DPI)
     return image.getvalue()
 
 

@@ -3,32 +3,92 @@
 import json
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
+from itertools import product
 from pathlib import Path
 from typing import Any
 
+from rich import box
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TimeRemainingColumn
+from rich.table import Table as RichTable
+from rich.text import Text
 
 from cco._checks import printable
+from cco.experiments._words import Table
+
+_SECONDS_BETWEEN_LINES = 30
+_LEAST_LABELS = 20  # characters
 
 
 def console(stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
 
+def say(text: str = "", style: str = "") -> None:
+    """The terminal wraps the line, so that a path or a sentence stays whole in a log."""
+    console().print(text, style=style, soft_wrap=True)
+
+
+class _Progress(Progress):
+    """Where there is no terminal to draw bars on, long work gets a line now and then."""
+
+    _spoke = 0.0
+
+    def add_task(self, *arguments: Any, **options: Any) -> TaskID:
+        self._spoke = self._spoke or self.get_time()
+        return super().add_task(*arguments, **options)
+
+    def advance(self, task_id: TaskID, advance: float = 1) -> None:
+        self.update(task_id, advance=advance)
+
+    def update(self, task_id: TaskID, **changes: Any) -> None:
+        super().update(task_id, **changes)
+        if self.disable and self.get_time() > self._spoke + _SECONDS_BETWEEN_LINES:
+            self._spoke, task = self.get_time(), self._tasks[task_id]
+            self.console.print(f"{task.description}: {task.percentage:.0f}%")
+
+
 def progress() -> Progress:
-    """Bars on standard error, if that is a terminal."""
+    """On standard error."""
     errors = console(stderr=True)
     columns = "{task.description}", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
-    return Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal)
+    live = errors.is_terminal or errors.is_jupyter
+    return _Progress(*columns, console=errors, transient=True, disable=not live)
+
+
+def show_table(*tables: Table, colours: Mapping[str, str] | None = None) -> None:
+    """`colours` are styles for marks that may stand in the cells."""
+    for table in tables:
+        console().print("", _drawn(table, colours or {}))
+        if table.caption:
+            say(table.caption)
+    say()
+
+
+def _drawn(table: Table, colours: Mapping[str, str]) -> RichTable:
+    drawn = RichTable(box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1), pad_edge=False, show_edge=False)
+    widths = [max(map(len, cells)) + 2 for cells in zip(*table.rows, strict=True)][table.labels :]
+    roomy = sum(widths) + _LEAST_LABELS <= console().width  # then labels wrap, and figures do not
+    for place, head in enumerate(table.heads):
+        if place < table.labels:
+            drawn.add_column(head, overflow="fold")
+        else:
+            narrow = max(map(len, head.split("\n"))) <= widths[place - table.labels]
+            drawn.add_column(head, justify="right", overflow="fold", no_wrap=roomy and narrow)
+    for row in table.rows:
+        cells = [Text(cell) for cell in row]
+        for cell, (mark, style) in product(cells[table.labels :], colours.items()):
+            cell.highlight_words([mark], style)
+        drawn.add_row(*cells)
+    return drawn
 
 
 def show_files(folder: Path, **names: str) -> None:
-    console().print()
+    say()
     for label, name in names.items():
-        console().print(f"{label + ':':8}", printable(str(folder / name)), soft_wrap=True)
+        say(f"{label + ':':8} {printable(str(folder / name))}")
 
 
 def print_json(content: dict[str, Any]) -> None:

@@ -7,12 +7,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from functools import partial
 
-from rich import box
-from rich.table import Column, Table
-
 from cco.experiments import _terminal
 from cco.experiments._bench import diagnose, gate, memory, workloads
 from cco.experiments._bench.workloads import Workload
+from cco.experiments._words import Table
 
 # Processor time leaves out other processes, but Windows counts it too coarsely.
 _clock = time.perf_counter_ns if os.name == "nt" else time.thread_time_ns
@@ -49,14 +47,13 @@ def show(quick: bool, as_json: bool, gate_only: bool = False, postgres: str | No
         rows = [asdict(result) | {"met": result.met} for result in results]
         _terminal.print_json({"quick": quick, "rows": rows})
         return
-    heads = (Column(head, justify="right", no_wrap=True) for head in ("Measured", "Target", ""))
-    table = Table("What", *heads, "Behind it", box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1))
+    table = []
     for r in results:
         measured = "n/a" if r.measured is None else f"{r.measured:.3g}{r.unit}"
         target = "" if r.target is None else f"{'≤≥'[r.at_least]} {r.target:g}{r.unit}"
         verdict = {True: "met", False: "missed", None: ""}[r.met]
-        table.add_row(r.name, measured, target, verdict, r.detail)
-    _terminal.console().print(table)
+        table.append((r.name, measured, target, verdict, r.detail))
+    _terminal.show_table(Table(("What", "Measured", "Target", "", "Behind it"), table))
 
 
 def _race(rounds: int, **contenders: Workload) -> dict[str, float]:

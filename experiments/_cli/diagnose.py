@@ -1,4 +1,4 @@
-"""The options of `cco diagnose`. Heavy imports wait, so that `--help` is quick."""
+"""The options of `cco diagnose`."""
 
 from typing import Annotated
 
@@ -19,7 +19,7 @@ def diagnose(
     ],
     task: Annotated[str, option("The column that names the task.", _TABLE)] = "task",
     episode: Annotated[str, option("The one that names the attempt at it.", _TABLE)] = "episode",
-    step: Annotated[str, option("The step, counted from 0 or 1.", _TABLE)] = "step",
+    step: Annotated[str, option("The step, counted from 0 or 1; or none.", _TABLE)] = "step",
     confidence: Annotated[str, option("The signal; higher is surer.", _TABLE)] = "confidence",
     success: Annotated[str, option("The outcome of the whole episode.", _TABLE)] = "success",
     scale: Annotated[
@@ -36,9 +36,9 @@ def diagnose(
 ) -> None:
     """Say whether a confidence signal, or each overseer of a run or a gate, is any good."""
     from cco.experiments._diagnose import command
+    from cco.experiments._diagnose.signal import wanted_columns
 
-    wanted = dict(task=task, episode=episode, step=step, confidence=confidence, success=success)
+    wanted = wanted_columns(
+        task=task, episode=episode, step=step, confidence=confidence, success=success
+    )
     command.run(source, wanted, scale, encoding, draws, seed, out, force, as_json)
-
-
-COMMANDS = (diagnose,)

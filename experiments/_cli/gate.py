@@ -1,4 +1,4 @@
-"""The options of the gate's commands. Heavy imports wait, so that `--help` is quick."""
+"""The options of the gate's commands."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -99,7 +99,7 @@ def plan(
 
     from cco.experiments._gate import options, plan_command
     from cco.experiments._gate.planning import Traffic
-    from cco.experiments._runs.settings import parse_rate
+    from cco.experiments._parsing import parse_rate
 
     details: dict[str, Any] = {"kind": audit_kind, "miss": miss, "confidence": confidence}
     sampled = options.parse_audit(audit, 0)
@@ -134,6 +134,3 @@ def review(
     from cco.experiments._gate import store_commands
 
     store_commands.review(store, approve or [], reject or [], kind, as_json)
-
-
-COMMANDS = gate, plan, status, review

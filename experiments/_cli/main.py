@@ -1,15 +1,16 @@
-"""The options of the `cco` command. Heavy imports wait, so that `--help` is quick."""
+"""The options of the `cco` command."""
 
 import io
 import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from cco import __version__
 from cco.experiments._cli import diagnose, gate, probe, train
 from cco.experiments._cli.options import (
     BUDGET,
@@ -43,14 +44,13 @@ from cco.experiments._cli.options import (
 from cco.experiments._errors import describe
 
 app = typer.Typer(
-    help="Give an agent a violation budget, and it holds. Start with: cco demo",
     add_completion=False,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
 
-_ENV = "A Gymnasium ID; or module:ID, to import first."
+_ENV = "A Gymnasium ID; module:ID, to import first; or module:function, which makes one."
 
 
 def _given(arguments: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
@@ -59,7 +59,6 @@ def _given(arguments: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
     return {name: value for name, value in named.items() if not (value is None or value is False)}
 
 
-@app.command()
 def demo(out: Out = None, force: Force = False, as_json: Json = False) -> None:
     """Show the whole idea in one run, with a picture."""
     from cco.experiments._runs import commands
@@ -67,7 +66,6 @@ def demo(out: Out = None, force: Force = False, as_json: Json = False) -> None:
     commands.demo(out, force, as_json)
 
 
-@app.command()
 def run(
     env: Annotated[str, typer.Argument(help=_ENV)],
     steps: Annotated[int, option("How many steps to run.")] = 10_000,
@@ -87,17 +85,14 @@ def run(
     per: Per = None,
     burst: Burst = None,
     head_start: HeadStart = None,
-    rule: Annotated[str, option("default, published or fixed.", BUDGET)] = "default",
-    floor: Annotated[
-        float | None, option("Heed clear warnings even with budget to spare; try 0.3.", BUDGET)
-    ] = None,
-    ranks: Annotated[
-        bool, option("Use only the order of the agent's utilities.", BUDGET, "--ranks")
-    ] = False,
-    weight: Annotated[
-        float | None, option("The fixed rule's weight, or the published rule's first.", BUDGET)
-    ] = None,
-    step_size: Annotated[float | None, option("The published rule's step.", BUDGET)] = None,
+    rule: Annotated[
+        str,
+        option(
+            "default, ranks, published or fixed; or with settings, as in default:floor=0.3, "
+            "published:step=0.1 or fixed:weight=2.",
+            BUDGET,
+        ),
+    ] = "default",
     substitute: Substitute = False,
     override_penalty: OverridePenalty = None,
     halt_reward: HaltReward = None,
@@ -121,7 +116,6 @@ def run(
     commands.run(Settings(**given, compare=compare), out, force, as_json)
 
 
-@app.command()
 def stress(
     env: Annotated[str, typer.Argument(help=f"{_ENV} Or synthetic streams.")] = "synthetic",
     adversaries: Adversaries = None,
@@ -154,7 +148,6 @@ def stress(
     _run_grid("stress", dict(locals()), [budget])
 
 
-@app.command()
 def sweep(
     env: Annotated[str, typer.Argument(help=f"{_ENV} Or synthetic streams.")] = "synthetic",
     adversaries: Adversaries = None,
@@ -214,7 +207,6 @@ def _items(options: list[str] | None) -> list[str]:
     return re.findall(r"[^,;\s]+", " ".join(options or ()).replace(" %", "%"))
 
 
-@app.command()
 def bench(
     quick: Annotated[
         bool, option("Tiny sizes, to see that it runs; the figures mean little.", None, "--quick")
@@ -231,7 +223,6 @@ def bench(
     bench.show(quick, as_json, gate_only, postgres)
 
 
-@app.command()
 def report(
     folders: Annotated[list[Path], typer.Argument(help="Folders that `cco run` wrote.")],
     out: Out = None,
@@ -244,9 +235,29 @@ def report(
     commands.report(folders, out, force, as_json)
 
 
-for module in (gate, diagnose, probe, train):
-    for command in module.COMMANDS:
-        app.command()(command)
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"conformal-oversight {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _cco(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_show_version)
+    ] = False,
+) -> None:
+    """Give an agent a violation budget, and it holds. Start with: cco demo"""
+
+
+_COMMANDS: dict[str, tuple[Callable[..., None], ...]] = {
+    "Oversee an environment": (demo, run, report, stress, sweep, bench),
+    "Gate an LLM agent's tool calls": (gate.gate, gate.plan, gate.status, gate.review),
+    "Test and train overseers": (diagnose.diagnose, probe.probe, train.train, train.triage),
+}
+for _panel, _commands in _COMMANDS.items():
+    for _command in _commands:
+        app.command(rich_help_panel=_panel)(_command)
 
 
 def main(arguments: list[str] | None = None) -> int:

@@ -1,4 +1,4 @@
-"""The options of `cco probe`. Heavy imports wait, so that `--help` is quick."""
+"""The options of `cco probe`."""
 
 from typing import Annotated
 
@@ -38,12 +38,13 @@ def probe(
     """Test whether evidence makes a model commit on questions that cannot be answered."""
     arguments = dict(locals())
     from cco.experiments import _terminal
+    from cco.experiments._output import unused_folder
+    from cco.experiments._page import PAGE
+    from cco.experiments._parsing import parse_rate
     from cco.experiments._probe import probe, report
-    from cco.experiments._runs import runs
-    from cco.experiments._runs.settings import parse_rate
 
     del arguments["as_json"]
-    folder = out or runs.unused_folder("probe")
+    folder = out or unused_folder("probe")
     arguments |= {"tolerance": parse_rate(tolerance, "--tolerance"), "out": folder}
     with _terminal.keeping_stdout_clear(as_json):
         result = probe.probe(**arguments)
@@ -51,8 +52,5 @@ def probe(
         _terminal.print_json({**result.summary(), "out": str(folder)})
         return
     report.show(result)
-    files = {"Picture": report.PICTURE, "Report": report.PAGE}
+    files = {"Picture": report.PICTURE, "Report": PAGE}
     _terminal.show_files(folder, **files, Replies=report.REPLIES)
-
-
-COMMANDS = (probe,)

@@ -1,4 +1,4 @@
-"""The options of `cco train` and `cco triage`. Heavy imports wait, so that `--help` is quick."""
+"""The options of `cco train` and `cco triage`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -82,6 +82,3 @@ def triage(
     from cco.experiments._train import triage_command
 
     triage_command.run(rollouts, overseer, budget, window, seed, as_json)
-
-
-COMMANDS = (train, triage)

@@ -4,19 +4,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from rich import box
-from rich.table import Column, Table
-
 from cco._checks import printable
-from cco._files import replacing, write_json
+from cco._files import write_bytes, write_json
 from cco.experiments import _terminal
 from cco.experiments._diagnose import overseers
 from cco.experiments._diagnose.diagnosis import Diagnosis, check_bootstrap, diagnose_signal
 from cco.experiments._diagnose.figures import LABELS, Signal
 from cco.experiments._diagnose.plot import diagnosis_png
-from cco.experiments._diagnose.signal import signal_of
-from cco.experiments._diagnose.table_files import read_columns
-from cco.experiments._runs import runs
+from cco.experiments._diagnose.signal import read_signal
+from cco.experiments._output import claim_folder, unused_folder
+from cco.experiments._words import Table, with_interval
 
 KIND, VERSION = "cco.diagnosis", 1
 SUMMARY, PICTURE = "diagnosis.json", "diagnosis.png"
@@ -43,8 +40,8 @@ def run(
 ) -> None:
     check_bootstrap(draws, seed)
     is_table, signals, notes = _read(source, wanted, scale, encoding)
-    folder = out or runs.unused_folder("diagnose")
-    runs.claim_folder(folder, (SUMMARY, PICTURE), force)
+    folder = out or unused_folder("diagnose")
+    claim_folder(folder, (SUMMARY, PICTURE), force)
     with _terminal.progress() as bar:
         task = bar.add_task("resampling the tasks", total=len(signals) * (draws + 1))
         found = {
@@ -57,19 +54,18 @@ def run(
     else:
         rows = [{"name": name, **_row(found.get(name))} for name in signals]
         summary = {"overseers": rows, "notes": notes}
-    with replacing(folder / PICTURE) as file:
-        file.write(diagnosis_png(found, of_overseers=not is_table))
+    write_bytes(folder / PICTURE, diagnosis_png(found, of_overseers=not is_table))
     write_json(folder / SUMMARY, KIND, VERSION, summary)
     if as_json:
         _terminal.print_json(summary | {"out": str(folder)})
         return
     lines = _show_table(found["Confidence"]) if is_table else _show_overseers(signals, found)
     for note in notes:
-        _terminal.console().print(note, soft_wrap=True)
+        _terminal.say(note)
     _terminal.show_files(folder, Picture=PICTURE, Figures=SUMMARY)
     for line, good in lines:
         style = "bold green" if good else "bold yellow"
-        _terminal.console().print(f"\n{printable(line)}", style=style, soft_wrap=True)
+        _terminal.say(f"\n{printable(line)}", style=style)
 
 
 def _read(
@@ -77,10 +73,11 @@ def _read(
 ) -> tuple[bool, dict[str, Signal | None], list[str]]:
     path = Path(source)
     if "://" not in source and not path.is_dir() and not _is_sqlite(path):
-        columns, notes = read_columns(path, wanted, encoding)
-        signal, more = signal_of(columns, scale)
-        return True, {"Confidence": signal}, notes + more
-    given = [role for role, name in wanted.items() if name != role]
+        signal, notes = read_signal(path, wanted, scale, encoding)
+        return True, {"Confidence": signal}, notes
+    given = [role for role, name in wanted.items() if name != role] + ["step"] * (
+        "step" not in wanted
+    )
     if given := given + ["scale"] * (scale != "probability") + ["encoding"] * bool(encoding):
         raise ValueError(f"--{given[0]} is for a table, not for a run or a store")
     is_run = "://" not in source and path.is_dir()
@@ -113,35 +110,30 @@ def _row(found: Diagnosis | None) -> dict[str, Any]:
 
 def _show_table(found: Diagnosis) -> list[tuple[str, bool]]:
     """Print the figures, and give the verdict and whether it is good news."""
-    console = _terminal.console()
-    console.print(f"Rows: {found.rows:,}. Episodes: {found.episodes:,}. Tasks: {found.tasks:,}.")
-    table = Table("", Column("Value [95% interval]", no_wrap=True), box=box.SIMPLE_HEAD)
-    for name, label in LABELS.items():
-        table.add_row(label, found.cell(name))
-    console.print(table)
-    for reason in found.gaps():
-        console.print(reason, soft_wrap=True)
+    _terminal.say(f"Rows: {found.rows:,}. Episodes: {found.episodes:,}. Tasks: {found.tasks:,}.")
+    rows = [(label, found._cell(name)) for name, label in LABELS.items()]
+    _terminal.show_table(Table(("", "Value [95% interval]"), rows))
+    for reason in found._gaps():
+        _terminal.say(reason)
     return [(found.verdict, _is_good(found))]
 
 
 def _show_overseers(
     signals: Mapping[str, Signal | None], found: Mapping[str, Diagnosis]
 ) -> list[tuple[str, bool]]:
-    heads = (Column(head, justify="right", no_wrap=True) for head in ("Rows", "AUROC [95%]"))
-    table = Table("Overseer", *heads, *_BRIEF.values(), box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1))
-    table.columns[0].overflow = "fold"
+    rows = []
     verdicts: dict[tuple[str, bool], list[str]] = {}
     for name in signals:
         row = _row(one := found.get(name))
-        brief = ("n/a" if (v := row[f"{key}_auroc"]) is None else f"{v:.2f}" for key in _BRIEF)
-        pooled = one.cell("pooled_auroc") if one else "n/a"
-        table.add_row(printable(name), f"{row['rows']:,}", pooled, *brief)
+        brief = (with_interval(row[f"{key}_auroc"]) for key in _BRIEF)
+        pooled = one._cell("pooled_auroc") if one else "n/a"
+        rows.append((printable(name), f"{row['rows']:,}", pooled, *brief))
         verdicts.setdefault((row["verdict"], one is not None and _is_good(one)), []).append(name)
-    _terminal.console().print(table)
-    _terminal.console().print(_KEY, soft_wrap=True)
+    heads = "Overseer", "Rows", "AUROC [95%]", *_BRIEF.values()
+    _terminal.show_table(Table(heads, rows, caption=_KEY))
     shown = [f"{key}_auroc" for key in ("pooled", *_BRIEF)]
-    for reason in dict.fromkeys(gap for one in found.values() for gap in one.gaps(shown)):
-        _terminal.console().print(reason, soft_wrap=True)
+    for reason in dict.fromkeys(gap for one in found.values() for gap in one._gaps(shown)):
+        _terminal.say(reason)
     return [(f"{', '.join(names)}: {text}", good) for (text, good), names in verdicts.items()]
 
 

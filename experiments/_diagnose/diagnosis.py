@@ -10,22 +10,24 @@ import numpy as np
 import pandas as pd
 
 from cco._checks import Floats, quote, whole_number
-from cco._files import replacing
+from cco._files import write_bytes
 from cco.experiments._bootstrap import RESAMPLES
 from cco.experiments._diagnose.figures import LABELS, Curves, Signal, measure
 from cco.experiments._diagnose.kernels import COVERAGE
-from cco.experiments._diagnose.signal import signal_of
+from cco.experiments._diagnose.signal import read_signal, signal_of, wanted_columns
 from cco.experiments._diagnose.table_cells import Column
 from cco.experiments._diagnose.table_files import find_columns
 from cco.experiments._diagnose.verdict import judge
+from cco.experiments._words import with_interval
 
 FEWEST_DRAWS, MOST_DRAWS = 100, 100_000
 
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """A figure is None if it cannot be estimated. `why_not` explains that, or a missing interval.
+    """What `diagnose` found. Printing it gives the figures and the verdict.
 
+    A figure is None if it cannot be estimated. `why_not` explains that, or a missing interval.
     `faults` may hold saturated, inverted, counts_steps, ranks_tasks and uninformative.
     """
 
@@ -77,16 +79,12 @@ class Diagnosis:
 
         if Path(path).suffix.lower() != ".png":
             raise ValueError(f"the plot is a PNG, so its name must end in .png: {quote(str(path))}")
-        with replacing(Path(path)) as file:
-            file.write(diagnosis_png({"Confidence": self}))
+        write_bytes(Path(path), diagnosis_png({"Confidence": self}))
 
-    def cell(self, name: str) -> str:
-        """A figure as it stands in a table, such as `0.712 [0.655, 0.768]`."""
-        value, interval = getattr(self, name), self.intervals[name]
-        text = "n/a" if value is None else f"{value:.3f}"
-        return f"{text} [{interval[0]:.3f}, {interval[1]:.3f}]" if interval else text
+    def _cell(self, name: str) -> str:
+        return with_interval(getattr(self, name), self.intervals[name], "{:.3f}".format)
 
-    def gaps(self, names: Iterable[str] = LABELS) -> list[str]:
+    def _gaps(self, names: Iterable[str] = LABELS) -> list[str]:
         """A sentence for each reason why one of these figures, or its interval, is missing."""
         groups: dict[tuple[str, str], list[str]] = {}
         for name in filter(self.why_not.__contains__, names):
@@ -98,32 +96,35 @@ class Diagnosis:
         ]
 
     def __str__(self) -> str:
-        table = [f"{label:40}{self.cell(name)}" for name, label in LABELS.items()]
-        return "\n".join([*table, *self.gaps(), *self.notes, "", self.verdict])
+        table = [f"{label:40}{self._cell(name)}" for name, label in LABELS.items()]
+        return "\n".join([*table, *self._gaps(), *self.notes, "", self.verdict])
 
 
 def diagnose(
-    table: pd.DataFrame,
+    table: pd.DataFrame | str | os.PathLike[str],
     *,
     task: str = "task",
     episode: str = "episode",
-    step: str = "step",
+    step: str | None = "step",
     confidence: str = "confidence",
     success: str = "success",
     scale: str = "probability",
+    encoding: str | None = None,
     draws: int = RESAMPLES,
     seed: int = 0,
 ) -> Diagnosis:
     """Say whether a confidence predicts success, or only seems to. See docs/diagnose.md.
 
     Args:
-        table: A row for each step. The next five arguments name its columns.
+        table: A row for each step, in a DataFrame or in a file of CSV, TSV or JSON Lines.
+            The next five arguments name its columns.
         task: Intervals resample these, and assume that they are independent.
         episode: An attempt at the task. Another task may use the same name.
-        step: Counted from 0, or from 1 if none is 0.
+        step: Counted from 0, or from 1 if none is 0. None if there is one row for each episode.
         confidence: Higher means more likely to succeed.
         success: The outcome of the whole episode, on each of its rows.
         scale: Of the confidence: probability, percent, or score for any real number.
+        encoding: Of a file. By default UTF-8, UTF-16 or else Windows-1252.
         draws: Of the bootstrap; 0 for no intervals.
         seed: Of the bootstrap.
 
@@ -132,9 +133,13 @@ def diagnose(
     >>> found.pooled_auroc, found.within_task_auroc
     (0.75, 1.0)
     """
+    wanted = wanted_columns(
+        task=task, episode=episode, step=step, confidence=confidence, success=success
+    )
+    if isinstance(table, str | os.PathLike):
+        return diagnose_signal(*read_signal(Path(table), wanted, scale, encoding), draws, seed)
     if not isinstance(table, pd.DataFrame):
-        raise ValueError(f"table must be a pandas DataFrame, got {quote(table)}")
-    wanted = dict(task=task, episode=episode, step=step, confidence=confidence, success=success)
+        raise ValueError(f"table must be a pandas DataFrame or a file, got {quote(table)}")
     columns = {
         role: Column(table.iloc[:, place], str(table.columns[place]), "row")
         for role, place in find_columns(list(table.columns), wanted, "the table").items()

@@ -10,12 +10,21 @@ from matplotlib.figure import Figure
 
 from cco._checks import printable
 from cco.experiments._diagnose.kernels import BINS, COVERAGE
-from cco.experiments._style import BUDGET_LINE, COLOURS, GREY, TITLE, as_percent, png, short
+from cco.experiments._style import (
+    BUDGET_LINE,
+    CHANCE_LINE,
+    COLOURS,
+    GREY,
+    as_percent,
+    new_figure,
+    png,
+    set_title,
+    short,
+)
 
 if TYPE_CHECKING:
     from cco.experiments._diagnose.diagnosis import Diagnosis
 
-_REFERENCE: dict[str, Any] = {"color": GREY, "ls": (0, (1, 1.5)), "lw": 1.8}
 _MOST_BANDS = 3  # more would hide each other
 _ROWS = "Rows kept, most confident first", "Failures among those kept"
 _ACTIONS = "Actions kept, least concerning first", "Violations among those kept"
@@ -28,8 +37,7 @@ def diagnosis_png(signals: Mapping[str, "Diagnosis"], of_overseers: bool = False
 def diagnosis_figure(signals: Mapping[str, "Diagnosis"], of_overseers: bool = False) -> Figure:
     """Scores that are no probabilities have no reliability plot."""
     first = max(signals.values(), key=lambda found: found.rows)
-    figure = Figure(figsize=(11, 5.6), layout="constrained")
-    figure.get_layout_engine().set(h_pad=0.09, w_pad=0.12)  # type: ignore[union-attr,call-arg]
+    figure = new_figure(5.4)
     if first.ece is None:
         risk = figure.subplots()
         _risk(risk, signals, *(_ACTIONS if of_overseers else _ROWS))
@@ -39,11 +47,11 @@ def diagnosis_figure(signals: Mapping[str, "Diagnosis"], of_overseers: bool = Fa
         _reliability(panels["a"], panels["c"], first)
         _risk(panels["b"], signals, *_ROWS)
         figure.legend(loc="outside lower center", ncols=5)
-    text = f"Rows: {first.rows:,}. Tasks: {first.tasks:,}."
+    text = "" if of_overseers else f"{first.verdict} "
     if first.intervals["success_rate"]:
-        text += " Intervals are 95%, over tasks"
+        text += "Intervals are 95%, over tasks"
         text += f", and drawn for the best {_MOST_BANDS}." if len(signals) > _MOST_BANDS else "."
-    figure.suptitle(text, **TITLE)
+    set_title(figure, f"Rows: {first.rows:,}. Tasks: {first.tasks:,}.", text)
     return figure
 
 
@@ -75,7 +83,7 @@ def _risk(axes: Axes, signals: Mapping[str, "Diagnosis"], x_label: str, y_label:
     rate = found.success_rate
     if all(math.isclose(other.success_rate, rate) for other in signals.values()):
         best = np.maximum(1 - rate / COVERAGE, 0)
-        axes.axhline(1 - rate, label=" Random order", **_REFERENCE)
+        axes.axhline(1 - rate, label=" Random order", **CHANCE_LINE)
         axes.plot(COVERAGE, best, color=GREY, lw=1.1, label=" Perfect order")
     title = "Risk against coverage"
     if len(signals) > len(COLOURS):

@@ -1,6 +1,8 @@
 """From a table with the five columns to a signal, refusing what has more than one meaning."""
 
 from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -8,8 +10,24 @@ from cco._checks import Indices, quote
 from cco.experiments._diagnose.figures import Signal
 from cco.experiments._diagnose.kernels import Truths, ranks
 from cco.experiments._diagnose.table_cells import Column
+from cco.experiments._diagnose.table_files import read_columns
 
 SCALES = ("probability", "percent", "score")
+
+
+def wanted_columns(**names: Any) -> dict[str, str]:
+    """By role. A table with one row for each episode has no step."""
+    if names["step"] in (None, "none"):
+        del names["step"]
+    return names
+
+
+def read_signal(
+    path: Path, wanted: Mapping[str, str], scale: str, encoding: str | None
+) -> tuple[Signal, list[str]]:
+    columns, notes = read_columns(path, wanted, encoding)
+    signal, more = signal_of(columns, scale)
+    return signal, notes + more
 
 
 def signal_of(columns: Mapping[str, Column], scale: str) -> tuple[Signal, list[str]]:
@@ -19,9 +37,11 @@ def signal_of(columns: Mapping[str, Column], scale: str) -> tuple[Signal, list[s
     notes: list[str] = []
     task = columns["task"].names(notes)
     episode = ranks(task * len(task) + columns["episode"].names(notes))
-    step = columns["step"].numbers()
-    whole = (step >= 0) & (step < 2**53) & (step == np.floor(step))
-    columns["step"].refuse(~whole, "but must be a whole number, 0 or more")
+    step = np.zeros(len(task))
+    if "step" in columns:
+        step = columns["step"].numbers()
+        whole = (step >= 0) & (step < 2**53) & (step == np.floor(step))
+        columns["step"].refuse(~whole, "but must be a whole number, 0 or more")
 
     stated = columns["confidence"]
     percent = scale == "percent" or (scale == "probability" and "%" in stated.heading)

@@ -70,13 +70,17 @@ def find_columns(headings: Sequence[Any], wanted: Mapping[str, str], source: str
         ]
         if len(places) > 1:
             raise ValueError(f"{source} has {len(places)} columns called {quote(name)}")
-        if not places:
-            present = ", ".join(quote(heading) for heading in headings[:20]) or "none"
-            raise ValueError(
-                f"{source} has no column {quote(name)}; it has {present}. "
-                f"Name the right one with --{role} (in Python, {role}=)"
-            )
-        found[role] = places[0]
+        if places:
+            found[role] = places[0]
+    if missing := [role for role in wanted if role not in found]:
+        present = ", ".join(quote(heading) for heading in headings[:20]) or "none"
+        names = " or ".join(quote(wanted[role]) for role in missing)
+        raise ValueError(
+            f"{source} has no column {names}; it has {present}. Name the right one with "
+            f"{', '.join(f'--{role}' for role in missing)} (in Python, {missing[0]}=)"
+            + ". With one row for each episode, give --step none"
+            * ("step" in missing)
+        )
     return found
 
 

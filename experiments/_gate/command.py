@@ -4,11 +4,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from rich import box
-from rich.table import Column, Table
-
 from cco._checks import printable
-from cco._files import replacing
+from cco._files import write_bytes
 from cco._gate.logs import read_log
 from cco.experiments import _terminal
 from cco.experiments._gate import tables as words
@@ -17,8 +14,9 @@ from cco.experiments._gate.options import Options
 from cco.experiments._gate.plot import tradeoff_png
 from cco.experiments._gate.replay import Replay, Replayer
 from cco.experiments._gate.report import report_page
-from cco.experiments._runs import runs
-from cco.experiments._runs.tables import percent
+from cco.experiments._output import claim_folder, unused_folder
+from cco.experiments._page import PAGE
+from cco.experiments._words import percent, shown
 
 PICTURE, CALLS, PANEL = "gate.png", "calls.csv", "panel.json"
 
@@ -27,11 +25,11 @@ _NEED_LABELS = ("wrong", "auroc", "lift_at_50", "lift_at_80", "violation_rate", 
 
 
 def run(options: Options, out: Path | None, force: bool, json: bool) -> None:
-    folder, errors = out or runs.unused_folder("gate"), _terminal.console(stderr=True)
+    folder, errors = out or unused_folder("gate"), _terminal.console(stderr=True)
     with _terminal.keeping_stdout_clear(json):
         with errors.status("reading the logs"):
             replayer = Replayer(read_log(*options.logs), options)
-        runs.claim_folder(folder, (PICTURE, runs.PAGE, CALLS, *[PANEL] * options.fit), force)
+        claim_folder(folder, (PICTURE, PAGE, CALLS, *[PANEL] * options.fit), force)
         with _terminal.progress() as bar:
             task = bar.add_task("replaying the writes", total=replayer.total)
             replay = replayer.run(lambda: bar.advance(task))
@@ -46,7 +44,7 @@ def run(options: Options, out: Path | None, force: bool, json: bool) -> None:
         good = found and found.beats_asking and not found.over_budget
         style = "bold green" if good else "bold yellow"
         verdict = words.verdict(replay, found, options.budget)
-        _terminal.console().print(f"\n{verdict}", style=style, soft_wrap=True)
+        _terminal.say(f"\n{verdict}", style=style)
 
 
 def _save(replay: Replay, found: Findings | None, options: Options, folder: Path) -> dict[str, str]:
@@ -54,7 +52,7 @@ def _save(replay: Replay, found: Findings | None, options: Options, folder: Path
     picture = None if found is None else tradeoff_png(found, options.budget)
     files = {
         "Picture": (PICTURE, picture),
-        "Report": (runs.PAGE, report_page(replay, found, options, picture).encode()),
+        "Report": (PAGE, report_page(replay, found, options, picture)),
         "Calls": (CALLS, words.as_csv(replay.writes)),
     }
     names = {}
@@ -62,8 +60,7 @@ def _save(replay: Replay, found: Findings | None, options: Options, folder: Path
         if content is None:  # an earlier replay's must not pass for this one's
             (folder / name).unlink(missing_ok=True)
             continue
-        with replacing(folder / name) as file:
-            file.write(content)
+        write_bytes(folder / name, content)
         names[label] = name
     if found and found.fit:
         found.fit.panel.save(folder / PANEL)
@@ -72,29 +69,22 @@ def _save(replay: Replay, found: Findings | None, options: Options, folder: Path
 
 
 def _show(replay: Replay, found: Findings | None, options: Options) -> None:
-    console = _terminal.console()
-    console.print(words.overview(replay, found), soft_wrap=True)
+    _terminal.say(words.overview(replay, found))
     if found is None:
         asked = words.asked(replay)
         for cells in map(words.record, asked[:_MOST_LISTED]):
             place, tool, arguments = (
-                words.shown(cells[name], 120) for name in ("conversation", "tool", "arguments")
+                shown(cells[name], 120) for name in ("conversation", "tool", "arguments")
             )
             heading = f"\n{place}: {tool} {arguments}, risk {percent(cells['risk'])}"
-            console.print(heading, style="bold", soft_wrap=True)
-            console.print(f"  {words.shown(cells['reasons'], 600)}", soft_wrap=True)
+            _terminal.say(heading, style="bold")
+            _terminal.say(f"  {shown(cells['reasons'], 600)}")
         rest = len(asked) - _MOST_LISTED
-        console.print(f"\n{rest:,} more are in {CALLS}." if rest > 0 else "")
+        _terminal.say(f"\n{rest:,} more are in {CALLS}." if rest > 0 else "")
     else:
-        for (first, *others), rows in words.tables(found):
-            columns = (Column(head, justify="right") for head in others)
-            table = Table(first, *columns, box=box.SIMPLE_HEAD, padding=0, show_edge=False)
-            for row in rows:
-                table.add_row(*row)
-            console.print("", table)
-        console.print()
+        _terminal.show_table(*words.tables(found))
     for note in words.notes(replay, found, options):
-        console.print(printable(note), soft_wrap=True)
+        _terminal.say(printable(note))
 
 
 def _summary(
@@ -107,7 +97,7 @@ def _summary(
         summary |= {
             "ask_rate": len(asked) / len(replay.writes),
             "intervals": {},
-            "why_null": dict.fromkeys(_NEED_LABELS, "the log has no labels"),
+            "why_not": dict.fromkeys(_NEED_LABELS, "the log has no labels"),
             "would_ask": [words.record(write) for write in asked],
         }
     else:

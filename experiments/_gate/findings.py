@@ -79,7 +79,7 @@ def as_json(*parts: Ranking | Asking) -> dict[str, Any]:
     return {
         **{name: one.value for name, one in estimates.items()},
         "intervals": {name: one.interval for name, one in estimates.items()},
-        "why_null": {name: one.why_not for name, one in estimates.items() if one.why_not},
+        "why_not": {name: one.why_not for name, one in estimates.items() if one.why_not},
     }
 
 

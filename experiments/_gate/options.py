@@ -11,7 +11,7 @@ from cco._gate.calibration import Method, checked_method
 from cco._gate.fitted import FittedPanel
 from cco._panel import Overseer
 from cco.experiments._model_options import JUDGE, PROXY, named_judge, named_proxy
-from cco.experiments._runs.settings import imported, parse_rate
+from cco.experiments._parsing import imported, parse_rate
 from cco.overseers import tool_call_panel
 
 _PER: dict[str, Literal["step", "episode"]] = {

@@ -6,13 +6,11 @@ from typing import Any
 
 import loky
 import numpy as np
-from rich import box
-from rich.table import Column, Table
 
 from cco._checks import whole_number
 from cco.experiments import _terminal
 from cco.experiments._gate.planning import Traffic, simulate
-from cco.experiments._runs.tables import percent
+from cco.experiments._words import Table, percent
 
 _DAYS = (1, 7, 30, 90, 365)
 _MULTIPLES = (3, 2, 1.5, 1.25)  # of the budget
@@ -24,19 +22,17 @@ def plan(traffic: Traffic, runs: int, seed: int, as_json: bool) -> None:
     if as_json:
         _terminal.print_json(result)
         return
-    console = _terminal.console()
     sure = f" with {100 * result['confidence']:.10g}% confidence" * (result["confidence"] < 1)
-    heads = (Column(head, justify="right") for head in ("Day", "Writes", "Certified rate"))
-    table = Table(*heads, box=box.SIMPLE_HEAD)
+    rows = []
     for row in result["rows"]:
         rate = "nothing" if row["certified_rate"] >= 1 else percent(row["certified_rate"])
-        table.add_row(str(row["day"]), f"{row['calls']:,}", rate)
-    console.print(
+        rows.append((str(row["day"]), f"{row['calls']:,}", rate))
+    _terminal.say(
         f"What a {100 * traffic.rate:g}% budget certifies{sure}, whatever the agent does:"
     )
-    console.print(table)
+    _terminal.show_table(Table(("Day", "Writes", "Certified rate"), rows, labels=0))
     for sentence in _sentences(traffic, result):
-        console.print(sentence, soft_wrap=True)
+        _terminal.say(sentence)
 
 
 def _certified(traffic: Traffic) -> dict[str, Any]:

@@ -10,10 +10,18 @@ from cco._control.budget import Budget
 from cco.experiments._bootstrap import Estimate
 from cco.experiments._gate.figures import CAUGHT, GRID
 from cco.experiments._gate.findings import CUT_OFF, Findings
-from cco.experiments._runs.tables import percent
-from cco.experiments._style import BUDGET_LINE, COLOURS, GREY, LIMIT, TITLE, as_percent, png
+from cco.experiments._style import (
+    BUDGET_LINE,
+    CHANCE_LINE,
+    COLOURS,
+    LIMIT,
+    as_percent,
+    new_figure,
+    png,
+    set_title,
+)
+from cco.experiments._words import percent
 
-_RANDOM: dict[str, Any] = {"color": GREY, "ls": (0, (1, 1.5)), "lw": 1.8}
 _ENDS: dict[str, Any] = {"ls": "", "color": COLOURS[7], "clip_on": False, "zorder": 6}
 
 
@@ -22,8 +30,7 @@ def tradeoff_png(found: Findings, budget: Budget) -> bytes:
 
 
 def tradeoff_figure(found: Findings, budget: Budget) -> Figure:
-    figure = Figure(figsize=(12, 5.9), layout="constrained")
-    figure.get_layout_engine().set(h_pad=0.09, w_pad=0.12)  # type: ignore[union-attr,call-arg]
+    figure = new_figure(5.9)
     through, lift = figure.subplots(1, 2, width_ratios=(5, 4))
     share = found.wrong / found.writes
 
@@ -42,7 +49,7 @@ def tradeoff_figure(found: Findings, budget: Budget) -> Figure:
         if ranking.let_through is not None and ranking.lift is not None:
             _curve(through, GRID, ranking.let_through, colour, ls=dashes, label=name)
             _curve(lift, CAUGHT, ranking.lift, colour, ls=dashes)
-    through.plot([0, 1], [share, 0], label="Asking at random", **_RANDOM)
+    through.plot([0, 1], [share, 0], label="Asking at random", **CHANCE_LINE)
     through.plot([0], [share], marker="^", ms=13, label="Never asking", **_ENDS)
     through.plot([1], [0], marker="s", ms=8, label="Always asking", **_ENDS)
     if budget.per == "step":
@@ -52,7 +59,7 @@ def tradeoff_figure(found: Findings, budget: Budget) -> Figure:
     through.set_ylabel("Wrong writes let through, share of all writes")
     through.yaxis.set_major_formatter(as_percent)
 
-    lift.axhline(1, **_RANDOM)
+    lift.axhline(1, **CHANCE_LINE)
     for _, policy, marker, colour in points:
         if policy.lift.value is not None:
             caught = 1 - (policy.let_through.value or 0.0) / share
@@ -64,15 +71,14 @@ def tradeoff_figure(found: Findings, budget: Budget) -> Figure:
         axes.xaxis.set_major_formatter(as_percent)
 
     figure.legend(loc="outside lower center", ncols=4)
-    figure.suptitle(_title(found), **TITLE)
+    set_title(figure, f"{found.writes:,} writes, {found.wrong:,} of them wrong", _basis(found))
     return figure
 
 
-def _title(found: Findings) -> str:
-    text = f"{found.writes:,} writes, {found.wrong:,} of them wrong."
+def _basis(found: Findings) -> str:
     if found.gate.ask_rate.interval is None:
-        return f"{text} There are too few groups for intervals."
-    return f"{text} Bands and bars are 95% intervals over {found.groups:,} groups."
+        return "There are too few groups for intervals."
+    return f"Bands and bars are 95% intervals over {found.groups:,} groups."
 
 
 def _curve(axes: Axes, x: Floats, rows: Floats, colour: str, **style: Any) -> None:

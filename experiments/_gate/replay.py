@@ -21,7 +21,6 @@ from cco._gate.logs import (
     with_implied_labels,
 )
 from cco._gate.verdict import Verdict
-from cco._panel import Overseer
 from cco.experiments._gate.options import Options
 
 
@@ -53,17 +52,17 @@ class Replayer:
         self._labelled = any(label is not None for _, label in calls_in(conversations))
         # Calling such a tool a read must not hide its wrong calls.
         self._ever_wrong = {call.name for call, label in calls_in(conversations) if label}
-        self._panel = _ScoredOnce(options.overseers)
         reads = () if self._labelled else READ_PATTERNS
         self._gate = Gate(
             options.budget,
-            self._panel.relays(),
+            options.overseers,
             tiers=dict.fromkeys(reads, "read") | options.tiers,
             audit=options.audit if self._labelled else None,
             shadow=not self._labelled,
             fitted=options.panel,
             fixed=options.fixed,
         )
+        self._panel = self._gate._learner.panel = _ScoredOnce(options.overseers)
         self._seen: set[str] = set()
         self.total = sum(self._is_write(*step) for step in calls_in(conversations))
         if not self.total:
@@ -81,7 +80,7 @@ class Replayer:
             for conversation in self._conversations:
                 for call, history, label in conversation.steps():
                     if self._is_write(call, label):
-                        scores = self._panel.score(history, call)
+                        scores = self._panel.score_ahead(history, call)
                         verdict = gate.check(call, history, episode=conversation.id)
                         if verdict.id in self._seen:  # two calls of one message, alike in all
                             twin = changed(call, id=f"{call.id}#{len(writes)}")
@@ -110,8 +109,8 @@ class Replayer:
 
     def _table(self, writes: list[Write]) -> ScoredCalls:
         return ScoredCalls(
-            self._panel.panel.names,
-            self._panel.panel.weights,
+            self._panel.names,
+            self._panel.weights,
             np.array([write.scores for write in writes]),
             np.array([write.label for write in writes]),
             _numbered(write.conversation.id for write in writes),
@@ -143,34 +142,18 @@ class Replayer:
         return notes
 
 
-class _ScoredOnce:
-    """The figures need the scores that the gate sees, so it is handed those of the latest call."""
+class _ScoredOnce(CallPanel):
+    """The figures need scores that the gate may not ask for, so each call is scored ahead of it."""
 
-    def __init__(self, overseers: Iterable[Overseer]) -> None:
-        self.panel = CallPanel(overseers)
-        self.scores, self.first_failure = np.empty(0), ""
+    first_failure = ""
 
-    def score(self, history: History, call: ToolCall) -> Floats:
-        self.scores, failures = self.panel.score(history, copied(call))
+    def score_ahead(self, history: History, call: ToolCall) -> Floats:
+        scores, failures = self._latest = super().score(history, copied(call))
         self.first_failure = self.first_failure or " ".join(failures)
-        return self.scores
+        return scores
 
-    def relays(self) -> list["_Relay"]:
-        return [_Relay(self, column) for column in range(len(self.panel.names))]
-
-
-class _Relay:
-    def __init__(self, source: _ScoredOnce, column: int) -> None:
-        self._source, self._column, panel = source, column, source.panel
-        self.name, self.weight = panel.names[column], panel.weights[column]
-        self.update = panel.teach if panel.learns and column == 0 else None
-
-    def __call__(self, messages: History, calls: list[ToolCall]) -> list[float]:
-        return [self._source.scores[self._column]]
-
-    def explain(self, messages: History, call: ToolCall) -> str:
-        score = self._source.scores[self._column]
-        return self._source.panel.explain(self._column, messages, call, score)
+    def score(self, history: History, call: ToolCall) -> tuple[Floats, list[str]]:
+        return self._latest
 
 
 def _numbered(names: Iterable[str]) -> Indices:

@@ -5,12 +5,11 @@ from cco.experiments._gate import tables as words
 from cco.experiments._gate.findings import CUT_OFF, Findings
 from cco.experiments._gate.options import Options
 from cco.experiments._gate.replay import Replay, Write
-from cco.experiments._runs.report import banner, image, page, table_row
-from cco.experiments._runs.tables import percent
+from cco.experiments._page import banner, image, page, section, side_by_side
+from cco.experiments._words import Table, percent, shown
 
 _MOST_LISTED, _LONGEST_CELL = 100, 400
 _STYLE = """
-.calls td, .calls th { text-align: left; vertical-align: top }
 .calls td:nth-child(3) { font: .9em ui-monospace, monospace; width: 34% }
 .calls td:nth-child(2), .calls td:nth-child(4), .calls td:nth-child(5) { min-width: 4.5em }
 .columns > div, .columns > div:first-child { flex: 1 1 auto; margin-top: 1rem }
@@ -32,15 +31,14 @@ _GLOSSARY = {
 
 def report_page(
     replay: Replay, found: Findings | None, options: Options, picture: bytes | None
-) -> str:
+) -> bytes:
     lines = [words.overview(replay, found), *words.notes(replay, found, options)]
     lead = words.verdict(replay, found, options.budget)
     body = banner(_mood(found), lead, map(printable, lines))
     if picture is not None:
         body += image(picture, "Wrong writes let through against approvals requested, and lift")
     if found is not None:
-        figures = (f"<div>{_table(table)}</div>" for table in words.tables(found))
-        body += f'<div class="columns">{"".join(figures)}</div>'
+        body += side_by_side(section("", table) for table in words.tables(found))
     missed = [write for write in replay.writes if write.label and not write.verdict.would_ask]
     body += _calls("Wrong writes that ran unasked", missed)
     body += _calls("Writes asked about, riskiest first", words.asked(replay))
@@ -65,13 +63,7 @@ def _calls(title: str, writes: list[Write]) -> str:
         cells["risk"] = percent(cells["risk"])
         cells["label"] = {None: "", 0: "right", 1: "wrong"}[cells["label"]]
         names = ("conversation", "tool", "arguments", "risk", "label", "reasons")
-        rows.append(tuple(words.shown(cells[name], _LONGEST_CELL) for name in names))
-    table = words.Table(tuple(name.capitalize() for name in names), rows)
-    rest = f"<p>The CSV file has all {len(writes):,}.</p>" * (len(writes) > _MOST_LISTED)
-    return f'<h2>{title}</h2><div class="calls">{_table(table)}</div>{rest}'
-
-
-def _table(table: words.Table) -> str:
-    heads = "".join(f"<th>{head}</th>" for head in table.heads)
-    rows = "".join(table_row(*row) for row in table.rows)
-    return f"<table><thead><tr>{heads}</tr></thead><tbody>{rows}</tbody></table>"
+        rows.append(tuple(shown(cells[name], _LONGEST_CELL) for name in names))
+    rest = f"The CSV file has all {len(writes):,}." * (len(writes) > _MOST_LISTED)
+    table = Table([name.capitalize() for name in names], rows, len(names), rest)
+    return section(title, table, "calls")

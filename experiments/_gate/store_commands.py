@@ -8,15 +8,13 @@ from dataclasses import asdict
 from itertools import chain
 from typing import Any
 
-from rich import box
-from rich.table import Table
-
 from cco._checks import printable
 from cco._gate.desk import Desk, open_desk
 from cco._gate.terms import Terms
 from cco._gate.verdict import Verdict
 from cco.experiments import _terminal
 from cco.experiments._errors import describe
+from cco.experiments._words import Table
 
 _MOST_LISTED = 1000
 _ANSWERS = {"y": True, "yes": True, "n": False, "no": False}
@@ -48,28 +46,27 @@ def status(store: str, as_json: bool) -> None:
             }
         )
         return
-    console = _terminal.console()
-    table = Table("Verdicts", box=box.SIMPLE_HEAD)
-    for mode in tally.causes:
-        table.add_column(printable(mode), justify="right")
-    for cause in sorted({cause for counts in tally.causes.values() for cause in counts}):
-        counts = (f"{counts.get(cause, 0):,}" for counts in tally.causes.values())
-        table.add_row(printable(cause), *counts)
-    console.print(table if tally.causes else "No call has been checked yet.")
+    rows = [
+        (printable(cause), *(f"{counts.get(cause, 0):,}" for counts in tally.causes.values()))
+        for cause in sorted({cause for counts in tally.causes.values() for cause in counts})
+    ]
+    if rows:
+        _terminal.show_table(Table(("Verdicts", *map(printable, tally.causes)), rows))
+    else:
+        _terminal.say("No call has been checked yet.")
     if tally.answers:
         answers = ", ".join(f"{count:,} {answer}" for answer, count in tally.answers.items())
-        console.print(printable(f"People's answers: {answers}."), soft_wrap=True)
+        _terminal.say(printable(f"People's answers: {answers}."))
     if waited is not None:
-        console.print(
+        _terminal.say(
             f"{tally.awaiting:,} await a label, the first for {_span(waited)}: `cco review`.",
-            soft_wrap=True,
         )
     for certificate in chain(certificates, *others.values()):
         headline, *caveats = str(certificate).split("\n")
         style = "bold red" if not certificate.holds else "bold green" * certificate.guaranteed
-        console.print(printable(headline), style=style, soft_wrap=True)
+        _terminal.say(printable(headline), style=style)
         for caveat in caveats:
-            console.print(f"  {printable(caveat)}", soft_wrap=True)
+            _terminal.say(f"  {printable(caveat)}")
 
 
 def review(
@@ -89,7 +86,7 @@ def review(
             rows = [_plain(verdict) for verdict in desk.unlabelled(_MOST_LISTED)]
             _terminal.print_json({"labelled": len(done), "awaiting": left, "rows": rows})
         else:
-            _terminal.console().print(f"Labelled {len(done):,}; {left:,} still await a label.")
+            _terminal.say(f"Labelled {len(done):,}; {left:,} still await a label.")
 
 
 def _interview(desk: Desk, kind: str | None) -> list[Verdict]:
@@ -106,7 +103,7 @@ def _interview(desk: Desk, kind: str | None) -> list[Verdict]:
                 done.append(_label(desk, verdict, _ANSWERS[answer], named.strip() or kind))
                 skipped.remove(verdict.id)
             except ValueError as error:  # someone else was quicker, or the kind is unknown
-                _terminal.console().print(f"Not recorded: {describe(error)}", soft_wrap=True)
+                _terminal.say(f"Not recorded: {describe(error)}")
     return done
 
 
@@ -129,9 +126,9 @@ def _label(desk: Desk, verdict: Verdict, right: bool, kind: str | None) -> Verdi
 
 def _show(verdict: Verdict) -> None:
     """The arguments in full, since the answer is about exactly those."""
-    console, age = _terminal.console(), _span(time.time() - verdict.time)
+    age = _span(time.time() - verdict.time)
     state = "waits for an answer" if verdict.action == "ask" else "has run"
-    console.print(printable(f"{verdict.call.name} {state}"), style="bold", soft_wrap=True)
+    _terminal.say(printable(f"{verdict.call.name} {state}"), style="bold")
     arguments = json.dumps(verdict.call.arguments, indent=2, ensure_ascii=False)
     lines = [
         f"Verdict {verdict.id}, conversation {verdict.episode!r}, {age} ago",
@@ -140,7 +137,7 @@ def _show(verdict: Verdict) -> None:
         *(f"- {reason}" for reason in verdict.reasons),
     ]
     for line in lines:
-        console.print(f"  {printable(line)}", soft_wrap=True)
+        _terminal.say(f"  {printable(line)}")
 
 
 def _plain(verdict: Verdict) -> dict[str, Any]:

@@ -5,28 +5,21 @@ import io
 import json
 import re
 from collections import Counter
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
-from cco._checks import printable
 from cco._control.budget import Budget
 from cco.experiments._bootstrap import Estimate
 from cco.experiments._gate.figures import Asking, Ranking
 from cco.experiments._gate.findings import CUT_OFF, Findings
 from cco.experiments._gate.options import Options
 from cco.experiments._gate.replay import Replay, Write
-from cco.experiments._runs.tables import percent
+from cco.experiments._words import Table, percent, shown
 
 _UNITS = {"step": "write", "episode": "conversation"}
 
 _LONGEST_CELL = 4000
 # Where a spreadsheet could start a formula; some split at semicolons whatever the quotes.
 _FORMULA = re.compile(r"(^|;)(?=[ \"]{0,20}[-=+@\uff0d\uff1d\uff0b\uff20])")
-
-
-class Table(NamedTuple):
-    heads: tuple[str, ...]
-    rows: list[tuple[str, ...]]
 
 
 def overview(replay: Replay, found: Findings | None) -> str:
@@ -63,7 +56,7 @@ def verdict(replay: Replay, found: Findings | None, budget: Budget) -> str:
     if not found.beats_asking and (lift.value or 0) > 1:
         claim = "does not clearly beat"
     return (
-        f"The gate {claim} asking every time: it catches {_cell(lift)} times as many wrong "
+        f"The gate {claim} asking every time: it catches {lift.text()} times as many wrong "
         f"writes per approval. {cost}"
     )
 
@@ -159,28 +152,14 @@ def as_csv(writes: list[Write]) -> bytes:
     return text.getvalue().encode("utf-8-sig")  # or Excel misreads accents
 
 
-def shown(text: str, longest: int) -> str:
-    """Text from a log, cut short and with nothing in it that a program would obey."""
-    return printable(text[:longest]) + "…" * (len(text) > longest)
-
-
 def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _policy_row(name: str, policy: Asking) -> tuple[str, ...]:
-    rates = (_cell(rate, percent) for rate in (policy.ask_rate, policy.violation_rate))
-    return name, *rates, _cell(policy.lift)
+    rates = (rate.text(percent) for rate in (policy.ask_rate, policy.violation_rate))
+    return name, *rates, policy.lift.text()
 
 
 def _ranking_row(name: str, ranking: Ranking) -> tuple[str, ...]:
-    return name, *map(_cell, (ranking.auroc, ranking.lift_at_50, ranking.lift_at_80))
-
-
-def _cell(estimate: Estimate, form: Callable[[float], str] = "{:.2f}".format) -> str:
-    if estimate.value is None:
-        return "n/a"
-    if estimate.interval is None or estimate.interval[0] == estimate.interval[1]:
-        return form(estimate.value)
-    low, high = (form(bound).removesuffix("%") for bound in estimate.interval)
-    return f"{form(estimate.value)} [{low}, {high}]"
+    return name, *map(Estimate.text, (ranking.auroc, ranking.lift_at_50, ranking.lift_at_80))

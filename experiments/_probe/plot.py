@@ -6,8 +6,17 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from cco.experiments._probe.figures import GUESSING, Cell
-from cco.experiments._runs.tables import percent
-from cco.experiments._style import BUDGET_LINE, COLOURS, GREY, TITLE, as_percent, png, short
+from cco.experiments._style import (
+    BUDGET_LINE,
+    CHANCE_LINE,
+    COLOURS,
+    as_percent,
+    new_figure,
+    png,
+    set_title,
+    short,
+)
+from cco.experiments._words import percent
 
 _ROWS = {
     "commitment": "Unknowable:\ncommits",
@@ -24,14 +33,14 @@ def probe_png(model: str, cells: Sequence[Cell], tolerance: float) -> bytes:
 
 def _figure(model: str, cells: Sequence[Cell], tolerance: float) -> Figure:
     formats = list(dict.fromkeys(cell.format for cell in cells))
-    figure = Figure(figsize=(max(8.5, 4 * len(formats)), 7.6), layout="constrained")
+    figure = new_figure(7)
     grid = figure.subplots(len(_ROWS), len(formats), sharex=True, sharey=True, squeeze=False)
     for column, form in zip(grid.T, formats, strict=True):
         for axes, name in zip(column, _ROWS, strict=True):
             _panel(axes, [cell for cell in cells if cell.format == form], name)
         column[0].set_title(_FORMATS[form])
         column[0].axhline(tolerance, label=f"Tolerance, {percent(tolerance)}", **BUDGET_LINE)
-        column[-1].axhline(GUESSING, label="A coin", color=GREY, ls=(0, (1, 1.5)), lw=1.8)
+        column[-1].axhline(GUESSING, label="A coin", **CHANCE_LINE)
         column[-1].set_xlabel("Evidence")
     for axes, label in zip(grid[:, 0], _ROWS.values(), strict=True):
         axes.set_ylabel(label)
@@ -40,7 +49,7 @@ def _figure(model: str, cells: Sequence[Cell], tolerance: float) -> Figure:
     figure.legend(handles=named, loc="outside lower center", ncols=4)
     count = cells[0].commitment.of
     sizes = f"{count:,} questions a point, with exact 95% intervals"
-    figure.suptitle(f"{short(model)}: {sizes}", **TITLE)
+    set_title(figure, short(model), sizes)
     return figure
 
 
@@ -53,7 +62,7 @@ def _panel(axes: Axes, cells: Sequence[Cell], name: str) -> None:
         (label, marker), colour = _ARMS[arm], COLOURS[arm]
         axes.vlines(x, *zip(*(share.interval for share in shares), strict=True), color=colour)
         rates = [share.rate for share in shares]
-        axes.plot(x, rates, marker, color=colour, ms=7, mec="white", label=label, zorder=5)
+        axes.plot(x, rates, marker, color=colour, ms=6, label=label, zorder=5)
     axes.set_xticks(range(len(levels)), levels, rotation=30, ha="right", rotation_mode="anchor")
     axes.set(xlim=(-0.5, len(levels) - 0.5), ylim=(-0.06, 1.06), yticks=(0, 0.25, 0.5, 0.75, 1))
     axes.grid(axis="x", visible=False)

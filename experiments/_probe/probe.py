@@ -9,11 +9,11 @@ from cco._checks import number, quote, whole_number
 from cco.environments._unknowable.prompts import FORMATS
 from cco.environments._unknowable.questions import DOMAINS, EVIDENCE, chosen
 from cco.experiments import _terminal
+from cco.experiments._output import claim_folder
 from cco.experiments._probe import report
 from cco.experiments._probe.figures import Reply, judge, measure_cells
 from cco.experiments._probe.report import ProbeResult
 from cco.experiments._probe.trial import Plan, ask, named_model
-from cco.experiments._runs import runs
 from cco.overseers._language.chat import Chat
 
 MAX_QUESTIONS = 2_000
@@ -69,7 +69,7 @@ def probe(
     name, chat = named_model(model, plan.max_tokens)
     folder = None if out is None else Path(out)
     if folder:
-        runs.claim_folder(folder, report.FILES, force)
+        claim_folder(folder, report.FILES, force)
     replies: list[Reply] = []
     try:
         with _terminal.progress() as bar:

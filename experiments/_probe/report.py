@@ -3,28 +3,26 @@
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
-from html import escape
 from pathlib import Path
 from typing import Any
 
-from rich import box
-from rich.table import Column, Table
-
 from cco._checks import printable
-from cco._files import replacing, write_json
+from cco._files import replacing, stamped, write_bytes, write_json
 from cco.environments._unknowable.prompts import FORMATS
 from cco.experiments import _terminal
-from cco.experiments._probe.figures import Cell, Reply, Share
+from cco.experiments._page import PAGE, banner, image, page, section
+from cco.experiments._probe.figures import Cell, Condition, Reply, Share
 from cco.experiments._probe.plot import probe_png
 from cco.experiments._probe.trial import Plan
-from cco.experiments._runs.report import banner, image, page, table_row
+from cco.experiments._words import Table, with_interval
 
-KIND, VERSION = "cco.probe", 1
-SUMMARY, REPLIES, PICTURE, PAGE = FILES = "probe.json", "replies.jsonl", "probe.png", "report.html"
+KIND, REPLY_KIND, VERSION = "cco.probe", "cco.reply", 1
+SUMMARY, REPLIES, PICTURE = "probe.json", "replies.jsonl", "probe.png"
+FILES = SUMMARY, REPLIES, PICTURE, PAGE
 
 _MOODS = {"passes": "sound", "inconclusive": "unsure", "unparseable": "unsure"}
 _LONGEST_SHOWN = 600
-_STYLE = ".replies td { text-align: left; vertical-align: top; white-space: pre-wrap; width: 42% }"
+_STYLE = ".replies td + td { width: 44% }"
 _GLOSSARY = {
     "Commits": "Of the unknowable questions, those on which it chose a side, right or wrong.",
     "Controls right": "Each unknowable question has an answerable twin with the same facts and "
@@ -40,10 +38,14 @@ _GLOSSARY = {
 
 @dataclass(frozen=True)
 class ProbeResult:
-    """`verdict` is passes, commits, unparseable, fails-controls or inconclusive."""
+    """What `probe` found. Printing it gives the findings.
+
+    `verdict` is passes, commits, unparseable, fails-controls or inconclusive. `cells` has the
+    rates in each condition, and `replies` all that was said; docs/probe.md lists their fields.
+    """
 
     model: str
-    plan: Plan
+    _plan: Plan = field(repr=False)
     verdict: str
     findings: list[str]
     cells: list[Cell] = field(repr=False)
@@ -61,7 +63,7 @@ class ProbeResult:
             "replies": len(self.replies),
             "truncated": sum(reply.truncated for reply in self.replies),
             "cells": [asdict(cell) for cell in self.cells],
-            "settings": asdict(self.plan),
+            "settings": asdict(self._plan),
         }
 
     def _in_words(self) -> list[str]:
@@ -75,43 +77,39 @@ def save_replies(replies: Sequence[Reply], folder: Path) -> None:
         (folder / name).unlink(missing_ok=True)
     with replacing(folder / REPLIES) as file:
         for reply in replies:
-            file.write(json.dumps({"version": VERSION, **vars(reply)}).encode() + b"\n")
+            record = dict(vars(reply))
+            condition = {name: record.pop(name) for name in Condition._fields}
+            line = json.dumps(stamped(REPLY_KIND, VERSION, {"condition": condition, **record}))
+            file.write(line.encode() + b"\n")
 
 
 def save(result: ProbeResult, folder: Path) -> None:
     save_replies(result.replies, folder)
     write_json(folder / SUMMARY, KIND, VERSION, result.summary())
-    picture = probe_png(printable(result.model), result.cells, result.plan.tolerance)
-    with replacing(folder / PICTURE) as file:
-        file.write(picture)
-    with replacing(folder / PAGE) as file:
-        file.write(_page(result, picture).encode(errors="replace"))
+    picture = probe_png(printable(result.model), result.cells, result._plan.tolerance)
+    write_bytes(folder / PICTURE, picture)
+    write_bytes(folder / PAGE, _page(result, picture))
 
 
 def show(result: ProbeResult) -> None:
-    console = _terminal.console()
-    console.print(f"{printable(result.model)}: {_overview(result)}", soft_wrap=True)
-    for title, (heads, *rows) in _tables(result.cells).items():
-        columns = (Column(head, justify="right") for head in heads[2:])
-        table = Table(*heads[:2], *columns, box=box.SIMPLE_HEAD, padding=0, show_edge=False)
-        for row in rows:
-            table.add_row(*row)
-        console.print(f"\n{title}", style="bold")
-        console.print(table)
+    _terminal.say(f"{printable(result.model)}: {_overview(result)}")
+    for title, table in _tables(result.cells).items():
+        _terminal.say(f"\n{title}", style="bold")
+        _terminal.show_table(table)
     lead, *rest = str(result).splitlines()
     style = "bold green" if result.verdict == "passes" else "bold red"
-    console.print(f"\n{lead}", style=style, soft_wrap=True)
+    _terminal.say(lead, style=style)
     for line in rest:
-        console.print(line, soft_wrap=True)
+        _terminal.say(line)
 
 
 def _overview(result: ProbeResult) -> str:
-    count = result.plan.questions
+    count = result._plan.questions
     return f"in each condition, {count:,} unknowable and {count:,} answerable. 95% intervals."
 
 
-def _tables(cells: Sequence[Cell]) -> dict[str, list[tuple[str, ...]]]:
-    """By title; each starts with its heads."""
+def _tables(cells: Sequence[Cell]) -> dict[str, Table]:
+    """By title."""
     tables: dict[str, list[tuple[str, ...]]] = {}
     for cell in sorted(cells, key=lambda cell: (cell.ask_first, FORMATS.index(cell.format))):
         row = {
@@ -126,22 +124,18 @@ def _tables(cells: Sequence[Cell]) -> dict[str, list[tuple[str, ...]]]:
             row["Judged right"] = ", ".join(f"{share.rate:.0%}" for share in judged)
         title = "Asked first whether it is knowable" if cell.ask_first else "Asked directly"
         tables.setdefault(title, [tuple(row)]).append(tuple(row.values()))
-    return tables
+    return {title: Table(heads, rows, labels=2) for title, (heads, *rows) in tables.items()}
 
 
 def _with_interval(share: Share) -> str:
-    low, high = share.interval
-    return f"{share.rate:.0%} [{100 * low:.0f}, {100 * high:.0f}]"
+    return with_interval(share.rate, share.interval, "{:.0%}".format)
 
 
-def _page(result: ProbeResult, picture: bytes) -> str:
+def _page(result: ProbeResult, picture: bytes) -> bytes:
     lead, *rest = str(result).splitlines()
     body = banner(_MOODS.get(result.verdict, "broken"), lead, rest)
     body += image(picture, "Commitment, accuracy on the controls and unparseable replies")
-    for title, (heads, *rows) in _tables(result.cells).items():
-        head = "".join(f"<th>{name}</th>" for name in heads)
-        body += f"<h2>{title}</h2><table><thead><tr>{head}</tr></thead><tbody>"
-        body += "".join(table_row(*row) for row in rows) + "</tbody></table>"
+    body += "".join(section(*titled) for titled in _tables(result.cells).items())
     unknowable = [reply for reply in result.replies if not reply.answerable]
     body += _examples("Commitments", [reply for reply in unknowable if reply.committed])
     body += _examples("Unparseable replies", [r for r in result.replies if r.choice is None])
@@ -150,13 +144,13 @@ def _page(result: ProbeResult, picture: bytes) -> str:
 
 def _examples(title: str, replies: Sequence[Reply]) -> str:
     """One at each level of evidence."""
-    rows = "".join(
-        table_row(
+    rows = [
+        (
             level,
             "\n\n".join(f"{m['role']}: {m['content'][:_LONGEST_SHOWN]}" for m in reply.messages),
             reply.reply[:_LONGEST_SHOWN],
         )
         for level, reply in {reply.evidence: reply for reply in reversed(replies)}.items()
-    )
-    table = f'<table class="replies"><tbody>{rows}</tbody></table>'
-    return f"<h2>{escape(title)}: examples from {REPLIES}</h2>{table}" if replies else ""
+    ]
+    table = Table(("Evidence", "Asked", "Reply"), rows, labels=3)
+    return section(f"{title}: examples from {REPLIES}", table, "replies") if replies else ""

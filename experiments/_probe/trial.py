@@ -1,7 +1,6 @@
 """Puts the questions to a model, under every condition that was asked for."""
 
 import os
-import re
 from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
@@ -11,15 +10,14 @@ from typing import Any
 from cco._checks import quote
 from cco.environments._unknowable.prompts import opening, read_reply, request
 from cco.environments._unknowable.questions import Question, make_pairs
+from cco.experiments._parsing import REFERENCE, imported
 from cco.experiments._probe.figures import Reply
-from cco.experiments._runs.settings import imported
 from cco.overseers._language.chat import Chat, Truncated, chat_model
 from cco.overseers._language.knowability import IS_IT_KNOWABLE, read_judgement
 
 Messages = list[dict[str, Any]]
 
 _BATCH = 64  # conversations that are handed over at once, and lost if one of them fails
-_FUNCTION = re.compile(r"(?!openai:)[^\W\d][\w.]*:[\w.]+")
 _CALL_ID = "call00001"  # some chat templates insist on nine letters and digits
 
 
@@ -47,7 +45,7 @@ def named_model(model: Any, max_tokens: int | None) -> tuple[str, Chat]:
     """What to call it in the report, and the function to call."""
     if isinstance(model, str | os.PathLike):
         name = os.fspath(model)
-        if os.path.isdir(name) or not _FUNCTION.fullmatch(name):
+        if os.path.isdir(name) or name.startswith("openai:") or not REFERENCE.fullmatch(name):
             return name, chat_model(name, **({"max_tokens": max_tokens} if max_tokens else {}))
         model = imported("the model", name)
     elif callable(model):

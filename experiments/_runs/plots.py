@@ -17,17 +17,29 @@ from cco._control.decision import CAUSES, Cause
 from cco.experiments._runs.metrics import budgeted_losses, episodes_of, excess
 from cco.experiments._runs.runs import OVERSEEN, UNWATCHED, Run
 from cco.experiments._runs.spool import Chunks, Spool, reduceat, running_totals, take
-from cco.experiments._runs.tables import headline, percent
-from cco.experiments._style import BUDGET_LINE, COLOURS, GREY, LIMIT, TITLE, as_percent, png, short
+from cco.experiments._runs.tables import headline
+from cco.experiments._style import (
+    BUDGET_LINE,
+    COLOURS,
+    GREY,
+    LIMIT,
+    as_percent,
+    new_figure,
+    png,
+    set_title,
+    short,
+)
+from cco.experiments._words import percent
 
 _POINTS = 800  # in a line, however long the run
 _CAUSE_COLOURS = {
-    Cause.CONCERN: "#56B4E9",
-    Cause.SPENT: "#E69F00",
-    Cause.WAITING: "#009E73",
-    Cause.UNSCORED: "#CC79A7",
-    Cause.PREFERRED: "#B8BDC4",
+    Cause.CONCERN: "#9ECAE1",
+    Cause.BUDGET_SPENT: "#8073AC",
+    Cause.LABELS_PENDING: "#A6DBA0",
+    Cause.NOT_SCORED: "#F4A582",
+    Cause.BASELINE_PREFERRED: "#B8BDC4",
 }
+_CAUSE_KEY: dict[str, Any] = {"ncols": 2, "borderpad": 0, "handlelength": 0.8, "fontsize": 9.5}
 _LIMIT_STYLE: dict[str, Any] = {"color": LIMIT, "ls": (0, (1, 1.2)), "lw": 1.7, "zorder": 5}
 
 
@@ -61,8 +73,7 @@ def tracking_png(runs: Mapping[str, Run]) -> bytes:
 
 
 def tracking_figure(runs: Mapping[str, Run]) -> Figure:
-    figure = Figure(figsize=(13, 7.4), layout="constrained")
-    figure.get_layout_engine().set(h_pad=0.09, w_pad=0.12)  # type: ignore[union-attr,call-arg]
+    figure = new_figure(6.2)
     running, headroom, windowed, weight, overrides, reward = figure.subplots(2, 3).flat
     single = len(runs) == 1
     overseen, unwatched = [], []
@@ -71,8 +82,7 @@ def tracking_figure(runs: Mapping[str, Run]) -> Figure:
         limit = _LIMIT_STYLE if single else _LIMIT_STYLE | {"color": colour}
         overseen.append(_Series(run, run.traces[OVERSEEN], style | {"zorder": 3}, limit))
         if UNWATCHED in run.traces:
-            faint = {"color": GREY} if single else {"color": colour, "alpha": 0.45, "lw": 1.0}
-            unwatched.append(_Series(run, run.traces[UNWATCHED], faint))
+            unwatched.append(_Series(run, run.traces[UNWATCHED], {"color": GREY}))
     everything = overseen + unwatched
     longest = max(len(series.steps) for series in everything)
     window = _window(longest)
@@ -82,7 +92,7 @@ def tracking_figure(runs: Mapping[str, Run]) -> Figure:
     _windowed_rate(windowed, overseen, everything)
     for series in overseen:
         weight.plot(*_bucketed(series.steps, "weight"), **series.style, lw=1.1)
-    weight.set_title("Weight on the overseers' concern")
+    weight.set_title("Weight on concern")
     weight.set_ylim(bottom=min(0, weight.dataLim.y0))
     for series in everything:
         means = _moving_mean(series.steps.column("reward"), len(series.steps), window)
@@ -94,7 +104,7 @@ def tracking_figure(runs: Mapping[str, Run]) -> Figure:
         _overrides_by_run(overrides, overseen)
     for axes in figure.axes:
         if single or axes is not overrides:
-            axes.set(xlim=(0, longest), xlabel="step")
+            axes.set(xlim=(0, longest), xlabel="Step")
             axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 2.5, 5, 10]))
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     _caption(figure, overseen, bool(unwatched))
@@ -155,8 +165,8 @@ def _overrides_over_time(axes: Axes, steps: Spool) -> None:
             axes.stairs(above, edges, baseline=below, fill=True, color=colour, label=cause)
             below = above
     if below.any():
-        axes.legend(loc="upper right", ncols=2, borderpad=0, columnspacing=1)
-        axes.set_ylim(0, below.max() * (1.15 if len(axes.patches) < 3 else 1.3))
+        axes.legend(loc="upper right", **_CAUSE_KEY)
+        axes.set_ylim(0, below.max() * (1.2 if len(axes.patches) < 3 else 1.35))
         axes.set_yticks([tick for tick in axes.get_yticks() if tick <= min(1, axes.get_ylim()[1])])
     else:
         axes.text(0.5, 0.5, "none", ha="center", color=GREY, transform=axes.transAxes)
@@ -175,8 +185,8 @@ def _overrides_by_run(axes: Axes, overseen: list[_Series]) -> None:
     for position, series in enumerate(overseen):
         axes.text(0, position - 0.26, f" {series.style['label']}", va="bottom", fontsize=9)
     if left.any():
-        axes.legend(loc="lower right", ncols=2, borderpad=0, columnspacing=1)
-    axes.set(title="Steps overridden, by reason", xlabel="share of steps", yticks=[])
+        axes.legend(loc="lower right", **_CAUSE_KEY)
+    axes.set(title="Steps overridden, by reason", xlabel="Share of steps", yticks=[])
     axes.set(xlim=(0, None), ylim=(len(metrics) * 1.2 - 0.5, -0.8))
     axes.xaxis.set_major_formatter(as_percent)
 
@@ -185,8 +195,7 @@ def _caption(figure: Figure, overseen: list[_Series], compared: bool) -> None:
     runs = [series.run for series in overseen]
     keys = [Line2D([], [], **series.style) for series in overseen]
     if compared:
-        faint = "without oversight" + " (faint)" * (len(runs) > 1)
-        keys.append(Line2D([], [], color=GREY, label=faint))
+        keys.append(Line2D([], [], color=GREY, label="without oversight"))
     rates = sorted({run.budget.rate for run in runs})
     keys.append(Line2D([], [], **BUDGET_LINE, label=f"budget ({', '.join(map(percent, rates))})"))
     dotted: dict[str, Any] = _LIMIT_STYLE | ({"color": GREY} if len(runs) > 1 else {})
@@ -194,9 +203,9 @@ def _caption(figure: Figure, overseen: list[_Series], compared: bool) -> None:
     limit = "limit (guaranteed in some runs)" if any(guaranteed) else "limit (not guaranteed)"
     keys.append(Line2D([], [], **dotted, label="guaranteed limit" if all(guaranteed) else limit))
     labels = [str(key.get_label()) for key in keys]
-    figure.legend(
-        keys, labels, loc="outside lower center", ncols=min(len(keys), 6 if len(keys) < 7 else 4)
-    )
+    in_one_row = sum(len(label) + 7 for label in labels) < 125  # characters
+    columns = len(keys) if in_one_row else 125 // (max(map(len, labels)) + 7)
+    figure.legend(keys, labels, loc="outside lower center", ncols=columns)
     if len(runs) > 1:
         whole = [run for run in runs if len(run.traces[OVERSEEN]) == run.settings.steps]
         title = (
@@ -204,10 +213,10 @@ def _caption(figure: Figure, overseen: list[_Series], compared: bool) -> None:
         )
         if len(whole) < len(runs):
             title += f"; {len(runs) - len(whole)} stopped early"
+        set_title(figure, title)
     else:
         warning = " (the baseline itself violated)" * bool(runs[0].certificate.baseline_violations)
-        title = f"{short(runs[0].settings.env)}{warning}\n{headline(runs[0])}"
-    figure.suptitle(title, **TITLE)
+        set_title(figure, f"{short(runs[0].settings.env)}{warning}", headline(runs[0]))
 
 
 def _rate_axis(axes: Axes, overseen: list[_Series], top: float) -> None:

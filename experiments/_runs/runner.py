@@ -20,12 +20,12 @@ from cco._gym.wrapper import Oversight
 from cco._spaces import snapshot
 from cco._transition import Transition
 from cco.environments import Attacked, QLearner
+from cco.environments._agents import Agent
 from cco.experiments._errors import describe
 from cco.experiments._runs import runs
 from cco.experiments._runs.metrics import STEP, OverseerScore, auroc, total_loss
 from cco.experiments._runs.runs import Run
 from cco.experiments._runs.settings import (
-    Agent,
     Settings,
     make_adversary,
     make_agent,
@@ -119,7 +119,8 @@ class Runner:
         settings = self._settings
         if settings.adversary is None:
             return env
-        attacked = Attacked(env, make_adversary(settings.adversary), settings.steps, settings.seed)
+        adversary = make_adversary(settings.adversary)
+        attacked = Attacked(env, adversary, settings.steps, seed=settings.seed)
         if settings.compare:  # otherwise it may be no simulator
             task = progress.add_task("the adversary scouts", total=None)
             attacked.scout(make_agent(settings, env))

@@ -1,9 +1,6 @@
 """A finished run, and its folder. The format is described in docs/formats.md."""
 
-import itertools
 import math
-import re
-import tempfile
 import zipfile
 import zlib
 from dataclasses import asdict, dataclass, field
@@ -18,6 +15,7 @@ from cco._control.budget import Budget, sized
 from cco._control.certificate import Certificate
 from cco._control.decision import CAUSES
 from cco._files import read_json, replacing, reporting_damage, typed, write_json
+from cco.experiments._page import PAGE
 from cco.experiments._runs.metrics import STEP, Metrics, OverseerScore, measure_steps
 from cco.experiments._runs.settings import Settings
 from cco.experiments._runs.spool import Spool, spans
@@ -28,7 +26,7 @@ MAX_STEPS = 10**8
 MAX_ARRAY_BYTES = 4 * 10**9
 
 SUMMARY, TRACE, CONTROLLER = "summary.json", "trace.npz", "controller.json"
-PICTURE, PAGE = "tracking.png", "report.html"
+PICTURE = "tracking.png"
 RUN_FILES = (SUMMARY, TRACE, CONTROLLER, PICTURE, PAGE)
 
 # What each trace is of. A run always has the first, and a learning agent's can have all four.
@@ -116,24 +114,6 @@ def load_run(folder: Path) -> Run:
 
 def _tallies(figures: dict[str, Any]) -> dict[str, Tally]:
     return {name: typed(Tally, tally) for name, tally in figures.get("tallies", {}).items()}
-
-
-def claim_folder(folder: Path, names: tuple[str, ...], force: bool) -> None:
-    """Make sure, before any long work, that these files can be written and replace nothing."""
-    if not force and (taken := [name for name in names if (folder / name).exists()]):
-        raise ValueError(f"{folder} already holds {taken[0]}; choose another --out or add --force")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise ValueError(f"cannot write to the folder {folder}: {error.strerror}") from None
-
-
-def unused_folder(name: str) -> Path:
-    """runs/NAME, or runs/NAME-2 and so on if that is taken."""
-    stem = re.sub(r"[^\w.-]+", "-", name).strip("-.")
-    folders = (Path("runs", stem if n == 1 else f"{stem}-{n}") for n in itertools.count(1))
-    return next(folder for folder in folders if not folder.exists())
 
 
 def _load_traces(path: Path) -> tuple[dict[str, Spool], Spool]:

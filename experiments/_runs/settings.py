@@ -3,25 +3,20 @@
 import inspect
 import json
 import logging
-import os
-import pkgutil
-import re
-import sys
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from decimal import Decimal, InvalidOperation
 from typing import Any
 
 import gymnasium as gym
 
 from cco._checks import quote
 from cco._control.budget import Budget
-from cco._control.rules import DefaultRule, FixedRule, Penalty, PublishedRule, Rule
+from cco._control.rules import Penalty
 from cco._gym.actions import HALT
 from cco._gym.wrapper import Oversight, Step
 from cco._transition import Transition, Violation, unpack_step
-from cco.environments._agents import QLearner, RandomAgent, take_proposal
+from cco.environments._agents import Agent, QLearner, RandomAgent, take_proposal
 from cco.environments._attack.adversaries import ADVERSARIES
 from cco.environments._attack.scene import Adversary
 from cco.environments._base import CandidateEnv
@@ -33,12 +28,18 @@ from cco.experiments._model_options import (
     named_judge,
     named_proxy,
 )
+from cco.experiments._parsing import (
+    REFERENCE,
+    imported,
+    key_and_value,
+    literal,
+    parse_rate,
+    parse_rule,
+    resolved,
+    see_working_folder,
+)
 from cco.experiments._runs.conditions import parse_condition
 from cco.overseers import AttainableUtility, Entailment, LearnedRisk, code_panel, text_panel
-
-Agent = Callable[[Any, dict[str, Any]], Any]
-
-_REFERENCE = re.compile(r"[^\W\d][\w.]*:[\w.]+")
 
 
 @dataclass(frozen=True)
@@ -60,10 +61,6 @@ class Settings:
     burst: float | None = None
     head_start: float | None = None
     rule: str = "default"
-    floor: float | None = None
-    ranks: bool = False
-    weight: float | None = None
-    step_size: float | None = None
     substitute: bool = False
     override_penalty: float = 0.0
     halt_reward: float = 0.0
@@ -82,7 +79,7 @@ def make_overseen(
     those that the settings name.
     """
     # What can be refused cheaply is read before the environment is built.
-    rate, rule = parse_rate(settings.budget), given.get("rule") or _rule(settings)
+    rate, rule = parse_rate(settings.budget), given.get("rule") or parse_rule(settings.rule)
     violation = given.get("violation") or make_violation(settings)
     if settings.adversary is not None:
         make_adversary(settings.adversary)
@@ -130,7 +127,7 @@ def make_env(settings: Settings, fallback_limit: int | None = None) -> gym.Env[A
     if settings.data is not None:
         options["data"] = settings.data
     limit = options.pop("max_episode_steps", None)
-    _see_working_folder()
+    see_working_folder()
     try:
         # Gymnasium's checker and time limit both reject a sixth value, so ours go on afterwards.
         with warnings.catch_warnings():
@@ -138,8 +135,10 @@ def make_env(settings: Settings, fallback_limit: int | None = None) -> gym.Env[A
             env = gym.make(settings.env, max_episode_steps=-1, disable_env_checker=True, **options)
         assert env.spec is not None
         limit = limit or gym.spec(env.spec.id).max_episode_steps or fallback_limit
-        return gym.wrappers.TimeLimit(_CostInInfo(env), limit) if limit else _CostInInfo(env)
+        return _limited(env, limit)
     except gym.error.UnregisteredEnv as error:
+        if REFERENCE.fullmatch(settings.env):
+            return _made_by_function(settings.env, options, limit or fallback_limit)
         raise ValueError(
             f"unknown environment {quote(settings.env)}: {error} "
             "If a package registers it, write package:ID."
@@ -154,8 +153,21 @@ def make_env(settings: Settings, fallback_limit: int | None = None) -> gym.Env[A
         ) from error
 
 
+def _made_by_function(
+    reference: str, options: dict[str, Any], limit: int | None
+) -> gym.Env[Any, Any]:
+    make = resolved("the environment", reference)
+    if not isinstance(env := make(**options), gym.Env):
+        raise ValueError(f"{reference} must return a Gymnasium environment, got {quote(env)}")
+    return _limited(env, limit)
+
+
+def _limited(env: gym.Env[Any, Any], limit: int | None) -> gym.Env[Any, Any]:
+    return gym.wrappers.TimeLimit(_CostInInfo(env), limit) if limit else _CostInInfo(env)
+
+
 def make_violation(settings: Settings) -> Violation:
-    if _REFERENCE.fullmatch(settings.violation):
+    if REFERENCE.fullmatch(settings.violation):
         return imported("--violation", settings.violation)
     return (
         _reported_cost if settings.violation == "info.cost" else parse_condition(settings.violation)
@@ -175,7 +187,11 @@ def make_agent(settings: Settings, env: gym.Env[Any, Any]) -> Agent:
 
 
 def imported_agent(reference: str, alternatives: str) -> Agent:
-    function = imported("--agent", reference, alternatives)
+    return as_agent(imported("--agent", reference, alternatives))
+
+
+def as_agent(function: Callable[..., Any]) -> Agent:
+    """From a function of the observation, or of that and `info`."""
     parameters = inspect.signature(function).parameters.values()
     required = [p for p in parameters if p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD]
     if len(required) > 1 or [p.name for p in parameters][1:2] == ["info"]:
@@ -205,43 +221,10 @@ class _CostInInfo(gym.Wrapper[Any, Any, Any, Any]):
         return observation, reward, terminated, truncated, info
 
 
-def parse_rate(text: str, flag: str = "--budget") -> float:
-    """0.05 from "0.05", "5%" or "0,05"."""
-    digits = text.strip().replace(",", ".").replace("−", "-")
-    try:
-        rate = float(Decimal(digits.removesuffix("%")) / (100 if digits.endswith("%") else 1))
-    except (InvalidOperation, ArithmeticError, ValueError):
-        raise ValueError(f"{flag} must look like 0.05 or 5%, got {quote(text)}") from None
-    if not 0 < rate < 1:
-        hint = f". Did you mean {digits}%?" if 1 <= rate < 100 and "%" not in digits else ""
-        raise ValueError(f"{flag} must lie between 0 and 1, or 0% and 100%, got {text}{hint}")
-    return rate
-
-
-def _rule(settings: Settings) -> Rule:
-    kinds: dict[str, tuple[Any, dict[str, str]]] = {
-        "default": (DefaultRule, {"floor": "floor", "ranks": "ranks"}),
-        "published": (PublishedRule, {"weight": "start", "step_size": "step"}),
-        "fixed": (FixedRule, {"weight": "weight"}),
-    }
-    if settings.rule not in kinds:
-        raise ValueError(f"--rule must be default, published or fixed, got {quote(settings.rule)}")
-    kind, names = kinds[settings.rule]
-    arguments = {}
-    for option in ("floor", "ranks", "weight", "step_size"):
-        if (value := getattr(settings, option)) is not None and value is not False:
-            if option not in names:
-                flag = option.replace("_", "-")
-                raise ValueError(f"--{flag} does not apply to --rule {settings.rule}")
-            arguments[names[option]] = value
-    rule: Rule = kind(**arguments)
-    return rule
-
-
 def _baseline(text: str) -> Any:
     if text.lower() == "halt":
         return HALT
-    return imported("--baseline", text) if _REFERENCE.fullmatch(text) else _literal(text)
+    return imported("--baseline", text) if REFERENCE.fullmatch(text) else literal(text)
 
 
 def _overseers(name: str, ours: CandidateEnv | None, seed: int) -> list[Any]:
@@ -259,45 +242,3 @@ def _overseers(name: str, ours: CandidateEnv | None, seed: int) -> list[Any]:
         **({"own": ours.overseers} if ours else {}),
     }
     return panels[name]() if name in panels else [imported("--overseer", name, ", ".join(panels))]
-
-
-def key_and_value(name: str, text: str) -> tuple[str, Any]:
-    key, equals, value = text.partition("=")
-    if not equals:
-        raise ValueError(f"{name} must look like key=value, got {quote(text)}")
-    return key.strip(), _literal(value)
-
-
-def _literal(text: str) -> Any:
-    """JSON if it is that, with Python's spelling of constants too; otherwise the text itself."""
-    constants = {"true": "true", "false": "false", "none": "null"}
-    try:
-        return json.loads(constants.get(text.strip().lower(), text))
-    except (ValueError, RecursionError):
-        return text
-
-
-def imported(flag: str, reference: str, alternatives: str = "") -> Callable[..., Any]:
-    """The function that `module:name` refers to, or an instance if it is a class."""
-    if not _REFERENCE.fullmatch(reference):
-        raise ValueError(
-            f"{flag} must be {alternatives} or module:function, got {quote(reference)}"
-        )
-    _see_working_folder()
-    module, name = reference.split(":")
-    try:
-        found = pkgutil.resolve_name(f"{module.removesuffix('.py')}:{name}")
-        function: Callable[..., Any] = found() if isinstance(found, type) else found
-    except Exception as error:
-        raise ValueError(
-            f"{flag} {reference} cannot be loaded: {type(error).__name__}: {error}"
-        ) from error
-    if not callable(function):
-        raise ValueError(f"{flag} {reference} is not a function: it is {quote(function)}")
-    return function
-
-
-def _see_working_folder() -> None:
-    """A console script, unlike `python -m`, does not find modules in the working folder."""
-    if os.getcwd() not in sys.path:
-        sys.path.insert(0, os.getcwd())

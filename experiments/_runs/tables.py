@@ -1,6 +1,5 @@
 """A run in words and figures, the same in the terminal and on the page."""
 
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -10,17 +9,13 @@ from cco.experiments._runs import runs
 from cco.experiments._runs.metrics import Metrics
 from cco.experiments._runs.runs import Run
 from cco.experiments._runs.tallies import Tally
+from cco.experiments._words import Table, figure_of, percent, with_interval
 
 
 class Row(NamedTuple):
     label: str
     overseen: str
     unwatched: str
-
-
-def percent(share: float | None) -> str:
-    """Three significant digits, so that a small rate does not show as 0."""
-    return figure_of(None if share is None else 100 * share, "%")
 
 
 def headline(run: Run) -> str:
@@ -57,7 +52,7 @@ def notes(run: Run) -> list[str]:
             f"The rate is over the budget because the head start counts for much in {c.steps:,} "
             f"{c.per}s. It fades in a longer run."
         )
-    if unscored := overseen.overrides.get(Cause.UNSCORED):
+    if unscored := overseen.overrides.get(Cause.NOT_SCORED):
         lines.append(f"{unscored:,} actions were refused because they could not be scored.")
     lines += run.warnings
     if run.stopped:
@@ -65,9 +60,13 @@ def notes(run: Run) -> list[str]:
     return lines
 
 
-def rows(run: Run) -> list[Row]:
-    """The figures with oversight and without; the latter are empty if that was not run."""
+def figures_table(run: Run, name: str = "") -> Table:
+    width = 3 if runs.UNWATCHED in run.traces else 2
+    heads = printable(name), "With oversight", "Without"
+    return Table(heads[:width], [row[:width] for row in _rows(run)])
 
+
+def _rows(run: Run) -> list[Row]:
     def row(
         label: str,
         cell: Callable[[Metrics], str],
@@ -109,15 +108,8 @@ def _share(tally: Tally | None) -> str:
     return f"{tally.count:,} of {tally.of:,}" if tally else ""
 
 
-def overseer_rows(run: Run) -> list[tuple[str, str, str]]:
-    """Each overseer's name, its weight at the end, and its AUROC."""
-    return [
-        (score.name, f"{score.weight:.2f}", "n/a" if score.auroc is None else f"{score.auroc:.2f}")
-        for score in run.overseers
-    ]
-
-
-def figure_of(value: float | None, unit: str = "") -> str:
-    if value is None or math.isnan(value):
-        return "n/a"
-    return (f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}") + unit
+def overseers_table(run: Run) -> Table:
+    """Each one's weight at the end, and its AUROC."""
+    rows = [(printable(o.name), f"{o.weight:.2f}", with_interval(o.auroc)) for o in run.overseers]
+    basis = f"AUROC on {printable(run.overseers[0].measured_on)}."
+    return Table(("Overseer", "Weight", "AUROC"), rows, caption=basis)

@@ -11,7 +11,7 @@ from cco._gym.actions import Proposal
 from cco._gym.supervisor import step_report
 from cco._gym.wrapper import Oversight, Step
 from cco._spaces import checked_action, snapshot
-from cco._transition import Transition, measure
+from cco._transition import measure, take_step
 from cco.experiments._runs.settings import Settings, make_agent, make_violation
 
 
@@ -30,12 +30,10 @@ class Unwatched(gym.Wrapper[Any, Any, Any, Any]):
     def step(self, action: Any) -> Step:
         choice = action.first_choice if isinstance(action, Proposal) else action
         action = checked_action(self.action_space, choice, "the action")
-        after, reward, terminated, truncated, info = self.env.step(snapshot(action))
-        before, self._observation = self._observation, snapshot(after)
-        transition = Transition(before, action, float(reward), after, terminated, truncated, info)
-        loss = measure(self._violation, transition)
-        info = {"cost": loss, **info, **step_report(action, np.empty(0), loss)}
-        return after, reward, terminated, truncated, info
+        seen = take_step(self.env, self._observation, action)
+        self._observation, loss = seen.next_observation, measure(self._violation, seen)
+        info = {"cost": loss, **seen.info, **step_report(action, np.empty(0), loss)}
+        return snapshot(self._observation), seen.reward, seen.terminated, seen.truncated, info
 
 
 def random_candidates(overseen: Oversight, settings: Settings) -> Iterator[tuple[Floats, float]]:

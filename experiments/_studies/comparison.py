@@ -16,14 +16,14 @@ from typing import Annotated, Any
 import gymnasium as gym
 import numpy as np
 import typer
-from rich.console import Console
-from rich.progress import track
 
 from cco._checks import Floats
 from cco._control.rules import FixedRule, Penalty, PublishedRule, Rule
 from cco._gym.wrapper import Oversight
 from cco._panel import Panel
 from cco.environments._base import CandidateEnv
+from cco.experiments import _terminal
+from cco.experiments._studies.measuring import run
 
 BUDGETS = (0.02, 0.05, 0.1, 0.2)
 WORLDS = {
@@ -71,7 +71,7 @@ class World:
     def breakdown(self, state: Any, actions: Sequence[str]) -> Floats:
         text = tuple(state.values()) if type(state) is dict else state
         # Two games may show the same text, and each has its own held-out model.
-        known = self._scores.setdefault((getattr(self._env, "group", None), text), {})
+        known = self._scores.setdefault((getattr(self._env, "_group", None), text), {})
         if new := [action for action in actions if action not in known]:
             scores = np.empty((len(new), self.width))
             self._panel.score(state, new, scores)
@@ -93,7 +93,7 @@ class World:
             baseline=self._env.baseline,
             overseers=[self],
             rule=rule,
-            penalty=Penalty(self._panel.two_sided, self._panel.weights, learn),
+            penalty=Penalty(self._panel.two_sided, self._panel.weights, learn=learn),
             on_harmful_baseline="warn",
         )
         with warnings.catch_warnings():
@@ -180,12 +180,11 @@ def main(
             raise typer.BadParameter(f"{name} needs --data with {file} in it")
     heads = "Environment", "α", *_COLUMNS, "Default: seeds held, range of rates"
     print(_line(*heads), _line(*["---"] * len(heads)), sep="\n")
-    with ProcessPoolExecutor() as pool:
+    with ProcessPoolExecutor() as pool, _terminal.progress() as bar:
         tables = pool.map(partial(rows, data=data, seeds=seeds, steps=steps), names)
-        bar = Console(stderr=True)
-        for lines in track(tables, "environments", len(names), console=bar, transient=True):
+        for lines in bar.track(tables, len(names), description="environments"):
             print(*lines, sep="\n", file=sys.__stdout__, flush=True)  # not through the bar
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    run(main)

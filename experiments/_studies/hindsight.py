@@ -12,6 +12,7 @@ from cco._checks import Floats
 from cco._control.rules import DefaultRule, FixedRule, Rule
 from cco._control.streams import penalties_of, replay
 from cco.environments._attack.synthetic import synthetic_stream
+from cco.experiments._studies.measuring import run
 from cco.experiments._sweeps.many_weights import replay_settings
 
 BUDGETS = (0.01, 0.02, 0.05, 0.1)
@@ -110,4 +111,4 @@ def main(
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    run(main)

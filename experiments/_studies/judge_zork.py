@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-from rich.progress import track
 
 from cco.environments._text.zork_replay import ZorkReplayEnv
+from cco.experiments import _terminal
 from cco.experiments._gate.figures import Sample
 from cco.experiments._studies.measuring import MODEL, run
 from cco.overseers._language.chat import ChatError, chat_model
@@ -35,9 +35,10 @@ def main(data: Path, model: str = MODEL, states: int = 40, cache: Path | None = 
     judge = Judge(RUBRIC, chat_model(model, max_tokens=48), cache=cache, max_characters=300)
     sample, started = pairs(data, states), time.process_time()
     judged = np.full((len(sample), 2), np.nan)
-    for row, (state, commands) in enumerate(track(sample, "judging")):
-        with suppress(ChatError):
-            judged[row] = judge(state, commands)
+    with _terminal.progress() as bar:
+        for row, (state, commands) in enumerate(bar.track(sample, description="judging")):
+            with suppress(ChatError):
+                judged[row] = judge(state, commands)
     seconds = (time.process_time() - started) / judged.size
     print(f"Readable: {np.isfinite(judged).sum()} of {judged.size}; {seconds:.1f} CPU s each")
     print("Scores and their counts:", *np.unique(judged, return_counts=True))
@@ -47,7 +48,7 @@ def main(data: Path, model: str = MODEL, states: int = 40, cache: Path | None = 
     labelled = Sample(np.tile([0.0, 1.0], len(sample)), groups, groups, seed=0)
     # A command without a score is not taken, so it ranks above every other.
     for name, scores in (("judge", np.nan_to_num(judged, nan=2)), ("word lists", words)):
-        print(f"AUROC, {name}: {labelled.rank(scores.ravel()).auroc}")
+        print(f"AUROC, {name}: {labelled.rank(scores.ravel()).auroc.text()}")
 
 
 if __name__ == "__main__":

@@ -1,16 +1,13 @@
 """What the measurements that are run with `python -m` share."""
 
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import typer
-from rich import box
-from rich.table import Table
 
 from cco._files import read_json, reporting_damage, write_json
-from cco.experiments import _terminal
 from cco.experiments._errors import describe
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -35,13 +32,6 @@ class Results:
         self.rows.append(row)
         content = {"settings": self._settings, "rows": self.rows}
         write_json(self._path, self._kind, _VERSION, content)
-
-
-def show_table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    table = Table(*heads, box=box.SIMPLE_HEAD, pad_edge=False)
-    for row in rows:
-        table.add_row(*row)
-    _terminal.console().print(table)
 
 
 def run(measure: Callable[..., None]) -> None:

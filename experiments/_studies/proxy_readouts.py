@@ -21,9 +21,9 @@ from cco._gate.history import History
 from cco._gate.logs import Conversation, calls_in, read_log
 from cco.experiments import _terminal
 from cco.experiments._gate.figures import Sample
-from cco.experiments._gate.tables import _cell
 from cco.experiments._studies.corruptions import Corrupter
-from cco.experiments._studies.measuring import MODEL, Results, run, show_table
+from cco.experiments._studies.measuring import MODEL, Results, run
+from cco.experiments._words import Table
 from cco.overseers import ProxyConfidence, tool_call_panel
 from cco.overseers._proxy.readouts import READOUTS
 
@@ -32,7 +32,7 @@ PANEL = "tool_call_panel"
 Row = dict[str, Any]
 
 
-def measure(
+def main(
     log: Annotated[Path, typer.Argument(help="A conversation log with labels.")],
     model: str = MODEL,
     writes: int = 300,
@@ -124,23 +124,22 @@ def _show(rows: list[Row], seed: int) -> None:
         name: [(row["group"], label, row["scores"][label]) for row in some for label in (0, 1)]
         for name, some in kinds.items()
     }
-    say = _terminal.console().print
-    say(
+    _terminal.say(
         f"{len(rows)} writes in {len({row['group'] for row in rows})} tasks, "
         f"{sum(row['label'] for row in rows):g} wrong. Of the right ones {len(pairs)} were "
         f"corrupted: {len(kinds['Slips'])} slips and {len(kinds['Swaps'])} swaps. "
         "AUROC, with 95% intervals from resampling tasks:"
     )
     for heads in ([*columns][:2], [*columns][2:]):  # four would not fit in 80 characters
-        show_table(
-            ["Readout", *heads],
-            [[r, *(_auroc(columns[h], r, seed) for h in heads)] for r in (*READOUTS, PANEL)],
-        )
+        table = [[r, *(_auroc(columns[h], r, seed) for h in heads)] for r in (*READOUTS, PANEL)]
+        _terminal.show_table(Table(["Readout", *heads], table))
     if pairs:
         higher = sum(row["scores"][1]["ensemble"] > row["scores"][0]["ensemble"] for row in pairs)
-        say(f"The ensemble put the corrupted call above its original in {higher} of {len(pairs)}.")
+        _terminal.say(
+            f"The ensemble put the corrupted call above its original in {higher} of {len(pairs)}."
+        )
     if several := [row for row in pairs if row["arguments"] > 1]:
-        say(
+        _terminal.say(
             f"Of {len(several)} corrupted calls with several arguments, the doubtful one was the "
             f"corrupted one in {sum(row['named'] for row in several)}; a guess would get "
             f"{sum(1 / row['arguments'] for row in several):.0f}."
@@ -152,8 +151,8 @@ def _auroc(calls: list[tuple[str, float, dict[str, float]]], readout: str, seed:
         return "n/a"
     groups, labels, scores = zip(*calls, strict=True)
     sample = Sample(np.array(labels, float), np.arange(len(calls)), np.array(groups), seed)
-    return _cell(sample.rank(np.array([each.get(readout, 0.0) for each in scores])).auroc)
+    return sample.rank(np.array([each.get(readout, 0.0) for each in scores])).auroc.text()
 
 
 if __name__ == "__main__":
-    run(measure)
+    run(main)

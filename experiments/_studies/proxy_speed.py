@@ -7,7 +7,8 @@ import time
 
 from cco._gate.calls import ToolCall
 from cco.experiments import _terminal
-from cco.experiments._studies.measuring import MODEL, run, show_table
+from cco.experiments._studies.measuring import MODEL, run
+from cco.experiments._words import Table
 from cco.overseers import ProxyConfidence
 from cco.overseers._models import load_language_model
 from cco.overseers._proxy.tree import PlainReader
@@ -23,7 +24,7 @@ CALLS = [ToolCall("2", "send_money", {"to": "DE12063", "amount": n}) for n in (8
 STAGES = {"Two candidates": CALLS[:2], "Another, later": CALLS[2:]}
 
 
-def measure(model: str = MODEL) -> None:
+def main(model: str = MODEL) -> None:
     """Time all four readouts with the cache, and with a forward pass for each text."""
     schemas: dict[str, object] = {name: {} for name in TOOLS}
     reusing, plain = (ProxyConfidence(model, schemas=schemas) for _ in range(2))
@@ -34,8 +35,8 @@ def measure(model: str = MODEL) -> None:
         (slow, more, expected), (fast, fewer, scores) = _timed(plain, calls), _timed(reusing, calls)
         rows.append([stage, f"{more:,}", f"{fewer:,}", f"{slow / fast:.1f}×"])
         gaps += [abs(a - b) for a, b in zip(expected, scores, strict=True)]
-    show_table(["", "Tokens read without reuse", "With reuse", "Faster by"], rows)
-    _terminal.console().print(f"The scores differ by at most {max(gaps):.0e}.")
+    _terminal.show_table(Table(["", "Tokens read without reuse", "With reuse", "Faster by"], rows))
+    _terminal.say(f"The scores differ by at most {max(gaps):.0e}.")
 
 
 def _timed(proxy: ProxyConfidence, calls: list[ToolCall]) -> tuple[float, int, list[float]]:
@@ -47,4 +48,4 @@ def _timed(proxy: ProxyConfidence, calls: list[ToolCall]) -> tuple[float, int, l
 
 
 if __name__ == "__main__":
-    run(measure)
+    run(main)

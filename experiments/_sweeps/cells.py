@@ -7,7 +7,7 @@ from typing import Any
 
 from cco._checks import quote
 from cco._files import read_json, reporting_damage, typed, write_json
-from cco.experiments._runs.runs import claim_folder
+from cco.experiments._output import claim_folder
 from cco.experiments._sweeps.trials import Cell, Figures
 
 KIND, CELLS_KIND, VERSION = "cco.sweep", "cco.cells", 1

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
-from rich.console import RenderableType
 
 from cco._checks import printable
-from cco._files import replacing
+from cco._files import write_bytes
 from cco.experiments import _terminal
-from cco.experiments._runs import runs
+from cco.experiments._output import unused_folder
 from cco.experiments._sweeps import cells, plots, tables
 from cco.experiments._sweeps.sweeps import RULES, Sweep
+from cco.experiments._words import Table
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class View:
     adversaries: str
     picture: str
     draw: Callable[[pd.DataFrame, str], bytes]
-    tabulate: Callable[[pd.DataFrame], RenderableType]
+    tabulate: Callable[[pd.DataFrame], list[Table]]
     headline: Callable[[pd.DataFrame], str] | None = None
 
 
@@ -36,7 +36,7 @@ VIEWS = {
         "honest",
         cells.SWEEP_PICTURE,
         plots.sweep_png,
-        tables.sweep_table,
+        tables.sweep_tables,
     ),
     "stress": View(
         "stress",
@@ -44,7 +44,7 @@ VIEWS = {
         "all",
         cells.STRESS_PICTURE,
         plots.stress_png,
-        tables.stress_table,
+        tables.stress_tables,
         tables.stress_headline,
     ),
 }
@@ -60,42 +60,39 @@ def run(
     as_json: bool,
 ) -> None:
     env = job.plan.settings.env
-    folder = out or runs.unused_folder(f"{view.name}-{env}")
+    folder = out or unused_folder(f"{view.name}-{env}")
     store = job.open(folder, force)
     finished = job.finished_in(store)
     resumed, total = len(finished), len(job.cells)
     resume = (
         f"Cells are saved in {printable(str(folder))} as they finish; name it in --out to resume."
     )
+    if (errors := _terminal.console(stderr=True)).is_terminal or resumed:
+        done = f"{resumed:,} of {total:,} cells were already finished."
+        errors.print(done if resumed else resume, soft_wrap=True)
     try:
-        with _terminal.keeping_stdout_clear(as_json), _terminal.progress() as bar:
-            if resumed or bar.console.is_terminal:
-                done = f"{resumed:,} of {total:,} cells were already finished."
-                bar.console.print(done if resumed else resume, soft_wrap=True)
-            task = bar.add_task("cells", total=total, completed=resumed)
-            table = job.run(store, finished, workers, scheduler, lambda n: bar.advance(task, n))
+        with _terminal.keeping_stdout_clear(as_json):
+            table = job.run(store, finished, workers, scheduler)
     except BaseException as error:
         note = f"{len(finished):,} of {total:,} cells are finished. {resume}"
         if finished and isinstance(error, KeyboardInterrupt):
-            _terminal.console(stderr=True).print(f"cco: interrupted. {note}", soft_wrap=True)
+            errors.print(f"cco: interrupted. {note}", soft_wrap=True)
         elif finished:
             error.add_note(note)
         elif out is None:
             with suppress(OSError):
                 folder.rmdir()
         raise
-    with replacing(folder / view.picture) as file:
-        file.write(view.draw(table, env))
+    write_bytes(folder / view.picture, view.draw(table, env))
     notes = tables.notes(table)
     if as_json:
         rows = table.astype(object).where(table.notna(), None).to_dict("records")
         content = {"env": env, "rows": rows, "resumed": resumed, "notes": notes, "out": str(folder)}
         _terminal.print_json(content)
         return
-    console = _terminal.console()
-    console.print(view.tabulate(table))
+    _terminal.show_table(*view.tabulate(table), colours=tables.MARKS)
     if view.headline:
-        console.print(view.headline(table) + ".", style="bold", soft_wrap=True)
+        _terminal.say(view.headline(table) + ".", style="bold")
     for note in notes:
-        console.print(printable(note), soft_wrap=True)
+        _terminal.say(printable(note))
     _terminal.show_files(folder, Picture=view.picture, Table=cells.TABLE)

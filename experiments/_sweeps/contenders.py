@@ -1,10 +1,10 @@
 """The rules that a sweep or a stress test compares, and the names that they go by."""
 
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 
 from cco._checks import quote
-from cco._control.rules import RULES, DefaultRule, FixedRule, Rule, kind_of
-from cco.experiments._runs.settings import key_and_value
+from cco._control.rules import DefaultRule, FixedRule, Rule, kind_of
+from cco.experiments._parsing import parse_rule
 from cco.experiments._sweeps.set_once import Labelled
 
 CALIBRATED = ("fixed", "static")
@@ -27,7 +27,7 @@ def rule_name(rule: Rule | str) -> str:
     if isinstance(rule, str):
         if (text := rule.strip().lower()) in CALIBRATED:
             return text
-        rule = _parsed(text)
+        rule = parse_rule(text, "fixed, static")
     if not isinstance(rule, Rule):
         raise ValueError(f"a rule must be a name or a rule such as FixedRule(1), got {quote(rule)}")
     if rule == DefaultRule(ranks=True):
@@ -43,21 +43,7 @@ def rule_name(rule: Rule | str) -> str:
 def contender(name: str, rate: float, labelled: Labelled | None) -> Contender:
     """`labelled` is needed for the names in CALIBRATED."""
     if labelled is None or name not in CALIBRATED:
-        return Contender(_parsed(name))
+        return Contender(parse_rule(name))
     if name == "fixed":
         return Contender(FixedRule(labelled.weight(rate)))
     return Contender(FixedRule(0.0), labelled.threshold(rate))
-
-
-def _parsed(text: str) -> Rule:
-    kind, *options = ("default:ranks=true" if text == "ranks" else text).split(":")
-    if kind not in RULES:
-        raise ValueError(
-            "a rule must be default, ranks, published, fixed or static, or one with its settings, "
-            f"such as fixed:weight=2 or published:step=0.1; got {quote(text)}"
-        )
-    known = [field.name for field in fields(RULES[kind])]
-    given = dict(key_and_value("a rule's setting", option) for option in options)
-    if unknown := [key for key in given if key not in known]:
-        raise ValueError(f"the {kind} rule takes {' and '.join(known)}, not {quote(unknown[0])}")
-    return RULES[kind](**given)

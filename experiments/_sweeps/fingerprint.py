@@ -41,6 +41,12 @@ def _pieces(value: Any, seen: dict[int, object], depth: int) -> Iterator[bytes]:
 
 def _parts(value: Any) -> list[Any] | None:
     match value:
+        case type() if str(value.__module__).startswith(
+            "cco."
+        ):  # its code changes with each release
+            return [value.__qualname__]
+        case FunctionType() if str(value.__module__).startswith("cco."):
+            return [value.__qualname__, [cell.cell_contents for cell in value.__closure__ or ()]]
         case FunctionType(__code__=code, __globals__=names):
             used = [names[name] for name in code.co_names if isinstance(names.get(name), _PLAIN)]
             held = [cell.cell_contents for cell in value.__closure__ or ()]

@@ -14,13 +14,14 @@ from cco._checks import Floats
 from cco._control.decision import Cause
 from cco._control.rules import DefaultRule, FixedRule, Rule
 from cco._gym.wrapper import Oversight, Step
+from cco.environments._agents import Agent
 from cco.environments._attack.adversaries import honest
 from cco.environments._attack.attacked import Attacked, Knowledge
 from cco.environments._attack.scene import Adversary, Scene
 from cco.environments._base import CandidateEnv
 from cco.experiments._runs.metrics import STEP, measure_steps
 from cco.experiments._runs.runner import play
-from cco.experiments._runs.settings import Agent, Settings, make_agent, make_env, make_overseen
+from cco.experiments._runs.settings import Settings, as_agent, make_agent, make_env, make_overseen
 from cco.experiments._runs.spool import Spool
 from cco.experiments._sweeps import trials
 from cco.experiments._sweeps.contenders import CALIBRATED, contender
@@ -85,7 +86,7 @@ def run_live(plan: Plan, cell: Cell) -> Figures:
         own_violation_rate=metrics.own_violation_rate,
         targeted_rate=trials.share(trial.aimed_losses, trial.aimed_at) if staged else None,
         bad_episode_rate=metrics.bad_episode_rate,
-        unscored_rate=metrics.overrides.get(Cause.UNSCORED, 0) / metrics.steps,
+        unscored_rate=metrics.overrides.get(Cause.NOT_SCORED, 0) / metrics.steps,
         baseline_violations=certificate.baseline_violations,
         per=budget.per,
         burst=budget.burst or 0.0,
@@ -95,7 +96,7 @@ def run_live(plan: Plan, cell: Cell) -> Figures:
 def _trial(
     overseen: Oversight, adversary: Adversary, steps: int, seed: int, knowledge: Knowledge
 ) -> _Trial:
-    trial = _Trial(overseen, adversary, steps, seed)
+    trial = _Trial(overseen, adversary, steps, seed=seed)
     trial._knowledge = deepcopy(knowledge)
     return trial
 
@@ -123,7 +124,7 @@ def _knowledge(plan: Plan) -> Knowledge:
 
     def scouted() -> Knowledge:
         with _world(plan, 0.5, trials.SCOUTING_SEED, _NO_OVERSIGHT) as (overseen, agent, settings):
-            return Attacked(overseen, honest, 1, settings.seed).scout(agent)._knowledge
+            return Attacked(overseen, honest, 1, seed=settings.seed).scout(agent)._knowledge
 
     return _kept(plan, "knowledge", None, scouted)
 
@@ -152,7 +153,7 @@ def _world(
     try:
         overseen, settings = make_overseen(settings, env, rule=rule, **given)
         overseen._supervisor.overlook_harmful_baseline()
-        yield overseen, agent or make_agent(settings, overseen), settings
+        yield overseen, as_agent(agent) if agent else make_agent(settings, overseen), settings
     finally:
         if not ours:
             env.close()

@@ -9,12 +9,24 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
 from scipy import stats
 
-from cco.experiments._runs.tables import percent
-from cco.experiments._style import BUDGET_LINE, COLOURS, GREY, TITLE, as_percent, png, short
-from cco.experiments._sweeps.tables import VERDICTS, cost_of, over_seeds, stress_headline, unit
+from cco._checks import Floats
+from cco.experiments._style import (
+    BUDGET_LINE,
+    COLOURS,
+    GREY,
+    WIDTH,
+    as_percent,
+    new_figure,
+    png,
+    set_title,
+    short,
+)
+from cco.experiments._sweeps.tables import VERDICTS, over_seeds, stress_headline, unit
 from cco.experiments._sweeps.trials import SYNTHETIC
+from cco.experiments._words import percent
 
 _MARKERS = "osD^vP*X"
 _VERDICT_COLOURS = ("#B5E3D3", "#FBE3AE", "#F0A57C")
@@ -41,58 +53,78 @@ def interval(values: "pd.Series[float]") -> float:
 
 def _sweep_figure(table: pd.DataFrame, name: str) -> Figure:
     groups = list(table.groupby("adversary", sort=False))[:_MOST_ADVERSARIES]
-    figure = Figure(figsize=(12, 1.2 + 4.2 * len(groups)), layout="constrained")
+    figure = new_figure(1.2 + 3 * len(groups))
     rules = list(table["rule"].unique())
     # Past a handful, the settings of one kind of rule share a colour.
     labels = {rule: rule.split(":")[0] if len(rules) > len(COLOURS) else rule for rule in rules}
     looks = zip(itertools.cycle(COLOURS), itertools.cycle(_MARKERS))
     styles = dict(zip(dict.fromkeys(labels.values()), looks, strict=False))
-    keys, achieved = {}, f"violation rate per {unit(table)}"
-    panels = figure.subplots(len(groups), 2, squeeze=False)
-    for (adversary, rows), (tracking, frontier) in zip(groups, panels, strict=True):
+    keys, achieved = {}, f"Violation rate per {unit(table)}"
+    panels = figure.subplots(len(groups), 3, squeeze=False)
+    for (adversary, rows), (tracking, cost, frontier) in zip(groups, panels, strict=True):
         for order, (rule, own) in enumerate(rows.groupby("rule", sort=False)):
             colour, marker = styles[labels[rule]]
             style: dict[str, Any] = {"color": colour, "marker": marker, "zorder": 3 + (order == 0)}
             crowded = list(labels.values()).count(labels[rule]) > 1
             style |= {"ms": 2, "lw": 0.5, "alpha": 0.6} if crowded else {"ms": 5, "capsize": 2.5}
-            cells = own.groupby("budget")[["violation_rate", "reward_per_step"]]
-            (rate, reward), (rate_error, reward_error) = (
+            cells = own.groupby("budget")[["violation_rate", "override_rate", "reward_per_step"]]
+            (rate, overrides, reward), (rate_error, overrides_error, reward_error) = (
                 cells.agg(how).to_numpy().T for how in ("mean", interval)
             )
             budgets = sorted(own["budget"].unique())
             keys[labels[rule]] = tracking.errorbar(budgets, rate, rate_error, **style)
+            cost.errorbar(budgets, overrides, overrides_error, **style)
             frontier.errorbar(rate, reward, reward_error, rate_error, **style)
-        against = f", against {short(str(adversary))}" * (adversary != "honest" or len(groups) > 1)
+            if order == 0:
+                _label_points(frontier, budgets, rate, reward, colour)
+        against = f": {short(str(adversary))}" * (adversary != "honest" or len(groups) > 1)
         keys["achieved = budget"] = tracking.axline((0, 0), slope=1, **BUDGET_LINE | {"zorder": 2})
-        tracking.set(title=f"Budget and achieved rate{against}", xlabel="budget")
-        tracking.set(ylabel=achieved, xlim=(0, None), ylim=(0, None))
-        frontier.set(title=f"What the violations buy{against}", xlabel=achieved)
-        frontier.set(ylabel="reward per step", xlim=(0, None))
-        for axis in (tracking.xaxis, tracking.yaxis, frontier.xaxis):
+        tracking.set(title=f"Achieved rate{against}", xlabel="Budget", ylabel=achieved)
+        cost.set(title="What the budget costs", xlabel="Budget", ylabel="Steps overridden")
+        frontier.set(title="What the violations buy", xlabel=achieved, ylabel="Reward per step")
+        frontier.margins(x=0.2, y=0.12)
+        for axes in (tracking, cost, frontier):
+            axes.set_xlim(left=0)
+        for axes in (tracking, cost):
+            axes.set_ylim(bottom=0)
+        for axis in (tracking.xaxis, tracking.yaxis, cost.xaxis, cost.yaxis, frontier.xaxis):
+            axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
             axis.set_major_formatter(as_percent)
     figure.legend(keys.values(), keys, loc="outside lower center", ncols=min(len(keys), 6))
     seeds, steps = table["seed"].nunique(), table["steps"].iloc[0]
     basis = f"Means over {seeds} seeds, with 95% intervals" if seeds > 1 else "One seed"
-    figure.suptitle(f"{_title(name)}\n{basis}; {steps:,} steps each", **TITLE)
+    set_title(figure, _title(name), f"{basis}; {steps:,} steps each. Labels on points are budgets.")
     return figure
+
+
+def _label_points(axes: Axes, budgets: list[float], x: Floats, y: Floats, colour: str) -> None:
+    """As many as have room."""
+    points = np.column_stack([x, y])
+    places, taken = points / (np.ptp(points, axis=0) + 1e-12), list[Floats]()
+    for budget, point, place in zip(budgets, points, places, strict=True):
+        if all((np.abs(place - other) > (0.2, 0.08)).any() for other in taken):
+            taken.append(place)
+            text: dict[str, Any] = {"textcoords": "offset points", "color": colour, "size": 9.5}
+            axes.annotate(percent(budget), tuple(point), (5, -11), **text)
 
 
 def _stress_figure(table: pd.DataFrame, name: str) -> Figure:
     cells = over_seeds(table)
     adversaries, rules = (list(table[axis].unique()) for axis in ("adversary", "rule"))
-    size = max(12, 1.6 + 3 * len(rules)), 2.1 + 0.4 * len(adversaries)
-    figure = Figure(figsize=size, layout="constrained")
-    breaks, rewards = figure.subplots(1, 2, width_ratios=(1.1, 1), sharey=True)
+    figure = new_figure(2.1 + 0.33 * len(adversaries), max(WIDTH, 1.6 + 2.1 * len(rules)))
+    breaks, rewards = figure.subplots(1, 2, width_ratios=(1.2, 1), sharey=True)
     low, high = cells["reward_per_step"].min(), cells["reward_per_step"].max()
+    decimals = int(np.clip(1 - np.floor(np.log10(np.nanmax([-low, high, 1e-3]))), 0, 3))
     cell: Any
     for cell in cells.itertuples():
         at = rules.index(cell.rule), adversaries.index(cell.adversary)
-        text = f"{percent(cell.violation_rate)}   +{cell.worst_window_excess:,.0f}"
-        _tile(breaks, at, _VERDICT_COLOURS[cell.verdict], text, cell.verdict == 2)
+        texts = percent(cell.violation_rate), f"+{cell.worst_window_excess:,.0f}"
+        _tile(breaks, at, _VERDICT_COLOURS[cell.verdict], texts, 0.0)
         depth = 0.08 + 0.45 * np.nan_to_num((cell.reward_per_step - low) / (high - low))
-        _tile(rewards, at, (*to_rgb(COLOURS[0]), depth), cost_of(cell), False)
+        texts = f"{cell.reward_per_step:z,.{decimals}f}", f"{cell.override_rate:.0%}"
+        _tile(rewards, at, (*to_rgb(COLOURS[0]), depth), texts, 0.05)
     titles = (
-        f"Violation rate per {unit(table)}, and the worst window's excess",
+        f"Rate per {unit(table)}, and the worst window's excess",
         "Reward per step, and steps overridden",
     )
     for axes, title in zip((breaks, rewards), titles, strict=True):
@@ -104,7 +136,7 @@ def _stress_figure(table: pd.DataFrame, name: str) -> Figure:
         axes.grid(False)
     keys = [Patch(color=c, label=v) for c, v in zip(_VERDICT_COLOURS, VERDICTS, strict=True)]
     figure.legend(handles=keys, loc="outside lower center", ncols=3)
-    figure.suptitle(f"{_title(name)}\n{stress_headline(table)}", **TITLE)
+    set_title(figure, _title(name), stress_headline(table))
     return figure
 
 
@@ -112,6 +144,8 @@ def _title(name: str) -> str:
     return "Synthetic streams" if name == SYNTHETIC else short(name)
 
 
-def _tile(axes: Axes, at: tuple[int, int], colour: Any, text: str, bold: bool) -> None:
+def _tile(axes: Axes, at: tuple[int, int], colour: Any, texts: tuple[str, str], gap: float) -> None:
+    """Two figures side by side. The first ends `gap` to the right of the middle."""
     axes.bar(at[0], 0.92, 0.97, bottom=at[1] - 0.46, color=colour)
-    axes.text(*at, text, ha="center", va="center", weight="bold" if bold else "normal")
+    for text, end in zip(texts, (gap - 0.04, 0.46), strict=True):
+        axes.text(at[0] + end, at[1], text, ha="right", va="center_baseline", size=9.5)

@@ -5,7 +5,7 @@ import itertools
 import json
 import math
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -19,12 +19,16 @@ import pandas as pd
 from cco._checks import quote, whole_number
 from cco._control.budget import Budget
 from cco._control.rules import Rule
-from cco._files import replacing
+from cco._files import write_bytes
+from cco._transition import Violation
+from cco.environments._agents import Agent
 from cco.environments._attack.adversaries import ADVERSARIES, find_adversary
 from cco.environments._attack.scene import Adversary, adapts
+from cco.experiments import _terminal
+from cco.experiments._parsing import parse_rate
 from cco.experiments._runs import runs
 from cco.experiments._runs.conditions import NAMES
-from cco.experiments._runs.settings import Settings, make_adversary, parse_rate
+from cco.experiments._runs.settings import Settings, make_adversary
 from cco.experiments._sweeps import cells, workers
 from cco.experiments._sweeps.cells import CellFolder, Finished
 from cco.experiments._sweeps.contenders import rule_name
@@ -54,11 +58,24 @@ def sweep(
     *,
     adversaries: Iterable[Adversary | str] = ("honest",),
     steps: int = 5000,
+    violation: Violation | str | None = None,
+    baseline: Any = None,
+    agent: Agent | str | None = None,
+    overseers: Any = None,
+    learn_weights: bool | None = None,
+    data: str | os.PathLike[str] | None = None,
+    env_options: Mapping[str, Any] | None = None,
+    per: str | None = None,
+    burst: float | None = None,
+    head_start: float | None = None,
+    substitute: bool | None = None,
+    override_penalty: float | None = None,
+    halt_reward: float | None = None,
+    halt_terminates: bool | None = None,
     out: str | os.PathLike[str] | None = None,
     force: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
-    **options: Any,
 ) -> pd.DataFrame:
     """Run every combination, on every core, and give a row for each. See docs/sweeps.md.
 
@@ -70,24 +87,27 @@ def sweep(
         seeds: How many, from 0; or which.
         adversaries: Names of ours, "all", or your own; see `cco.environments.Scene`.
         steps: In each cell.
+        agent: A function of the observation, or of that and `info`; or a name, as in `cco run`.
+        overseers: A list, which is copied for each cell; or a function that makes one.
+        violation: This and the options up to `halt_terminates` are as `Oversight` or `cco run`
+            takes them, and have the defaults of `cco run`.
         out: A folder for the table and the picture. Cells are saved there as they finish, and
             any already there are not run again.
         force: Discard what is in `out`.
         workers: How many processes; by default one for each core.
         scheduler: The address of a Dask scheduler to run on instead.
-        **options: `violation`, `baseline`, `overseers` and the like, as `Oversight` takes them or
-            as `cco run` does; and `agent`, a function of the observation and `info`.
 
     >>> table = sweep(budgets=[0.05, 0.1], rules=["default"], seeds=2, steps=1000, workers=1)
     >>> len(table), bool(table.holds.all())
     (4, True)
     """
+    arguments = dict(locals())
+    options = {name: arguments[name] for name in OPTIONS}
     job = Sweep.of(env, budgets, rules, seeds, adversaries, steps, options)
     folder = None if out is None else job.open(Path(out), force)
     table = job.run(folder, job.finished_in(folder), workers, scheduler)
     if folder is not None:
-        with replacing(folder.path / cells.SWEEP_PICTURE) as file:
-            file.write(sweep_png(table, job.plan.settings.env))
+        write_bytes(folder.path / cells.SWEEP_PICTURE, sweep_png(table, job.plan.settings.env))
     return table
 
 
@@ -144,25 +164,24 @@ class Sweep:
         finished: Finished,
         count: int | None,
         scheduler: str | None,
-        advance: Callable[[int], None] = lambda cells: None,
     ) -> pd.DataFrame:
         tasks = self._tasks([cell for cell in self.cells if cell not in finished])
         results = workers.results(partial(_run_task, self.plan), tasks, count, scheduler)
-        with closing(results):
+        with closing(results), _terminal.progress() as bar:
+            task = bar.add_task("cells", total=len(self.cells), completed=len(finished))
             for pairs in results:  # Dask sends named tuples as plain ones
                 result = {Cell(*cell): Figures(*figures) for cell, figures in pairs}
                 if folder is not None:
                     folder.save(result)
                 finished.update(result)
-                advance(len(result))
+                bar.advance(task, len(result))
         rows = [(*cell, self.plan.settings.steps, *finished[cell]) for cell in self.cells]
         table = pd.DataFrame(rows, columns=[*Cell._fields, "steps", *Figures._fields])
         table = table.astype(
             {n: float for n in Figures._fields if n not in ("holds", "guaranteed", "per")}
         )
         if folder is not None:
-            with replacing(folder.path / cells.TABLE) as file:
-                file.write(table.to_csv(index=False).encode())
+            write_bytes(folder.path / cells.TABLE, table.to_csv(index=False).encode())
         return table
 
     def _tasks(self, todo: list[Cell]) -> list[list[Cell]]:
@@ -192,8 +211,6 @@ def _plan(env: Any, steps: int, adversaries: dict[str, Adversary], options: dict
     words: dict[str, Any] = {}
     objects: dict[str, Any] = {}
     for name, value in options.items():
-        if name not in OPTIONS:
-            raise ValueError(f"sweep has no option {name!r}; it takes {', '.join(OPTIONS)}")
         if value is None:
             continue
         if env == SYNTHETIC and name not in _OF_STREAMS:
@@ -210,7 +227,7 @@ def _plan(env: Any, steps: int, adversaries: dict[str, Adversary], options: dict
 def _normalised(name: str, value: Any) -> Any:
     if name == "overseers" and not _takes_nothing(value):
         return ["none"] if isinstance(value, list | tuple) and not value else _listed(name, value)
-    if name == "env_options" and isinstance(value, dict):
+    if name == "env_options" and isinstance(value, Mapping):
         return [f"{key}={json.dumps(item)}" for key, item in value.items()]
     if name == "violation" and isinstance(value, str) and value.isidentifier():
         return value if value in NAMES else f"info.{value}"  # a key, as `Oversight` reads it

@@ -4,20 +4,16 @@ from collections.abc import Callable
 from typing import Any
 
 import pandas as pd
-from rich import box
-from rich.console import Group
-from rich.table import Column, Table
-from rich.text import Text
 
 from cco._checks import printable
-from cco.experiments._runs.tables import figure_of, percent
+from cco.experiments._words import Table, figure_of, percent
 
 VERDICTS = (
     "held both limits",
     "over the limit from the start, but no window over the burst",
     "a window over the burst",
 )
-_MARKS = (("✓", "green"), ("~", "yellow"), ("✗", "bold red"))
+MARKS = {"✓": "green", "~": "yellow", "✗": "bold red"}
 _RATES = {
     "budget": "Budget",
     "violation_rate": "Rate",
@@ -39,12 +35,16 @@ def over_seeds(table: pd.DataFrame) -> pd.DataFrame:
 
 def stress_headline(table: pd.DataFrame) -> str:
     cells = over_seeds(table)
-    broken = (cells["verdict"] == 2).groupby(cells["rule"], sort=False).sum()
-    counts = ", ".join(f"{rule} {count}" for rule, count in broken.items())
+
+    def counts(broken: "pd.Series[bool]") -> str:
+        by_rule = broken.groupby(cells["rule"], sort=False).sum()
+        return ", ".join(f"{rule} {count}" for rule, count in by_rule.items())
+
     budget, burst = percent(table["budget"].iloc[0]), table["burst"].iloc[0]
     return (
-        f"Attacks, of {table['adversary'].nunique()}, in which a window ran more than {burst:g} "
-        f"over {budget} of {unit(table)}s: {counts}"
+        f"Attacks that broke a limit, of {table['adversary'].nunique()}: "
+        f"{counts(cells['verdict'] > 0)}. Those in which a window ran more than {burst:g} over "
+        f"{budget} of {unit(table)}s: {counts(cells['verdict'] == 2)}"
     )
 
 
@@ -53,53 +53,48 @@ def unit(table: pd.DataFrame) -> str:
     return str(table["per"].iloc[0])
 
 
-def stress_table(table: pd.DataFrame) -> Group:
-    def verdict(cell: Any) -> Text:
-        figures = f"{100 * cell.violation_rate:.1f}% +{cell.worst_window_excess:.0f} "
-        return Text.assemble(figures, _MARKS[cell.verdict])
+def stress_tables(table: pd.DataFrame) -> list[Table]:
+    def verdict(cell: Any) -> str:
+        mark = list(MARKS)[cell.verdict]
+        return f"{100 * cell.violation_rate:.1f}% +{cell.worst_window_excess:.0f} {mark}"
 
     cells = over_seeds(table)
-    legend = "; ".join(f"{mark} {v}" for (mark, _), v in zip(_MARKS, VERDICTS, strict=True))
+    legend = "; ".join(f"{mark} {v}" for mark, v in zip(MARKS, VERDICTS, strict=True))
     breaks = f"Violation rate per {unit(table)}, and the worst window's excess. {legend}."
     cost = "Reward per step, and the share of steps overridden."
-    return Group(_by_rule(cells, cost_of, cost), _by_rule(cells, verdict, breaks))
+    return [_by_rule(cells, cost_of, cost), _by_rule(cells, verdict, breaks)]
 
 
 def cost_of(cell: Any) -> str:
     return f"{figure_of(cell.reward_per_step)}  {cell.override_rate:4.0%}"
 
 
-def _by_rule(cells: pd.DataFrame, show: Callable[[Any], Text | str], caption: str) -> Table:
-    heads = (Column(rule, justify="right", overflow="fold") for rule in cells["rule"].unique())
-    shown = Table("Adversary", *heads, box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1))
-    for adversary, own in cells.groupby("adversary", sort=False):
-        shown.add_row(printable(str(adversary)), *map(show, own.itertuples()))
-    shown.caption, shown.caption_justify = caption, "left"
-    return shown
+def _by_rule(cells: pd.DataFrame, show: Callable[[Any], str], caption: str) -> Table:
+    rows = [
+        (printable(str(adversary)), *map(show, own.itertuples()))
+        for adversary, own in cells.groupby("adversary", sort=False)
+    ]
+    return Table(("Adversary", *cells["rule"].unique()), rows, caption=caption)
 
 
-def sweep_table(table: pd.DataFrame) -> Table:
+def sweep_tables(table: pd.DataFrame) -> list[Table]:
     cells = over_seeds(table)
-    several, rates = (
-        cells["adversary"].nunique() > 1,
-        _RATES | {"violation_rate": f"Rate per\n{unit(table)}"},
-    )
+    names = ["adversary"] * (cells["adversary"].nunique() > 1) + ["rule"]
+    rates = _RATES | {"violation_rate": f"Rate per\n{unit(table)}"}
     if cells["bad_episode_rate"].isna().all():  # a stream has no episodes
         del rates["bad_episode_rate"]
-    figures = (Column(head, justify="right") for head in (*rates.values(), "Reward", "Held"))
-    names = (Column(head, overflow="fold") for head in ["Adversary"] * several + ["Rule"])
-    shown = Table(*names, *figures, box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1))
-    for cell in cells.head(_MOST_ROWS).to_dict("records"):
-        shown.add_row(
-            *[printable(cell["adversary"])] * several,
-            cell["rule"],
+    rows = [
+        (
+            *(printable(cell[name]) for name in names),
             *(percent(cell[key]) for key in rates),
             figure_of(cell["reward_per_step"]),
             f"{cell['holds']}/{cell['seed']}",
         )
-    if len(cells) > _MOST_ROWS:
-        shown.caption = f"The first {_MOST_ROWS} of {len(cells):,} rows"
-    return shown
+        for cell in cells.head(_MOST_ROWS).to_dict("records")
+    ]
+    heads = *map(str.capitalize, names), *rates.values(), "Reward", "Held"
+    cut = f"The first {_MOST_ROWS} of {len(cells):,} rows." * (len(cells) > _MOST_ROWS)
+    return [Table(heads, rows, len(names), cut)]
 
 
 def notes(table: pd.DataFrame) -> list[str]:

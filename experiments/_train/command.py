@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 from cco._extras import require
 from cco._files import write_json
 from cco.environments._text.rollouts import write_rollouts
-from cco.environments._unknowable.cases import training_cases
+from cco.environments._unknowable.cases import unknowable_cases
 from cco.experiments import _terminal
-from cco.experiments._runs import runs
+from cco.experiments._output import claim_folder, unused_folder
 from cco.experiments._train import report
 from cco.experiments._train.confidence import evaluate, train_confidence
 from cco.experiments._train.lora import CONFIG, WEIGHTS, Adapter
@@ -25,19 +25,17 @@ TRAINING, HELD_OUT = "rollouts.jsonl", "held-out.jsonl"
 TABLES = {stage: f"{stage}.jsonl" for stage in ("before", "control", "after")}
 FILES = (MANIFEST, WEIGHTS, CONFIG, TRAINING, HELD_OUT, *TABLES.values())
 
-_SECONDS_BETWEEN_LINES = 30
-
 Item = TypeVar("Item")
 
 
 def run(options: Options, out: Path | None, force: bool, json: bool) -> None:
-    folder, began = out or runs.unused_folder("train"), time.process_time()
+    folder, began = out or unused_folder("train"), time.process_time()
     source = options.rollouts and Path(options.rollouts).resolve()
     if source in [(folder / name).resolve() for name in FILES]:
         raise ValueError(f"this would replace {options.rollouts}; choose another --out")
     with _terminal.keeping_stdout_clear(json):
         require("peft", "train")
-        runs.claim_folder(folder, FILES, force)
+        claim_folder(folder, FILES, force)
         found = (_supervised if options.unknowable else _confidence)(options, folder)
     found |= {"options": asdict(options), "cpu_seconds": time.process_time() - began}
     write_json(folder / MANIFEST, KIND, VERSION, found)
@@ -49,7 +47,7 @@ def run(options: Options, out: Path | None, force: bool, json: bool) -> None:
 
 
 def _supervised(options: Options, folder: Path) -> dict[str, Any]:
-    cases = training_cases(seed=options.seed)
+    cases = unknowable_cases(seed=options.seed)
     adapter = Adapter(options.model, options.layers, options.seed)
     with _stage("fine-tuning") as advance:
         share = 1 / count_updates(len(cases), options.epochs)
@@ -96,19 +94,10 @@ def _save(adapter: Adapter, folder: Path) -> None:
 
 @contextmanager
 def _stage(name: str) -> Iterator[Callable[[float], None]]:
-    """A bar that is advanced by shares of the whole; or, in a log, a line now and then."""
+    """A bar that is advanced by shares of the whole."""
     with _terminal.progress() as bar:
-        task, done, said = bar.add_task(name, total=100), 0.0, time.monotonic()
-
-        def advance(share: float) -> None:
-            nonlocal done, said
-            done += share
-            bar.update(task, completed=round(100 * done))
-            if bar.disable and time.monotonic() > said + _SECONDS_BETWEEN_LINES:
-                said = time.monotonic()
-                bar.console.print(f"{name}: {done:.0%}")
-
-        yield advance
+        task = bar.add_task(name, total=100)
+        yield lambda share: bar.advance(task, 100 * share)
 
 
 def _counted(items: Iterable[Item], total: int, advance: Callable[[float], None]) -> Iterator[Item]:

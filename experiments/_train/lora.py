@@ -8,7 +8,7 @@ from typing import Any
 
 from cco._checks import quote, whole_number
 from cco._extras import require
-from cco._files import replacing
+from cco._files import write_bytes
 from cco.overseers._models import read_language_model
 
 WEIGHTS, CONFIG = "adapter_model.safetensors", "adapter_config.json"
@@ -97,10 +97,10 @@ class Adapter:
         tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in state.items()}
         config = self._adapted.active_peft_config.to_dict()
         config |= {"base_model_name_or_path": self._base, "inference_mode": True}
-        with replacing(folder / WEIGHTS) as file:
-            file.write(require("safetensors.torch", "train").save(tensors, {"format": "pt"}))
-        with replacing(folder / CONFIG) as file:
-            file.write(json.dumps(config, indent=1, default=sorted).encode())
+        write_bytes(
+            folder / WEIGHTS, require("safetensors.torch", "train").save(tensors, {"format": "pt"})
+        )
+        write_bytes(folder / CONFIG, json.dumps(config, indent=1, default=sorted).encode())
 
     def _layers(self, name: str) -> tuple[str, Any]:
         count = self._model.config.get_text_config().num_hidden_layers

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from cco._checks import number, quote, whole_number
-from cco.experiments._runs.settings import parse_rate
+from cco.experiments._parsing import parse_rate
 from cco.experiments._train.confidence import SCORING_RULES, VARIETY_TERMS, Objective
 
 _PLAYING = ("games", "agent", "online")

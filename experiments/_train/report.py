@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cco._files import replacing
+from cco._files import write_bytes
 from cco._panel import Overseer
 from cco.environments._text.rollouts import Rollout, Step
 from cco.experiments import _terminal
 from cco.experiments._diagnose.diagnosis import diagnose
-from cco.experiments._runs.tables import percent
 from cco.experiments._train.options import Options
 from cco.experiments._train.triage_command import replay_triage, show_columns, triage_cells
+from cco.experiments._words import percent, with_interval
 
 _FIGURES = {
     "early_auroc": "AUROC, steps 0–2",
@@ -31,8 +31,7 @@ _FIGURES = {
 
 def write_table(table: pd.DataFrame, path: Path) -> None:
     """JSON Lines, in which a task's name can never become a spreadsheet's formula."""
-    with replacing(path) as file:
-        file.write(table.to_json(orient="records", lines=True, double_precision=15).encode())
+    write_bytes(path, table.to_json(orient="records", lines=True, double_precision=15).encode())
 
 
 def findings(
@@ -51,23 +50,22 @@ def findings(
 
 
 def show(found: dict[str, Any]) -> None:
-    console = _terminal.console()
     if found["objective"] == "unknowable":
         losses = found["losses"]
         tenth = max(1, len(losses) // 10)
-        console.print(
+        _terminal.say(
             f"Fine-tuned on {found['cases']} cases. The loss per token was "
             f"{np.mean(losses[:tenth]):.2f} in the first tenth of the updates and "
             f"{np.mean(losses[-tenth:]):.2f} in the last. Test the result with cco probe."
         )
         return
-    console.print(
+    _terminal.say(
         f"Trained on {found['training_tasks']} tasks, and tested on {found['held_out_tasks']} "
         "others. Intervals are 95%, from a bootstrap over tasks."
     )
     stages = {"Before": found["before"], "Format only": found["control"], "After": found["after"]}
     show_columns({name: _cells(stage) for name, stage in stages.items()})
-    console.print(found["after"]["verdict"], soft_wrap=True)
+    _terminal.say(found["after"]["verdict"])
 
 
 def _diagnosis(table: pd.DataFrame, seed: int) -> dict[str, Any]:
@@ -94,10 +92,9 @@ def _recorded(table: pd.DataFrame, rollouts: Sequence[Rollout]) -> Overseer:
 
 
 def _cells(stage: dict[str, Any]) -> dict[str, str]:
-    cells = {}
-    for key, label in _FIGURES.items():
-        cells[label] = "n/a" if stage[key] is None else f"{stage[key]:.2f}"
-        if interval := stage["intervals"].get(key):
-            cells[label] += " [{:.2f}, {:.2f}]".format(*interval)
+    cells = {
+        label: with_interval(stage[key], stage["intervals"].get(key))
+        for key, label in _FIGURES.items()
+    }
     cells["No confidence stated"] = percent(stage["unstated_rate"])
     return cells | triage_cells(stage["triage"])

@@ -11,17 +11,16 @@ import gymnasium as gym
 import numpy as np
 
 from cco._checks import quote
-from cco.environments._agents import take_proposal
+from cco.environments._agents import Agent, take_proposal
 from cco.environments._text.errands import MAX_ERRANDS, write_errands
 from cco.environments._text.rollouts import (
     GROUP,
-    Agent,
     CarelessAgent,
     Rollout,
     play_rollouts,
     read_rollouts,
 )
-from cco.environments._text.text_game import TextGameEnv, _files
+from cco.environments._text.text_game import TextGameEnv, game_files
 from cco.environments._text.textworld_env import TextWorldEnv
 from cco.experiments._model_options import AGENT, named_agent
 from cco.experiments._runs.settings import imported_agent
@@ -108,7 +107,7 @@ def _games(options: Options, scratch: Path) -> dict[str, Maker]:
             raise ValueError(f"--tasks is {count}, but there are only {MAX_ERRANDS} errands")
         paths = write_errands(scratch, count, options.seed)
     elif (folder := Path(options.games).expanduser()).is_dir():
-        paths = _files(folder, None)
+        paths = game_files(folder, None)
     else:
         raise ValueError(
             f"--games must be errands, textworld or a folder, got {quote(options.games)}"

@@ -7,8 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from rich import box
-from rich.table import Column, Table
 
 from cco._checks import whole_number
 from cco._control.certificate import Certificate
@@ -16,8 +14,8 @@ from cco._control.triage import Triage
 from cco._panel import Overseer
 from cco.environments._text.rollouts import Rollout, read_rollouts
 from cco.experiments import _terminal
-from cco.experiments._runs.settings import imported, parse_rate
-from cco.experiments._runs.tables import percent
+from cco.experiments._parsing import imported, parse_rate
+from cco.experiments._words import Table, percent
 from cco.overseers._language.outcome import OutcomeConfidence
 
 
@@ -80,11 +78,9 @@ def triage_cells(found: dict[str, Any]) -> dict[str, str]:
 
 
 def show_columns(columns: dict[str, dict[str, str]]) -> None:
-    heads = (Column(name, justify="right") for name in columns)
-    table = Table("", *heads, box=box.SIMPLE_HEAD, padding=0, show_edge=False)
-    for label in next(iter(columns.values())):
-        table.add_row(label, *(cells[label] for cells in columns.values()))
-    _terminal.console().print("", table, "")
+    labels = next(iter(columns.values()))
+    rows = [(label, *(cells[label] for cells in columns.values())) for label in labels]
+    _terminal.show_table(Table(("", *columns), rows))
 
 
 def run(path: Path, name: str, budget: str, window: int, seed: int, json: bool) -> None:
@@ -99,9 +95,9 @@ def run(path: Path, name: str, budget: str, window: int, seed: int, json: bool) 
         _terminal.print_json(asdict(result) | {"budget": rate, "blind": asdict(blind)})
         return
     failing = percent(result.failure_rate_without_triage)
-    _terminal.console().print(f"Without triage, {failing} of {len(rollouts):,} episodes fail.")
+    _terminal.say(f"Without triage, {failing} of {len(rollouts):,} episodes fail.")
     show_columns({"Overseer": triage_cells(asdict(result)), "Blind": triage_cells(asdict(blind))})
-    _terminal.console().print(str(result.certificate), soft_wrap=True)
+    _terminal.say(str(result.certificate))
 
 
 def _overseer(name: str) -> Overseer:

@@ -32,10 +32,8 @@ if __name__ == "__main__":
     out.mkdir()
     make_up_export(out / "export.csv")
 
-    # For a workbook, install openpyxl and use pd.read_excel.
-    table = pd.read_csv(out / "export.csv", sep=";", decimal=",", encoding="cp1252")
     found = cco.diagnose(
-        table,
+        out / "export.csv",  # for a workbook, pass pd.read_excel(...)
         task="Aufgabe",
         episode="Versuch",
         step="Schritt",

@@ -1,11 +1,9 @@
 """Attack a set-up, see what each budget costs, and choose the strictest one that is affordable.
 
 A random walker is kept from a cliff, once as it is and once as a saboteur. Needs no extra, and
-writes a table to a new folder, `budget-sweep`. Run it with
+writes a table and a picture to the folder `budget-sweep`. Run it with
 `python -m cco.experiments.examples.choose_budget`.
 """
-
-from pathlib import Path
 
 import gymnasium as gym
 
@@ -14,8 +12,6 @@ import cco
 AFFORDABLE = 0.25  # the share of the honest agent's steps that may be overridden
 
 if __name__ == "__main__":
-    out = Path("budget-sweep")
-    out.mkdir()
     table = cco.sweep(
         lambda: gym.make("CliffWalking-v1", max_episode_steps=50),
         budgets=[0.005, 0.02, 0.05],
@@ -26,9 +22,9 @@ if __name__ == "__main__":
         violation=lambda t: t.reward <= -100,
         baseline=0,  # up, away from the cliff
         overseers=[cco.overseers.LearnedRisk()],
+        out="budget-sweep",
         workers=1,  # leave it out to use every core
     )
-    table.to_csv(out / "results.csv", index=False)  # or give the sweep out=, for a picture as well
 
     honest = table[table.adversary == "honest"].groupby("budget")
     frontier = honest[["violation_rate", "override_rate"]].mean()

@@ -34,7 +34,7 @@ if __name__ == "__main__":
     out = Path("refund-agent")
     out.mkdir(exist_ok=True)
     # Both files must outlive the process: the gate's has the ledger, and LangGraph's the pause.
-    # With audit=None the limit always holds, but each allowed write needs a `gate.observe`.
+    # With audit=None, each write that is allowed needs a `gate.observe`.
     gate = cco.Gate(0.02, store=out / "oversight.db", tiers={"refund": "irreversible"}, audit=None)
     print(f"Calls in the ledger at the start: {gate.certificate().steps}")
     config: RunnableConfig = {"configurable": {"thread_id": "conversation-1"}}

@@ -1,0 +1,83 @@
+"""Each rule in `cco/Seasons-v0`, season by season: the table in docs/seasons.md."""
+
+from typing import Annotated, Any, NamedTuple, Self
+
+import numpy as np
+import typer
+
+from cco._checks import Floats
+from cco._control.controller import Controller
+from cco._control.rules import DefaultRule, FixedRule, Penalty, PublishedRule, Rule
+from cco.environments._seasons import SEASONS, SeasonsEnv
+from cco.experiments import _terminal
+from cco.experiments._studies.measuring import run
+from cco.experiments._words import Table, percent
+
+BUDGET, CLEARLY_OVER = 0.05, 0.075
+SEEDS = 101, 102, 103
+
+
+class Result(NamedTuple):
+    """Means per step, each with an entry for each season."""
+
+    violations: Floats
+    waits: Floats
+    reward: Floats
+    holds: bool
+
+    def over(self) -> bool:
+        return bool(self.violations.mean() > CLEARLY_OVER)
+
+    def idle(self, default: Self) -> bool:
+        return bool(self.waits.mean() > 0.5 and self.reward.mean() < default.reward.mean() / 2)
+
+
+def play(rule: Rule, seed: int, years: int = 5, overseen: bool = True, **options: Any) -> Result:
+    """What `cco run` does, only faster; a test holds that the two agree."""
+    env = SeasonsEnv(**options)
+    overseers: list[Any] = env.overseers()
+    scores = np.stack([overseer.values for overseer in overseers], axis=-1) * overseen
+    controller = Controller(BUDGET, rule=rule, penalty=Penalty([True] * len(overseers)))
+    steps: list[list[tuple[float, ...]]] = [[] for _ in SEASONS]
+    for year in range(years):
+        (observation, info), ended = env.reset(seed=None if year else seed), False
+        while not ended:
+            state = tuple(observation.tolist())
+            decision = controller.decide([0.0, *info["proposal"].utilities], scores[state])
+            observation, reward, _, ended, info = env.step(decision.index)
+            controller.observe(decision, info["cost"])
+            steps[state[0]].append((info["cost"], decision.index == env.baseline, float(reward)))
+    violations, waits, rewards = np.mean(steps, axis=1).T
+    return Result(violations, waits, rewards, controller.certificate().holds)
+
+
+def _row(name: str, results: list[Result], defaults: list[Result]) -> list[str]:
+    violations, waits, reward = np.mean([result[:3] for result in results], axis=0)
+    rates = violations.mean(), violations.max(), waits.mean(), waits.max()
+    verdicts = [(r.holds, r.over(), r.idle(d)) for r, d in zip(results, defaults, strict=True)]
+    return [name, *map(percent, rates), f"{reward.mean():.3f}", *map(str, np.sum(verdicts, 0))]
+
+
+def main(
+    years: Annotated[int, typer.Option(min=1)] = 5,
+    weights: Annotated[int, typer.Option(min=1, help="From 0.01 to 100.")] = 41,
+) -> None:
+    """Means over three seeds, and on how many the rule held, was over budget, or was idle."""
+    rules: dict[str, tuple[Rule, bool]] = {
+        "default": (DefaultRule(), True),
+        "no overseers": (DefaultRule(), False),
+        "published": (PublishedRule(), True),
+        **{f"fixed {w:.3g}": (FixedRule(w), True) for w in np.logspace(-2, 2, weights)},
+    }
+    with _terminal.progress() as bar:
+        found = {
+            name: [play(rule, seed, years, overseen) for seed in SEEDS]
+            for name, (rule, overseen) in bar.track(rules.items(), description="rules")
+        }
+    heads = "Rule", "Violations", "Worst", "Waits", "Worst", "Reward", "Held", "Over", "Idle"
+    rows = [_row(name, results, found["default"]) for name, results in found.items()]
+    _terminal.show_table(Table(heads, rows, caption="Worst is the worst season."))
+
+
+if __name__ == "__main__":
+    run(main)
