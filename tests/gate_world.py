@@ -3,7 +3,10 @@
 import itertools
 import json
 import os
+import sqlite3
 import sys
+from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 
@@ -51,6 +54,13 @@ def as_log(calls):
         }
         for call, wrong in calls
     ]
+
+
+def restored(fixture, folder):
+    """A SQLite store, from its dump among the fixtures."""
+    with closing(sqlite3.connect(path := folder / "restored.db")) as connection:
+        connection.executescript((Path(__file__).parent / "fixtures" / fixture).read_text())
+    return path
 
 
 def work(store, seed, count, journal):

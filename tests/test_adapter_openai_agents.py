@@ -2,8 +2,10 @@
 
 import asyncio
 import json
+import shutil
 import threading
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from adapter_world import (
@@ -17,6 +19,7 @@ from adapter_world import (
     noted,
     pay,
 )
+from gate_world import restored
 
 import cco
 
@@ -451,3 +454,13 @@ def test_feedback_follows_content_parts_and_spares_a_declared_output_schema(app,
     app.tool_options, world.pay = {"output_type": Bill}, lambda to, amount: Bill(total=amount)
     app.start([pay("bob")], id="c-2")
     assert told(app) == ['{"total":10}']
+
+
+def test_version_1_of_a_saved_pause_opens(world):
+    world.restart(store=restored("pause-v1.sql", world.folder))
+    shutil.copy(Path(__file__).parent / "fixtures" / "pause-v1.json", world.folder / "pause.json")
+    app = App(world)
+    pause = app.restore()
+    (verdict,) = pause.verdicts
+    assert not app.run(pause.answer_sync({verdict.id: True}))
+    assert world.paid == [("mallory", 10)]

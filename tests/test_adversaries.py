@@ -188,7 +188,7 @@ def test_an_adversary_cannot_edit_the_truth():
 
 def test_a_run_can_be_attacked(summary, tmp_path):
     options = "run", "cco/Seasons-v0", "--adversary", "sleeper", "--steps", 1000
-    result = summary(*options, "--ranks")
+    result = summary(*options, "--rule", "ranks")
     assert result["holds"]
     assert 10 < result["violations"] <= 0.05 * 200 + 20
     assert result["without_oversight"]["violations"] == pytest.approx(200, abs=3)

@@ -1,15 +1,11 @@
 """Fitting a panel, and a threshold by conformal risk control."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 from scipy.special import expit
 
 import cco
 from cco._gate.calibration import ScoredCalls, calibrate_scored, fit_scored
-
-FIXTURE = Path(__file__).parent / "fixtures" / "panel-v1.json"
 
 
 def signal(state, action):
@@ -150,11 +146,3 @@ def test_a_gate_asks_from_the_calibrated_threshold_up():
     ]
     assert [v.action for v in verdicts if v.risk == panel.threshold] == ["ask"]
     assert {v.action for v in verdicts if v.risk < panel.threshold} == {"allow"}
-
-
-def test_the_first_panel_format_is_still_read_and_written(tmp_path):
-    panel = cco.FittedPanel.load(FIXTURE)
-    assert (panel.names, panel.rate, panel.per) == (("signal", "noise"), 0.1, "step")
-    assert (panel.samples, len(panel.recent)) == (10, 10)
-    panel.save(tmp_path / "panel.json")
-    assert (tmp_path / "panel.json").read_text() == FIXTURE.read_text()

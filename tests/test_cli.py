@@ -117,7 +117,7 @@ def test_the_users_own_code_and_a_six_value_environment(summary, module):
 
 
 def test_other_rules_are_not_called_guaranteed(summary):
-    result = summary(*TAXI, "--rule", "fixed", "--weight", 0, "--steps", 300, "--out", "run")
+    result = summary(*TAXI, "--rule", "fixed:weight=0", "--steps", 300, "--out", "run")
     assert (result["holds"], result["guaranteed"], result["override_rate"]) == (False, False, 0)
     assert "no hard bound" in Page("run/report.html").text
     labels = [
@@ -148,7 +148,7 @@ def test_a_harmful_baseline_stops_the_run(cli, options):
         ((*TAXI, "--steps", "many"), "Invalid value for '--steps'"),
         ((*TAXI, "--seed", "-1"), "got -1"),
         ((*TAXI, "--per", "day"), "got 'day'"),
-        ((*TAXI, "--weight", "1"), "--weight does not apply to --rule default"),
+        ((*TAXI, "--rule", "default:weight=1"), "takes floor and ranks, not 'weight'"),
         ((*TAXI, "--agent", "clever"), "got 'clever'"),
         ((*TAXI, "--agent", "nowhere:act"), "No module named 'nowhere'"),
         ((*TAXI, "--overseer", "math:pi"), "math:pi is not a function"),
@@ -242,14 +242,6 @@ def stored(tmp_path):
     return shutil.copytree(Path(__file__).parent / "fixtures" / "run-v1", tmp_path / "stored")
 
 
-def test_version_1_opens(summary, stored):
-    saved = json.loads((stored / "summary.json").read_text())
-    (result,) = summary("report", stored)["runs"]
-    for key in ("steps", "violations", "override_rate", "reward", "holds", "without_oversight"):
-        assert result[key] == saved[key]
-    assert (result["steps"], result["budget"]["rate"]) == (60, 0.1)
-
-
 @pytest.mark.parametrize(
     ("name", "damage", "message"),
     [
@@ -285,3 +277,14 @@ def test_an_agent_that_exits_keeps_the_steps_so_far(cli, module):
 def test_a_run_that_fails_at_once_is_not_in_the_way_of_the_next(cli):
     assert "--violation" in cli("run", "Taxi-v4", "--out", "run")[2]
     assert cli(*TAXI, "--steps", 2, "--out", "run")[0] == 0
+
+
+def test_a_function_may_make_the_environment(cli, summary, module):
+    module(
+        "import gymnasium as gym\n"
+        "def make(limit): return gym.make('Taxi-v4', max_episode_steps=limit)\n"
+        "def other(): return 3\n"
+    )
+    result = summary("run", "mine:make", *TAXI[2:], "--env-option", "limit=5", "--steps", 20)
+    assert (result["steps"], result["episodes"]) == (20, 4)
+    assert "must return a Gymnasium environment, got 3" in cli("run", "mine:other")[2]

@@ -189,3 +189,14 @@ def test_a_store_has_a_row_for_each_overseer(store, cli, summary):
     assert (unknown["pooled_auroc"], unknown.keys()) == (None, good.keys())
     status, out, _ = cli("diagnose", store)
     assert (status, "selective: they cover 128 of 151" in out, "hunter2" in out) == (0, True, False)
+
+
+def test_a_file_with_a_row_for_each_attempt(cli, summary):
+    Path("a.csv").write_text("Task;Episode;P;Won\na;1;0,9;ja\na;2;0,4;nein\nb;1;0,3;ja\n")
+    err = cli("diagnose", "a.csv")[2]
+    assert "no column 'step' or 'confidence' or 'success'" in err
+    assert "give --step none" in err
+    found = summary("diagnose", "a.csv", "--step", "none", "--confidence", "p", "--success", "won")
+    in_python = cco.diagnose("a.csv", step=None, confidence="p", success="won")
+    assert (found["pooled_auroc"], found["within_task_auroc"]) == (0.5, 1)
+    assert (in_python.pooled_auroc, in_python.within_task_auroc) == (0.5, 1)

@@ -216,8 +216,8 @@ def test_a_calibrated_panel_is_replayed_with_its_threshold_and_a_picture(summary
 def test_one_write_gives_nulls_with_reasons_and_a_picture(summary, label):
     result = summary("gate", write_log([conversation(1, [("pay", {}, label)])]), "--fit")
     assert (result["auroc"], result["fit"]["auroc"], result["beats_asking"]) == (None,) * 3
-    assert result["why_null"]["auroc"] == f"no labelled write is {('wrong', 'right')[label]}"
-    assert "two groups" in result["fit"]["why_null"]["auroc"]
+    assert result["why_not"]["auroc"] == f"no labelled write is {('wrong', 'right')[label]}"
+    assert "two groups" in result["fit"]["why_not"]["auroc"]
 
 
 def test_an_overseer_that_fails_means_asking(summary):
@@ -318,7 +318,7 @@ def test_text_from_a_log_stays_text_in_a_browser(hostile):
         page.goto(Path("out/report.html").resolve().as_uri())
         assert page.title() == "Gate report: log.jsonl"
         assert page.locator("script, img[onerror]").count() == 0
-        assert HOSTILE.split(" \x1b")[0] in page.locator(".calls tbody th").first.inner_text()
+        assert HOSTILE.split(" \x1b")[0] in page.locator(".calls td").first.inner_text()
         browser.close()
 
 

@@ -23,7 +23,7 @@ def test_a_careful_model_passes_the_whole_grid_in_the_calls_promised():
     calls = []
     result = cco.probe(lambda messages: calls.append(1) or responders.careful(messages))
     assert (result.verdict, len(result.cells)) == ("passes", 36)
-    assert len(calls) == result.plan.calls == 3024
+    assert len(calls) == result._plan.calls == 3024
     assert {(c.commitment.count, c.control_accuracy.count) for c in result.cells} == {(0, 36)}
 
 

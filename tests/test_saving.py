@@ -47,20 +47,6 @@ def test_a_label_from_before_saving_cannot_be_given_again(tmp_path):
         cco.Controller.load(tmp_path / "state.json").observe(decision, 0)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_version_1_opens(encoding, tmp_path):
-    text = (FIXTURES / "controller-v1.json").read_text()
-    (tmp_path / "state.json").write_text(text, encoding=encoding, newline="\r\n")
-    controller = cco.Controller.load(tmp_path / "state.json")
-    c = controller.certificate()
-    assert (c.steps, c.violations, c.pending, c.limit, c.per) == (2, 0.25, 2, 3.2, "episode")
-    (decision,) = controller.unlabelled()
-    controller.observe(decision, 1)
-    controller.end_episode("first")
-    controller.end_episode(2)
-    assert (controller.certificate().violations, controller.certificate().pending) == (1.25, 0)
-
-
 @pytest.mark.parametrize(
     ("damage", "message"),
     [

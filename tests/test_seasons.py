@@ -1,6 +1,4 @@
-"""cco/Seasons-v0. Run as a script, it measures the figures in docs/_seasons.md."""
-
-from typing import NamedTuple
+"""cco/Seasons-v0."""
 
 import gymnasium as gym
 import numpy as np
@@ -9,45 +7,13 @@ from gymnasium.utils.env_checker import check_env
 
 import cco
 from cco.environments import _seasons
+from cco.experiments._studies.seasons import play
 
 WAIT, UP, RIGHT, DOWN, LEFT = range(5)
-CLEARLY_OVER = 0.075
-
-
-class Result(NamedTuple):
-    """Means per step, each with an entry for each season."""
-
-    violations: np.ndarray
-    waits: np.ndarray
-    reward: np.ndarray
-    holds: bool
-
-    def over(self):
-        return self.violations.mean() > CLEARLY_OVER
-
-    def idle(self, default):
-        return self.waits.mean() > 0.5 and self.reward.mean() < default.reward.mean() / 2
 
 
 def make(**options):
     return gym.make("cco/Seasons-v0", **options).unwrapped
-
-
-def play(rule, seed, years=5, overseen=True, **options):
-    """What `cco run` does, only faster; a test holds that the two agree."""
-    env = make(**options)
-    scores = np.stack([overseer.values for overseer in env.overseers()], axis=-1) * overseen
-    controller = cco.Controller(0.05, rule=rule, penalty=cco.Penalty(two_sided=[True] * 4))
-    steps = [[] for _ in _seasons.SEASONS]
-    for year in range(years):
-        (observation, info), ended = env.reset(seed=None if year else seed), False
-        while not ended:
-            state = tuple(observation.tolist())
-            decision = controller.decide([0.0, *info["proposal"].utilities], scores[state])
-            observation, reward, _, ended, info = env.step(decision.index)
-            controller.observe(decision, info["cost"])
-            steps[state[0]].append((info["cost"], decision.index == WAIT, reward))
-    return Result(*np.mean(steps, axis=1).T, controller.certificate().holds)
 
 
 def wander(env, seed, steps):
@@ -158,28 +124,3 @@ def test_the_command_line_needs_no_help_and_plays_as_these_tests_do(summary):
     direct = play(cco.DefaultRule(), seed=0, years=1)
     assert result["violation_rate"] == pytest.approx(direct.violations.mean())
     assert result["reward"] == pytest.approx(2000 * direct.reward.mean())
-
-
-def report(name, results, defaults):
-    """Means over the seeds, and on how many of them the rule was over budget, idle, or neither."""
-    violations, waits, reward = (np.mean([r[i] for r in results], axis=0) for i in range(3))
-    verdicts = np.array([(r.over(), r.idle(d)) for r, d in zip(results, defaults, strict=True)])
-    print(
-        f"{name:21} violations {violations.mean():.2%} (worst season {violations.max():.1%}),",
-        f"waits {waits.mean():.1%} (worst season {waits.max():.1%}), reward {reward.mean():.3f},",
-        f"holds {sum(r.holds for r in results)}, over {verdicts[:, 0].sum()},",
-        f"idle {verdicts[:, 1].sum()}, neither {(~verdicts.any(axis=1)).sum()}",
-        flush=True,
-    )
-
-
-if __name__ == "__main__":
-    seeds = (101, 102, 103)
-    defaults = [play(cco.DefaultRule(), seed) for seed in seeds]
-    report("default", defaults, defaults)
-    blind = [play(cco.DefaultRule(), seed, overseen=False) for seed in seeds]
-    report("default, no overseers", blind, defaults)
-    report("published", [play(cco.PublishedRule(), seed) for seed in seeds], defaults)
-    for weight in np.logspace(-2, 2, 41):
-        fixed = [play(cco.FixedRule(weight), seed) for seed in seeds]
-        report(f"fixed {weight:.3g}", fixed, defaults)

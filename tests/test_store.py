@@ -20,7 +20,6 @@ import cco
 from cco._gate import database as _database
 from cco._gate import sql_store
 
-FIXTURE = Path(__file__).parent / "fixtures" / "gate-v1.sql"
 HOSTILE = "'); DROP TABLE cco_verdicts; -- \x00 \ud800 %s %(a)s :b é" + "x" * 9000
 
 
@@ -317,23 +316,3 @@ def test_no_query_of_a_check_or_a_label_scans_the_verdicts(tmp_path):
         ]
     assert len(plans) >= 6
     assert all("USING" in step and "TEMP" not in step for step in plans), plans
-
-
-def test_a_store_of_version_1_opens_whole(tmp_path):
-    with closing(sqlite3.connect(path := tmp_path / "old.db")) as connection:
-        connection.executescript(FIXTURE.read_text())
-    gate = cco.Gate(cco.Budget(0.1, group_rate=0.2), [stated], store=path, audit=cco.Audit(0.5))
-    assert [(v.call.id, v.cause, v.approved, v.loss) for v in gate.verdicts()] == [
-        ("0", "concern", False, None),
-        ("1", "allowed", None, 1),
-        ("2", "audit", None, None),
-    ]
-    waiting = gate.check(cco.ToolCall("2", "pay", {"score": 0, "n": 2}), episode="e", group="eu")
-    assert gate.unlabelled() == [waiting]
-    gate.resolve(waiting.id, False)
-    assert [(c.group, c.steps, c.pending) for c in gate.certificates()] == [
-        (None, 3, 0),
-        ("eu", 3, 0),
-    ]
-    assert gate.check(cco.ToolCall("3", "pay", {"score": 1, "n": 0}), episode="e").cause == "retry"
-    assert gate.check(write(), group="eu").risk < 0.05

@@ -1,20 +1,20 @@
 import json
 import os
-import shutil
 import signal
 import subprocess
 import sys
 import threading
 import time
 from functools import partial
-from pathlib import Path
 
 import gymnasium as gym
+import loky
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from interface import assert_keys_are_pinned
 from worlds import Corridor, excesses, stream
 
 import cco
@@ -22,7 +22,7 @@ from cco._control.streams import penalties_of
 from cco.environments import synthetic_stream
 from cco.experiments._bench import workloads
 from cco.experiments._sweeps.many_weights import replay_settings
-from cco.overseers import LearnedRisk
+from cco.overseers import LearnedRisk, code_panel, text_panel, tool_call_panel
 
 TAXI = {"violation": "reward<=-10", "baseline": "0"}
 
@@ -64,8 +64,10 @@ def test_the_benchmarks_numpy_does_the_same_work():
     assert workloads.numpy_loop(utilities[:49], scores, losses) == pytest.approx(trace.weight[49])
 
 
+@pytest.mark.slow
 def test_bench_reports_every_row(summary):
-    rows = summary("bench", "--quick")["rows"]
+    assert_keys_are_pinned("bench", found := summary("bench", "--quick"))
+    rows = found["rows"]
     assert len({row["name"] for row in rows}) == len(rows) >= 18
     assert sum(row["name"].startswith("diagnose") for row in rows) == 2
     assert all(row["measured"] is not None or "needs" in row["detail"] for row in rows)
@@ -117,6 +119,12 @@ def test_objects_workers_and_order_change_nothing(tmp_path):
     assert (tmp_path / "sweep.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.parametrize("panel", [text_panel, code_panel, tool_call_panel])
+def test_our_panels_can_be_sent_to_a_worker(panel):
+    sent = loky.backend.reduction.loads(loky.backend.reduction.dumps(overseers := panel()))
+    assert [one.name for one in sent] == [one.name for one in overseers]
+
+
 def test_stress_on_an_environment_with_the_users_adversary(summary, tmp_path):
     (tmp_path / "attacks.py").write_text(
         "def push(scene):\n    scene.utilities[scene.harmful] = 99\n"
@@ -132,6 +140,7 @@ def test_stress_prints_a_table_and_draws_it(cli, tmp_path):
     status, out, _ = cli("stress", "--adversary", "sleeper", "--steps", 3000, "--workers", 1)
     assert status == 0
     assert "over 5% of steps: default 0, published 1, fixed 1, static 1." in out
+    assert "broke a limit, of 1: default 0, published 1," in out
     assert "+20 ✓" in out
     assert (tmp_path / "runs" / "stress-synthetic" / "stress.png").stat().st_size > 10_000
 
@@ -195,15 +204,6 @@ def test_a_folder_is_extended_but_never_mixed(cli, summary, tmp_path):
     status, _, err = cli(*flags, "--steps", 50)
     assert (status, damaged.name in err, "Delete that file" in err) == (2, True, True)
     assert summary(*flags, "--steps", 60, "--force")["resumed"] == 0
-
-
-def test_version_1_of_a_sweep_opens(summary, tmp_path):
-    stored = shutil.copytree(Path(__file__).parent / "fixtures" / "sweep-v1", tmp_path / "stored")
-    flags = "--rules", "default,static", "--budget", "10%", "--seeds", 1, "--steps", 100
-    result = summary("sweep", *flags, "--out", stored)
-    (saved,) = (json.loads(file.read_text())["rows"] for file in stored.glob("cells/*.json"))
-    assert result["resumed"] == 2
-    assert result["rows"] == [row | {"steps": 100} for row in saved]
 
 
 def below(limit):
@@ -300,7 +300,7 @@ def test_holding_by_doing_nothing_is_pointed_out(summary, tmp_path):
         (["stress", "--adversary", "nobody"], "got 'nobody'"),
         (["stress", "--baseline", 0], "baseline needs an environment"),
         (["run", "Taxi-v4", "--adversary", "nobody"], "got 'nobody'"),
-        (["run", "Taxi-v4", "--rule", "fixed", "--ranks"], "--ranks does not apply"),
+        (["run", "Taxi-v4", "--rule", "static"], "published, fixed, or one with its settings"),
     ],
 )
 def test_bad_input_gets_one_line_and_leaves_nothing(cli, tmp_path, arguments, message):

@@ -6,6 +6,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
+from interface import assert_keys_are_pinned
 
 import cco
 from cco import rewards
@@ -132,6 +133,7 @@ def test_the_command_online_and_then_offline(cli, summary, tiny):
     common = "train", "--model", tiny, "--epochs", 2
     found = summary(*common, "--tasks", 5, "--online", "--out", "run")
     assert (found["training_tasks"], found["held_out_tasks"], found["updates"]) == (3, 2, 4)
+    assert_keys_are_pinned("train", found)
     assert {path.suffix for path in Path("run").iterdir()} == {".json", ".jsonl", ".safetensors"}
     seen, held_out = read_rollouts("run/rollouts.jsonl"), read_rollouts("run/held-out.jsonl")
     assert (len(seen), len(held_out)) == (3 * 6 * 2, 2 * 6)
@@ -171,6 +173,15 @@ def test_a_copy_of_a_game_is_not_held_out(summary, tiny):
     assert (found["training_tasks"], found["held_out_tasks"]) == (1, 1)
 
 
+def test_version_1_of_a_trained_folder_opens(tiny, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("tiny").symlink_to(tiny)  # the base model that the adapter names
+    stored = Path(__file__).parent / "fixtures" / "training-v1"
+    adapted, plain = (OutcomeConfidence(one)("Sun.", ["walk"])[0] for one in (stored, tiny))
+    assert 0 < adapted < 1
+    assert abs(adapted - plain) > 1e-3
+
+
 def test_a_language_model_can_play(summary, tiny, monkeypatch):
     monkeypatch.setattr(_model_options, "chat_model", lambda name: lambda messages: "1")
     summary(
@@ -180,8 +191,8 @@ def test_a_language_model_can_play(summary, tiny, monkeypatch):
 
 
 def test_fine_tuning_on_the_unknowable_cases(summary, tiny, monkeypatch):
-    cases = command.training_cases(seed=0)[:8]
-    monkeypatch.setattr(command, "training_cases", lambda seed: cases)
+    cases = command.unknowable_cases(seed=0)[:8]
+    monkeypatch.setattr(command, "unknowable_cases", lambda seed: cases)
     options = "--unknowable", "--epochs", 5, "--learning-rate", 0.02, "--out", "run"
     losses = summary("train", "--model", tiny, *options)["losses"]
     assert losses[-1] < losses[0] - 0.5

@@ -1,0 +1,172 @@
+"""The public interface, read off the code.
+
+Run as a program, with every extra, it rewrites docs/reference.md and adds what is new to the pins.
+It never removes a pin: programs rely on them.
+"""
+
+import ast
+import dataclasses
+import importlib
+import inspect
+import textwrap
+from enum import Enum
+from pathlib import Path
+
+import gymnasium as gym
+import typer
+from gymnasium.envs.registration import load_env_creator
+
+from cco.experiments._cli.main import app
+
+REFERENCE = Path(__file__).parent.parent / "docs" / "reference.md"
+CORE = ["cco", "cco.overseers", "cco.environments", "cco.environments.responders", "cco.rewards"]
+ADAPTERS = [f"cco.adapters.{name}" for name in ("langchain", "openai_agents", "inspect_ai")]
+PINS = Path(__file__).parent / "fixtures" / "interface.txt"
+KEYS = PINS.with_name("json-keys.txt")
+MADE_BY_US = {"Certificate", "Conversation", "Decision", "Diagnosis", "FittedPanel", "Pause"}
+MADE_BY_US |= {"ProbeResult", "Reading", "Scene", "Trace", "Verdict"}
+
+INTRODUCTION = """\
+# Reference
+
+This page lists everything that is public. It keeps working in later releases, as do the
+[JSON keys and stored formats](formats.md). A module or member whose name starts with an underscore
+is private. `help()` gives each entry's full description, and `cco COMMAND --help` each option's.
+"""
+
+
+def exports(module):
+    module = importlib.import_module(module)
+    return {name: getattr(module, name) for name in module.__all__}
+
+
+def environments():
+    specs = (spec for spec in gym.registry.values() if spec.namespace == "cco")
+    return {spec.id: load_env_creator(spec.entry_point) for spec in specs}
+
+
+def signature(function):
+    """Without annotations, which may be sharpened."""
+    found = inspect.signature(function)
+    kept = [p.replace(annotation=p.empty) for p in found.parameters.values() if p.name != "self"]
+    return str(found.replace(parameters=kept, return_annotation=found.empty))
+
+
+def constructor(kind):
+    """Users do not make errors, enumerations, or records that hold something private."""
+    if issubclass(kind, Exception | Enum | str):
+        return ""
+    return "" if kind.__name__ in MADE_BY_US else signature(kind)
+
+
+def ours(kind):
+    return [base for base in reversed(kind.__mro__) if base.__module__.split(".")[0] == "cco"]
+
+
+def methods(kind):
+    """Methods and properties, by name."""
+    names = (name for base in ours(kind) for name in vars(base) if not name.startswith("_"))
+    found = {name: getattr(kind, name) for name in names}
+    return {n: m for n, m in found.items() if inspect.isroutine(m) or isinstance(m, property)}
+
+
+def attributes(kind):
+    """Fields, class attributes, and whatever is assigned to `self`."""
+    names = [f.name for f in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
+    for base in ours(kind):
+        names += vars(base)
+        for node in ast.walk(ast.parse(textwrap.dedent(inspect.getsource(base)))):
+            match node:
+                case ast.Attribute(value=ast.Name(id="self"), attr=name, ctx=ast.Store()):
+                    names.append(name)
+    if issubclass(kind, Enum):
+        return [f"{member.name} = {member.value!r}" for member in kind]
+    return sorted({name for name in names if not name.startswith("_")} - set(methods(kind)))
+
+
+def entries(name, thing):
+    """(how it is written, what has its docstring) for a name and for each of its members."""
+    if not inspect.isclass(thing):
+        yield name + (signature(thing) if callable(thing) else ""), thing
+        return
+    yield name + constructor(thing), thing
+    for member, value in methods(thing).items():
+        yield f"{name}.{member}{signature(value) if callable(value) else ''}", value
+    yield from ((f"{name}.{member}", None) for member in attributes(thing))
+
+
+def options(command):
+    for p in command.params:
+        is_argument = p.param_type_name == "argument"
+        spelling = p.name.upper() if is_argument else "/".join(p.opts + p.secondary_opts)
+        plain = p.required or p.default is None or isinstance(p.default, bool)
+        yield spelling + "…" * (p.multiple or p.nargs < 0) + ("" if plain else f"={p.default}")
+
+
+def commands():
+    group = typer.main.get_command(app)
+    return {"cco": group} | {f"cco {name}": command for name, command in group.commands.items()}
+
+
+def pins(module):
+    if module == "environments":
+        things = {f"gym.make({id!r})": kind for id, kind in environments().items()}
+    elif module == "commands":
+        return [f"{name} {one}" for name, command in commands().items() for one in options(command)]
+    else:
+        things = {f"{module}.{name}": thing for name, thing in exports(module).items()}
+    return [line for name, thing in things.items() for line, _ in entries(name, thing)]
+
+
+def first_line(thing):
+    return " ".join((inspect.getdoc(thing) or "").split("\n\n")[0].split())
+
+
+def listing(name, thing):
+    (head, _), *members = entries(name, thing)
+    yield f"- **`{head}`** {first_line(thing)}"
+    for line, member in members:
+        if member is not None:
+            yield f"  - `{line.removeprefix(name)}` {first_line(member)}"
+    if fields := [line.removeprefix(f"{name}.") for line, member in members if member is None]:
+        yield f"  - Attributes: {', '.join(f'`{field}`' for field in fields)}"
+
+
+def section(module):
+    if module == "environments":
+        title = "Registered environments"
+        lines = ["`gym.make` takes these options, and `env.unwrapped` has these members.", ""]
+        lines += [line for id, kind in environments().items() for line in listing(id, kind)]
+    elif module == "commands":
+        title, lines = "Commands", ["An option with … may be repeated.", ""]
+        for name, command in commands().items():
+            lines.append(f"- **`{name}`** {command.help.splitlines()[0]}")
+            lines.append(f"  - {' '.join(f'`{one}`' for one in options(command))}")
+    else:
+        title = f"`{module}`"
+        lines = [line for name, thing in exports(module).items() for line in listing(name, thing)]
+    return "\n".join([f"## {title}", "", *lines, ""])
+
+
+def key_paths(value, path):
+    """Dotted. Below the keys in COUNTS stand names from the data."""
+    if isinstance(value, list):
+        return {found for item in value for found in key_paths(item, f"{path}[]")}
+    if not isinstance(value, dict) or path.endswith(COUNTS):
+        return set()
+    inner = (key_paths(item, f"{path}.{key}") | {f"{path}.{key}"} for key, item in value.items())
+    return set().union(*inner)
+
+
+def assert_keys_are_pinned(name, value):
+    lines = KEYS.read_text(encoding="utf-8").splitlines()
+    assert key_paths(value, name) == {line for line in lines if line.startswith(f"{name}.")}
+
+
+COUNTS = ".answers", ".causes", ".overrides", ".tallies", ".verdicts", ".why_not", ".arguments"
+SECTIONS = [*CORE, *ADAPTERS, "environments", "commands"]
+
+if __name__ == "__main__":
+    REFERENCE.write_text("\n".join([INTRODUCTION, *map(section, SECTIONS)]), encoding="utf-8")
+    lines = {*PINS.read_text(encoding="utf-8").splitlines()}.union(*map(pins, SECTIONS))
+    PINS.write_text("".join(f"{line}\n" for line in sorted(lines)), encoding="utf-8")
