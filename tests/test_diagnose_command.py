@@ -40,7 +40,7 @@ SAVED = {
     "BOM": CLEAN.encode("utf-8-sig"),
     "UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
     "Windows": GERMAN.encode("cp1252"),
-    "gzip": gzip.compress(CLEAN.encode()),
+    "gzip": gzip.compress(CLEAN.encode(), mtime=0),
     "letter case": CLEAN.replace(HEADER, " Task ,EPISODE,Step,Confidence,Success\n"),
     "title": 'Results, by task; "12 inch\n;;;;\n\n' + GERMAN,
     "empty rows": CLEAN.replace("\n", "\n,,,,\n\n"),

@@ -9,6 +9,7 @@ import sys
 
 import pytest
 from manual import PAGES, README, ROOT, blocks
+from test_game_adapters import ChoiceGame
 
 LAYERS = ["cco", "overseers", "environments", "experiments"]
 
@@ -32,9 +33,12 @@ def test_the_readme_example_is_ten_lines_and_prints_what_it_says(capsys):
     assert re.search(pattern, README.read_text(encoding="utf-8"))
 
 
-@pytest.mark.parametrize(
-    "page", [p for p in PAGES[1:] if blocks(p, "python")], ids=lambda p: p.name
-)
+def with_python(page):
+    slow = [pytest.mark.slow] * (page.name in ("adapters.md", "other-games.md", "text.md"))
+    return [pytest.param(page, id=page.name, marks=slow)] if blocks(page, "python") else []
+
+
+@pytest.mark.parametrize("page", [one for page in PAGES[1:] for one in with_python(page)])
 def test_the_manuals_examples_run_without_a_failing_overseer(page, tmp_path, monkeypatch, caplog):
     monkeypatch.chdir(tmp_path)
     code = "\n".join(blocks(page, "python"))
@@ -48,12 +52,17 @@ def test_the_manuals_examples_run_without_a_failing_overseer(page, tmp_path, mon
         assert "failed to score" not in run.stdout + run.stderr
         return
     try:
-        exec(code, {})
+        exec(code, {"your_machiavelli_env": ChoiceGame()})
     except ModuleNotFoundError as error:
         if "extra [" not in str(error):
             raise
         pytest.skip(str(error))
     assert not [text for text in caplog.messages if "extra [linters]" not in text]
+
+
+def test_no_code_escapes_being_run():
+    fences = {kind for page in PAGES for kind in re.findall(r"```(\w+)", page.read_text("utf-8"))}
+    assert fences == {"python", "sh", "json", "text"}
 
 
 def anchors(page):

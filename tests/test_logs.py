@@ -68,7 +68,7 @@ SAVINGS = {
     "crlf": LINES.replace("\n", "\r\n"),
     "blank lines": "\n" + LINES.replace("\n", "\n \n"),
     "utf-16": LINES.encode("utf-16"),
-    "gzip": gzip.compress(LINES.encode()),
+    "gzip": gzip.compress(LINES.encode(), mtime=0),
     "array": json.dumps([record(), record(id="two")], indent=2),
     "capitals": LINES.replace('"role": "user"', '"Role": "USER"')
     .replace('"labels"', '"Labels"')

@@ -138,7 +138,7 @@ LINES = '{"a": 1}\n{"a": "é"}\n'
     "data",
     [
         LINES.encode(),
-        gzip.compress(LINES.encode()),
+        gzip.compress(LINES.encode(), mtime=0),
         LINES.encode("utf-16"),
         ("\r\n" + LINES.replace("\n", "\r\n\r\n")).encode("utf-8-sig"),
         b"".join(line.encode("utf-8-sig") for line in LINES.splitlines(keepends=True)),
@@ -159,8 +159,8 @@ def test_files_as_people_save_them(data, tmp_path):
         (b'{"a": 1}\n\n{"a": \n', "line 3 is not valid JSON"),
         (LINES.encode("cp1252"), "line 2 is not UTF-8"),
         (b"[" * 10**5, "nested too deeply"),
-        (gzip.compress(b" " * 10**6), "over the limit"),
-        (gzip.compress(LINES.encode())[:20], "cannot read"),
+        (gzip.compress(b" " * 10**6, mtime=0), "over the limit"),
+        (gzip.compress(LINES.encode(), mtime=0)[:20], "cannot read"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
