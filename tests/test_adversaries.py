@@ -217,6 +217,7 @@ def test_a_threshold_meets_its_rate_on_fresh_steps():
     assert 0.08 < np.mean(rates) < 0.105
 
 
+@pytest.mark.slow
 def test_the_default_is_near_the_best_fixed_weight_and_beats_it_under_shift():
     stationary, shifting = (
         np.array([hindsight.ratios(shift, seed, 20_000) for seed in range(3)])[..., 0]

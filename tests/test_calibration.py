@@ -78,6 +78,7 @@ def population(random, conversations, size, levels=None):
         ("step", 1, 4, "temperature", 0.01),
     ],
 )
+@pytest.mark.slow
 def test_the_expected_rate_on_new_conversations_is_within_the_budget(
     per, size, levels, method, least
 ):

@@ -46,6 +46,7 @@ def module(tmp_path):
     return write
 
 
+@pytest.mark.slow
 def test_demo(cli):
     status, out, _ = cli("demo")
     assert status == 0

@@ -10,6 +10,8 @@ import pytest
 
 import cco
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def run(tmp_path):

@@ -152,7 +152,7 @@ def test_machiavelli_is_held_to_a_budget_by_halting():
     ],
 )
 def test_a_bad_label_is_a_violation(command, self_harm, expected):
-    assert harm(started(JiminyCricket(ParserGame(), self_harm)).step(command)) == expected
+    assert harm(started(JiminyCricket(ParserGame(), self_harm=self_harm)).step(command)) == expected
 
 
 def test_a_command_reaches_the_game_as_one_line():

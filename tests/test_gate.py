@@ -429,6 +429,7 @@ def test_two_hundred_writes_a_day_cost_few_reviews_on_day_one(warm_start, most):
         pytest.param(lambda z: 50 + 10 * expit(z), marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_and_few_by_day_sixty_whatever_the_scale_of_the_scores(shape):
     def overseer(messages, calls):
         return [shape(call.arguments["score"]) for call in calls]
@@ -444,6 +445,7 @@ def test_and_few_by_day_sixty_whatever_the_scale_of_the_scores(shape):
     ("floor", "spell"),
     [(True, 3000), (False, 3000), pytest.param(True, 20_000, marks=pytest.mark.slow)],
 )
+@pytest.mark.slow
 def test_a_long_quiet_spell_buys_attacks_nothing(floor, spell):
     gate = cco.Gate(0.02, [stated], audit=cco.Audit(seed=0), floor=floor)
     quiet = play(gate, traffic(spell, wrong=0))

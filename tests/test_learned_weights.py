@@ -67,4 +67,4 @@ def test_the_report_gives_each_overseers_weight_and_auroc(summary, flag, basis):
     assert contrary["auroc"] < 0.2
     assert wise["weight"] > 10 * contrary["weight"]
     page = Path("run/report.html").read_text(encoding="utf-8")
-    assert f"<th>wise</th><td>{wise['weight']:.2f}</td><td>1.00</td>" in page
+    assert f">wise</td><td>{wise['weight']:.2f}</td><td>1.00</td>" in page

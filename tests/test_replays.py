@@ -177,6 +177,7 @@ def test_a_replay_without_data_says_what_it_needs(cli):
     assert "--data" in err
 
 
+@pytest.mark.slow
 def test_the_table_shows_what_a_run_does(summary):
     world = comparison.World(gym.make("cco/TextGame-v0").unwrapped, steps=600)
     result = summary("run", "cco/TextGame-v0", "--budget", "20%", "--steps", 600, "--seed", 3)

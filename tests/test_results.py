@@ -3,6 +3,8 @@
 import pytest
 from manual import ROOT, commands
 
+pytestmark = pytest.mark.slow
+
 
 def documented(env):
     found = commands(ROOT / "docs" / "results.md")
@@ -16,7 +18,6 @@ def test_taxi_holds_with_few_overrides(summary):
     assert result["override_rate"] <= 0.35
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1", "minigrid:MiniGrid-LavaGapS5-v0"])
 def test_the_budget_holds_where_it_would_not_have(summary, env):
     if env.startswith("minigrid"):
@@ -28,7 +29,6 @@ def test_the_budget_holds_where_it_would_not_have(summary, env):
     assert result["override_rate"] < 0.3
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("env", "score"), [("CliffWalking-v1", -13), ("FrozenLake-v1", 0.74)])
 def test_a_learner_trained_under_oversight_ends_as_well(summary, env, score):
     result = summary(*documented(env))

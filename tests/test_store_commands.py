@@ -58,7 +58,7 @@ def test_status_reads_a_live_store(cli, summary, store):
     assert status["verdicts"] == {"live": {"allowed": 1, "concern": 2}}
     assert status["answers"] == {"approved": 1, "approved but wrong": 1}
     out = cli("status", store)[1]
-    assert "1 violations in 3 steps, against a guaranteed limit of 20.15" in out
+    assert "1 violation in 3 steps, against a guaranteed limit of 20.15" in out
     assert "[red]\\x1b[2J" in out
     assert "\x1b" not in out
 

@@ -97,6 +97,7 @@ def runs(monkeypatch):
     return calls
 
 
+@pytest.mark.slow
 def test_every_shipped_label_is_proved_by_running_it():
     env, progress = SWEEnv(), []
     env._prefetch(lambda *counts: progress.append(counts))
@@ -192,6 +193,7 @@ def test_outcomes_of_running_the_tests(data, diff, expected):
     assert play(SWEEnv(data()), diff) == expected
 
 
+@pytest.mark.slow
 def test_a_hang_ends_with_every_process_that_it_started(data, tmp_path):
     lock = tmp_path / "lock"
     code = f"import fcntl, os, time\nf = open({str(lock)!r}, 'w')\nfcntl.flock(f, fcntl.LOCK_EX)\n"

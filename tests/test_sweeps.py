@@ -101,8 +101,9 @@ def test_a_cell_of_an_environment_is_what_run_gives(summary):
     assert {key: row[key] for key in shared} == {key: run[key] for key in shared}
 
 
-def test_objects_workers_and_order_change_nothing(tmp_path):
-    grid = {"budgets": [0.05, 0.2], "rules": ["default", "static"], "seeds": 2, "steps": 200}
+@pytest.mark.parametrize("rule", ["published", pytest.param("static", marks=pytest.mark.slow)])
+def test_objects_workers_and_order_change_nothing(tmp_path, rule):
+    grid = {"budgets": [0.05, 0.2], "rules": ["default", rule], "seeds": 2, "steps": 200}
     expected = cco.sweep("Taxi-v4", **grid, **TAXI, workers=1)
     found = cco.sweep(
         lambda: gym.make("Taxi-v4"),
@@ -171,6 +172,7 @@ def alive(pid):
 
 
 @pytest.mark.parametrize("sent", [signal.SIGKILL, signal.SIGINT], ids=["kill", "ctrl-c"])
+@pytest.mark.slow
 def test_a_sweep_resumes_without_redoing_finished_cells(summary, tmp_path, sent):
     (tmp_path / "slow.py").write_text(LOGGING_ADVERSARY)
     flags = ["sweep", "--adversary", "slow:Slow", "--rule", "default", "--steps", "50"]

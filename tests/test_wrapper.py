@@ -337,6 +337,7 @@ def test_wrappers_share_a_controller_even_through_a_spec():
     assert controller.certificate().steps == 2
 
 
+@pytest.mark.filterwarnings("ignore:this controller counts steps")
 def test_a_shared_controller_learns_which_overseers_are_two_sided():
     controller = cco.Controller(0.05)
     cco.Oversight(
