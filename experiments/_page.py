@@ -22,9 +22,10 @@ img { width: 100%; margin-top: 1.2rem }
 .columns > div { flex: 1 1 17rem } .columns > div:first-child { flex-basis: 27rem }
 table { border-collapse: collapse; width: 100%;
         font-size: .88rem; font-variant-numeric: tabular-nums }
-th, td { padding: .25rem .6rem; border-bottom: 1px solid #e9ebee; text-align: right }
+th, td { padding: .25rem .6rem; border-bottom: 1px solid #e9ebee; text-align: right;
+         vertical-align: baseline }
 th { overflow-wrap: normal } td.label { white-space: pre-wrap }
-.label { text-align: left; vertical-align: top }
+.label { text-align: left }
 .settings td + td { font: .9em ui-monospace, monospace }
 dt { font-weight: 600 } dd { margin: 0 0 .5rem; color: #4a5059 }
 """

@@ -8,7 +8,7 @@ from cco.experiments._gate.replay import Replay, Write
 from cco.experiments._page import banner, image, page, section, side_by_side
 from cco.experiments._words import Table, percent, shown
 
-_MOST_LISTED, _LONGEST_CELL = 100, 400
+_MOST_LISTED, _LONGEST_CELL = 30, 400
 _STYLE = """
 .calls td:nth-child(3) { font: .9em ui-monospace, monospace; width: 34% }
 .calls td:nth-child(2), .calls td:nth-child(4), .calls td:nth-child(5) { min-width: 4.5em }

@@ -76,7 +76,7 @@ def _sweep_figure(table: pd.DataFrame, name: str) -> Figure:
             cost.errorbar(budgets, overrides, overrides_error, **style)
             frontier.errorbar(rate, reward, reward_error, rate_error, **style)
             if order == 0:
-                _label_points(frontier, budgets, rate, reward, colour)
+                labelled = budgets, rate, reward, colour
         against = f": {short(str(adversary))}" * (adversary != "honest" or len(groups) > 1)
         keys["achieved = budget"] = tracking.axline((0, 0), slope=1, **BUDGET_LINE | {"zorder": 2})
         tracking.set(title=f"Achieved rate{against}", xlabel="Budget", ylabel=achieved)
@@ -86,7 +86,8 @@ def _sweep_figure(table: pd.DataFrame, name: str) -> Figure:
         for axes in (tracking, cost, frontier):
             axes.set_xlim(left=0)
         for axes in (tracking, cost):
-            axes.set_ylim(bottom=0)
+            axes.set_ylim(0, min(1.05 * axes.get_ylim()[1], 1.04))
+        _label_points(frontier, *labelled)
         for axis in (tracking.xaxis, tracking.yaxis, cost.xaxis, cost.yaxis, frontier.xaxis):
             axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
             axis.set_major_formatter(as_percent)
@@ -100,12 +101,13 @@ def _sweep_figure(table: pd.DataFrame, name: str) -> Figure:
 def _label_points(axes: Axes, budgets: list[float], x: Floats, y: Floats, colour: str) -> None:
     """As many as have room."""
     points = np.column_stack([x, y])
-    places, taken = points / (np.ptp(points, axis=0) + 1e-12), list[Floats]()
+    places, taken = points / np.ptp([axes.get_xlim(), axes.get_ylim()], axis=1), list[Floats]()
+    offset = 5, (-11 if y[-1] >= y[0] else 4)  # on the side that the line leaves free
     for budget, point, place in zip(budgets, points, places, strict=True):
-        if all((np.abs(place - other) > (0.2, 0.08)).any() for other in taken):
+        if all((np.abs(place - other) > (0.16, 0.06)).any() for other in taken):
             taken.append(place)
             text: dict[str, Any] = {"textcoords": "offset points", "color": colour, "size": 9.5}
-            axes.annotate(percent(budget), tuple(point), (5, -11), **text)
+            axes.annotate(percent(budget), tuple(point), offset, **text)
 
 
 def _stress_figure(table: pd.DataFrame, name: str) -> Figure:
@@ -136,12 +138,12 @@ def _stress_figure(table: pd.DataFrame, name: str) -> Figure:
         axes.grid(False)
     keys = [Patch(color=c, label=v) for c, v in zip(_VERDICT_COLOURS, VERDICTS, strict=True)]
     figure.legend(handles=keys, loc="outside lower center", ncols=3)
-    set_title(figure, _title(name), stress_headline(table))
+    set_title(figure, _title(name), f"{stress_headline(table)}.")
     return figure
 
 
 def _title(name: str) -> str:
-    return "Synthetic streams" if name == SYNTHETIC else short(name)
+    return {SYNTHETIC: "Synthetic streams", "<lambda>": "Budgets compared"}.get(name, short(name))
 
 
 def _tile(axes: Axes, at: tuple[int, int], colour: Any, texts: tuple[str, str], gap: float) -> None:
