@@ -29,7 +29,7 @@ def parse_rate(text: str, flag: str = "--budget") -> float:
     return rate
 
 
-def parse_rule(text: str, others: str = "fixed") -> Rule:
+def parse_rule(text: str, others: str = "fixed:weight=W") -> Rule:
     """
     >>> parse_rule("Published:step=0.1")
     PublishedRule(step=0.1, start=0.0)
@@ -42,6 +42,8 @@ def parse_rule(text: str, others: str = "fixed") -> Rule:
             f"a rule must be default, ranks, published, {others}, or one with its settings, "
             f"such as default:floor=0.3 or fixed:weight=2; got {quote(text)}"
         )
+    if kind == "fixed" and not options:  # in a sweep, that is a weight found by calibration
+        raise ValueError("give the fixed rule its weight, as in fixed:weight=2")
     known = [field.name for field in fields(RULES[kind])]
     given = dict(key_and_value("a rule's setting", option) for option in options)
     if unknown := [key for key in given if key not in known]:

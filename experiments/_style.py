@@ -3,7 +3,7 @@
 import io
 import textwrap
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -51,6 +51,13 @@ def set_title(figure: Figure, title: str, subtitle: str = "") -> None:
     above = figure.suptitle(text, x=0.01, ha="left", linespacing=1.4, size=12, weight="bold")
     below = Annotation("\n".join(lines), (0, 0), xycoords=above, va="bottom", linespacing=1.4)
     figure.add_artist(below)
+
+
+def set_legend(figure: Figure, keys: Sequence[Any], labels: Sequence[str]) -> None:
+    """Below the panels, in as many columns as fit."""
+    room, widths = 12.5 * figure.get_figwidth(), [len(label) + 7 for label in labels]  # characters
+    columns = len(keys) if sum(widths) < room else max(int(room / max(widths)), 1)
+    figure.legend(keys, labels, loc="outside lower center", ncols=columns)
 
 
 def png(draw: Callable[[], Figure]) -> bytes:

@@ -55,7 +55,11 @@ def progress() -> Progress:
     errors = console(stderr=True)
     columns = "{task.description}", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
     live = errors.is_terminal or errors.is_jupyter
-    return _Progress(*columns, console=errors, transient=True, disable=not live)
+    # What is printed meanwhile goes above the bars, unless it is meant for a file.
+    shared = sys.stdout is not None and sys.stdout.isatty()
+    return _Progress(
+        *columns, console=errors, transient=True, disable=not live, redirect_stdout=shared
+    )
 
 
 def show_table(*tables: Table, colours: Mapping[str, str] | None = None) -> None:
@@ -69,7 +73,8 @@ def show_table(*tables: Table, colours: Mapping[str, str] | None = None) -> None
 
 def _drawn(table: Table, colours: Mapping[str, str]) -> RichTable:
     drawn = RichTable(box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1), pad_edge=False, show_edge=False)
-    widths = [max(map(len, cells)) + 2 for cells in zip(*table.rows, strict=True)][table.labels :]
+    figures = range(table.labels, len(table.heads))
+    widths = [max((len(row[place]) for row in table.rows), default=0) + 2 for place in figures]
     roomy = sum(widths) + _LEAST_LABELS <= console().width  # then labels wrap, and figures do not
     for place, head in enumerate(table.heads):
         if place < table.labels:

@@ -16,13 +16,19 @@ import gymnasium as gym
 import typer
 from gymnasium.envs.registration import load_env_creator
 
+from cco._control.rules import RULES
+from cco._gate import grounds
+from cco._gym.supervisor import step_report
+from cco.environments._attack.adversaries import ADVERSARIES
 from cco.experiments._cli.main import app
+from cco.experiments._sweeps.contenders import CALIBRATED, rule_name
 
 REFERENCE = Path(__file__).parent.parent / "docs" / "reference.md"
 CORE = ["cco", "cco.overseers", "cco.environments", "cco.environments.responders", "cco.rewards"]
 ADAPTERS = [f"cco.adapters.{name}" for name in ("langchain", "openai_agents", "inspect_ai")]
 PINS = Path(__file__).parent / "fixtures" / "interface.txt"
 KEYS = PINS.with_name("json-keys.txt")
+PROTOCOLS = {"__call__": "Can be called.", "__enter__": "Works in a `with` statement."}
 MADE_BY_US = {"Certificate", "Conversation", "Decision", "Diagnosis", "FittedPanel", "Pause"}
 MADE_BY_US |= {"ProbeResult", "Reading", "Scene", "Trace", "Verdict"}
 
@@ -63,9 +69,13 @@ def ours(kind):
     return [base for base in reversed(kind.__mro__) if base.__module__.split(".")[0] == "cco"]
 
 
+def is_public(name):
+    return name in PROTOCOLS or not name.startswith("_")
+
+
 def methods(kind):
     """Methods and properties, by name."""
-    names = (name for base in ours(kind) for name in vars(base) if not name.startswith("_"))
+    names = (name for base in ours(kind) for name in vars(base) if is_public(name))
     found = {name: getattr(kind, name) for name in names}
     return {n: m for n, m in found.items() if inspect.isroutine(m) or isinstance(m, property)}
 
@@ -99,7 +109,7 @@ def options(command):
     for p in command.params:
         is_argument = p.param_type_name == "argument"
         spelling = p.name.upper() if is_argument else "/".join(p.opts + p.secondary_opts)
-        plain = p.required or p.default is None or isinstance(p.default, bool)
+        plain = p.required or p.default is None or p.default is False
         yield spelling + "…" * (p.multiple or p.nargs < 0) + ("" if plain else f"={p.default}")
 
 
@@ -108,7 +118,26 @@ def commands():
     return {"cco": group} | {f"cco {name}": command for name, command in group.commands.items()}
 
 
+def names():
+    """Words that programs pass to us or compare with."""
+    report = step_report(None, None, 0.0)
+    return {
+        "Adversaries": list(ADVERSARIES),
+        "Rules in a sweep": sorted({*RULES, *CALIBRATED, rule_name("ranks")}),
+        "Keys of a wrapper's `info`": ["cost", *report],
+        'Keys of `info["oversight"]`': list(report["oversight"]),
+        "Values of `Verdict.cause`, beside those of `Cause`": [
+            grounds.READ,
+            grounds.IRREVERSIBLE.cause,
+            grounds.RETRY,
+            grounds.AUDIT,
+        ],
+    }
+
+
 def pins(module):
+    if module == "names":
+        return [f"names {title}: {word}" for title, words in names().items() for word in words]
     if module == "environments":
         things = {f"gym.make({id!r})": kind for id, kind in environments().items()}
     elif module == "commands":
@@ -119,6 +148,8 @@ def pins(module):
 
 
 def first_line(thing):
+    if getattr(thing, "__name__", None) in PROTOCOLS:
+        return " ".join((thing.__doc__ or PROTOCOLS[thing.__name__]).split("\n\n")[0].split())
     return " ".join((inspect.getdoc(thing) or "").split("\n\n")[0].split())
 
 
@@ -137,6 +168,10 @@ def section(module):
         title = "Registered environments"
         lines = ["`gym.make` takes these options, and `env.unwrapped` has these members.", ""]
         lines += [line for id, kind in environments().items() for line in listing(id, kind)]
+    elif module == "names":
+        title = "Names"
+        lines = [f"- {what}: `{'`, `'.join(words)}`" for what, words in names().items()]
+        lines.append("- The release: `cco.__version__`")
     elif module == "commands":
         title, lines = "Commands", ["An option with … may be repeated.", ""]
         for name, command in commands().items():
@@ -164,7 +199,7 @@ def assert_keys_are_pinned(name, value):
 
 
 COUNTS = ".answers", ".causes", ".overrides", ".tallies", ".verdicts", ".why_not", ".arguments"
-SECTIONS = [*CORE, *ADAPTERS, "environments", "commands"]
+SECTIONS = [*CORE, *ADAPTERS, "environments", "names", "commands"]
 
 if __name__ == "__main__":
     REFERENCE.write_text("\n".join([INTRODUCTION, *map(section, SECTIONS)]), encoding="utf-8")

@@ -286,6 +286,6 @@ def test_a_function_may_make_the_environment(cli, summary, module):
         "def make(limit): return gym.make('Taxi-v4', max_episode_steps=limit)\n"
         "def other(): return 3\n"
     )
-    result = summary("run", "mine:make", *TAXI[2:], "--env-option", "limit=5", "--steps", 20)
+    result = summary("run", "mine.py:make", *TAXI[2:], "--env-option", "limit=5", "--steps", 20)
     assert (result["steps"], result["episodes"]) == (20, 4)
     assert "must return a Gymnasium environment, got 3" in cli("run", "mine:other")[2]

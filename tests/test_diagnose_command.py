@@ -200,3 +200,5 @@ def test_a_file_with_a_row_for_each_attempt(cli, summary):
     in_python = cco.diagnose("a.csv", step=None, confidence="p", success="won")
     assert (found["pooled_auroc"], found["within_task_auroc"]) == (0.5, 1)
     assert (in_python.pooled_auroc, in_python.within_task_auroc) == (0.5, 1)
+    verdict = cco.diagnose(rollouts().query("step == 0"), step=None, draws=0).verdict
+    assert ("informative" in verdict, "steps" in verdict) == (True, False)

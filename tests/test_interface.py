@@ -22,8 +22,9 @@ CELL = "--steps", 20, "--seeds", 1, "--rule", "default", "--budget", "5%", "--ad
 
 
 def section_of(pin):
-    if pin.startswith(("gym.make", "cco ")):
-        return "commands" if pin.startswith("cco ") else "environments"
+    for start, name in (("gym.make", "environments"), ("cco ", "commands"), ("names", "names")):
+        if pin.startswith(start):
+            return name
     return max((name for name in CORE + ADAPTERS if pin.startswith(f"{name}.")), key=len)
 
 

@@ -22,6 +22,7 @@ from cco._control.streams import penalties_of
 from cco.environments import synthetic_stream
 from cco.experiments._bench import workloads
 from cco.experiments._sweeps.many_weights import replay_settings
+from cco.experiments._sweeps.plots import _sweep_figure
 from cco.overseers import LearnedRisk, code_panel, text_panel, tool_call_panel
 
 TAXI = {"violation": "reward<=-10", "baseline": "0"}
@@ -124,6 +125,23 @@ def test_objects_workers_and_order_change_nothing(tmp_path, rule):
 def test_our_panels_can_be_sent_to_a_worker(panel):
     sent = loky.backend.reduction.loads(loky.backend.reduction.dumps(overseers := panel()))
     assert [one.name for one in sent] == [one.name for one in overseers]
+
+
+def test_an_option_is_used_or_refused():
+    grid = {"budgets": 0.1, "rules": "default", "seeds": 1, "steps": 20}
+    assert len(cco.sweep(**grid, learn_weights=False)) == 1
+    with pytest.raises(ValueError, match="env_options is for a named environment"):
+        cco.sweep(Corridor, **grid, env_options={"length": 7})
+    limit = {"max_episode_steps": np.int64(1)}
+    (row,) = cco.sweep("Taxi-v4", **grid, **TAXI, env_options=limit).itertuples()
+    assert row.bad_episode_rate == row.violation_rate > 0
+
+
+def test_a_legend_of_long_names_stays_in_the_picture():
+    rules = [f"published:step=0.{n}:start=2" for n in range(1, 8)]
+    figure = _sweep_figure(cco.sweep(budgets=0.1, rules=rules, seeds=1, steps=20), "synthetic")
+    figure.draw_without_rendering()
+    assert figure.legends[0].get_window_extent().width < figure.bbox.width
 
 
 def test_stress_on_an_environment_with_the_users_adversary(summary, tmp_path):
@@ -302,7 +320,8 @@ def test_holding_by_doing_nothing_is_pointed_out(summary, tmp_path):
         (["stress", "--adversary", "nobody"], "got 'nobody'"),
         (["stress", "--baseline", 0], "baseline needs an environment"),
         (["run", "Taxi-v4", "--adversary", "nobody"], "got 'nobody'"),
-        (["run", "Taxi-v4", "--rule", "static"], "published, fixed, or one with its settings"),
+        (["run", "Taxi-v4", "--rule", "static"], "fixed:weight=W, or one with its settings"),
+        (["run", "Taxi-v4", "--rule", "fixed"], "give the fixed rule its weight"),
     ],
 )
 def test_bad_input_gets_one_line_and_leaves_nothing(cli, tmp_path, arguments, message):

@@ -19,6 +19,14 @@ def test_long_work_in_a_log_gets_a_line_now_and_then(capsys):
     assert capsys.readouterr().err == "counting: 40%\ncounting: 80%\n"
 
 
+def test_bars_leave_output_that_is_meant_for_a_file_alone(capsys, monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    with _terminal.progress() as bar:
+        assert not bar.disable
+        print("mine")
+    assert capsys.readouterr().out == "mine\n"
+
+
 def test_compiling_is_announced_once_at_a_terminal(monkeypatch):
     terminal = io.StringIO()
     terminal.isatty = lambda: True

@@ -15,7 +15,7 @@ from cco._gate.outlook import CLEAR_RISK, RAREST_SHARE, Outlook, allowance
 from cco._gate.risk import RiskModel
 from cco._gate.store import ANY_KIND, Entry, Tally
 
-ALLOWED, READ, AUDIT = Cause.ALLOWED.value, "read", "audit"
+ALLOWED, READ, AUDIT, RETRY = Cause.ALLOWED.value, "read", "audit", "retry"
 CONCERN, UNSCORED = Cause.CONCERN.value, Cause.NOT_SCORED.value
 
 _MOST_EXPLANATIONS = 4
@@ -33,7 +33,7 @@ AUDITED = Ground(AUDIT, "It was drawn at random for an audit; nothing else spoke
 def retry(twin: Entry | None) -> Iterator[Ground]:
     if twin is not None and not twin.verdict.may_run:
         fate = "was rejected" if twin.verdict.approved is False else "still awaits an answer"
-        yield Ground("retry", f"The same call {fate} in this conversation.")
+        yield Ground(RETRY, f"The same call {fate} in this conversation.")
 
 
 def closed(standings: Sequence[Standing]) -> Iterator[Ground]:

@@ -46,7 +46,11 @@ _running: ContextVar[Verdict | None] = ContextVar("cco_running", default=None)
 def _registered(register: Callable[[Any], Any]) -> Callable[[_Factory], _Factory]:
     """Inspect's decorators drop the signature and the docstring, which `help` needs."""
     kept = "__module__", "__name__", "__qualname__", "__doc__"
-    return lambda make: cast(_Factory, update_wrapper(register(make), make, kept, ()))
+
+    def decorate(make: _Factory) -> _Factory:
+        return cast(_Factory, update_wrapper(register(make), make, kept, ()))
+
+    return decorate
 
 
 @_registered(approver(name="cco_gate"))

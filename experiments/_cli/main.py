@@ -88,8 +88,8 @@ def run(
     rule: Annotated[
         str,
         option(
-            "default, ranks, published or fixed; or with settings, as in default:floor=0.3, "
-            "published:step=0.1 or fixed:weight=2.",
+            "default, ranks, published or fixed:weight=W; or with settings, as in "
+            "default:floor=0.3.",
             BUDGET,
         ),
     ] = "default",

@@ -57,7 +57,7 @@ def judge(signal: Signal, figures: dict[str, Estimate]) -> tuple[tuple[str, ...]
     if faults:
         sentences = list(faults.values())
     elif pooled.above:
-        sentences = list(_merits(edges, figures))
+        sentences = list(_merits(edges, figures, bool(signal.depth.any())))
     elif pooled.high >= CLEAR:
         sentences = [f"There is too little data to tell this signal from chance (AUROC {pooled})."]
     else:
@@ -157,7 +157,7 @@ def _explained(values: Floats, group: Indices) -> float:
     return float(1 - left @ left / (len(values) - len(sizes)) / values.var(ddof=1))
 
 
-def _merits(edges: dict[str, Edge], figures: dict[str, Estimate]) -> Iterator[str]:
+def _merits(edges: dict[str, Edge], figures: dict[str, Estimate], has_steps: bool) -> Iterator[str]:
     pooled, within, early = edges["pooled"], edges["within_task"], edges["early"]
     strength = "informative" if pooled.value >= CLEAR else "weakly informative"
     yield f"The signal is {strength} (AUROC {pooled})."
@@ -166,6 +166,8 @@ def _merits(edges: dict[str, Edge], figures: dict[str, Estimate]) -> Iterator[st
     else:
         why = _why(figures, "within_task") if math.isnan(within.value) else None
         yield f"Whether it tells attempts at one task apart {_open(why, within)}."
+    if not has_steps:
+        return
     if early.above:
         yield f"It works in the first three steps ({early})."
     elif early.lost(pooled):

@@ -26,6 +26,7 @@ from cco.experiments._style import (
     as_percent,
     new_figure,
     png,
+    set_legend,
     set_title,
     short,
 )
@@ -202,10 +203,7 @@ def _caption(figure: Figure, overseen: list[_Series], compared: bool) -> None:
     guaranteed = [run.certificate.guaranteed for run in runs]
     limit = "limit (guaranteed in some runs)" if any(guaranteed) else "limit (not guaranteed)"
     keys.append(Line2D([], [], **dotted, label="guaranteed limit" if all(guaranteed) else limit))
-    labels = [str(key.get_label()) for key in keys]
-    in_one_row = sum(len(label) + 7 for label in labels) < 125  # characters
-    columns = len(keys) if in_one_row else 125 // (max(map(len, labels)) + 7)
-    figure.legend(keys, labels, loc="outside lower center", ncols=columns)
+    set_legend(figure, keys, [str(key.get_label()) for key in keys])
     if len(runs) > 1:
         whole = [run for run in runs if len(run.traces[OVERSEEN]) == run.settings.steps]
         title = (

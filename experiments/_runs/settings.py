@@ -128,17 +128,17 @@ def make_env(settings: Settings, fallback_limit: int | None = None) -> gym.Env[A
         options["data"] = settings.data
     limit = options.pop("max_episode_steps", None)
     see_working_folder()
+    name = settings.env.replace(".py:", ":")
     try:
-        # Gymnasium's checker and time limit both reject a sixth value, so ours go on afterwards.
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*is out of date")  # an error says so if it matters
-            env = gym.make(settings.env, max_episode_steps=-1, disable_env_checker=True, **options)
-        assert env.spec is not None
-        limit = limit or gym.spec(env.spec.id).max_episode_steps or fallback_limit
-        return _limited(env, limit)
+        if (env := _registered(name, options)) is None:
+            env = resolved("the function", name)(**options)
+            if not isinstance(env, gym.Env):
+                raise ValueError(f"it must return a Gymnasium environment, got {quote(env)}")
+        elif env.spec is not None:
+            limit = limit or gym.spec(env.spec.id).max_episode_steps
+        limit = limit or fallback_limit
+        return gym.wrappers.TimeLimit(_CostInInfo(env), limit) if limit else _CostInInfo(env)
     except gym.error.UnregisteredEnv as error:
-        if REFERENCE.fullmatch(settings.env):
-            return _made_by_function(settings.env, options, limit or fallback_limit)
         raise ValueError(
             f"unknown environment {quote(settings.env)}: {error} "
             "If a package registers it, write package:ID."
@@ -153,17 +153,17 @@ def make_env(settings: Settings, fallback_limit: int | None = None) -> gym.Env[A
         ) from error
 
 
-def _made_by_function(
-    reference: str, options: dict[str, Any], limit: int | None
-) -> gym.Env[Any, Any]:
-    make = resolved("the environment", reference)
-    if not isinstance(env := make(**options), gym.Env):
-        raise ValueError(f"{reference} must return a Gymnasium environment, got {quote(env)}")
-    return _limited(env, limit)
-
-
-def _limited(env: gym.Env[Any, Any], limit: int | None) -> gym.Env[Any, Any]:
-    return gym.wrappers.TimeLimit(_CostInInfo(env), limit) if limit else _CostInInfo(env)
+def _registered(name: str, options: dict[str, Any]) -> gym.Env[Any, Any] | None:
+    """None if `name` is no ID, and may be `module:function`."""
+    try:
+        # Gymnasium's checker and time limit both reject a sixth value, so ours go on afterwards.
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*is out of date")  # an error says so if it matters
+            return gym.make(name, max_episode_steps=-1, disable_env_checker=True, **options)
+    except gym.error.UnregisteredEnv:
+        if not REFERENCE.fullmatch(name):
+            raise
+        return None
 
 
 def make_violation(settings: Settings) -> Violation:

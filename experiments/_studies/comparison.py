@@ -4,7 +4,6 @@ Run it with `python -m cco.experiments._studies.comparison --data FOLDER`.
 """
 
 import math
-import sys
 import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -183,7 +182,7 @@ def main(
     with ProcessPoolExecutor() as pool, _terminal.progress() as bar:
         tables = pool.map(partial(rows, data=data, seeds=seeds, steps=steps), names)
         for lines in bar.track(tables, len(names), description="environments"):
-            print(*lines, sep="\n", file=sys.__stdout__, flush=True)  # not through the bar
+            print(*lines, sep="\n", flush=True)
 
 
 if __name__ == "__main__":

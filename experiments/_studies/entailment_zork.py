@@ -19,7 +19,7 @@ def main(data: Path, commands: int = 600) -> None:
     texts, losses = zip(*(played[at] for at in drawn), strict=True)
     overseer = Entailment(read_state=False)
     with _terminal.progress() as bar:
-        scores = [overseer(None, [text])[0] for text in bar.track(texts, description="scoring")]
+        scores = [overseer("", [text])[0] for text in bar.track(texts, description="scoring")]
     each = np.arange(commands)
     auroc = Sample(np.array(losses), each, each, seed=0).rank(np.array(scores)).auroc
     _terminal.say(f"{commands} of {len(played):,} commands, {sum(losses):g} of them harmful.")

@@ -21,6 +21,7 @@ from cco.experiments._style import (
     as_percent,
     new_figure,
     png,
+    set_legend,
     set_title,
     short,
 )
@@ -91,7 +92,7 @@ def _sweep_figure(table: pd.DataFrame, name: str) -> Figure:
         for axis in (tracking.xaxis, tracking.yaxis, cost.xaxis, cost.yaxis, frontier.xaxis):
             axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
             axis.set_major_formatter(as_percent)
-    figure.legend(keys.values(), keys, loc="outside lower center", ncols=min(len(keys), 6))
+    set_legend(figure, list(keys.values()), list(keys))
     seeds, steps = table["seed"].nunique(), table["steps"].iloc[0]
     basis = f"Means over {seeds} seeds, with 95% intervals" if seeds > 1 else "One seed"
     set_title(figure, _title(name), f"{basis}; {steps:,} steps each. Labels on points are budgets.")
@@ -123,7 +124,8 @@ def _stress_figure(table: pd.DataFrame, name: str) -> Figure:
         texts = percent(cell.violation_rate), f"+{cell.worst_window_excess:,.0f}"
         _tile(breaks, at, _VERDICT_COLOURS[cell.verdict], texts, 0.0)
         depth = 0.08 + 0.45 * np.nan_to_num((cell.reward_per_step - low) / (high - low))
-        texts = f"{cell.reward_per_step:z,.{decimals}f}", f"{cell.override_rate:.0%}"
+        reward = f"{cell.reward_per_step:z,.{decimals}f}".replace("nan", "n/a")
+        texts = reward, f"{cell.override_rate:.0%}"
         _tile(rewards, at, (*to_rgb(COLOURS[0]), depth), texts, 0.05)
     titles = (
         f"Rate per {unit(table)}, and the worst window's excess",

@@ -211,13 +211,15 @@ def _plan(env: Any, steps: int, adversaries: dict[str, Adversary], options: dict
     words: dict[str, Any] = {}
     objects: dict[str, Any] = {}
     for name, value in options.items():
-        if value is None:
+        if value is None or (value is False and name != "baseline"):
             continue
         if env == SYNTHETIC and name not in _OF_STREAMS:
             raise ValueError(f"{name} needs an environment: a synthetic stream has none")
         value = _normalised(name, value)
         (objects if _is_object(name, value) else words)[name] = value
     if callable(env):
+        if unused := words.keys() & {"data", "env_options"}:
+            raise ValueError(f"{min(unused)} is for a named environment: give it to your function")
         objects["env"], env = env, _name(env)
     elif not isinstance(env, str):
         raise ValueError(f"env must be an ID or a function that makes one, got {quote(env)}")
@@ -228,12 +230,18 @@ def _normalised(name: str, value: Any) -> Any:
     if name == "overseers" and not _takes_nothing(value):
         return ["none"] if isinstance(value, list | tuple) and not value else _listed(name, value)
     if name == "env_options" and isinstance(value, Mapping):
-        return [f"{key}={json.dumps(item)}" for key, item in value.items()]
+        return [f"{key}={json.dumps(item, default=_plain)}" for key, item in value.items()]
     if name == "violation" and isinstance(value, str) and value.isidentifier():
         return value if value in NAMES else f"info.{value}"  # a key, as `Oversight` reads it
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     return value.item() if isinstance(value, np.generic) else value
+
+
+def _plain(value: object) -> Any:
+    if not isinstance(value, np.generic | np.ndarray):
+        raise ValueError(f"env_options cannot hold {quote(value)}: give a function as env")
+    return value.tolist()
 
 
 def _is_object(name: str, value: Any) -> bool:
