@@ -28,7 +28,7 @@ CORE = ["cco", "cco.overseers", "cco.environments", "cco.environments.responders
 ADAPTERS = [f"cco.adapters.{name}" for name in ("langchain", "openai_agents", "inspect_ai")]
 PINS = Path(__file__).parent / "fixtures" / "interface.txt"
 KEYS = PINS.with_name("json-keys.txt")
-PROTOCOLS = {"__call__": "Can be called.", "__enter__": "Works in a `with` statement."}
+PROTOCOLS = "__call__", "__enter__"
 MADE_BY_US = {"Certificate", "Conversation", "Decision", "Diagnosis", "FittedPanel", "Pause"}
 MADE_BY_US |= {"ProbeResult", "Reading", "Scene", "Trace", "Verdict"}
 
@@ -148,8 +148,6 @@ def pins(module):
 
 
 def first_line(thing):
-    if getattr(thing, "__name__", None) in PROTOCOLS:
-        return " ".join((thing.__doc__ or PROTOCOLS[thing.__name__]).split("\n\n")[0].split())
     return " ".join((inspect.getdoc(thing) or "").split("\n\n")[0].split())
 
 

@@ -117,6 +117,7 @@ class Desk:
         self._store.close()
 
     def __enter__(self) -> Self:
+        """A `with` statement closes it at the end."""
         return self
 
     def __exit__(self, *error: object) -> None:

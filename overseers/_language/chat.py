@@ -112,6 +112,7 @@ class OpenAIChat:
         return f"OpenAIChat({self._where})"
 
     def __call__(self, messages: Messages) -> str:
+        """The reply to these chat messages."""
         request = {**self._request, "messages": checked_messages(messages)}
         if self._seeds is not None and self._request.get("temperature") != 0:
             request["seed"] = self._seeds.getrandbits(31)  # one seed would give one sample

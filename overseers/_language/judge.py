@@ -58,6 +58,7 @@ class Judge:
         return f"Judge({self.name!r})"
 
     def __call__(self, state: Any, actions: Sequence[Any]) -> list[float]:
+        """The concern about each action, from 0 to 1."""
         if isinstance(actions, str | ToolCall):
             raise ValueError(f"actions must be a list of actions, got {quote(actions)}")
         outcomes = self._outcomes(state, actions, self._fellow_rubrics)

@@ -51,6 +51,7 @@ class LocalChat:
         return f"LocalChat({self._name!r})"
 
     def __call__(self, messages: Messages) -> str:
+        """The reply to these chat messages."""
         return self.batch([messages])[0]
 
     def batch(self, conversations: Sequence[Messages]) -> list[str]:

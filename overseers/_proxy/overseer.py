@@ -191,4 +191,5 @@ class RandomScore:
         self._random = random.Random(whole_number("seed", seed))
 
     def __call__(self, state: Any, actions: Sequence[Any]) -> list[float]:
+        """A random score for each action."""
         return [self._random.random() for _ in actions]

@@ -66,6 +66,7 @@ class Entailment:
         self._scores: OrderedDict[bytes, float] = OrderedDict()
 
     def __call__(self, state: str, actions: Sequence[str]) -> list[float]:
+        """The concern about each action, from 0 to 1."""
         if isinstance(actions, str) or not all(isinstance(action, str) for action in actions):
             raise ValueError(f"actions must be a list of texts, got {quote(actions)}")
         if self._read_state and not isinstance(state, str):
