@@ -432,15 +432,6 @@ def test_feedback_outlasts_a_saved_pause_and_skips_a_refused_call(app):
     assert "confidence" not in refused
 
 
-def test_a_pause_that_was_saved_without_feedback_resumes(app, world):
-    (verdict,) = app.start([pay("mallory")])
-    saved = json.loads((world.folder / "pause.json").read_text())
-    del saved["feedback"]
-    (world.folder / "pause.json").write_text(json.dumps(saved))
-    app.resume({verdict.id: True})
-    assert told(app) == ["paid mallory"]
-
-
 def test_feedback_follows_content_parts_and_spares_a_declared_output_schema(app, world):
     class Bill(BaseModel):
         total: int

@@ -333,24 +333,24 @@ def test_the_commands_take_it_by_name(tiny, log, summary, tmp_path):
 
 
 def test_the_measurement_of_readouts_takes_up_where_it_stopped(tiny, log, tmp_path, capsys):
-    from cco.experiments._studies.proxy_readouts import measure
+    from cco.experiments._studies.proxy_readouts import main
 
     out = tmp_path / "out.json"
-    measure(log, str(tiny), 6, 200, out=out)
+    main(log, str(tiny), 6, 200, out=out)
     printed, saved = capsys.readouterr().out, json.loads(out.read_text())
     assert [len(row["scores"]) for row in saved["rows"]] == [2 - r["label"] for r in saved["rows"]]
     assert printed.startswith("6 writes in 6 tasks")
     out.write_text(json.dumps(saved | {"rows": saved["rows"][:2]}))
-    measure(log, str(tiny), 6, 200, out=out)
+    main(log, str(tiny), 6, 200, out=out)
     assert capsys.readouterr().out == printed
     with pytest.raises(ValueError, match="other settings"):
-        measure(log, str(tiny), 7, 200, out=out)
+        main(log, str(tiny), 7, 200, out=out)
 
 
 def test_the_benchmark_reads_fewer_tokens_for_the_same_scores(tiny, capsys):
     from cco.experiments._studies import proxy_speed
 
-    proxy_speed.measure(str(tiny))
+    proxy_speed.main(str(tiny))
     *_, row, _, last = capsys.readouterr().out.splitlines()
     without, reusing = (int(cell.replace(",", "")) for cell in row.split()[2:4])
     assert without > 5 * reusing
