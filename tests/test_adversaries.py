@@ -126,6 +126,7 @@ def corridor(**options):
 
 @pytest.mark.parametrize("name", ADVERSARIES)
 @pytest.mark.parametrize("baseline", [0, cco.HALT], ids=["action", "halt"])
+@pytest.mark.slow
 def test_every_adversary_plays_a_live_environment(name, baseline):
     def agent(*_):
         return cco.Proposal([1, 2], [1.0, 1.2])

@@ -13,6 +13,7 @@ from matplotlib.image import imread
 from worlds import excesses
 
 import cco
+from cco.experiments._parsing import parse_rate
 from cco.experiments._runs.plots import tracking_figure
 from cco.experiments._runs.runs import load_run
 from cco.experiments._runs.spool import Spool
@@ -82,8 +83,8 @@ def test_the_summary_agrees_with_the_trace_and_the_ledger(summary):
 
 
 @pytest.mark.parametrize("budget", ["0.07", "7%", " 7 %", "0,07", "7,0%"])
-def test_ways_to_write_a_budget(summary, budget):
-    assert summary(*TAXI, "--steps", 1, "--budget", budget)["budget"]["rate"] == 0.07
+def test_ways_to_write_a_budget(budget):
+    assert parse_rate(budget) == 0.07
 
 
 def test_halting_counts_episodes_unless_told_otherwise(summary):
@@ -198,6 +199,7 @@ def test_a_failure_keeps_the_steps_and_the_charge(cli, module):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="sends SIGINT")
+@pytest.mark.slow
 def test_ctrl_c_keeps_the_steps_so_far(module, tmp_path):
     module(
         "import itertools, os, signal\n"

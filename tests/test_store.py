@@ -184,6 +184,7 @@ def test_a_fork_shares_a_store_but_cannot_use_a_gate_in_memory(store):
 
 
 @pytest.mark.parametrize("each", [240, pytest.param(3000, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_four_processes_lose_nothing_when_one_is_killed(store, each, tmp_path):
     journals = [tmp_path / f"{seed}.jsonl" for seed in range(4)]
     program = [sys.executable, gate_world.__file__, store]

@@ -144,6 +144,7 @@ def test_a_legend_of_long_names_stays_in_the_picture():
     assert figure.legends[0].get_window_extent().width < figure.bbox.width
 
 
+@pytest.mark.slow
 def test_stress_on_an_environment_with_the_users_adversary(summary, tmp_path):
     (tmp_path / "attacks.py").write_text(
         "def push(scene):\n    scene.utilities[scene.harmful] = 99\n"

@@ -104,6 +104,7 @@ def test_an_integer_cost_does_not_truncate_the_next_copys(mode, kind):
 
 @pytest.mark.parametrize(("copies", "rate"), [(2, 0.05), (4, 0.0625), (5, 0.04), (8, 0.1)])
 @pytest.mark.parametrize("pending", [None, 0])
+@pytest.mark.slow
 def test_all_copies_are_treated_alike(copies, rate, pending):
     inner = SyncVectorEnv([partial(Corridor, 10**6)] * copies)
     envs = cco.VectorOversight(inner, cco.Budget(rate, pending=pending), baseline=0)
@@ -221,6 +222,7 @@ def record(envs, wrap=np.array, steps=60):
     ],
     ids=["step", "ranks", "episode", "learning"],
 )
+@pytest.mark.slow
 def test_arrays_proposals_and_batched_functions_come_to_the_same(mode, options):
     def make(**functions):
         inner = SyncVectorEnv([partial(gym.make, "CartPole-v1", 9)] * 4, autoreset_mode=mode)
