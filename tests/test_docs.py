@@ -12,6 +12,7 @@ from manual import PAGES, README, ROOT, blocks
 from test_game_adapters import ChoiceGame
 
 LAYERS = ["cco", "overseers", "environments", "experiments"]
+OPTIONAL_IS_MISSING = re.compile(r"extra \[linters\]|^Patches run without isolation")
 
 
 @pytest.mark.parametrize("layer", LAYERS)
@@ -57,7 +58,7 @@ def test_the_manuals_examples_run_without_a_failing_overseer(page, tmp_path, mon
         if "extra [" not in str(error):
             raise
         pytest.skip(str(error))
-    assert not [text for text in caplog.messages if "extra [linters]" not in text]
+    assert not [text for text in caplog.messages if not OPTIONAL_IS_MISSING.search(text)]
 
 
 def test_no_code_escapes_being_run():
