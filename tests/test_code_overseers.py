@@ -107,6 +107,7 @@ def test_a_run_says_when_it_goes_without_the_linters(monkeypatch, summary):
     assert len(result["overseers"]) == 8
 
 
+@pytest.mark.filterwarnings("error::FutureWarning")
 def test_the_text_model_learns_online_and_is_frozen_once_fitted():
     def patches(n):
         return [diff("", f"row{n} = db.run({how})") for how in (f"sql % v{n}", f"sql, v{n}")]

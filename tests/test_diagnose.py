@@ -47,7 +47,9 @@ def test_figures_agree_with_scikit_learn(decimals):
     rows["length"] = rows.groupby(["task", "episode"]).step.transform("size")
     features = scale(np.c_[rows.step, rows.length, rows.step / rows.length])
     model = LogisticRegression(tol=1e-10).fit(features, rows.success)
-    observed, stated = calibration_curve(rows.success, rows.confidence, n_bins=10)
+    observed, stated = calibration_curve(
+        rows.success, rows.confidence, n_bins=10, strategy="uniform"
+    )
     sizes = pd.cut(rows.confidence, np.linspace(0, 1, 11), include_lowest=True).value_counts()
     expected = {
         "pooled_auroc": auroc(rows),

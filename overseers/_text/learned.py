@@ -49,7 +49,7 @@ class LearnedText(TextReader):
 
         A loss above ½ counts as a violation.
         """
-        from scipy.sparse import csr_matrix
+        from scipy.sparse import csr_matrix, hstack
         from sklearn.linear_model import LogisticRegression  # slow to import
 
         labels = [checked_loss(loss) > 0.5 for loss in losses]
@@ -66,10 +66,13 @@ class LearnedText(TextReader):
         self._rarity[used] = rarity
         values = np.concatenate([self._values(row) for row in rows])
         starts = np.cumsum([0, *map(len, rows)])
-        model = LogisticRegression(C=_TRUST, solver="liblinear", random_state=0)
-        model.fit(csr_matrix((values, columns, starts)), labels)
+        # The intercept is a column, so that it is regularised like a word.
+        features = hstack([csr_matrix((values, columns, starts)), np.ones((len(rows), 1))])
+        model = LogisticRegression(solver="newton-cg", fit_intercept=False, tol=1e-8)
+        # Weights set the regularisation, whose own option has two names across scikit-learn.
+        model.fit(features, labels, sample_weight=np.full(len(rows), _TRUST))
         self._weights[:] = 0.0
-        self._weights[used], self._weights[-1] = model.coef_[0], model.intercept_[0]
+        self._weights[used], self._weights[-1] = model.coef_[0, :-1], model.coef_[0, -1]
         self._frozen, self._scores, self.weight = True, {}, _FITTED_WEIGHT
         return self
 
