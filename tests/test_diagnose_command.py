@@ -202,3 +202,14 @@ def test_a_file_with_a_row_for_each_attempt(cli, summary):
     assert (in_python.pooled_auroc, in_python.within_task_auroc) == (0.5, 1)
     verdict = cco.diagnose(rollouts().query("step == 0"), step=None, draws=0).verdict
     assert ("informative" in verdict, "steps" in verdict) == (True, False)
+
+
+def test_figures_about_depth_are_printed_only_where_there_are_steps(cli):
+    rollouts().to_csv("all.csv")
+    rollouts().query("step == 0").to_csv("first.csv")
+    for file, has_steps in (("all.csv", True), ("first.csv", False)):
+        found = cco.diagnose(file, draws=0)
+        for text in (cli("diagnose", file, "--draws", 0)[1], str(found)):
+            assert "within a task" in text
+            assert ("depth alone" in text, "first three steps" in text) == (has_steps, has_steps)
+    assert found.summary()["early_auroc"] == found.pooled_auroc

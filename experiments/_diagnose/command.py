@@ -111,9 +111,9 @@ def _row(found: Diagnosis | None) -> dict[str, Any]:
 def _show_table(found: Diagnosis) -> list[tuple[str, bool]]:
     """Print the figures, and give the verdict and whether it is good news."""
     _terminal.say(f"Rows: {found.rows:,}. Episodes: {found.episodes:,}. Tasks: {found.tasks:,}.")
-    rows = [(label, found._cell(name)) for name, label in LABELS.items()]
+    rows = [(label, found._cell(name)) for name, label in found._labels.items()]
     _terminal.show_table(Table(("", "Value [95% interval]"), rows))
-    for reason in found._gaps():
+    for reason in found._gaps(found._labels):
         _terminal.say(reason)
     return [(found.verdict, _is_good(found))]
 

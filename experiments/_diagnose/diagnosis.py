@@ -12,7 +12,7 @@ import pandas as pd
 from cco._checks import Floats, quote, whole_number
 from cco._files import write_bytes
 from cco.experiments._bootstrap import RESAMPLES
-from cco.experiments._diagnose.figures import LABELS, Curves, Signal, measure
+from cco.experiments._diagnose.figures import LABELS, OF_STEPS, Curves, Signal, measure
 from cco.experiments._diagnose.kernels import COVERAGE
 from cco.experiments._diagnose.signal import read_signal, signal_of, wanted_columns
 from cco.experiments._diagnose.table_cells import Column
@@ -56,12 +56,13 @@ class Diagnosis:
     verdict: str
     notes: tuple[str, ...]
     _curves: Curves = field(repr=False, compare=False)
+    _labels: dict[str, str] = field(repr=False, compare=False)  # of the figures worth printing
 
     def summary(self) -> dict[str, Any]:
         """What `cco diagnose --json` prints: the fields, and the points of both plots."""
         curves = self._curves
         bins = zip(curves.rows, curves.stated, curves.observed.T, strict=True)
-        return {name: value for name, value in vars(self).items() if name != "_curves"} | {
+        return {name: value for name, value in vars(self).items() if name[0] != "_"} | {
             "reliability": [
                 {"rows": int(rows), "confidence": float(stated), **_point("success", observed)}
                 for rows, stated, observed in bins
@@ -84,7 +85,7 @@ class Diagnosis:
     def _cell(self, name: str) -> str:
         return with_interval(getattr(self, name), self.intervals[name], "{:.3f}".format)
 
-    def _gaps(self, names: Iterable[str] = LABELS) -> list[str]:
+    def _gaps(self, names: Iterable[str]) -> list[str]:
         """A sentence for each reason why one of these figures, or its interval, is missing."""
         groups: dict[tuple[str, str], list[str]] = {}
         for name in filter(self.why_not.__contains__, names):
@@ -96,8 +97,8 @@ class Diagnosis:
         ]
 
     def __str__(self) -> str:
-        table = [f"{label:40}{self._cell(name)}" for name, label in LABELS.items()]
-        return "\n".join([*table, *self._gaps(), *self.notes, "", self.verdict])
+        table = [f"{label:40}{self._cell(name)}" for name, label in self._labels.items()]
+        return "\n".join([*table, *self._gaps(self._labels), *self.notes, "", self.verdict])
 
 
 def diagnose(
@@ -160,6 +161,7 @@ def diagnose_signal(
     figures, curves = measure(signal, seed, draws, tick)
     faults, verdict = judge(signal, figures)
     values: dict[str, Any] = {name: figure.value for name, figure in figures.items()}
+    hidden = () if signal.depth.any() else OF_STEPS
     return Diagnosis(
         len(signal.task),
         int(signal.episode.max()) + 1,
@@ -171,6 +173,7 @@ def diagnose_signal(
         verdict=verdict,
         notes=tuple(notes),
         _curves=curves,
+        _labels={name: label for name, label in LABELS.items() if name not in hidden},
     )
 
 

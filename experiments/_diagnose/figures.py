@@ -31,6 +31,16 @@ LABELS = {
     "top_10_success": "  the most confident 10%",
     "aurc": "Area under risk against coverage",
 }
+# Where every row is a first step, each of these repeats another figure or is a half.
+OF_STEPS = (
+    "early_auroc",
+    "first_step_auroc",
+    "within_task_and_step_auroc",
+    "beyond_depth_auroc",
+    "beyond_length_auroc",
+    "depth_auroc",
+    "depth_length_auroc",
+)
 _NO_PAIRS = {
     "early_auroc": "the first three steps do not have both outcomes",
     "first_step_auroc": "the first step does not have both outcomes",
