@@ -19,6 +19,7 @@ LOCAL_ONLY = {"local_files_only": True, "trust_remote_code": False}
 
 _FILES = ["*.json", "*.txt", "*.model", "*.jinja", "model*.safetensors", "adapter*.safetensors"]
 _LOADING = threading.Lock()
+_SILENT_SECONDS = 10.0
 
 
 def load_language_model(name_or_folder: ModelName) -> tuple[Any, Any]:
@@ -142,12 +143,19 @@ def model_folder(name: ModelName) -> Path:
     if os.fspath(name) and (folder := Path(name).expanduser()).is_dir():
         return folder
     hub = require("huggingface_hub", "models")
+    # A terminal gets progress bars. A log would otherwise show nothing for minutes.
+    text = f"cco: downloading the model {quote(str(name))}, which only a first run waits for"
+    notice = threading.Timer(_SILENT_SECONDS, print, [text], {"file": sys.stderr})
     try:
+        if not sys.stderr.isatty():
+            notice.start()
         return Path(hub.snapshot_download(os.fspath(name), allow_patterns=_FILES))
     except (OSError, ValueError) as error:
         raise ValueError(
             f"the model {quote(str(name))} is not a folder, and could not be downloaded: {error}"
         ) from error
+    finally:
+        notice.cancel()
 
 
 def files_stamp(folder: Path) -> tuple[tuple[str, int, int], ...]:

@@ -6,12 +6,13 @@ import logging
 import math
 import sys
 import threading
+import time
 import traceback
 
 import pytest
 from chat_servers import SMALL, FaultyServer, completion, real_server, small_folder
 
-from cco.overseers import Judge, LocalChat, OpenAIChat
+from cco.overseers import Judge, LocalChat, OpenAIChat, _models
 from cco.overseers._language import chat
 from cco.overseers._language.chat import ChatError, Truncated, chat_model
 from cco.overseers._models import load_language_model, read_language_model
@@ -86,6 +87,22 @@ def test_an_adapter_is_merged_into_a_copy_of_its_base(tiny, tmp_path):
     (tmp_path / "adapter/adapter_model.safetensors").rename(tmp_path / "adapter/adapter_model.bin")
     with pytest.raises(ValueError, match="safetensors"):  # so a changed folder is read again
         load_language_model(tmp_path / "adapter")
+
+
+def test_a_long_download_says_so_where_there_are_no_bars(folder, monkeypatch, capsys):
+    hub, printed = sys.modules["huggingface_hub"], []
+
+    def slow(name, **options):
+        for _ in range(1000):
+            printed.extend(capsys.readouterr().err.splitlines())
+            if not printed:
+                time.sleep(0.01)
+        return folder
+
+    monkeypatch.setattr(hub, "snapshot_download", slow)
+    monkeypatch.setattr(_models, "_SILENT_SECONDS", 0)
+    assert _models.model_folder(SMALL) == folder
+    assert printed == [f"cco: downloading the model '{SMALL}', which only a first run waits for"]
 
 
 def test_damaged_or_incomplete_weights_are_refused(tiny):
