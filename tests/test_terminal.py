@@ -2,8 +2,10 @@
 
 import io
 import sys
+from pathlib import Path
 
 import numba
+import pytest
 
 from cco import _jit
 from cco.experiments import _terminal
@@ -40,3 +42,20 @@ def test_compiling_is_announced_once_at_a_terminal(monkeypatch):
         kernel.__module__ = module
         numba.njit(kernel)()
         assert terminal.getvalue().count("compiling") == lines
+
+
+def broken(state, action):
+    raise RuntimeError("out of order")
+
+
+@pytest.mark.parametrize("at_a_terminal", [False, True])
+def test_a_logged_warning_is_repeated_only_in_output_that_lacks_it(
+    at_a_terminal, cli, caplog, monkeypatch
+):
+    for stream in ("stdout", "stderr"):
+        monkeypatch.setattr(getattr(sys, stream), "isatty", lambda: at_a_terminal)
+    options = "--violation reward<=-10 --baseline 0 --steps 20 --no-compare --out run"
+    status, out, _ = cli("run", "Taxi-v4", *options.split(), "--overseer", f"{__name__}:broken")
+    assert (status, caplog.text.count("This is logged once")) == (0, 1)
+    assert out.count("out of order") == (not at_a_terminal)
+    assert "out of order" in Path("run/report.html").read_text()

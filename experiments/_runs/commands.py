@@ -1,7 +1,8 @@
 """What the commands do, once their options are read."""
 
 import logging
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -48,7 +49,8 @@ def run(settings: Settings, out: Path | None, force: bool, as_json: bool) -> Non
     if as_json:
         _terminal.print_json({**result.summary(), "out": str(folder)})
     elif runner.failure is None or isinstance(runner.failure, KeyboardInterrupt):
-        _show(settings.env, result)
+        one_screen = sys.stdout.isatty() and sys.stderr.isatty()
+        _show(settings.env, result, seen=warnings if one_screen else ())
         _terminal.show_files(folder, Picture=runs.PICTURE, Report=PAGE)
     if runner.failure is not None:
         steps = result.metrics[runs.OVERSEEN].steps
@@ -86,13 +88,14 @@ def _run_patches_ahead(env: object, settings: Settings, bar: Progress) -> None:
         env._prefetch(lambda done, total: bar.update(task, completed=done, total=total))
 
 
-def _show(name: str, result: Run) -> None:
+def _show(name: str, result: Run, seen: Sequence[str] = ()) -> None:
     panel = [overseers_table(result)] if len(result.overseers) > 1 else []
     _terminal.show_table(figures_table(result, name), *panel)
     style = "bold green" if result.certificate.holds else "bold red"
     _terminal.say(headline(result), style=style)
     for note in notes(result):
-        _terminal.say(printable(note))
+        if note not in seen:
+            _terminal.say(printable(note))
 
 
 @contextmanager
