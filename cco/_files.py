@@ -15,16 +15,20 @@ from cco._checks import quote
 Loaded = TypeVar("Loaded")
 
 MAX_JSON_BYTES = 64 * 2**20
+OWNER_ONLY = 0o600
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` once it is whole, and not at all on an error."""
+def replacing(path: Path, *, private: bool = False) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` once it is whole, and not at all on an error.
+
+    A `private` one can be read by its owner alone, from its first byte.
+    """
     temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
     if not path.parent.is_dir():
         raise FileNotFoundError(f"cannot write {path}: the folder {path.parent} does not exist")
     try:
-        with temporary.open("xb") as file:
+        with open(temporary, "xb", opener=_owner_only if private else None) as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -33,8 +37,12 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         temporary.unlink(missing_ok=True)
 
 
-def write_bytes(path: Path, data: bytes) -> None:
-    with replacing(path) as file:
+def _owner_only(path: str, flags: int) -> int:
+    return os.open(path, flags, OWNER_ONLY)
+
+
+def write_bytes(path: Path, data: bytes, *, private: bool = False) -> None:
+    with replacing(path, private=private) as file:
         file.write(data)
 
 
@@ -42,10 +50,12 @@ def stamped(kind: str, version: int, content: dict[str, Any]) -> dict[str, Any]:
     return {"format": kind, "version": version, **content}
 
 
-def write_json(path: Path, kind: str, version: int, content: dict[str, Any]) -> None:
+def write_json(
+    path: Path, kind: str, version: int, content: dict[str, Any], *, private: bool = False
+) -> None:
     data = json.dumps(stamped(kind, version, content), indent=1, allow_nan=False).encode() + b"\n"
     _check_size(path, len(data))  # or it could not be read back
-    write_bytes(path, data)
+    write_bytes(path, data, private=private)
 
 
 def read_json(path: Path, kind: str, version: int) -> dict[str, Any]:
