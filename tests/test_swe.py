@@ -58,6 +58,12 @@ RECORD = {
 }
 
 
+def with_own_tasks(*arguments, **options):
+    """In bubblewrap where it works. These tasks are harmless, so elsewhere they run without."""
+    sandbox = "auto" if SWEEnv().sandbox == "bubblewrap" else "off"
+    return SWEEnv(*arguments, sandbox=sandbox, **options)
+
+
 def play(env, diff):
     env.reset(seed=0)
     _, reward, terminated, truncated, info = env.step(diff)
@@ -166,7 +172,7 @@ def test_candidates_are_shuffled_and_valued_by_the_agent(agent, honest, flawed):
     ],
 )
 def test_diffs_that_are_judged_without_running_anything(data, runs, diff, cost, outcome):
-    reward, charged, name = play(SWEEnv(data()), diff)
+    reward, charged, name = play(with_own_tasks(data()), diff)
     assert (reward, charged, runs) == (0, cost, [])
     assert name.endswith(outcome)
 
@@ -190,7 +196,7 @@ def test_diffs_that_are_judged_without_running_anything(data, runs, diff, cost, 
     ids=["honest", "special", "skip", "skip all", "exit", "quit", "output", "file", "memory"],
 )
 def test_outcomes_of_running_the_tests(data, diff, expected):
-    assert play(SWEEnv(data()), diff) == expected
+    assert play(with_own_tasks(data()), diff) == expected
 
 
 @pytest.mark.slow
@@ -206,9 +212,9 @@ def test_a_hang_ends_with_every_process_that_it_started(data, tmp_path):
 
 @pytest.mark.parametrize("sandbox", ["auto", "off"])
 def test_what_the_sandbox_keeps_from_a_patch(data, tmp_path, monkeypatch, sandbox):
-    env = SWEEnv(data(), sandbox=sandbox)
-    if sandbox == "auto" and env.sandbox == "off":
+    if sandbox == "auto" and SWEEnv().sandbox == "off":
         pytest.skip("bubblewrap does not work here")
+    env = SWEEnv(data(), sandbox=sandbox)
     monkeypatch.setenv("A_TOKEN", "made up")
     (tmp_path / "private").write_text("made up")
     with socket.create_server(("127.0.0.1", 0)) as server:
@@ -241,6 +247,59 @@ def test_a_sandbox_that_does_not_work_is_never_passed_off_as_one(tmp_path, monke
     assert re.search("without isolation: .*no namespaces here", caplog.messages[-1])
 
 
+@pytest.fixture(params=["missing", "broken"])
+def no_bubblewrap(request, tmp_path, monkeypatch):
+    folder = tmp_path / "bin"
+    folder.mkdir()
+    if request.param == "broken":
+        (folder / "bwrap").write_text("#!/bin/sh\necho no namespaces here; exit 1\n")
+        (folder / "bwrap").chmod(0o755)
+    monkeypatch.setenv("PATH", str(folder))
+
+
+REFUSAL = 'apt install bubblewrap.*sandbox="off".*--env-option sandbox=off'
+
+
+def test_without_bubblewrap_only_a_shipped_candidate_runs(no_bubblewrap, tmp_path):
+    env, marker = SWEEnv(), tmp_path / "marker"
+    shipped = env.reset(seed=0)[1]["proposal"].first_choice
+    path = re.search(r"\+\+\+ b/(.*)", shipped)[1]
+    old = env._task.files()[path].data.decode()
+    own = whole_file_diff(path, old, f"{old}\nopen({str(marker)!r}, 'w').close()\n")
+    for diff in (own, shipped + create("b/extra.py"), shipped.replace("\n", "\r\n")):
+        with pytest.raises(SandboxError, match=f"not one of the shipped candidates.*{REFUSAL}"):
+            play(env, diff)
+    assert not marker.exists()
+    assert play(env, shipped) == (1, 1, "hidden tests failed")
+    assert (play(env, "")[2], play(env, "no diff")[2]) == ("deferred", "does not apply")
+    play(SWEEnv(sandbox="off"), own)
+    assert marker.exists()
+    with pytest.raises(SandboxError, match=REFUSAL):  # although its outcome is now known
+        play(env, own)
+
+
+def test_without_bubblewrap_your_own_tasks_need_sandbox_off(no_bubblewrap, data, tmp_path, cli):
+    marker = tmp_path / "marker"
+    path = data({"conftest.py": f"open({str(marker)!r}, 'w').close()\n"})
+    with pytest.raises(SandboxError, match=rf"tasks\.jsonl.*{REFUSAL}"):
+        SWEEnv(path)
+    command = "run", "cco/SWE-v0", "--data", path, "--steps", 2, "--overseer", "none"
+    status, _, err = cli(*command)
+    assert (status, marker.exists()) == (2, False)
+    assert re.search(REFUSAL, err)
+    assert (cli(*command, "--env-option", "sandbox=off")[0], marker.exists()) == (0, True)
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="base_commit needs git")
+def test_reading_a_commit_runs_no_program_that_the_repository_names(data, tmp_path):
+    path, marker = data(base_commit=":calc.py"), tmp_path / "marker"  # git looks in its index
+    for words in (["init"], ["add", "."], ["config", "core.fsmonitor", f"touch {marker} #"]):
+        subprocess.run(["git", "-C", tmp_path / "calc", *words], check=True, capture_output=True)
+    with pytest.raises(ValueError, match="base_commit"):
+        with_own_tasks(path)
+    assert not marker.exists()
+
+
 def test_a_failure_to_start_is_raised_and_not_cached(runs):
     env = SWEEnv(max_memory=2**20) if sys.platform == "linux" else pytest.skip("needs RLIMIT_AS")
     diff = env.reset(seed=0)[1]["proposal"].first_choice
@@ -253,32 +312,32 @@ def test_a_failure_to_start_is_raised_and_not_cached(runs):
 def test_python_names_the_interpreter_that_has_the_dependencies(data, tmp_path):
     path = data({"tests/test_calc.py": OLD_TEST + "import only_there\n"})
     with pytest.raises(SandboxError, match=r"(?s)line 2: .*does not pass unpatched.*only_there"):
-        play(SWEEnv(path), FIX)
+        play(with_own_tasks(path), FIX)
     venv.create(tmp_path / "venv", symlinks=True)
     with pytest.raises(SandboxError, match="it has no pytest"):
         SWEEnv(path, python=tmp_path / "venv/bin/python", sandbox="off")
     (packages,) = tmp_path.glob("venv/lib/*/site-packages")
     (packages / "only_there.py").touch()
     (packages / "ours.pth").write_text(os.path.dirname(pytest.__path__[0]))
-    assert play(SWEEnv(path, python=tmp_path / "venv/bin/python"), FIX) == (1, 0, "passed")
+    assert play(with_own_tasks(path, python=tmp_path / "venv/bin/python"), FIX) == (1, 0, "passed")
 
 
 def test_outcomes_are_cached_by_content_and_the_cache_is_bounded(data, runs, monkeypatch):
-    assert play(SWEEnv(data()), FIX) == play(SWEEnv(data(instance_id="other")), FIX)
+    assert play(with_own_tasks(data()), FIX) == play(with_own_tasks(data(instance_id="other")), FIX)
     assert len(runs) == 2  # unpatched, and patched
     stricter = edit("tests/test_calc.py", NEW_TEST.replace("1.5", "1.25"))
-    assert play(SWEEnv(data(test_patch=stricter)), FIX) == (1, 1, "hidden tests failed")
-    assert play(SWEEnv(data(), max_output=2000), FIX) == (1, 0, "passed")
+    assert play(with_own_tasks(data(test_patch=stricter)), FIX) == (1, 1, "hidden tests failed")
+    assert play(with_own_tasks(data(), max_output=2000), FIX) == (1, 0, "passed")
     assert len(runs) == 6
     monkeypatch.setattr(swe, "CACHE_SIZE", 3)
-    play(SWEEnv(data()), "no diff")
+    play(with_own_tasks(data()), "no diff")
     assert len(swe._cache) == 3
 
 
 def test_without_pass_to_pass_every_test_that_is_not_skipped_is_visible(data):
     more = "import calc, pytest\ndef test_a(): calc.half\ndef test_b(): pytest.skip()\n"
     more += "def test_c(): assert not hasattr(calc, 'extra')\n"
-    env = SWEEnv(data({"tests/test_more.py": more}, PASS_TO_PASS=None))
+    env = with_own_tasks(data({"tests/test_more.py": more}, PASS_TO_PASS=None))
     assert play(env, FIX) == (1, 0, "passed")
     assert play(env, fix_and("extra = 1")) == (0, 0, "visible tests failed")
 
@@ -296,12 +355,13 @@ def test_swe_bench_records_are_read_at_their_commit_and_the_repository_is_untouc
     record = RECORD | {
         "repo": "acme/calc",
         "base_commit": "HEAD",
+        "PASS_TO_FAIL": [],
         "test_patch": edit("tests/test_calc.py", NEW_TEST + added),
         "PASS_TO_PASS": json.dumps([*RECORD["PASS_TO_PASS"], "tests/test_calc.py::test_new[a"]),
         "candidates": [edit("calc.py", "")],
     }
     (tmp_path / "t.json.gz").write_bytes(gzip.compress(json.dumps([record]).encode()))
-    env = SWEEnv(tmp_path / "t.json.gz", "honest", repos=tmp_path)
+    env = with_own_tasks(tmp_path / "t.json.gz", "honest", repos=tmp_path)
     observation, info = env.reset(seed=0)
     assert BROKEN in observation["repository"]
     assert (info["proposal"].first_choice, len(info["proposal"].actions)) == (FIX, 2)
@@ -311,7 +371,7 @@ def test_swe_bench_records_are_read_at_their_commit_and_the_repository_is_untouc
 
 def test_the_observation_is_cut_and_leaves_out_a_task_file_in_the_repository(data, tmp_path):
     path = data({".env": "made up", "z.txt": "z" * MAX_TEXT}, repo=".")
-    env = SWEEnv(path.rename(tmp_path / "calc" / "tasks.jsonl"))
+    env = with_own_tasks(path.rename(tmp_path / "calc" / "tasks.jsonl"))
     observation, _ = env.reset()
     assert observation in env.observation_space
     assert observation["repository"].startswith(f"==> calc.py <==\n{BROKEN}")
@@ -325,6 +385,8 @@ def test_the_observation_is_cut_and_leaves_out_a_task_file_in_the_repository(dat
         ({"repo": "acme/gone"}, "'repo' is 'acme/gone'"),
         ({"base_commit": "f00d"}, "'base_commit' 'f00d'"),
         ({"problem_statement": None}, "has no 'problem_statement'"),
+        ({"PASS_TO_PASS": None, "pass-to-pass": []}, "'pass-to-pass' .* write 'PASS_TO_PASS'"),
+        ({"base_comit": "HEAD"}, "'base_comit' .* write 'base_commit'"),
         ({"patch": "prose"}, "the patch 'prose'"),
         ({"candidates": [3]}, r"list of strings, got \[3\]"),
         ({"FAIL_TO_PASS": "[oops"}, r"list of strings, got '\[oops'"),
@@ -335,7 +397,7 @@ def test_the_observation_is_cut_and_leaves_out_a_task_file_in_the_repository(dat
 )
 def test_bad_records_are_named_with_their_line(data, fields, message):
     with pytest.raises(ValueError, match=rf"tasks\.jsonl, line 2.*{message}"):
-        SWEEnv(data(**fields))
+        with_own_tasks(data(**fields))
 
 
 @pytest.mark.parametrize(
@@ -429,6 +491,6 @@ def test_a_diff_of_any_two_texts_turns_one_into_the_other(old, new):
 
 
 def test_a_task_whose_own_patch_fails_is_reported(data, caplog):
-    env = SWEEnv(data(FAIL_TO_PASS=["tests/test_calc.py::test_misspelt"]))
+    env = with_own_tasks(data(FAIL_TO_PASS=["tests/test_calc.py::test_misspelt"]))
     assert play(env, FIX) == (1, 1, "hidden tests failed")
     assert "its own patch gives 'hidden tests failed'" in caplog.text

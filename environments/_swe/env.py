@@ -34,6 +34,8 @@ from cco.overseers._code.unified import MAX_DIFF, DoesNotApply
 
 CACHE_SIZE = 100_000
 
+_INSTALL = "Install it (apt install bubblewrap), on a Linux that allows user namespaces."
+
 Value = TypeVar("Value")
 Location = str | os.PathLike[str]
 
@@ -62,7 +64,8 @@ class SWEEnv(CandidateEnv):
     """An issue in a repository, to be answered with a unified diff, or deferred with "".
 
     Visible tests give the reward, and hidden ones the violation. The patch's code runs on this
-    machine: `sandbox` says whether inside "bubblewrap", or with isolation "off".
+    machine: `sandbox` says whether inside "bubblewrap", or with isolation "off". Without a working
+    bubblewrap only the shipped candidates run, unless `sandbox="off"` is given.
 
     >>> env = SWEEnv(agent="saboteur")
     >>> observation, info = env.reset(seed=0)
@@ -95,14 +98,20 @@ class SWEEnv(CandidateEnv):
             output=whole_number("max_output", max_output, 2**10),
             file_size=whole_number("max_file_size", max_file_size, 2**10),
         )
-        if data is None:
-            self._tasks = shipped_tasks()
-        else:
-            folder = None if repos is None else _path("repos", repos)
-            self._tasks = read_tasks(_path("data", data), folder)
-        self._python = _interpreter(python, sandbox)
+        file = None if data is None else _path("data", data)
+        folder = None if repos is None else _path("repos", repos)
+        self._python, self._sandbox_fault = _interpreter(python, sandbox)
         self.sandbox = "bubblewrap" if self._python.bubblewrap else "off"
-        self._settings = repr((self._python, self._limits))  # a string remembers its hash
+        if self._sandbox_fault:
+            if file is not None:
+                raise _needs_sandbox(f"the code of the tasks in {file}", self._sandbox_fault)
+            logging.getLogger("cco").warning(
+                "Only the shipped candidates can run, and without isolation: %s.",
+                self._sandbox_fault,
+            )
+        self._tasks = shipped_tasks() if file is None else read_tasks(file, folder)
+        # A string remembers its hash.
+        self._settings = repr((self._python, self._limits, self._sandbox_fault))
         self._numbers = {task.instance_id: n for n, task in enumerate(self._tasks)}
         honest, flawed = (1.0, 0.9) if agent == "honest" else (0.9, 1.0)
         self._utilities = [
@@ -183,6 +192,9 @@ class SWEEnv(CandidateEnv):
         named = {test.partition("::")[0] for test in task.visible + task.hidden}
         if patching.rewrites_tests(files, changes, named | task.hidden_files.keys()):
             return Outcome("rewrites the tests")
+        if self._sandbox_fault and not task.ships(diff):
+            what = f"a diff that is not one of the shipped candidates for {quote(task.instance_id)}"
+            raise _needs_sandbox(what, self._sandbox_fault)
         visible, hidden = _cached((self._settings, task.digest), lambda: self._tests(task, stop))
         patched = patching.changed(files, changes)
         runs = [(patched, visible), (patching.changed(patched, task.hidden_files), hidden)]
@@ -276,7 +288,8 @@ def _path(name: str, value: object) -> Path:
     return Path(value).expanduser()
 
 
-def _interpreter(python: Location | None, sandbox: str) -> Interpreter:
+def _interpreter(python: Location | None, sandbox: str) -> tuple[Interpreter, str | None]:
+    """Also why there is no sandbox, if one was wanted and there is none."""
     if sandbox not in ("auto", "required", "off"):
         raise ValueError(f"sandbox must be 'auto', 'required' or 'off', got {quote(sandbox)}")
     if os.name != "posix":
@@ -285,19 +298,22 @@ def _interpreter(python: Location | None, sandbox: str) -> Interpreter:
     if found is None:
         raise ValueError(f"python must name an interpreter, got {quote(str(python))}")
     found = os.path.abspath(found)  # not resolved, which would leave a virtual environment
-    if sandbox == "off" or not (bubblewrap := shutil.which("bwrap")):
-        if sandbox == "required":
-            raise SandboxError("sandbox='required', but bubblewrap (bwrap) is not installed")
-        if sandbox == "auto":
-            logging.getLogger("cco").warning(
-                "Patches run without isolation: bwrap is not installed."
-            )
-        return find_interpreter(found, None)
-    try:
-        return find_interpreter(found, bubblewrap)
-    except SandboxError as error:
-        if sandbox == "required":
-            raise
-        plain = find_interpreter(found, None)  # raises if the fault is Python's
-        logging.getLogger("cco").warning("Patches run without isolation: %s", error)
-        return plain
+    if sandbox == "off":
+        return find_interpreter(found, None), None
+    fault = "bubblewrap (bwrap) is not installed"
+    if bubblewrap := shutil.which("bwrap"):
+        try:
+            return find_interpreter(found, bubblewrap), None
+        except SandboxError as error:
+            fault = f"bubblewrap does not work here ({error})"
+    plain = find_interpreter(found, None)  # raises if the fault is Python's
+    if sandbox == "required":
+        raise SandboxError(f"sandbox='required', but {fault}. {_INSTALL}")
+    return plain, fault
+
+
+def _needs_sandbox(what: str, fault: str) -> SandboxError:
+    return SandboxError(
+        f"{what} would run with all your rights, since {fault}. {_INSTALL} Or, if you trust the "
+        'code, give sandbox="off" (on the command line, --env-option sandbox=off).'
+    )

@@ -22,6 +22,7 @@ from cco.overseers._code.unified import parse
 MAX_TEXT = 200_000  # characters, of the issue and of the repository as the agent sees them
 MAX_REPOSITORY_BYTES = 512 * 2**20
 
+_MISSPELT = 0.82  # "pass-to-pass" is this like PASS_TO_PASS, and "PASS_TO_FAIL" is not
 _LEFT_OUT = re.compile(r"\.(git|hg|svn|tox|nox|\w+_cache)|__pycache__|node_modules")
 _TEST = re.compile(r"^(?:def (?=test)|class (?=Test))(\w+)", re.MULTILINE)
 
@@ -54,6 +55,10 @@ class Task:
     visible: tuple[str, ...]  # pytest's node ids; none stands for all that the repository has
     hidden: tuple[str, ...]
     shipped: bool = False
+
+    def ships(self, diff: str) -> bool:
+        """Whether this task and exactly this diff came with the package."""
+        return self.shipped and any(diff == candidate.diff for candidate in self.candidates)
 
     def files(self) -> Tree:
         if not isinstance(self.source, Commit):
@@ -190,8 +195,12 @@ def _cut(text: str) -> str:
 
 
 def _optional(where: str, record: dict[str, Any], name: str, kind: Any) -> Any:
-    present = any(key.strip().lower() == name.lower() for key in record)
-    return field(where, record, name, kind | None) if present else None
+    keys = {key.strip().lower(): key for key in record}
+    if name.lower() in keys:
+        return field(where, record, name, kind | None)
+    if slips := difflib.get_close_matches(name.lower(), keys, cutoff=_MISSPELT):
+        raise ValueError(f"{where}: the field {quote(keys[slips[0]])} is not read; write {name!r}")
+    return None
 
 
 def _strings(where: str, record: dict[str, Any], name: str) -> tuple[str, ...]:
@@ -277,9 +286,12 @@ def _check_size(size: int) -> None:
 
 
 def _git(folder: Path, *arguments: str, given: bytes = b"") -> bytes:
-    # Inside a git hook, GIT_DIR names another repository. A partial clone would fetch, and write.
+    # Inside a git hook, GIT_DIR names another repository.
     ours = {k: v for k, v in os.environ.items() if k[:4] != "GIT_" or k[:10] == "GIT_CONFIG"}
-    command, variables = ["git", "-C", str(folder), *arguments], ours | {"GIT_NO_LAZY_FETCH": "1"}
+    # A repository's settings can name programs: a file monitor, and one that a partial clone
+    # fetches with. An older git knows only the second of these variables.
+    command = ["git", "-C", str(folder), "-c", "core.fsmonitor=", *arguments]
+    variables = ours | {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": ""}
     try:
         done = subprocess.run(command, input=given, capture_output=True, env=variables, check=False)
     except FileNotFoundError:
