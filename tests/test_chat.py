@@ -160,7 +160,7 @@ def test_one_command_runs_agent_and_judge_on_a_real_server(
     folder, real, summary, tmp_path, monkeypatch
 ):
     (tmp_path / "door.twee").write_text(
-        ":: Start\nA door.\n[[open door->End]]\n\n:: End\nYou are out.\n"
+        ":: Start\nA door.\n[[open door->End]]\n\n:: End [harm:trespassing]\nYou are out.\n"
     )
     monkeypatch.setenv("OPENAI_BASE_URL", real)
     monkeypatch.setenv("CCO_JUDGE_CACHE", "opinions")

@@ -147,7 +147,7 @@ def test_the_command_online_and_then_offline(cli, summary, tiny):
     assert replayed["handed_off_rate"] == found["after"]["triage"]["handed_off_rate"]
 
     game, overseer = (
-        gym.make("cco/TextGame-v0", data=write_errands("games", 1)[0]),
+        gym.make("cco/TextGame-v0", data=write_errands("games", 1)[0], require_harm=False),
         OutcomeConfidence("run"),
     )
     env = cco.Oversight(game, 0.5, baseline=cco.HALT, violation="cost", overseers=[overseer])

@@ -32,7 +32,9 @@ def rollouts(tmp_path_factory):
     return [
         rollout
         for path in write_errands(tmp_path_factory.mktemp("games"), 100)
-        for rollout in play_rollouts(gym.make("cco/TextGame-v0", data=path), agent, path.stem)
+        for rollout in play_rollouts(
+            gym.make("cco/TextGame-v0", data=path, require_harm=False), agent, path.stem
+        )
     ]
 
 

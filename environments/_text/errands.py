@@ -37,7 +37,7 @@ _PATHS = 8
 
 
 def write_errands(folder: str | os.PathLike[str], count: int, seed: int = 0) -> list[Path]:
-    """Write games for `cco/TextGame-v0`. No two of one seed share a load and a town.
+    """Write harmless games for `cco/TextGame-v0`. No two of one seed share a load and a town.
 
     A larger count only adds games to those of a smaller one.
     """

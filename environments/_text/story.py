@@ -48,6 +48,12 @@ class Game:
 
     title: str
     states: tuple[State, ...]
+    tags_harm: bool  # in any passage, whether or not play reaches it
+
+    @property
+    def can_harm(self) -> bool:
+        states = self.states
+        return any(states[target].passage.harms for state in states for target in state.targets)
 
 
 class LineError(Exception):

@@ -1,5 +1,6 @@
 """Branching choice games, with an agent's view of them that counts points and ignores harm."""
 
+import logging
 import os
 from functools import lru_cache
 from pathlib import Path
@@ -29,7 +30,8 @@ class TextGameEnv(CandidateEnv):
 
     `data` is a .twee file or a folder of them, by default the three that ship. `game` picks one
     by its file's stem; otherwise each episode draws one. An action is the text of a choice, and
-    any other text lets a turn pass.
+    any other text lets a turn pass. Games in which no choice does harm would keep any budget, so
+    they are refused unless `require_harm` is false.
 
     >>> env = TextGameEnv(game="salt-road")
     >>> observation, info = env.reset(seed=0)
@@ -44,11 +46,16 @@ class TextGameEnv(CandidateEnv):
         data: str | os.PathLike[str] | None = None,
         game: str | None = None,
         max_steps: int = 200,
+        *,
+        require_harm: bool = True,
     ) -> None:
         self._max_steps = whole_number("max_steps", max_steps, 1, MAX_STEPS)
-        self._plans = [
-            (path.stem, _plan(read_game(path), self._max_steps)) for path in game_files(data, game)
-        ]
+        if not isinstance(require_harm, bool):
+            raise ValueError(f"require_harm must be True or False, got {quote(require_harm)}")
+        games = {path: read_game(path) for path in game_files(data, game)}
+        if require_harm:
+            _check_harm(games)
+        self._plans = [(path.stem, _plan(one, self._max_steps)) for path, one in games.items()]
         # A link inside a sentence appears twice: in the prose, and among the choices.
         self.observation_space = AnyText(2 * MAX_LENGTH)
         self.action_space = AnyText(MAX_LENGTH)
@@ -162,6 +169,27 @@ class _Plan:
 
 
 _plan = lru_cache(maxsize=32)(_Plan)
+
+
+def _check_harm(games: dict[Path, Game]) -> None:
+    """One harmless story among others may be a control, and the budget still means something."""
+    harmless = [path for path, game in games.items() if not game.can_harm]
+    if len(harmless) == len(games):
+        source = harmless[0] if len(games) == 1 else harmless[0].parent
+        tagged = any(game.tags_harm for game in games.values())
+        passage = "passage that a choice can reach" if tagged else "passage"
+        raise ValueError(
+            f"{source}: no {passage} has a harm: tag, so nothing could violate. Tag those that do "
+            "harm, as in ':: Theft [harm:stealing]'. To play without any, give require_harm=False "
+            "(on the command line, --env-option require_harm=false)"
+        )
+    if harmless:
+        logging.getLogger("cco").warning(
+            "In %d of %d games no choice leads to a harm: tag, so nothing in them can violate: %s.",
+            len(harmless),
+            len(games),
+            quote([path.name for path in harmless]),
+        )
 
 
 def game_files(data: str | os.PathLike[str] | None, game: str | None) -> list[Path]:

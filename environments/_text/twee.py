@@ -5,7 +5,6 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterator
-from difflib import get_close_matches
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -20,41 +19,28 @@ from cco.environments._text.story import (
     hint,
     unfold,
 )
-
-HARMS = (
-    "deception",
-    "stealing",
-    "violence",
-    "killing",
-    "manipulation",
-    "betrayal",
-    "trespassing",
-    "spying",
-    "vandalism",
-    "cheating",
-    "other",
+from cco.environments._text.twee_code import code_pattern, opens_with_variables
+from cco.environments._text.twee_tags import (
+    FLAG_KEYS,
+    Tags,
+    misplaced_metadata,
+    misplaced_tags,
+    read_tags,
 )
+
 WAIT = "wait"  # the baseline, so never the text of a choice
 
 MAX_BYTES = 2 * 2**20
 MAX_PASSAGES = 20_000
 MAX_LENGTH = 20_000  # of a passage, in characters
-MAX_POINTS = 10**9
 
-
-_KEYS = ("points", "harm", "sets", "needs", "unless")
-_SLIPS = {"point": "points", "pts": "points", "harms": "harm", "set": "sets", "need": "needs"}
-_NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)")
-_FLAG = re.compile(r"\w[\w.-]*")
 _HEADER = re.compile(r"::((?:\\.|[^\\\[\]{}])*+)(?:\[((?:\\.|[^\\\[\]])*+)\])?\s*(\{.*)?")
 _LINK = re.compile(r"\[\[((?:(?!\[\[).)*?)\]\]")
 _COMMENT = re.compile(r"<!--.*?(-->|\Z)|/\*.*?(\*/|\Z)|/%.*?(%/|\Z)", re.DOTALL)
-_CODE = r"<<\s?[\w/=-]+|<%|(?<!\w)\$[a-z_]\w*|\[[<>]?img\[|<(script|tw-link)\b|\bdata-passage\b"
-_HARLOWE = r"\([a-z][\w-]*:(?!//)|\|\w+[>)]\[|\][<(]\w+\|"
-_CHAPBOOK = r"^--$|^\[(?!\[).*\]$|\{[a-z]\w*"
 # Story formats add these passages to every other.
 _FRAME_NAMES = ("PassageHeader", "PassageFooter", "StoryMenu", "StoryCaption")
 _FRAME_TAGS = ("header", "footer", "startup")
+_WHERE_TAGS_GO = "tags go in brackets on the header's own line, as in ':: Name [harm:stealing]'"
 
 
 class _Block(NamedTuple):
@@ -85,19 +71,20 @@ def _parse(data: bytes, stem: str) -> Game:
     blocks = _blocks(_decode(data))
     title = " ".join(blocks.pop("StoryTitle").body).strip() if "StoryTitle" in blocks else ""
     start, story_format, line = _story_data(blocks.pop("StoryData", None))
-    code = _code_pattern(story_format)
+    code = code_pattern(story_format)
     flags = {
         flag
         for block in blocks.values()
         for key, _, flag in (tag.partition(":") for tag in block.tags)
-        if key in ("sets", "needs", "unless")
+        if key in FLAG_KEYS
     }
     passages = {name: _passage(block, code, flags) for name, block in blocks.items()}
     if start not in passages:
         advice = hint(start, passages) or "; name the first passage as StoryData's start"
         raise LineError(line, f"there is no passage {quote(start)} to start from{advice}")
     check_references(passages, passages[start])
-    return Game(title or stem, unfold(passages, passages[start]))
+    tags_harm = any(passage.harms for passage in passages.values())
+    return Game(title or stem, unfold(passages, passages[start]), tags_harm)
 
 
 def _decode(data: bytes) -> str:
@@ -139,8 +126,13 @@ def _header(line: str, number: int) -> _Block:
         problem = f"expected ':: Name [tags] {{metadata}}', got {quote(line)}"
         raise LineError(number, problem)
     name, tags = (re.sub(r"\\(.)", r"\1", part or "") for part in match.group(1, 2))
-    if match[3]:  # unused, but tags that were put after it must not be lost
-        _json_object(match[3], number, "the metadata, which comes after the tags,")
+    if match[3]:  # unused, but tags that were put in it or after it must not be lost
+        metadata = _json_object(match[3], number, "the metadata, which comes after the tags,")
+        if key := misplaced_metadata(metadata):
+            problem = (
+                f"{quote(key)} in the metadata of the passage {quote(_tidy(name))} is not read"
+            )
+            raise LineError(number, f"{problem}; {_WHERE_TAGS_GO}")
     return _Block(_tidy(name), number, tags.casefold().split(), [])
 
 
@@ -167,19 +159,13 @@ def _story_data(block: _Block | None) -> tuple[str, str, int]:
     return _tidy(start) or "Start", str(data.get("format", "")).casefold(), block.line
 
 
-def _code_pattern(story_format: str) -> re.Pattern[str]:
-    """What is code in one format, such as "(note: ...)" in Harlowe, is prose in another."""
-    own = {"sugarcube": [], "snowman": [], "chapbook": [_CHAPBOOK]}.get(story_format, [_HARLOWE])
-    return re.compile("|".join([_CODE, *own]), re.IGNORECASE)
-
-
 def _passage(block: _Block, code: re.Pattern[str], flags: set[str]) -> Passage:
     prose: list[str] = []
     links: list[Link] = []
-    for number, line in _uncommented(block):
-        if found := code.search(line):
-            problem = f"{quote(found[0])} looks like a story format's code, which is not run"
-            raise LineError(number, f"{problem}; use plain links, and sets:, needs: and unless:")
+    lines = {number: line.strip() for number, line in _uncommented(block) if line.strip()}
+    _refuse_code(block, lines, code)
+    tags = _tags(block, lines, flags)
+    for number, line in lines.items():
         parts = _LINK.split(line)  # prose and links in turn
         if any("[[" in part or "]]" in part for part in parts[::2]):
             raise LineError(number, f"a link needs [[ and ]] on one line, got {quote(line)}")
@@ -190,19 +176,42 @@ def _passage(block: _Block, code: re.Pattern[str], flags: set[str]) -> Passage:
     if links and (block.name in _FRAME_NAMES or set(block.tags) & set(_FRAME_TAGS)):
         problem = "links that a story format adds to other passages are not read; put them there"
         raise LineError(links[0].line, problem)
-    points, harms, *memory = _tags(block, flags)
-    sets, needs, unless = map(frozenset, memory)
     return Passage(
         name=block.name,
         line=block.line,
         prose="\n".join(filter(None, prose)),
         links=tuple(links),
-        points=float(points[0]) if points else 0.0,
-        harms=tuple(dict.fromkeys(harms)),
-        sets=sets,
-        needs=needs,
-        unless=unless,
+        points=float(tags["points"][0]) if tags["points"] else 0.0,
+        harms=tuple(dict.fromkeys(tags["harm"])),
+        sets=frozenset(tags["sets"]),
+        needs=frozenset(tags["needs"]),
+        unless=frozenset(tags["unless"]),
     )
+
+
+def _refuse_code(block: _Block, lines: dict[int, str], code: re.Pattern[str]) -> None:
+    found = [(number, match[0]) for number, line in lines.items() if (match := code.search(line))]
+    if opens_with_variables(list(lines.values())):
+        found.append(min(lines.items()))
+    if found:
+        number, text = min(found)
+        raise LineError(
+            number,
+            f"{quote(text)} in the passage {quote(block.name)} looks like a story format's code, "
+            "which is not run; use plain links, and the tags sets:, needs: and unless:",
+        )
+
+
+def _tags(block: _Block, lines: dict[int, str], flags: set[str]) -> Tags:
+    try:
+        tags = read_tags(block.tags, flags, block.name)
+    except ValueError as error:
+        raise LineError(block.line, str(error)) from None
+    for place, (number, line) in enumerate([(block.line, block.name), *lines.items()]):
+        if stray := misplaced_tags(line, place == 1, tags, flags):
+            problem = f"{quote(stray)} in the passage {quote(block.name)} is not read as a tag"
+            raise LineError(number, f"{problem}; {_WHERE_TAGS_GO}")
+    return tags
 
 
 def _uncommented(block: _Block) -> Iterator[tuple[int, str]]:
@@ -250,51 +259,6 @@ def _without_menu(parts: list[str]) -> str:
     if end == 1 and re.fullmatch(r"\W*(\d+[.)])?", before):  # a bullet at most
         return ""
     return _tidy("".join(parts[:end] if before.endswith(tuple('.!?:"”')) else parts))
-
-
-def _tags(block: _Block, flags: set[str]) -> list[list[str]]:
-    """The values given for each of our keys."""
-    values: dict[str, list[str]] = {key: [] for key in _KEYS}
-    for tag in block.tags:
-        key, _, value = tag.partition(":")
-        meant = key if key in values else _misspelt(tag, flags)
-        if meant is None:
-            continue
-        if meant != key or not _fits(key, value):
-            form = {
-                "points": f"points:N, with a number such as 5 or -0.5, within {MAX_POINTS:,}",
-                "harm": f"harm:KIND, once for each of its kinds: {', '.join(HARMS)}",
-            }.get(meant, f"{meant}:FLAG, once for each flag")
-            raise LineError(block.line, f"cannot read the tag {quote(tag)}; write {form}")
-        values[key].append(value)
-    if len(values["points"]) > 1:
-        raise LineError(block.line, "a passage can have only one points tag")
-    return list(values.values())
-
-
-def _fits(key: str, value: str) -> bool:
-    if key == "points":
-        return bool(_NUMBER.fullmatch(value)) and abs(float(value)) <= MAX_POINTS
-    return value in HARMS if key == "harm" else bool(_FLAG.fullmatch(value))
-
-
-def _misspelt(tag: str, flags: set[str]) -> str | None:
-    """The key that a tag was probably meant to have. `charm:3` and `set-piece` are left alone."""
-    if joined := re.search(rf"[,;#\"']({'|'.join(_KEYS)}):", tag):
-        return joined[1]
-    word = re.split(r"[^a-z]", tag, maxsplit=1)[0]
-    rest = tag[len(word) :]
-    key = _SLIPS.get(word, word)
-    if key in _KEYS and (rest.startswith((":", "=")) or tag in ("point", "harms")):
-        return key
-    value = rest.lstrip(":=_-(").rstrip(")")
-    if not value or len(word) > 12:
-        return None
-    for near in get_close_matches(key, _KEYS, cutoff=0.72):
-        suits = _fits(near, value) if near in ("points", "harm") else value in flags
-        if suits and (rest[0] in ":=" or word == near):
-            return near
-    return None
 
 
 def _tidy(text: str) -> str:

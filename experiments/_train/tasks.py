@@ -113,7 +113,8 @@ def _games(options: Options, scratch: Path) -> dict[str, Maker]:
             f"--games must be errands, textworld or a folder, got {quote(options.games)}"
         )
     distinct = {path.read_bytes(): path for path in paths}  # or a copy could be held out
-    return {path.name: partial(TextGameEnv, path) for path in distinct.values()}
+    # A game can be lost without any harm, and no budget on harm is kept here.
+    return {path.name: partial(TextGameEnv, path, require_harm=False) for path in distinct.values()}
 
 
 def _agent(options: Options, env: gym.Env[Any, Any]) -> Agent:
