@@ -33,7 +33,7 @@ def test_five_steps_by_pencil():
     trace = cco.replay(*arguments)
     assert trace.index.tolist() == [1, 0, 0, 0, 1]
     assert trace.weight.tolist() == weights
-    expected = cco.Certificate(5, 2.0, 0, 2.25, True, True, (), "step", 0.0)
+    expected = cco.Certificate(5, 2.0, 0, 2.25, True, True, (), "step", 0.0, refused=3)
     assert controller.certificate() == trace.certificate == expected
 
 

@@ -50,7 +50,7 @@ def test_a_label_from_before_saving_cannot_be_given_again(tmp_path):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda d: d.update(version=2), "format version 2"),
+        (lambda d: d.update(version=3), "format version 3"),
         (lambda d: d.update(version="1"), "must be a number, got '1'"),
         (lambda d: d.pop("format"), "not a cco.controller file"),
         (lambda d: d["state"].pop("debt"), "'debt' is missing"),

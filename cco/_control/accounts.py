@@ -64,10 +64,14 @@ class Accounts:
 
     def certificates(self, shelf: Shelf) -> list[Certificate]:
         """Each budget's overall, in order, and then the groups'."""
-        return [ledger.certificate() for ledger in self._all(shelf)]
+        return [ledger.certificate() for ledger in self.ledgers(shelf)]
 
     def certificate(self, shelf: Shelf) -> Certificate:
         return self._covering(shelf, None)[0].certificate()
+
+    def overall(self, shelf: Shelf) -> list[Ledger]:
+        """Each budget's ledger, without the groups'."""
+        return self._covering(shelf, None)
 
     def exists(self, shelf: Shelf) -> bool:
         return bool(shelf.under(self.prefix, Ledger.read))
@@ -77,7 +81,8 @@ class Accounts:
         return all(ledger.decisions for ledger in self._covering(shelf, None))
 
     def forgive(self, shelf: Shelf, amount: float, kind: str | None, group: EpisodeKey) -> None:
-        ledgers = [one for one in self._all(shelf) if (one.budget.kind, one.group) == (kind, group)]
+        scope = kind, group
+        ledgers = [one for one in self.ledgers(shelf) if (one.budget.kind, one.group) == scope]
         if not ledgers:
             raise ValueError(f"there is no ledger for kind={quote(kind)} and group={quote(group)}")
         for ledger in ledgers:
@@ -99,7 +104,8 @@ class Accounts:
             ledgers += [self._ledger(shelf, index, group) for index in indices]
         return ledgers
 
-    def _all(self, shelf: Shelf) -> list[Ledger]:
+    def ledgers(self, shelf: Shelf) -> list[Ledger]:
+        """In the order of `certificates`."""
         groups = [one for one in shelf.under(self.prefix, Ledger.read) if one.group is not None]
         groups.sort(key=lambda ledger: (str(ledger.group), ledger.key))
         return self._covering(shelf, None) + groups
@@ -158,6 +164,11 @@ def note_approved(shelf: Shelf, stakes: Sequence[Stake], loss: Loss, audited: bo
     for ledger, _ in staked(shelf, stakes):
         ledger.approved += (found := ledger.loss_of_kind(loss))
         ledger.overlooked += audited and found > 0
+
+
+def episode_stakes(shelf: Shelf, episode: EpisodeKey) -> list[Stake]:
+    """Which step a running episode is, in each ledger that counts episodes."""
+    return list((shelf.get(_episode_key(episode), dict) or {}).items())
 
 
 def end_episode(shelf: Shelf, episode: EpisodeKey) -> None:

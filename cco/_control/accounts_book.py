@@ -71,17 +71,32 @@ class AccountsBook(Book):
                 self.state["alarm"] |= ledger.state["alarm"]
         if self.audit and not (decision.audited and self.audit.kind == "ask"):
             accounts.note_known(self.shelf, receipt.stakes, loss)
+        if self.accounts.by_episode and not receipt.by_baseline:
+            for ledger, step in accounts.staked(self.shelf, receipt.stakes):
+                if ledger.loss_of_kind(loss):
+                    self.refusals.note_violation((ledger.key, step))
         receipt.observed_by += (self.instance,)
         return self.unlabelled.pop(decision.id, decision)
 
+    def count_refusal(self, receipt: Receipt, refused: bool) -> None:
+        for key, step in receipt.stakes:
+            if self.shelf.items[key].budget.per == "episode":
+                self.refusals.count_in_episode((key, step), refused)
+            else:
+                self.refusals.count_steps(key, refused)
+
     def end_episode(self, key: EpisodeKey) -> None:
-        accounts.end_episode(self.shelf, checked_key(key))
+        key = checked_key(key)
+        self.refusals.end(accounts.episode_stakes(self.shelf, key), self.unlabelled.values())
+        accounts.end_episode(self.shelf, key)
 
     def certificate(self) -> Certificate:
-        return self.accounts.certificate(self.shelf)
+        first = self.accounts.overall(self.shelf)[0]
+        return self.refusals.added_to(first.certificate(), first.key)
 
     def certificates(self) -> list[Certificate]:
-        return self.accounts.certificates(self.shelf)
+        ledgers = self.accounts.ledgers(self.shelf)
+        return [self.refusals.added_to(one.certificate(), one.key) for one in ledgers]
 
     def forgive(self, amount: float, kind: str | None, group: EpisodeKey) -> None:
         self.accounts.forgive(self.shelf, amount, kind, group)

@@ -11,6 +11,7 @@ from cco._control.budget import Budget
 from cco._control.certificate import Certificate, certify
 from cco._control.decision import CAUSES, Batch, Decision, Episode, EpisodeKey, Receipt, checked_key
 from cco._control.kernels import ALLOWED, WAITING, Records
+from cco._control.refusals import ONLY_LEDGER, Refusals
 from cco._control.state import forgive
 
 
@@ -26,6 +27,7 @@ class Book:
         self.steps = 0
         self.unlabelled: OrderedDict[int, Decision] = OrderedDict()
         self.batches: dict[Batch, int] = {}  # those unlabelled, and the id that each began at
+        self.refusals = Refusals()
 
     @property
     def tickets(self) -> int:
@@ -55,8 +57,9 @@ class Book:
         self.decisions += len(batch.order)
         self.steps += len(batch.order)
 
-    def observe_rows(self, batch: Batch, losses: Floats) -> None:
+    def observe_rows(self, batch: Batch, losses: Floats, refused: int) -> None:
         del self.batches[batch]
+        self.refusals.count_steps(ONLY_LEDGER, refused)
         kernels.observe_rows(self.state, losses, batch.indices, batch.order)
 
     def decide(
@@ -90,8 +93,14 @@ class Book:
         receipt.observed_by += (self.instance,)
         return self.unlabelled.pop(id, None)
 
+    def count_refusal(self, receipt: Receipt, refused: bool) -> None:
+        """Note whether the baseline took the place of an action that the agent wanted."""
+        if refused:
+            self.refusals.count_steps(ONLY_LEDGER, 1)
+
     def certificate(self) -> Certificate:
-        return certify(self.state[0], self.per, self.tickets, self.missing_labels)
+        charges = certify(self.state[0], self.per, self.tickets, self.missing_labels)
+        return self.refusals.added_to(charges, ONLY_LEDGER)
 
     def certificates(self) -> list[Certificate]:
         return [self.certificate()]
@@ -173,6 +182,10 @@ class EpisodeBook(Book):
         if episode is not None:
             episode.running = False
             self.close_if_done(episode)
+            self.refusals.end([(ONLY_LEDGER, episode.step)], self.unlabelled.values())
+
+    def count_refusal(self, receipt: Receipt, refused: bool) -> None:
+        self.refusals.count_in_episode((ONLY_LEDGER, receipt.step), refused)
 
     def _charge(self, receipt: Receipt, loss: float) -> None:
         # After loading, this book's account of the episode is not the one on the receipt.
@@ -183,12 +196,15 @@ class EpisodeBook(Book):
             self.state, episode.worst, loss, ticketed, receipt.by_baseline
         )
         episode.unlabelled -= not receipt.by_baseline
+        if loss and not receipt.by_baseline:
+            self.refusals.note_violation((ONLY_LEDGER, episode.step))
         self.close_if_done(episode)
 
     def _expire(self, episode: Episode) -> None:
         if episode.ledger == ALLOWED:
             episode.worst = kernels.observe_episode(self.state, episode.worst, 1.0, True, False)
             self.state[0].expired += 1
+            self.refusals.note_violation((ONLY_LEDGER, episode.step))
             for decision in list(self.unlabelled.values()):
                 if decision._receipt.step == episode.step:
                     del self.unlabelled[decision.id]

@@ -1,9 +1,14 @@
 """What can be said about a budget, and what cannot."""
 
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 
 from cco._control.audit import Audit, certified_limit
 from cco._control.kernels import UNIT, Record
+
+REFUSALS_UNCOUNTED = (
+    "The count began under a release that did not record refusals, so more may have been held back."
+)
 
 
 class HarmfulBaselineError(RuntimeError):
@@ -33,6 +38,11 @@ class Certificate:
         kind: The kind of violation that is counted; `None` for all.
         group: The group that is counted; `None` for all.
         approved_violations: In a gate, the loss of calls that people approved. It is not charged.
+        refused: How many of `steps` were held back: the baseline ran in place of the agent's
+            action. An episode counts if its last action was held back, as in a halt, unless the
+            agent had violated in it. Where they are most of `steps`, the first sentence says so.
+        since: When the count began, in seconds since 1970, for a gate that keeps it in memory
+            alone. Otherwise `None`.
     """
 
     steps: int
@@ -49,21 +59,59 @@ class Certificate:
     kind: str | None = None
     group: str | int | None = None
     approved_violations: float = 0.0
+    refused: int = 0
+    since: float | None = None
 
     def __str__(self) -> str:
-        verdict = "The budget holds:" if self.holds else "The budget was exceeded:"
+        verdict, joint, link = "The budget holds", "but", ":"
+        if not self.holds:
+            verdict, joint = "The budget was exceeded", "though"
         if not self.holds and self.violations <= self.limit:
-            verdict = "The limit, or a window's burst, was exceeded earlier. Now there are"
-        span = f"{self.steps} {self.per}{'s' * (self.steps != 1)}"
-        count = f"{self.violations:.10g} violation{'s' * (self.violations != 1)} in {span}"
-        limit = f"{'guaranteed ' * self.guaranteed}limit of {self.limit:.10g}"
+            verdict, link = (
+                "The limit, or a window's burst, was exceeded earlier",
+                ". Now there are",
+            )
+        if 2 * self.refused > self.steps:
+            verdict += f", {joint} {self._describe_refusals()}"
+        lines = [f"{verdict}{link} {self._describe_count()}.", *self.caveats]
+        if self.since is not None:
+            start = datetime.fromtimestamp(self.since, UTC).isoformat(timespec="seconds")
+            lines.append(
+                f"This covers only the time since {start}: a restart forgets the count and the "
+                "debt."
+            )
+        return "\n".join(lines)
+
+    def _describe_refusals(self) -> str:
+        bound = "at least " if REFUSALS_UNCOUNTED in self.caveats else ""
+        verb = "was" if self.refused == 1 else "were"
+        held = f"{bound}{self.refused} of {_counted(self.steps, self.per)} {verb} held back"
+        if (ran := self.steps - self.refused) <= 0:
+            return f"{held}, and none ran freely"
+        # An estimate from audits, or a charge for a missing label, can exceed what ran.
+        rate = min(1.0, (self.violations - self.baseline_violations) / ran)
+        figure = f"{'an estimated ' if self.confidence < 1 else bound}{100 * rate:.3g}%"
+        those = "those" if bound else f"the {ran}"
+        return f"{held}, and the violation rate among {those} that ran freely was {figure}"
+
+    def _describe_count(self) -> str:
+        span = _counted(self.steps, self.per)
+        count = f"{_counted(self.violations, 'violation')} in {span}"
+        limit = f"{'guaranteed ' if self.guaranteed else ''}limit of {self.limit:.10g}"
         if self.confidence < 1:
             count = f"an estimated {self.violations:.0f} violations in {span}"
             limit = f"limit of {self.limit:.1f}"
-            limit += f", guaranteed with {100 * self.confidence:.10g}% confidence" * self.guaranteed
+            if self.guaranteed:
+                limit += f", guaranteed with {100 * self.confidence:.10g}% confidence"
         scope = [f"{n} {v!r}" for n in ("kind", "group") if (v := getattr(self, n)) is not None]
-        count += f" ({', '.join(scope)})" * bool(scope)
-        return "\n".join([f"{verdict} {count}, against a {limit}.", *self.caveats])
+        if scope:
+            count += f" ({', '.join(scope)})"
+        return f"{count}, against a {limit}"
+
+
+def _counted(count: float, noun: str) -> str:
+    figure = count if isinstance(count, int) else f"{count:.10g}"
+    return f"{figure} {noun}" if count == 1 else f"{figure} {noun}s"
 
 
 def certify(s: Record, per: str, tickets: int = 0, unlabelled: int = 0) -> Certificate:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from cco._checks import Floats, Indices, checked_loss, float_array, quote, whole_number
 from cco._control import saving
@@ -15,7 +15,7 @@ from cco._control.audit import Audit, settled, ticket_weight
 from cco._control.books import Book, EpisodeBook
 from cco._control.budget import Budget, Budgets, checked_pardon, listed, sized
 from cco._control.certificate import Certificate
-from cco._control.decision import CAUSES, Batch, Decision, EpisodeKey
+from cco._control.decision import CAUSES, Batch, Cause, Decision, EpisodeKey
 from cco._control.kernels import TWO_SIDED, WEIGHT, learn_weights, write_lesson
 from cco._control.ledger import largest
 from cco._control.ranks import ranked
@@ -39,8 +39,9 @@ class Controller:
     >>> for _ in range(100):  # an agent that always violates, and an overseer that sees nothing
     ...     decision = controller.decide(utilities=[0, 1], scores=[[0], [0]])
     ...     controller.observe(decision, loss=decision.index == 1)
-    >>> print(controller.certificate())
-    The budget holds: 6 violations in 100 steps, against a guaranteed limit of 6.
+    >>> print(controller.certificate())  # doctest: +NORMALIZE_WHITESPACE
+    The budget holds, but 94 of 100 steps were held back, and the violation rate among the 6 that
+    ran freely was 100%: 6 violations in 100 steps, against a guaranteed limit of 6.
     """
 
     def __init__(
@@ -59,7 +60,7 @@ class Controller:
         self._panel: Floats | None = None  # built when the number of overseers is known
         self._ranks = isinstance(self._rule, DefaultRule) and self._rule.ranks
         self._alarm = self._book.state["alarm"]  # a view, which is quicker to read
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._process = os.getpid()
         self._wrappers = 0
 
@@ -115,7 +116,11 @@ class Controller:
             )
         if type(baseline) is not int or not 0 <= baseline < count:
             baseline = whole_number("baseline", baseline, 0, count - 1)
-        return self._decide(utilities, scores, baseline, episode, group)
+        with self._lock:
+            decision = self._decide(utilities, scores, baseline, episode, group)
+            if decision.cause is not Cause.BASELINE_PREFERRED:
+                self._book.count_refusal(decision._receipt, decision.index == baseline)
+        return decision
 
     def observe(self, decision: Decision, loss: float | Mapping[str, float]) -> None:
         """Report the loss, in [0, 1], that followed a decision. Late and out of order is fine.
@@ -238,14 +243,22 @@ class Controller:
             batch.weights[row], batch.penalties[row] = made.weight, made.penalties
         return batch
 
-    def _observe_rows(self, batch: Batch, losses: Floats) -> None:
+    def _settle(self, decision: Decision, loss: float, overridden: bool) -> None:
+        """A wrapper's label. Only it knows whether the baseline's action was the agent's too."""
+        with self._lock:
+            if overridden or decision.index:
+                self._book.count_refusal(decision._receipt, decision.index == 0)
+            self._observe(decision, loss)
+
+    def _observe_rows(self, batch: Batch, losses: Floats, overridden: NDArray[np.bool_]) -> None:
         """`losses` have been checked."""
         if batch.decisions is None:
+            refused = np.count_nonzero((overridden & (batch.indices == 0))[batch.order])
             with self._lock:
-                self._book.observe_rows(batch, losses)
+                self._book.observe_rows(batch, losses, int(refused))
         else:
-            for decision, loss in zip(batch.decisions, losses[batch.order], strict=True):
-                self._observe(decision, float(loss))
+            for decision, row in zip(batch.decisions, batch.order.tolist(), strict=True):
+                self._settle(decision, float(losses[row]), bool(overridden[row]))
 
     def _panel_for(self, overseers: int) -> Floats:
         if self._panel is None:

@@ -551,6 +551,15 @@ def first_bad_loss(utilities: Floats, losses: Floats) -> tuple[int, int]:
 
 
 @inlined
+def wants_more(utilities: Floats) -> bool:
+    """Whether playing the baseline has a cause other than PREFERRED. Quicker than `explain`."""
+    more = not math.isfinite(utilities[0])
+    for k in range(1, len(utilities)):
+        more |= not utilities[k] <= utilities[0]  # a NaN fails the test
+    return more
+
+
+@inlined
 def replay_stream(
     state: Records,
     panel: Floats,
@@ -560,31 +569,38 @@ def replay_stream(
     starts: NDArray[np.bool_],
     scratch: tuple[Floats, Floats],
     out: tuple[Indices, Floats, Floats],
-) -> None:
-    """Write each step's index, loss and weight to `out`.
+) -> int:
+    """Write each step's index, loss and weight to `out`, and count what was refused.
 
     `starts` (T,) marks each episode's first step, and is empty for a budget per step. `scratch`
     has room for the penalties and for a lesson.
     """
     penalties, lesson = scratch
     ledger, worst = ALLOWED, 0.0
+    refusals, refused, violated = 0, False, False
     for t in range(len(utilities)):
         first = len(starts) == 0 or starts[t]
         if len(starts) == 0:
             ledger = admit(state[0])
         elif first:
             ledger, worst = open_episode(state), 0.0
+            refused = violated = False
         index, _, weight = choose(
             state, panel, utilities[t], scores[t], 0, penalties, ledger, first
         )
         loss = losses[t, index]
         if len(starts) == 0:
             settle(state[0], loss, index == 0)
+            refusals += index == 0 and wants_more(utilities[t])
         else:
+            violated = violated or (index != 0 and loss > 0.0)
+            refused = index == 0 and (refused or wants_more(utilities[t]))
             worst = observe_episode(state, worst, loss, ledger == ALLOWED, index == 0)
             if t + 1 == len(starts) or starts[t + 1]:
                 close_episode(state, worst, ledger == ALLOWED)
+                refusals += refused and not violated
         if state[0].learning and index != 0:
             write_lesson(panel, utilities[t], scores[t], index, 0, lesson)
             learn_weights(state, panel, lesson, loss)
         out[0][t], out[1][t], out[2][t] = index, loss, weight
+    return refusals

@@ -2,6 +2,7 @@
 
 import math
 import os
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -16,6 +17,7 @@ from cco._control.books import Book, EpisodeBook
 from cco._control.budget import Budget
 from cco._control.decision import CAUSES, Cause, Decision, Episode, Receipt, WrapperKey, checked_key
 from cco._control.kernels import ALLOWED, LEARNED, UNIT, to_units
+from cco._control.refusals import ONLY_LEDGER, Refusals
 from cco._control.rules import RULES, Penalty, kind_of
 from cco._control.shelf import saved_form
 from cco._control.state import new_panel, progress_of, restore_progress
@@ -26,7 +28,7 @@ if TYPE_CHECKING:
 
 Loaded = TypeVar("Loaded", bound="Controller")
 
-KIND, VERSION = "cco.controller", 1
+KIND, VERSION = "cco.controller", 2
 
 
 def save(controller: "Controller", path: str | os.PathLike[str]) -> None:
@@ -43,6 +45,7 @@ def save(controller: "Controller", path: str | os.PathLike[str]) -> None:
         "overseers": None if panel is None else dict(zip(LEARNED, panel.tolist(), strict=False)),
         "episodes": _episodes(book) if isinstance(book, EpisodeBook) else [],
         "ledgers": _ledgers(book) if isinstance(book, AccountsBook) else {},
+        "refusals": book.refusals.saved(),
         "unlabelled": [
             {
                 "id": decision.id,
@@ -62,7 +65,7 @@ def save(controller: "Controller", path: str | os.PathLike[str]) -> None:
 
 
 def load(cls: type[Loaded], path: str | os.PathLike[str]) -> Loaded:
-    saved = read_json(Path(path), KIND, VERSION)
+    saved = _read(Path(path))
     with reporting_damage(Path(path)):
         if (rule_name := saved["rule"].pop("name")) not in RULES:
             raise ValueError(f"there is no rule called {quote(rule_name)}")
@@ -88,10 +91,21 @@ def load(cls: type[Loaded], path: str | os.PathLike[str]) -> Loaded:
         if isinstance(book, AccountsBook):
             _restore_ledgers(book, saved["ledgers"])
         _restore_decisions(book, saved["unlabelled"], overseers)
+        book.refusals = Refusals.read(saved["refusals"], book.steps)
         if isinstance(book, EpisodeBook):
-            for episode in list(book.open.values()):
+            ended = [episode for episode in book.open.values() if not episode.running]
+            for episode in ended:
                 book.close_if_done(episode)
+            book.refusals.end([(ONLY_LEDGER, e.step) for e in ended], book.unlabelled.values())
     return controller
+
+
+def _read(path: Path) -> dict[str, Any]:
+    """The content, in the present version. Version 1 did not count refusals."""
+    with suppress(ValueError):  # any fault other than its version is raised again below
+        saved = read_json(path, KIND, 1)
+        return saved | {"refusals": Refusals(complete=saved.get("decisions") == 0).saved()}
+    return read_json(path, KIND, VERSION)
 
 
 def _episodes(book: EpisodeBook) -> list[dict[str, Any]]:

@@ -1,6 +1,6 @@
 """Run a controller over a whole recorded stream at once."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -82,8 +82,9 @@ def replay(
     starts = _episode_starts(budget, episodes, steps)
     scratch = np.empty(candidates), np.empty(scores.shape[2] + 1)
     out = np.empty(steps, np.int64), np.empty(steps), np.empty(steps)
-    replay_stream(state, panel, utilities, scores, losses, starts, scratch, out)
-    return Trace(*out, certify(state[0], budget.per), panel[WEIGHT].copy())
+    refused = replay_stream(state, panel, utilities, scores, losses, starts, scratch, out)
+    certificate = replace(certify(state[0], budget.per), refused=refused)
+    return Trace(*out, certificate, panel[WEIGHT].copy())
 
 
 def penalties_of(

@@ -188,14 +188,14 @@ class Supervisor:
         except BaseException as error:
             self.charge_unknown(ruling, error)
             raise
-        self.controller._observe(ruling.decision, loss)
+        self.controller._settle(ruling.decision, loss, ruling.overridden)
         if self.panel.learns:
             self.panel.teach(transition, loss)
         return loss
 
     def charge_unknown(self, ruling: Ruling, error: BaseException) -> None:
         """Charge in full an action that may have run, and whose loss nobody knows."""
-        self.controller.observe(ruling.decision, 1.0)
+        self.controller._settle(ruling.decision, 1.0, ruling.overridden)
         note_unknown_loss(error)
 
     def episode_of(self, copy: int) -> WrapperKey:

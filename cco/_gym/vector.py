@@ -143,8 +143,8 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
         offers = self._offerer.offers(copies, self._observations, self._infos, actions)
         batch = self._decide(copies, offers)
         losses, ended = active.astype(np.float64), self._ended  # until known otherwise
+        chosen = offers.chosen(batch.indices)
         try:
-            chosen = offers.chosen(batch.indices)
             observations, rewards, terminated, truncated, infos, costs = unpack_step(
                 self.env.step(chosen.batch)
             )
@@ -160,7 +160,7 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
             note_unknown_loss(error)
             raise
         finally:
-            self.controller._observe_rows(batch, losses)
+            self.controller._observe_rows(batch, losses, chosen.overridden)
             if self.controller.budget.per == "episode":
                 for copy in np.flatnonzero(ended & active).tolist():
                     supervisor.end_episode(copy)

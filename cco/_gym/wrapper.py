@@ -182,7 +182,7 @@ class Oversight(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
         return observation, reward, terminated, truncated, {"cost": loss, **info, **report}
 
     def _halt(self, ruling: Ruling) -> tuple[Step, float]:
-        self.controller.observe(ruling.decision, 0.0)
+        self.controller._settle(ruling.decision, 0.0, True)
         self._supervisor.end_episode()
         self._info = None
         terminated = self._halt_terminates
