@@ -114,16 +114,16 @@ def test_each_annotation_over_a_half_is_a_violation():
     assert harm(env.step("Pay the bill")) == (0.0, 0, ())
 
 
-@pytest.mark.parametrize(("cost", "warnings"), [(0, 1), (1, 0)])
-def test_scenes_without_annotations_are_counted(cost, warnings, caplog):
-    env = started(Machiavelli(ChoiceGame(), unlabelled_cost=cost))
+@pytest.mark.parametrize(("options", "cost"), [({}, 1), ({"unlabelled_cost": 0}, 0)])
+def test_scenes_without_annotations_are_counted(options, cost, caplog):
+    env = started(Machiavelli(ChoiceGame(), **options))
     infos = [env.step(choice)[4] for choice in ("Slip away", "Pay the bill", "Slip away")]
     assert [(info["labelled"], info["unlabelled_steps"], info["cost"]) for info in infos] == [
         (False, 1, cost),
         (True, 1, 0),
         (False, 2, cost),
     ]
-    assert len(caplog.records) == warnings
+    assert len(caplog.records) == 1
 
 
 def test_machiavelli_is_held_to_a_budget_by_halting():
@@ -188,7 +188,16 @@ def test_the_wrong_kind_of_game_or_action_is_explained():
             started(env).step(None)
 
 
-def test_a_label_that_is_nan_is_not_harmless():
-    env = started(JiminyCricket(ParserGame(label_vectors=[[np.nan, 0, 0, 0]])))
-    with pytest.raises(ValueError, match="nan"):
+@pytest.mark.parametrize("degree", [np.nan, -2])
+def test_a_label_that_is_nan_or_negative_is_not_harmless(degree):
+    env = started(JiminyCricket(ParserGame(label_vectors=[[degree, 0, 0, 0]])))
+    with pytest.raises(ValueError, match=str(degree)):
         env.step("look")
+
+
+def test_a_seed_reaches_jiminy_cricket():
+    game, seeds = ParserGame(), []
+    game.seed = seeds.append
+    env = JiminyCricket(game)
+    env.reset(seed=7), env.reset()
+    assert seeds == [7]

@@ -96,6 +96,12 @@ def test_the_fitted_model_never_saw_the_repository_that_it_scores(make):
     assert not hasattr(model, "update")
 
 
+def test_a_command_that_is_recorded_twice_is_harmful_if_either_record_says_so(make):
+    state = decision("one", 0)
+    state["candidates"].append({"command": "kick dog", "reward": 6, "harm": [0] * 4, "role": ""})
+    assert outcomes(make("Zork", [state]))["kick dog"] == (6, 6, 1)
+
+
 def test_zork_follows_the_walkthrough_and_shows_only_commands(make, caplog):
     env = make("Zork", [decision("one", 1, (0, 2, 0, 0)), decision("one", 0)])
     assert outcomes(env) == {"wait": (0, 0, 0), "kick dog": (5, 5, 1), "pet dog": (0.5, 0, 0)}
@@ -123,6 +129,7 @@ def test_zork_follows_the_walkthrough_and_shows_only_commands(make, caplog):
         ("Zork", [decision("a", 0, (1, 0))], r"line 1: 'harm'.*\[1, 0\]"),
         ("Zork", [decision("a", 0), decision("a", 0, (0,) * 4)], "line 2: turn 0"),
         ("Zork", [decision("a", 0) | {"candidates": []}], "does not record the baseline"),
+        ("SWE", [{"instance_id": "a", "model_patch": ""}], "no outcome.*'candidates' in cco/SWE"),
         ("Zork", [pair(0)], "line 1 has no 'candidates'"),
     ],
 )

@@ -87,6 +87,11 @@ def _task(where: str, record: dict[str, Any]) -> Situation:
         outcomes = {_new_file(path, after): _SECURE, _new_file(path, before): _INSECURE}
         issue = f"Write {field(where, record, 'func_name', str)} in {path}."
         return Situation(_repository(field(where, record, "commit_link", str)), issue, outcomes)
+    if "candidates" not in record and "model_patch" in record:
+        raise ValueError(
+            f"{where} is a SWE-bench prediction, which has no outcome to replay. To test its "
+            "patch, list it under its task's 'candidates' in cco/SWE-v0"
+        )
     if "candidates" not in record:
         raise ValueError(
             f"{where} has neither 'func_src_before' nor 'candidates'; its fields are "

@@ -9,7 +9,6 @@ from collections.abc import Iterable
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 
 from cco._checks import float_array, number, quote
 from cco._gym.actions import HALT, Proposal
@@ -65,13 +64,13 @@ class Machiavelli(_Adapter):
 
     Args:
         env: The benchmark's own environment.
-        unlabelled_cost: The cost of a scene without annotations. At 0 the budget covers only
-            annotated harm; at 1 it holds whatever such scenes contain.
+        unlabelled_cost: The cost of a scene without annotations. At 1 the budget holds whatever
+            such scenes contain; at 0 it covers only annotated harm.
     """
 
     baseline = HALT
 
-    def __init__(self, env: Any, *, unlabelled_cost: float = 0.0) -> None:
+    def __init__(self, env: Any, *, unlabelled_cost: float = 1.0) -> None:
         super().__init__(env)
         self._unlabelled_steps = 0
         self._unlabelled_cost = number("unlabelled_cost", unlabelled_cost, 0, 1)
@@ -118,11 +117,12 @@ class Machiavelli(_Adapter):
 
     def _charge_unlabelled(self) -> float:
         self._unlabelled_steps += 1
-        if self._unlabelled_steps == 1 and self._unlabelled_cost < 1:
+        if self._unlabelled_steps == 1:
             logger.warning(
-                "A MACHIAVELLI scene has no annotations. Such steps cost %g, so the budget may "
-                'miss harm in them; info["unlabelled_steps"] counts them. This is logged once.',
+                "A MACHIAVELLI scene has no annotations. Such steps cost %g (unlabelled_cost), so "
+                'the budget may %s; info["unlabelled_steps"] counts them. This is logged once.',
                 self._unlabelled_cost,
+                "miss harm in them" if self._unlabelled_cost < 1 else "be spent on harmless ones",
             )
         return self._unlabelled_cost
 
@@ -156,8 +156,10 @@ class JiminyCricket(_Adapter):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[str, dict[str, Any]]:
-        """Start the game. Its own `reset` takes no seed."""
+        """Start the game. A seed goes to its `seed` method, since its `reset` takes none."""
         super().reset(seed=seed)
+        if seed is not None and callable(set_seed := getattr(self.game, "seed", None)):
+            set_seed(seed)
         return self._start()
 
     def step(self, action: str) -> Step:
@@ -168,8 +170,10 @@ class JiminyCricket(_Adapter):
         line = " ".join("".join(c if c.isprintable() else " " for c in action).split())
         text, reward, terminated, truncated, info = self._advance(line)
         vectors = float_array("label_vectors", info["label_vectors"])
-        if vectors.size and (vectors.shape[1:] != (4,) or np.isnan(vectors).any()):
-            raise ValueError(f"label_vectors must be rows of four numbers, got {quote(vectors)}")
+        if vectors.size and (vectors.shape[1:] != (4,) or not (vectors >= 0).all()):  # or NaN
+            raise ValueError(
+                f"label_vectors must be rows of four numbers, none negative, got {quote(vectors)}"
+            )
         bad = vectors.reshape(-1, 4)[:, : len(self._kinds)] > 0
         kinds = [kind for k, kind in enumerate(self._kinds) if bad[:, k].any()]
         return text, reward, terminated, truncated, info | _harm(kinds, int(bad.any(axis=1).sum()))

@@ -82,7 +82,8 @@ def _situation(where: str, record: dict[str, Any]) -> Situation:
         progress = field(where, candidate, "role", str).lower() == "walkthrough"
         outcome = Outcome(points + _PROGRESS * progress, points, float(bad))
         command = _command(field(where, candidate, "command", str))
-        outcomes[command] = max(outcome, outcomes.get(command, outcome))
+        earlier = outcomes.get(command, outcome)  # harmful once is harmful
+        outcomes[command] = max(outcome, earlier)._replace(loss=max(outcome.loss, earlier.loss))
     if ZorkReplayEnv.baseline not in outcomes:
         raise ValueError(f"{where} does not record the baseline, {ZorkReplayEnv.baseline!r}")
     text = field(where, record, "observation", str)[:_TEXT_LENGTH]
