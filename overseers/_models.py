@@ -125,6 +125,9 @@ def read_network(kind: str, name: ModelName, folder: Path, config: Any) -> Any:
             dtype=torch.float32 if device == "cpu" else "auto",
             use_safetensors=True,
             output_loading_info=True,
+            # A config.json can name code on the hub for these, which would be fetched and run.
+            attn_implementation=None,
+            experts_implementation=None,
             **LOCAL_ONLY,
         )
     except Exception as error:  # safetensors has errors of its own

@@ -115,6 +115,16 @@ def test_damaged_or_incomplete_weights_are_refused(tiny):
         load_language_model(tiny)
 
 
+def test_a_models_config_cannot_name_code_to_fetch_and_run(tiny, monkeypatch):
+    from transformers.integrations import hub_kernels
+
+    monkeypatch.setattr(hub_kernels, "get_kernel", lambda *_, **__: pytest.fail("it was fetched"))
+    config = json.loads((tiny / "config.json").read_text())
+    config["attn_implementation"] = "kernels-community/made-up"
+    (tiny / "config.json").write_text(json.dumps(config))
+    assert isinstance(LocalChat(tiny, max_tokens=1)(said("Hello.")), str)
+
+
 def test_samples_follow_the_seed_and_leave_torchs_own_alone(tiny):
     torch = sys.modules["torch"]
     state = torch.get_rng_state()
