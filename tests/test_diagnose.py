@@ -230,9 +230,16 @@ def test_attempts_that_differ_only_in_length_are_said_to():
     assert "only by their length: at equal depth it is 0.50" in found.verdict
 
 
-def test_steps_that_run_on_across_episodes_get_a_note():
+def test_steps_that_run_on_across_episodes_are_refused():
     rows = rollouts(tasks=2)
-    (note,) = cco.diagnose(rows.assign(step=rows.index)).notes
+    for counter in (rows.index, rows.groupby("task").cumcount()):
+        with pytest.raises(ValueError, match="run on from one episode to the next"):
+            cco.diagnose(rows.assign(step=counter))
+
+
+def test_episodes_that_lack_their_first_rows_get_a_note():
+    rows = rollouts(tasks=2)
+    (note,) = cco.diagnose(rows[(rows.step > 0) | (rows.index == 0)], draws=0).notes
     assert note.startswith("Episodes with no row at step 0: 11.")
 
 

@@ -14,6 +14,8 @@ from cco.experiments._diagnose.table_files import read_columns
 
 SCALES = ("probability", "percent", "score")
 
+_FEWEST_LATE = 5  # fewer episodes may well lack their first rows and share no step by chance
+
 
 def wanted_columns(**names: Any) -> dict[str, str]:
     """By role. A table with one row for each episode has no step."""
@@ -60,9 +62,10 @@ def signal_of(columns: Mapping[str, Column], scale: str) -> tuple[Signal, list[s
     if repeats := len(task) - 1 - int(ranks(episode * len(task) + ranks(depth)).max()):
         notes.append(f"Rows that repeat a task, episode and step, and still count: {repeats:,}.")
     if late := int(episode.max()) + 1 - len(np.unique(episode[depth == 0])):
+        _check_steps_restart(columns["step"], task, episode, depth, late)
         notes.append(
-            f"Episodes with no row at step {int(step.min() == 1)}: {late:,}. Figures that use "
-            "depth are wrong unless steps start again in each episode."
+            f"Episodes with no row at step {int(step.min() == 1)}: {late:,}. They are taken to "
+            "lack their first rows."
         )
     length = lengths(episode, depth)
     return Signal(task, episode, depth, length, confidence, success, scale != "score"), notes
@@ -73,6 +76,29 @@ def lengths(episode: Indices, depth: Indices) -> Indices:
     last = np.zeros(episode.max() + 1, np.int64)
     np.maximum.at(last, episode, depth)
     return last[episode] + 1
+
+
+def _check_steps_restart(
+    column: Column, task: Indices, episode: Indices, depth: Indices, late: int
+) -> None:
+    """Refuse a counter that runs on through the table or through each task, which is no depth.
+
+    `late` episodes lack the first step. Under such a counter, no two episodes share a step.
+    """
+    episodes, tasks, steps = _count(episode), _count(task), _count(episode, depth)
+    through_table = _count(depth) == steps
+    through_tasks = tasks < episodes < steps and _count(task, depth) == steps
+    if late >= max(episodes / 2, _FEWEST_LATE) and (through_table or through_tasks):
+        column.fail(
+            int(depth.argmax()),
+            "and the steps seem to run on from one episode to the next. Count them from 0 in each "
+            "episode, or with one row for each episode give --step none",
+        )
+
+
+def _count(*columns: Indices) -> int:
+    """How many distinct rows these columns make."""
+    return int(np.unique(np.stack(columns), axis=1).shape[1])
 
 
 def _check_outcomes(column: Column, success: Truths, episode: Indices) -> None:
