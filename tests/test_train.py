@@ -157,6 +157,8 @@ def test_the_command_online_and_then_offline(cli, summary, tiny):
 
     status, out, _ = cli(*common, "--rollouts", "run/rollouts.jsonl", "--out", "offline")
     assert status == 0
+    records = (json.loads(Path(name, "training.json").read_text()) for name in ("run", "offline"))
+    assert [one["options"]["objective"]["advantage"] for one in records] == ["grpo", "rloo"]
     assert "Trained on 2 tasks, and tested on 1 others" in out
     assert "Format only" in out
     assert "already holds" in cli(*common, "--out", "run")[2]

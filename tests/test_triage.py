@@ -160,3 +160,8 @@ def test_an_overseer_learns_the_outcomes_and_a_batched_one_is_refused():
     assert lessons == [("a cave", "enter", 1)]
     with pytest.raises(ValueError, match="no batched overseer"):
         cco.Triage(0.1, cco.batched(overseer))
+
+
+def test_only_their_owner_can_read_saved_rollouts(rollouts, tmp_path):
+    write_rollouts(tmp_path / "r.jsonl", rollouts[:1])
+    assert (tmp_path / "r.jsonl").stat().st_mode & 0o777 == 0o600

@@ -83,7 +83,8 @@ def play_rollouts(
 
 def write_rollouts(path: str | os.PathLike[str], rollouts: Iterable[Rollout]) -> None:
     """JSON Lines. Every line carries the version, so that files can be joined, cut and sorted."""
-    with replacing(Path(path)) as file:
+    # Recorded observations and actions may hold anything that an agent saw.
+    with replacing(Path(path), private=True) as file:
         for one in rollouts:
             record = stamped(KIND, VERSION, vars(one))
             record["steps"] = [step._asdict() for step in one.steps]

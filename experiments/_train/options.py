@@ -39,6 +39,8 @@ class Options:
                 raise ValueError(f"--{clashing[0].replace('_', '-')} does not go with --{mode}")
         epochs, layers, rate = (1, 4, 1e-3) if given["unknowable"] else (5, 1, 3e-3)
         rate = rate if given["learning_rate"] is None else given["learning_rate"]
+        # Recorded tasks may have few rollouts each, and GRPO is then badly biased.
+        advantages = ("rloo", "grpo") if given["rollouts"] else ("grpo", "rloo")
         return cls(
             model=given["model"],
             unknowable=given["unknowable"],
@@ -51,7 +53,7 @@ class Options:
             objective=Objective(
                 _choice("--reward", given["reward"], SCORING_RULES),
                 _choice("--variety", given["variety"], VARIETY_TERMS),
-                _choice("--advantage", given["advantage"], ("grpo", "rloo")),
+                _choice("--advantage", given["advantage"], advantages),
             ),
             epochs=_count("--epochs", given["epochs"], 1) or epochs,
             layers=_count("--layers", given["layers"], 1) or layers,
