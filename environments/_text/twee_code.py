@@ -7,7 +7,7 @@ _ANY_FORMAT = (
     r"<(script|tw-link)\b|\bdata-passage\b|<\w[^<>]*\son(click|load)\s?=",
     r"\$\{\w|\{%|(?<!\{)\{\{ ?[#/]?\w",  # templates
     # Chapbook's modifiers and inserts. "[if only she knew]" and "{sic}" are prose.
-    r"^\[(if|unless) (\S+|[^=<>&|;(]*+[=<>&|;(].*|!.*)\]$",
+    r"^\[(?-i:if|unless) (\S+|[^=<>&|;(]*+[=<>&|;(].*|!.*)\]$",
     r"^\[(after \d+ ?m?s|align (left|cent(er|re)|right)|if(always|never)|javascript|css)[\];]",
     r"(?-i:^\[(else|append|note|note to myself|n\.b\.|todo|fixme)\]$)",
     r"\{((back|restart|reveal|cycling) link|link to|embed \w+|dropdown menu|text input)\b",

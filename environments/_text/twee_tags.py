@@ -107,20 +107,18 @@ def misplaced_tags(line: str, first: bool, given: Tags, flags: Collection[str]) 
             return str(tag)
     for text in (*_BRACKETED.findall(line), line):
         words = _SPACED_COLON.sub(r"\1", _plain(text))
-        labelled, bracketed = bool(_TAGS_LABEL.match(words)), text != line
+        labelled = bool(_TAGS_LABEL.match(words))
+        set_apart = labelled or first or text != line
         tags = re.findall(r"[^\s,;#*\"'(){}]+", _TAGS_LABEL.sub("", words))
-        keyed = {tag: _keyed(tag, flags) for tag in tags}
-        if bracketed or labelled or (first and text.islower()):  # "Betrayal" may be a heading
-            bare = [tag for tag in tags if tag in ("harm", *HARMS)]
-            if (
-                bare
-                and not given["harm"]
-                and (labelled or all(keyed[t] or t in bare for t in tags))
-            ):
-                return str(text)
-        keys = {key for tag, key in keyed.items() if key and lost(tag)}
-        set_apart = bracketed or labelled or first or "harm" in keys
-        if keys and set_apart and (labelled or all(keyed.values())):
+        keys = {tag: _keyed(tag, flags) for tag in tags}
+        bare = [tag for tag in tags if tag in ("harm", *HARMS)]
+        if not (labelled or all(keys[tag] or tag in bare for tag in tags)):
+            continue
+        if any(key and lost(tag) and (set_apart or key == "harm") for tag, key in keys.items()):
+            return str(text)
+        # "Betrayal" may be a heading, and "[Deception]" may label a line of speech.
+        like_a_tag = labelled or text.islower() or line == f"[{text}]"
+        if bare and set_apart and like_a_tag and not given["harm"]:
             return str(text)
     return None
 
