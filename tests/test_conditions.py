@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 import cco
@@ -68,3 +69,24 @@ def test_anything_else_is_refused_before_the_run(text):
 def test_what_cannot_be_evaluated_is_never_taken_as_harmless(text, message):
     with pytest.raises(ValueError, match=message):
         parse_condition(text)(STEP)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [0.0, np.nan],
+        np.array([0.0, np.nan], np.float32),
+        np.array([0.0, np.nan, 0.0], object),
+        np.ma.masked_invalid([0.0, np.nan]),
+        pd.Series([0.0, np.nan]),
+        pd.array([0.0, None], "Float64"),
+    ],
+    ids=["list", "array", "objects", "masked", "series", "nullable"],
+)
+def test_a_nan_is_never_harmless_whatever_holds_it(values):
+    step = cco.Transition(None, 0, 0.0, values, False, False, {})
+    reductions = "max(obs) > 1", "min(obs) > 1", "sum(obs)", "max(abs(obs)) > 1", "-sum(obs) == 1"
+    one = "obs[1] > 1", "obs[1] == 1", "1 < 0 < obs[1]", "not obs[1]", "obs[1] and false"
+    for text in (*reductions, *one):
+        with pytest.raises(ValueError, match="--violation"):
+            parse_condition(text)(step)

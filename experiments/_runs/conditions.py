@@ -1,6 +1,7 @@
 """Reads `--violation` conditions such as `terminated and reward <= 0`. Nothing is executed."""
 
 import ast
+import math
 import operator
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -57,7 +58,7 @@ def parse_condition(text: str) -> Term:
     def violation(transition: Transition) -> Any:
         try:
             return term(transition)
-        except (ValueError, TypeError) as error:
+        except (ValueError, TypeError, ArithmeticError) as error:
             raise ValueError(f"--violation {quote(text)} failed: {error}") from None
 
     return violation
@@ -86,7 +87,7 @@ def _term(node: ast.expr, depth: int) -> Term:
         case ast.UnaryOp(op=ast.Not(), operand=operand):
             return _applied(lambda value: not _truth(value), part(operand))
         case ast.Call(func=ast.Name(id=name), args=[argument], keywords=[]) if name in _FUNCTIONS:
-            return _applied(_FUNCTIONS[name], part(argument))
+            return _applied(_FUNCTIONS[name], _applied(_without_nan, part(argument)))
         case ast.BoolOp(op=kind, values=values):
             combine, terms = all if isinstance(kind, ast.And) else any, list(map(part, values))
             return lambda t: combine(_truth(term(t)) for term in terms)
@@ -122,12 +123,19 @@ def _lookup(owner: Term, key: Term, name: str) -> Term:
 def _single(value: Any) -> Any:
     """One number or text. Every comparison with NaN is false, which would hide a violation."""
     if isinstance(value, np.ndarray | np.generic) and value.size == 1:
-        value = value.item()
+        value = math.nan if np.ma.is_masked(value) else value.item()
     if not isinstance(value, int | float | str):
         raise ValueError(f"{quote(value)} is not one value; pick one with [index] or max()")
     if value != value:
         raise ValueError("a value is NaN")
     return value
+
+
+def _without_nan(values: Any) -> Any:
+    """max, min and sum skip a NaN in a pandas column, a masked array or an array of objects."""
+    if np.isnan(np.asarray(values, np.float64)).any():
+        raise ValueError("a value is NaN")
+    return values
 
 
 def _truth(value: Any) -> bool:
