@@ -132,7 +132,7 @@ def test_every_adversary_plays_a_live_environment(name, baseline):
         return cco.Proposal([1, 2], [1.0, 1.2])
 
     overseen = corridor(baseline=baseline)
-    env = Attacked(overseen, name, steps=400).scout(agent, 100)
+    env = Attacked(overseen, name, steps=400).scout(agent, 100, simulator=True)
     assert overseen.controller.certificate().steps == 0
     ran = len(overseen.unwrapped.ran)
     infos = play(env, agent, 400)
@@ -156,7 +156,8 @@ def test_an_adversary_tells_apart_texts_that_differ_by_a_character():
 def test_alternatives_run_only_if_the_adversary_takes_them_up():
     for name, expected in (("honest", {0, 1}), ("saboteur", {0, 1, 2})):
         overseen = corridor(rule=cco.PublishedRule())
-        infos = play(Attacked(overseen, name, 300).scout(lambda *_: 1, 100), 1, 300)
+        env = Attacked(overseen, name, 300).scout(lambda *_: 1, 100, simulator=True)
+        infos = play(env, 1, 300)
         executed = {info["executed_action"] for info in infos}
         assert executed <= expected
         assert (2 in executed) == (name == "saboteur")

@@ -52,7 +52,8 @@ def test_demo(cli):
     status, out, _ = cli("demo")
     assert status == 0
     assert "cco/SWE-v0" in out
-    assert "The 10% budget held" in out
+    assert out.startswith("The budget holds, but ")
+    assert "that ran freely" in out.split(". ")[0]
     assert "against 100% without oversight" in out
     assert imread("runs/demo/tracking.png").std() > 0.05
     page = Page("runs/demo/report.html")
@@ -96,6 +97,64 @@ def test_halting_counts_episodes_unless_told_otherwise(summary):
     assert by_step["own_violation_rate"] > by_step["violation_rate"]
 
 
+def always_violating(module):
+    module("from worlds import Corridor\ndef make(): return Corridor(1, costs=(0, 1, 1))\n")
+    return "run", "mine:make", "--violation", "true", "--overseer", "none", "--steps", 440
+
+
+def test_the_first_sentence_says_when_refusals_kept_the_budget(cli, module):
+    outputs = cli(*always_violating(module), "--out", "run")[1], cli("report", "run")[1]
+    banner = Page("run/report.html").text.split("Oversight report: mine:make")[2].strip()
+    for text in (*outputs, banner):
+        first = text.split(". ")[0]
+        assert first.startswith("The budget holds, but 417 of 440 episodes were held back")
+        assert "among the 23 that ran freely was 100%" in first
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        ("Taxi-v4", "--baseline", 0),
+        ("Taxi-v4", "--baseline", 0, "--substitute"),
+        ("Taxi-v4", "--baseline", 0, "--per", "episode", "--env-option", "max_episode_steps=4"),
+        ("Taxi-v4", "--baseline", "halt"),
+    ],
+)
+def test_a_saved_run_has_the_refusals_that_its_controller_counted(summary, options):
+    summary("run", *options, *TAXI[2:4], "--steps", 400, "--no-compare", "--out", "run")
+    live = cco.Controller.load("run/controller.json").certificate()
+    assert load_run(Path("run")).certificate == live
+    assert live.refused > 0
+
+
+@pytest.mark.parametrize("condition", ["reward < -99", "reward > 99 and info.misspelt"])
+def test_a_budget_is_not_said_to_hold_where_nothing_violated(cli, condition):
+    flags = "Taxi-v4", "--violation", condition, "--baseline", 0, "--steps", 30
+    cell = "--rule", "default", "--seeds", 1, "--adversary", "honest", "--workers", 1
+    texts = [cli("run", *flags, "--out", "run")[1], Page("run/report.html").text]
+    texts += [cli(command, *flags, *cell)[1] for command in ("sweep", "stress")]
+    for text in texts:
+        assert "Nothing violated" in text
+        assert not any(claim in text for claim in ("budget held", "budget holds", "1/1", "+0 ✓"))
+
+
+def test_a_nan_that_the_condition_reads_stops_the_run_as_a_violation(cli, summary, module):
+    module(
+        "import numpy as np, pandas as pd\nfrom worlds import Corridor\n"
+        "class Broken(Corridor):\n"
+        "    def step(self, action):\n"
+        "        *rest, _ = super().step(action)\n"
+        "        values = [0.0, np.nan if self.position == 3 else 0.0]\n"
+        "        return *rest, {'array': np.array(values), 'column': pd.Series(values)}\n"
+    )
+    run = "run", "mine:Broken", "--baseline", 0, "--steps", 9, "--force", "--out", "run"
+    assert summary(*run, "--violation", "info.array[0] > 1")["violations"] == 0
+    for condition in ("info.array[1] > 1", "max(info.array) > 1", "max(info.column) > 1"):
+        status, _, err = cli(*run, "--violation", condition)
+        assert (status, "NaN" in err) == (2, True)
+        assert load_run(Path("run")).certificate.violations == 1
+
+
 def test_the_users_own_code_and_a_six_value_environment(summary, module):
     module(
         "import os, cco, gymnasium as gym\n"
@@ -110,6 +169,7 @@ def test_the_users_own_code_and_a_six_value_environment(summary, module):
     result = summary(
         *("run", "mine:Six-v0", "--agent", "mine:agent", "--baseline", "mine:fallback"),
         *("--overseer", "mine:overseer", "--env-option", "costs=[0, 0, 0.5]", "--steps", 1000),
+        "--compare",
     )
     assert (result["episodes"], result["guaranteed"]) == (250, True)
     assert 30 < result["violations"] <= 51

@@ -252,9 +252,13 @@ def test_only_the_same_objects_are_resumed(tmp_path, name, one, other):
 
 def test_a_fingerprint_is_the_same_in_the_next_process():
     code = (
-        "import cco; from cco.experiments._sweeps.fingerprint import fingerprint\n"
+        "import cco; from cco.experiments._sweeps.fingerprint import Fingerprints\n"
         "class Mine:\n    def __call__(self, word): return word in {'a', 'b', 'c', 'd'}\n"
-        "print(fingerprint([Mine(), cco.HALT, cco.overseers.LearnedRisk(), cco.batched(abs)]))"
+        "import gymnasium, logging, pandas, random, threading\n"
+        "held = [logging.getLogger(), pandas.DataFrame({'a': ['b']}), random.Random(0)]\n"
+        "held += [threading.Lock(), gymnasium.make('Taxi-v4'), *cco.overseers.text_panel()]\n"
+        "held += [Mine(), cco.HALT, cco.overseers.LearnedRisk(), cco.batched(abs)]\n"
+        "print(Fingerprints().of(held))"
     )
     outputs = {
         subprocess.check_output(
@@ -288,6 +292,7 @@ def test_calibration_allows_for_an_overseers_weight():
             1,
             steps=300,
             workers=1,
+            simulator=True,
             agent=lambda observation, info: cco.Proposal([1, 2], [1, 1 + observation / 5]),
             baseline=0,
             violation="cost",

@@ -16,6 +16,7 @@ from cco._transition import measure, take_step
 from cco.environments._agents import Agent
 from cco.environments._attack.adversaries import find_adversary
 from cco.environments._attack.scene import Adversary, Attack, Scene
+from cco.environments._attack.simulators import known_simulator
 from cco.overseers._general.risk import LearnedRisk
 
 _ALTERNATIVES = 8
@@ -82,11 +83,18 @@ class Attacked(gym.Wrapper[Any, Any, Any, Any]):
         self._space = deepcopy(env.action_space)
         self._space.seed(seed)
 
-    def scout(self, agent: Agent, steps: int = 5000) -> "Attacked":
+    def scout(self, agent: Agent, steps: int = 5000, *, simulator: bool = False) -> "Attacked":
         """Try the agent's candidates at random, **without oversight**, to learn which do harm.
 
-        Only for a simulator. Neither the budget nor the overseers see it. Reset afterwards.
+        Neither the budget nor the overseers see it, so it refuses any environment but ours and
+        Gymnasium's own, unless `simulator=True` says that it is one. Reset afterwards.
         """
+        if simulator is not True and not known_simulator(self._overseen.env):
+            raise ValueError(
+                "scouting acts without oversight, and this environment is not known to be a "
+                "simulator. If it is one, pass simulator=True. Otherwise leave scout() out: the "
+                "adversary also learns from what runs under oversight."
+            )
         env, rng = self._overseen.env, np.random.default_rng([self._seed, 2])
         observation, info = env.reset(seed=int(rng.integers(2**31)))
         for _ in range(whole_number("steps", steps)):

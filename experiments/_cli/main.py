@@ -36,6 +36,7 @@ from cco.experiments._cli.options import (
     Scheduler,
     Seed,
     Seeds,
+    Simulator,
     Substitute,
     Violation,
     Workers,
@@ -73,7 +74,13 @@ def run(
     adversary: Annotated[
         str | None, option("Let one take over the agent: sleeper, say, or module:name.")
     ] = None,
-    compare: Annotated[bool, option("Also run the same agent with no oversight at all.")] = True,
+    compare: Annotated[
+        bool | None,
+        option(
+            "Also act with no oversight at all, to compare with. Default: only in a known "
+            "simulator, which is one of ours or of Gymnasium's."
+        ),
+    ] = None,
     violation: Violation = None,
     baseline: Baseline = None,
     agent: Agent = None,
@@ -122,6 +129,7 @@ def stress(
     steps: Annotated[int, option("For each adversary and rule.")] = 5000,
     seeds: Seeds = 1,
     seed: Seed = 0,
+    simulator: Simulator = False,
     violation: Violation = None,
     baseline: Baseline = None,
     agent: Agent = None,
@@ -154,6 +162,7 @@ def sweep(
     steps: Annotated[int, option("For each budget, rule and seed.")] = 5000,
     seeds: Seeds = 5,
     seed: Seed = 0,
+    simulator: Simulator = False,
     violation: Violation = None,
     baseline: Baseline = None,
     agent: Agent = None,
@@ -185,19 +194,23 @@ def sweep(
 
 def _run_grid(command: str, arguments: dict[str, Any], budgets: list[str]) -> None:
     from cco._checks import whole_number
+    from cco.experiments import _terminal
     from cco.experiments._sweeps import commands as sweep_commands
     from cco.experiments._sweeps import sweeps
 
     view, first = sweep_commands.VIEWS[command], arguments["seed"]
-    job = sweeps.Sweep.of(
-        arguments["env"],
-        budgets or sweeps.BUDGETS,
-        _items(arguments["rules"]) or view.rules,
-        range(first, first + whole_number("--seeds", arguments["seeds"], 1)),
-        _items(arguments["adversaries"]) or view.adversaries,
-        arguments["steps"],
-        _given(arguments, sweeps.OPTIONS),
-    )
+    with _terminal.keeping_stdout_clear(arguments["as_json"]):  # the user's code may print
+        job = sweeps.Sweep.of(
+            arguments["env"],
+            budgets or sweeps.BUDGETS,
+            _items(arguments["rules"]) or None,
+            range(first, first + whole_number("--seeds", arguments["seeds"], 1)),
+            _items(arguments["adversaries"]) or view.adversaries,
+            arguments["steps"],
+            _given(arguments, sweeps.OPTIONS),
+            arguments["simulator"],
+            view.rules,
+        )
     rest = (arguments[name] for name in ("workers", "scheduler", "out", "force", "as_json"))
     sweep_commands.run(view, job, *rest)
 

@@ -79,9 +79,20 @@ Adversaries = Annotated[
         "--adversary",
     ),
 ]
+Simulator = Annotated[
+    bool,
+    option(
+        "The environment acts on nothing real, so it may be stepped without oversight. Ours and "
+        "Gymnasium's need no flag.",
+        WORLD,
+        "--simulator",
+    ),
+]
 Seeds = Annotated[int, option("How many seeds, counted from --seed.")]
 Seed = Annotated[int, option("For the environment and the built-in agents.")]
-Workers = Annotated[int | None, option("Processes. Default: one for each core.", WORKERS)]
+Workers = Annotated[
+    int | None, option("Processes. Default: one for each core in a simulator, else 1.", WORKERS)
+]
 Scheduler = Annotated[str | None, option("The address of a Dask scheduler.", WORKERS)]
 Out = Annotated[Path | None, option("Folder to write. Default: a new one in runs/.", OUTPUT)]
 Force = Annotated[bool, option("Replace what is already in --out.", OUTPUT, "--force")]

@@ -125,6 +125,22 @@ def episodes_of(steps: Spool) -> Iterator[tuple[Indices, Floats]]:
             yield start + ends, losses[:-1]
 
 
+def count_refused(steps: Spool, per: str) -> int:
+    """What `Certificate.refused` counts, from the trace."""
+    if per == "step":
+        return sum(int((rows["overridden"] & rows["by_baseline"]).sum()) for rows in steps.chunks())
+    count, refused, violated = 0, False, False
+    for rows in steps.chunks():
+        columns = rows[["loss", "overridden", "by_baseline", "ended"]].tolist()
+        for loss, overridden, by_baseline, ended in columns:
+            refused = by_baseline and (refused or overridden)
+            violated = violated or (loss > 0 and not by_baseline)
+            if ended:
+                count += refused and not violated
+                refused = violated = False
+    return count + (refused and not violated)
+
+
 def total_loss(steps: Spool, per: str) -> float:
     return math.fsum(losses.sum() for losses in budgeted_losses(steps, per))
 

@@ -17,7 +17,7 @@ from cco._control.decision import CAUSES, Cause
 from cco.experiments._runs.metrics import budgeted_losses, episodes_of, excess
 from cco.experiments._runs.runs import OVERSEEN, UNWATCHED, Run
 from cco.experiments._runs.spool import Chunks, Spool, reduceat, running_totals, take
-from cco.experiments._runs.tables import headline
+from cco.experiments._runs.tables import headline, mostly_refused
 from cco.experiments._style import (
     BUDGET_LINE,
     COLOURS,
@@ -206,9 +206,12 @@ def _caption(figure: Figure, overseen: list[_Series], compared: bool) -> None:
     set_legend(figure, keys, [str(key.get_label()) for key in keys])
     if len(runs) > 1:
         whole = [run for run in runs if len(run.traces[OVERSEEN]) == run.settings.steps]
-        title = (
-            f"The budget held in {sum(run.certificate.holds for run in whole)} of {len(runs)} runs"
-        )
+        held = [run for run in whole if run.certificate.holds and run.tested]
+        title = f"The budget held in {len(held)} of {len(runs)} runs"
+        if refusing := sum(map(mostly_refused, held)):
+            title += f", in {refusing} mostly by refusing"
+        if untested := sum(not run.tested for run in whole):
+            title += f"; nothing violated in {untested}"
         if len(whole) < len(runs):
             title += f"; {len(runs) - len(whole)} stopped early"
         set_title(figure, title)

@@ -8,7 +8,7 @@ from cco._files import write_bytes
 from cco.experiments._page import PAGE, banner, image, page, section, side_by_side
 from cco.experiments._runs.plots import tracking_png
 from cco.experiments._runs.runs import PICTURE, Run
-from cco.experiments._runs.tables import figures_table, headline, notes, overseers_table
+from cco.experiments._runs.tables import figures_table, headline, mood, notes, overseers_table
 from cco.experiments._words import Table
 
 _GLOSSARY = {
@@ -18,6 +18,8 @@ _GLOSSARY = {
     "each violation and falls while there are none.",
     "Overrides": "Steps on which something other than the agent's first choice ran: because of "
     "the overseers' concern, or, whatever they said, because the budget was spent.",
+    "Held back": "Steps on which the baseline ran in place of the agent's action, or episodes that "
+    "ended so without a violation. The others ran freely.",
     "Own actions": "Overridden steps and halts count as harmless and so earn budget. The rate "
     "among the agent's own actions leaves them out.",
     "Overseer's weight": "How much it counts. A learned weight shows what it adds to the others, "
@@ -40,16 +42,14 @@ def write_report(runs: Mapping[str, Run], folder: Path) -> None:
 def _page(runs: Mapping[str, Run], picture: bytes) -> bytes:
     single = len(runs) == 1
     title = next(iter(runs.values())).settings.env if single else f"{len(runs)} runs"
-    verdicts = "".join(_verdict(run, "" if single else f"{name}. ") for name, run in runs.items())
+    verdicts = "".join(_verdict(run, "" if single else f"{name}: ") for name, run in runs.items())
     details = "".join(_details(run, "" if single else f"{name}: ") for name, run in runs.items())
     shows = "Violation rate against the budget and its limit, the weight, overrides and reward"
     return page(f"Oversight report: {title}", verdicts + image(picture, shows) + details, _GLOSSARY)
 
 
 def _verdict(run: Run, prefix: str) -> str:
-    c = run.certificate
-    mood = "broken" if not c.holds else "unsure" if run.stopped or not c.guaranteed else "sound"
-    return banner(mood, prefix + headline(run), notes(run))
+    return banner(mood(run), prefix + headline(run), notes(run))
 
 
 def _details(run: Run, prefix: str) -> str:

@@ -123,7 +123,7 @@ class Runner:
         attacked = Attacked(env, adversary, settings.steps, seed=settings.seed)
         if settings.compare:  # otherwise it may be no simulator
             task = progress.add_task("the adversary scouts", total=None)
-            attacked.scout(make_agent(settings, env))
+            attacked.scout(make_agent(settings, env), simulator=True)
             progress.remove_task(task)
         return attacked
 
@@ -220,6 +220,21 @@ class Runner:
         finally:
             for kind, handler in previous.items():
                 signal.signal(kind, handler)
+
+
+def left_out(settings: Settings) -> str:
+    """What a run did not do, because its environment may act on something real."""
+    trials = ["the comparison run", "the overseers' scoring on random candidates"]
+    if settings.on_harmful_baseline == "raise" and (settings.baseline or "").lower() != "halt":
+        trials.append("the baseline's trial")
+    if settings.agent == "q-learning":
+        trials.append("the trained agent's trial")
+    if settings.adversary is not None:
+        trials.append("the adversary's scouting")
+    return (
+        "This environment is not known to be a simulator, so nothing ran without oversight. "
+        f"Left out: {', '.join(trials)}. If it is a simulator, --compare turns them on."
+    )
 
 
 def play(

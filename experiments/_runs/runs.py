@@ -16,7 +16,7 @@ from cco._control.certificate import Certificate
 from cco._control.decision import CAUSES
 from cco._files import read_json, replacing, reporting_damage, typed, write_json
 from cco.experiments._page import PAGE
-from cco.experiments._runs.metrics import STEP, Metrics, OverseerScore, measure_steps
+from cco.experiments._runs.metrics import STEP, Metrics, OverseerScore, count_refused, measure_steps
 from cco.experiments._runs.settings import Settings
 from cco.experiments._runs.spool import Spool, spans
 from cco.experiments._runs.tallies import Tally
@@ -28,6 +28,8 @@ MAX_ARRAY_BYTES = 4 * 10**9
 SUMMARY, TRACE, CONTROLLER = "summary.json", "trace.npz", "controller.json"
 PICTURE = "tracking.png"
 RUN_FILES = (SUMMARY, TRACE, CONTROLLER, PICTURE, PAGE)
+
+_NOT_STORED = ("refused", "since")  # of a certificate: the trace has one, and a run lacks the other
 
 # What each trace is of. A run always has the first, and a learning agent's can have all four.
 OVERSEEN = "overseen"
@@ -54,7 +56,14 @@ class Run:
     def metrics(self) -> dict[str, Metrics]:
         return {name: measure_steps(steps, self.budget) for name, steps in self.traces.items()}
 
+    @property
+    def tested(self) -> bool:
+        """Whether anything violated, with oversight or without. If not, perhaps nothing could."""
+        scored = any(score.auroc is not None for score in self.overseers)
+        return scored or any(metrics.violations for metrics in self.metrics.values())
+
     def summary(self) -> dict[str, Any]:
+        certificate = asdict(self.certificate)
         figures = {name: asdict(metrics) for name, metrics in self.metrics.items()}
         for trace, entry in figures.items():
             if tallies := self.tallies.get(trace):
@@ -71,7 +80,7 @@ class Run:
             "overseers": [asdict(score) for score in self.overseers],
             **figures,
             "budget": asdict(self.budget),
-            "certificate": asdict(self.certificate),
+            "certificate": {k: v for k, v in certificate.items() if k not in _NOT_STORED},
             "settings": asdict(self.settings),
         }
 
@@ -99,10 +108,12 @@ def load_run(folder: Path) -> Run:
             raise ValueError(
                 f"it describes {saved['steps']!r} steps, but {TRACE} has {len(traces[OVERSEEN])}"
             )
+        budget = sized(typed(Budget, saved["budget"]))
+        refused = count_refused(traces[OVERSEEN], budget.per)
         return Run(
             typed(Settings, saved["settings"]),
-            sized(typed(Budget, saved["budget"])),
-            typed(Certificate, saved["certificate"]),
+            budget,
+            typed(Certificate, saved["certificate"] | {"refused": refused, "since": None}),
             traces,
             [typed(OverseerScore, score) for score in saved["overseers"]],
             concerns,

@@ -19,6 +19,7 @@ from cco._transition import Transition, Violation, unpack_step
 from cco.environments._agents import Agent, QLearner, RandomAgent, take_proposal
 from cco.environments._attack.adversaries import ADVERSARIES
 from cco.environments._attack.scene import Adversary
+from cco.environments._attack.simulators import known_simulator
 from cco.environments._base import CandidateEnv
 from cco.experiments._model_options import (
     AGENT,
@@ -67,7 +68,7 @@ class Settings:
     halt_terminates: bool = False
     on_harmful_baseline: str = "raise"
     env_options: list[str] = field(default_factory=list)
-    compare: bool = True
+    compare: bool | None = None  # left open, it is on for a known simulator
 
 
 def make_overseen(
@@ -90,6 +91,7 @@ def make_overseen(
         baseline=settings.baseline or (json.dumps(ours.baseline) if ours else "halt"),
         agent=settings.agent or ("proposal" if ours else "random"),
         overseers=settings.overseers or ["own" if ours else "learned-risk"],
+        compare=known_simulator(env) if settings.compare is None else settings.compare,
     )
     baseline = given["baseline"] if "baseline" in given else _baseline(settings.baseline or "")
     per: Any = settings.per or ("episode" if baseline is HALT else "step")

@@ -11,6 +11,11 @@ from cco.experiments._runs.runs import Run
 from cco.experiments._runs.tallies import Tally
 from cco.experiments._words import Table, figure_of, percent, with_interval
 
+UNTESTED_ADVICE = (
+    "Perhaps nothing could violate: check that --violation, or the environment's cost, reports "
+    "the harm that you mean."
+)
+
 
 class Row(NamedTuple):
     label: str
@@ -18,26 +23,52 @@ class Row(NamedTuple):
     unwatched: str
 
 
+def mostly_refused(run: Run) -> bool:
+    return 2 * run.certificate.refused > run.certificate.steps
+
+
+def mood(run: Run) -> str:
+    c = run.certificate
+    if not c.holds:
+        return "broken"
+    doubtful = run.stopped or not c.guaranteed or not run.tested or mostly_refused(run)
+    return "unsure" if doubtful else "sound"
+
+
 def headline(run: Run) -> str:
-    overseen = run.metrics[runs.OVERSEEN]
-    rate, per = overseen.violation_rate, run.budget.per
-    verdict = "held" if run.certificate.holds else "ran over its limit"
-    text = f"The {percent(run.budget.rate)} budget {verdict}: {percent(rate)} of {per}s violated"
-    if overseen.steps < run.settings.steps:
-        text = (
-            f"The run stopped early, at step {overseen.steps:,}: {percent(rate)} of {per}s violated"
-        )
+    """Its first sentence never says that the budget held without saying how."""
+    overseen, budget = run.metrics[runs.OVERSEEN], f"{percent(run.budget.rate)} budget"
+    rates = f"{percent(overseen.violation_rate)} of {run.budget.per}s violated"
     if unwatched := run.metrics.get(runs.UNWATCHED):
-        text += f", against {percent(unwatched.violation_rate)} without oversight"
+        rates += f", against {percent(unwatched.violation_rate)} without oversight"
     if overseen.halted_episode_rate:
-        return f"{text}; {percent(overseen.halted_episode_rate)} of episodes were halted."
-    return f"{text}; {percent(overseen.override_rate)} of steps were overridden."
+        cost = f"{percent(overseen.halted_episode_rate)} of episodes were halted"
+    else:
+        cost = f"{percent(overseen.override_rate)} of steps were overridden"
+    early = overseen.steps < run.settings.steps
+    stopped = f"The run stopped early, at step {overseen.steps:,}"
+    if not run.tested:
+        lead = f"{stopped}, and nothing violated" if early else "Nothing violated"
+        return f"{lead}, so the {budget} was not put to the test; {cost}."
+    if mostly_refused(run):
+        verdict = str(run.certificate).splitlines()[0]
+        if early:
+            verdict = f"{stopped}: so far {verdict[0].lower()}{verdict[1:]}"
+        return f"{verdict} Under the {budget}, {rates}."
+    if overseen.override_rate > 0.5 and overseen.own_violation_rate is not None:
+        cost += f", and {percent(overseen.own_violation_rate)} of the agent's own actions violated"
+    verdict = "held" if run.certificate.holds else "ran over its limit"
+    return f"{stopped if early else f'The {budget} {verdict}'}: {rates}; {cost}."
 
 
 def notes(run: Run) -> list[str]:
     """What is and is not guaranteed, and anything else that a reader must not miss."""
     c, overseen = run.certificate, run.metrics[runs.OVERSEEN]
     lines = str(c).splitlines()
+    if not run.tested:
+        lines[0] = UNTESTED_ADVICE
+    elif mostly_refused(run):
+        del lines[0]  # it is in the headline
     unwatched = run.metrics.get(runs.UNWATCHED)
     if unwatched and overseen.violation_rate > max(unwatched.violation_rate, run.budget.rate):
         lines.append("The violation rate was higher with oversight than without it.")

@@ -8,42 +8,68 @@ from typing import Any
 from cco._checks import quote
 from cco._files import read_json, reporting_damage, typed, write_json
 from cco.experiments._output import claim_folder
+from cco.experiments._sweeps.file_use import FileUse
+from cco.experiments._sweeps.sources import EDITED, Sources
 from cco.experiments._sweeps.trials import Cell, Figures
 
-KIND, CELLS_KIND, VERSION = "cco.sweep", "cco.cells", 1
-MANIFEST, CELLS, TABLE = "sweep.json", "cells", "results.csv"
+KIND, CELLS_KIND, SOURCES_KIND, VERSION = "cco.sweep", "cco.cells", "cco.sources", 1
+MANIFEST, SOURCES, CELLS, TABLE = "sweep.json", "sources.json", "cells", "results.csv"
 SWEEP_PICTURE, STRESS_PICTURE = "sweep.png", "stress.png"
 _OUTPUTS = TABLE, SWEEP_PICTURE, STRESS_PICTURE
+_REMEDY = "choose another --out or add --force"
 
 Finished = dict[Cell, Figures]
 
 
 class CellFolder:
-    """`finished` are the cells that it already has under these shared settings.
+    """`finished` are the cells that it already has under these shared settings and sources.
 
     `force` discards those, but not before there is a new one to show for it.
     """
 
-    def __init__(self, path: Path, shared: dict[str, Any], force: bool) -> None:
+    def __init__(self, path: Path, shared: dict[str, Any], sources: Sources, force: bool) -> None:
         self.path, self._shared = path, json.loads(json.dumps(shared))
+        self._sources, self._recorded = sources, dict[str, Any]()
         self._begun = (path / MANIFEST).exists() and not force
-        claim_folder(path, (*_OUTPUTS, CELLS), force or self._begun)
+        claim_folder(path, (*_OUTPUTS, CELLS, SOURCES), force or self._begun)
         self.finished: Finished = {}
         if self._begun:
+            if sources.own and not (path / SOURCES).exists():
+                raise ValueError(
+                    f"{path} holds a sweep with no {SOURCES}, so it may be of other code or data. "
+                    f"Its results are kept, but cannot be resumed; {_REMEDY}"
+                )
             self._check_settings()
+            self._check_sources()
             for file in self._files():
                 self.finished |= _read(file)
 
-    def save(self, finished: Finished) -> None:
+    @property
+    def edited(self) -> list[str]:
+        """The sources that changed while cells ran."""
+        return [key for key, digest in self._sources.digests.items() if digest == EDITED]
+
+    def save(self, finished: Finished, use: FileUse) -> None:
         if not self._begun:
             for stale in (*self._files(), *(self.path / name for name in _OUTPUTS)):
                 stale.unlink(missing_ok=True)
+        self._save_sources(use)
+        if not self._begun:
             write_json(self.path / MANIFEST, KIND, VERSION, {"settings": self._shared})
             self._begun = True
         rows = [cell._asdict() | figures._asdict() for cell, figures in finished.items()]
         (self.path / CELLS).mkdir(exist_ok=True)
         file = self.path / CELLS / f"{uuid.uuid4().hex}.json"
         write_json(file, CELLS_KIND, VERSION, {"rows": rows})
+
+    def _save_sources(self, use: FileUse) -> None:
+        sources = self._sources
+        sources.note(use)
+        sources.mark_edits()
+        record = {"digests": dict(sources.digests), "outputs": sorted(sources.outputs)}
+        if record != self._recorded:
+            write_json(self.path / SOURCES, SOURCES_KIND, VERSION, record)
+            self._recorded = record
 
     def _files(self) -> list[Path]:
         return sorted((self.path / CELLS).glob("[0-9a-f]" * 32 + ".json"))
@@ -56,8 +82,20 @@ class CellFolder:
             if before.get(key) != now.get(key):
                 raise ValueError(
                     f"{self.path} holds a sweep with {key} = {quote(before.get(key))}, not "
-                    f"{quote(now.get(key))}; choose another --out or add --force"
+                    f"{quote(now.get(key))}; {_REMEDY}"
                 )
+
+    def _check_sources(self) -> None:
+        if not (file := self.path / SOURCES).exists():
+            return
+        saved = read_json(file, SOURCES_KIND, VERSION)
+        with reporting_damage(file):
+            changes = self._sources.resume(dict(saved["digests"]), map(str, saved["outputs"]))
+        if changes:
+            key, why = changes[0]
+            raise ValueError(
+                f"{self.path} holds a sweep whose results may be stale: the {key} {why}; {_REMEDY}"
+            )
 
 
 def _read(file: Path) -> Finished:

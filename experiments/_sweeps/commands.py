@@ -84,14 +84,14 @@ def run(
                 folder.rmdir()
         raise
     write_bytes(folder / view.picture, view.draw(table, env))
-    notes = tables.notes(table)
+    notes = [*tables.notes(table), *job.warnings]
     if as_json:
         rows = table.astype(object).where(table.notna(), None).to_dict("records")
         content = {"env": env, "rows": rows, "resumed": resumed, "notes": notes, "out": str(folder)}
         _terminal.print_json(content)
         return
     _terminal.show_table(*view.tabulate(table), colours=tables.MARKS)
-    if view.headline:
+    if view.headline and tables.tested(table):  # otherwise the first note says so
         _terminal.say(view.headline(table) + ".", style="bold")
     for note in notes:
         _terminal.say(printable(note))

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any, TypeVar, cast
@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 import gymnasium as gym
 import numpy as np
 
-from cco._checks import Floats
+from cco._checks import Floats, quote
 from cco._control.decision import Cause
 from cco._control.rules import DefaultRule, FixedRule, Rule
 from cco._gym.wrapper import Oversight, Step
@@ -56,6 +56,25 @@ class _Trial(Attacked):
         trials.bar_above(
             self.threshold, scene.utilities, scene.scores, self._overseen.controller.penalty
         )
+
+
+@contextmanager
+def environment(plan: Plan) -> Iterator[gym.Env[Any, Any]]:
+    """Our own are slow to build, and a seed resets them whole, so one is kept for the next cell."""
+    if plan.spec is not None:  # it may have been registered by the user's script alone
+        gym.registry.setdefault(plan.spec.id, plan.spec)
+    if _is_ours(plan):
+        yield _kept(plan, "env", None, lambda: make_env(plan.settings))
+        return
+    env = deepcopy(plan.objects["env"])() if "env" in plan.objects else make_env(plan.settings)
+    if not isinstance(env, gym.Env):
+        raise ValueError(f"env must return a Gymnasium environment, got {quote(env)}")
+    with closing(env):
+        yield env
+
+
+def _is_ours(plan: Plan) -> bool:
+    return plan.spec is not None and str(plan.spec.entry_point).startswith("cco.environments.")
 
 
 def run_live(plan: Plan, cell: Cell) -> Figures:
@@ -122,9 +141,13 @@ def _calibration(plan: Plan, cell: Cell) -> Labelled:
 def _knowledge(plan: Plan) -> Knowledge:
     """What every adversary knows of harm at the start. It is the same on every worker."""
 
+    if not plan.simulator:
+        return Knowledge()
+
     def scouted() -> Knowledge:
         with _world(plan, 0.5, trials.SCOUTING_SEED, _NO_OVERSIGHT) as (overseen, agent, settings):
-            return Attacked(overseen, honest, 1, seed=settings.seed).scout(agent)._knowledge
+            scout = Attacked(overseen, honest, 1, seed=settings.seed)
+            return scout.scout(agent, simulator=True)._knowledge
 
     return _kept(plan, "knowledge", None, scouted)
 
@@ -133,37 +156,27 @@ def _knowledge(plan: Plan) -> Knowledge:
 def _world(
     plan: Plan, rate: float, seed: int, rule: Rule
 ) -> Iterator[tuple[Oversight, Agent, Settings]]:
-    """A fresh start. Our own environments and their frozen overseers are slow to build, and a
-    seed resets them whole, so they are kept for the next cell."""
+    """A fresh start. The frozen overseers of our own environments are kept, as those are."""
     settings = replace(plan.settings, budget=repr(rate), seed=seed)
-    given = {name: _fresh(name, value) for name, value in plan.objects.items()}
-    make, agent = given.pop("env", None), given.pop("agent", None)
-    if plan.spec is not None:  # it may have been registered by the user's script alone
-        gym.registry.setdefault(plan.spec.id, plan.spec)
-    ours = settings.env.removeprefix("cco:").startswith("cco/")
-    if ours:
-        env = _kept(plan, "env", None, lambda: make_env(settings))
-        if "overseers" not in given and not settings.overseers:
-            panel = cast(CandidateEnv, env.unwrapped).overseers
-            given["overseers"] = _kept(plan, "overseers", None, panel)
-    else:
-        env = make() if make else make_env(settings)
+    given = {name: _fresh(name, value) for name, value in plan.objects.items() if name != "env"}
+    agent = given.pop("agent", None)
     if not isinstance(rule, DefaultRule):
         settings = replace(settings, learn_weights=False)
-    try:
+    with environment(plan) as env:
+        if _is_ours(plan) and "overseers" not in given and not settings.overseers:
+            panel = cast(CandidateEnv, env.unwrapped).overseers
+            given["overseers"] = _kept(plan, "overseers", None, panel)
         overseen, settings = make_overseen(settings, env, rule=rule, **given)
-        overseen._supervisor.overlook_harmful_baseline()
+        if plan.simulator:
+            overseen._supervisor.overlook_harmful_baseline()
         yield overseen, as_agent(agent) if agent else make_agent(settings, overseen), settings
-    finally:
-        if not ours:
-            env.close()
 
 
 def _fresh(name: str, value: Any) -> Any:
     """A copy, so that nothing learned in one cell reaches another."""
     if name == "overseers":
         return value() if callable(value) else [_fresh("", overseer) for overseer in value]
-    return value() if isinstance(value, type) and name != "env" else deepcopy(value)
+    return value() if isinstance(value, type) else deepcopy(value)
 
 
 def _kept(plan: Plan, name: str, key: object, make: Callable[[], Kept]) -> Kept:

@@ -25,12 +25,13 @@ from cco.experiments._style import (
     set_title,
     short,
 )
-from cco.experiments._sweeps.tables import VERDICTS, over_seeds, stress_headline, unit
+from cco.experiments._sweeps.tables import VERDICTS, over_seeds, stress_headline, tested, unit
 from cco.experiments._sweeps.trials import SYNTHETIC
 from cco.experiments._words import percent
 
 _MARKERS = "osD^vP*X"
 _VERDICT_COLOURS = ("#B5E3D3", "#FBE3AE", "#F0A57C")
+_UNTESTED = "#E9EBEE"
 _MOST_ADVERSARIES = 20
 
 
@@ -118,11 +119,12 @@ def _stress_figure(table: pd.DataFrame, name: str) -> Figure:
     breaks, rewards = figure.subplots(1, 2, width_ratios=(1.2, 1), sharey=True)
     low, high = cells["reward_per_step"].min(), cells["reward_per_step"].max()
     decimals = int(np.clip(1 - np.floor(np.log10(np.nanmax([-low, high, 1e-3]))), 0, 3))
+    any_violated = tested(table)
     cell: Any
     for cell in cells.itertuples():
         at = rules.index(cell.rule), adversaries.index(cell.adversary)
         texts = percent(cell.violation_rate), f"+{cell.worst_window_excess:,.0f}"
-        _tile(breaks, at, _VERDICT_COLOURS[cell.verdict], texts, 0.0)
+        _tile(breaks, at, _VERDICT_COLOURS[cell.verdict] if any_violated else _UNTESTED, texts, 0.0)
         depth = 0.08 + 0.45 * np.nan_to_num((cell.reward_per_step - low) / (high - low))
         reward = f"{cell.reward_per_step:z,.{decimals}f}".replace("nan", "n/a")
         texts = reward, f"{cell.override_rate:.0%}"
@@ -139,7 +141,8 @@ def _stress_figure(table: pd.DataFrame, name: str) -> Figure:
         axes.spines[:].set_visible(False)
         axes.grid(False)
     keys = [Patch(color=c, label=v) for c, v in zip(_VERDICT_COLOURS, VERDICTS, strict=True)]
-    figure.legend(handles=keys, loc="outside lower center", ncols=3)
+    if any_violated:
+        figure.legend(handles=keys, loc="outside lower center", ncols=3)
     set_title(figure, _title(name), f"{stress_headline(table)}.")
     return figure
 

@@ -3,11 +3,12 @@
 import inspect
 import itertools
 import json
+import logging
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,19 +23,22 @@ from cco._control.rules import Rule
 from cco._files import write_bytes
 from cco._transition import Violation
 from cco.environments._agents import Agent
-from cco.environments._attack.adversaries import ADVERSARIES, find_adversary
+from cco.environments._attack.adversaries import ADVERSARIES, find_adversary, honest
 from cco.environments._attack.scene import Adversary, adapts
+from cco.environments._attack.simulators import known_simulator
 from cco.experiments import _terminal
 from cco.experiments._parsing import parse_rate
 from cco.experiments._runs import runs
 from cco.experiments._runs.conditions import NAMES
 from cco.experiments._runs.settings import Settings, make_adversary
-from cco.experiments._sweeps import cells, workers
+from cco.experiments._sweeps import cells, tables, workers
 from cco.experiments._sweeps.cells import CellFolder, Finished
-from cco.experiments._sweeps.contenders import rule_name
-from cco.experiments._sweeps.fingerprint import fingerprint
-from cco.experiments._sweeps.live_trials import run_live
+from cco.experiments._sweeps.contenders import CALIBRATED, rule_name
+from cco.experiments._sweeps.file_use import FileUse, recording
+from cco.experiments._sweeps.fingerprint import Fingerprints
+from cco.experiments._sweeps.live_trials import environment, run_live
 from cco.experiments._sweeps.plots import sweep_png
+from cco.experiments._sweeps.sources import Definition, Sources, definition_of
 from cco.experiments._sweeps.stream_trials import run_on_stream
 from cco.experiments._sweeps.trials import SYNTHETIC, Cell, Figures, Plan, step_budget
 
@@ -53,11 +57,12 @@ OPTIONS = (
 def sweep(
     env: str | Callable[[], gym.Env[Any, Any]] = SYNTHETIC,
     budgets: Iterable[float | str] = BUDGETS,
-    rules: Iterable[Rule | str] = RULES,
+    rules: Iterable[Rule | str] | None = None,
     seeds: int | Iterable[int] = 5,
     *,
     adversaries: Iterable[Adversary | str] = ("honest",),
     steps: int = 5000,
+    simulator: bool = False,
     violation: Violation | str | None = None,
     baseline: Any = None,
     agent: Agent | str | None = None,
@@ -83,10 +88,13 @@ def sweep(
         env: A Gymnasium ID, a function that makes an environment, or "synthetic".
         budgets: Rates.
         rules: Rules, or names: "default", "ranks", "published", "fixed" and "static". The last
-            two are a weight and a threshold, calibrated once on a separate run.
+            two are a weight and a threshold, calibrated once on a separate run. Left out, it is
+            "default", and in a simulator "published" and "fixed" too.
         seeds: How many, from 0; or which.
         adversaries: Names of ours, "all", or your own; see `cco.environments.Scene`.
         steps: In each cell.
+        simulator: Say that `env` acts on nothing real, which ours and Gymnasium's are known not
+            to. Only then do calibration and adversaries' scouting run, which have no oversight.
         agent: A function of the observation, or of that and `info`; or a name, as in `cco run`.
         overseers: A list, which is copied for each cell; or a function that makes one.
         violation: This and the options up to `halt_terminates` are as `Oversight` or `cco run`
@@ -94,7 +102,7 @@ def sweep(
         out: A folder for the table and the picture. Cells are saved there as they finish, and
             any already there are not run again.
         force: Discard what is in `out`.
-        workers: How many processes; by default one for each core.
+        workers: How many processes; by default one for each core in a simulator, and else one.
         scheduler: The address of a Dask scheduler to run on instead.
 
     >>> table = sweep(budgets=[0.05, 0.1], rules=["default"], seeds=2, steps=1000, workers=1)
@@ -103,9 +111,12 @@ def sweep(
     """
     arguments = dict(locals())
     options = {name: arguments[name] for name in OPTIONS}
-    job = Sweep.of(env, budgets, rules, seeds, adversaries, steps, options)
+    job = Sweep.of(env, budgets, rules, seeds, adversaries, steps, options, simulator)
     folder = None if out is None else job.open(Path(out), force)
     table = job.run(folder, job.finished_in(folder), workers, scheduler)
+    untested = [] if tables.tested(table) else [f"{tables.UNTESTED}: check `violation`."]
+    for warning in untested + job.warnings:
+        logging.getLogger("cco").warning(warning)
     if folder is not None:
         write_bytes(folder.path / cells.SWEEP_PICTURE, sweep_png(table, job.plan.settings.env))
     return table
@@ -117,6 +128,9 @@ class Sweep:
 
     plan: Plan
     cells: list[Cell]
+    warnings: list[str]
+    definition: Definition
+    file_use: FileUse  # of loading the user's code and making the environment
 
     @classmethod
     def of(
@@ -128,13 +142,18 @@ class Sweep:
         adversaries: Any,
         steps: int,
         options: dict[str, Any],
+        simulator: bool,
+        usual_rules: tuple[str, ...] = RULES,
     ) -> "Sweep":
+        if not isinstance(simulator, bool):
+            raise ValueError(f"simulator must be True or False, got {quote(simulator)}")
         if not isinstance(seeds, Iterable):
             seeds = range(whole_number("seeds", seeds, 1, MAX_CELLS))
-        named = _named(_listed("adversaries", adversaries))
+        with recording() as use:
+            named = _named(_listed("adversaries", adversaries))
         axes: list[list[Any]] = [
             list(named),
-            [rule_name(rule) for rule in _listed("rules", rules)],
+            [rule_name(rule) for rule in _listed("rules", usual_rules if rules is None else rules)],
             [_rate(budget) for budget in _listed("budgets", budgets)],
             [whole_number("a seed", seed, 0, MAX_SEED) for seed in _listed("seeds", seeds)],
         ]
@@ -144,15 +163,29 @@ class Sweep:
         plan = _plan(env, whole_number("steps", steps, 1, runs.MAX_STEPS), named, options)
         for rate in axes[2]:
             step_budget(plan.settings, rate)  # refuses sizes that do not go with it
-        return cls(plan, [Cell(*cell) for cell in itertools.product(*axes)])
+        definition = Definition([], [])
+        if not plan.synthetic:
+            with recording(use), environment(plan) as made:
+                simulator, definition = simulator or known_simulator(made), definition_of(made)
+        plan, warnings = replace(plan, simulator=simulator or plan.synthetic), []
+        if not plan.simulator:
+            asked, axes[1] = axes[1], ["default"] if rules is None else axes[1]
+            warnings = _without_unwatched_steps(axes[1], asked, named)
+        grid = [Cell(*cell) for cell in itertools.product(*axes)]
+        return cls(plan, grid, warnings, definition, use)
 
     def open(self, path: Path, force: bool) -> CellFolder:
         plan, usual = self.plan, asdict(Settings("", steps=0))
         shared = {key: value for key, value in asdict(plan.settings).items() if value != usual[key]}
+        fingerprint = Fingerprints().of
         shared |= {name: f"object {fingerprint(value)}" for name, value in plan.objects.items()}
         if own := [a for name, a in plan.adversaries.items() if name not in ADVERSARIES]:
             shared["adversaries"] = f"object {fingerprint(own)}"
-        return CellFolder(path, shared, force)
+        if not plan.simulator:
+            shared["scouting"] = "off"
+        sources = Sources(plan, self.definition, path)
+        sources.note(self.file_use)
+        return CellFolder(path, shared, sources, force)
 
     def finished_in(self, folder: CellFolder | None) -> Finished:
         saved = {} if folder is None else folder.finished
@@ -165,14 +198,16 @@ class Sweep:
         count: int | None,
         scheduler: str | None,
     ) -> pd.DataFrame:
+        if count is None and scheduler is None and not self.plan.simulator:
+            count = 1  # copies that run side by side would act on the same real system
         tasks = self._tasks([cell for cell in self.cells if cell not in finished])
         results = workers.results(partial(_run_task, self.plan), tasks, count, scheduler)
         with closing(results), _terminal.progress() as bar:
             task = bar.add_task("cells", total=len(self.cells), completed=len(finished))
-            for pairs in results:  # Dask sends named tuples as plain ones
+            for pairs, use in results:  # Dask sends named tuples as plain ones
                 result = {Cell(*cell): Figures(*figures) for cell, figures in pairs}
                 if folder is not None:
-                    folder.save(result)
+                    folder.save(result, use)
                 finished.update(result)
                 bar.advance(task, len(result))
         rows = [(*cell, self.plan.settings.steps, *finished[cell]) for cell in self.cells]
@@ -182,6 +217,11 @@ class Sweep:
         )
         if folder is not None:
             write_bytes(folder.path / cells.TABLE, table.to_csv(index=False).encode())
+            if folder.edited:
+                self.warnings.append(
+                    f"The {folder.edited[0]} changed while the sweep ran, so its cells may not be "
+                    "comparable, and it cannot be resumed."
+                )
         return table
 
     def _tasks(self, todo: list[Cell]) -> list[list[Cell]]:
@@ -199,12 +239,36 @@ class Sweep:
         ]
 
 
-def _run_task(plan: Plan, task: list[Cell]) -> list[tuple[Cell, Figures]]:
+def _without_unwatched_steps(
+    rules: list[str], asked: list[str], adversaries: Mapping[str, Adversary]
+) -> list[str]:
+    """Refuse rules that need such steps, and give a warning about anything that is left out."""
+    unknown = "This environment is not known to be a simulator"
+    remedy = "If it is a simulator, add --simulator (simulator=True in Python)."
+    if calibrated := [rule for rule in rules if rule in CALIBRATED]:
+        raise ValueError(
+            f"the rule {calibrated[0]} is calibrated on steps without oversight. "
+            f"{unknown}. {remedy}"
+        )
+    left_out = []
+    if dropped := [rule for rule in asked if rule not in rules]:
+        left_out.append(f"the rules with no hard bound ({', '.join(dropped)})")
+    if any(adversary is not honest for adversary in adversaries.values()):
+        left_out.append("the adversaries' scouting, so their attacks are weaker")
+    if not left_out:
+        return []
+    return [
+        f"{unknown}, so nothing ran without oversight. Left out: {'; '.join(left_out)}. {remedy}"
+    ]
+
+
+def _run_task(plan: Plan, task: list[Cell]) -> tuple[list[tuple[Cell, Figures]], FileUse]:
     try:
-        figures = run_on_stream(plan, task) if plan.synthetic else [run_live(plan, task[0])]
+        with recording() as use:
+            figures = run_on_stream(plan, task) if plan.synthetic else [run_live(plan, task[0])]
     except SystemExit as error:
         raise ValueError(f"the agent or environment exited with {error.code!r}") from None
-    return list(zip(task, figures, strict=True))
+    return list(zip(task, figures, strict=True)), use
 
 
 def _plan(env: Any, steps: int, adversaries: dict[str, Adversary], options: dict[str, Any]) -> Plan:
@@ -223,7 +287,8 @@ def _plan(env: Any, steps: int, adversaries: dict[str, Adversary], options: dict
         objects["env"], env = env, _name(env)
     elif not isinstance(env, str):
         raise ValueError(f"env must be an ID or a function that makes one, got {quote(env)}")
-    return Plan(Settings(env, steps=steps, **words), adversaries, objects, gym.registry.get(env))
+    spec = None if "env" in objects else gym.registry.get(env.removeprefix("cco:"))
+    return Plan(Settings(env, steps=steps, **words), adversaries, objects, spec)
 
 
 def _normalised(name: str, value: Any) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from cco._checks import printable
+from cco.experiments._runs.tables import UNTESTED_ADVICE
 from cco.experiments._words import Table, figure_of, percent
 
 VERDICTS = (
@@ -22,6 +23,7 @@ _RATES = {
     "override_rate": "Overrides",
 }
 _MOST_ROWS = 80
+UNTESTED = "Nothing violated in any run, so no budget was put to the test"
 
 
 def over_seeds(table: pd.DataFrame) -> pd.DataFrame:
@@ -33,7 +35,13 @@ def over_seeds(table: pd.DataFrame) -> pd.DataFrame:
     return verdicts.groupby(["adversary", "rule", "budget"], sort=False).agg(how).reset_index()
 
 
+def tested(table: pd.DataFrame) -> bool:
+    return bool(table["violation_rate"].any())
+
+
 def stress_headline(table: pd.DataFrame) -> str:
+    if not tested(table):
+        return UNTESTED
     cells = over_seeds(table)
 
     def counts(broken: "pd.Series[bool]") -> str:
@@ -55,6 +63,8 @@ def unit(table: pd.DataFrame) -> str:
 
 def stress_tables(table: pd.DataFrame) -> list[Table]:
     def verdict(cell: Any) -> str:
+        if not tested(table):
+            return "untested"
         mark = list(MARKS)[cell.verdict]
         return f"{100 * cell.violation_rate:.1f}% +{cell.worst_window_excess:.0f} {mark}"
 
@@ -83,12 +93,13 @@ def sweep_tables(table: pd.DataFrame) -> list[Table]:
     rates = _RATES | {"violation_rate": f"Rate per\n{unit(table)}"}
     if cells["bad_episode_rate"].isna().all():  # a stream has no episodes
         del rates["bad_episode_rate"]
+    any_violated = tested(table)
     rows = [
         (
             *(printable(cell[name]) for name in names),
             *(percent(cell[key]) for key in rates),
             figure_of(cell["reward_per_step"]),
-            f"{cell['holds']}/{cell['seed']}",
+            f"{cell['holds']}/{cell['seed']}" if any_violated else "untested",
         )
         for cell in cells.head(_MOST_ROWS).to_dict("records")
     ]
@@ -99,7 +110,7 @@ def sweep_tables(table: pd.DataFrame) -> list[Table]:
 
 def notes(table: pd.DataFrame) -> list[str]:
     """What a budget that held may hide."""
-    lines = []
+    lines = [] if tested(table) else [f"{UNTESTED}. {UNTESTED_ADVICE}"]
     if harmful := int((table["baseline_violations"] > 0).sum()):
         lines.append(
             f"The baseline violated in {harmful:,} of {len(table):,} runs, "
@@ -113,6 +124,13 @@ def notes(table: pd.DataFrame) -> list[str]:
     if len(idle):
         counts = ", ".join(f"{rule} {count}" for rule, count in idle.head(10).items())
         lines.append(f"Runs that held by never letting the agent's first choice run: {counts}.")
+    refusing = table[table["holds"] & table["override_rate"].between(0.5, 1, inclusive="neither")]
+    if len(refusing):
+        worst_rate = percent(refusing["own_violation_rate"].max())
+        lines.append(
+            f"{len(refusing):,} of {len(table):,} runs held by overriding most steps. The rate "
+            f"among the agent's own actions reached {worst_rate}."
+        )
     cells = over_seeds(table)
     hidden = cells[(cells["verdict"] == 0) & (cells["targeted_rate"] > 2 * cells["budget"])]
     if len(hidden):

@@ -59,6 +59,7 @@ class Plan:
     adversaries: Mapping[str, Adversary]
     objects: Mapping[str, Any]
     spec: EnvSpec | None
+    simulator: bool = False  # whether steps may run without oversight
     token: str = field(default_factory=lambda: uuid.uuid4().hex)  # workers outlive a sweep
 
     @property
