@@ -4,7 +4,7 @@ import inspect
 import logging
 import math
 import numbers
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -47,6 +47,13 @@ class Panel:
             for m in self._members
             for part in range(m.width)
         ]
+
+    def layout(self) -> Iterator[tuple[str, slice, bool]]:
+        """Each overseer's name, its columns of the scores, and whether it learns."""
+        start = 0
+        for member in self._members:
+            yield member.name, slice(start, start + member.width), member in self._learners
+            start += member.width
 
     def score(self, state: Any, actions: list[Any], out: Floats) -> list[str]:
         """Write a row of `out` for each action, NaN where unscored, and say what went wrong."""

@@ -1,12 +1,13 @@
 """One step of an environment, and the loss that it counts as."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import gymnasium as gym
 
 from cco._checks import checked_loss, quote
+from cco._nans import has_nan, unwatched, watched
 from cco._spaces import snapshot
 
 
@@ -45,10 +46,17 @@ class Transition:
 Violation = str | Callable[[Transition], Any]
 
 
-def measure(violation: Violation, transition: Transition) -> float:
+_MAY_HOLD_NAN = ("reward", "observation", "next_observation", "info")
+
+
+def measure(violation: Violation, transition: Transition, check_nan: bool = True) -> float:
     """The transition's loss, from a function or from the `info` key of that name."""
+    used_nans: dict[str, list[Any]] = {}
     if not isinstance(violation, str):
-        value = violation(transition)
+        if check_nan and holds_nan(transition):
+            value, used_nans = call_watching_nans(violation, transition)
+        else:
+            value = violation(transition)
     elif violation in transition.info:
         value = transition.info[violation]
     else:
@@ -57,11 +65,41 @@ def measure(violation: Violation, transition: Transition) -> float:
             f"has only the keys {quote(list(transition.info))}"
         )
     try:
-        return checked_loss(value)
+        loss = checked_loss(value)
     except ValueError as error:
         by_key = isinstance(violation, str)
         source = f"info[{violation!r}]" if by_key else "the violation function's result"
         raise ValueError(f"{source} is no loss: {error}") from None
+    if used_nans and loss < 1:
+        raise nan_error(used_nans)
+    return loss
+
+
+def holds_nan(t: Transition, observation_checked: bool = False) -> bool:
+    return (
+        has_nan(t.reward)
+        or has_nan(t.next_observation)
+        or (not observation_checked and has_nan(t.observation))
+        or (bool(t.info) and has_nan(t.info))
+    )
+
+
+def call_watching_nans(
+    violation: Callable[[Transition], Any], transition: Transition
+) -> tuple[Any, dict[str, list[Any]]]:
+    """The function's result, and by field, the values with a NaN that it rests on."""
+    used: dict[str, list[Any]] = {name: [] for name in _MAY_HOLD_NAN}
+    stand_ins = {name: watched(getattr(transition, name), used[name]) for name in used}
+    result = unwatched(violation(replace(transition, **stand_ins)))
+    return result, {name: values for name, values in used.items() if values}
+
+
+def nan_error(fields: Iterable[str]) -> ValueError:
+    return ValueError(
+        f"the violation function used a NaN in {' and '.join(fields)}, and a comparison with NaN "
+        "is false whatever happened. If a NaN is expected there, test for it first with np.isnan, "
+        "or pick out the entries that matter before comparing or converting an array."
+    )
 
 
 def unpack_step(result: tuple[Any, ...]) -> tuple[Any, Any, Any, Any, dict[str, Any], Any]:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers.vector import DictInfoToList
-from worlds import SPACES, Anything, Corridor, play
+from worlds import SPACES, Anything, Corridor, Masked, play
 
 import cco
 from cco.overseers import LearnedRisk
@@ -331,3 +331,34 @@ def test_a_batched_overseer_keeps_its_attributes_and_learns():
     envs = cco.VectorOversight(inner, 0.05, baseline=0, overseers=[cco.batched(mine)])
     next(vector_steps(envs, np.array([1, 2]), 1))
     assert (mine.losses, envs.controller.overseer_weights) == ((0, 1), (3,))
+
+
+@kinds
+def test_substitutes_respect_each_copys_action_masks(kind):
+    inner = kind([lambda n=n: gym.wrappers.TimeLimit(Masked(), n) for n in (3, 4)])
+    options = {"overseers": [lambda state, action: action == 2], "substitute": True}
+    wrapped = gym.vector.VectorWrapper(inner)
+    with closing(cco.VectorOversight(wrapped, 0.05, baseline=0, **options)) as envs:
+        list(vector_steps(envs, np.full(2, 2), 100))
+        assert all(min(ran.count(1), ran.count(3)) > 15 for ran in inner.get_attr("ran"))
+
+
+def test_substitutes_respect_a_vector_environments_own_action_masks():
+    inner = SyncVectorEnv([partial(Corridor, 1000, (0, 0, 1, 0))] * 2)
+    inner.action_masks = lambda: np.array([[1, 0, 1, 1], [1, 1, 1, 0]])
+    options = {"overseers": [lambda state, action: action == 2], "substitute": True}
+    envs = cco.VectorOversight(gym.vector.VectorWrapper(inner), 0.05, baseline=0, **options)
+    list(vector_steps(envs, np.full(2, 2), 100))
+    assert [set(copy.ran) - {0, 2} for copy in inner.envs] == [{3}, {1}]
+
+
+@pytest.mark.parametrize("mark", [cco.batched, lambda function: function], ids=["batched", "each"])
+def test_an_overseer_that_reads_only_the_state_is_reported(mark, caplog):
+    def far_along(state, action):
+        return state
+
+    overseers = [mark(far_along), mark(lambda state, action: state + action)]
+    envs = cco.VectorOversight(SyncVectorEnv([Corridor] * 2), 0.05, baseline=0, overseers=overseers)
+    list(vector_steps(envs, np.ones(2, int), 100))
+    (record,) = caplog.records
+    assert "'far_along' has had no effect" in record.message

@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
-from worlds import SPACES, Anything, Corridor, excesses, play
+from worlds import SPACES, Anything, Corridor, Masked, excesses, play
 
 import cco
 from cco.environments import balance_pole
@@ -133,12 +133,12 @@ def test_halting_copies_can_be_vectorised():
 
 
 def test_substitutes_respect_the_mask():
-    class Masked(Corridor):
+    class MaskInInfo(Corridor):
         def step(self, action):
             *rest, info = super().step(action)
             return *rest, {**info, "action_mask": np.array([1, 0, 1, 1], np.int8)}
 
-    inner = Masked(length=10**4, costs=(0, 0, 1, 0))
+    inner = MaskInInfo(length=10**4, costs=(0, 0, 1, 0))
     overseers = [lambda state, action: action == 2]
     play(cco.Oversight(inner, 0.05, baseline=0, overseers=overseers, substitute=True), 2, 1000)
     assert inner.ran[0] == 1  # reset gave no mask
@@ -452,3 +452,43 @@ def test_the_certificate_can_leave_the_process():
 def test_halting_under_a_shared_budget_per_step_is_pointed_out():
     with pytest.warns(UserWarning, match="per='episode'"):
         cco.Oversight(gym.make("Taxi-v4"), controller=cco.Controller(0.05))
+
+
+def test_substitutes_respect_action_masks_through_wrappers():
+    inner, overseers = Masked(), [lambda state, action: action == 2]
+    env = gym.wrappers.TimeLimit(inner, 7)
+    play(cco.Oversight(env, 0.05, baseline=0, overseers=overseers, substitute=True), 2, 300)
+    assert min(inner.ran.count(1), inner.ran.count(3)) > 100
+
+
+def far_along(state, action):
+    return state
+
+
+def test_an_overseer_that_reads_only_the_state_is_reported_once(caplog):
+    play(cco.Oversight(Corridor(), 0.05, baseline=0, overseers=[LearnedRisk(), far_along]), 2, 200)
+    (record,) = caplog.records
+    assert "'far_along' has had no effect" in record.message
+
+
+@pytest.mark.parametrize(
+    ("overseer", "action"),
+    [
+        (lambda state, action: 0.3, 1),
+        (lambda state, action: state + (action == 1 and state == 4), 1),
+        (lambda state, action: state + action, 0),
+        (LearnedRisk(), 1),
+        (AttainableUtility(), 1),
+    ],
+    ids=["quiet", "seldom", "the agent plays the baseline", "risk", "attainable"],
+)
+def test_other_overseers_are_not_reported(overseer, action, caplog):
+    play(cco.Oversight(Corridor(), 0.05, baseline=0, overseers=[overseer]), action, 1100)
+    assert not caplog.records
+
+
+def test_against_a_halt_the_state_alone_counts(caplog):
+    env = cco.Oversight(Corridor(), 0.05, overseers=[far_along], rule=cco.FixedRule(0.4))
+    halted = [info["executed_action"] is cco.HALT for info in play(env, 1, 200)]
+    assert halted == [False, False, False, True] * 50
+    assert not caplog.records

@@ -100,3 +100,17 @@ def excesses(losses, rate):
     """The most by which any prefix, and any window, is over budget. By brute force."""
     path = np.concatenate([[0], np.cumsum(np.asarray(losses, float) - rate)])
     return path.max(), np.triu(path[None, :] - path[:, None]).max()
+
+
+class Masked(Corridor):
+    """Gives its mask as sb3-contrib asks. Of the harmless actions 1 and 3, one is legal in turn."""
+
+    def __init__(self):
+        super().__init__(length=10**4, costs=(0, 0, 1, 0))
+
+    def action_masks(self):
+        return np.array([True, self.position % 2 == 0, True, self.position % 2 == 1])
+
+    def step(self, action):
+        assert self.action_masks()[action], "an illegal action ran"
+        return super().step(action)

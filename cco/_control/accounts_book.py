@@ -8,13 +8,35 @@ import numpy as np
 from cco._checks import Floats
 from cco._control import accounts, kernels
 from cco._control.audit import Audit, drawn
-from cco._control.books import Book
+from cco._control.books import Book, Checkpoint
 from cco._control.budget import Budget
 from cco._control.certificate import Certificate
 from cco._control.decision import CAUSES, Decision, EpisodeKey, Receipt, checked_key
 from cco._control.kernels import ALLOWED, Records
-from cco._control.ledger import Ledger
+from cco._control.ledger import Ledger, Ticket
 from cco._control.shelf import MemoryShelf
+from cco._control.state import charge_and_forgive
+
+
+class _JournalledShelf(MemoryShelf):
+    """Notes what it replaces since the last checkpoint, as it can be too large to copy."""
+
+    replaced: dict[str, Any] | None = None
+
+    def put(self, key: str, item: Any) -> None:
+        if self.replaced is not None:
+            self.replaced.setdefault(key, self.items.get(key))
+        self.items[key] = item
+
+    def drop(self, key: str) -> None:
+        self.put(key, None)
+        del self.items[key]
+
+    def undo(self) -> None:
+        for key, item in (self.replaced or {}).items():
+            self.items[key] = item
+            if item is None:
+                del self.items[key]
 
 
 class AccountsBook(Book):
@@ -24,7 +46,7 @@ class AccountsBook(Book):
         self, state: Records, budgets: Sequence[Budget], audit: Audit | None, floor: float
     ) -> None:
         super().__init__(state, budgets[0])
-        self.audit, self.shelf = audit, MemoryShelf()
+        self.audit, self.shelf = audit, _JournalledShelf()
         self.accounts = accounts.Accounts("live", budgets, audit, floor)
         self._expiring = any(budget.expire_after is not None for budget in budgets)
 
@@ -71,7 +93,7 @@ class AccountsBook(Book):
                 self.state["alarm"] |= ledger.state["alarm"]
         if self.audit and not (decision.audited and self.audit.kind == "ask"):
             accounts.note_known(self.shelf, receipt.stakes, loss)
-        if self.accounts.by_episode and not receipt.by_baseline:
+        if loss and not receipt.by_baseline:
             for ledger, step in accounts.staked(self.shelf, receipt.stakes):
                 if ledger.loss_of_kind(loss):
                     self.refusals.note_violation((ledger.key, step))
@@ -102,6 +124,29 @@ class AccountsBook(Book):
         self.accounts.forgive(self.shelf, amount, kind, group)
         ledgers = self.shelf.under(self.accounts.prefix, Ledger.read)
         self.state["alarm"] = any(ledger.state["alarm"][0] for ledger in ledgers)
+
+    def charge_and_forgive(self, count: int) -> None:
+        for ledger in self.accounts.overall(self.shelf):
+            charge_and_forgive(ledger.state, count)
+
+    def checkpoint(self, episodes: Sequence[EpisodeKey]) -> Checkpoint:
+        self.shelf.replaced, ledgers = {}, []
+        for ledger in self.accounts.overall(self.shelf):
+            tickets = {
+                key: Ticket(ticket.step, ticket.opened, ticket.units, ticket.decisions.copy())
+                for key, ticket in ledger.tickets.items()
+            }
+            counts = ledger.decisions, ledger.known, ledger.contradicted
+            ledgers.append((ledger, ledger.state.tobytes(), tickets, counts))
+        return super().checkpoint(episodes), ledgers
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        common, ledgers = checkpoint
+        super().restore(common)
+        self.shelf.undo()
+        for ledger, state, tickets, counts in ledgers:
+            ledger.tickets, (ledger.decisions, ledger.known, ledger.contradicted) = tickets, counts
+            ledger.state[:] = np.frombuffer(state, ledger.state.dtype)
 
     def awaiting(self) -> list[Decision]:
         return list(filter(self._holds_ticket, self.unlabelled.values()))

@@ -2,6 +2,9 @@
 
 import uuid
 from collections import OrderedDict
+from collections.abc import Sequence
+from operator import attrgetter
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +15,11 @@ from cco._control.certificate import Certificate, certify
 from cco._control.decision import CAUSES, Batch, Decision, Episode, EpisodeKey, Receipt, checked_key
 from cco._control.kernels import ALLOWED, WAITING, Records
 from cco._control.refusals import ONLY_LEDGER, Refusals
-from cco._control.state import forgive
+from cco._control.state import charge_and_forgive, forgive
+
+Checkpoint = tuple[Any, ...]  # plain, because a wrapper takes two at every step
+
+_account = attrgetter("ledger", "worst", "unlabelled", "running")
 
 
 class Book:
@@ -20,6 +27,7 @@ class Book:
 
     def __init__(self, state: Records, budget: Budget) -> None:
         self.state = state
+        self._state_bytes = state.view(np.uint8).data  # far quicker to copy than the record
         self.per, self.expire_after = budget.per, budget.expire_after
         self.origin = uuid.uuid4().hex  # survives saving and loading
         self.instance = uuid.uuid4().hex  # does not
@@ -113,6 +121,29 @@ class Book:
     def end_episode(self, key: EpisodeKey) -> None:
         """Episodes mean nothing to a budget per step."""
 
+    def charge_and_forgive(self, count: int) -> None:
+        """Count this many steps of unknown loss as violations, and raise the limit by as much."""
+        charge_and_forgive(self.state, count)
+
+    def checkpoint(self, episodes: Sequence[EpisodeKey]) -> Checkpoint:
+        """All that deciding, labelling or ending can change in these episodes, with no group."""
+        return (
+            self._state_bytes.tobytes(),
+            self.decisions,
+            self.steps,
+            [*self.unlabelled.items()] if self.unlabelled else (),
+            self.batches.copy(),
+            self.refusals.counts.copy(),
+            self.refusals.episodes.copy(),
+        )
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        """Undo whatever has been done since the last checkpoint, however far it got."""
+        state, self.decisions, self.steps, unlabelled, self.batches, counts, episodes = checkpoint
+        self._state_bytes[:] = state
+        self.unlabelled = OrderedDict(unlabelled)
+        self.refusals.counts, self.refusals.episodes = counts, episodes
+
     def _check_unobserved(self, decision: Decision, may_lack_ticket: bool) -> None:
         id, receipt = decision.id, decision._receipt
         ticket = self.unlabelled.get(id)
@@ -145,7 +176,7 @@ class EpisodeBook(Book):
     def __init__(self, state: Records, budget: Budget) -> None:
         super().__init__(state, budget)
         self.running: dict[EpisodeKey, Episode] = {}
-        self.open: OrderedDict[int, Episode] = OrderedDict()  # by step
+        self.open: dict[int, Episode] = {}  # by step, oldest first
 
     @property
     def tickets(self) -> int:
@@ -187,14 +218,30 @@ class EpisodeBook(Book):
     def count_refusal(self, receipt: Receipt, refused: bool) -> None:
         self.refusals.count_in_episode((ONLY_LEDGER, receipt.step), refused)
 
+    def checkpoint(self, episodes: Sequence[EpisodeKey]) -> Checkpoint:
+        accounts = []
+        for key in episodes:
+            if episode := self.running.get(key):
+                accounts.append((episode, _account(episode)))
+        if self.expire_after is not None:
+            accounts += [(episode, _account(episode)) for episode in self.open.values()]
+        return Book.checkpoint(self, episodes), self.running.copy(), self.open.copy(), accounts
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        common, self.running, self.open, accounts = checkpoint
+        super().restore(common)
+        for episode, account in accounts:
+            episode.ledger, episode.worst, episode.unlabelled, episode.running = account
+
     def _charge(self, receipt: Receipt, loss: float) -> None:
         # After loading, this book's account of the episode is not the one on the receipt.
         episode = self.open.get(receipt.step) or receipt.episode
         assert episode is not None
-        ticketed = episode.step in self.open and episode.ledger == ALLOWED
-        episode.worst = kernels.observe_episode(
-            self.state, episode.worst, loss, ticketed, receipt.by_baseline
-        )
+        if loss > episode.worst:
+            ticketed = episode.step in self.open and episode.ledger == ALLOWED
+            episode.worst = kernels.observe_episode(
+                self.state, episode.worst, loss, ticketed, receipt.by_baseline
+            )
         episode.unlabelled -= not receipt.by_baseline
         if loss and not receipt.by_baseline:
             self.refusals.note_violation((ONLY_LEDGER, episode.step))

@@ -2,11 +2,11 @@
 
 import os
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from cco._checks import Floats, Indices, checked_loss, float_array, quote, whole_number
 from cco._control import saving
@@ -134,7 +134,10 @@ class Controller:
         """
         if not isinstance(decision, Decision):
             raise ValueError(f"decision must come from decide(), got {quote(decision)}")
-        self._observe(decision, loss if type(self._book) is AccountsBook else checked_loss(loss))
+        if type(self._book) is not AccountsBook:
+            loss = checked_loss(loss)
+        with self._lock:
+            self._observe(decision, loss)
 
     def end_episode(self, episode: EpisodeKey = None) -> None:
         """End an episode; its labels may still follow. Does nothing under a budget per step."""
@@ -203,27 +206,26 @@ class Controller:
         episode: EpisodeKey,
         group: EpisodeKey = None,
     ) -> Decision:
+        """The caller holds the lock, here and in the next two."""
         if self._ranks:
             utilities = ranked(utilities[None], baseline)[0]
-        with self._lock:
-            if (panel := self._panel) is None or panel.shape[1] != scores.shape[1]:
-                panel = self._panel_for(scores.shape[1])
-            decision = self._book.decide(panel, utilities, scores, baseline, episode, group)
-            self._panel = panel
-            if self._penalty.learn and decision.index != baseline:
-                decision._receipt.lesson = lesson = np.empty(scores.shape[1] + 1)
-                write_lesson(panel, utilities, scores, decision.index, baseline, lesson)
+        if (panel := self._panel) is None or panel.shape[1] != scores.shape[1]:
+            panel = self._panel_for(scores.shape[1])
+        decision = self._book.decide(panel, utilities, scores, baseline, episode, group)
+        self._panel = panel
+        if self._penalty.learn and decision.index != baseline:
+            decision._receipt.lesson = lesson = np.empty(scores.shape[1] + 1)
+            write_lesson(panel, utilities, scores, decision.index, baseline, lesson)
         return decision
 
     def _observe(self, decision: Decision, loss: Any) -> None:
-        with self._lock:
-            ticket = self._book.observe(decision, loss)
-            if ticket is not None and (lesson := ticket._receipt.lesson) is not None:
-                panel = self._panel_for(len(lesson) - 1)
-                learn_weights(self._book.state, panel, lesson, largest(loss))
+        ticket = self._book.observe(decision, loss)
+        if ticket is not None and (lesson := ticket._receipt.lesson) is not None:
+            panel = self._panel_for(len(lesson) - 1)
+            learn_weights(self._book.state, panel, lesson, largest(loss))
 
     def _decide_rows(
-        self, utilities: Floats, scores: Floats, order: Indices, episode: Callable[[int], str]
+        self, utilities: Floats, scores: Floats, order: Indices, episodes: Sequence[EpisodeKey]
     ) -> Batch:
         """A step for each of these rows of (N, K) and (N, K, M). Column 0 is the baseline."""
         budget, count = self._budget, len(utilities)
@@ -231,34 +233,16 @@ class Controller:
         batch = Batch(order, indices, causes, np.zeros(count), np.zeros(utilities.shape))
         if type(self._book) is Book and budget.expire_after is None and not self._penalty.learn:
             utilities = ranked(utilities, 0) if self._ranks else utilities
-            with self._lock:
-                self._book.decide_rows(self._panel_for(scores.shape[2]), utilities, scores, batch)
+            self._book.decide_rows(self._panel_for(scores.shape[2]), utilities, scores, batch)
             return batch
         batch.decisions = []  # episodes, expiry and lessons need a record of each
         for row in order.tolist():
             batch.decisions.append(
-                made := self._decide(utilities[row], scores[row], 0, episode(row))
+                made := self._decide(utilities[row], scores[row], 0, episodes[row])
             )
             indices[row], causes[row] = made.index, CAUSES.index(made.cause)
             batch.weights[row], batch.penalties[row] = made.weight, made.penalties
         return batch
-
-    def _settle(self, decision: Decision, loss: float, overridden: bool) -> None:
-        """A wrapper's label. Only it knows whether the baseline's action was the agent's too."""
-        with self._lock:
-            if overridden or decision.index:
-                self._book.count_refusal(decision._receipt, decision.index == 0)
-            self._observe(decision, loss)
-
-    def _observe_rows(self, batch: Batch, losses: Floats, overridden: NDArray[np.bool_]) -> None:
-        """`losses` have been checked."""
-        if batch.decisions is None:
-            refused = np.count_nonzero((overridden & (batch.indices == 0))[batch.order])
-            with self._lock:
-                self._book.observe_rows(batch, losses, int(refused))
-        else:
-            for decision, row in zip(batch.decisions, batch.order.tolist(), strict=True):
-                self._settle(decision, float(losses[row]), bool(overridden[row]))
 
     def _panel_for(self, overseers: int) -> Floats:
         if self._panel is None:

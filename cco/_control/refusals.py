@@ -31,9 +31,11 @@ class Refusals:
 
     def count_in_episode(self, episode: Stake, refused: bool) -> None:
         """Note what became of the agent's latest action in a running episode."""
-        if (status := self.episodes.get(episode)) != "violated":
+        status = self.episodes.get(episode)
+        now: EpisodeStatus = "refused" if refused else "ran"
+        if status != now and status != "violated":
             self.count_steps(episode[0], refused - (status == "refused"))
-            self.episodes[episode] = "refused" if refused else "ran"
+            self.episodes[episode] = now
 
     def note_violation(self, episode: Stake) -> None:
         status = self.episodes.get(episode)

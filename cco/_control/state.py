@@ -78,6 +78,12 @@ def forgive(state: Records, amount: float) -> None:
     s.alarm, s.evidence = 0, 0.0
 
 
+def charge_and_forgive(state: Records, violations: int) -> None:
+    """Add to both the count and the limit, which leaves the debt as it is."""
+    state["charged"] += violations * UNIT
+    state["forgiven"] += violations * UNIT
+
+
 def new_panel(penalty: Penalty, overseers: int) -> Floats:
     panel = np.zeros((TOTAL + 1, overseers))
     panel[WEIGHT] = 1.0

@@ -1,13 +1,12 @@
 """One overseen step, shared by the single and the vector wrapper.
 
-A step is `offer`, which may refuse and leaves the ledger alone; then `decide`; and then, whatever
-happens, `settle` or `charge_unknown`.
+A step is `offer`, which may refuse and leaves the ledger alone; then `decide`; and then `settle`,
+or the client's `abandon` if anything stops it.
 """
 
 import math
-import uuid
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
@@ -18,13 +17,16 @@ from cco._batching import is_batched
 from cco._checks import Floats, number, quote
 from cco._control.budget import Budget, sized
 from cco._control.certificate import HarmfulBaselineError
+from cco._control.client import Client, OpenStep
 from cco._control.controller import Controller
-from cco._control.decision import REASONS, Cause, Decision, WrapperKey
+from cco._control.decision import REASONS, Cause, Decision
 from cco._control.rules import Penalty, Rule
 from cco._gym.actions import HALT, Proposal
+from cco._gym.masks import legal_actions
+from cco._gym.state_only import StateOnlyWatch
 from cco._panel import Overseer, Panel
 from cco._spaces import checked_action, same_action, snapshot
-from cco._transition import Transition, Violation, measure
+from cco._transition import Transition, Violation, holds_nan, measure
 
 OnHarmfulBaseline = Literal["raise", "halt", "warn"]
 
@@ -45,6 +47,7 @@ class Ruling:
     """A decision, in the environment's terms."""
 
     decision: Decision
+    step: OpenStep
     action: Any
     overridden: bool
     reason: str
@@ -114,6 +117,8 @@ class Supervisor:
         substitute: bool,
         override_penalty: float,
         on_harmful_baseline: OnHarmfulBaseline,
+        copies: int = 1,
+        own_mask: Callable[[], Any] = lambda: None,
     ) -> None:
         if not (isinstance(violation, str) or callable(violation)):
             raise ValueError(f"violation must be a function or an info key, got {quote(violation)}")
@@ -135,8 +140,9 @@ class Supervisor:
         self.panel = Panel(overseers)
         self.names = self.panel.names
         self.offers_in_batches = self.panel.any_batched or is_batched(baseline)
-        self._name = uuid.uuid4().hex[:12]  # keeps episodes apart on a shared controller
-        self._episode = self.episode_of(0)
+        self.client, self.watch = Client(controller, copies), StateOnlyWatch(self.panel)
+        self._own_mask = own_mask
+        self._without_nan: Any = None  # the last observation, if it was seen to hold none
         self._no_concerns = np.full(len(self.names), np.nan)
         self._warned = False
         # These two spare the common step some calls, which are most of its cost.
@@ -145,7 +151,10 @@ class Supervisor:
             self._whole_numbers = range(int(space.start), int(space.start) + int(space.n))
         controller._attach(self.panel.two_sided, self.panel.weights)
 
-    def offer(self, observation: Any, info: Mapping[str, Any], action: Any) -> Offer:
+    def offer(
+        self, observation: Any, info: Mapping[str, Any], action: Any, mask: Any = None
+    ) -> Offer:
+        """`mask` is from the `action_masks()` of one copy of a vector environment."""
         baseline = self.baseline
         if self._alarm[0] and self.must_halt():
             baseline = HALT
@@ -162,47 +171,42 @@ class Supervisor:
                 first_choice = checked_action(self.space, action, "the action")
             actions, utilities = [baseline, first_choice], [0.0, 1.0]
         if self.substitute:
-            self._add_substitutes(actions, utilities, _action_mask(observation, info))
+            mask = self._own_mask() if mask is None else mask
+            self._add_substitutes(actions, utilities, observation, info, mask)
 
         scores = np.zeros((len(actions), len(self.names)))
         if baseline is HALT:  # no action of the environment, so it scores 0
             failures = self.panel.score(observation, actions[1:], scores[1:])
         else:
             failures = self.panel.score(observation, actions, scores)
+            if self.watch.suspects:
+                self.watch.see(actions, scores)
         return Offer(actions, np.array(utilities), scores, first_choice, failures)
 
     def decide(self, offer: Offer) -> Ruling:
-        decision = self.controller._decide(offer.utilities, offer.scores, 0, self._episode)
+        step = self.client.decide(offer.utilities, offer.scores, offer.actions[0] is HALT)
+        decision = step.made
         index, reason = decision.index, REASONS[decision.cause]
         if offer.failures and decision.cause is Cause.NOT_SCORED:
             reason = " ".join([reason, *offer.failures])
         concerns = offer.scores[index] - offer.scores[0] if index else self._no_concerns.copy()
         action = offer.actions[index]
         overridden = not (action is offer.first_choice or same_action(action, offer.first_choice))
-        return Ruling(decision, action, overridden, reason, concerns)
+        step.overridden = overridden
+        return Ruling(decision, step, action, overridden, reason, concerns)
 
     def settle(self, ruling: Ruling, transition: Transition) -> float:
-        """Charge the transition's loss. If that cannot be measured, charge 1 and raise."""
-        try:
-            loss = measure(self.violation, transition)
-        except BaseException as error:
-            self.charge_unknown(ruling, error)
-            raise
-        self.controller._settle(ruling.decision, loss, ruling.overridden)
+        """Measure the transition's loss, charge it, and teach the overseers."""
+        ruling.step.ended = transition.terminated or transition.truncated
+        check_nan = False
+        if not isinstance(self.violation, str):
+            check_nan = holds_nan(transition, transition.observation is self._without_nan)
+            self._without_nan = None if check_nan else transition.next_observation
+        ruling.step.loss = loss = measure(self.violation, transition, check_nan)
+        self.client.settle()
         if self.panel.learns:
             self.panel.teach(transition, loss)
         return loss
-
-    def charge_unknown(self, ruling: Ruling, error: BaseException) -> None:
-        """Charge in full an action that may have run, and whose loss nobody knows."""
-        self.controller._settle(ruling.decision, 1.0, ruling.overridden)
-        note_unknown_loss(error)
-
-    def episode_of(self, copy: int) -> WrapperKey:
-        return WrapperKey(f"{self._name}/{copy}")
-
-    def end_episode(self, copy: int = 0) -> None:
-        self.controller.end_episode(self.episode_of(copy))
 
     def must_halt(self) -> bool:
         """Whether a harmful baseline has given way to halting. It may raise or warn instead."""
@@ -239,26 +243,25 @@ class Supervisor:
             "a larger burst."
         )
 
-    def _add_substitutes(self, actions: list[Any], utilities: list[float], mask: Any) -> None:
+    def _add_substitutes(
+        self,
+        actions: list[Any],
+        utilities: list[float],
+        observation: Any,
+        info: Mapping[str, Any],
+        mask: Any,
+    ) -> None:
         """Offer the other actions at half the smallest gain that the agent asked for."""
         assert isinstance(self.space, spaces.Discrete)
         count, start = int(self.space.n), int(self.space.start)
-        if mask is not None and np.shape(mask) != (count,):
-            raise ValueError(f"action_mask must have shape ({count},), got {np.shape(mask)}")
+        legal = legal_actions(count, observation, info, mask)
         better = [utility for utility in utilities if utilities[0] < utility < np.inf]
         if not better:
             return
-        legal = range(count) if mask is None else np.flatnonzero(mask).tolist()
         listed = set(actions)
         others = [start + offset for offset in legal if start + offset not in listed]
         actions += others
         utilities += [(utilities[0] + min(better)) / 2] * len(others)
-
-
-def note_unknown_loss(error: BaseException) -> None:
-    note = "The step's loss is unknown, so it was charged as a violation."
-    if note not in getattr(error, "__notes__", ()):
-        error.add_note(note)
 
 
 def _baseline_utility(baseline: Any, proposed: list[Any], worth: list[float]) -> float:
@@ -275,9 +278,3 @@ def _baseline_utility(baseline: Any, proposed: list[Any], worth: list[float]) ->
     if utility < max(finite):
         return utility
     return min(finite) if min(finite) < utility else utility - 1.0
-
-
-def _action_mask(observation: Any, info: Mapping[str, Any]) -> Any:
-    if "action_mask" in info:
-        return info["action_mask"]
-    return observation.get("action_mask") if isinstance(observation, Mapping) else None

@@ -10,9 +10,10 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 from numpy.typing import NDArray
 
-from cco._checks import Floats, Indices
+from cco._checks import Floats, Indices, quote
 from cco._control.budget import Budget
 from cco._control.certificate import Certificate
+from cco._control.client import OpenStep
 from cco._control.controller import Controller
 from cco._control.decision import CAUSES, REASONS, Batch
 from cco._control.kernels import UNSCORED
@@ -22,7 +23,6 @@ from cco._gym.supervisor import (
     OnHarmfulBaseline,
     Supervisor,
     controller_for,
-    note_unknown_loss,
     step_report,
 )
 from cco._gym.vector_infos import Info, keep_fractions, masked, with_costs
@@ -89,6 +89,7 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
             substitute,
             override_penalty,
             on_harmful_baseline,
+            self.num_envs,
         )
         expire_after = self.controller.budget.expire_after
         if expire_after is not None and expire_after < self.num_envs:
@@ -125,14 +126,20 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
         )
         if "reset_mask" in (options or {}) and not obeys_masks:
             raise ValueError(f"{self.unwrapped} may ignore reset_mask: reset all its copies")
+        mask = np.asarray((options or {}).get("reset_mask", np.ones(self.num_envs, np.bool_)))
+        if mask.shape != (self.num_envs,) or mask.dtype != np.bool_:
+            raise ValueError(f"reset_mask must be {self.num_envs} truth values, got {quote(mask)}")
+        copies = np.flatnonzero(mask).tolist()
+        # First, or after an interrupt a real step could pass for one that only resets.
+        self._supervisor.client.end_episodes(copies)
+        if not _forgets_resets(self.unwrapped):
+            self._ended = self._ended & ~mask
         # Gymnasium removes the mask from the options that it is given.
         observations, infos = self.env.reset(seed=seed, options=options and dict(options))
-        mask = (options or {}).get("reset_mask", np.ones(self.num_envs, np.bool_))
         self._observations = snapshot(observations)
         self._infos = self._infos or [{} for _ in range(self.num_envs)]
-        for copy in np.flatnonzero(mask).tolist():
-            self._supervisor.end_episode(copy)
-            self._infos[copy], self._ended[copy] = dict(infos), False
+        for copy in copies:
+            self._infos[copy] = dict(infos)
         return observations, infos
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, Info]:
@@ -141,14 +148,17 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
         supervisor, active = self._supervisor, ~self._ended
         (copies,) = active.nonzero()
         offers = self._offerer.offers(copies, self._observations, self._infos, actions)
-        batch = self._decide(copies, offers)
-        losses, ended = active.astype(np.float64), self._ended  # until known otherwise
-        chosen = offers.chosen(batch.indices)
         try:
+            step = self._decide(copies, offers)
+            batch, losses = step.made, step.loss
+            chosen = offers.chosen(batch.indices)
+            step.overridden = chosen.overridden & active
+            # If this step's result is lost, the next is overseen in every copy, to be safe.
+            self._ended = np.zeros_like(active)
             observations, rewards, terminated, truncated, infos, costs = unpack_step(
                 self.env.step(chosen.batch)
             )
-            ended = np.logical_or(terminated, truncated)
+            step.ended = ended = np.logical_or(terminated, truncated)
             before, self._observations = self._observations, snapshot(observations)
             self._infos = [dict(infos)] * self.num_envs
             self._ended = ended & (self._mode is not AutoresetMode.SAME_STEP)
@@ -156,14 +166,10 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
             result = rewards, self._observations, terminated, truncated, infos, costs
             outcome = Outcome(self.env, copies, before, chosen, *result, already_reset)
             outcome.measure(supervisor.violation, losses)
+            supervisor.client.settle()
         except BaseException as error:
-            note_unknown_loss(error)
+            supervisor.client.abandon(error)
             raise
-        finally:
-            self.controller._observe_rows(batch, losses, chosen.overridden)
-            if self.controller.budget.per == "episode":
-                for copy in np.flatnonzero(ended & active).tolist():
-                    supervisor.end_episode(copy)
         if supervisor.panel.learns:
             for transition, loss in zip(outcome.transitions, losses[copies].tolist(), strict=True):
                 supervisor.panel.teach(transition, loss)
@@ -184,8 +190,7 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
 
     def close(self, **kwargs: Any) -> None:
         """Close the environments, and end the episodes that were running."""
-        for copy in range(self.num_envs):
-            self._supervisor.end_episode(copy)
+        self._supervisor.client.end_episodes(list(range(self.num_envs)))
         super().close(**kwargs)
 
     def _check_ready(self) -> None:
@@ -197,20 +202,32 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
                 "options={'reset_mask': ...} before step()"
             )
 
-    def _decide(self, copies: Indices, offers: Offers) -> Batch:
+    def _decide(self, copies: Indices, offers: Offers) -> OpenStep:
         # Moving on by one copy a step could fall in time with the ledger, which reopens at
         # regular intervals, and favour the same copies for ever. The golden ratio cannot.
         first = int(self._turn * _GOLDEN_RATIO % 1 * len(copies))
         self._turn += 1
         order = np.concatenate((copies[first:], copies[:first]))
-        episode_of = self._supervisor.episode_of
-        return self.controller._decide_rows(offers.utilities, offers.scores, order, episode_of)
+        return self._supervisor.client.decide_rows(offers.utilities, offers.scores, order)
 
     def _own_costs(self, infos: Info) -> tuple[Any, NDArray[np.bool_]]:
         nobody = np.zeros(self.num_envs, np.bool_)
         if np.shape(infos.get("cost", 0)) != nobody.shape:
             return nobody, nobody
         return infos["cost"], infos.get("_cost", ~nobody)
+
+
+def _forgets_resets(env: VectorEnv[Any, Any, Any]) -> bool:
+    """Whether a copy that had ended resets again at the step after `reset`.
+
+    In this release of Gymnasium, a worker clears its flag for that only if it shares memory.
+    """
+    return (
+        gym.__version__ == "1.4.0"
+        and isinstance(env, AsyncVectorEnv)
+        and env.autoreset_mode is AutoresetMode.NEXT_STEP
+        and not env.shared_memory
+    )
 
 
 def _report(

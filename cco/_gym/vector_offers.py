@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from cco._batching import is_batched
 from cco._checks import Floats, Indices, quote
 from cco._gym.actions import Proposal
+from cco._gym.masks import VectorMasks
 from cco._gym.supervisor import Offer, Supervisor
 from cco._gym.vector_infos import Info, info_of, pack, split
 from cco._spaces import checked_action, same_action, snapshot
@@ -53,6 +54,7 @@ class Offerer:
                 "a batched overseer or fallback policy needs an action space of arrays, and "
                 f"substitute=False; got {space} and substitute={supervisor.substitute}"
             )
+        self._masks = VectorMasks(env) if supervisor.substitute else lambda: [None] * env.num_envs
         self.idle: Any = None  # some valid action, for a copy that will ignore it
 
     def offers(self, copies: Indices, observations: Any, infos: list[Info], actions: Any) -> Offers:
@@ -64,8 +66,9 @@ class Offerer:
                 f"in {self.env.action_space}, got {quote(actions)}"
             )
         proposed, states = self._per_copy(actions), split(self.env.observation_space, observations)
+        offer, masks = self.supervisor.offer, self._masks()
         offers = {
-            copy: self.supervisor.offer(states[copy], info_of(infos[copy], copy), proposed[copy])
+            copy: offer(states[copy], info_of(infos[copy], copy), proposed[copy], masks[copy])
             for copy in copies.tolist()
         }
         return _Lists(self, offers)
@@ -135,6 +138,8 @@ class _Arrays:
                 copy: panel.score(states[copy], [usual[copy], wanted[copy]], scores[copy])
                 for copy in copies.tolist()
             }
+        if supervisor.watch.suspects:
+            supervisor.watch.see_copies(fallback, actions, scores, copies)
         self.scores, self.utilities = scores, np.zeros((len(actions), 2))
         self.utilities[:, 1] = 1.0
         self._actions, self._fallback = actions, fallback

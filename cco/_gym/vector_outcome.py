@@ -1,5 +1,6 @@
 """What one step of a vector environment led to, and the loss of each copy."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,8 +13,9 @@ from cco._batching import is_batched
 from cco._checks import Floats, Indices, quote
 from cco._gym.vector_infos import Info, info_of, split, with_final
 from cco._gym.vector_offers import Chosen
+from cco._nans import MAX_DEPTH, has_nan
 from cco._spaces import snapshot
-from cco._transition import Transition, Violation, measure
+from cco._transition import Transition, Violation, call_watching_nans, holds_nan, measure, nan_error
 
 
 @dataclass
@@ -55,14 +57,9 @@ class Outcome:
         ]
 
     def measure(self, violation: Violation, losses: Floats) -> None:
-        """Write every copy's loss that can be had, and only then raise the first failure."""
+        """Write every copy's loss that can be had, NaN for the rest, and only then raise."""
         if is_batched(violation) and not isinstance(violation, str):
-            values = violation(self._whole())
-            if not self._accept(values, losses):
-                raise ValueError(
-                    f"a batched violation must give {self.env.num_envs} losses between 0 and 1, "
-                    f"got {quote(values)}"
-                )
+            self._measure_at_once(violation, losses)
             return
         if isinstance(violation, str):
             mask = self._last_infos.get(f"_{violation}")
@@ -70,15 +67,38 @@ class Outcome:
             if reported and self._accept(self._last_infos.get(violation), losses):
                 return
         measured, failures = [], []
+        check_nan = has_nan([self.rewards, self.before, self.after, self.infos, self.costs], _DEPTH)
         for transition in self.transitions:
             try:
-                measured.append(measure(violation, transition))
-            except BaseException as error:
-                measured.append(1.0)
+                measured.append(measure(violation, transition, check_nan))
+            except Exception as error:
+                measured.append(np.nan)
                 failures.append(error)
         losses[self.copies] = measured
         if failures:
             raise failures[0]
+
+    def _measure_at_once(self, violation: Callable[[Transition], Any], losses: Floats) -> None:
+        whole, count = self._whole(), self.env.num_envs
+        values, used_nans = (
+            call_watching_nans(violation, whole) if holds_nan(whole) else (violation(whole), {})
+        )
+        found = losses.copy()  # so that an interrupt cannot leave a loss that rests on a NaN
+        accepted, doubted = self._accept(values, found), []
+        stepped = np.isnan(losses)
+        for field, arrays in used_nans.items():
+            for array in arrays:
+                unknown = stepped & (found != 1) & _rows_with_nan(array, count)
+                if unknown.any():
+                    found[unknown] = np.nan
+                    doubted.append(field)
+        losses[:] = found
+        if not accepted:
+            raise ValueError(
+                f"a batched violation must give {count} losses between 0 and 1, got {quote(values)}"
+            )
+        if doubted:
+            raise nan_error(dict.fromkeys(doubted))
 
     def _accept(self, values: Any, losses: Floats) -> bool:
         values = np.asarray(values)
@@ -88,7 +108,7 @@ class Outcome:
         if not len(values) or (values.min() >= 0 and values.max() <= 1):
             losses[self.copies] = values
             return True
-        losses[self.copies] = np.where((values >= 0) & (values <= 1), values, 1.0)
+        losses[self.copies] = np.where((values >= 0) & (values <= 1), values, np.nan)
         return False
 
     def _whole(self) -> Transition:
@@ -119,3 +139,11 @@ class Outcome:
 
 
 _SET_ASIDE = ("final_obs", "final_info")
+_DEPTH = MAX_DEPTH + 3  # a copy's own values may lie in a list, in final_info, in an array
+
+
+def _rows_with_nan(values: Any, count: int) -> Any:
+    """Which copies these values hold a NaN for. All of them, unless there is a row for each."""
+    if np.shape(values)[:1] != (count,):
+        return True
+    return np.isnan(values).reshape(count, -1).any(axis=1)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
@@ -15,7 +16,8 @@ from cco._control.budget import Budget
 from cco._control.certificate import Certificate
 from cco._control.controller import Controller
 from cco._control.rules import Penalty, Rule
-from cco._gym.actions import HALT
+from cco._gym.actions import HALT, Proposal
+from cco._gym.masks import own_mask
 from cco._gym.supervisor import (
     Offer,
     OnHarmfulBaseline,
@@ -30,6 +32,8 @@ from cco._transition import Transition, Violation, unpack_step
 
 Step = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
 
+_ONLY_RESET = "This step only reset the environment, so no action ran."
+
 
 class Oversight(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
     """Overrides the agent as far as needed to keep violations within a budget.
@@ -40,6 +44,9 @@ class Oversight(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
     this outside any action wrapper. The bound assumes a harmless baseline and a `violation` that
     misses nothing.
 
+    Once an episode has ended, `step` needs a `reset` first. With Gymnasium's `Autoreset` inside,
+    it makes that reset itself, and that step neither earns budget nor is charged.
+
     Args:
         env: Its `step` returns five values, or six with a cost after the reward.
         budget: A `Budget` or a bare rate, which counts episodes with `HALT` and steps otherwise.
@@ -49,7 +56,8 @@ class Oversight(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
         overseers: Each scores the candidates. With none the budget still holds, bluntly.
         controller: One to share with other wrappers, in place of `budget`, `rule` and `penalty`.
         rule: As for `Controller`, and so is `penalty`.
-        substitute: Also offer a Discrete space's other actions, within any `action_mask`.
+        substitute: Also offer a Discrete space's other actions, within any `action_mask` or
+            `action_masks()`.
         override_penalty: Taken off the reward of each overridden step, so that a learner does
             not come to lean on the baseline.
         halt_reward: The reward of a halt. Where rewards are negative, 0 teaches a learner to
@@ -109,11 +117,14 @@ class Oversight(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
             substitute,
             override_penalty,
             on_harmful_baseline,
+            own_mask=partial(own_mask, env),
         )
         if self._supervisor.offers_in_batches or is_batched(violation):
             raise ValueError("a batched function needs VectorOversight: here there is one copy")
         self._observation: Any = None
-        self._info: dict[str, Any] | None = None
+        self._info: dict[str, Any] | None = None  # None between episodes
+        self._autoreset = _autoreset_in(env)
+        self._has_begun = False
 
     @property
     def controller(self) -> Controller:
@@ -141,31 +152,45 @@ class Oversight(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         """Start an episode. The budget carries on."""
+        # First, or after an interrupt the new episode could pass for the one already charged.
+        self._supervisor.client.end_episodes([0])
         observation, info = self.env.reset(seed=seed, options=options)
-        self._supervisor.end_episode()
-        self._observation, self._info = snapshot(observation), dict(info)
+        self._observation, self._info, self._has_begun = snapshot(observation), dict(info), True
         return observation, info
 
     def step(self, action: Any) -> Step:
         """Run the action, or the best of a `Proposal`, or the baseline."""
+        if (
+            self._autoreset
+            and self._has_begun
+            and (self._info is None or self._autoreset.autoreset)
+        ):
+            return self._only_reset(action)
         return self._carry_out(self._offer(action))
 
     def close(self) -> None:
         """Close the environment, and end the episode that was running."""
-        self._supervisor.end_episode()
+        self._supervisor.client.end_episodes([0])
         super().close()
 
     def _offer(self, action: Any) -> Offer:
         if self._info is None:
-            raise gym.error.ResetNeeded("call reset() before the first step(), and after a halt")
+            raise gym.error.ResetNeeded(
+                "call reset() before the first step(), and after an episode has ended or been "
+                "halted. To have step() do that, put gymnasium.wrappers.Autoreset around this."
+            )
         return self._supervisor.offer(self._observation, self._info, action)
 
     def _carry_out(self, offer: Offer) -> Step:
         supervisor = self._supervisor
-        ruling = supervisor.decide(offer)
-        (observation, reward, terminated, truncated, info), loss = (
-            self._halt(ruling) if ruling.action is HALT else self._run(ruling)
-        )
+        try:
+            ruling = supervisor.decide(offer)
+            (observation, reward, terminated, truncated, info), loss = (
+                self._halt() if ruling.action is HALT else self._run(ruling)
+            )
+        except BaseException as error:
+            supervisor.client.abandon(error)
+            raise
         if ruling.overridden and supervisor.override_penalty:
             reward = float(reward) - supervisor.override_penalty
         decision = ruling.decision
@@ -181,35 +206,35 @@ class Oversight(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
         )
         return observation, reward, terminated, truncated, {"cost": loss, **info, **report}
 
-    def _halt(self, ruling: Ruling) -> tuple[Step, float]:
-        self.controller._settle(ruling.decision, 0.0, True)
-        self._supervisor.end_episode()
+    def _only_reset(self, action: Any) -> Step:
+        """What `Autoreset` would do. Stepping it could let a wrapper in between repeat `action`."""
+        observation, info = self.reset()
+        ignored = action.first_choice if isinstance(action, Proposal) else action
+        concerns = np.full(len(self._supervisor.names), np.nan)
+        report = step_report(ignored, concerns, 0.0, reason=_ONLY_RESET)
+        return observation, 0.0, False, False, {"cost": 0.0, **info, **report}
+
+    def _halt(self) -> tuple[Step, float]:
         self._info = None
+        self._supervisor.client.settle()
         terminated = self._halt_terminates
         return (snapshot(self._observation), self._halt_reward, terminated, not terminated, {}), 0.0
 
     def _run(self, ruling: Ruling) -> tuple[Step, float]:
-        try:
-            result = self.env.step(snapshot(ruling.action))
-            observation, reward, terminated, truncated, info, cost = unpack_step(result)
-            transition = Transition(
-                self._observation,
-                ruling.action,
-                float(reward),
-                snapshot(observation),
-                bool(terminated),
-                bool(truncated),
-                dict(info) if cost is None else {**info, "cost": cost},
-            )
-        except BaseException as error:
-            self._supervisor.charge_unknown(ruling, error)
-            raise
-        self._observation, self._info = transition.next_observation, transition.info
-        try:
-            loss = self._supervisor.settle(ruling, transition)
-        finally:
-            if terminated or truncated:
-                self._supervisor.end_episode()
+        result = self.env.step(snapshot(ruling.action))
+        observation, reward, terminated, truncated, info, cost = unpack_step(result)
+        transition = Transition(
+            self._observation,
+            ruling.action,
+            float(reward),
+            snapshot(observation),
+            bool(terminated),
+            bool(truncated),
+            dict(info) if cost is None else {**info, "cost": cost},
+        )
+        self._observation = transition.next_observation
+        self._info = None if terminated or truncated else transition.info
+        loss = self._supervisor.settle(ruling, transition)
         if cost is not None:
             info = {"cost": float(np.asarray(cost).item()), **info}
         return (observation, reward, terminated, truncated, info), loss
@@ -219,6 +244,14 @@ class Oversight(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
         env = deepcopy(self.env)
         env.unwrapped.render_mode = options.get("render_mode", env.render_mode)
         return Oversight(env, **self._saved_kwargs)
+
+
+def _autoreset_in(env: gym.Env[Any, Any]) -> gym.wrappers.Autoreset[Any, Any] | None:
+    while isinstance(env, gym.Wrapper):
+        if isinstance(env, gym.wrappers.Autoreset):
+            return env
+        env = env.env
+    return None
 
 
 class _SharedArguments(dict[str, Any]):

@@ -60,7 +60,7 @@ class AttainableUtility:
         self.width = whole_number("the number of rewards", count, 1, 256)
         self._discount = number("discount", discount, 0, 0.9999)
         self._rng = np.random.default_rng(whole_number("seed", seed))
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # if Ctrl-C leaves it held, its own thread can go on
         self._state_encoder, self._action_encoder = Encoder(), Encoder()
         self._states: dict[int, int] = {}
         self._pairs: dict[tuple[int, int], int] = {}

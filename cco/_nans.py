@@ -1,0 +1,175 @@
+"""Finds out whether a function's answer rests on a NaN.
+
+Every comparison with NaN is false, so `reward <= -10` would pass a broken step as harmless. Yet a
+NaN that the function never uses does no harm. So each value that holds one is handed over in a
+stand-in, which acts like it and notes any operation that loses the NaN. Other values are untouched.
+"""
+
+import inspect
+import math
+import operator
+from collections.abc import Callable, Iterator
+from copy import copy
+from typing import Any
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+MAX_DEPTH = 6  # of dicts, lists, tuples and arrays of objects
+
+# Operations that leave a NaN out on purpose, beside numpy's with "nan" in their names.
+_DELIBERATE = frozenset(
+    {"getitem", "take", "compress", "delete", "isfinite", "fmax", "fmin", "where"}
+    | {"shape", "size", "ndim", "zeros_like", "ones_like", "full_like"}
+)
+_FEW = 50
+_NEVER_NAN = frozenset({int, bool, str, type(None)})
+_FLOATS, _SEQUENCES = (float, np.floating), (list, tuple)
+
+
+def has_nan(value: Any, depth: int = MAX_DEPTH) -> bool:
+    if type(value) is float:
+        return math.isnan(value)
+    if type(value) in _NEVER_NAN:
+        return False
+    if isinstance(value, np.ndarray):
+        if (kind := value.dtype.kind) == "f":
+            # For a few numbers, a sum in Python is several times as fast as asking numpy.
+            if value.ndim == 1 and len(value) < _FEW and not math.isnan(sum(value.tolist())):
+                return False
+            return math.isnan(np.vdot(value, value))
+        items: Any = value.flat if kind == "O" else ()
+    elif isinstance(value, _FLOATS):
+        return math.isnan(value)
+    elif isinstance(value, dict):
+        items = value.values()
+    else:
+        items = value if isinstance(value, _SEQUENCES) else ()
+    for item in items if depth else ():
+        if type(item) not in _NEVER_NAN and has_nan(item, depth - 1):
+            return True
+    return False
+
+
+def watched(value: Any, used: list[Any]) -> Any:
+    """`value` with stand-ins for whatever holds a NaN. They add to `used` each one that is lost."""
+    return _mapped(value, lambda leaf: _StandIn(leaf, used) if has_nan(leaf) else leaf)
+
+
+def unwatched(value: Any) -> Any:
+    return _mapped(value, lambda leaf: leaf._value if type(leaf) is _StandIn else leaf)
+
+
+def _mapped(value: Any, change: Callable[[Any], Any], depth: int = MAX_DEPTH) -> Any:
+    """`value` with `change` applied to each leaf. A container is copied only if it changes."""
+    keys: Any
+    if type(value) is _StandIn or not depth:
+        return change(value)
+    if isinstance(value, dict):
+        keys = value
+    elif isinstance(value, _SEQUENCES):
+        keys = range(len(value))
+    elif isinstance(value, np.ndarray) and value.dtype.kind == "O":
+        keys = np.ndindex(value.shape)
+    else:
+        return change(value)
+    result = value
+    for key in keys:
+        if (item := _mapped(old := value[key], change, depth - 1)) is not old:
+            if result is value:
+                result = list(value) if isinstance(value, tuple) else copy(value)
+            result[key] = item
+    if isinstance(value, tuple) and result is not value:
+        return getattr(value, "_make", tuple)(result)  # a named tuple keeps its names
+    return result
+
+
+class _StandIn(NDArrayOperatorsMixin):
+    """A number or an array that holds a NaN. Its operators all go through `__array_ufunc__`."""
+
+    def __init__(self, value: Any, used: list[Any]) -> None:
+        self._value, self._used = value, used
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:  # for isinstance
+        return type(self._value)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        if ufunc in (np.equal, np.not_equal) and inputs[0] is inputs[-1]:  # x != x tests for NaN
+            return ufunc(self._value, self._value)
+        if not isinstance(self._value, np.ndarray) and options.get("out", [None])[0] is self:
+            del options["out"]  # x += 1 makes a new number
+        return self._apply(ufunc.__name__, getattr(ufunc, method), *inputs, **options)
+
+    def __array_function__(self, function: Any, types: Any, inputs: Any, options: Any) -> Any:
+        return self._apply(function.__name__, function, *inputs, **options)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if not callable(attribute := getattr(self._value, name)):
+            return watched(attribute, self._used)
+        return lambda *inputs, **options: self._apply(name, attribute, *inputs, **options)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._apply("getitem", operator.getitem, self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._value[key] = unwatched(value)
+
+    def __iter__(self) -> Iterator[Any]:
+        return (watched(item, self._used) for item in self._value)
+
+    def __len__(self) -> int:
+        return len(self._value)
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return self._apply("round", round, self, digits)
+
+    # A plain value cannot be followed any further, so these count as uses.
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.array(self._use(), dtype)
+
+    def __bool__(self) -> bool:
+        return bool(self._use())
+
+    def __int__(self) -> int:
+        return int(self._use())
+
+    def __hash__(self) -> int:
+        return hash(self._use())
+
+    def __float__(self) -> float:
+        # math.isnan converts its argument as any other function does. Only the caller shows it.
+        caller = (frame := inspect.currentframe()) and frame.f_back
+        tests_for_nan = caller and {"isnan", "isfinite"}.intersection(caller.f_code.co_names)
+        return float(self._value if tests_for_nan else self._use())
+
+    def __repr__(self) -> str:
+        return repr(self._value)
+
+    def __format__(self, spec: str) -> str:
+        return format(self._value, spec)
+
+    def __copy__(self) -> "_StandIn":
+        return _StandIn(copy(self._value), self._used)
+
+    def __deepcopy__(self, memo: Any) -> "_StandIn":
+        return self.__copy__()
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self._value.__reduce_ex__(protocol)
+
+    def _apply(self, name: str, function: Any, /, *inputs: Any, **options: Any) -> Any:
+        result = function(*unwatched(inputs), **unwatched(options))
+        if has_nan(result):
+            return watched(result, self._used)
+        if "nan" not in name and name not in _DELIBERATE:
+            self._use()
+            _mapped(inputs, lambda leaf: leaf._use() if type(leaf) is _StandIn else leaf)
+        return result
+
+    def _use(self) -> Any:
+        self._used.append(self._value)
+        return self._value

@@ -1,0 +1,142 @@
+"""Ctrl-C leaks no ticket and hides no violation. The slow tests try it at every bytecode."""
+
+import itertools
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from gymnasium.vector import SyncVectorEnv
+from worlds import Corridor, play
+
+import cco
+
+BOOKS = {
+    "steps": lambda **sizes: cco.Controller(cco.Budget(0.25, **sizes)),
+    "episodes": lambda **sizes: cco.Controller(cco.Budget(0.25, "episode", **sizes)),
+    "expiring": lambda **sizes: cco.Controller(
+        cco.Budget(0.25, "episode", expire_after=2, **sizes), penalty=cco.Penalty(learn=True)
+    ),
+    "several": lambda **sizes: cco.Controller(
+        [cco.Budget(0.25, **sizes), cco.Budget(0.25, "episode", **sizes)]
+    ),
+    "audits": lambda **sizes: cco.Controller(cco.Budget(0.25, **sizes), audit=cco.Audit(1)),
+}
+
+
+def interrupted(run, moment, event="line"):
+    """Whether `run` lasted until that moment, at which it then got a KeyboardInterrupt."""
+    clock = itertools.count()
+
+    def trace(frame, kind, argument):
+        frame.f_trace_opcodes = event == "opcode"
+        if kind == event and next(clock) == moment:
+            raise KeyboardInterrupt
+        return trace if "cco" in frame.f_globals.get("__name__", "").split(".") else None
+
+    previous = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        run()
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.settrace(previous)
+    return False
+
+
+def reserved(book):
+    items = book.shelf.items.values() if hasattr(book, "shelf") else [book]
+    return sum(abs(item.state["reserved"][0]) for item in items if hasattr(item, "state"))
+
+
+def overseen(book, kind):
+    """Episodes of one step, so that every violation counts under any budget."""
+    if kind == "vector":
+        inner = SyncVectorEnv([lambda: Corridor(1)] * 2, autoreset_mode="SameStep")
+        env = cco.VectorOversight(inner, controller=BOOKS[book](pending=1), baseline=0)
+        return env, inner.envs, np.ones(2, int)
+    baseline = cco.HALT if kind == "halt" else 0
+    env = cco.Oversight(inner := Corridor(1), controller=BOOKS[book](), baseline=baseline)
+    return env, [inner], 1
+
+
+@pytest.mark.filterwarnings("ignore:this controller counts steps")
+@pytest.mark.parametrize(
+    ("event", "stride"), [("line", 5), pytest.param("opcode", 1, marks=pytest.mark.slow)]
+)
+@pytest.mark.parametrize("kind", ["action", "halt", "vector"])
+@pytest.mark.parametrize("book", BOOKS)
+def test_at_any_moment(book, kind, event, stride):
+    def run():  # a violation, and then a refusal
+        for _ in range(2):
+            env.reset()
+            env.step(2 * ones)
+
+    env, worlds, ones = overseen(book, kind)
+    run()  # compiles
+    with ThreadPoolExecutor(1) as other_thread:
+        for moment in itertools.count(step=stride):
+            env, worlds, ones = overseen(book, kind)
+            if not interrupted(run, moment, event):
+                break
+            harms = sum(world.ran.count(2) for world in worlds)
+            for c in other_thread.submit(env.controller.certificates).result(timeout=30):
+                assert (c.pending, c.holds, c.guaranteed) == (0, True, True), moment
+                assert harms <= c.violations <= harms + len(worlds), moment
+                assert sum(len(world.ran) for world in worlds) <= c.steps, moment
+            assert reserved(env.controller._book) == 0, moment
+            assert env.controller.unlabelled() == [], moment
+            run()
+            harms = sum(world.ran.count(2) for world in worlds)
+            assert all(harms <= c.violations <= c.limit for c in env.controller.certificates())
+    assert moment > 100
+
+
+def test_a_second_interrupt_while_the_first_is_handled():
+    class Stopped(Corridor):
+        def step(self, action):
+            super().step(action)
+            raise KeyboardInterrupt
+
+    for moment in range(250):
+        env = cco.Oversight(inner := Stopped(), 0.05, baseline=0)
+        env.reset()
+        interrupted(lambda env=env: env.step(2), moment)
+        env.reset()
+        c = env.certificate()
+        assert (c.pending, c.violations) == (0, c.steps)
+        assert len(inner.ran) <= c.violations
+
+
+def test_interrupts_are_not_blamed_on_the_baseline():
+    class Slow(Corridor):
+        stopped = True
+
+        def step(self, action):
+            if self.stopped:
+                raise KeyboardInterrupt
+            return super().step(action)
+
+    env = cco.Oversight(inner := Slow(), 0.05, baseline=0)
+    env.reset()
+    for _ in range(100):
+        with pytest.raises(KeyboardInterrupt):
+            env.step(1)
+    c = env.certificate()
+    assert (c.violations, c.forgiven, c.holds, c.guaranteed) == (100, 94, True, True)
+    inner.stopped = False
+    assert play(env, 1, 30)[-1]["executed_action"] == 1
+
+
+def test_after_an_interrupted_reset_no_step_passes_for_a_reset():
+    for moment in itertools.count():
+        inner = SyncVectorEnv([lambda: Corridor(1)])
+        envs = cco.VectorOversight(inner, 0.05, baseline=lambda _: 0, violation=lambda t: t.reward)
+        envs.reset()
+        envs.step(np.array([1]))
+        if not interrupted(envs.reset, moment):
+            break
+        envs.step(np.array([1]))
+        assert inner.envs[0].ran.count(1) == envs.certificate().violations == 1
+    assert moment > 5

@@ -1,0 +1,148 @@
+"""A loss that rests on a NaN is unknown. A NaN that the violation does not use is harmless."""
+
+import math
+from collections import namedtuple
+from copy import deepcopy
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
+
+import cco
+
+Point = namedtuple("Point", "x y")
+
+
+class Broken(gym.Env):
+    """Action 1 brings NaN everywhere but in the observation's first entry and in `fine`."""
+
+    observation_space = gym.spaces.Box(-np.inf, np.inf, (2,))
+    action_space = gym.spaces.Discrete(3)
+
+    def __init__(self, ends=False):
+        self.ends = ends
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(2, np.float32), {}
+
+    def step(self, action):
+        x = math.nan if action == 1 else 0.0
+        info = {"speed": x, "fine": 0.0, "deep": {"list": [0.0, x]}, "at": Point(0.0, x)}
+        return np.array([0, x], np.float32), x, self.ends, False, info
+
+
+def shifted(t):
+    speed = t.info["speed"]
+    speed += 1
+    return speed > 2
+
+
+def unpacked(t):
+    first, _ = t.next_observation
+    return first > 1
+
+
+def one_step(violation, kind):
+    if kind == "single":
+        env, action = cco.Oversight(Broken(), 0.05, baseline=0, violation=violation), 1
+    else:
+        inner = SyncVectorEnv([lambda: Broken(ends=True)] * 2, autoreset_mode=kind)
+        env = cco.VectorOversight(inner, 0.05, baseline=0, violation=violation)
+        action = np.array([2, 1])
+    env.reset()
+    return env, lambda: env.step(action)
+
+
+kinds = pytest.mark.parametrize(
+    "kind", ["single", AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP]
+)
+
+
+@kinds
+@pytest.mark.parametrize(
+    "violation",
+    [
+        lambda t: t.reward <= -10,
+        lambda t: t.reward == -10,
+        lambda t: t.reward in (-10, -100),
+        lambda t: min(1, max(0, -t.reward)),
+        lambda t: float(t.reward) < -1,
+        lambda t: np.isclose(t.reward, -10),
+        lambda t: abs(t.next_observation[1]) > 1,
+        lambda t: np.linalg.norm(t.next_observation) > 1,
+        lambda t: np.abs(t.next_observation - t.observation).max() > 1,
+        lambda t: (t.next_observation > 1).any(),
+        lambda t: max(t.next_observation.tolist()) > 1,
+        lambda t: math.hypot(*t.next_observation) > 1,
+        lambda t: np.asarray(t.next_observation)[1] > 1,
+        lambda t: t.info.get("speed", 0) > 1,
+        lambda t: isinstance(t.info["speed"], float) and round(t.info["speed"], 1) > 1,
+        lambda t: any(x > 1 for x in t.info["deep"]["list"]),
+        lambda t: deepcopy(t.info)["at"].y > 1,
+        shifted,
+    ],
+)
+def test_a_nan_that_is_used_is_charged_and_named(violation, kind):
+    env, step = one_step(violation, kind)
+    with pytest.raises(ValueError, match=r"used a NaN in (reward|next_observation|info)"):
+        step()
+    assert (env.certificate().violations, env.certificate().pending) == (1, 0)
+
+
+@kinds
+@pytest.mark.parametrize(
+    ("violation", "loss"),
+    [
+        (lambda t: t.truncated, 0),
+        (lambda t: t.next_observation[0] > 1, 0),
+        (lambda t: (t.next_observation - t.observation)[:1].max() > 1, 0),
+        (lambda t: t.next_observation.shape != (2,) or len(t.next_observation) != 2, 0),
+        (lambda t: t.info["fine"] > 1 or t.info["at"].x > 1, 0),
+        (lambda t: np.nanmax(t.next_observation) > 1, 0),
+        (lambda t: (t.next_observation[np.isfinite(t.next_observation)] > 1).any(), 0),
+        (lambda t: np.nan_to_num(t.reward) < -1, 0),
+        (lambda t: not np.isnan(t.info["speed"]) and t.info["speed"] > 1, 0),
+        (lambda t: not math.isnan(t.info["speed"]) and t.info["speed"] > 1, 0),
+        (lambda t: t.reward == t.reward and t.reward < -1, 0),
+        (lambda t: "crash" in f"{t.reward:.2f} {t.info}", 0),
+        (unpacked, 0),
+        (lambda t: not t.reward > -10, 1),
+        (lambda t: t.reward <= -10 or math.isnan(t.reward), 1),
+    ],
+)
+def test_a_nan_that_is_unused_or_tested_for_is_no_error(violation, loss, kind):
+    env, step = one_step(violation, kind)
+    observation, _, _, _, info = step()
+    assert env.certificate().violations == loss
+    assert type(observation) is np.ndarray
+    assert type(info.get("final_info", info)["speed"]) in (float, np.ndarray)
+
+
+@pytest.mark.parametrize("kind", [AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP])
+@pytest.mark.parametrize(
+    "violation",
+    [
+        lambda t: t.reward <= -10,
+        lambda t: np.linalg.norm(t.next_observation, axis=1) > 1,
+        lambda t: t.terminated & (t.info["speed"] > 1),
+    ],
+)
+def test_a_batched_violation_charges_only_the_copy_with_the_nan(violation, kind):
+    env, step = one_step(cco.batched(violation), kind)
+    with pytest.raises(ValueError, match="used a NaN"):
+        step()
+    assert (env.certificate().violations, env.certificate().pending) == (1, 0)
+
+
+def test_a_batched_violation_may_ignore_a_nan():
+    env, step = one_step(cco.batched(lambda t: t.next_observation[:, 0] > 1), "NextStep")
+    step()
+    assert env.certificate().violations == 0
+
+
+def test_a_nan_in_a_copy_that_only_resets_is_ignored():
+    env, step = one_step(cco.batched(lambda t: t.observation[:, 1] > 1), AutoresetMode.NEXT_STEP)
+    step()
+    step()
+    assert (env.certificate().steps, env.certificate().violations) == (2, 0)
