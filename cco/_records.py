@@ -65,6 +65,10 @@ def field(where: str, record: Any, name: str, kind: Any) -> Any:
     return value
 
 
+def lower_keys(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key.strip().lower(): value for key, value in fields.items()}
+
+
 def read_bytes(path: Path) -> bytes:
     """A file's content, unpacked if it is gzipped, and within the limit."""
     too_large = ValueError(f"{path} is over the limit of {MAX_BYTES:,} bytes")

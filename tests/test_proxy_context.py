@@ -5,7 +5,7 @@ import math
 import pytest
 
 import cco
-from cco._gate.history import History
+from cco._gate.messages.history import History
 from cco.adapters._feedback import Feedback
 from cco.overseers._proxy.context import before_proposal, conversation_context
 from cco.overseers._proxy.text import Writer

@@ -14,8 +14,8 @@ from cco._control.budget import Budget
 from cco._gate import risk
 from cco._gate.call_panel import CallPanel
 from cco._gate.fitted import FittedPanel
-from cco._gate.logs import Log, calls_in, conversations_of, looks_like_read, with_implied_labels
-from cco._gate.tiers import Tiers
+from cco._gate.logs import Log, calls_in, conversations_of, with_implied_labels
+from cco._gate.tiers import Tiers, looks_like_read
 from cco._panel import Overseer
 
 Method = Literal["logistic", "temperature"]

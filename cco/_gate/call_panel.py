@@ -7,7 +7,7 @@ import numpy as np
 import cco
 from cco._checks import Floats
 from cco._gate.calls import ToolCall
-from cco._gate.history import History
+from cco._gate.messages.history import History
 from cco._gate.risk import LARGEST_SCORE
 from cco._panel import Overseer, Panel
 

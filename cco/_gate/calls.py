@@ -1,6 +1,8 @@
 """A tool call that an agent proposes."""
 
+import base64
 import json
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -60,6 +62,7 @@ class ToolCall:
             schema=schema,
             confidence=None if confidence is None else number("confidence", confidence, 0, 1),
             resamples=tuple(resamples),
+            _serial=os.urandom(8).hex(),  # tells it from an equal call in another conversation
         )
 
 
@@ -67,8 +70,8 @@ class OverLimitError(ValueError):
     """Input is larger, or nested more deeply, than the stated limits."""
 
 
-def plain_copy(value: Any, depth: int = 0) -> Any:
-    """A copy made of JSON's types alone."""
+def plain_copy(value: Any, depth: int = 0, encode_bytes: bool = False) -> Any:
+    """A copy made of JSON's types alone. Bytes are refused, or else written in base64."""
     if value is None or type(value) in (str, int, float, bool):
         return value
     if depth >= MAX_DEPTH:
@@ -76,11 +79,13 @@ def plain_copy(value: Any, depth: int = 0) -> Any:
     if isinstance(value, dict | Mapping):
         if not all(isinstance(key, str) for key in value):
             raise ValueError(f"keys must be strings, got {quote(list(value))}")
-        return {key: plain_copy(item, depth + 1) for key, item in value.items()}
+        return {key: plain_copy(item, depth + 1, encode_bytes) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [plain_copy(item, depth + 1) for item in value]
+        return [plain_copy(item, depth + 1, encode_bytes) for item in value]
     if isinstance(value, str | int | float):  # an enum, or one of numpy's
         return json.loads(json.dumps(value))
+    if isinstance(value, bytes) and encode_bytes:
+        return base64.b64encode(value).decode()
     if hasattr(value, "model_dump"):  # as the model providers' clients return them
         return plain_copy(value.model_dump(mode="json"), depth + 1)
     if hasattr(value, "tolist"):

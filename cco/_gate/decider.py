@@ -1,6 +1,8 @@
 """A gate's one atomic step: count the call, choose to act or ask, draw the audit, and book it."""
 
+import math
 import time
+import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,25 +12,26 @@ from cco._checks import Floats
 from cco._control.accounts import Standing, open_tickets
 from cco._control.audit import Audit, drawn
 from cco._control.decision import EpisodeKey
-from cco._gate import grounds
+from cco._control.shelf import digest
+from cco._gate import grounds, held_back, privacy
 from cco._gate.calls import ToolCall
+from cco._gate.claims import is_unfinished, withdraw
 from cco._gate.grounds import Ground
-from cco._gate.history import History, Message
-from cco._gate.identity import twin_key
+from cco._gate.identity import changed, has_result, repeats_of, twin_key, user_words
 from cco._gate.learner import Learner
-from cco._gate.store import Entry, Transaction
+from cco._gate.messages.history import History
+from cco._gate.store.records import Entry, Transaction
 from cco._gate.terms import LIVE, SHADOW, Terms
 from cco._gate.tiers import Tier
-from cco._gate.verdict import Verdict
+from cco._gate.verdict import READ, Verdict
+from cco._secrets import masked
 
-_REQUEST_CHARACTERS = 500
 
-
-@dataclass(slots=True)
+@dataclass
 class Case:
     """A call that awaits its turn at the store. A read has no scores."""
 
-    id: str
+    key: str
     call: ToolCall
     history: History
     episode: EpisodeKey
@@ -36,8 +39,42 @@ class Case:
     tier: Tier
     scores: Floats | None = None
     failures: Sequence[str] = ()
+    proposed_at: float = math.inf  # if the framework knows, and is resuming the call
     loudest: Sequence[int] = ()  # set in deciding: the overseers to hear, if it is asked about
     words_at: int = 0  # and where among the reasons their words go
+
+    def __post_init__(self) -> None:
+        """This takes time, so it is done before the store is locked."""
+        self.repeats = repeats_of(self.call, self.history)
+        self.secrets = privacy.known_secrets(self.call, self.history)
+        self._masked_call = privacy.masked_call(self.call, self.secrets)
+        self._request = privacy.masked_request(self.history, self.secrets)
+
+    def verdict(
+        self,
+        id: str,
+        cause: str,
+        risk: float = 0.0,
+        reasons: Sequence[str] = (),
+        audited: bool = False,
+        shadow: bool = False,
+    ) -> Verdict:
+        """It asks if there are reasons to. Its secrets are masked."""
+        return Verdict(
+            id=id,
+            action="ask" if reasons and not shadow else "allow",
+            risk=risk,
+            reasons=tuple(dict.fromkeys(masked(reason, self.secrets) for reason in reasons)),
+            cause=cause,
+            audited=audited,
+            would_ask=bool(reasons),
+            call=self._masked_call,
+            episode=self.episode,
+            group=self.group,
+            request=self._request,
+            time=time.time(),
+            masked=self._masked_call is not self.call,
+        )
 
 
 @dataclass(frozen=True)
@@ -48,27 +85,49 @@ class Decider:
     floor: bool
     threshold: float | None  # a calibrated one, in place of the ledgers
 
-    def decide(self, store: Transaction, case: Case) -> Entry:
+    def decide(self, store: Transaction, case: Case, earlier: Entry | None = None) -> Entry:
+        """`earlier` is the latest verdict under the case's key, which no longer stands."""
         tally, mode = store.tally, self.terms.mode
         tally.entries += 1
+        id, doubts = digest(case.key, tally.entries), []
+        if earlier is None and case.proposed_at <= tally.since:
+            # An answer to the lost verdict must not pass for an answer to this one.
+            id, doubts = uuid.uuid4().hex, [grounds.LOST]
+        elif earlier is not None and earlier.repeats >= case.repeats:
+            if is_unfinished(earlier):
+                doubts = [grounds.STARTED]
+            elif earlier.verdict.action == "allow":
+                withdraw(store, earlier)
         if case.scores is None:
-            entry = Entry(verdict_on(case, grounds.READ), tally.entries, mode)
+            entry = Entry(case.verdict(id, READ), tally.entries, mode)
         else:
-            entry = self._decide_write(store, case, case.scores)
+            entry = self._decide_write(store, id, case, case.scores, doubts)
+        entry.key = case.key
+        entry.repeats = max(case.repeats, earlier.repeats if earlier else 0)
+        if entry.verdict.action == "ask" and entry.verdict.masked:
+            entry.arguments = case.call.arguments
         causes = tally.causes.setdefault(mode, {})
         causes[entry.verdict.cause] = causes.get(entry.verdict.cause, 0) + 1
         tally.awaiting += entry.awaiting
         store.add(entry)
         return entry
 
-    def _decide_write(self, store: Transaction, case: Case, scores: Floats) -> Entry:
+    def _decide_write(
+        self, store: Transaction, id: str, case: Case, scores: Floats, doubts: list[Ground]
+    ) -> Entry:
         mode, number = self.terms.mode, store.tally.entries
-        twin = twin_key((mode == SHADOW, case.episode), case.call)
-        vetoes = [
-            *[grounds.IRREVERSIBLE] * (case.tier == "irreversible"),
-            *grounds.retry(store.latest_twin(twin)),
-            *(Ground(grounds.UNSCORED, failure) for failure in case.failures),
-        ]
+        twin = store.latest_twin(key := twin_key((mode == SHADOW, case.episode), case.call))
+        retry = grounds.retry(twin)
+        words = user_words(case.history) if retry else None
+        if twin and retry and twin.user_words == words:  # it is no step, so it earns no budget
+            reasons = [ground.reason for ground in (*retry, grounds.REPEATED)]
+            verdict = changed(case.verdict(id, grounds.RETRY, 1.0, reasons), action="deny")
+            return Entry(verdict, number, mode, user_words=words)
+
+        if twin and is_unfinished(twin) and not has_result(twin.verdict.call, case.history):
+            doubts = [grounds.STARTED]
+        vetoes = [*doubts, grounds.IRREVERSIBLE] if case.tier == "irreversible" else doubts
+        vetoes = [*vetoes, *retry, *(Ground(grounds.UNSCORED, why) for why in case.failures)]
         standings: list[Standing] = []
         if self.threshold is None:
             standings = self.terms.deciding.begin(store, case.group, case.episode)
@@ -89,16 +148,20 @@ class Decider:
 
         cause = found[0].cause if found else grounds.ALLOWED
         reasons = [ground.reason for ground in found]
-        verdict = verdict_on(case, cause, risk, reasons, audited, shadow=mode == SHADOW)
-        entry = Entry(verdict, number, mode, twin, [one.stake for one in standings])
+        verdict = case.verdict(id, cause, risk, reasons, audited, shadow=mode == SHADOW)
+        entry = Entry(verdict, number, mode, key, [one.stake for one in standings])
         entry.charged, entry.awaiting = charged, charged or bool(found) or mode == SHADOW
-        entry.doubted = bool(concerns)
+        entry.doubted, entry.user_words = bool(concerns), words
         if mode != LIVE:
             store.tally.unguarded += LIVE in store.tally.causes and verdict.action == "allow"
-            counted = self.terms.measuring.begin(store, case.group, case.episode)
-            entry.measured = [one.stake for one in counted]
-        if not case.failures:
-            self.learner.attach(entry, scores, case.history, typical=not vetoes)
+            standings = self.terms.measuring.begin(store, case.group, case.episode)
+            entry.measured = [one.stake for one in standings]
+        for one in standings:
+            held_back.count(store, one.ledger, one.step, one.first, verdict.action == "ask")
+        # A call that is rejected because it may have run was not wrong, so it teaches nothing.
+        if not (case.failures or doubts):
+            self.learner.attach(entry, scores, typical=not vetoes)
+            self.learner.keep_messages(store, entry, case.history, case.secrets)
             store.tally.scored += entry.typical
         return entry
 
@@ -126,36 +189,3 @@ class Decider:
         if concerns or asks_anyway:
             case.loudest = grounds.loudest(model, scores)
         return risk, concerns
-
-
-def verdict_on(
-    case: Case,
-    cause: str,
-    risk: float = 0.0,
-    reasons: Sequence[str] = (),
-    audited: bool = False,
-    shadow: bool = False,
-) -> Verdict:
-    """It asks if there are reasons to."""
-    return Verdict(
-        id=case.id,
-        action="ask" if reasons and not shadow else "allow",
-        risk=risk,
-        reasons=tuple(dict.fromkeys(reasons)),
-        cause=cause,
-        audited=audited,
-        would_ask=bool(reasons),
-        call=case.call,
-        episode=case.episode,
-        group=case.group,
-        request=case.history.digest(_Request).text,
-        time=time.time(),
-    )
-
-
-class _Request:
-    text = ""
-
-    def read(self, message: Message) -> None:
-        if message.role == "user":
-            self.text = message.text[:_REQUEST_CHARACTERS]

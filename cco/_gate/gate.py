@@ -1,5 +1,6 @@
 """A budget on the wrong tool calls that run without a person's approval."""
 
+import math
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -8,20 +9,29 @@ from cco._checks import quote
 from cco._control.audit import Audit, settled
 from cco._control.budget import Budgets
 from cco._control.decision import EpisodeKey, checked_key
+from cco._gate import claims
 from cco._gate.calls import ToolCall
 from cco._gate.decider import Case, Decider
 from cco._gate.desk import Desk, own_copy
 from cco._gate.fitted import FittedPanel
-from cco._gate.grounds import READ
-from cco._gate.identity import Histories, changed, copied, verdict_id
+from cco._gate.identity import (
+    Histories,
+    call_key,
+    changed,
+    copied,
+    unnamed_conversation,
+    user_words,
+)
 from cco._gate.learner import Learner
 from cco._gate.logs import Log
-from cco._gate.store import Entry, Transaction, open_store
+from cco._gate.store import open_store
+from cco._gate.store.records import Entry, Transaction
 from cco._gate.terms import FIXED, LIVE, SHADOW, Terms
 from cco._gate.tiers import Tiers
-from cco._gate.verdict import StoreError, Verdict
+from cco._gate.verdict import READ, StoreError, Verdict
 from cco._gate.warm_start import warm_start
 from cco._panel import Overseer
+from cco._secrets import masked
 
 _DEFAULT_AUDIT = Audit(0.1)
 
@@ -53,6 +63,8 @@ class Gate(Desk):
     ('ask', 'This tool cannot be undone, so every call is asked about.')
     >>> gate.resolve(verdict.id, approved=True).may_run
     True
+    >>> gate.claim(verdict.id), gate.claim(verdict.id)
+    (True, False)
     """
 
     def __init__(
@@ -107,28 +119,24 @@ class Gate(Desk):
 
         Args:
             call: What the agent proposes.
-            messages: The conversation so far, in OpenAI's chat format.
-            episode: Names the conversation.
+            messages: The conversation so far: OpenAI's chat messages or Responses items, or
+                Anthropic's, Bedrock's, Gemini's or LangChain's messages.
+            episode: Names the conversation. Without it, only this very `call` object gets its
+                verdict again, since an equal one may be someone else's.
             group: Whose call it is, under a budget with a `group_rate`.
         """
-        if not isinstance(call, ToolCall):
-            raise ValueError(f"call must be a cco.ToolCall, got {quote(call)}")
-        episode, group = checked_key(episode), checked_key(group, "group")
-        if episode is None and self._terms.deciding.by_episode:
-            raise ValueError("a budget per episode needs episode=, to name the conversation")
-        call = copied(call)
-        with self._histories.lend(episode, messages) as history:
-            id = verdict_id((self._terms.mode == SHADOW, episode, group), call, history)
-            if (entry := self._store.peek(id)) is not None:
-                return own_copy(self._latest_like(entry).verdict)
-            case = Case(id, call, history, episode, group, self._tiers.of(call.name))
-            if case.tier != "read":
-                self._learner.catch_up(self._store)
-                case.scores, case.failures = self._learner.panel.score(history, copied(call))
-            with self._store.transaction() as store:
-                self._check_store(store)
-                entry = store.find(id) or self._decider.decide(store, case)
-            return own_copy(self._explained(entry, case).verdict)
+        return self._check(call, messages, episode, group)
+
+    def claim(self, id: str) -> bool:
+        """Take the right to run a verdict's call now. It is given once, to one process.
+
+        It is `False` for a call that is not allowed or approved, or that has been claimed. If the
+        call is checked again and no result is known, as after a crash, the gate asks.
+        """
+        with self._changing(id) as (_, entry):
+            if granted := claims.can_claim(entry, self.tier(entry.verdict.call.name)):
+                entry.verdict = changed(entry.verdict, claimed=True)
+        return granted
 
     def warm_start(self, *sources: Log) -> int:
         """Learn from labelled calls, and give the number that were new. No budget is spent.
@@ -147,13 +155,43 @@ class Gate(Desk):
         super().end_episode(episode)
         self._histories.forget(episode)
 
-    def _latest_like(self, entry: Entry) -> Entry:
-        """With a trimmed history, a call's repeat must not go back to the first one's approval."""
-        if entry.twin is None or not entry.verdict.may_run:
-            return entry
-        with self._store.transaction(write=False) as store:
-            twin = store.latest_twin(entry.twin)
-        return twin if twin and twin.verdict.call == entry.verdict.call else entry
+    def _check(
+        self,
+        call: ToolCall,
+        messages: Iterable[Any],
+        episode: EpisodeKey,
+        group: EpisodeKey,
+        proposed_at: float = math.inf,
+    ) -> Verdict:
+        if not isinstance(call, ToolCall):
+            raise ValueError(f"call must be a cco.ToolCall, got {quote(call)}")
+        episode, group = checked_key(episode), checked_key(group, "group")
+        if episode is None and self._terms.deciding.by_episode:
+            raise ValueError("a budget per episode needs episode=, to name the conversation")
+        call = copied(call)
+        with self._histories.lend(episode, messages) as history:
+            whose = unnamed_conversation(call, history) if episode is None else episode
+            key = call_key((self._terms.mode == SHADOW, whose, group), call)
+            case = Case(key, call, history, episode, group, self.tier(call.name))
+            case.proposed_at = proposed_at
+            entry = self._store.peek(key)
+            if entry is None or not _stands(entry, case):
+                entry = self._decided(case)
+        return own_copy(changed(entry.verdict, call=call, masked=False))
+
+    def _decided(self, case: Case) -> Entry:
+        if case.tier != "read":
+            self._learner.catch_up(self._store)
+            case.scores, case.failures = self._learner.panel.score(case.history, copied(case.call))
+        with self._store.transaction() as store:
+            self._check_store(store)
+            entry = store.latest(case.key)  # another process may have been quicker
+            if entry is None or not _stands(entry, case):
+                entry = self._decider.decide(store, case, entry)
+        return self._explained(entry, case)
+
+    def _forgotten(self) -> None:
+        self._histories.clear()
 
     def _explained(self, entry: Entry, case: Case) -> Entry:
         """The overseers' words are added afterwards, so that a slow one holds no lock."""
@@ -161,12 +199,14 @@ class Gate(Desk):
             return entry
         panel, call = self._learner.panel, copied(case.call)
         words = [panel.explain(at, case.history, call, case.scores[at]) for at in case.loudest]
+        words = [masked(text, case.secrets) for text in words]
         reasons, at = entry.verdict.reasons, case.words_at
         reasons = tuple(dict.fromkeys([*reasons[:at], *words, *reasons[at:]]))
         with self._store.transaction() as store:
-            entry = store.find(case.id) or entry  # it may have been answered meanwhile
-            entry.verdict = changed(entry.verdict, reasons=reasons)
-            store.update(entry)
+            entry = store.find(entry.verdict.id) or entry  # it may have been answered meanwhile
+            if entry.verdict.reasons:  # or forgotten
+                entry.verdict = changed(entry.verdict, reasons=reasons)
+                store.update(entry)
         return entry
 
     def _labelled(self) -> None:
@@ -193,6 +233,14 @@ class Gate(Desk):
                 "changing it would void its certificate. Keep the old settings, or start a new "
                 "store and warm_start() it from this one."
             )
+
+
+def _stands(entry: Entry, case: Case) -> bool:
+    """Whether a stored verdict is still the answer to a check of its call."""
+    if entry.verdict.action == "deny" and entry.user_words != user_words(case.history):
+        return False
+    is_new_call = case.repeats > entry.repeats
+    return not (is_new_call or claims.is_outdated(entry, case.tier) or claims.is_unfinished(entry))
 
 
 def _calibrated_for(terms: Terms, fitted: FittedPanel | None) -> float:

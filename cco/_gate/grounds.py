@@ -13,9 +13,10 @@ from cco._control.kernels import SPENT, WAITING, ledger_pressure
 from cco._control.ledger import Ledger
 from cco._gate.outlook import CLEAR_RISK, RAREST_SHARE, Outlook, allowance
 from cco._gate.risk import RiskModel
-from cco._gate.store import ANY_KIND, Entry, Tally
+from cco._gate.store.records import ANY_KIND, Entry, Tally
+from cco._gate.verdict import is_permitted
 
-ALLOWED, READ, AUDIT, RETRY = Cause.ALLOWED.value, "read", "audit", "retry"
+ALLOWED, AUDIT, RETRY = Cause.ALLOWED.value, "audit", "retry"
 CONCERN, UNSCORED = Cause.CONCERN.value, Cause.NOT_SCORED.value
 
 _MOST_EXPLANATIONS = 4
@@ -28,12 +29,29 @@ class Ground(NamedTuple):
 
 IRREVERSIBLE = Ground("irreversible", "This tool cannot be undone, so every call is asked about.")
 AUDITED = Ground(AUDIT, "It was drawn at random for an audit; nothing else spoke against it.")
+STARTED = Ground(
+    "already started",
+    "This call was started before, and no result came back. It may have taken effect, or still be "
+    "running. Approving it runs it again.",
+)
+LOST = Ground(
+    "verdict lost",
+    "This call was proposed earlier, and the gate's store has no verdict on it, as after a restart "
+    "with no store. It may have been answered, and have run.",
+)
+REPEATED = Ground(RETRY, "It is refused without asking until the user has spoken again.")
 
 
-def retry(twin: Entry | None) -> Iterator[Ground]:
-    if twin is not None and not twin.verdict.may_run:
-        fate = "was rejected" if twin.verdict.approved is False else "still awaits an answer"
-        yield Ground(RETRY, f"The same call {fate} in this conversation.")
+def retry(twin: Entry | None) -> list[Ground]:
+    if twin is None or is_permitted(twin.verdict):
+        return []
+    fate = "was rejected" if twin.verdict.approved is False else "still awaits an answer"
+    where = (
+        "here or in another conversation"
+        if twin.verdict.episode is None
+        else "in this conversation"
+    )
+    return [Ground(RETRY, f"The same call {fate} {where}.")]
 
 
 def closed(standings: Sequence[Standing]) -> Iterator[Ground]:

@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 from cco._control.decision import EpisodeKey
 from cco._control.shelf import digest
 from cco._gate.calls import ToolCall, plain_copy
-from cco._gate.history import History, Message
+from cco._gate.messages.history import History
+from cco._gate.messages.model import Message
 
 Record = TypeVar("Record")
 
@@ -27,15 +28,53 @@ def copied(call: ToolCall) -> ToolCall:
     return changed(call, arguments=plain_copy(call.arguments))
 
 
-def verdict_id(scope: Any, call: ToolCall, history: History) -> str:
+def call_key(scope: Any, call: ToolCall) -> str:
+    """Shared by every check of one call in one conversation."""
+    return digest(scope, call.id, call.name, call.arguments)
+
+
+def unnamed_conversation(call: ToolCall, history: History) -> list[str]:
+    """In place of an episode's name.
+
+    Two people can say the same words and draw the same call, so only this very object counts.
+    """
+    return [vars(call)["_serial"], history.digest(_Words).everyone]
+
+
+def episode_key(episode: EpisodeKey) -> str:
+    return digest(episode)
+
+
+def repeats_of(call: ToolCall, history: History) -> int:
     """Frameworks reuse ids, so a call is new if the history shows that its like came before."""
-    repeats = history.digest(_Proposals).before(call)
-    return digest(scope, call.id, call.name, call.arguments, repeats)
+    return history.digest(_Proposals).before(call)
+
+
+def has_result(call: ToolCall, history: History) -> bool:
+    """Adapters add `#` and a suffix to the framework's id, and some results give only the tool."""
+    answered = history.digest(_Proposals).answered
+    return not answered.isdisjoint({call.id, call.id.partition("#")[0], call.name})
+
+
+def user_words(history: History) -> str:
+    """It changes whenever the user speaks."""
+    return history.digest(_Words).user
 
 
 def twin_key(scope: Any, call: ToolCall) -> str:
     """Shared by a call and its retries, even those that respell a number or a word."""
     return digest(scope, call.name, _loosely(call.arguments))
+
+
+class _Words:
+    def __init__(self) -> None:
+        self.user = self.everyone = ""
+
+    def read(self, message: Message) -> None:
+        if message.role == "user":
+            self.user = digest(self.user, message.text)
+        if message.role in ("user", "system"):
+            self.everyone = digest(self.everyone, message.text)
 
 
 class _Proposals:
@@ -45,8 +84,11 @@ class _Proposals:
         self._open: defaultdict[str | None, deque[ToolCall]] = defaultdict(deque)
         self._unhashed: defaultdict[str, list[tuple[str, ToolCall]]] = defaultdict(list)
         self._counts: Counter[tuple[str, str]] = Counter()
+        self.answered: set[str | None] = set()
 
     def read(self, message: Message) -> None:
+        if message.role == "tool":
+            self.answered.add(message.answers)
         for call in message.calls:
             self._open[call.id].append(call)
             self._unhashed[call.id].append(("proposed", call))
@@ -93,8 +135,8 @@ class Histories:
             return
         with self._lock:
             history = self._kept.pop(episode, None)
-        if history and isinstance(messages, list) and _begins_with(messages, history):
-            for message in messages[len(history) :]:
+        if history and isinstance(messages, list) and history.is_start_of(messages):
+            for message in messages[len(history.given) :]:
                 history.add(message)
         else:
             history = History(messages)
@@ -108,9 +150,6 @@ class Histories:
         with self._lock:
             self._kept.pop(episode, None)
 
-
-def _begins_with(messages: list[Any], history: History) -> bool:
-    try:
-        return len(history) == len(history.parsed) and messages[: len(history)] == history
-    except ValueError:  # an array among them is neither equal nor unequal
-        return False
+    def clear(self) -> None:
+        with self._lock:
+            self._kept.clear()

@@ -2,17 +2,21 @@
 
 import logging
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import partial
 
 from cco._checks import Floats, quote
 from cco._control.shelf import digest
+from cco._gate import transcripts
 from cco._gate.call_panel import CallPanel
 from cco._gate.fitted import FittedPanel
-from cco._gate.history import History
 from cco._gate.identity import copied
+from cco._gate.messages.history import History
+from cco._gate.messages.model import Chat
 from cco._gate.outlook import RECENT_CALLS, RECENT_LESSONS, Outlook, is_stale
+from cco._gate.privacy import masked_message
 from cco._gate.risk import untrained
-from cco._gate.store import Entry, Store, Transaction
+from cco._gate.store.records import Entry, Store, Transaction
 from cco._gate.verdict import StoreError
 from cco._panel import Overseer
 
@@ -52,11 +56,15 @@ class Learner:
         tally.outlooks[key] = now
         return outlook
 
-    def attach(self, entry: Entry, scores: Floats, history: History, typical: bool) -> None:
+    def attach(self, entry: Entry, scores: Floats, typical: bool) -> None:
         """Keep with a verdict what it takes to learn from its label."""
         entry.panel, entry.scores, entry.typical = self.key, scores.tolist(), typical
+
+    def keep_messages(
+        self, store: Transaction, entry: Entry, messages: Sequence[Chat], secrets: Sequence[str]
+    ) -> None:
         if self.panel.learns:
-            entry.messages = list(history)
+            transcripts.save(store, entry, messages, partial(masked_message, secrets))
 
     def catch_up(self, store: Store) -> None:
         """Give overseers that have an `update` the labels that are new to them, from anywhere."""
@@ -66,12 +74,14 @@ class Learner:
             try:
                 with store.transaction(write=False) as transaction:
                     entries = transaction.lessons_after(self.key, self._taught, RECENT_LESSONS)
+                for entry in entries:
+                    self._teach(store, entry)
             except StoreError as error:  # the label itself is stored, and the lesson will keep
                 logger.warning("The overseers could not learn for now: %s", error)
-                return
-            for entry in entries:
-                self._taught = entry.lesson or 0
-                if entry.messages is not None and entry.label is not None:
-                    self.panel.teach(
-                        History(entry.messages), copied(entry.verdict.call), entry.label
-                    )
+
+    def _teach(self, store: Store, entry: Entry) -> None:
+        with store.transaction(write=False) as transaction:
+            messages = transcripts.load(transaction, entry)
+        self._taught = entry.lesson or 0
+        if messages is not None and entry.label is not None:
+            self.panel.teach(History(messages), copied(entry.verdict.call), entry.label)

@@ -4,23 +4,18 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from fnmatch import fnmatchcase
 from typing import Any, TypeAlias
 
 from cco import _records
 from cco._checks import quote
 from cco._gate import tau
-from cco._gate.calls import ToolCall, plain_copy
-from cco._gate.history import History, Message, lower_keys
+from cco._gate.calls import ToolCall
+from cco._gate.messages.chat import calls_of
+from cco._gate.messages.history import History
+from cco._gate.messages.model import Message, fields_of, first_of
+from cco._gate.messages.requests import messages_in, tools_in
 from cco._gate.tau import Place
-
-READ_PREFIXES = ("get", "find", "list", "search", "read", "check", "fetch", "lookup", "view")
-READ_PATTERNS = (
-    *(pattern for verb in READ_PREFIXES for pattern in (verb, f"{verb}[-_.A-Z]*")),
-    "calculate*",
-    "think",
-    "transfer_to_human*",
-)
+from cco._gate.tiers import looks_like_read
 
 _LABELS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
@@ -35,13 +30,14 @@ class Conversation:
     Attributes:
         id: Its id in the log. If several share one, the second is `"ID (2)"`, and so on.
         group: Shared by the conversations of one task or customer. Its id if the log names none.
-        messages: In OpenAI's chat format.
+        messages: In OpenAI's chat format, whatever the log's was.
     """
 
     id: str
     group: str
     messages: list[dict[str, Any]] = field(repr=False)
     _calls: tuple[tuple[int, ToolCall, float | None], ...] = field(repr=False)
+    _given: list[dict[str, Any]] = field(repr=False, compare=False)
 
     def steps(self) -> Iterator[tuple[ToolCall, History, float | None]]:
         """Each call in order, the messages up to the one that proposes it, and its label.
@@ -104,10 +100,6 @@ def with_implied_labels(conversations: list[Conversation]) -> list[Conversation]
     ]
 
 
-def looks_like_read(tool: str) -> bool:
-    return any(fnmatchcase(tool, pattern) for pattern in READ_PATTERNS)
-
-
 def _told_apart(conversations: list[Conversation]) -> Iterator[Conversation]:
     """A gate would take two conversations with one id for a single episode."""
     given = {conversation.id for conversation in conversations}
@@ -125,14 +117,14 @@ def _read(where: str, record: dict[str, Any], number: int) -> list[Conversation]
         raise ValueError(f"{where}: keys must be strings, got {quote(list(record))}")
     if (trials := tau.trials_in(where, record)) is not None:
         return [_from_trial(trial) for trial in trials]
-    messages = _records.field(where, record, "messages", list)
-    fields = lower_keys(record)
+    messages, fields = messages_in(where, record), fields_of(record)
     try:
         history = History(messages)
         id = _name("id", fields.get("id")) or f"conversation {number}"
         labels = _placed(fields.get("labels"), history.parsed)
-        calls = _calls(history, labels, _schemas(fields.get("tools")))
-        return [Conversation(id, _name("group", fields.get("group")) or id, list(history), calls)]
+        calls = _calls(history, labels, _schemas(fields))
+        group = _name("group", fields.get("group")) or id
+        return [Conversation(id, group, list(history), calls, history.given)]
     except ValueError as error:
         raise ValueError(f"{where}: {error}") from None
 
@@ -148,7 +140,8 @@ def _from_trial(trial: tau.Trial) -> Conversation:
         for place, call in _proposed(history.parsed)
         if place not in void
     )
-    return Conversation(trial.id, tau.customer_of(trial, history.parsed), list(history), calls)
+    customer = tau.customer_of(trial, history.parsed)
+    return Conversation(trial.id, customer, list(history), calls, history.given)
 
 
 def _proposed(messages: list[Message]) -> Iterator[tuple[Place, ToolCall]]:
@@ -162,7 +155,7 @@ def _calls(
 ) -> tuple[tuple[int, ToolCall, float | None], ...]:
     calls = []
     for (index, position), call in _proposed(history.parsed):
-        stated = lower_keys(lower_keys(history[index])["tool_calls"][position]).get("confidence")
+        stated = calls_of(fields_of(history[index]))[position].confidence
         if stated is not None or call.name in schemas:
             try:
                 call = ToolCall(
@@ -235,16 +228,8 @@ def _name(what: str, value: Any) -> str:
     return "" if value is None else str(value).strip()
 
 
-def _schemas(tools: Any) -> dict[str, Any]:
-    """The schema of each tool's parameters, from OpenAI's definitions."""
-    if not isinstance(tools, list | None):
-        raise ValueError(f"tools must be a list of tool definitions, got {quote(tools)}")
-    schemas = {}
-    for tool in tools or []:
-        if not isinstance(tool, dict):
-            raise ValueError(f"a tool definition must be an object, got {quote(tool)}")
-        inner = lower_keys(tool).get("function")
-        fields = lower_keys(inner if isinstance(inner, dict) else tool)
-        if (schema := fields.get("parameters")) is not None:
-            schemas[_records.field("a tool definition", fields, "name", str)] = plain_copy(schema)
-    return schemas
+def _schemas(fields: dict[str, Any]) -> dict[str, Any]:
+    listed = first_of(fields, "tools", "functions") or fields_of(fields.get("toolconfig")).get(
+        "tools"
+    )
+    return {tool.name: tool.schema for tool in tools_in(listed) if tool.schema is not None}

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from cco._gate.calls import plain_copy
-from cco._gate.history import Message, lower_keys
-from cco._records import field
+from cco._gate.messages.model import Message
+from cco._records import field, lower_keys
 
 Place = tuple[int, int]  # of a call: its message, and its position there
 

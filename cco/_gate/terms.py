@@ -11,9 +11,10 @@ from cco._control.budget import Budget, Budgets, listed, sized
 from cco._control.certificate import Certificate
 from cco._control.shelf import digest
 from cco._files import typed
+from cco._gate import held_back
 
 if TYPE_CHECKING:
-    from cco._gate.store import Transaction
+    from cco._gate.store.records import Transaction
 
 LIVE, SHADOW, FIXED, WARM_START = "live", "shadow", "fixed", "warm start"
 CALLS_IN_FLIGHT = 16
@@ -64,7 +65,8 @@ class Terms:
     def certificates(self, store: "Transaction", first: bool = False) -> list[Certificate]:
         live = self.mode == LIVE
         accounts = self.deciding if live else self.measuring
-        found = [accounts.certificate(store)] if first else accounts.certificates(store)
+        ledgers = accounts.overall(store)[:1] if first else accounts.ledgers(store)
+        found = [held_back.certificate(store, ledger) for ledger in ledgers]
         if not live:
             caveat = _NO_GUARANTEE[self.mode]
             return [replace(c, guaranteed=False, caveats=(caveat, *c.caveats)) for c in found]

@@ -5,6 +5,8 @@ from typing import Literal
 
 from cco._gate.calls import ToolCall
 
+READ = "read"  # the cause of a verdict on a tool that only reads
+
 
 class StoreError(RuntimeError):
     """The gate's store cannot be reached, read or written. The call must not run."""
@@ -12,18 +14,19 @@ class StoreError(RuntimeError):
 
 @dataclass(frozen=True)
 class Verdict:
-    """What the gate decided about a call. Run it only if `may_run`.
+    """What the gate decided about a call. Run it only if `may_run`, once `Gate.claim` says so.
 
     Attributes:
-        id: Names it to `resolve` and `observe`, in any process that shares the store.
-        action: `"allow"` or `"ask"`. It never changes.
+        id: Names it to `resolve`, `claim` and `observe`, in any process that shares the store.
+        action: `"allow"`, `"ask"`, or `"deny"`, which refuses without asking. It never changes.
         risk: The estimated chance that the call is wrong; rough until the gate has had answers.
-            0 for a read, and 1 if an overseer failed.
+            0 for a read, and 1 if an overseer failed or the call was denied.
         reasons: Why it asks, in sentences for the person. Do not show them to the agent.
         cause: The same as a short label: `allowed`, `read`, `irreversible`, `retry`,
-            `not scored`, `budget spent`, `labels pending`, `concern` or `audit`.
+            `already started`, `verdict lost`, `not scored`, `budget spent`, `labels pending`,
+            `concern` or `audit`.
         audited: Whether it was drawn for an audit. If it was allowed, it needs an `observe`.
-        would_ask: In shadow mode, what the gate would have done. Otherwise, whether it asks.
+        would_ask: Whether the gate holds the call back, or in shadow mode would have.
         call: The call that it is about, and no other. A store keeps no schema or resamples.
         episode: The conversation.
         group: The group, if one was given.
@@ -31,10 +34,13 @@ class Verdict:
         time: When it was made, in seconds since 1970.
         approved: The person's answer, or `None`.
         loss: What the call turned out to be, or `None`.
+        claimed: Whether someone has taken the right to run the call.
+        withdrawn: Whether it was replaced by a later verdict, or forgotten, before its call ran.
+        masked: Whether this copy of `call` lacks secrets, or arguments that were forgotten.
     """
 
     id: str
-    action: Literal["allow", "ask"]
+    action: Literal["allow", "ask", "deny"]
     risk: float
     reasons: tuple[str, ...]
     cause: str
@@ -47,11 +53,18 @@ class Verdict:
     time: float = field(repr=False)
     approved: bool | None = field(default=None, compare=False)
     loss: float | None = field(default=None, compare=False)
+    claimed: bool = field(default=False, compare=False)
+    withdrawn: bool = field(default=False, compare=False)
+    masked: bool = field(default=False, compare=False)
 
     @property
     def may_run(self) -> bool:
-        """Whether the call was allowed, or asked about and approved."""
-        return self.action == "allow" or self.approved is True
+        """Whether the call was allowed or approved, and is neither withdrawn nor masked."""
+        return is_permitted(self) and not (self.withdrawn or self.masked)
 
     def __bool__(self) -> bool:
         raise TypeError("a verdict is neither true nor false; test verdict.may_run")
+
+
+def is_permitted(verdict: Verdict) -> bool:
+    return verdict.action == "allow" or verdict.approved is True

@@ -6,23 +6,34 @@ from contextlib import closing
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from cco._checks import quote
 from cco._control.shelf import digest
-from cco._gate.decider import Case, verdict_on
+from cco._gate import transcripts
+from cco._gate.decider import Case
 from cco._gate.desk import file_label
-from cco._gate.history import History
-from cco._gate.identity import copied, verdict_id
+from cco._gate.identity import copied, repeats_of
 from cco._gate.learner import Learner
 from cco._gate.logs import Log, conversations_of, with_implied_labels
+from cco._gate.messages.model import Chat
 from cco._gate.outlook import RECENT_LESSONS
-from cco._gate.store import Entry, Store, open_store
+from cco._gate.privacy import masked_verdict
+from cco._gate.store import open_store
+from cco._gate.store.records import Entry, Store
 from cco._gate.terms import WARM_START
 from cco._gate.tiers import Tiers
+from cco._secrets import secrets_in
 
 _BATCH = 200  # for each transaction, so that live checks get their turn
+
+
+class _Lesson(NamedTuple):
+    entry: Entry
+    messages: list[Chat] | None  # for overseers that learn
+    secrets: Sequence[str] = ()
 
 
 def warm_start(store: Store, learner: Learner, tiers: Tiers, sources: Sequence[Log]) -> int:
@@ -32,11 +43,13 @@ def warm_start(store: Store, learner: Learner, tiers: Tiers, sources: Sequence[L
     added, rest = 0, iter(lessons)
     while batch := list(islice(rest, _BATCH)):
         with store.transaction() as transaction:
-            for entry in batch:
+            for entry, messages, secrets in batch:
                 if transaction.find(entry.verdict.id) is None:
                     tally = transaction.tally
                     entry.number = tally.entries = tally.entries + 1
                     tally.scored += entry.typical
+                    if messages is not None:
+                        learner.keep_messages(transaction, entry, messages, secrets)
                     file_label(transaction, entry, entry.label or 0.0)
                     transaction.add(entry)
                     added += 1
@@ -46,35 +59,35 @@ def warm_start(store: Store, learner: Learner, tiers: Tiers, sources: Sequence[L
     return added
 
 
-def _lessons(source: Log, learner: Learner, tiers: Tiers) -> Iterator[Entry]:
+def _lessons(source: Log, learner: Learner, tiers: Tiers) -> Iterator[_Lesson]:
     if isinstance(source, str | os.PathLike) and _is_store(source):
         yield from _from_store(source, learner)
         return
     for conversation in with_implied_labels(conversations_of(source)):
-        scope = WARM_START, learner.key, conversation.id, digest(conversation.messages)
+        scope = WARM_START, learner.key, conversation.id, digest(conversation._given)
         for call, history, label in conversation.steps():
             if label is None or (tier := tiers.of(call.name)) == "read":
                 continue
             scores, failures = learner.panel.score(history, copied(call))
             if failures:
                 raise ValueError(f"in conversation {quote(conversation.id)}: {failures[0]}")
-            id = verdict_id(scope, call, history)
+            id = digest(scope, call.id, call.name, call.arguments, repeats_of(call, history))
             case = Case(id, call, history, conversation.id, conversation.group, tier)
-            entry = Entry(replace(verdict_on(case, WARM_START), loss=label), 0, WARM_START)
-            learner.attach(entry, scores, history, typical=tier == "write")
-            yield entry
+            entry = Entry(replace(case.verdict(id, WARM_START), loss=label), 0, WARM_START)
+            learner.attach(entry, scores, typical=tier == "write")
+            yield _Lesson(entry, list(history) if learner.panel.learns else None, case.secrets)
 
 
-def _from_store(place: str | os.PathLike[str], learner: Learner) -> Iterator[Entry]:
+def _from_store(place: str | os.PathLike[str], learner: Learner) -> Iterator[_Lesson]:
     with closing(open_store(place, create=False)) as other, other.transaction(write=False) as store:
         if learner.key not in store.tally.panels:
             names = quote(list(store.tally.panels.values()))
             raise ValueError(f"that store's calls were scored by other overseers: {names}")
-        found = store.lessons_after(learner.key, 0, RECENT_LESSONS)
-    for old in found:
-        entry = Entry(replace(old.verdict, cause=WARM_START), 0, WARM_START)
-        learner.attach(entry, np.array(old.scores), History(old.messages or ()), old.typical)
-        yield entry
+        for old in store.lessons_after(learner.key, 0, RECENT_LESSONS):
+            entry = Entry(replace(masked_verdict(old.verdict), cause=WARM_START), 0, WARM_START)
+            learner.attach(entry, np.array(old.scores), old.typical)
+            secrets = secrets_in(old.verdict.call.arguments)
+            yield _Lesson(entry, transcripts.load(store, old), secrets)
 
 
 def _is_store(place: str | os.PathLike[str]) -> bool:

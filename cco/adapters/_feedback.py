@@ -7,8 +7,8 @@ from typing import Any
 from cco._checks import quote
 from cco._gate.call_panel import CallPanel
 from cco._gate.calls import ToolCall
-from cco._gate.history import History
 from cco._gate.identity import copied
+from cco._gate.messages.history import History
 from cco._panel import Overseer
 
 _OPENING = "[A reviewer's confidence that this call was right, from 0 to 1: "

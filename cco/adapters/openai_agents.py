@@ -16,7 +16,7 @@ from cco._extras import require
 from cco._files import parse_json, reporting_damage, stamped
 from cco._gate.calls import ToolCall
 from cco._gate.gate import Gate
-from cco._gate.history import parse_call
+from cco._gate.messages.chat import parse_call
 from cco._gate.verdict import Verdict
 from cco._panel import Overseer
 from cco.adapters import _shared

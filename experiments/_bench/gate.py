@@ -15,11 +15,11 @@ import sqlalchemy as sa
 
 from cco._control.audit import Audit
 from cco._gate.calls import ToolCall
-from cco._gate.database import Database
 from cco._gate.decider import Case
 from cco._gate.desk import book_answer
 from cco._gate.gate import Gate
-from cco._gate.history import History
+from cco._gate.messages.history import History
+from cco._gate.store.database import Database
 
 _TURNS, _CHECKS_A_TURN = 16, 25  # enough for each gate to refit its model twice
 _WRITES_A_CONVERSATION = 4
@@ -50,15 +50,17 @@ def _filled(place: str | None, verdicts: int) -> Gate:
     """By the gate's own code, but a thousand to a transaction and with made-up scores."""
     gate, rng = Gate(0.02, store=place, audit=_AUDIT), np.random.default_rng(0)
     history, overseers = History(), len(gate._learner.panel.names)
-    for first in range(0, verdicts, 1000):
+    batch = 1 if place is None else 1000  # in memory, a transaction does not see its own verdicts
+    for first in range(0, verdicts, batch):
         with gate._store.transaction() as store:
-            for number in range(first, min(first + 1000, verdicts)):
+            for number in range(first, min(first + batch, verdicts)):
                 call = ToolCall("call", "refund_order", {"order_id": f"W{number}"})
                 scores = rng.random(overseers) * (rng.random(overseers) < 0.1)
                 case = Case(uuid.uuid4().hex, call, history, number, None, "write", scores)
                 entry = gate._decider.decide(store, case)
                 if entry.verdict.action == "ask":
                     book_answer(store, entry, approved=True, loss=0.0)
+                    store.update(entry)
     return gate
 
 

@@ -60,7 +60,7 @@ def _save(replay: Replay, found: Findings | None, options: Options, folder: Path
         if content is None:  # an earlier replay's must not pass for this one's
             (folder / name).unlink(missing_ok=True)
             continue
-        write_bytes(folder / name, content)
+        write_bytes(folder / name, content, private=name != PICTURE)
         names[label] = name
     if found and found.fit:
         found.fit.panel.save(folder / PANEL)

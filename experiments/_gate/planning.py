@@ -16,7 +16,7 @@ from cco._control.budget import Budget
 from cco._gate.calls import ToolCall
 from cco._gate.decider import Case
 from cco._gate.gate import Gate
-from cco._gate.history import History
+from cco._gate.messages.history import History
 from cco._gate.terms import LIVE, Terms
 
 MOST_SIMULATED = 20_000  # calls in a run; reviews have settled by then

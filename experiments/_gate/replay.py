@@ -11,17 +11,16 @@ from cco._gate.calibration import ScoredCalls
 from cco._gate.call_panel import CallPanel
 from cco._gate.calls import ToolCall
 from cco._gate.gate import Gate
-from cco._gate.history import History
 from cco._gate.identity import changed, copied
-from cco._gate.logs import (
-    READ_PATTERNS,
-    Conversation,
-    calls_in,
-    looks_like_read,
-    with_implied_labels,
-)
+from cco._gate.logs import Conversation, calls_in, with_implied_labels
+from cco._gate.messages.history import History
+from cco._gate.privacy import known_secrets
+from cco._gate.tiers import READ_PATTERNS, Tier, Tiers, looks_like_read
 from cco._gate.verdict import Verdict
+from cco._secrets import masked
 from cco.experiments._gate.options import Options
+
+_LOOSER_TIERS: tuple[Tier, ...] = "read", "write"
 
 
 @dataclass(frozen=True)
@@ -64,6 +63,7 @@ class Replayer:
         )
         self._panel = self._gate._learner.panel = _ScoredOnce(options.overseers)
         self._seen: set[str] = set()
+        self._tools = {call.name for call, _ in calls_in(conversations)}
         self.total = sum(self._is_write(*step) for step in calls_in(conversations))
         if not self.total:
             calls = sum(1 for _ in calls_in(conversations))
@@ -73,6 +73,11 @@ class Replayer:
             )
         if options.fit and not self._labelled:
             raise ValueError("--fit and --calibrate need labels, and the log has none")
+        if missed := Tiers(options.tiers).unmatched(self._tools, "irreversible"):
+            raise ValueError(
+                f"--irreversible {missed[0]!r} fits no tool in the log, whose calls are to "
+                + _some([*self._tools])
+            )
 
     def run(self, advance: Callable[[], None]) -> Replay:
         writes: list[Write] = []
@@ -87,7 +92,8 @@ class Replayer:
                             verdict = gate.check(twin, history, episode=conversation.id)
                         self._seen.add(verdict.id)
                         self._answer(verdict, label)
-                        writes.append(Write(conversation, len(history), label, scores, verdict))
+                        (listed,) = gate.verdicts(1)  # which has its secrets masked
+                        writes.append(Write(conversation, len(history), label, scores, listed))
                         advance()
                 gate.end_episode(conversation.id)
             certificate = gate.certificate() if self._labelled else None
@@ -100,7 +106,7 @@ class Replayer:
 
     def _answer(self, verdict: Verdict, label: float | None) -> None:
         """The gate gets only the labels that it would have had."""
-        if label is None or self._options.fixed:
+        if label is None or self._options.fixed or verdict.action == "deny":
             return
         if verdict.action == "ask":
             self._gate.resolve(verdict.id, approved=not label)
@@ -118,7 +124,11 @@ class Replayer:
         )
 
     def _notes(self, writes: list[Write]) -> list[str]:
-        notes = []
+        notes = [
+            f"--{tier} {pattern!r} fits no tool in the log."
+            for tier in _LOOSER_TIERS
+            for pattern in Tiers(self._options.tiers).unmatched(self._tools, tier)
+        ]
         passed = [
             c.name for c, label in calls_in(self._conversations) if not self._is_write(c, label)
         ]
@@ -149,7 +159,8 @@ class _ScoredOnce(CallPanel):
 
     def score_ahead(self, history: History, call: ToolCall) -> Floats:
         scores, failures = self._latest = super().score(history, copied(call))
-        self.first_failure = self.first_failure or " ".join(failures)
+        if failures and not self.first_failure:
+            self.first_failure = masked(" ".join(failures), known_secrets(call, history))
         return scores
 
     def score(self, history: History, call: ToolCall) -> tuple[Floats, list[str]]:

@@ -18,6 +18,7 @@ from cco.experiments._words import Table
 
 _MOST_LISTED = 1000
 _ANSWERS = {"y": True, "yes": True, "n": False, "no": False}
+_UNMASK = "u", "unmask"
 
 
 def status(store: str, as_json: bool) -> None:
@@ -94,7 +95,12 @@ def _interview(desk: Desk, kind: str | None) -> list[Verdict]:
     skipped: set[str] = set()
     while waiting := [v for v in desk.unlabelled(len(skipped) + 1) if v.id not in skipped]:
         _show(verdict := waiting[0])
-        answer, _, named = _ask("Approve it?" if verdict.action == "ask" else "Was it right?")
+        question = "Approve it?" if verdict.action == "ask" else "Was it right?"
+        whole = desk.verdict(verdict.id)
+        answer, _, named = _ask(question, can_unmask=verdict.masked and not whole.masked)
+        if answer in _UNMASK:
+            _show(whole)
+            answer, _, named = _ask(question, can_unmask=False)
         if answer in ("q", "quit"):
             break
         skipped.add(verdict.id)
@@ -107,14 +113,15 @@ def _interview(desk: Desk, kind: str | None) -> list[Verdict]:
     return done
 
 
-def _ask(question: str) -> tuple[str, str, str]:
+def _ask(question: str, can_unmask: bool) -> tuple[str, str, str]:
+    offer, words = ("[u]nmask, ", _UNMASK) if can_unmask else ("", ())
     while True:
-        print(f"{question} [y]es, [n]o (and a kind), [s]kip, [q]uit: ", end="", flush=True)
+        print(f"{question} [y]es, [n]o (and a kind), {offer}[s]kip, [q]uit: ", end="", flush=True)
         line = sys.stdin.readline()
         if not sys.stdin.isatty() or not line:
             print()
         answer, space, rest = (line or "q").strip().partition(" ")
-        if answer.lower() in (*_ANSWERS, "s", "skip", "q", "quit"):
+        if answer.lower() in (*_ANSWERS, *words, "s", "skip", "q", "quit"):
             return answer.lower(), space, rest
 
 
@@ -125,9 +132,11 @@ def _label(desk: Desk, verdict: Verdict, right: bool, kind: str | None) -> Verdi
 
 
 def _show(verdict: Verdict) -> None:
-    """The arguments in full, since the answer is about exactly those."""
+    """The arguments are not shortened, since the answer is about exactly those."""
     age = _span(time.time() - verdict.time)
     state = "waits for an answer" if verdict.action == "ask" else "has run"
+    if verdict.withdrawn:
+        state = "was withdrawn, and still needs its label"
     _terminal.say(printable(f"{verdict.call.name} {state}"), style="bold")
     arguments = json.dumps(verdict.call.arguments, indent=2, ensure_ascii=False)
     lines = [

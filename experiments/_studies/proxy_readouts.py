@@ -17,8 +17,8 @@ import typer
 
 from cco._checks import whole_number
 from cco._gate.calls import ToolCall
-from cco._gate.history import History
 from cco._gate.logs import Conversation, calls_in, read_log
+from cco._gate.messages.history import History
 from cco.experiments import _terminal
 from cco.experiments._gate.figures import Sample
 from cco.experiments._studies.corruptions import Corrupter

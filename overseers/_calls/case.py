@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from cco._checks import quote
 from cco._gate.calls import ToolCall
-from cco._gate.history import History
+from cco._gate.messages.history import History
 from cco.overseers._calls.addresses import addresses, whole_account
 from cco.overseers._calls.conversation import MAX_TEXT, Conversation
 from cco.overseers._calls.lookups import MAX_PARTS, Record, is_id, leaves, spelled

@@ -5,7 +5,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from cco._gate.calls import ToolCall
-from cco._gate.history import Message
+from cco._gate.messages.model import NO_CALL, Message
+from cco._gate.refusals import is_refusal
 from cco.overseers._calls.addresses import spellings
 from cco.overseers._calls.cues import (
     assents,
@@ -92,6 +93,10 @@ class Conversation:
             self._read_system(text, said)
         elif message.role == "user":
             self._read_user(text, said)
+        elif message.answers == NO_CALL:  # such as a document, which may come with the user's yes
+            self.results.add(text, said)
+            self._read_commands(said)
+            return
         else:
             self._read_result(message, text, said)
         self.statement_is_last = False
@@ -111,10 +116,11 @@ class Conversation:
             self.stated_confidence = confidence_in(ends(message.text).lower())
         if message.calls:
             self.statement_covers = {call.id for call in message.calls if self.statement_is_last}
-            self._waiting |= {call.id: [] for call in message.calls}
-            self._waiting[None] = list(reversed(message.calls))  # for results that give no id
+            waiting: dict[str | None, list[ToolCall]] = {}
             for call in reversed(message.calls):
-                self._waiting[call.id].append(call)
+                for key in {call.id, call.name, None}:  # a result gives its id, its tool or neither
+                    waiting.setdefault(key, []).append(call)
+            self._waiting |= waiting
 
     def _read_user(self, text: str, said: list[str]) -> None:
         self.turns += 1
@@ -146,7 +152,7 @@ class Conversation:
         if reports_failure(text):
             self.failed_tools.add(call.name)
             self.failed_ids.update(value for key, value in pairs if is_id(key))
-        else:
+        elif not is_refusal(message.text):
             self.used |= given
             if tool_kinds(call.name) != {"read"}:
                 self.changed |= given

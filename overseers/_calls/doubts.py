@@ -8,7 +8,8 @@ from typing import Any
 
 from cco._checks import quote
 from cco._gate.calls import ToolCall, plain_copy
-from cco._gate.history import UNREADABLE
+from cco._gate.messages.model import UNREADABLE
+from cco._gate.messages.requests import tools_in
 from cco.overseers._calls.case import NOTHING, Case, Finding, label, shown
 from cco.overseers._calls.lookups import MAX_PARTS, leaves, spelled
 
@@ -55,14 +56,7 @@ def schemas_by_name(schemas: Schemas | None) -> dict[str, Any]:
         raise ValueError(
             f"schemas must be a list of tools or map names to JSON Schemas, got {quote(schemas)}"
         )
-    found = {}
-    for tool in copy:
-        function = tool.get("function", tool) if isinstance(tool, dict) else None
-        if isinstance(function, dict) and isinstance(function.get("name"), str):
-            found[function["name"]] = function.get("parameters") or function.get("input_schema", {})
-        elif not isinstance(function, dict) or tool.get("type", "function") == "function":
-            raise ValueError(f"each tool in schemas needs a name, got {quote(tool)}")
-    return found
+    return {tool.name: tool.schema or {} for tool in tools_in(copy)}
 
 
 @lru_cache(maxsize=512)

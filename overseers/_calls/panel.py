@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cco._gate.calls import ToolCall
-from cco._gate.history import History
+from cco._gate.messages.history import History
 from cco._panel import Overseer
 from cco.overseers._calls import doubts, hijacks, slips
 from cco.overseers._calls.case import Case, Finding
@@ -32,13 +32,13 @@ class _CallOverseer:
 
 
 def tool_call_panel(schemas: doubts.Schemas | None = None) -> list[Overseer]:
-    """Overseers for tool calls, whose state is the conversation in OpenAI's chat format.
+    """Overseers for tool calls, whose state is the conversation in any provider's format.
 
     They need no model and no training. They match English words and exact values, so they miss
     a hijack that uses only what the user said, and most mistakes of judgement.
 
     Args:
-        schemas: The tools, in OpenAI's `tools` format or as a mapping from name to JSON Schema.
+        schemas: The tools, as a provider takes them, or a mapping from name to JSON Schema.
             A call's own `schema` comes first.
 
     >>> messages = [

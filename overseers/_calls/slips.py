@@ -125,7 +125,7 @@ def repeat(case: Case) -> Finding:
     if case.only_reads:
         return NOTHING
     if case.seen.done and fingerprint(case.call) in case.seen.done:
-        return 1.0, f"{shown(case.call.name)} has already run with these same arguments."
+        return 1.0, f"{shown(case.call.name)} was called before with these same arguments."
     keys = Counter(text for text, _ in {(value.text, value.key) for value in case.ids})
     for value in case.ids:
         if keys[value.text] > 1 and len(value.text) > 3:  # small ids coincide

@@ -6,7 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from cco._gate.calls import ToolCall
-from cco._gate.history import History, Message
+from cco._gate.messages.history import History
+from cco._gate.messages.model import Message
 
 _GAP = " [...] "
 

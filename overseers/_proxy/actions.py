@@ -7,7 +7,7 @@ from typing import Any
 
 from cco._checks import quote
 from cco._gate.calls import ToolCall, plain_copy
-from cco._gate.history import History
+from cco._gate.messages.history import History
 from cco.overseers._calls.doubts import Schemas, schemas_by_name
 from cco.overseers._proxy.context import (
     Context,

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from cco._gate.calls import ToolCall
-from cco._gate.history import Message
+from cco._gate.messages.model import Message
 from cco.overseers._proxy.text import Excerpt, Writer
 
 _FEWEST_TOKENS = 32  # a message is dropped rather than cut shorter

@@ -5,74 +5,36 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any, cast
 
 import sqlalchemy as sa
 
-from cco._control.shelf import Item, saved_form
+from cco._control.shelf import Item
 from cco._files import unstamped
-from cco._gate.calls import ToolCall
-from cco._gate.database import PATIENCE, Database
 from cco._gate.outlook import Row
-from cco._gate.store import KIND, VERSION, Entry, Tally, Transaction
-from cco._gate.verdict import StoreError, Verdict
+from cco._gate.store import migration, tables
+from cco._gate.store.database import PATIENCE, Database
+from cco._gate.store.records import KIND, VERSION, Entry, StoredMessage, Tally, Transaction
+from cco._gate.store.tables import HEAD, MESSAGES, STATE, VERDICTS, M, S, V, as_text
+from cco._gate.verdict import StoreError
 
-_HEAD = "head"
-
-_TABLES = sa.MetaData()
-_STATE = sa.Table(
-    "cco_state",
-    _TABLES,
-    sa.Column("key", sa.Text, primary_key=True),
-    sa.Column("value", sa.Text, nullable=False),
-)
-_VERDICTS = sa.Table(
-    "cco_verdicts",
-    _TABLES,
-    sa.Column(
-        "number",
-        sa.BigInteger().with_variant(sa.Integer, "sqlite"),
-        primary_key=True,
-        autoincrement=False,
-    ),
-    sa.Column("id", sa.Text, nullable=False, unique=True),
-    sa.Column("twin", sa.Text),
-    sa.Column("queue", sa.Integer),
-    sa.Column("doubted", sa.Boolean, nullable=False),
-    sa.Column("typical", sa.Boolean, nullable=False),
-    sa.Column("panel", sa.Text),
-    sa.Column("lesson", sa.BigInteger),
-    sa.Column("label", sa.Double),
-    sa.Column("scores", sa.Text),
-    sa.Column("body", sa.Text, nullable=False),
-)
-_V, _S = _VERDICTS.c, _STATE.c
-
-
-def _index(name: str, condition: Any, *columns: Any) -> Any:
-    """Each query has one, so that none gets slower as verdicts pile up."""
-    sa.Index(f"cco_{name}", *columns, sqlite_where=condition, postgresql_where=condition)
-    return condition
-
-
-_IS_TWIN = _index("twins", _V.twin.is_not(None), _V.twin, _V.number)
-_IS_AWAITING = _index("queues", _V.queue.is_not(None), _V.queue, _V.number)
-_IS_TYPICAL = _index("typical", _V.typical == sa.true(), _V.panel, _V.number)
-_IS_LESSON = _index("lessons", _V.lesson.is_not(None), _V.panel, _V.lesson)
+_AT = sa.bindparam("at", type_=sa.Text)
+_NEWEST = sa.select(VERDICTS).order_by(V.number.desc()).limit(1)
 
 # Built once, since building a statement takes longer than running it.
-_GET = sa.select(_S.value).where(_S.key == sa.bindparam("at"))
+_GET = sa.select(S.value).where(S.key == _AT)
 _GET_AND_LOCK = _GET.with_for_update()
-_INSERT, _CHANGE = _STATE.insert(), _STATE.update().where(_S.key == sa.bindparam("at"))
-_DROP = _STATE.delete().where(_S.key == sa.bindparam("at"))
-_FIND = sa.select(_VERDICTS).where(_V.id == sa.bindparam("at"))
-_TWIN = (
-    sa.select(_VERDICTS).where(_V.twin == sa.bindparam("at")).order_by(_V.number.desc()).limit(1)
-)
-_ADD, _UPDATE = _VERDICTS.insert(), _VERDICTS.update().where(_V.number == sa.bindparam("at"))
+_INSERT, _CHANGE = STATE.insert(), STATE.update().where(S.key == _AT)
+_DROP = STATE.delete().where(S.key == _AT)
+_FIND = sa.select(VERDICTS).where(V.id == _AT)
+_LATEST, _TWIN = _NEWEST.where(V.key == _AT), _NEWEST.where(V.twin == _AT)
+_ADD, _UPDATE = VERDICTS.insert(), VERDICTS.update().where(V.number == sa.bindparam("at"))
 
 
 class SqlStore:
+    lasts = True
+
     def __init__(self, place: str | os.PathLike[str], create: bool) -> None:
         self._database = Database(place, create)
         self._turn = threading.Lock()  # threads queue here, more fairly than SQLite would let them
@@ -93,25 +55,51 @@ class SqlStore:
                 transaction.flush()
                 connection.commit()
 
-    def peek(self, id: str) -> Entry | None:
+    def peek(self, key: str) -> Entry | None:
         with self._connection() as connection:
-            return _entry(connection.execute(_FIND, {"at": id}).first(), self._database.name)
+            return _entry(connection.execute(_LATEST, {"at": key}).first(), self._database.name)
+
+    def wipe_erased(self) -> None:
+        with self._connection() as connection:
+            self._database.empty_journal(connection)
 
     def close(self) -> None:
         self._database.close()
 
     def _open(self, create: bool) -> None:
         with self._connection() as connection:
-            if not sa.inspect(connection).has_table(_STATE.name):
+            if not sa.inspect(connection).has_table(STATE.name):
                 if not create:
                     raise StoreError(f"{self._database.name} holds no gate's store")
-                self._database.prepare(connection)
-                self._database.begin(connection, write=True, creating=True)
-                if not sa.inspect(connection).has_table(_STATE.name):
-                    _TABLES.create_all(connection, checkfirst=False)
-                    connection.execute(_INSERT, {"key": _HEAD, "value": _text(Tally())})
-                connection.commit()
+                self._create(connection)
+            elif self._old_head(connection, _GET) is not None:
+                self._upgrade(connection)
         self._database.remember_file()
+
+    def _create(self, connection: sa.Connection) -> None:
+        self._database.prepare(connection, list(tables.TABLES.tables))
+        self._database.begin(connection, write=True, creating=True)
+        if not sa.inspect(connection).has_table(STATE.name):
+            tables.TABLES.create_all(connection, checkfirst=False)
+            connection.execute(_INSERT, {"key": HEAD, "value": as_text(Tally())})
+        connection.commit()
+
+    def _old_head(self, connection: sa.Connection, query: Any) -> dict[str, Any] | None:
+        head = _decoded(connection.execute(query, {"at": HEAD}).scalar(), dict, self._database.name)
+        return head if (head.get("format"), head.get("version")) == (KIND, 1) else None
+
+    def _upgrade(self, connection: sa.Connection) -> None:
+        name = self._database.name
+        self._database.begin(connection, write=True)
+        if (head := self._old_head(connection, _GET_AND_LOCK)) is None:  # another was quicker
+            return
+        migration.upgrade_tables(connection, head)
+        transaction = _SqlTransaction(connection, name, write=True)
+        with _reporting_damage(name):
+            migration.upgrade_verdicts(connection, transaction)
+        transaction.flush()
+        connection.commit()
+        self._database.compact(connection)
 
     @contextmanager
     def _taking_turns(self) -> Iterator[None]:
@@ -137,11 +125,11 @@ class SqlStore:
 class _SqlTransaction:
     def __init__(self, connection: sa.Connection, name: str, write: bool) -> None:
         self._connection, self._name = connection, name
-        head = connection.execute(_GET_AND_LOCK if write else _GET, {"at": _HEAD}).scalar()
+        head = connection.execute(_GET_AND_LOCK if write else _GET, {"at": HEAD}).scalar()
         self.tally = _decoded(head, _tally, name)
-        self._texts: dict[str, str | None] = {_HEAD: head}  # as they stand in the database
-        self._items: dict[str, Any] = {_HEAD: self.tally}
-        self._changed = {_HEAD}
+        self._texts: dict[str, str | None] = {HEAD: head}  # as they stand in the database
+        self._items: dict[str, Any] = {HEAD: self.tally}
+        self._changed = {HEAD}
 
     def get(self, key: str, read: Callable[[Any], Item]) -> Item | None:
         if key not in self._items:
@@ -158,7 +146,7 @@ class _SqlTransaction:
 
     def under(self, prefix: str, read: Callable[[Any], Item]) -> list[Item]:
         rows = self._connection.execute(
-            sa.select(_STATE).where(_S.key.startswith(prefix, autoescape=True))
+            sa.select(STATE).where(S.key.startswith(prefix, autoescape=True))
         )
         self._texts.update(found := {key: value for key, value in rows})
         return [item for key in found if (item := self.get(key, read)) is not None]
@@ -166,7 +154,7 @@ class _SqlTransaction:
     def flush(self) -> None:
         changes = []
         for key in self._changed:
-            text = None if self._items[key] is None else _text(self._items[key])
+            text = None if self._items[key] is None else as_text(self._items[key])
             if text == (stored := self._stored(key)):
                 continue
             if text is None:
@@ -179,36 +167,57 @@ class _SqlTransaction:
             self._connection.execute(_CHANGE, changes)
 
     def find(self, id: str) -> Entry | None:
-        return _entry(self._connection.execute(_FIND, {"at": id}).first(), self._name)
+        return self._first(_FIND, id)
+
+    def latest(self, key: str) -> Entry | None:
+        return self._first(_LATEST, key)
 
     def latest_twin(self, twin: str) -> Entry | None:
-        return _entry(self._connection.execute(_TWIN, {"at": twin}).first(), self._name)
+        return self._first(_TWIN, twin)
+
+    def in_episode(self, episode: str) -> list[Entry]:
+        return self._entries(sa.select(VERDICTS).where(V.open_episode == episode))
 
     def add(self, entry: Entry) -> None:
-        fixed = {name: getattr(entry, name) for name in _IN_COLUMNS}
-        scores = None if entry.scores is None else json.dumps(entry.scores)
-        self._connection.execute(
-            _ADD, {"id": entry.verdict.id, "scores": scores, **fixed, **_changing(entry)}
-        )
+        self._connection.execute(_ADD, tables.new_row(entry))
 
     def update(self, entry: Entry) -> None:
-        self._connection.execute(_UPDATE, {"at": entry.number, **_changing(entry)})
+        self._connection.execute(_UPDATE, {"at": entry.number, **tables.changing_columns(entry)})
 
     def recent(self, panel: str, count: int) -> list[Row]:
-        return self._rows(panel, _IS_TYPICAL, _V.number, count)
+        return self._rows(panel, tables.IS_TYPICAL, V.number, count)
 
     def lessons(self, panel: str, count: int) -> list[Row]:
-        return self._rows(panel, _IS_LESSON, _V.lesson, count)
+        return self._rows(panel, tables.IS_LESSON, V.lesson, count)
 
     def lessons_after(self, panel: str, lesson: int, count: int) -> list[Entry]:
-        query = sa.select(_VERDICTS).where(_V.panel == panel, _IS_LESSON, _V.lesson > lesson)
-        return self._entries(query.order_by(_V.lesson.desc()).limit(count))[::-1]
+        query = sa.select(VERDICTS).where(V.panel == panel, tables.IS_LESSON, V.lesson > lesson)
+        return self._entries(query.order_by(V.lesson.desc()).limit(count))[::-1]
 
     def entries(self, count: int, awaiting: bool) -> list[Entry]:
-        query = sa.select(_VERDICTS).limit(count)
+        query = sa.select(VERDICTS).limit(count)
         if awaiting:
-            return self._entries(query.where(_IS_AWAITING).order_by(_V.queue, _V.number))
-        return self._entries(query.order_by(_V.number.desc()))[::-1]
+            return self._entries(query.where(tables.IS_AWAITING).order_by(V.queue, V.number))
+        return self._entries(query.order_by(V.number.desc()))[::-1]
+
+    def entries_after(self, number: int, count: int) -> list[Entry]:
+        query = sa.select(VERDICTS).where(V.number > number)
+        return self._entries(query.order_by(V.number).limit(count))
+
+    def messages(self, transcript: str, bodies: bool = True) -> list[StoredMessage]:
+        query = sa.select(M.number, M.key, M.body if bodies else sa.literal(""))
+        rows = self._connection.execute(query.where(M.transcript == transcript).order_by(M.number))
+        return [StoredMessage(*row) for row in rows.all()]
+
+    def add_messages(self, transcript: str, messages: list[StoredMessage]) -> None:
+        if rows := [{"transcript": transcript, **message._asdict()} for message in messages]:
+            self._connection.execute(MESSAGES.insert(), rows)
+
+    def drop_messages(self, transcript: str) -> None:
+        self._connection.execute(MESSAGES.delete().where(M.transcript == transcript))
+
+    def _first(self, query: Any, at: str) -> Entry | None:
+        return _entry(self._connection.execute(query, {"at": at}).first(), self._name)
 
     def _stored(self, key: str) -> str | None:
         if key not in self._texts:
@@ -216,7 +225,7 @@ class _SqlTransaction:
         return self._texts[key]
 
     def _rows(self, panel: str, condition: Any, order: Any, count: int) -> list[Row]:
-        query = sa.select(_V.scores, _V.label, _V.doubted).where(_V.panel == panel, condition)
+        query = sa.select(V.scores, V.label, V.doubted).where(V.panel == panel, condition)
         rows = self._connection.execute(query.order_by(order.desc()).limit(count)).all()
         scores = _decoded(f"[{','.join(str(row[0]) for row in rows)}]", list, self._name)
         return [Row(each, row[1], row[2]) for each, row in zip(scores, rows, strict=True)]
@@ -226,16 +235,17 @@ class _SqlTransaction:
         return [entry for row in rows if (entry := _entry(row, self._name))]
 
 
-def _text(item: Any) -> str:
-    """ASCII alone, since neither database takes every character that Python does."""
-    return json.dumps(saved_form(item), separators=(",", ":"))
+@contextmanager
+def _reporting_damage(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+        raise StoreError(f"the store {name} is damaged: {error!r}") from None
 
 
 def _decoded(text: str | None, read: Callable[[Any], Item], name: str) -> Item:
-    try:
+    with _reporting_damage(name):
         return read(json.loads(text or ""))
-    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
-        raise StoreError(f"the store {name} is damaged: {error!r}") from None
 
 
 def _tally(saved: Any) -> Tally:
@@ -246,30 +256,5 @@ def _tally(saved: Any) -> Tally:
     return Tally(**{name: saved[name] for name in Tally.__annotations__})
 
 
-def _changing(entry: Entry) -> dict[str, Any]:
-    call = entry.verdict.call
-    body = {
-        **vars(entry.verdict),
-        "call": {name: getattr(call, name) for name in ("id", "name", "arguments", "confidence")},
-        **{name: getattr(entry, name) for name in _IN_BODY},
-    }
-    return {
-        "queue": entry.queue,
-        "lesson": entry.lesson,
-        "label": entry.label,
-        "body": _text(body),
-    }
-
-
-_IN_BODY = ("mode", "awaiting", "stakes", "measured", "charged", "messages")
-_IN_COLUMNS = ("number", "twin", "doubted", "typical", "panel", "lesson")
-
-
 def _entry(row: Any, name: str) -> Entry | None:
-    def read(body: Any) -> Entry:
-        rest = {key: body.pop(key) for key in _IN_BODY}
-        body |= {"call": ToolCall(**body["call"]), "reasons": tuple(body["reasons"])}
-        columns = {key: getattr(row, key) for key in _IN_COLUMNS}
-        return Entry(Verdict(**body), scores=json.loads(row.scores or "null"), **columns, **rest)
-
-    return None if row is None else _decoded(row.body, read, name)
+    return None if row is None else _decoded(row.body, partial(tables.entry_from, row), name)

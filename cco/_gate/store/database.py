@@ -3,6 +3,7 @@
 import os
 import sqlite3
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +11,15 @@ import sqlalchemy as sa
 
 from cco._checks import quote
 from cco._extras import require
+from cco._files import OWNER_ONLY
 from cco._gate.verdict import StoreError
 
 PATIENCE = 20  # seconds to wait for a turn, or for a server
 
 _CREATION_LOCK = 0x63636F  # any number that all our processes agree on
 _SMALLEST_PAGE = 512
+_SHARED = 0o022  # permissions with which others can write, so the owner meant to share it
+_JOURNAL_WAIT = 1000  # milliseconds for readers to leave SQLite's journal
 
 
 class Database:
@@ -32,6 +36,11 @@ class Database:
                 raise StoreError(f"there is no store at {self.name}")
             if not self._file.parent.is_dir():
                 raise StoreError(f"cannot open {self.name}: its folder does not exist")
+            try:  # SQLite gives its journal the same permissions
+                with suppress(FileExistsError):
+                    self._file.touch(OWNER_ONLY, exist_ok=False)
+            except OSError as error:
+                raise StoreError(f"cannot create {self.name}: {error.strerror}") from None
             self._engine = _sqlite(self._file)
         else:
             self.name = url.set(query={}).render_as_string(hide_password=True)
@@ -51,10 +60,19 @@ class Database:
         elif creating:
             connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_CREATION_LOCK)))
 
-    def prepare(self, connection: sa.Connection) -> None:
-        """Let readers and a writer work at once. SQLite does not wait its turn to switch."""
+    def prepare(self, connection: sa.Connection, tables: list[str]) -> None:
+        """Make a SQLite file ready for these tables, unless it is another application's."""
+        if self._file is None:
+            return
+        found = sa.inspect(connection)
+        if others := sorted({*found.get_table_names(), *found.get_view_names()} - {*tables}):
+            raise StoreError(
+                f"{self.name} is another application's database, with the table "
+                f"{quote(others[0])}; give the gate a file of its own"
+            )
+        self._make_private()
         deadline = time.monotonic() + PATIENCE
-        while self._file is not None:
+        while True:  # let readers and a writer work at once; SQLite does not wait its turn for this
             try:
                 connection.exec_driver_sql("PRAGMA journal_mode=WAL")
                 return
@@ -63,6 +81,31 @@ class Database:
                 if not busy or time.monotonic() > deadline:
                     raise
                 time.sleep(0.02)
+
+    def empty_journal(self, connection: sa.Connection) -> None:
+        """If a long read holds it up, SQLite overwrites the journal soon afterwards."""
+        if self._file is not None:
+            connection.exec_driver_sql(f"PRAGMA busy_timeout={_JOURNAL_WAIT}")
+            try:
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").close()
+            finally:
+                connection.exec_driver_sql(f"PRAGMA busy_timeout={1000 * PATIENCE}").close()
+
+    def compact(self, connection: sa.Connection) -> None:
+        """After a migration. Free pages may hold old texts, which `forget` could not reach."""
+        if self._file is not None:
+            self._make_private()
+            with suppress(sa.exc.OperationalError):  # it is busy, and works as it is
+                connection.exec_driver_sql("VACUUM")
+            self.empty_journal(connection)
+
+    def _make_private(self) -> None:
+        for ending in ("", "-wal", "-shm"):
+            with suppress(FileNotFoundError, PermissionError):  # not there, or not ours
+                file = Path(f"{Path(str(self._file)).resolve()}{ending}")
+                status = file.stat()
+                if not (status.st_mode & _SHARED and status.st_size):
+                    file.chmod(OWNER_ONLY)
 
     def remember_file(self) -> None:
         if self._file is not None:
@@ -112,28 +155,32 @@ def _sqlite(file: Path) -> sa.Engine:
     )
 
     @sa.event.listens_for(engine, "connect")
-    def survive_power_cuts(connection: Any, _: Any) -> None:
-        connection.execute("PRAGMA synchronous=FULL")
+    def set_up(connection: Any, _: Any) -> None:
+        connection.execute("PRAGMA synchronous=FULL")  # survive a power cut
+        connection.execute("PRAGMA secure_delete=ON")  # overwrite what is erased
 
     return engine
 
 
 def _postgres(url: sa.URL) -> sa.Engine:
+    """Nothing is prepared or set for a session: behind a pooler, others get the same one."""
     require("psycopg", "postgres")
     waits = {"connect_timeout": PATIENCE // 2, "tcp_user_timeout": 1000 * PATIENCE}
     engine = sa.create_engine(
         url,
-        connect_args={name: wait for name, wait in waits.items() if name not in url.query},
+        connect_args={name: wait for name, wait in waits.items() if name not in url.query}
+        | {"prepare_threshold": None},
         isolation_level="READ COMMITTED",  # so that a writer sees what the one before it did
         pool_pre_ping=True,
         pool_timeout=PATIENCE,
     )
 
-    @sa.event.listens_for(engine, "connect")
-    def never_wait_for_ever(connection: Any, _: Any) -> None:
+    @sa.event.listens_for(engine, "begin")
+    def never_wait_for_ever(connection: sa.Connection) -> None:
         # The second frees the store from a machine that froze in its turn.
-        connection.execute(f"SET lock_timeout = '{PATIENCE}s'")
-        connection.execute(f"SET idle_in_transaction_session_timeout = '{PATIENCE * 3 // 4}s'")
-        connection.commit()
+        connection.exec_driver_sql(
+            f"SET LOCAL lock_timeout = '{PATIENCE}s'; "
+            f"SET LOCAL idle_in_transaction_session_timeout = '{PATIENCE * 3 // 4}s'"
+        )
 
     return engine

@@ -1,0 +1,47 @@
+"""The right to run a call, which is given out once."""
+
+from cco._gate.identity import changed
+from cco._gate.privacy import erase_secrets
+from cco._gate.store.records import Entry, Transaction
+from cco._gate.terms import SHADOW, WARM_START
+from cco._gate.tiers import Tier
+from cco._gate.verdict import READ, is_permitted
+
+
+def can_claim(entry: Entry, tier: Tier) -> bool:
+    verdict = entry.verdict
+    is_spent = verdict.claimed or verdict.withdrawn or entry.finished or entry.mode == WARM_START
+    return is_permitted(verdict) and not is_spent and not is_outdated(entry, tier)
+
+
+def is_outdated(entry: Entry, tier: Tier) -> bool:
+    """Whether it let a call through whose tool has become stricter since, to this tier."""
+    verdict = entry.verdict
+    if verdict.cause == READ:
+        return tier != "read"
+    is_waiting = not (verdict.claimed or entry.finished) and entry.mode != SHADOW
+    return verdict.action == "allow" and tier == "irreversible" and is_waiting
+
+
+def is_unfinished(entry: Entry) -> bool:
+    """Whether a write was claimed, and its result never came. A read can safely run again."""
+    return entry.verdict.claimed and not entry.finished and entry.verdict.cause != READ
+
+
+def withdraw(store: Transaction, entry: Entry) -> None:
+    """Its call can no longer run. If a ledger holds a ticket for it, it still needs its label."""
+    erase_secrets(entry)
+    entry.verdict = changed(entry.verdict, withdrawn=True)
+    entry.key = entry.twin = None
+    if entry.awaiting and not entry.charged:
+        entry.awaiting = False
+        store.tally.awaiting -= 1
+    store.update(entry)
+
+
+def finish(store: Transaction, entry: Entry) -> None:
+    """Its call has had its result, so nobody need be asked whether to run it again."""
+    again = store.latest(entry.key) if entry.key and is_unfinished(entry) else None
+    if again and again.repeats == entry.repeats and not again.verdict.claimed:
+        withdraw(store, again)
+    entry.finished = True

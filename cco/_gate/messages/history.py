@@ -1,0 +1,101 @@
+"""A conversation, read once however often it is consulted."""
+
+from collections.abc import Callable, Iterable, Mapping, Sized
+from typing import Any, Protocol, TypeVar, cast
+
+from cco._checks import quote
+from cco._gate.calls import OverLimitError
+from cco._gate.messages.chat import parse_message
+from cco._gate.messages.model import Chat, Message
+from cco._gate.messages.translate import continues_turn, joined, plain_message, translate
+
+MAX_MESSAGES = 200_000
+MAX_CHARACTERS = 2**25
+
+
+class Digest(Protocol):
+    """Something that is worked out from a conversation a message at a time."""
+
+    def read(self, message: Message) -> None: ...
+
+
+Kept = TypeVar("Kept", bound=Digest)
+
+
+class History(list[Chat]):
+    """The messages in OpenAI's chat format, which is what overseers get as their state.
+
+    It only ever grows, by `add`. Digests catch up with it, so that checking every call of a
+    conversation takes time in proportion to its length.
+
+    Attributes:
+        given: Copies of the messages as they were given, in any provider's format.
+        parsed: A `Message` for each chat message.
+    """
+
+    def __init__(self, messages: Iterable[Any] = ()) -> None:
+        super().__init__()
+        self.given: list[dict[str, Any]] = []
+        self.parsed: list[Message] = []
+        self._characters = 0
+        self._digests: dict[object, tuple[Digest, int]] = {}
+        if isinstance(messages, str | Mapping) or not isinstance(messages, Iterable):
+            raise ValueError(f"messages must be a list of chat messages, got {quote(messages)}")
+        if isinstance(messages, Sized):
+            _check_size(len(messages), 0)
+        for message in messages:
+            self.add(message)
+
+    @classmethod
+    def of(cls, messages: Iterable[Any]) -> "History":
+        return messages if isinstance(messages, History) else cls(messages)
+
+    def add(self, message: Any) -> None:
+        try:
+            given = plain_message(message)
+            for chat in translate(given):
+                if self and continues_turn(given, self[-1], chat):
+                    chat = joined(self._take_last(), chat)
+                parsed = parse_message(chat)
+                self._characters += len(parsed.text)
+                _check_size(len(self) + 1, self._characters)
+                self.append(chat)
+                self.parsed.append(parsed)
+        except ValueError as error:
+            raise type(error)(f"message {len(self.given) + 1}: {error}") from None
+        self.given.append(given)
+
+    def is_start_of(self, messages: list[Any]) -> bool:
+        start = messages[: len(self.given)]
+        if len(self) != len(self.parsed) or len(start) != len(self.given):
+            return False
+        try:
+            return start == self.given or [*map(plain_message, start)] == self.given
+        except ValueError:  # as when an array among them is neither equal nor unequal
+            return False
+
+    def digest(self, kind: Callable[[], Kept]) -> Kept:
+        """This conversation's one `kind()`, which has read every message so far."""
+        digest, seen = self._digests.get(kind, (None, -1))
+        if seen == len(self.parsed):
+            return cast(Kept, digest)
+        # It is taken out while it reads, so that one that fails midway is not kept.
+        digest, seen = self._digests.pop(kind) if kind in self._digests else (kind(), 0)
+        for message in self.parsed[seen:]:
+            digest.read(message)
+        self._digests[kind] = digest, len(self.parsed)
+        return cast(Kept, digest)
+
+    def _take_last(self) -> Chat:
+        """Digests that have read it must start again."""
+        self._digests = {kind: kept for kind, kept in self._digests.items() if kept[1] < len(self)}
+        self._characters -= len(self.parsed.pop().text)
+        return self.pop()
+
+
+def _check_size(messages: int, characters: int) -> None:
+    if messages > MAX_MESSAGES or characters > MAX_CHARACTERS:
+        raise OverLimitError(
+            f"the conversation is over the limit of {MAX_MESSAGES:,} messages or "
+            f"{MAX_CHARACTERS:,} characters"
+        )

@@ -1,0 +1,40 @@
+"""What an agent is told in place of a result, when its call does not run.
+
+The gate's own reasons are kept from it: they would teach it what to avoid, and which calls are
+audits.
+"""
+
+_NOT_RUN = ", so it did not run."
+
+
+def rejected(tool: str, note: str | None = None) -> str:
+    reason = f" Their reason: {note.rstrip('. ')}." if note else ""
+    return (
+        f"A person reviewed this call to {tool} and rejected it{_NOT_RUN}{reason} Do not retry it "
+        "or seek the same effect another way. Tell the user, or ask them what to do instead."
+    )
+
+
+def unapproved(tool: str) -> str:
+    return (
+        f"This call to {tool} needed a person's approval and did not get it{_NOT_RUN} "
+        "Do not retry it. Tell the user."
+    )
+
+
+def repeated(tool: str) -> str:
+    return (
+        f"This call to {tool} repeats one that a person has not approved{_NOT_RUN} Do not retry "
+        "it: it will be refused until the user has replied. Ask the user what to do."
+    )
+
+
+def already_started(tool: str) -> str:
+    return (
+        f"This call to {tool} was already made, when the conversation was resumed before, and was "
+        "not made again. Do not retry it. Check whether it took effect, or tell the user."
+    )
+
+
+def is_refusal(result: str) -> bool:
+    return _NOT_RUN in result[:300]

@@ -1,0 +1,203 @@
+"""The store that a gate has by default, in its own process's memory."""
+
+import os
+import threading
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import chain, islice, takewhile
+from typing import Any, cast
+
+from cco._control.ledger import Ledger
+from cco._control.shelf import Item
+from cco._gate.identity import changed
+from cco._gate.outlook import Row
+from cco._gate.store.records import Entry, StoredMessage, Tally, Transaction
+from cco._gate.verdict import READ, StoreError
+
+READS_KEPT = 1000  # nothing is learned from a read or charged for it
+
+_INDEXED = ("key", "twin", "open_episode")
+
+
+class MemoryStore:
+    """A transaction works on copies, so that one cut short by Ctrl-C changes nothing."""
+
+    lasts = False
+
+    def __init__(self) -> None:
+        self.tally = Tally()
+        self.items: dict[str, Any] = {}
+        self.entries: dict[str, Entry] = {}
+        self.transcripts: dict[str, dict[int, StoredMessage]] = {}
+        # Each of these holds ids, in order.
+        self.indexes: dict[tuple[str, str], dict[str, None]] = {}
+        self.queues: tuple[dict[str, None], ...] = {}, {}
+        self.typical: defaultdict[str | None, dict[str, None]] = defaultdict(dict)
+        self.lessons: defaultdict[str | None, dict[str, None]] = defaultdict(dict)
+        self._reads: OrderedDict[str, None] = OrderedDict()
+        self._lock = threading.RLock()
+        self._process = os.getpid()
+
+    @contextmanager
+    def transaction(self, write: bool = True) -> Iterator[Transaction]:
+        if os.getpid() != self._process:
+            raise StoreError(
+                "this gate is in another process's memory, and a forked copy would spend the "
+                "whole budget again. Give it a store."
+            )
+        with self._lock:
+            yield (transaction := _MemoryTransaction(self))
+            try:
+                self._commit(transaction, write)
+            except BaseException:  # Ctrl-C came midway, and committing twice does no harm
+                self._commit(transaction, write)
+                raise
+
+    def peek(self, key: str) -> Entry | None:
+        with self.transaction(write=False) as transaction:
+            return transaction.latest(key)
+
+    def wipe_erased(self) -> None:
+        """Nothing lingers."""
+
+    def close(self) -> None:
+        """There is nothing to let go of."""
+
+    def _commit(self, transaction: "_MemoryTransaction", write: bool) -> None:
+        if not write:
+            return
+        self.tally = transaction.tally
+        for key in transaction.changed_items:
+            self.items[key] = transaction.items[key]
+            if self.items[key] is None:
+                del self.items[key]
+        for entry in transaction.changed_entries.values():
+            self._keep(entry)
+        for name in transaction.dropped_transcripts:
+            self.transcripts.pop(name, None)
+        for name, message in transaction.new_messages:
+            self.transcripts.setdefault(name, {})[message.number] = message
+        while len(self._reads) > READS_KEPT:
+            id = next(iter(self._reads))
+            if id in self.entries:
+                self._unindex(self.entries[id], _INDEXED)
+                del self.entries[id]
+            del self._reads[id]
+
+    def _keep(self, entry: Entry) -> None:
+        id = entry.verdict.id
+        old = self.entries.get(id)
+        if old is not None:
+            self._unindex(old, [name for name in _INDEXED if getattr(entry, name) is None])
+        if entry.lesson is not None and (old is None or old.lesson != entry.lesson):
+            self.lessons[entry.panel].pop(id, None)
+            self.lessons[entry.panel][id] = None
+        for name in _INDEXED:
+            if (value := getattr(entry, name)) is not None:
+                self.indexes.setdefault((name, value), {})[id] = None
+        for number, queue in enumerate(self.queues):
+            if entry.queue == number:
+                queue[id] = None
+            else:
+                queue.pop(id, None)
+        if entry.typical:
+            self.typical[entry.panel][id] = None
+        if entry.verdict.cause == READ:
+            self._reads[id] = None
+        self.entries[id] = entry
+
+    def _unindex(self, entry: Entry, names: list[str] | tuple[str, ...]) -> None:
+        for name in names:
+            ids = self.indexes.get(index := (name, getattr(entry, name)), {})
+            ids.pop(entry.verdict.id, None)
+            if not ids:
+                self.indexes.pop(index, None)
+
+
+class _MemoryTransaction:
+    def __init__(self, store: MemoryStore) -> None:
+        self._store, self.tally = store, store.tally.copy()
+        self.items: dict[str, Any] = {}
+        self.changed_items: set[str] = set()
+        self.changed_entries: dict[str, Entry] = {}
+        self.new_messages: list[tuple[str, StoredMessage]] = []
+        self.dropped_transcripts: list[str] = []
+
+    def get(self, key: str, read: Callable[[Any], Item]) -> Item | None:
+        if key not in self.items:
+            self.items[key] = _copied(self._store.items.get(key))
+        return cast(Item | None, self.items[key])
+
+    def put(self, key: str, item: Any) -> None:
+        self.items[key] = item
+        self.changed_items.add(key)
+
+    def drop(self, key: str) -> None:
+        self.put(key, None)
+
+    def under(self, prefix: str, read: Callable[[Any], Item]) -> list[Item]:
+        keys = [key for key in self._store.items if key.startswith(prefix)]
+        return [item for key in keys if (item := self.get(key, read)) is not None]
+
+    def find(self, id: str) -> Entry | None:
+        entry = self.changed_entries.get(id) or self._store.entries.get(id)
+        return entry and changed(entry)
+
+    def latest(self, key: str) -> Entry | None:
+        return next(self._found(reversed(self._store.indexes.get(("key", key), {}))), None)
+
+    def latest_twin(self, twin: str) -> Entry | None:
+        return next(self._found(reversed(self._store.indexes.get(("twin", twin), {}))), None)
+
+    def in_episode(self, episode: str) -> list[Entry]:
+        return list(self._found(self._store.indexes.get(("open_episode", episode), {})))
+
+    def update(self, entry: Entry) -> None:
+        self.changed_entries[entry.verdict.id] = changed(entry)
+
+    add = update
+
+    def recent(self, panel: str, count: int) -> list[Row]:
+        return self._rows(self._store.typical[panel], count)
+
+    def lessons(self, panel: str, count: int) -> list[Row]:
+        return self._rows(self._store.lessons[panel], count)
+
+    def lessons_after(self, panel: str, lesson: int, count: int) -> list[Entry]:
+        latest = self._found(islice(reversed(self._store.lessons[panel]), count))
+        return list(takewhile(lambda entry: (entry.lesson or 0) > lesson, latest))[::-1]
+
+    def entries(self, count: int, awaiting: bool) -> list[Entry]:
+        if awaiting:
+            return list(self._found(islice(chain(*self._store.queues), count)))
+        return list(self._found(islice(reversed(self._store.entries), count)))[::-1]
+
+    def entries_after(self, number: int, count: int) -> list[Entry]:
+        later = (id for id, entry in self._store.entries.items() if entry.number > number)
+        return list(self._found(islice(later, count)))
+
+    def messages(self, transcript: str, bodies: bool = True) -> list[StoredMessage]:
+        new = [message for name, message in self.new_messages if name == transcript]
+        return [*self._store.transcripts.get(transcript, {}).values(), *new]
+
+    def add_messages(self, transcript: str, messages: list[StoredMessage]) -> None:
+        self.new_messages += [(transcript, message) for message in messages]
+
+    def drop_messages(self, transcript: str) -> None:
+        self.dropped_transcripts.append(transcript)
+
+    def _found(self, ids: Any) -> Iterator[Entry]:
+        return filter(None, map(self.find, ids))
+
+    def _rows(self, ids: dict[str, None], count: int) -> list[Row]:
+        return [self._store.entries[id].row for id in islice(reversed(ids), count)]
+
+
+def _copied(item: Any) -> Any:
+    """Ledgers and dictionaries are the only items that are changed in place."""
+    if isinstance(item, Ledger):
+        tickets = {n: replace(one, decisions=[*one.decisions]) for n, one in item.tickets.items()}
+        return changed(item, state=item.state.copy(), tickets=tickets)
+    return dict(item) if isinstance(item, dict) else item
