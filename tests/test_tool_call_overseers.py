@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 
 from cco import ToolCall, read_log
 from cco._gate.calibration import _score, fit_scored
-from cco._gate.history import History, parse_call
+from cco._gate.messages.history import History
+from cco._gate.messages.model import Call, tool_call
 from cco.experiments._gate.figures import Sample
 from cco.overseers import tool_call_panel
 
@@ -339,7 +340,7 @@ def test_schema(schemas):
     calls = [call("pay", amount=5), call("pay", amount=60), call("pay"), call("other"), own]
     assert overseer([], calls) == [0, 1, 1, 0, 0]
     assert overseer.explain([], calls[1]) == "The amount 60 breaks the schema (maximum: 50)."
-    assert overseer([], [parse_call({"name": "other", "arguments": "{"})]) == [1]
+    assert overseer([], [tool_call(Call("c", "other", "{"))]) == [1]
 
 
 @pytest.mark.parametrize(
