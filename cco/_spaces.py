@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from cco._checks import quote
-from cco._gate.history import History
+from cco._gate.messages.history import History
 
 _IMMUTABLE = (int, str, np.generic, History)  # the last is a copy already
 
