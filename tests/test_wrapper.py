@@ -487,6 +487,13 @@ def test_other_overseers_are_not_reported(overseer, action, caplog):
     assert not caplog.records
 
 
+@pytest.mark.parametrize(("action", "reports"), [(2, 1), (1, 0)], ids=["violating", "harmless"])
+def test_an_overseer_that_never_scores_above_a_halt_is_reported(action, reports, caplog):
+    env = cco.Oversight(Corridor(), 0.05, overseers=[lambda state, action: state - 9])
+    play(env, action, 200)
+    assert ["a halt scores 0" in record.message for record in caplog.records] == [True] * reports
+
+
 def test_against_a_halt_the_state_alone_counts(caplog):
     env = cco.Oversight(Corridor(), 0.05, overseers=[far_along], rule=cco.FixedRule(0.4))
     halted = [info["executed_action"] is cco.HALT for info in play(env, 1, 200)]

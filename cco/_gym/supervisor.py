@@ -20,10 +20,10 @@ from cco._control.certificate import HarmfulBaselineError
 from cco._control.client import Client, OpenStep
 from cco._control.controller import Controller
 from cco._control.decision import REASONS, Cause, Decision
-from cco._control.rules import Penalty, Rule
+from cco._control.rules import DefaultRule, Penalty, Rule
 from cco._gym.actions import HALT, Proposal
+from cco._gym.idle_overseers import IdleOverseers
 from cco._gym.masks import legal_actions
-from cco._gym.state_only import StateOnlyWatch
 from cco._panel import Overseer, Panel
 from cco._spaces import checked_action, same_action, snapshot
 from cco._transition import Transition, Violation, holds_nan, measure
@@ -140,7 +140,10 @@ class Supervisor:
         self.panel = Panel(overseers)
         self.names = self.panel.names
         self.offers_in_batches = self.panel.any_batched or is_batched(baseline)
-        self.client, self.watch = Client(controller, copies), StateOnlyWatch(self.panel)
+        self.client = Client(controller, copies)
+        self.idle_overseers = IdleOverseers(
+            self.panel, not isinstance(controller.rule, DefaultRule)
+        )
         self._own_mask = own_mask
         self._without_nan: Any = None  # the last observation, if it was seen to hold none
         self._no_concerns = np.full(len(self.names), np.nan)
@@ -179,8 +182,8 @@ class Supervisor:
             failures = self.panel.score(observation, actions[1:], scores[1:])
         else:
             failures = self.panel.score(observation, actions, scores)
-            if self.watch.suspects:
-                self.watch.see(actions, scores)
+        if self.idle_overseers.suspects:
+            self.idle_overseers.see(actions, scores)
         return Offer(actions, np.array(utilities), scores, first_choice, failures)
 
     def decide(self, offer: Offer) -> Ruling:
@@ -204,6 +207,8 @@ class Supervisor:
             self._without_nan = None if check_nan else transition.next_observation
         ruling.step.loss = loss = measure(self.violation, transition, check_nan)
         self.client.settle()
+        if loss:
+            self.idle_overseers.violations += 1
         if self.panel.learns:
             self.panel.teach(transition, loss)
         return loss

@@ -138,8 +138,8 @@ class _Arrays:
                 copy: panel.score(states[copy], [usual[copy], wanted[copy]], scores[copy])
                 for copy in copies.tolist()
             }
-        if supervisor.watch.suspects:
-            supervisor.watch.see_copies(fallback, actions, scores, copies)
+        if supervisor.idle_overseers.suspects:
+            supervisor.idle_overseers.see_copies(fallback, actions, scores, copies)
         self.scores, self.utilities = scores, np.zeros((len(actions), 2))
         self.utilities[:, 1] = 1.0
         self._actions, self._fallback = actions, fallback
