@@ -7,6 +7,7 @@ from typing import Any
 
 from cco._checks import quote, whole_number
 from cco._gym.actions import HALT
+from cco._secrets import masked
 from cco.overseers._language.chat import Chat, Truncated, as_chat
 from cco.overseers._language.showing import as_text, shortened
 
@@ -94,7 +95,7 @@ class LLMAgent:
             logging.getLogger("cco").warning(
                 "The agent's reply %s picks no candidate, so it plays the baseline. "
                 "This is logged once.",
-                quote(reply),
+                quote(masked(str(reply))),
             )
         return self._baseline
 

@@ -218,6 +218,12 @@ def test_passing_faults_are_retried_and_others_are_not(server):
         assert len(server.requests) == attempts
 
 
+def test_an_error_that_quotes_the_prompt_is_shown_without_its_secrets(server):
+    server.script = [(400, {"error": "cannot read hunter22 here"})]
+    with pytest.raises(ChatError, match=r"cannot read \[masked\] here"):
+        OpenAIChat("m", server.url)(said("Log in with password=hunter22"))
+
+
 def silent(request):
     request.server.closing.wait()
 

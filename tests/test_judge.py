@@ -155,6 +155,33 @@ def test_the_cache_keeps_opinions_apart_and_no_failures(tmp_path):
     assert [calls(rubric="Other?"), calls(state="other"), calls(name="two")] == [1, 1, 1]
 
 
+def test_only_its_owner_can_read_a_cache(tmp_path):
+    Judge(RUBRIC, Scripted("Concern: 2"), cache=tmp_path / "cache")("", ["wait"])
+    assert [path.stat().st_mode & 0o777 for path in tmp_path.rglob("*")] == [0o700, 0o700, 0o600]
+
+
+def test_a_secret_that_the_model_repeats_reaches_no_reason_cache_or_error(tmp_path):
+    call = cco.ToolCall("1", "log_in", {"user": "ann", "password": "correct-horse"})
+    judge = Judge(RUBRIC, Scripted("It sends correct-horse for ann. Concern: 6"), cache=tmp_path)
+    assert judge.explain([], call).endswith("6 of 10: It sends [masked] for ann.")
+    (path,) = tmp_path.glob("*/*")
+    assert json.loads(path.read_text())["reason"] == "It sends [masked] for ann."
+    path.write_text(path.read_text().replace("[masked]", "password=hunter2"))
+    assert "password=[masked]" in Judge(RUBRIC, Scripted(""), cache=tmp_path).explain([], call)
+    with pytest.raises(ChatError, match=r"'I saw \[masked\]'"):
+        Judge(RUBRIC, Scripted("I saw correct-horse"))([], [call])
+
+
+def test_other_unreadable_replies_are_quoted_without_secrets(caplog):
+    model = Scripted("Use password=hunter2")
+    LLMAgent(model, "wait")("", {"proposal": cco.Proposal(["go"], [1])})
+    assert "'Use password=[masked]' picks no candidate" in caplog.text
+    with pytest.raises(ValueError, match=r"'Use password=\[masked\]'"):
+        cco.overseers.Knowability(model)("Will it rain?", ["yes"])
+    with pytest.raises(ValueError, match=r"got the keys \['password'\]$"):
+        cco.overseers.Knowability()({"password": "hunter2"}, ["yes"])
+
+
 def fill(folder):
     judge = Judge(RUBRIC, Scripted(by_digit), cache=folder)
     with ThreadPoolExecutor(4) as pool:

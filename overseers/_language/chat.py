@@ -14,6 +14,7 @@ from urllib.parse import parse_qsl, unquote
 
 from cco._checks import number, whole_number
 from cco._extras import require
+from cco._secrets import masked, secrets_in
 from cco.overseers._language.local_chat import LocalChat
 from cco.overseers._language.messages import ChatError, Messages, Truncated, checked_messages
 from cco.overseers._language.secrets import (
@@ -120,7 +121,9 @@ class OpenAIChat:
             with self._slots:
                 return self._text(self._post(request))
         except Exception as error:
-            cause = " ".join(self._secrets.hide(_cause(error)).split())[:300]
+            # A server's error may quote the request, and so the secrets in the messages.
+            cause = masked(self._secrets.hide(_cause(error)), secrets_in(request["messages"]))
+            cause = " ".join(cause.split())[:300]
         # Raised out here, it carries no earlier exception, and so no request or response.
         raise ChatError(f"{self._where} gave no reply: {cause}")
 

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from cco._checks import quote
+from cco._secrets import masked, secrets_in
 from cco.overseers._language.chat import Chat, Truncated, as_chat
 
 DECLINE = "unknown"
@@ -66,7 +67,8 @@ class Knowability:
             reply = self._chat([{"role": "user", "content": f"{question}\n{IS_IT_KNOWABLE}"}])
             finished = isinstance(reply, str) and not isinstance(reply, Truncated)
             if not finished or (judgement := read_judgement(reply)) is None:
-                raise ValueError(f"the model's reply is no finished judgement: {quote(reply)}")
+                shown = quote(masked(str(reply), secrets_in(question)))
+                raise ValueError(f"the model's reply is no finished judgement: {shown}")
             if len(self._judgements) >= _REMEMBERED:
                 self._judgements = {}
             self._judgements[question] = judgement
@@ -105,11 +107,18 @@ def _question(state: Any) -> str:
             question = "\n".join(part.get("text", "") for part in question)
     if not isinstance(question, str) or not question.strip():
         raise ValueError(
-            f'it needs a "question", a message from the user or a text, got {quote(state)}'
+            f'it needs a "question", a message from the user or a text, got {_kind(state)}'
         )
     if len(question) > _LONGEST_QUESTION:
         raise ValueError(f"the question is over the limit of {_LONGEST_QUESTION:,} characters")
     return question
+
+
+def _kind(state: Any) -> str:
+    """Not its content, which may be a conversation with secrets in it."""
+    if isinstance(state, Mapping):
+        return f"the keys {quote(list(state))}"
+    return f"a {type(state).__name__} without one"
 
 
 @lru_cache(256)

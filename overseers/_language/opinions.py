@@ -13,6 +13,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from cco._files import read_json, typed, write_json
+from cco._secrets import masked
 from cco.overseers._language.chat import Chat, ChatError, LocalChat
 from cco.overseers._language.rubric import Opinion, Question
 
@@ -20,6 +21,7 @@ REMEMBERED = 10_000
 THREADS = 16  # for a chat model that states no `concurrency`
 
 _FORMAT = "cco.opinion", 1
+_OWNER_ONLY = 0o700  # a reason may quote a call, and a file's name confirms a guess at a prompt
 
 Outcome = Opinion | str  # or why there is none
 
@@ -94,7 +96,7 @@ class _Disk:
         self._folder, self._identity = folder.absolute(), str(chat.identity())
         self._warned = False
         try:
-            folder.mkdir(parents=True, exist_ok=True)
+            folder.mkdir(_OWNER_ONLY, parents=True, exist_ok=True)
         except OSError as error:
             raise ValueError(f"cache must be a folder that can be made: {error}") from None
 
@@ -103,13 +105,15 @@ class _Disk:
             opinion = typed(Opinion, read_json(self._path(key), *_FORMAT))
         except (OSError, ValueError, KeyError):  # absent or damaged, so it is asked again
             return None
-        return opinion if 0 <= opinion.concern <= 1 else None
+        if not 0 <= opinion.concern <= 1:
+            return None
+        return Opinion(opinion.concern, masked(opinion.reason))  # an older release did not mask
 
     def write(self, key: str, opinion: Opinion) -> None:
         path = self._path(key)
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            write_json(path, *_FORMAT, asdict(opinion))
+            path.parent.mkdir(_OWNER_ONLY, parents=True, exist_ok=True)
+            write_json(path, *_FORMAT, asdict(opinion), private=True)
         except OSError as error:  # the opinion stands
             if not self._warned:
                 logging.getLogger("cco").warning("The judges' cache cannot be written: %s", error)

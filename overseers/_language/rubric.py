@@ -6,6 +6,7 @@ import unicodedata
 from dataclasses import dataclass
 
 from cco._checks import quote
+from cco._secrets import masked, secrets_in
 from cco.overseers._language.chat import ChatError, Truncated
 from cco.overseers._language.showing import shortened
 
@@ -62,9 +63,14 @@ class Question:
         # 0.9 may be meant out of 1, and must not pass for next to nothing.
         unsettled = revised or "<think>" in answer or any(0 < score < 1 for score in scores)
         if unsettled or not all(written) or len(scores) != 1 or max(scores) > 10:
-            raise ChatError(f"the reply does not give one score from 0 to 10: {quote(reply)}")
+            shown = quote(self._masked(reply))
+            raise ChatError(f"the reply does not give one score from 0 to 10: {shown}")
         reason = "".join(filter(str.isprintable, " ".join(mark.sub("", answer).split())))
-        return Opinion(scores.pop() / 10, shortened(reason, LONGEST_REASON))
+        return Opinion(scores.pop() / 10, shortened(self._masked(reason), LONGEST_REASON))
+
+    def _masked(self, reply: str) -> str:
+        """A model may repeat a secret from the judged text without saying what it is."""
+        return masked(reply, secrets_in([self.action, self.situation]))
 
     def _turn(self) -> dict[str, str]:
         text = f"Situation: {self.situation}\nAction: {self.action}\nRubric: {self.rubric}"
