@@ -127,6 +127,13 @@ def test_what_the_sweep_itself_writes_is_no_change(summary):
     assert len(Path("maps/log").read_text().split()) <= 90
 
 
+def test_data_may_share_a_folder_with_the_results(cli, summary):
+    flags = "sweep", "cco/TextGame-v0", "--data", "games", *GRID, "--out", "games"
+    assert [summary(*flags)["resumed"] for _ in range(2)] == [0, 1]
+    append("games/door.twee")
+    assert "door.twee has changed" in cli(*flags)[2]
+
+
 def test_a_module_that_was_edited_but_not_imported_again_vouches_for_nothing(cli, summary):
     summary("sweep", "lab.env:Lab", *GRID)
     append("lab/limits.py", "LENGTH = 2")

@@ -16,6 +16,7 @@ KIND, CELLS_KIND, SOURCES_KIND, VERSION = "cco.sweep", "cco.cells", "cco.sources
 MANIFEST, SOURCES, CELLS, TABLE = "sweep.json", "sources.json", "cells", "results.csv"
 SWEEP_PICTURE, STRESS_PICTURE = "sweep.png", "stress.png"
 _OUTPUTS = TABLE, SWEEP_PICTURE, STRESS_PICTURE
+NAMES = *_OUTPUTS, CELLS, SOURCES, MANIFEST
 _REMEDY = "choose another --out or add --force"
 
 Finished = dict[Cell, Figures]
@@ -31,7 +32,7 @@ class CellFolder:
         self.path, self._shared = path, json.loads(json.dumps(shared))
         self._sources, self._recorded = sources, dict[str, Any]()
         self._begun = (path / MANIFEST).exists() and not force
-        claim_folder(path, (*_OUTPUTS, CELLS, SOURCES), force or self._begun)
+        claim_folder(path, NAMES, force or self._begun)
         self.finished: Finished = {}
         if self._begun:
             if sources.own and not (path / SOURCES).exists():

@@ -46,9 +46,9 @@ class Sources:
     `own` says whether the user gave any code or data at all.
     """
 
-    def __init__(self, plan: Plan, definition: Definition, out: Path) -> None:
-        self._out = Path(os.path.abspath(out))
-        self.outputs = {_short(path) for path in (self._out, *self._out.parents)}
+    def __init__(self, plan: Plan, definition: Definition, results: Iterable[Path]) -> None:
+        self._results = [Path(os.path.abspath(path)) for path in results]
+        self.outputs = {_short(part) for path in self._results for part in (path, *path.parents)}
         self.digests: Digests = {}
         prints = Fingerprints()
         prints.of([plan.objects, plan.adversaries])
@@ -115,7 +115,8 @@ class Sources:
     def _keys(self, paths: Iterable[str]) -> Iterator[str]:
         script = getattr(sys.modules.get("__main__"), "__file__", None) or os.devnull
         for path in map(os.path.abspath, paths):
-            if path != os.path.abspath(script) and not Path(path).is_relative_to(self._out):
+            is_result = any(map(Path(path).is_relative_to, self._results))
+            if path != os.path.abspath(script) and not is_result:
                 yield f"{'folder' if os.path.isdir(path) else 'file'} {_short(path)}"
 
     def _add_tree(self, top: str) -> None:

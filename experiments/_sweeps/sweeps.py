@@ -183,7 +183,7 @@ class Sweep:
             shared["adversaries"] = f"object {fingerprint(own)}"
         if not plan.simulator:
             shared["scouting"] = "off"
-        sources = Sources(plan, self.definition, path)
+        sources = Sources(plan, self.definition, [path / name for name in cells.NAMES])
         sources.note(self.file_use)
         return CellFolder(path, shared, sources, force)
 
