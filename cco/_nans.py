@@ -35,7 +35,8 @@ def has_nan(value: Any, depth: int = MAX_DEPTH) -> bool:
     if isinstance(value, np.ndarray):
         if (kind := value.dtype.kind) == "f":
             # For a few numbers, a sum in Python is several times as fast as asking numpy.
-            if value.ndim == 1 and len(value) < _FEW and not math.isnan(sum(value.tolist())):
+            few = type(value) is np.ndarray and value.ndim == 1 and len(value) < _FEW
+            if few and not math.isnan(sum(value.tolist())):
                 return False
             return math.isnan(np.vdot(value, value))
         items: Any = value.flat if kind == "O" else ()

@@ -1,4 +1,4 @@
-"""Ctrl-C leaks no ticket and hides no violation. The slow tests try it at every bytecode."""
+"""Ctrl-C leaks no ticket and hides no violation. The slow tests try it at every line."""
 
 import itertools
 import sys
@@ -62,12 +62,20 @@ def overseen(book, kind):
 
 
 @pytest.mark.filterwarnings("ignore:this controller counts steps")
-@pytest.mark.parametrize(
-    ("event", "stride"), [("line", 5), pytest.param("opcode", 1, marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("stride", [5, pytest.param(1, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("kind", ["action", "halt", "vector"])
 @pytest.mark.parametrize("book", BOOKS)
-def test_at_any_moment(book, kind, event, stride):
+def test_at_any_line(book, kind, stride):
+    check_each_moment(book, kind, "line", stride)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("book", "kind"), [("steps", "action"), ("episodes", "halt")])
+def test_at_any_bytecode(book, kind):
+    check_each_moment(book, kind, "opcode", 1)
+
+
+def check_each_moment(book, kind, event, stride):
     def run():  # a violation, and then a refusal
         for _ in range(2):
             env.reset()

@@ -135,6 +135,31 @@ def test_a_batched_violation_charges_only_the_copy_with_the_nan(violation, kind)
     assert (env.certificate().violations, env.certificate().pending) == (1, 0)
 
 
+@pytest.mark.filterwarnings("error")
+def test_odd_values_without_a_nan_are_handed_over_as_they_are():
+    loop = []
+    loop.append(loop)
+    odd = {
+        "masked": np.ma.array([1.0, 2.0], mask=[True, False]),
+        "infinite": np.array([np.inf, -np.inf]),
+        "huge": np.full((9, 9), 1e30, np.float32),
+        "half": np.full(99, 6e4, np.float16),
+        "empty": np.zeros((0, 2)),
+        "loop": loop,
+    }
+
+    class Odd(Broken):
+        def step(self, action):
+            return *super().step(0)[:4], odd
+
+    def violation(t):
+        return any(t.info[key] is not odd[key] for key in odd)
+
+    env = cco.Oversight(Odd(), 0.05, baseline=0, violation=violation)
+    env.reset()
+    assert env.step(1)[4]["cost"] == 0
+
+
 def test_a_batched_violation_may_ignore_a_nan():
     env, step = one_step(cco.batched(lambda t: t.next_observation[:, 0] > 1), "NextStep")
     step()
