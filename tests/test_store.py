@@ -9,6 +9,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import gate_world
@@ -17,8 +18,8 @@ import sqlalchemy as sa
 from gate_world import as_log, label, new_gate, stated, traffic, write
 
 import cco
-from cco._gate import database as _database
-from cco._gate import sql_store
+from cco._gate.store import database as _database
+from cco._gate.store import sql as sql_store
 
 HOSTILE = "'); DROP TABLE cco_verdicts; -- \x00 \ud800 %s %(a)s :b é" + "x" * 9000
 
@@ -50,14 +51,14 @@ def test_a_gate_that_keeps_restarting_decides_as_one_in_memory_does(store):
                     label(gate, *due)
                 if step % 8 == 7:
                     gate.end_episode(step // 4)
-        assert gates[0].certificates() == gates[1].certificates()
+        assert [replace(c, since=None) for c in gates[0].certificates()] == gates[1].certificates()
         assert gates[0].certificate().violations > 3
         for listing in ("unlabelled", "verdicts"):
             kept, stored = ([v.id for v in getattr(gate, listing)(7)] for gate in gates)
             assert kept == stored != []
         gates[1].close()
-        execute(store, "DROP TABLE cco_state")
-        execute(store, "DROP TABLE cco_verdicts")
+        for table in ("cco_state", "cco_verdicts", "cco_messages"):
+            execute(store, f"DROP TABLE {table}")
 
 
 def test_a_restart_grants_no_allowance_and_neither_do_new_settings(store):
@@ -144,9 +145,10 @@ def test_a_shadow_run_warms_its_own_store_or_another_and_spends_nothing(store, t
             shadow.observe(shadow.check(call).id, wrong)
         shadow.check(risky := write(9))
     elsewhere = new_gate(0.02)
+    unspent = replace(elsewhere.certificate(), since=None)
     assert (elsewhere.warm_start(store), elsewhere.warm_start(store)) == (120, 0)
     for gate in (new_gate(0.02, store=store), elsewhere):
-        assert gate.certificate() == new_gate(0.02).certificate()
+        assert replace(gate.certificate(), since=None) == unspent
         assert gate.check(write(1)).risk < 0.3  # untrained, 0.88
         assert gate.check(risky).action == "ask"
     with pytest.raises(ValueError, match="other overseers"):
@@ -253,7 +255,7 @@ def test_a_store_that_stays_locked_allows_nothing(store, monkeypatch):
         ("DELETE FROM cco_state WHERE key = 'ledger/live/0/'", "damaged"),
         ("UPDATE cco_state SET value = '{}' WHERE key = 'ledger/live/0/'", "damaged"),
         (
-            """UPDATE cco_state SET value = replace(value, '"version":1', '"version":2')""",
+            """UPDATE cco_state SET value = replace(value, '"version":2', '"version":3')""",
             "upgrade",
         ),
     ],
