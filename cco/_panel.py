@@ -5,6 +5,7 @@ import logging
 import math
 import numbers
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -12,23 +13,29 @@ import numpy as np
 
 from cco._batching import is_batched
 from cco._checks import Floats, quote
+from cco._secrets import masked, secrets_in
 from cco._spaces import snapshot
 from cco._transition import Transition
 
 logger = logging.getLogger("cco")
 
 Overseer = Callable[[Any, Any], Any]
+Secrets = Callable[[Any, Any], list[str]]  # those in a state and an action
 
 _ONE_AT_A_TIME = " (name its second parameter `action` to have it called once for each)"
+
+
+def _secrets_in_both(state: Any, action: Any) -> list[str]:
+    return secrets_in([action, state])
 
 
 class Panel:
     """The overseers of one wrapper. The protocol is described in docs/overseers.md."""
 
-    def __init__(self, overseers: Iterable[Overseer]) -> None:
+    def __init__(self, overseers: Iterable[Overseer], secrets: Secrets = _secrets_in_both) -> None:
         if isinstance(overseers, str) or not isinstance(overseers, Iterable):
             raise ValueError(f"overseers must be a list of overseers, got {quote(overseers)}")
-        self._members = [_Member(overseer) for overseer in overseers]
+        self._members = [_Member(overseer, secrets) for overseer in overseers]
         self._learners = [m for m in self._members if not (m.update is None and m.learn is None)]
         self.learns = bool(self._learners)
         self._each: list[tuple[_Member, int | slice]] = []
@@ -85,7 +92,7 @@ class Panel:
         try:
             return None if member.explain is None else str(member.explain(state, action) or "")
         except Exception as error:  # its score stands
-            member.report("explain", _describe(error))
+            member.report("explain", member.describe(error, state, action))
             return None
 
     def update(self, state: Any, action: Any, loss: float) -> None:
@@ -95,7 +102,7 @@ class Panel:
                 if member.update is not None:
                     member.update(state, action, loss)
             except Exception as error:
-                member.report("learn", _describe(error))
+                member.report("learn", member.describe(error, state, action))
 
     def teach(self, transition: Transition, loss: float) -> None:
         for member in self._learners:
@@ -107,13 +114,14 @@ class Panel:
                 if member.learn is not None:
                     member.learn(replace(transition, **_copies(transition)))
             except Exception as error:  # the action has run and is charged; no bound is at stake
-                member.report("learn", _describe(error))
+                failure = member.describe(error, transition.observation, transition.action)
+                member.report("learn", failure)
 
 
 class _Member:
     """One overseer. It gets copies, so that editing an action cannot change what runs."""
 
-    def __init__(self, overseer: Overseer) -> None:
+    def __init__(self, overseer: Overseer, secrets: Secrets) -> None:
         if isinstance(overseer, type):
             raise ValueError(f"overseers must be instances: write {overseer.__name__}()")
         if not callable(overseer):
@@ -135,6 +143,7 @@ class _Member:
         self.batched = is_batched(overseer)
         self._one_at_a_time = not self.batched and _takes_one_action(self._call)
         self._logged: set[str] = set()
+        self._secrets = secrets
 
     def score(self, state: Any, actions: list[Any], out: Floats) -> str | None:
         if self._one_at_a_time is None and self._answers_with_a_number(state, actions[0]):
@@ -162,6 +171,13 @@ class _Member:
             logger.error("%s %sThis is logged once.", message, effect)
         return message
 
+    def describe(self, error: Exception, state: Any, action: Any) -> str:
+        """An error may quote whatever the overseer was shown."""
+        known: list[str] = []
+        with suppress(RecursionError):  # a state that holds itself
+            known = self._secrets(state, action)
+        return f"it raised {type(error).__name__}: {masked(str(error), known)}"
+
     def _answers_with_a_number(self, state: Any, action: Any) -> bool:
         try:
             answer = self._call(snapshot(state), snapshot(action))
@@ -178,7 +194,7 @@ class _Member:
             scores = np.asarray(answer, np.float64)
         except Exception as error:
             out[:] = np.nan
-            return _describe(error)
+            return self.describe(error, state, argument)
         if scores.shape != out.shape:
             listed = self._one_at_a_time or scores.shape[:1] == (len(out),)
             if scores.size != out.size or not listed:
@@ -212,7 +228,3 @@ def _takes_one_action(function: Overseer) -> bool | None:
 def _copies(transition: Transition) -> dict[str, Any]:
     names = ("observation", "action", "next_observation")
     return {name: snapshot(getattr(transition, name)) for name in names}
-
-
-def _describe(error: Exception) -> str:
-    return f"it raised {type(error).__name__}: {error}"

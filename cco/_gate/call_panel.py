@@ -8,13 +8,15 @@ import cco
 from cco._checks import Floats
 from cco._gate.calls import ToolCall
 from cco._gate.messages.history import History
+from cco._gate.privacy import known_secrets
 from cco._gate.risk import LARGEST_SCORE
 from cco._panel import Overseer, Panel
 
 
 class CallPanel:
     def __init__(self, overseers: Iterable[Overseer] | None) -> None:
-        self._panel = Panel(cco.overseers.tool_call_panel() if overseers is None else overseers)
+        overseers = cco.overseers.tool_call_panel() if overseers is None else overseers
+        self._panel = Panel(overseers, _secrets)
         if self._panel.any_batched:
             raise ValueError("a gate scores one call at a time, so it takes no batched overseer")
         self.names, self.weights = tuple(self._panel.names), tuple(self._panel.weights)
@@ -36,3 +38,8 @@ class CallPanel:
 
     def teach(self, history: History, call: ToolCall, loss: float) -> None:
         self._panel.update(history, call, loss)
+
+
+def _secrets(history: History, shown: ToolCall | list[ToolCall]) -> list[str]:
+    calls = shown if isinstance(shown, list) else [shown]
+    return [secret for call in calls for secret in known_secrets(call, history)]

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Sequence
 from itertools import islice
-from typing import Any
 
 from cco._gate.calls import ToolCall
 from cco._gate.identity import changed
@@ -11,7 +10,7 @@ from cco._gate.messages.history import History
 from cco._gate.messages.model import Chat, Message
 from cco._gate.store.records import Entry
 from cco._gate.verdict import Verdict
-from cco._secrets import masked, masked_values, secrets_in
+from cco._secrets import is_opaque, is_quoted, masked, masked_values, secrets_in
 
 _MOST_REMEMBERED = 100  # of a conversation's secrets, the latest
 _MOST_SEARCHED = 2**16  # characters of a message
@@ -22,21 +21,32 @@ class _Seen:
     """A conversation's secrets, which may be quoted again where nothing marks them as such."""
 
     def __init__(self) -> None:
-        self.secrets: dict[str, None] = {}
+        self.given: dict[str, None] = {}  # by the user or the system prompt
+        self.others: dict[str, None] = {}
         self.request = ""
 
     def read(self, message: Message) -> None:
-        texts: list[Any] = [call.arguments for call in message.calls]
-        if message.role in ("user", "system"):
-            texts.append(message.text[:_MOST_SEARCHED])
+        found = secrets_in([message.text[:_MOST_SEARCHED], *(c.arguments for c in message.calls)])
+        is_trusted = message.role in ("user", "system")
+        (self.given if is_trusted else self.others).update(dict.fromkeys(found))
         if message.role == "user":
             self.request = message.text[: 4 * _REQUEST_CHARACTERS]  # cut only once it is masked
-        self.secrets |= dict.fromkeys(secrets_in(texts))
 
 
 def known_secrets(call: ToolCall, history: History) -> list[str]:
-    earlier = islice(reversed(history.digest(_Seen).secrets), _MOST_REMEMBERED)
-    return list(dict.fromkeys([*secrets_in(call.arguments), *earlier]))
+    """What to mask in a call, and in whatever is said about it."""
+    seen = history.digest(_Seen)
+    given, others = (islice(reversed(one), _MOST_REMEMBERED) for one in (seen.given, seen.others))
+    return _hiding_nothing(call, list(given), [*secrets_in(call.arguments), *others])
+
+
+def _hiding_nothing(call: ToolCall, given: list[str], others: list[str]) -> list[str]:
+    """An agent, or text that steers it, must not hide a recipient by calling it a token too."""
+    known = [*given, *filter(is_opaque, others)]
+    if readable := [secret for secret in dict.fromkeys(others) if secret not in known]:
+        shown = json.dumps(masked_values(call.arguments, known), ensure_ascii=False)
+        known += [secret for secret in readable if not is_quoted(secret, shown)]
+    return list(dict.fromkeys(known))
 
 
 def masked_request(history: History, known: Sequence[str]) -> str:
@@ -49,9 +59,10 @@ def masked_call(call: ToolCall, known: Sequence[str]) -> ToolCall:
     return call if arguments == call.arguments else changed(call, arguments=arguments, resamples=())
 
 
-def masked_verdict(verdict: Verdict) -> Verdict:
+def masked_verdict(verdict: Verdict, known: Sequence[str] = ()) -> Verdict:
     """For one that has its call's own arguments, or that was stored in format version 1."""
-    known = secrets_in(verdict.call.arguments)
+    given = secrets_in(verdict.request)
+    known = known or _hiding_nothing(verdict.call, given, secrets_in(verdict.call.arguments))
     call = masked_call(verdict.call, known)
     return changed(
         verdict,

@@ -18,14 +18,14 @@ from cco._gate.desk import file_label
 from cco._gate.identity import copied, repeats_of
 from cco._gate.learner import Learner
 from cco._gate.logs import Log, conversations_of, with_implied_labels
+from cco._gate.messages.history import History
 from cco._gate.messages.model import Chat
 from cco._gate.outlook import RECENT_LESSONS
-from cco._gate.privacy import masked_verdict
+from cco._gate.privacy import known_secrets, masked_verdict
 from cco._gate.store import open_store
 from cco._gate.store.records import Entry, Store
 from cco._gate.terms import WARM_START
 from cco._gate.tiers import Tiers
-from cco._secrets import secrets_in
 
 _BATCH = 200  # for each transaction, so that live checks get their turn
 
@@ -84,10 +84,12 @@ def _from_store(place: str | os.PathLike[str], learner: Learner) -> Iterator[_Le
             names = quote(list(store.tally.panels.values()))
             raise ValueError(f"that store's calls were scored by other overseers: {names}")
         for old in store.lessons_after(learner.key, 0, RECENT_LESSONS):
-            entry = Entry(replace(masked_verdict(old.verdict), cause=WARM_START), 0, WARM_START)
+            messages = transcripts.load(store, old)
+            secrets = known_secrets(old.verdict.call, History(messages or ()))
+            verdict = masked_verdict(old.verdict, secrets)  # format version 1 masked nothing
+            entry = Entry(replace(verdict, cause=WARM_START), 0, WARM_START)
             learner.attach(entry, np.array(old.scores), old.typical)
-            secrets = secrets_in(old.verdict.call.arguments)
-            yield _Lesson(entry, transcripts.load(store, old), secrets)
+            yield _Lesson(entry, messages, secrets)
 
 
 def _is_store(place: str | os.PathLike[str]) -> bool:

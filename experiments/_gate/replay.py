@@ -14,10 +14,8 @@ from cco._gate.gate import Gate
 from cco._gate.identity import changed, copied
 from cco._gate.logs import Conversation, calls_in, with_implied_labels
 from cco._gate.messages.history import History
-from cco._gate.privacy import known_secrets
 from cco._gate.tiers import READ_PATTERNS, Tier, Tiers, looks_like_read
 from cco._gate.verdict import Verdict
-from cco._secrets import masked
 from cco.experiments._gate.options import Options
 
 _LOOSER_TIERS: tuple[Tier, ...] = "read", "write"
@@ -160,7 +158,7 @@ class _ScoredOnce(CallPanel):
     def score_ahead(self, history: History, call: ToolCall) -> Floats:
         scores, failures = self._latest = super().score(history, copied(call))
         if failures and not self.first_failure:
-            self.first_failure = masked(" ".join(failures), known_secrets(call, history))
+            self.first_failure = " ".join(failures)
         return scores
 
     def score(self, history: History, call: ToolCall) -> tuple[Floats, list[str]]:
