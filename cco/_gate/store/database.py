@@ -1,7 +1,9 @@
 """Connecting to SQLite or PostgreSQL, and taking turns there."""
 
 import os
+import re
 import sqlite3
+import stat
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -12,14 +14,16 @@ import sqlalchemy as sa
 from cco._checks import quote
 from cco._extras import require
 from cco._files import OWNER_ONLY
+from cco._gate.store.tables import TABLES
 from cco._gate.verdict import StoreError
+from cco._secrets import masked
 
 PATIENCE = 20  # seconds to wait for a turn, or for a server
 
 _CREATION_LOCK = 0x63636F  # any number that all our processes agree on
 _SMALLEST_PAGE = 512
-_SHARED = 0o022  # permissions with which others can write, so the owner meant to share it
 _JOURNAL_WAIT = 1000  # milliseconds for readers to leave SQLite's journal
+_CONNECTION_STRING = re.compile(r"^postgres(?:ql)?(?:\+\w+)?:|(?:^| )(?:dbname|password)=")
 
 
 class Database:
@@ -30,8 +34,9 @@ class Database:
         self._process = os.getpid()
         self._file: Path | None = None
         self._identity: tuple[int, int] | None = None
-        if url.get_backend_name() == "sqlite":
-            self.name, self._file = str(url.database), Path(str(url.database)).absolute()
+        self.is_file = url.get_backend_name() == "sqlite"
+        if self.is_file:
+            self.name, self._file = masked(str(url.database)), Path(str(url.database)).absolute()
             if not (create or self._file.is_file()):
                 raise StoreError(f"there is no store at {self.name}")
             if not self._file.parent.is_dir():
@@ -60,12 +65,11 @@ class Database:
         elif creating:
             connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_CREATION_LOCK)))
 
-    def prepare(self, connection: sa.Connection, tables: list[str]) -> None:
-        """Make a SQLite file ready for these tables, unless it is another application's."""
+    def prepare(self, connection: sa.Connection) -> None:
+        """Make a SQLite file ready for our tables, unless it is another application's."""
         if self._file is None:
             return
-        found = sa.inspect(connection)
-        if others := sorted({*found.get_table_names(), *found.get_view_names()} - {*tables}):
+        if others := _other_tables(connection):
             raise StoreError(
                 f"{self.name} is another application's database, with the table "
                 f"{quote(others[0])}; give the gate a file of its own"
@@ -82,30 +86,31 @@ class Database:
                     raise
                 time.sleep(0.02)
 
-    def empty_journal(self, connection: sa.Connection) -> None:
-        """If a long read holds it up, SQLite overwrites the journal soon afterwards."""
-        if self._file is not None:
-            connection.exec_driver_sql(f"PRAGMA busy_timeout={_JOURNAL_WAIT}")
-            try:
-                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").close()
-            finally:
-                connection.exec_driver_sql(f"PRAGMA busy_timeout={1000 * PATIENCE}").close()
+    def empty_journal(self, connection: sa.Connection, wait: bool) -> bool:
+        """Says whether it could."""
+        connection.exec_driver_sql(f"PRAGMA busy_timeout={_JOURNAL_WAIT if wait else 0}").close()
+        try:
+            return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
+        finally:
+            connection.exec_driver_sql(f"PRAGMA busy_timeout={1000 * PATIENCE}").close()
 
-    def compact(self, connection: sa.Connection) -> None:
-        """After a migration. Free pages may hold old texts, which `forget` could not reach."""
-        if self._file is not None:
+    def tidy_after_upgrade(self, connection: sa.Connection) -> None:
+        """Free pages may hold old texts, which `forget` could not reach."""
+        if self._file is not None and not _other_tables(connection):
             self._make_private()
             with suppress(sa.exc.OperationalError):  # it is busy, and works as it is
                 connection.exec_driver_sql("VACUUM")
-            self.empty_journal(connection)
+            self.empty_journal(connection, wait=True)
 
     def _make_private(self) -> None:
+        """A group that can write to a store in use has workers among it, and keeps its rights."""
+        file = Path(str(self._file)).resolve()
+        status, mode = file.stat(), OWNER_ONLY
+        if status.st_size and status.st_mode & stat.S_IWGRP:
+            mode |= stat.S_IRGRP | stat.S_IWGRP
         for ending in ("", "-wal", "-shm"):
             with suppress(FileNotFoundError, PermissionError):  # not there, or not ours
-                file = Path(f"{Path(str(self._file)).resolve()}{ending}")
-                status = file.stat()
-                if not (status.st_mode & _SHARED and status.st_size):
-                    file.chmod(OWNER_ONLY)
+                Path(f"{file}{ending}").chmod(mode)
 
     def remember_file(self) -> None:
         if self._file is not None:
@@ -128,6 +133,11 @@ class Database:
         self._engine.dispose(close=os.getpid() == self._process)
 
 
+def _other_tables(connection: sa.Connection) -> list[str]:
+    found = sa.inspect(connection)
+    return sorted({*found.get_table_names(), *found.get_view_names()} - {*TABLES.tables})
+
+
 def _url(place: object) -> sa.URL:
     if not isinstance(place, str | os.PathLike):
         raise ValueError(f"store must be a path, a URL or None, got {quote(place)}")
@@ -137,11 +147,15 @@ def _url(place: object) -> sa.URL:
             url = sa.make_url(text.replace("postgres://", "postgresql://", 1))
         except (sa.exc.ArgumentError, ValueError):  # not quoted: it may hold a password
             raise ValueError("store is no valid URL, as postgresql://user@host/name is") from None
+        if "@" in f"{url.host}{url.database}" and url.get_backend_name() == "postgresql":
+            raise ValueError("store is no valid URL: write an @ in its password as %40")
         if url.get_backend_name() == "postgresql":
             return url
         if url.get_backend_name() != "sqlite":
             raise ValueError(f"a store is in SQLite or PostgreSQL, not {quote(url.drivername)}")
         text = url.database or ""
+    elif _CONNECTION_STRING.search(text):  # or it would become a file's name, password and all
+        raise ValueError("store is neither a path nor a URL, as postgresql://user@host/name is")
     if text in ("", ":memory:"):
         raise ValueError(f"store must name a file, got {text!r}; store=None keeps it in memory")
     return sa.URL.create("sqlite", database=os.path.expanduser(text))
@@ -152,6 +166,7 @@ def _sqlite(file: Path) -> sa.Engine:
         sa.URL.create("sqlite", database=str(file)),
         connect_args={"timeout": PATIENCE, "isolation_level": None},  # `begin` says when
         pool_timeout=PATIENCE,
+        hide_parameters=True,
     )
 
     @sa.event.listens_for(engine, "connect")
@@ -172,6 +187,7 @@ def _postgres(url: sa.URL) -> sa.Engine:
         | {"prepare_threshold": None},
         isolation_level="READ COMMITTED",  # so that a writer sees what the one before it did
         pool_pre_ping=True,
+        hide_parameters=True,
         pool_timeout=PATIENCE,
     )
 

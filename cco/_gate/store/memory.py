@@ -5,7 +5,7 @@ import threading
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice, takewhile
 from typing import Any, cast
 
@@ -16,9 +16,19 @@ from cco._gate.outlook import Row
 from cco._gate.store.records import Entry, StoredMessage, Tally, Transaction
 from cco._gate.verdict import READ, StoreError
 
-READS_KEPT = 1000  # nothing is learned from a read or charged for it
+READS_KEPT = 1000  # besides those that are running; nothing is learned from one or charged for it
 
 _INDEXED = ("key", "twin", "open_episode")
+
+
+@dataclass
+class _Transcript:
+    bodies: dict[int, str] = field(default_factory=dict)
+    numbers: dict[str, int] = field(default_factory=dict)
+
+    def extend(self, new: "_Transcript") -> None:
+        self.bodies |= new.bodies
+        self.numbers |= new.numbers
 
 
 class MemoryStore:
@@ -30,7 +40,7 @@ class MemoryStore:
         self.tally = Tally()
         self.items: dict[str, Any] = {}
         self.entries: dict[str, Entry] = {}
-        self.transcripts: dict[str, dict[int, StoredMessage]] = {}
+        self.transcripts: dict[str, _Transcript] = {}
         # Each of these holds ids, in order.
         self.indexes: dict[tuple[str, str], dict[str, None]] = {}
         self.queues: tuple[dict[str, None], ...] = {}, {}
@@ -77,8 +87,8 @@ class MemoryStore:
             self._keep(entry)
         for name in transaction.dropped_transcripts:
             self.transcripts.pop(name, None)
-        for name, message in transaction.new_messages:
-            self.transcripts.setdefault(name, {})[message.number] = message
+        for name, new in transaction.new_messages.items():
+            self.transcripts.setdefault(name, _Transcript()).extend(new)
         while len(self._reads) > READS_KEPT:
             id = next(iter(self._reads))
             if id in self.entries:
@@ -104,7 +114,9 @@ class MemoryStore:
                 queue.pop(id, None)
         if entry.typical:
             self.typical[entry.panel][id] = None
-        if entry.verdict.cause == READ:
+        if entry.verdict.claimed and not entry.finished:
+            self._reads.pop(id, None)
+        elif entry.verdict.cause == READ:
             self._reads[id] = None
         self.entries[id] = entry
 
@@ -122,7 +134,7 @@ class _MemoryTransaction:
         self.items: dict[str, Any] = {}
         self.changed_items: set[str] = set()
         self.changed_entries: dict[str, Entry] = {}
-        self.new_messages: list[tuple[str, StoredMessage]] = []
+        self.new_messages: defaultdict[str, _Transcript] = defaultdict(_Transcript)
         self.dropped_transcripts: list[str] = []
 
     def get(self, key: str, read: Callable[[Any], Item]) -> Item | None:
@@ -178,15 +190,30 @@ class _MemoryTransaction:
         later = (id for id, entry in self._store.entries.items() if entry.number > number)
         return list(self._found(islice(later, count)))
 
-    def messages(self, transcript: str, bodies: bool = True) -> list[StoredMessage]:
-        new = [message for name, message in self.new_messages if name == transcript]
-        return [*self._store.transcripts.get(transcript, {}).values(), *new]
+    def messages(self, transcript: str, first: int, last: int) -> list[str]:
+        parts, numbers = self._parts(transcript), range(first, last + 1)
+        return [
+            part.bodies[number] for part in parts for number in numbers if number in part.bodies
+        ]
+
+    def message_numbers(self, transcript: str, keys: list[str]) -> dict[str, int]:
+        parts = self._parts(transcript)
+        return {key: part.numbers[key] for part in parts for key in keys if key in part.numbers}
+
+    def last_message(self, transcript: str) -> int | None:
+        return max((next(reversed(part.bodies)) for part in self._parts(transcript)), default=None)
 
     def add_messages(self, transcript: str, messages: list[StoredMessage]) -> None:
-        self.new_messages += [(transcript, message) for message in messages]
+        for number, key, body in messages:
+            new = self.new_messages[transcript]
+            new.bodies[number], new.numbers[key] = body, number
 
     def drop_messages(self, transcript: str) -> None:
         self.dropped_transcripts.append(transcript)
+
+    def _parts(self, transcript: str) -> list[_Transcript]:
+        both = self._store.transcripts, self.new_messages
+        return [kept[transcript] for kept in both if transcript in kept]
 
     def _found(self, ids: Any) -> Iterator[Entry]:
         return filter(None, map(self.find, ids))

@@ -10,20 +10,37 @@ from cco._control.ledger import Ledger
 from cco._control.shelf import digest
 from cco._gate import held_back, transcripts
 from cco._gate.identity import call_key
-from cco._gate.store.records import VERSION, Entry, Transaction
+from cco._gate.store.records import KIND, VERSION, Entry, Transaction
 from cco._gate.store.tables import HEAD, MESSAGES, STATE, VERDICTS, S, V, as_text, entry_from
 from cco._gate.terms import LIVE, SHADOW, WARM_START
 
+_NEW_COLUMNS = "key", "open_episode"
 _BATCH = 200
 _MOST_REPEATS = 1000
 
 
-def upgrade_tables(connection: sa.Connection, head: dict[str, Any]) -> None:
-    for column in (V.key, V.open_episode):
-        connection.exec_driver_sql(f'ALTER TABLE {VERDICTS.name} ADD COLUMN "{column.name}" TEXT')
+def is_old(head: dict[str, Any]) -> bool:
+    return (head.get("format"), head.get("version")) == (KIND, 1)
+
+
+def upgrade_tables(connection: sa.Connection) -> None:
+    for column in _NEW_COLUMNS:
+        connection.exec_driver_sql(f'ALTER TABLE {VERDICTS.name} ADD COLUMN "{column}" TEXT')
     for index in VERDICTS.indexes:
         index.create(connection, checkfirst=True)
     MESSAGES.create(connection)
+
+
+def copy_rows(source: sa.Connection, target: sa.Connection) -> None:
+    """Into the tables of a new store."""
+    target.execute(STATE.delete())
+    old_columns = [column for column in V if column.name not in _NEW_COLUMNS]
+    for table, query in ((STATE, sa.select(STATE)), (VERDICTS, sa.select(*old_columns))):
+        for rows in source.execute(query.execution_options(yield_per=_BATCH)).partitions():
+            target.execute(table.insert(), [row._asdict() for row in rows])
+
+
+def upgrade_head(connection: sa.Connection, head: dict[str, Any]) -> None:
     head = head | {"version": VERSION, "since": 0.0, "messages": 0}
     connection.execute(STATE.update().where(S.key == HEAD), {"value": as_text(head)})
 
@@ -37,11 +54,11 @@ def upgrade_verdicts(connection: sa.Connection, store: Transaction) -> None:
             entry, messages = _read(row)
             if messages is not None:
                 transcripts.save(store, entry, messages, mask=None)
-            for key, step in entry.stakes if entry.mode == LIVE else ():
+            for key, step in entry.stakes if entry.mode == LIVE else entry.measured:
                 if (ledger := store.get(key, Ledger.read)) is not None:
                     calls_in_step[key, step] += 1
                     first = calls_in_step[key, step] == 1
-                    held_back.count(store, ledger, step, first, entry.verdict.would_ask)
+                    held_back.count(store, ledger, step, first, entry.verdict.action == "ask")
             store.update(entry)
         last = rows[-1].number
 

@@ -130,8 +130,14 @@ class Transaction(Shelf, Protocol):
 
     def entries_after(self, number: int, count: int) -> list[Entry]: ...
 
-    def messages(self, transcript: str, bodies: bool = True) -> list[StoredMessage]:
-        """In order. Without `bodies`, those may be left empty."""
+    def messages(self, transcript: str, first: int, last: int) -> list[str]:
+        """The bodies of those with these numbers and the ones between, in order."""
+
+    def message_numbers(self, transcript: str, keys: list[str]) -> dict[str, int]:
+        """Of those that it has."""
+
+    def last_message(self, transcript: str) -> int | None:
+        """Its number."""
 
     def add_messages(self, transcript: str, messages: list[StoredMessage]) -> None: ...
 

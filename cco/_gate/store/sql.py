@@ -4,8 +4,10 @@ import json
 import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, cast
 
 import sqlalchemy as sa
@@ -18,6 +20,7 @@ from cco._gate.store.database import PATIENCE, Database
 from cco._gate.store.records import KIND, VERSION, Entry, StoredMessage, Tally, Transaction
 from cco._gate.store.tables import HEAD, MESSAGES, STATE, VERDICTS, M, S, V, as_text
 from cco._gate.verdict import StoreError
+from cco._secrets import masked
 
 _AT = sa.bindparam("at", type_=sa.Text)
 _NEWEST = sa.select(VERDICTS).order_by(V.number.desc()).limit(1)
@@ -30,15 +33,31 @@ _DROP = STATE.delete().where(S.key == _AT)
 _FIND = sa.select(VERDICTS).where(V.id == _AT)
 _LATEST, _TWIN = _NEWEST.where(V.key == _AT), _NEWEST.where(V.twin == _AT)
 _ADD, _UPDATE = VERDICTS.insert(), VERDICTS.update().where(V.number == sa.bindparam("at"))
+_MESSAGES = (
+    sa.select(M.body)
+    .where(M.transcript == _AT, M.number.between(sa.bindparam("a"), sa.bindparam("z")))
+    .order_by(M.number)
+)
+_NUMBERS = sa.select(M.key, M.number).where(M.transcript == _AT, M.key.in_(sa.bindparam("keys")))
+_LAST_MESSAGE = sa.select(sa.func.max(M.number)).where(M.transcript == _AT)
+_MOST_KEYS = 900  # in one statement
 
 
 class SqlStore:
+    """One of format version 1 is upgraded by the first write, since that shuts older workers out.
+
+    Until then, reads go to an upgraded copy.
+    """
+
     lasts = True
 
     def __init__(self, place: str | os.PathLike[str], create: bool) -> None:
         self._database = Database(place, create)
         self._turn = threading.Lock()  # threads queue here, more fairly than SQLite would let them
         self._process = os.getpid()
+        self._is_old, self._unwiped = False, False
+        self._copy: SqlStore | None = None
+        self._closing = ExitStack()
         try:
             self._open(create)
         except BaseException:
@@ -47,24 +66,41 @@ class SqlStore:
 
     @contextmanager
     def transaction(self, write: bool = True) -> Iterator[Transaction]:
+        if self._is_old and not write:
+            with self._upgraded_copy().transaction(write=False) as copy:
+                yield copy
+            return
         with self._taking_turns() if write else nullcontext(), self._connection() as connection:
+            if self._is_old:
+                self._upgrade(connection)
             self._database.begin(connection, write)
             transaction = _SqlTransaction(connection, self._database.name, write)
             yield transaction
             if write:
                 transaction.flush()
                 connection.commit()
+        if write and self._unwiped:
+            self._wipe(wait=False)
 
     def peek(self, key: str) -> Entry | None:
         with self._connection() as connection:
             return _entry(connection.execute(_LATEST, {"at": key}).first(), self._database.name)
 
     def wipe_erased(self) -> None:
-        with self._connection() as connection:
-            self._database.empty_journal(connection)
+        if self._database.is_file:
+            self._wipe(wait=not self._unwiped)
 
     def close(self) -> None:
+        if self._unwiped:
+            self._wipe(wait=False)
+        self._closing.close()
         self._database.close()
+
+    def _wipe(self, wait: bool) -> None:
+        """If a long read holds it up, it is tried again after each write."""
+        self._unwiped = True
+        with suppress(StoreError), self._connection() as connection:  # the change itself is stored
+            self._unwiped = not self._database.empty_journal(connection, wait)
 
     def _open(self, create: bool) -> None:
         with self._connection() as connection:
@@ -72,34 +108,54 @@ class SqlStore:
                 if not create:
                     raise StoreError(f"{self._database.name} holds no gate's store")
                 self._create(connection)
-            elif self._old_head(connection, _GET) is not None:
-                self._upgrade(connection)
+            self._is_old = migration.is_old(self._head(connection, _GET))
         self._database.remember_file()
 
     def _create(self, connection: sa.Connection) -> None:
-        self._database.prepare(connection, list(tables.TABLES.tables))
+        self._database.prepare(connection)
         self._database.begin(connection, write=True, creating=True)
         if not sa.inspect(connection).has_table(STATE.name):
             tables.TABLES.create_all(connection, checkfirst=False)
             connection.execute(_INSERT, {"key": HEAD, "value": as_text(Tally())})
         connection.commit()
 
-    def _old_head(self, connection: sa.Connection, query: Any) -> dict[str, Any] | None:
-        head = _decoded(connection.execute(query, {"at": HEAD}).scalar(), dict, self._database.name)
-        return head if (head.get("format"), head.get("version")) == (KIND, 1) else None
+    def _head(self, connection: sa.Connection, query: Any) -> dict[str, Any]:
+        return _decoded(connection.execute(query, {"at": HEAD}).scalar(), dict, self._database.name)
 
     def _upgrade(self, connection: sa.Connection) -> None:
-        name = self._database.name
         self._database.begin(connection, write=True)
-        if (head := self._old_head(connection, _GET_AND_LOCK)) is None:  # another was quicker
-            return
-        migration.upgrade_tables(connection, head)
-        transaction = _SqlTransaction(connection, name, write=True)
-        with _reporting_damage(name):
+        if migration.is_old(
+            head := self._head(connection, _GET_AND_LOCK)
+        ):  # or another was quicker
+            migration.upgrade_tables(connection)
+            self._upgrade_rows(connection, head)
+            self._database.tidy_after_upgrade(connection)
+        connection.commit()
+        self._is_old = False
+
+    def _upgraded_copy(self) -> "SqlStore":
+        if self._copy is None:
+            folder = self._closing.enter_context(TemporaryDirectory(prefix="cco-"))
+            copy = self._closing.enter_context(closing(SqlStore(Path(folder, "copy.db"), True)))
+            with self._connection() as source, copy._connection() as target:
+                self._database.begin(source, write=False)
+                if not migration.is_old(head := self._head(source, _GET)):
+                    self._is_old = False  # another has upgraded it meanwhile
+                    return self
+                copy._database.begin(target, write=True)
+                migration.copy_rows(source, target)
+                source.rollback()
+                self._upgrade_rows(target, head)
+            self._copy = copy
+        return self._copy
+
+    def _upgrade_rows(self, connection: sa.Connection, head: dict[str, Any]) -> None:
+        migration.upgrade_head(connection, head)
+        transaction = _SqlTransaction(connection, self._database.name, write=True)
+        with _reporting_damage(self._database.name):
             migration.upgrade_verdicts(connection, transaction)
         transaction.flush()
         connection.commit()
-        self._database.compact(connection)
 
     @contextmanager
     def _taking_turns(self) -> Iterator[None]:
@@ -119,7 +175,9 @@ class SqlStore:
                 yield connection
         except sa.exc.SQLAlchemyError as error:  # its own text would quote the call's arguments
             cause = " ".join(str(getattr(error, "orig", None) or error).split())
-            raise StoreError(f"cannot use the store {self._database.name}: {cause}") from None
+            raise StoreError(
+                f"cannot use the store {self._database.name}: {masked(cause)}"
+            ) from None
 
 
 class _SqlTransaction:
@@ -204,10 +262,17 @@ class _SqlTransaction:
         query = sa.select(VERDICTS).where(V.number > number)
         return self._entries(query.order_by(V.number).limit(count))
 
-    def messages(self, transcript: str, bodies: bool = True) -> list[StoredMessage]:
-        query = sa.select(M.number, M.key, M.body if bodies else sa.literal(""))
-        rows = self._connection.execute(query.where(M.transcript == transcript).order_by(M.number))
-        return [StoredMessage(*row) for row in rows.all()]
+    def messages(self, transcript: str, first: int, last: int) -> list[str]:
+        found = self._connection.execute(_MESSAGES, {"at": transcript, "a": first, "z": last})
+        return list(found.scalars())
+
+    def message_numbers(self, transcript: str, keys: list[str]) -> dict[str, int]:
+        batches = (keys[at : at + _MOST_KEYS] for at in range(0, len(keys), _MOST_KEYS))
+        found = (self._connection.execute(_NUMBERS, {"at": transcript, "keys": b}) for b in batches)
+        return {key: number for rows in found for key, number in rows.all()}
+
+    def last_message(self, transcript: str) -> int | None:
+        return self._connection.execute(_LAST_MESSAGE, {"at": transcript}).scalar()
 
     def add_messages(self, transcript: str, messages: list[StoredMessage]) -> None:
         if rows := [{"transcript": transcript, **message._asdict()} for message in messages]:

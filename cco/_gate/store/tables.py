@@ -41,11 +41,11 @@ VERDICTS = sa.Table(
 MESSAGES = sa.Table(
     "cco_messages",
     TABLES,
+    sa.Column("transcript", sa.Text, primary_key=True),
     sa.Column("number", _NUMBER, primary_key=True, autoincrement=False),
-    sa.Column("transcript", sa.Text, nullable=False),
     sa.Column("key", sa.Text, nullable=False),
     sa.Column("body", sa.Text, nullable=False),
-    sa.Index("cco_transcripts", "transcript", "number", "key"),
+    sa.Index("cco_message_keys", "transcript", "key"),
 )
 V, S, M = VERDICTS.c, STATE.c, MESSAGES.c
 
