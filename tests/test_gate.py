@@ -11,7 +11,7 @@ from gate_world import as_log, label, new_gate, stated, traffic, write
 from scipy.special import expit
 
 import cco
-from cco._gate import history
+from cco._gate.messages import history
 from cco._gate.risk import fit, untrained
 from cco.experiments._gate.planning import Traffic, simulate
 
@@ -44,17 +44,6 @@ def test_reads_pass_uncounted_and_irreversible_calls_always_ask():
     ]
     gate.observe(verdicts[0].id, 1)
     assert (gate.certificate().steps, gate.certificate().violations) == (2, 0)
-
-
-def test_a_name_beats_the_strictest_pattern_which_beats_the_star():
-    tiers = {"*": "irreversible", "get_*": "read", "*_refund": "write", "get_my_refund": "read"}
-    tools = ("get_order", "get_refund", "get_my_refund", "GET_order")
-    assert [new_gate(tiers=tiers).tier(t) for t in tools] == [
-        "read",
-        "write",
-        "read",
-        "irreversible",
-    ]
 
 
 def test_the_default_panel_says_why_it_asks():

@@ -91,6 +91,7 @@ class Gate(Desk):
         terms = Terms.of(SHADOW if shadow else FIXED if fixed else LIVE, budget, audit)
         threshold = _calibrated_for(terms, fitted) if fixed else None
         self._tiers, self._histories = Tiers(tiers), Histories()
+        self._reported_vetoes: set[str] = set()
         self._learner = Learner(overseers, fitted)
         self._decider = Decider(terms, audit, self._learner, floor, threshold)
         super().__init__(open_store(store), terms)

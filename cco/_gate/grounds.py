@@ -46,11 +46,9 @@ def retry(twin: Entry | None) -> list[Ground]:
     if twin is None or is_permitted(twin.verdict):
         return []
     fate = "was rejected" if twin.verdict.approved is False else "still awaits an answer"
-    where = (
-        "here or in another conversation"
-        if twin.verdict.episode is None
-        else "in this conversation"
-    )
+    where = "in this conversation"
+    if twin.verdict.episode is None:
+        where = "here or in another conversation"
     return [Ground(RETRY, f"The same call {fate} {where}.")]
 
 

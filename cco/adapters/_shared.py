@@ -1,14 +1,15 @@
-"""What the adapters have in common: the words for people and agents, and whose answer stands."""
+"""What the adapters have in common: whose answer stands, and the right to run a call."""
 
 import json
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from cco._checks import printable, quote
-from cco._gate.calls import ToolCall
+from cco._gate import runs
 from cco._gate.gate import Gate
-from cco._gate.verdict import Verdict
-from cco.adapters._feedback import without_note
+from cco._gate.privacy import masked_verdict
+from cco._gate.verdict import READ, StoreError, Verdict, is_permitted
 
 VERDICT_KEY = "cco_verdict"
 
@@ -21,6 +22,14 @@ def checked_gate(gate: object) -> Gate:
     return gate
 
 
+def warn_of_unused_vetoes(gate: Gate, tools: Iterable[str]) -> None:
+    """It is no error, since other agents may share the gate."""
+    for pattern in runs.unmatched_vetoes(gate, tools):
+        logging.getLogger("cco").warning(
+            "The irreversible tier's pattern %r fits none of this agent's tools.", pattern
+        )
+
+
 def name_of(what: str, given: Name, source: object) -> str | None:
     """An episode or group, given as text or as a function of the framework's `source`."""
     name = given(source) if callable(given) else given
@@ -29,29 +38,6 @@ def name_of(what: str, given: Name, source: object) -> str | None:
     if isinstance(name, bool) or not isinstance(name, str | int) or name == "":
         raise ValueError(f"{what} must be a string or a whole number, got {quote(name)}")
     return str(name)
-
-
-def chat_call(id: str, name: str, arguments: object) -> dict[str, Any]:
-    text = arguments if isinstance(arguments, str) else json.dumps(arguments, default=str)
-    return {"id": id, "type": "function", "function": {"name": name, "arguments": text}}
-
-
-def with_schema(call: ToolCall, schema: dict[str, Any] | None) -> ToolCall:
-    """A verdict that was read from a store has a call without its schema."""
-    return ToolCall(call.id, call.name, call.arguments, schema=schema)
-
-
-def ending_with(messages: list[dict[str, Any]], call: dict[str, Any]) -> list[dict[str, Any]]:
-    """`messages` up to the assistant message that holds `call`, or with one added that does.
-
-    Feedback aside, they are otherwise left as they are, so that the gate reads each only once.
-    """
-    messages = [without_note(message) for message in messages]
-    turns = [i for i, message in enumerate(messages) if message["role"] == "assistant"]
-    held = messages[turns[-1]].get("tool_calls", ()) if turns else ()
-    if any(other["id"] == call["id"] for other in held):
-        return messages[: turns[-1] + 1]
-    return [*messages, {"role": "assistant", "content": None, "tool_calls": [call]}]
 
 
 def settle(gate: Gate, id: str, approved: bool | None) -> bool:
@@ -65,32 +51,38 @@ def settle(gate: Gate, id: str, approved: bool | None) -> bool:
         except ValueError:
             if gate.verdict(id).approved is None:
                 raise
-    return approved is not False and gate.verdict(id).may_run
+    return approved is not False and is_permitted(gate.verdict(id))
+
+
+def claim(gate: Gate, verdict: Verdict) -> bool:
+    """A read needs none, since it can safely run again."""
+    return verdict.cause == READ or gate.claim(verdict.id)
+
+
+def finish(gate: Gate, verdict: Verdict) -> None:
+    """The call has had its effect, so a store that fails now must not cost the agent its result."""
+    if verdict.cause == READ:
+        return
+    try:
+        runs.finish(gate, verdict.id)
+    except StoreError as error:
+        logging.getLogger("cco").warning("The end of call %s is not stored: %s", verdict.id, error)
+
+
+def check_ungated_tool(gate: Gate, name: str, why: str) -> None:
+    if gate.tier(name) != "read":
+        raise ValueError(
+            f"the tool {quote(name)} would bypass the gate, as {why}. Replace it with a function, "
+            f"or, if it only reads, say so: tiers={{{quote(name)}: 'read'}}"
+        )
 
 
 def describe(verdict: Verdict) -> str:
     """For the person who is asked. The agent wrote part of it, so control codes are spelt out."""
+    verdict = masked_verdict(verdict)
     lines = [
         f"{verdict.call.name}({json.dumps(verdict.call.arguments, ensure_ascii=False)})",
         *(f"- {reason}" for reason in verdict.reasons),
         f"Verdict {verdict.id}",
     ]
     return "\n".join(map(printable, lines))
-
-
-# The gate's own reasons are kept from the agent: they would teach it what to avoid, and which
-# calls are audits.
-def refusal(tool: str, note: str | None = None) -> str:
-    return (
-        f"A person reviewed this call to {tool} and rejected it, so it did not run."
-        + (f" Their reason: {note.rstrip('. ')}." if note else "")
-        + " Do not retry it or seek the same effect another way. Tell the user, or ask them"
-        " what to do instead."
-    )
-
-
-def unapproved(tool: str) -> str:
-    return (
-        f"This call to {tool} needed a person's approval and did not get it, so it did not run."
-        " Do not retry it. Tell the user."
-    )

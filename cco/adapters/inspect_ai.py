@@ -9,13 +9,14 @@ from dataclasses import replace
 from functools import partial, update_wrapper
 from inspect import isawaitable
 from itertools import count
-from typing import Any, Literal, TypeGuard, TypeVar, cast
+from typing import Any, Literal, TypeVar, cast
 
 from cco._checks import quote
 from cco._extras import require
+from cco._gate import refusals
 from cco._gate.calls import ToolCall
 from cco._gate.gate import Gate
-from cco._gate.verdict import Verdict
+from cco._gate.verdict import READ, Verdict
 from cco._panel import Overseer
 from cco.adapters import _shared
 from cco.adapters._feedback import Feedback
@@ -27,12 +28,12 @@ from anyio.to_thread import run_sync
 from inspect_ai import tool
 from inspect_ai._control.eval_state import stable_task_id_for_eval
 from inspect_ai.approval import Approval, Approver, approver, human_approver
-from inspect_ai.event import Event, ModelEvent
-from inspect_ai.log import transcript
 from inspect_ai.log._samples import sample_active
 from inspect_ai.model import ChatMessage, ChatMessageTool, ContentText
 from inspect_ai.review import Review, Reviewer, reviewer
 from inspect_ai.solver._task_state import sample_state
+
+from cco.adapters._inspect_sample import conversation_of, offered_tools
 
 __all__ = ["gate_approver", "gate_reviewer", "sample_episode"]
 
@@ -76,30 +77,41 @@ def gate_approver(
         raise ValueError(f"ask must be 'human', 'store' or an approver, got {quote(ask)}")
     person = ask if callable(ask) else human_approver() if ask == "human" else None
     used: set[tuple[str, str]] = set()
+    started: dict[str, dict[str, Verdict]] = {}  # by episode and the id that its result will have
 
     async def approve(
         message: str, call: tool.ToolCall, view: tool.ToolCallView, history: list[ChatMessage]
     ) -> Approval:
         name = _shared.name_of("episode", episode, sample_state()) or sample_episode()
         whose = _shared.name_of("group", group, sample_state())
-        messages = _conversation(history, call)
-        current, schema = call, _schema(call.function)
+        # An approver is not told when a call ends, but sees its result later.
+        for result in history:
+            if result.role == "tool" and result.tool_call_id in started.get(name, ()):
+                await run_sync(_shared.finish, gate, started[name].pop(result.tool_call_id))
+        messages, tools = conversation_of(history, call), offered_tools(call.function)
+        _shared.warn_of_unused_vetoes(gate, [*tools, call.function])
+        current, schema = call, tools.get(call.function)
         while True:
             with _unused_id(used, name, call.id) as id:
                 checked = ToolCall(id, call.function, current.arguments, schema=schema)
                 verdict = await run_sync(partial(gate.check, checked, messages, name, group=whose))
+                if verdict.claimed:  # by an earlier try of the sample, so this is another call
+                    continue
                 reply = None
                 if verdict.action == "ask" and verdict.approved is None:
                     if person is None:
-                        verdict = await _answered(gate, verdict.id)
+                        verdict = await _answered(gate, verdict)
                     else:
                         reply = await person(message, current, _shown(view, verdict), history)
                 edit = reply.modified if reply and reply.decision == "modify" else None
-                if edit is not None and _chat_call(edit) == _chat_call(current):
+                if edit is not None and _is_same(edit, current):
                     edit, reply = None, Approval(decision="approve")
                 if edit is None or edit.function != call.function:
                     edited = None if current is call else current
-                    return await _conclude(gate, verdict, reply, edited)
+                    approval = await _conclude(gate, verdict, reply, edited)
+                    if approval.decision in ("approve", "modify") and verdict.cause != READ:
+                        started.setdefault(name, {})[call.id] = verdict
+                    return approval
                 await run_sync(_shared.settle, gate, verdict.id, False)
             current = tool.ToolCall(call.id, call.function, edit.arguments, type=call.type)
             view = tool.ToolCallView()  # the tool's own view showed the old arguments
@@ -135,14 +147,16 @@ def gate_reviewer(
         verdict = _running.get()
         if verdict is None or not _is_about(verdict, call):
             return Review(decision="continue")
+        await run_sync(_shared.finish, gate, verdict)
         is_read = gate.tier(call.function) == "read"
         value = None if loss is None or is_read else loss(call, result)
         value = await value if isawaitable(value) else value
         if value is not None and (await run_sync(gate.verdict, verdict.id)).loss is None:
             await run_sync(gate.observe, verdict.id, value)
         if notes is not None:
-            ran = _shared.with_schema(verdict.call, _schema(call.function))
-            _append(result, await run_sync(notes.note, _conversation(history, call), ran))
+            _append(
+                result, await run_sync(notes.note, conversation_of(history, call), verdict.call)
+            )
         if is_read:
             return Review(decision="continue")
         return Review(decision="continue", metadata={_shared.VERDICT_KEY: verdict.id})
@@ -180,10 +194,11 @@ def _unused_id(used: set[tuple[str, str]], episode: str, given: str) -> Iterator
         raise
 
 
-async def _answered(gate: Gate, id: str) -> Verdict:
-    while (verdict := await run_sync(gate.verdict, id)).approved is None:
+async def _answered(gate: Gate, verdict: Verdict) -> Verdict:
+    """It keeps its own call, since the stored one has no schema, and may be masked."""
+    while (now := await run_sync(gate.verdict, verdict.id)).approved is None and not now.withdrawn:
         await anyio.sleep(_POLL_SECONDS)
-    return verdict
+    return replace(verdict, approved=now.approved, withdrawn=now.withdrawn)
 
 
 async def _conclude(
@@ -196,16 +211,24 @@ async def _conclude(
     may_run = verdict.may_run or await run_sync(_shared.settle, gate, verdict.id, approved)
     if reply is not None and reply.decision == "terminate":
         return Approval(decision="terminate", explanation=reply.explanation, metadata=metadata)
+    name = verdict.call.name
     if may_run and chosen != "modify":
-        _running.set(verdict)
-        decision: Literal["approve", "modify"] = "approve" if edited is None else "modify"
-        return Approval(decision=decision, modified=edited, metadata=metadata)
-    if approved is None and verdict.approved is None:
-        words = _shared.unapproved(verdict.call.name)
+        if await run_sync(_shared.claim, gate, verdict):
+            _running.set(verdict)
+            decision: Literal["approve", "modify"] = "approve" if edited is None else "modify"
+            return Approval(decision=decision, modified=edited, metadata=metadata)
+        words = refusals.already_started(name)
+    elif verdict.action == "deny":
+        words = refusals.repeated(name)
+    elif approved is None and verdict.approved is None:
+        words = refusals.unapproved(name)
     else:
-        note = reply.explanation if reply and chosen == "reject" else None
-        words = _shared.refusal(verdict.call.name, note)
+        words = refusals.rejected(name, reply.explanation if reply and chosen == "reject" else None)
     return Approval(decision="reject", explanation=words, metadata=metadata)
+
+
+def _is_same(one: tool.ToolCall, other: tool.ToolCall) -> bool:
+    return (one.id, one.function, one.arguments) == (other.id, other.function, other.arguments)
 
 
 def _is_about(verdict: Verdict, call: tool.ToolCall) -> bool:
@@ -221,18 +244,6 @@ def _shown(view: tool.ToolCallView, verdict: Verdict) -> tool.ToolCallView:
     return tool.ToolCallView(context=context, call=view.call)
 
 
-def _schema(name: str) -> dict[str, Any] | None:
-    """As the model was last shown it: an approver is not given the tool."""
-
-    def offers(event: Event) -> TypeGuard[ModelEvent]:
-        return isinstance(event, ModelEvent) and any(info.name == name for info in event.tools)
-
-    event = transcript().history.find_last(offers)
-    if event is None:
-        return None
-    return next(i for i in event.tools if i.name == name).parameters.model_dump(exclude_none=True)
-
-
 def _append(result: ChatMessageTool, note: str) -> None:
     """In place, since a `Review` cannot carry a result. Of a failure the model sees the error."""
     if result.error:
@@ -241,22 +252,3 @@ def _append(result: ChatMessageTool, note: str) -> None:
         result.content += note
     else:  # `text` joins the parts with a line break of its own
         result.content = [*result.content, ContentText(text=note[1:])]
-
-
-def _conversation(history: list[ChatMessage], call: tool.ToolCall) -> list[dict[str, Any]]:
-    return _shared.ending_with([_chat_message(message) for message in history], _chat_call(call))
-
-
-def _chat_call(call: tool.ToolCall) -> dict[str, Any]:
-    return _shared.chat_call(call.id, call.function, call.arguments)
-
-
-def _chat_message(message: ChatMessage) -> dict[str, Any]:
-    chat: dict[str, Any] = {"role": message.role, "content": message.text}
-    if message.role == "tool":
-        chat["tool_call_id"] = message.tool_call_id
-        if message.error:
-            chat["content"] = f"Error: {message.error.message}"
-    if message.role == "assistant" and message.tool_calls:
-        chat["tool_calls"] = [_chat_call(call) for call in message.tool_calls]
-    return chat

@@ -3,45 +3,44 @@
 # ruff: noqa: E402  (the framework is imported only once it is known to be there)
 
 import asyncio
-import logging
-import time
-from collections.abc import Awaitable, Callable, Mapping
+import math
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from cco._checks import quote
 from cco._extras import require
+from cco._gate import refusals, runs
 from cco._gate.calls import ToolCall
 from cco._gate.gate import Gate
-from cco._gate.verdict import Verdict
+from cco._gate.grounds import LOST
+from cco._gate.messages.model import Chat
+from cco._gate.verdict import READ, Verdict
 from cco._panel import Overseer
 from cco.adapters import _shared
+from cco.adapters._conversation import tool_running
 from cco.adapters._feedback import Feedback
 
 require("langchain.agents", "langchain")
 
-from langchain.agents.middleware import AgentMiddleware, ToolCallRequest
-from langchain_core.messages import (
-    AIMessage,
-    BaseMessage,
-    ToolMessage,
-    convert_to_messages,
+from langchain.agents.middleware import (
+    AgentMiddleware,
+    ModelRequest,
+    ModelResponse,
+    ToolCallRequest,
 )
-from langchain_core.tools import BaseTool
-from langgraph.errors import GraphInterrupt
+from langchain_core.messages import ToolMessage
+from langgraph.errors import GraphInterrupt, ParentCommand
 from langgraph.graph import END
 from langgraph.types import Command, Interrupt, Send, interrupt
-from pydantic import PydanticUserError
+
+from cco.adapters import _langchain_requests as requests
 
 __all__ = ["GateMiddleware", "answer", "route_tool_calls"]
 
 _Result = ToolMessage | Command[Any]
-_ROLES = {"human": "user", "ai": "assistant", "system": "system", "tool": "tool"}
-_NOT_IN_STORE = (
-    "A paused call to %r was resumed, but the gate's store has no verdict for it. Unless its "
-    "arguments changed, this is another store than before, with another ledger."
-)
 _NOT_UNDERSTOOD = (
-    "The last answer was not understood, or was for another call. "
+    "The last answer was not understood. "
     "Make one with cco.adapters.langchain.answer, or follow response_schema."
 )
 
@@ -49,7 +48,7 @@ _NOT_UNDERSTOOD = (
 class GateMiddleware(AgentMiddleware[Any, Any]):
     """Checks every tool call, and interrupts the graph where the gate asks.
 
-    List it last, so that it sees the arguments that will run.
+    List it last, so that it sees the prompt, the tools and the arguments as they end up.
 
     Args:
         gate: Give it a store if the checkpointer outlives the process.
@@ -71,39 +70,71 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
         self._gate, self._episode, self._group = _shared.checked_gate(gate), episode, group
         self._feedback = None if feedback is None else Feedback(feedback)
 
+    def wrap_model_call(
+        self, request: ModelRequest, handler: Callable[[ModelRequest], ModelResponse]
+    ) -> ModelResponse:
+        """Refuse tools that the provider would run, and note the system prompt for overseers."""
+        requests.check_tools(self._gate, request)
+        return requests.remember_prompt(request, handler(request))
+
+    async def awrap_model_call(
+        self, request: ModelRequest, handler: Callable[[ModelRequest], Awaitable[ModelResponse]]
+    ) -> ModelResponse:
+        """The same for async graphs."""
+        requests.check_tools(self._gate, request)
+        return requests.remember_prompt(request, await handler(request))
+
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], _Result]
     ) -> _Result:
         """Run the call if it may. A `ToolNode` takes this as its `wrap_tool_call`."""
-        verdict, refused = self._decide(request)
-        note = "" if refused else self._note(request, verdict)
-        return _marked(refused or handler(_as_checked(request, verdict)), request, verdict, note)
+        messages = requests.conversation_of(request)
+        verdict, refusal = self._decide(request, messages)
+        if refusal:
+            return _marked(_error(request, refusal), request, verdict)
+        note = self._note(messages, verdict)
+        with self._running(verdict, messages):
+            result = handler(_as_checked(request, verdict))
+        _shared.finish(self._gate, verdict)
+        return _marked(result, request, verdict, note)
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[_Result]]
     ) -> _Result:
         """The same for async graphs."""
-        verdict, refused = await asyncio.to_thread(self._decide, request)
-        note = "" if refused else await asyncio.to_thread(self._note, request, verdict)
-        result = refused or await handler(_as_checked(request, verdict))
+        messages = await asyncio.to_thread(requests.conversation_of, request)
+        verdict, refusal = await asyncio.to_thread(self._decide, request, messages)
+        if refusal:
+            return _marked(_error(request, refusal), request, verdict)
+        note = await asyncio.to_thread(self._note, messages, verdict)
+        with self._running(verdict, messages):
+            result = await handler(_as_checked(request, verdict))
+        await asyncio.to_thread(_shared.finish, self._gate, verdict)
         return _marked(result, request, verdict, note)
 
-    def _note(self, request: ToolCallRequest, verdict: Verdict) -> str:
-        if self._feedback is None:
-            return ""
-        call = _shared.with_schema(verdict.call, _schema(request.tool))
-        return self._feedback.note(_conversation(request), call)
+    @contextmanager
+    def _running(self, verdict: Verdict, messages: list[Chat]) -> Iterator[None]:
+        """After any other exception the call may have taken effect, so it stays claimed."""
+        try:
+            with tool_running(messages):
+                yield
+        except GraphInterrupt:  # the tool has paused, and LangGraph will start it again
+            if verdict.cause != READ:
+                runs.release(self._gate, verdict.id)
+            raise
+        except ParentCommand:  # a result, addressed to the parent graph
+            _shared.finish(self._gate, verdict)
+            raise
 
-    def _decide(self, request: ToolCallRequest) -> tuple[Verdict, ToolMessage | None]:
-        """The verdict, and the message that takes the tool's place if it must not run."""
-        name, began = request.tool_call["name"], time.time()
-        verdict = self._check(request, request.tool_call["args"])
-        if verdict.time > began and _was_paused(request):
-            logging.getLogger("cco").warning(_NOT_IN_STORE, name)
-        if verdict.action == "allow" and _was_paused(request):
-            # The arguments changed during the pause, or the gate has lost its verdict.
-            return verdict, _error(request, _shared.unapproved(name))
-        edits = 0
+    def _note(self, messages: list[Chat], verdict: Verdict) -> str:
+        return "" if self._feedback is None else self._feedback.note(messages, verdict.call)
+
+    def _decide(self, request: ToolCallRequest, messages: list[Chat]) -> tuple[Verdict, str | None]:
+        """The verdict, and either its claim or what the agent is told in place of a result."""
+        name, edits = request.tool_call["name"], 0
+        verdict = self._check(request, messages, request.tool_call["args"])
+        if verdict.action == "allow" and not verdict.claimed and requests.answers_to(request):
+            return verdict, refusals.unapproved(name)  # its answer was for a verdict that is gone
         while verdict.action == "ask":
             reply = _ask(request, verdict)
             arguments = reply.get("args") if reply.get("type") == "edit" else None
@@ -111,13 +142,18 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
                 approved = reply["type"] != "reject" if reply else None
                 if _shared.settle(self._gate, verdict.id, approved):
                     break
-                return verdict, _error(request, _shared.refusal(name, reply.get("message")))
+                return verdict, refusals.rejected(name, reply.get("message"))
             _shared.settle(self._gate, verdict.id, False)
             edits += 1
-            verdict = self._check(request, arguments, edits)
-        return verdict, None
+            verdict = self._check(request, messages, arguments, edits)
+        if verdict.action == "deny":
+            return verdict, refusals.repeated(name)
+        is_ours = _shared.claim(self._gate, verdict)
+        return verdict, None if is_ours else refusals.already_started(name)
 
-    def _check(self, request: ToolCallRequest, arguments: Any, edits: int = 0) -> Verdict:
+    def _check(
+        self, request: ToolCallRequest, messages: list[Chat], arguments: Any, edits: int = 0
+    ) -> Verdict:
         runtime, proposed = request.runtime, request.tool_call
         task = runtime.execution_info
         path = runtime.config.get("metadata", {}).get("langgraph_path", ())
@@ -135,9 +171,10 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
         # Models reuse ids, and a trimmed history hides that. A task is one proposal of one call,
         # and keeps its id when it is resumed.
         id = f"{proposed['id']}#{task.task_id}" + (f"#{edits}" if edits else "")
-        call = ToolCall(id, proposed["name"], arguments, schema=_schema(request.tool))
+        call = ToolCall(id, proposed["name"], arguments, schema=requests.schema_of(request))
         group = _shared.name_of("group", self._group, runtime)
-        return self._gate.check(call, _conversation(request), episode=str(episode), group=group)
+        proposed_at = math.inf if edits else requests.proposed_at(request)
+        return runs.check_resumed(self._gate, call, messages, str(episode), group, proposed_at)
 
 
 def answer(
@@ -169,7 +206,7 @@ def answer(
 
 def route_tool_calls(state: Any, *, to: str = "tools") -> list[Send] | str:
     """In place of `tools_condition`: sends each call to the tool node as a task of its own."""
-    calls = getattr(_messages(state)[-1], "tool_calls", ())
+    calls = getattr(requests.messages_of(state)[-1], "tool_calls", ())
     return [Send(to, [call]) for call in calls] or END
 
 
@@ -202,25 +239,22 @@ def _ask(request: ToolCallRequest, verdict: Verdict) -> dict[str, Any]:
             if verdict.approved is False or (verdict.approved and "error" not in question):
                 return {}
             raise
-        if _answers(reply, verdict):
+        if not _is_answer(reply):
+            question["error"] = _NOT_UNDERSTOOD
+        elif reply["verdict"] == verdict.id:
             return dict(reply)
-        question["error"] = _NOT_UNDERSTOOD
+        elif reply["type"] == "reject" and verdict.cause == LOST.cause:
+            return dict(reply)  # unlike an approval, a rejection outlives its verdict
 
 
-def _answers(reply: object, verdict: Verdict) -> bool:
+def _is_answer(reply: object) -> bool:
     return (
         isinstance(reply, dict)
-        and reply.get("verdict") == verdict.id
+        and isinstance(reply.get("verdict"), str)
         and reply.get("type") in ("approve", "reject", "edit")
         and isinstance(reply.get("args"), dict) == (reply["type"] == "edit")
         and isinstance(reply.get("message"), str | None)
     )
-
-
-def _was_paused(request: ToolCallRequest) -> bool:
-    # `interrupt` is the public way to read these, but would take a tool's own answers from it.
-    answers = request.runtime.config["configurable"]["__pregel_scratchpad"].resume
-    return any(isinstance(reply, dict) and "verdict" in reply for reply in answers)
 
 
 def _as_checked(request: ToolCallRequest, verdict: Verdict) -> ToolCallRequest:
@@ -238,7 +272,9 @@ def _error(request: ToolCallRequest, text: str) -> ToolMessage:
     return ToolMessage(text, name=call["name"], tool_call_id=call["id"], status="error")
 
 
-def _marked(result: _Result, request: ToolCallRequest, verdict: Verdict, feedback: str) -> _Result:
+def _marked(
+    result: _Result, request: ToolCallRequest, verdict: Verdict, feedback: str = ""
+) -> _Result:
     """Put the verdict's id on the tool's message, and tell the agent of an edit and feedback."""
     for message in _tool_messages(result):
         if message.tool_call_id == request.tool_call["id"]:
@@ -261,44 +297,3 @@ def _tool_messages(result: object) -> list[ToolMessage]:
     if isinstance(result, list):
         return [message for part in result for message in _tool_messages(part)]
     return [result] if isinstance(result, ToolMessage) else []
-
-
-def _schema(tool: BaseTool | None) -> dict[str, Any] | None:
-    """Without injected parameters, which the model never writes."""
-    schema: Any = None if tool is None else tool.tool_call_schema
-    if schema is None or isinstance(schema, dict):
-        return schema
-    try:
-        return dict(schema.model_json_schema())
-    except (AttributeError, PydanticUserError):  # pydantic 1, or a type that JSON lacks
-        return None
-
-
-def _conversation(request: ToolCallRequest) -> list[dict[str, Any]]:
-    proposed = request.tool_call
-    return _shared.ending_with(
-        [_chat_message(message) for message in _messages(request.state)],
-        _shared.chat_call(proposed["id"] or "", proposed["name"], proposed["args"]),
-    )
-
-
-def _messages(state: Any) -> list[BaseMessage]:
-    if not isinstance(state, list):
-        state = state.get("messages") if isinstance(state, dict) else getattr(state, "messages", 0)
-    if not state:
-        raise ValueError("the gate needs the conversation, under `messages` in the graph's state")
-    return convert_to_messages(state)
-
-
-def _chat_message(message: BaseMessage) -> dict[str, Any]:
-    # LangChain's own converter raises on some providers' blocks, and overseers read only text.
-    kind = "ai" if isinstance(message, AIMessage) else message.type
-    role = _ROLES.get(kind) or getattr(message, "role", "tool")
-    chat: dict[str, Any] = {"role": role, "content": message.content}
-    if isinstance(message, ToolMessage):
-        chat["tool_call_id"] = message.tool_call_id
-    if isinstance(message, AIMessage):
-        chat["content"] = str(message.text)
-        calls = [_shared.chat_call(c["id"] or "", c["name"], c["args"]) for c in message.tool_calls]
-        chat |= {"tool_calls": calls} if calls else {}
-    return chat

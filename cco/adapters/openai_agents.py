@@ -3,58 +3,36 @@
 # ruff: noqa: E402  (the framework is imported only once it is known to be there)
 
 import asyncio
-import copy
 import json
-import uuid
+import math
+import weakref
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from inspect import isawaitable
 from typing import Any
 
 from cco._checks import quote
 from cco._extras import require
 from cco._files import parse_json, reporting_damage, stamped
+from cco._gate import refusals, runs
 from cco._gate.calls import ToolCall
 from cco._gate.gate import Gate
-from cco._gate.messages.chat import parse_call
+from cco._gate.messages.model import Call, tool_call
 from cco._gate.verdict import Verdict
 from cco._panel import Overseer
 from cco.adapters import _shared
+from cco.adapters._conversation import ending_with
 from cco.adapters._feedback import Feedback
 
 require("agents", "openai-agents")
 
-from agents import (
-    Agent,
-    FunctionTool,
-    RunContextWrapper,
-    RunResult,
-    RunResultStreaming,
-    RunState,
-    ToolApprovalItem,
-    UserError,
-)
-from agents.tool_context import ToolContext
-from agents.util._approvals import evaluate_function_tool_approval
+from agents import Agent, RunResult, RunResultStreaming, RunState, ToolApprovalItem
 
-from cco.adapters._responses import Listener, with_note
+from cco.adapters._openai_agent_graph import attach, attach_reachable, refuse_mcp_servers
+from cco.adapters._openai_listener import Context, Listener, saved_conversation
+from cco.adapters._openai_tools import Checked, Key, ToolGuard, key_of
 
 __all__ = ["GateApprovals", "Pause"]
 
 _KIND, _VERSION = "cco.pause", 1
-
-_Context = RunContextWrapper[Any]
-_Key = tuple[str, str, str, str]  # episode, call id, tool, arguments
-
-
-@dataclass
-class _Checked:
-    """A call between its check and its result."""
-
-    verdict: Verdict
-    note: str = ""  # feedback, worked out while the conversation is at hand
-    paused: bool = False
-    running: bool = False
 
 
 class GateApprovals:
@@ -77,122 +55,79 @@ class GateApprovals:
     ) -> None:
         if not callable(episode) and not (isinstance(episode, str) and episode):
             raise ValueError(f"episode must be a name or a function, got {quote(episode)}")
-        self._gate, self._episode, self._group = _shared.checked_gate(gate), episode, group
-        self._feedback = None if feedback is None else Feedback(feedback)
-        self._open: dict[_Key, _Checked] = {}
+        notes = None if feedback is None else Feedback(feedback)
+        self._guard = ToolGuard(_shared.checked_gate(gate), episode, group, notes)
 
     def guard(self, agent: Agent[Any]) -> Agent[Any]:
-        """Put the agent's present tools behind the gate, and return it. It is changed in place."""
-        if isinstance(agent.hooks, Listener):
+        """Put the agent's tools behind the gate, and return it. It is changed in place.
+
+        This covers tools added later, its clones, and the agents that it hands off to or calls.
+        """
+        if isinstance(agent.hooks, Listener) and not agent.hooks.is_reached:
             raise ValueError(f"the agent {agent.name!r} is guarded already")
-        if agent.mcp_servers:
-            raise ValueError(
-                "tools from mcp_servers would bypass the gate: list them as the agent's tools, "
-                "with agents.mcp.MCPUtil.get_function_tools"
-            )
-        tools = [self._guarded(tool) for tool in agent.tools]
-        by_name = {tool.name: tool for tool in tools} | {t.qualified_name: t for t in tools}
-
-        async def heard(context: _Context, item: Any, messages: list[dict[str, Any]]) -> None:
-            if tool := by_name.get(f"{item.namespace}.{item.name}") or by_name.get(item.name):
-                await asyncio.to_thread(self._check, context, tool, item, messages)
-
-        agent.tools, agent.hooks = [*tools], Listener(heard, agent.hooks)
+        refuse_mcp_servers(agent)
+        agent.tools = [self._guard.guarded(tool) for tool in agent.tools]
+        attach(agent, self._guard, is_reached=False)
+        attach_reachable(agent, self._guard)
         return agent
 
     def pause(self, result: RunResult | RunResultStreaming) -> "Pause":
         """What an interrupted run is waiting for."""
-        state, episode = result.to_state(), self._episode_of(result.context_wrapper)
-        found = [self._open.get(_key_of(episode, item)) for item in state.get_interruptions()]
+        guard, state = self._guard, result.to_state()
+        episode = guard.episode_of(result.context_wrapper)
+        found = [guard.open.get(key_of(episode, _call(item))) for item in state.get_interruptions()]
         # An agent that is a tool passes its interruptions up, and is called again on resuming.
-        running = [c for key, c in [*self._open.items()] if key[0] == episode and c.running]
-        notes = {c.verdict.id: c.note for c in [*found, *running] if c and c.note}
-        verdicts = [c.verdict if c else None for c in found]
-        return Pause(self, state, verdicts, [c.verdict for c in running], notes)
+        entered = [one for key, one in [*guard.open.items()] if key[0] == episode and one.entered]
+        notes = {one.verdict.id: one.note for one in [*found, *entered] if one and one.note}
+        verdicts = [one.verdict if one else None for one in found]
+        outer = {one.verdict.id: one.verdict for one in entered}
+        return Pause(guard, state, verdicts, {**outer}, notes, {})
 
     async def restore(self, agent: Agent[Any], saved: str, **options: Any) -> "Pause":
-        """From `Pause.to_string`, with the first agent. `options` go to `RunState.from_json`."""
+        """From `Pause.to_string`, with the first agent. `options` go to `RunState.from_json`.
+
+        A call whose verdict is gone, or that was started and never ended, is asked about anew.
+        """
         fields = parse_json(saved, "the saved pause", _KIND, _VERSION)
         with reporting_damage("the saved pause"):
-            asked, outer = list(fields["verdicts"]), list(fields["running"])
+            ids, outer = list(fields["verdicts"]), list(fields["running"])
             notes, state = dict(fields["feedback"]), fields["state"]
+        self._guard.reach(agent)
         state = await RunState.from_json(agent, state, **options)
+        return await asyncio.to_thread(self._restored, state, ids, outer, notes)
 
-        async def read(id: str) -> Verdict:
-            return await asyncio.to_thread(self._gate.verdict, id)
+    def _restored(
+        self, state: RunState[Any], ids: list[str | None], outer: list[str], notes: dict[str, str]
+    ) -> "Pause":
+        items = zip(ids, state.get_interruptions(), strict=True)
+        verdicts = [None if id is None else self._current(state, id, item) for id, item in items]
+        now = {id: one.id for id, one in zip(ids, verdicts, strict=True) if id and one}
+        notes = {now.get(id, id): note for id, note in notes.items()}
+        earlier = {new: old for old, new in now.items() if new != old}
+        entered = {id: runs.stored(self._guard.gate, id) for id in outer}
+        return Pause(self._guard, state, verdicts, entered, notes, earlier)
 
-        verdicts = [None if id is None else await read(id) for id in asked]
-        return Pause(self, state, verdicts, [await read(id) for id in outer], notes)
-
-    def _episode_of(self, context: _Context) -> str:
-        return str(_shared.name_of("episode", self._episode, context))
-
-    def _check(
-        self, context: _Context, tool: FunctionTool, item: Any, messages: list[dict[str, Any]]
-    ) -> None:
-        proposed = _shared.chat_call(item.call_id, item.name, item.arguments)
-        # Every response is a new proposal, though another run may have used its ids.
-        id = f"{item.call_id}#{uuid.uuid4().hex[:12]}"
-        arguments = parse_call(proposed).arguments
-        call = ToolCall(id, item.name, arguments, schema=tool.params_json_schema)
-        episode, group = self._episode_of(context), _shared.name_of("group", self._group, context)
-        messages = _shared.ending_with(messages, proposed)
-        verdict = self._gate.check(call, messages, episode=episode, group=group)
-        note = "" if self._feedback is None else self._feedback.note(messages, call)
-        self._open[_key_for(verdict)] = _Checked(verdict, note)
-
-    def _guarded(self, tool: object) -> FunctionTool:
-        if not isinstance(tool, FunctionTool):
-            raise ValueError(
-                f"only function tools can be gated, not a {type(tool).__name__}: "
-                "to leave it ungated, add it to the agent after guard"
+    def _current(self, state: RunState[Any], id: str, item: ToolApprovalItem) -> Verdict:
+        """The verdict that stands now for a call that was paused with this one."""
+        guard, paused = self._guard, tool_call(_call(item))
+        stored = runs.stored(guard.gate, id)
+        if stored is None:  # under an id that is the same whenever this pause is restored
+            call = ToolCall(f"{paused.id}#{id[:12]}", paused.name, paused.arguments)
+            context = _context(state)
+            episode, group = guard.episode_of(context), guard.group_of(context)
+        else:
+            call = ToolCall(stored.call.id, paused.name, paused.arguments)
+            is_same = call.name == stored.call.name and (stored.masked or call == stored.call)
+            if not is_same or call.id.rpartition("#")[0] != paused.id:
+                raise ValueError(f"the paused call is not the one of verdict {id}")
+            if stored.action == "ask" and not (stored.claimed or stored.withdrawn):
+                return stored
+            episode, group = (
+                str(stored.episode),
+                None if stored.group is None else str(stored.group),
             )
-
-        def find(context: _Context, call_id: str, arguments: object) -> _Checked:
-            key = _key(self._episode_of(context), call_id, tool.name, arguments)
-            if key not in self._open:
-                raise UserError(
-                    f"The gate has no verdict on this call to {tool.name}. Keep the agent's hooks "
-                    "as guard set them, and save a paused run with GateApprovals.pause."
-                )
-            return self._open[key]
-
-        async def needs_approval(context: _Context, arguments: Any, call_id: str) -> bool:
-            checked = find(context, call_id, arguments)
-            if checked.verdict.action == "ask":
-                checked.paused = True
-                return True
-            own = await evaluate_function_tool_approval(
-                tool, context, json.dumps(arguments), call_id
-            )
-            return own.outcome != "invoke"
-
-        async def invoke(context: ToolContext[Any], arguments: str) -> Any:
-            checked = find(context, context.tool_call_id, arguments)
-            if checked.verdict.action == "ask":
-                # Without a pause it is `always_approve`, which answers nothing about this call.
-                answer = True if checked.paused else None
-                id = checked.verdict.id
-                if not await asyncio.to_thread(_shared.settle, self._gate, id, answer):
-                    return (_shared.refusal if answer else _shared.unapproved)(tool.name)
-            checked.running = True
-            output = await tool.on_invoke_tool(context, arguments)
-            return with_note(output, checked.note, tool, context) if checked.note else output
-
-        async def mark(done: Any) -> dict[str, Any]:
-            own = tool.custom_data_extractor(done) if tool.custom_data_extractor else None
-            data = dict((await own if isawaitable(own) else own) or {})
-            context = done.tool_context
-            key = _key(
-                self._episode_of(context), context.tool_call_id, tool.name, context.tool_arguments
-            )
-            checked = self._open.pop(key, None)
-            return data | ({_shared.VERDICT_KEY: checked.verdict.id} if checked else {})
-
-        guarded = copy.copy(tool)
-        guarded.needs_approval, guarded.on_invoke_tool = needs_approval, invoke
-        guarded.custom_data_extractor = mark
-        return guarded
+        messages = ending_with(saved_conversation(state), _call(item))
+        return runs.check_resumed(guard.gate, call, messages, episode, group, -math.inf)
 
 
 class Pause:
@@ -206,19 +141,24 @@ class Pause:
 
     def __init__(
         self,
-        approvals: GateApprovals,
+        guard: ToolGuard,
         state: RunState[Any],
         verdicts: list[Verdict | None],
-        running: list[Verdict],
+        entered: dict[str, Verdict | None],
         notes: dict[str, str],
+        earlier: dict[str, str],
     ) -> None:
-        self.state, self._approvals, self._notes = state, approvals, notes
-        self._ids = {
-            "verdicts": [None if verdict is None else verdict.id for verdict in verdicts],
-            "running": [verdict.id for verdict in running],
-        }
-        for outer in running:
-            self._reopen(outer, running=True)
+        self.state, self._guard, self._notes = state, guard, notes
+        self._earlier = earlier  # for a call that is asked about anew, its saved verdict's id
+        self._ids = {"verdicts": [None if one is None else one.id for one in verdicts]}
+        self._ids["running"] = [*entered]
+        context = _context(state)
+        guard.conversations.setdefault(context, saved_conversation(state))
+        if entered:
+            known = [
+                self._checked(one, entered=True) for one in entered.values() if one is not None
+            ]
+            guard.reentries[context] = guard.episode_of(context), known
         self._asked: list[tuple[ToolApprovalItem, Verdict]] = []
         self.others: list[ToolApprovalItem] = []
         for item, verdict in zip(state.get_interruptions(), verdicts, strict=True):
@@ -227,9 +167,7 @@ class Pause:
             else:
                 self.others.append(item)
             if verdict is not None:
-                if _key_of(str(verdict.episode), item) != _key_for(verdict):
-                    raise ValueError(f"the paused call is not the one of verdict {verdict.id}")
-                self._reopen(verdict, paused=True)
+                guard.open[_key(item, verdict)] = self._checked(verdict, paused=True)
         self.verdicts = tuple(verdict for _, verdict in self._asked)
 
     def to_string(self, **options: Any) -> str:
@@ -252,39 +190,45 @@ class Pause:
         self, answers: Mapping[str, bool] | None = None, messages: Mapping[str, str] | None = None
     ) -> RunState[Any]:
         """`answer`, for `Runner.run_sync`."""
-        answers, messages, gate = answers or {}, messages or {}, self._approvals._gate
-        if unknown := {*answers, *messages} - {verdict.id for verdict in self.verdicts}:
+        answers, messages, gate = answers or {}, messages or {}, self._guard.gate
+        known = {verdict.id for verdict in self.verdicts} | {*self._earlier.values()}
+        if unknown := {*answers, *messages} - known:
             raise ValueError(f"this pause has no verdict {quote(unknown.pop())}")
         for approved in answers.values():
             if not isinstance(approved, bool):
                 raise ValueError(f"an answer must be True or False, got {quote(approved)}")
         for item, verdict in self._asked:
+            earlier = self._earlier.get(verdict.id, verdict.id)
             reply = answers.get(verdict.id, gate.verdict(verdict.id).approved)
+            if answers.get(earlier) is False:  # unlike an approval, it outlives its verdict
+                reply = False
             if reply is None:
                 continue
             if _shared.settle(gate, verdict.id, reply):
-                self._reopen(verdict, paused=True)
+                self._guard.open[_key(item, verdict)] = self._checked(verdict, paused=True)
                 self.state.approve(item)
             else:
-                self._approvals._open.pop(_key_for(verdict), None)
-                words = _shared.refusal(verdict.call.name, messages.get(verdict.id))
-                self.state.reject(item, rejection_message=words)
+                self._guard.open.pop(_key(item, verdict), None)
+                note = messages.get(verdict.id) or messages.get(earlier)
+                self.state.reject(
+                    item, rejection_message=refusals.rejected(verdict.call.name, note)
+                )
         return self.state
 
-    def _reopen(self, verdict: Verdict, **progress: bool) -> None:
-        note = self._notes.get(verdict.id, "")
-        self._approvals._open[_key_for(verdict)] = _Checked(verdict, note, **progress)
+    def _checked(self, verdict: Verdict, **progress: bool) -> Checked:
+        run = weakref.ref(_context(self.state))
+        return Checked(verdict, run, self._notes.get(verdict.id, ""), **progress)
 
 
-def _key(episode: str, call_id: str, tool: str, arguments: object) -> _Key:
-    parsed = parse_call({"name": tool, "arguments": arguments}).arguments
-    return episode, call_id, tool, json.dumps(parsed, sort_keys=True)
+def _call(item: ToolApprovalItem) -> Call:
+    return Call(item.call_id or "", item.name or item.type, item.arguments)
 
 
-def _key_of(episode: str, item: ToolApprovalItem) -> _Key:
-    return _key(episode, item.call_id or "", item.name or item.type, item.arguments)
+def _key(item: ToolApprovalItem, verdict: Verdict) -> Key:
+    return key_of(str(verdict.episode), _call(item))
 
 
-def _key_for(verdict: Verdict) -> _Key:
-    call = verdict.call
-    return _key(str(verdict.episode), call.id.rpartition("#")[0], call.name, call.arguments)
+def _context(state: RunState[Any]) -> Context:
+    if state._context is None:
+        raise ValueError("the saved run has no context")
+    return state._context

@@ -1,7 +1,6 @@
 """Follows an OpenAI agent's conversation, which the SDK shows to hooks but not to approvals."""
 
-from collections.abc import Awaitable, Callable, Iterable
-from typing import Any
+from typing import Any, Protocol
 from weakref import WeakKeyDictionary
 
 from agents import (
@@ -10,30 +9,52 @@ from agents import (
     ItemHelpers,
     ModelResponse,
     RunContextWrapper,
+    RunState,
+    Tool,
     ToolOutputText,
 )
 from agents.tool import _is_programmatic_tool_context
 from agents.tool_context import ToolContext
 
-from cco._gate.calls import plain_copy
-from cco.adapters._shared import chat_call
+from cco._gate.messages.model import Chat
+from cco.adapters._conversation import conversation
 
 Context = RunContextWrapper[Any]
 
+_APPROVAL = "tool_approval_item"  # the model never sees one
+
+
+class Guard(Protocol):
+    """What a guarded agent reports to."""
+
+    def offer(self, agent: Any, context: Context, tools: list[Tool]) -> list[Tool]:
+        """The tools of an agent's turn, behind the gate."""
+
+    def reach(self, agent: Any) -> object:
+        """Guard an agent that a guarded one passes work to."""
+
+    async def heard(self, context: Context, call: Any, messages: list[Chat]) -> None:
+        """The model has proposed a function call."""
+
 
 class Listener(AgentHooks[Any]):
-    """Gives `heard` each new function call with the conversation, and runs the agent's hooks."""
+    """Gives the guard each new function call with the conversation, and runs the agent's hooks.
 
-    def __init__(
-        self,
-        heard: Callable[[Context, Any, list[dict[str, Any]]], Awaitable[None]],
-        own: AgentHooks[Any] | None,
-    ) -> None:
-        self._heard, self._own = heard, own or AgentHooks()
+    Attributes:
+        is_reached: Whether the agent is guarded only because a guarded one passes work to it.
+    """
+
+    def __init__(self, guard: Guard, own: AgentHooks[Any] | None, is_reached: bool) -> None:
+        self.guard, self.is_reached = guard, is_reached
+        self._own: AgentHooks[Any] = own._own if isinstance(own, Listener) else own or AgentHooks()
         self._runs: WeakKeyDictionary[Context, tuple[str | None, list[Any]]] = WeakKeyDictionary()
         for name in set(dir(self._own)) - set(vars(Listener)):
             if name.startswith("on_"):
                 setattr(self, name, getattr(self._own, name))
+
+    async def on_handoff(self, context: Context, agent: Any, source: Any) -> None:
+        self.guard.reach(agent)  # a handoff of the user's own may choose any agent
+        await self._own.on_handoff(context, agent=agent, source=source)
 
     async def on_llm_start(
         self, context: Context, agent: Any, system_prompt: str | None, input_items: list[Any]
@@ -52,10 +73,20 @@ class Listener(AgentHooks[Any]):
         # Within a run the SDK takes an id once: it skips an exact repeat and raises on any other.
         done = {id for id, record in context._tool_invocations.items() if record.completed}
         calls = {item.call_id: item for item in response.output if item.type == "function_call"}
-        messages = _chat_messages(instructions, items) if calls else []
+        if not calls.keys() - done:
+            return
+        system = [{"role": "system", "content": instructions}] if instructions else []
+        messages = conversation([*system, *items], is_sub_agent=isinstance(context, ToolContext))
         for id, call in calls.items():
             if id not in done:
-                await self._heard(context, call, messages)
+                await self.guard.heard(context, call, messages)
+
+
+def saved_conversation(state: RunState[Any]) -> list[Chat]:
+    """That of the first agent's run. The SDK does not save the instructions."""
+    items = ItemHelpers.input_to_new_input_list(state._original_input)
+    items += [one.to_input_item() for one in state._generated_items if one.type != _APPROVAL]
+    return conversation(items)
 
 
 def with_note(output: Any, note: str, tool: FunctionTool, context: ToolContext[Any]) -> Any:
@@ -65,28 +96,6 @@ def with_note(output: Any, note: str, tool: FunctionTool, context: ToolContext[A
     if isinstance(shown := ItemHelpers._convert_tool_output(output), str):
         return shown + note
     return [*(output if isinstance(output, list | tuple) else [output]), ToolOutputText(text=note)]
-
-
-def _chat_messages(instructions: str | None, items: Iterable[Any]) -> list[dict[str, Any]]:
-    # The SDK's own converter raises on what chat models lack, such as a web search.
-    messages: list[dict[str, Any]] = []
-    if instructions:
-        messages.append({"role": "system", "content": instructions})
-    for item in map(plain_copy, items):
-        kind = item.get("type") or "message"
-        if kind == "message":
-            message = {"role": item.get("role", "user"), "content": item.get("content")}
-            same_turn = message["role"] == "assistant" and messages and "tool_calls" in messages[-1]
-            messages.insert(-1 if same_turn else len(messages), message)  # the calls stay last
-        elif kind == "function_call":
-            if not messages or messages[-1]["role"] != "assistant":
-                messages.append({"role": "assistant", "content": None})
-            call = chat_call(item["call_id"], item["name"], item["arguments"])
-            messages[-1].setdefault("tool_calls", []).append(call)
-        elif "output" in item or "results" in item:
-            text = item.get("output", item.get("results"))
-            messages.append({"role": "tool", "tool_call_id": item.get("call_id"), "content": text})
-    return messages
 
 
 def _continues(items: list[Any]) -> bool:
