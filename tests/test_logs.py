@@ -9,8 +9,8 @@ import pytest
 
 import cco
 from cco import _records
-from cco._gate.messages import history as _history
 from cco._gate.logs import conversations_of
+from cco._gate.messages import history as _history
 from cco._gate.tiers import looks_like_read
 
 

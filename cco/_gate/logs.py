@@ -12,12 +12,13 @@ from cco._gate import tau
 from cco._gate.calls import ToolCall
 from cco._gate.messages.chat import calls_of
 from cco._gate.messages.history import History
-from cco._gate.messages.model import Message, fields_of, first_of
-from cco._gate.messages.requests import messages_in, tools_in
+from cco._gate.messages.model import Message, fields_of
+from cco._gate.messages.requests import definitions_in, messages_in, system_prompt_in, tools_in
 from cco._gate.tau import Place
 from cco._gate.tiers import looks_like_read
 
 _LABELS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+_CONVERSATION_IDS = ("conversationid", "sessionid", "threadid", "chatid", "traceid", "episode")
 
 Path: TypeAlias = str | os.PathLike[str]
 Log: TypeAlias = "Path | Iterable[Path | Conversation | Mapping[str, Any]]"
@@ -71,7 +72,7 @@ def conversations_of(log: Log) -> list[Conversation]:
         if isinstance(item, Conversation):
             found.append(item)
         elif isinstance(item, str | os.PathLike):
-            for where, record in _records.read_records(item):
+            for where, record in _records_in(item):
                 found += _read(where, record, len(found) + 1)
         elif isinstance(item, Mapping):
             found += _read(f"conversation {number}", dict(item), len(found) + 1)
@@ -112,17 +113,59 @@ def _told_apart(conversations: list[Conversation]) -> Iterator[Conversation]:
         yield conversation if uses[id] == 1 else replace(conversation, id=f"{id} ({uses[id]})")
 
 
+def _records_in(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    """A file, or an array, that starts with a message is one conversation."""
+    bare: list[dict[str, Any]] = []
+    for number, (where, record) in enumerate(_records.read_records(path)):
+        if number == 0 or where.endswith(", record 1"):
+            if bare:
+                yield _conversation_of(path, bare)
+            bare = [record] if _is_message(record) else []
+        elif bare:
+            bare.append(record)
+        if not bare:
+            yield where, record
+    if bare:
+        yield _conversation_of(path, bare)
+
+
+def _is_message(record: dict[str, Any]) -> bool:
+    names = fields_of(record).keys()
+    return "role" in names and names.isdisjoint(("messages", "contents", "input", "traj"))
+
+
+def _conversation_of(path: Path, messages: list[dict[str, Any]]) -> tuple[str, dict[str, Any]]:
+    rows = [fields_of(message) for message in messages]
+    for name in _CONVERSATION_IDS:
+        if len({str(row[name]) for row in rows if name in row}) > 1:
+            raise ValueError(
+                f"{path} lists the messages of several conversations. Give each conversation a "
+                "record of its own, with its 'messages'"
+            )
+    return str(path), {"messages": messages}
+
+
 def _read(where: str, record: dict[str, Any], number: int) -> list[Conversation]:
     if not all(isinstance(key, str) for key in record):
         raise ValueError(f"{where}: keys must be strings, got {quote(list(record))}")
     if (trials := tau.trials_in(where, record)) is not None:
         return [_from_trial(trial) for trial in trials]
     messages, fields = messages_in(where, record), fields_of(record)
+    system = system_prompt_in(record)
     try:
-        history = History(messages)
+        history = History([system, *messages] if system else messages)
+    except ValueError as error:
+        counting = " (the system prompt counts as message 1)" if system else ""
+        raise ValueError(f"{where}: {error}{counting}") from None
+    try:
         id = _name("id", fields.get("id")) or f"conversation {number}"
         labels = _placed(fields.get("labels"), history.parsed)
-        calls = _calls(history, labels, _schemas(fields))
+        calls = _calls(history, labels, _schemas(record))
+        if not calls and str(fields.get("trajectoryformat")).startswith("mini-swe-agent"):
+            raise ValueError(
+                "mini-swe-agent writes its commands in the text of its messages, where they are "
+                "not read. Convert each to a tool call, and its output to a tool message"
+            )
         group = _name("group", fields.get("group")) or id
         return [Conversation(id, group, list(history), calls, history.given)]
     except ValueError as error:
@@ -154,21 +197,20 @@ def _calls(
     history: History, labels: dict[Place, float], schemas: dict[str, Any]
 ) -> tuple[tuple[int, ToolCall, float | None], ...]:
     calls = []
-    for (index, position), call in _proposed(history.parsed):
-        stated = calls_of(fields_of(history[index]))[position].confidence
-        if stated is not None or call.name in schemas:
-            try:
-                call = ToolCall(
-                    call.id,
-                    call.name,
-                    call.arguments,
-                    schema=schemas.get(call.name),
-                    confidence=_number(stated),
-                )
-            except ValueError as error:
-                raise ValueError(f"message {index + 1}: {error}") from None
-        calls.append((index, call, labels.get((index, position))))
+    for index, message in enumerate(history.parsed):
+        given = calls_of(fields_of(history[index])) if message.calls else []
+        for position, (call, stated) in enumerate(zip(message.calls, given, strict=True)):
+            if stated.confidence is not None or call.name in schemas:
+                call = _with_details(call, schemas.get(call.name), _number(stated.confidence))
+            calls.append((index, call, labels.get((index, position))))
     return tuple(calls)
+
+
+def _with_details(call: ToolCall, schema: Any, confidence: Any) -> ToolCall:
+    try:
+        return ToolCall(call.id, call.name, call.arguments, schema=schema, confidence=confidence)
+    except ValueError as error:
+        raise ValueError(f"call {quote(call.id)}: {error}") from None
 
 
 def _placed(labels: Any, messages: list[Message]) -> dict[Place, float]:
@@ -228,8 +270,6 @@ def _name(what: str, value: Any) -> str:
     return "" if value is None else str(value).strip()
 
 
-def _schemas(fields: dict[str, Any]) -> dict[str, Any]:
-    listed = first_of(fields, "tools", "functions") or fields_of(fields.get("toolconfig")).get(
-        "tools"
-    )
-    return {tool.name: tool.schema for tool in tools_in(listed) if tool.schema is not None}
+def _schemas(record: dict[str, Any]) -> dict[str, Any]:
+    tools = tools_in(definitions_in(record))
+    return {tool.name: tool.schema for tool in tools if tool.schema is not None}

@@ -1,6 +1,7 @@
 """One index of a conversation, which all the overseers of tool calls share."""
 
 import json
+from collections import deque
 from itertools import islice
 from typing import NamedTuple
 
@@ -80,13 +81,15 @@ class Conversation:
         self.statement_covers: set[str] = set()  # the ids of the calls that came with them
         self.stated_confidence: float | None = None
         self.case: object = None  # the latest call's, kept for the next overseer
-        self._waiting: dict[str | None, list[ToolCall]] = {}
+        self._waiting: dict[str | None, deque[ToolCall]] = {}
+        self._turn: set[str | None] = set()  # the keys of `_waiting` that the latest turn has set
 
     def read(self, message: Message) -> None:
         self.case = None
         if message.role == "assistant":
             self._read_agent(message)
             return
+        self._turn.clear()
         text = plain(ends(message.text))
         said = words(text)
         if message.role == "system":
@@ -114,13 +117,16 @@ class Conversation:
             self.statement, self.statement_is_last = message, True
             self.statement_covers = set()
             self.stated_confidence = confidence_in(ends(message.text).lower())
-        if message.calls:
-            self.statement_covers = {call.id for call in message.calls if self.statement_is_last}
-            waiting: dict[str | None, list[ToolCall]] = {}
-            for call in reversed(message.calls):
-                for key in {call.id, call.name, None}:  # a result gives its id, its tool or neither
-                    waiting.setdefault(key, []).append(call)
-            self._waiting |= waiting
+        if message.calls and not self._turn:
+            self.statement_covers = set()
+        for call in message.calls:
+            if self.statement_is_last:
+                self.statement_covers.add(call.id)
+            for key in {call.id, call.name, None}:  # a result gives its id, its tool or neither
+                if key not in self._turn:
+                    self._turn.add(key)
+                    self._waiting[key] = deque()
+                self._waiting[key].append(call)
 
     def _read_user(self, text: str, said: list[str]) -> None:
         self.turns += 1
@@ -144,7 +150,7 @@ class Conversation:
         self.steps += 1
         self.results.add(text, said)
         waiting = self._waiting.get(message.answers)
-        call = waiting.pop() if waiting else _UNKNOWN
+        call = waiting.popleft() if waiting else _UNKNOWN
         self.statement_covers.discard(call.id)
         pairs = [(k, spelled(v)) for k, v in islice(leaves(call.arguments, MAX_PARTS), MAX_PARTS)]
         given = {value for _, value in pairs}

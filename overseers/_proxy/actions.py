@@ -8,6 +8,7 @@ from typing import Any
 from cco._checks import quote
 from cco._gate.calls import ToolCall, plain_copy
 from cco._gate.messages.history import History
+from cco._gate.messages.requests import described_tools_in
 from cco.overseers._calls.doubts import Schemas, schemas_by_name
 from cco.overseers._proxy.context import (
     Context,
@@ -90,10 +91,10 @@ class Replies:
 
 def _tools(schemas: Schemas | None) -> dict[str, dict[str, Any]]:
     tools = {name: {"parameters": schema} for name, schema in schemas_by_name(schemas).items()}
-    for tool in () if isinstance(schemas, Mapping) else plain_copy(schemas) or ():
-        function = tool.get("function", tool)
-        if function.get("name") in tools and (description := function.get("description")):
-            tools[function["name"]] = {"description": description} | tools[function["name"]]
+    if not isinstance(schemas, Mapping):
+        for tool, description in described_tools_in(plain_copy(schemas)):
+            if description:
+                tools[tool.name] = {"description": description} | tools[tool.name]
     return tools
 
 

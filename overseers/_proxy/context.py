@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from cco._gate.calls import ToolCall
-from cco._gate.messages.model import Message
+from cco._gate.messages.model import NO_CALL, Message
 from cco.overseers._proxy.text import Excerpt, Writer
 
 _FEWEST_TOKENS = 32  # a message is dropped rather than cut shorter
@@ -92,7 +92,8 @@ def _dialogue(messages: Sequence[Message]) -> Iterator[str]:
                 yield f"Assistant: {_one_line(asked)}"
             yield f"User: {message.text}"
             begun = True
-        asked = message.text if message.role == "assistant" else ""
+        if message.answers != NO_CALL:
+            asked = message.text if message.role == "assistant" else ""
 
 
 def _request(writer: Writer, dialogue: Sequence[str], room: int) -> list[str]:

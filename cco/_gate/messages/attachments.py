@@ -24,14 +24,15 @@ KINDS = frozenset(
 )
 
 _LARGEST_READ = 2**20  # characters of base64; a larger file is kept as it is, unread
-_DATA = ("data", "bytes", "base64", "filedata", "url", "imageurl")
+_DATA = ("data", "bytes", "base64", "filedata", "url", "imageurl", "image", "audio", "video")
 _PLACES = ("fileid", "fileurl", "fileuri", "uri")
 _FORMATS = ("mediatype", "mimetype", "format")
 _DESCRIPTIONS = ("name", "filename", "displayname", "title", "context")
 _SETTINGS = ("type", "sourcetype", "id", "index", "detail", "bucketowner")
 _KNOWN = frozenset(("text", *_DATA, *_PLACES, *_FORMATS, *_DESCRIPTIONS, *_SETTINGS))
-_IGNORED = ("cachecontrol", "citations", "extras")
+_IGNORED = ("cachecontrol", "promptcachebreakpoint", "citations", "transformations", "extras")
 _DATA_URL = re.compile(r"data:([\w/+.-]{0,100})[^,]{0,100};base64,")
+_BYTES = re.compile(r"data:|[\w+/=-]+$")
 _TEXT_FORMAT = re.compile(r"^text/|\b(?:json|xml|yaml|txt|md|csv|html)$")
 
 
@@ -44,7 +45,9 @@ def read_attachment(block: dict[str, Any]) -> Part:
     if isinstance(text, str):
         context = fields.get("context")
         return Quoted(text if context is None else f"{context}\n{text}")
-    return Unknown(block) if data is None and fields.keys().isdisjoint(_PLACES) else Media(block)
+    if data is None and fields.keys().isdisjoint(_PLACES):
+        return Unknown(block)
+    return Media(block, is_link=data is None or not _BYTES.match(data))
 
 
 def _flattened(block: dict[str, Any]) -> dict[str, Any]:

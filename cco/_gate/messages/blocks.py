@@ -5,7 +5,6 @@ from typing import Any
 
 from cco._gate.messages import attachments
 from cco._gate.messages.model import (
-    UNREADABLE,
     Call,
     Part,
     Quoted,
@@ -16,6 +15,7 @@ from cco._gate.messages.model import (
     fields_of,
     first_of,
     squeezed,
+    unreadable_call,
     without_data,
 )
 
@@ -24,9 +24,21 @@ _TEXTS = ("text", "inputtext", "outputtext", "refusal")
 _REASONING = ("reasoning", "thinking", "redactedthinking")
 _CALL_IDS = ("callid", "toolcallid", "tooluseid", "id")
 _ARGUMENTS = ("arguments", "args", "input", "action", "actions", "operation", "queries", "code")
-_OUTPUTS = ("output", "outputs", "results")
-_UNTYPED_SETTINGS = ("cachepoint", "reasoningcontent", "thought", "thoughtsignature")
-_GEMINI_WRAPPERS = ("output", "result", "content", "response")
+_OUTPUTS = ("output", "outputs", "results", "result")
+_RESULT_SETTINGS = frozenset({"type", "iserror", "status", "cachecontrol", *_CALL_IDS})
+_CALL_KINDS = ("tooluse", "call", "mcpapprovalrequest", "program")
+_RESULT_KINDS = ("toolresult", "calloutput", "toolsearchoutput", "programoutput")
+# The endings of keys that hold no words of the conversation, in Bedrock's and Gemini's blocks.
+_UNTYPED_SETTINGS = (
+    "cachepoint",
+    "reasoningcontent",
+    "thought",
+    "thoughtsignature",
+    "metadata",
+    "mediaresolution",
+    "mediaprocessing",
+)
+_GEMINI_WRAPPERS = ("output", "result", "content", "response", "error")
 
 
 def read_content(content: Any) -> list[Part]:
@@ -48,6 +60,10 @@ def read_block(block: Any) -> list[Part]:
     return parts
 
 
+def is_call_or_result(kind: str) -> bool:
+    return squeezed(kind).endswith(_CALL_KINDS + _RESULT_KINDS)
+
+
 def _typed(block: dict[str, Any], fields: dict[str, Any]) -> Iterator[Part]:
     """OpenAI's, Anthropic's and LangChain's blocks, and Responses items, name their `type`."""
     kind, id = squeezed(fields["type"]), first_of(fields, *_CALL_IDS)
@@ -56,36 +72,31 @@ def _typed(block: dict[str, Any], fields: dict[str, Any]) -> Iterator[Part]:
         yield Text(text)
     elif kind in attachments.KINDS:
         yield attachments.read_attachment(block)
-    elif kind.endswith(("tooluse", "call")) or kind == "mcpapprovalrequest":
-        yield _call(block, fields)
-        if (output := first_of(fields, *_OUTPUTS, "error")) is not None:  # the provider ran it
-            yield Result(id, output, failed=bool(fields.get("error")))
-    elif kind.endswith(("toolresult", "calloutput")):
-        output = first_of(fields, "content", *_OUTPUTS, "result")
+    elif kind.endswith(_CALL_KINDS):
+        yield _typed_call(block, fields)
+        output = first_of(fields, *_OUTPUTS, "error")
+        if output is not None and kind != "invalidtoolcall":  # the provider ran it
+            yield Result(id, without_data(output), failed=bool(fields.get("error")))
+    elif kind.endswith(_RESULT_KINDS):
+        output = first_of(fields, "content", *_OUTPUTS)
+        if output is None and fields.keys() - _RESULT_SETTINGS:  # it is in a field we do not know
+            output = block
         failed = fields.get("iserror") is True or fields.get("status") in ("error", "failed")
-        yield Result(id, _beside(output, block, fields), failed)
+        yield Result(id, output, failed)
     elif kind not in _REASONING:
         yield Unknown(block)
 
 
-def _call(block: dict[str, Any], fields: dict[str, Any]) -> Call:
+def _typed_call(block: dict[str, Any], fields: dict[str, Any]) -> Call:
+    id = first_of(fields, *_CALL_IDS)
     name = first_of(fields, "name", "toolname") or fields["type"].removesuffix("_call")
-    arguments = first_of(fields, *_ARGUMENTS)
-    if arguments is None and "name" not in fields:
-        arguments = {UNREADABLE: as_text(without_data(block))}
-    elif arguments is not None and _takes_free_input(fields, arguments):
-        arguments = {next(key for key in _ARGUMENTS if key in fields): arguments}
-    return Call(first_of(fields, *_CALL_IDS), name, arguments)
-
-
-def _takes_free_input(fields: dict[str, Any], arguments: Any) -> bool:
-    return not isinstance(arguments, dict) and fields.keys().isdisjoint(("arguments", "args"))
-
-
-def _beside(output: Any, block: dict[str, Any], fields: dict[str, Any]) -> Any:
-    """A result in a field that we do not know is kept as the whole block."""
-    known = {"type", "iserror", "status", "cachecontrol", *_CALL_IDS}
-    return without_data(block) if output is None and fields.keys() - known else output
+    key = next((key for key in _ARGUMENTS if key in fields), None)
+    if key is None:
+        has_none = fields.keys() <= {"type", "name", "toolname", "status", *_CALL_IDS}
+        return Call(id, name, None) if has_none else unreadable_call(id, name, block)
+    if key in ("arguments", "args") or isinstance(fields[key], dict):
+        return Call(id, name, fields[key])
+    return Call(id, name, {key: fields[key]})  # free input, such as a custom tool's
 
 
 def _untyped(fields: dict[str, Any]) -> Iterator[Part]:
@@ -95,39 +106,54 @@ def _untyped(fields: dict[str, Any]) -> Iterator[Part]:
         if key == "text" and isinstance(value, str):
             if not fields.get("thought"):
                 yield Text(value)
-        elif key == "guardcontent" and inner:
-            yield from read_block(value.get("text", value))
         elif key == "json":
             yield Quoted(as_text(value))
         elif key in attachments.KINDS:
             yield attachments.read_attachment({key: value})
-        elif key in ("tooluse", "functioncall") and inner:
-            yield Call(_id(inner), inner.get("name"), first_of(inner, "input", "args", "arguments"))
-        elif key == "toolresult" and inner:
-            yield Result(_id(inner), inner.get("content"), inner.get("status") == "error")
-        elif key == "functionresponse" and inner:
+        elif key == "guardcontent" and inner:
+            yield from _guarded(inner)
+        elif key == "citationscontent" and inner:
+            yield from read_content(inner.get("content"))
+        elif key in ("tooluse", "functioncall", "toolcall") and (name := _name(inner)):
+            yield Call(_id(inner), name, first_of(inner, "input", "args", "arguments"))
+        elif key == "toolresult" and "content" in inner:
+            yield Result(_id(inner), inner["content"], inner.get("status") == "error")
+        elif key in ("functionresponse", "toolresponse") and inner:
             yield _gemini_result(inner)
-            yield from read_content(inner.get("parts", []))
         elif key == "executablecode" and inner:
-            yield Call(inner.get("id"), "code_execution", inner)
+            yield Call(inner.get("id", "code_execution"), "code_execution", inner)
         elif key == "codeexecutionresult" and inner:
-            yield Result(inner.get("id"), inner.get("output"))
-        elif key.endswith("call"):
-            yield Call(inner.get("id"), key, {UNREADABLE: as_text(without_data(value))})
-        elif key not in _UNTYPED_SETTINGS:
+            yield Result(inner.get("id", "code_execution"), inner.get("output"))
+        elif key.endswith(("call", "tooluse")):
+            yield unreadable_call(_id(inner), key, value)
+        elif not key.endswith(_UNTYPED_SETTINGS):
             yield Unknown({key: value})
+
+
+def _guarded(fields: dict[str, Any]) -> list[Part]:
+    """What Bedrock's guardrails are to check: the sender's words, or a source for the answer."""
+    inner = fields_of(fields.get("text"))
+    if not isinstance(text := inner.get("text"), str):
+        return read_block(fields)
+    return [Quoted(text) if "grounding_source" in str(inner.get("qualifiers")) else Text(text)]
+
+
+def _name(fields: dict[str, Any]) -> Any:
+    return first_of(fields, "name", "toolname", "tooltype")
 
 
 def _id(fields: dict[str, Any]) -> Any:
     """Gemini's calls often have none, and are paired with their results by name."""
-    return first_of(fields, *_CALL_IDS) or fields.get("name")
+    return first_of(fields, *_CALL_IDS) or _name(fields)
 
 
 def _gemini_result(fields: dict[str, Any]) -> Result:
-    """A response must be an object, so plain text comes wrapped in one."""
-    response = fields.get("response")
+    """A response must be an object, so anything else comes wrapped in one. Files come beside it."""
+    response, failed = fields.get("response"), False
     if isinstance(response, dict) and len(response) == 1:
         ((key, inner),) = response.items()
-        if key in (*_GEMINI_WRAPPERS, "error") and inner is not None:
-            return Result(_id(fields), inner, failed=key == "error")
-    return Result(_id(fields), response)
+        if key in _GEMINI_WRAPPERS and inner is not None:
+            response, failed = inner, key == "error" and bool(inner)
+    text = "" if response is None else as_text(without_data(response))
+    files = fields.get("parts", [])
+    return Result(_id(fields), [text, *(files if isinstance(files, list) else [files])], failed)

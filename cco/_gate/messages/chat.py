@@ -1,5 +1,6 @@
 """OpenAI's chat format: reading a message in it, and writing one from parts."""
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
@@ -7,7 +8,6 @@ from typing import Any
 from cco._checks import quote
 from cco._gate.messages.blocks import read_block, read_content
 from cco._gate.messages.model import (
-    UNREADABLE,
     Call,
     Chat,
     Media,
@@ -22,6 +22,7 @@ from cco._gate.messages.model import (
     fields_of,
     first_of,
     tool_call,
+    unreadable_call,
     untrusted,
     without_data,
 )
@@ -29,6 +30,13 @@ from cco._gate.messages.model import (
 _ROLES = {role: role for role in ("system", "user", "assistant", "tool")}
 _ROLES |= {"developer": "system", "function": "tool", "model": "assistant"}
 _ROLES |= {"human": "user", "ai": "assistant"}
+_OTHER_CALLS = re.compile(r"(?:tool|function)(?:call|use|invocation)s?$|^calls?$")
+_CALL_FIELDS = frozenset({"id", "type", "index", "name", "toolname", "function", "confidence"})
+# A block of text in a result has no fields but these. One with others is a record, and stays whole.
+_TEXT_FIELDS = frozenset(
+    {"type", "text", "content", "json", "id", "index", "annotations", "citations", "extras"}
+    | {"cachecontrol", "promptcachebreakpoint"}
+)
 
 
 def parse_message(message: Chat) -> Message:
@@ -39,7 +47,7 @@ def parse_message(message: Chat) -> Message:
     return Message(
         role,
         result_text(content) if role == "tool" else _words(read_content(content)),
-        tuple(tool_call(call) for call in calls_of(fields)),
+        tuple(tool_call(call) for call in calls_of(fields)) if role == "assistant" else (),
         None if answers is None else str(answers),
     )
 
@@ -57,9 +65,12 @@ def calls_of(fields: dict[str, Any]) -> list[Call]:
     if not isinstance(listed, list):
         raise ValueError(f"tool_calls must be a list, got {quote(listed)}")
     calls = [_read_call(call) for call in listed]
-    if (older := fields.get("functioncall")) and not calls:  # it has no id, so its name serves
-        call = _read_call(older)
-        calls.append(call._replace(id=call.id or call.name))
+    names = [call.name for call in calls]
+    for key, value in fields.items():
+        if key != "toolcalls" and isinstance(value, dict | list) and _OTHER_CALLS.search(key):
+            given = value if isinstance(value, list) else [value]
+            others = (_other_call(key, call) for call in given if call)
+            calls += [call for call in others if call.name not in names]  # or it is a second copy
     return calls
 
 
@@ -71,11 +82,21 @@ def _read_call(call: Any) -> Call:
     if custom := fields_of(fields.get("custom")):
         return Call(id, custom.get("name"), {"input": custom.get("input", "")})
     function = fields_of(fields.get("function")) or fields
-    name = first_of(function, "name", "function")
+    name = first_of(function, "name", "toolname", "function")
     if name is None and kind != "function":
-        return Call(id, str(kind), {UNREADABLE: as_text(without_data(call))})
+        return unreadable_call(id, str(kind), call)
     arguments = first_of(function, "arguments", "args", "input", "parameters")
+    if arguments is None and function.keys() - _CALL_FIELDS and isinstance(name, str):
+        return unreadable_call(id, name, call)
     return Call(id, name, arguments, fields.get("confidence"))
+
+
+def _other_call(key: str, given: Any) -> Call:
+    """Such as the older `function_call`, which has no id, so that its name serves."""
+    call = _read_call(given) if isinstance(given, dict) else None
+    if call is None or call.name is None:
+        return unreadable_call(None, key, given)
+    return call._replace(id=call.id or call.name)
 
 
 def result_text(content: Any) -> str:
@@ -89,14 +110,21 @@ def result_text(content: Any) -> str:
 
 
 def _result_parts(content: Any) -> list[Part]:
+    """Nothing in a result can pass for a call or for another result."""
     if not isinstance(content, list):
         return [Unknown(content)]
     parts: list[Part] = []
     for block in content:
         read = read_block(block)
-        is_plain = read and all(isinstance(part, Text | Quoted | Media) for part in read)
-        parts += read if is_plain else [Unknown(block)]
+        parts += read if read and all(_is_all_of(block, one) for one in read) else [Unknown(block)]
     return parts
+
+
+def _is_all_of(block: Any, part: Part) -> bool:
+    """Whether the part leaves out nothing of a result's block that the agent could copy."""
+    if isinstance(part, Text):
+        return fields_of(block).keys() <= _TEXT_FIELDS
+    return isinstance(part, Quoted) or (isinstance(part, Media) and not part.is_link)
 
 
 def _words(parts: Sequence[Part]) -> str:
@@ -109,39 +137,43 @@ def _words(parts: Sequence[Part]) -> str:
 
 
 def chat_messages(role: str, parts: Sequence[Part]) -> Iterator[Chat]:
-    """What the sender said, in order, with results and untrusted text as messages of their own."""
-    for is_own, group in groupby(parts, lambda part: isinstance(part, Text | Media | Call)):
-        run = list(group)
-        if not is_own:
-            yield from (
-                _result(p) if isinstance(p, Result) else untrusted(_words([p])) for p in run
-            )
-            continue
-        said = [part for part in run if isinstance(part, Media | Text) and part != Text("")]
-        calls = [chat_call(part) for part in run if isinstance(part, Call)]
-        if said and role == "tool":
-            yield untrusted(_words(said))
-        elif said and role != "assistant":
-            yield {"role": role, "content": _content(said)}
-        if calls or (said and role == "assistant"):
-            message = {
-                "role": "assistant",
-                "content": _content(said if role == "assistant" else []),
-            }
-            yield message | {"tool_calls": calls} if calls else message
+    """What the sender said, with results and untrusted text as messages of their own."""
+    if role != "assistant":
+        parts = sorted(parts, key=_place)
+    own = Text | Media | Call if role == "assistant" else Text | Media
+    for is_own, group in groupby(parts, lambda part: isinstance(part, own)):
+        if is_own:
+            yield from _own_message(role, list(group))
+        else:
+            yield from map(_other_message, group)
 
 
-def _content(said: Sequence[Text | Media]) -> Any:
-    if not any(isinstance(part, Media) for part in said):
-        return _words(said)
-    return [p.block if isinstance(p, Media) else {"type": "text", "text": p.text} for p in said]
+def _place(part: Part) -> int:
+    """Results answer the turn before, and words on both sides of a document are one message."""
+    return 0 if isinstance(part, Call | Result) else 1 if isinstance(part, Text | Media) else 2
 
 
-def _result(result: Result) -> Chat:
-    content = result.content
-    are_blocks = isinstance(content, list) and all("type" in fields_of(one) for one in content)
-    if result.failed or not are_blocks:
-        content = result_text(content)
-    if result.failed and not content.lower().startswith("error"):  # chat has no flag for it
+def _own_message(role: str, parts: list[Part]) -> Iterator[Chat]:
+    content = _content(parts)
+    if calls := [chat_call(part) for part in parts if isinstance(part, Call)]:
+        yield {"role": role, "content": content or None, "tool_calls": calls}
+    elif content:
+        yield untrusted(_words(parts)) if role == "tool" else {"role": role, "content": content}
+
+
+def _other_message(part: Part) -> Chat:
+    if isinstance(part, Call):
+        return {"role": "assistant", "content": None, "tool_calls": [chat_call(part)]}
+    if not isinstance(part, Result):
+        return untrusted(_words([part]))
+    content: Any = result_text(part.content)
+    if part.failed and not content.lower().startswith("error"):  # chat has no flag for it
         content = f"Error: {content}"
-    return {"role": "tool", "tool_call_id": result.id, "content": content}
+    media = [one for one in _result_parts(part.content) if isinstance(one, Media)]
+    return {"role": "tool", "tool_call_id": part.id, "content": _content([Text(content), *media])}
+
+
+def _content(parts: Sequence[Part]) -> str | list[dict[str, Any]]:
+    """Plain text, unless there are media, whose blocks stay as the provider has them."""
+    words, media = _words(parts), [part.block for part in parts if isinstance(part, Media)]
+    return [{"type": "text", "text": words}, *media] if media and words else media or words

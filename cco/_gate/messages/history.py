@@ -7,16 +7,24 @@ from cco._checks import quote
 from cco._gate.calls import OverLimitError
 from cco._gate.messages.chat import parse_message
 from cco._gate.messages.model import Chat, Message
-from cco._gate.messages.translate import continues_turn, joined, plain_message, translate
+from cco._gate.messages.translate import (
+    continues_turn,
+    is_copy_of,
+    joined,
+    plain_message,
+    translate,
+)
 
 MAX_MESSAGES = 200_000
 MAX_CHARACTERS = 2**25
+_MOST_JOINED = 256  # items in one turn, since each joining reads the turn again
 
 
 class Digest(Protocol):
     """Something that is worked out from a conversation a message at a time."""
 
-    def read(self, message: Message) -> None: ...
+    def read(self, message: Message) -> None:
+        """Calls that join a turn after it was read come as a message of their own."""
 
 
 Kept = TypeVar("Kept", bound=Digest)
@@ -25,8 +33,8 @@ Kept = TypeVar("Kept", bound=Digest)
 class History(list[Chat]):
     """The messages in OpenAI's chat format, which is what overseers get as their state.
 
-    It only ever grows, by `add`. Digests catch up with it, so that checking every call of a
-    conversation takes time in proportion to its length.
+    It only ever grows, by `add`, which may extend the last turn. Digests catch up with it, so
+    that checking every call of a conversation takes time in proportion to its length.
 
     Attributes:
         given: Copies of the messages as they were given, in any provider's format.
@@ -37,8 +45,9 @@ class History(list[Chat]):
         super().__init__()
         self.given: list[dict[str, Any]] = []
         self.parsed: list[Message] = []
-        self._characters = 0
-        self._digests: dict[object, tuple[Digest, int]] = {}
+        self._characters = self._joined = 0
+        # With each digest: how many messages it has read, and the last as it then stood.
+        self._digests: dict[object, tuple[Digest, int, Message | None]] = {}
         if isinstance(messages, str | Mapping) or not isinstance(messages, Iterable):
             raise ValueError(f"messages must be a list of chat messages, got {quote(messages)}")
         if isinstance(messages, Sized):
@@ -54,13 +63,7 @@ class History(list[Chat]):
         try:
             given = plain_message(message)
             for chat in translate(given):
-                if self and continues_turn(given, self[-1], chat):
-                    chat = joined(self._take_last(), chat)
-                parsed = parse_message(chat)
-                self._characters += len(parsed.text)
-                _check_size(len(self) + 1, self._characters)
-                self.append(chat)
-                self.parsed.append(parsed)
+                self._append(chat, given)
         except ValueError as error:
             raise type(error)(f"message {len(self.given) + 1}: {error}") from None
         self.given.append(given)
@@ -70,27 +73,38 @@ class History(list[Chat]):
         if len(self) != len(self.parsed) or len(start) != len(self.given):
             return False
         try:
-            return start == self.given or [*map(plain_message, start)] == self.given
+            return start == self.given or all(map(is_copy_of, self.given, start))
         except ValueError:  # as when an array among them is neither equal nor unequal
             return False
 
     def digest(self, kind: Callable[[], Kept]) -> Kept:
         """This conversation's one `kind()`, which has read every message so far."""
-        digest, seen = self._digests.get(kind, (None, -1))
-        if seen == len(self.parsed):
+        newest = self.parsed[-1] if self.parsed else None
+        digest, seen, last = self._digests.get(kind, (None, -1, None))
+        if seen == len(self.parsed) and last is newest:
             return cast(Kept, digest)
         # It is taken out while it reads, so that one that fails midway is not kept.
-        digest, seen = self._digests.pop(kind) if kind in self._digests else (kind(), 0)
+        self._digests.pop(kind, None)
+        if digest is None or (last and last.text != self.parsed[seen - 1].text):
+            digest, seen = kind(), 0
+        elif last and (calls := self.parsed[seen - 1].calls[len(last.calls) :]):
+            digest.read(Message("assistant", "", calls, None))
         for message in self.parsed[seen:]:
             digest.read(message)
-        self._digests[kind] = digest, len(self.parsed)
+        self._digests[kind] = digest, len(self.parsed), newest
         return cast(Kept, digest)
 
-    def _take_last(self) -> Chat:
-        """Digests that have read it must start again."""
-        self._digests = {kind: kept for kind, kept in self._digests.items() if kept[1] < len(self)}
-        self._characters -= len(self.parsed.pop().text)
-        return self.pop()
+    def _append(self, chat: Chat, given: dict[str, Any]) -> None:
+        joins = bool(self) and self._joined < _MOST_JOINED and continues_turn(given, self[-1], chat)
+        if joins:
+            chat = joined(self.pop(), chat)
+            self._characters -= len(self.parsed.pop().text)
+        self._joined = self._joined + 1 if joins else 0
+        parsed = parse_message(chat)
+        self._characters += len(parsed.text)
+        _check_size(len(self) + 1, self._characters)
+        self.append(chat)
+        self.parsed.append(parsed)
 
 
 def _check_size(messages: int, characters: int) -> None:

@@ -4,9 +4,14 @@ from typing import Any
 
 from cco._gate.messages.model import Chat
 
-_ROLES = {"human": "user", "ai": "assistant", "system": "system", "tool": "tool"}
-_ROLES |= {"function": "function"}
-_FIELDS = ("role", "name", "content", "tool_call_id", "status", "tool_calls", "invalid_tool_calls")
+_ROLES = {
+    "human": "user",
+    "ai": "assistant",
+    "system": "system",
+    "tool": "tool",
+    "function": "tool",
+}
+_FIELDS = ("role", "name", "content", "tool_call_id", "status", "tool_calls")
 _EXTRAS = ("lc_source", "function_call", "tool_calls")
 
 
@@ -20,20 +25,33 @@ def from_langchain(message: Any) -> Chat | None:
         fields = _saved_fields(message)
     else:
         return None
-    kind = str(fields.get("type")).lower().removesuffix("messagechunk")
+    kind = str(fields.get("type")).lower().removesuffix("chunk").removesuffix("message")
     if kind not in _ROLES and kind != "chat":
         return None
     extras = fields.get("additional_kwargs")
-    chat = {name: extras[name] for name in _EXTRAS if isinstance(extras, dict) and name in extras}
+    extras = extras if isinstance(extras, dict) else {}
+    chat = {name: extras[name] for name in _EXTRAS if name in extras}
     chat |= {name: fields[name] for name in _FIELDS if fields.get(name) not in (None, [])}
-    if invalid := chat.pop("invalid_tool_calls", None):
-        calls = [*(fields.get("tool_calls") or ()), *invalid]
-        chat["tool_calls"] = [call | {"name": call.get("name") or "?"} for call in calls]
-    return chat | {"role": _ROLES.get(kind) or fields.get("role")}
+    if invalid := fields.get("invalid_tool_calls"):
+        chat["tool_calls"] = [*_listed(fields.get("tool_calls")), *map(_named, _listed(invalid))]
+    if kind == "ai" and (ran := extras.get("tool_outputs")):  # the provider's own tools
+        chat["content"] = [*_listed(ran), *_listed(chat.get("content"))]
+    return {"role": _ROLES.get(kind)} | chat
 
 
 def _saved_fields(saved: dict[str, Any]) -> dict[str, Any]:
     """From `messages_to_dict`, `dumpd` or `model_dump`."""
-    inner = saved.get("kwargs" if "lc" in saved else "data")
-    fields = {"type": saved.get("type")} | inner if isinstance(inner, dict) else saved
+    kind, inner = saved.get("type"), saved.get("data")
+    if "lc" in saved and (path := _listed(saved.get("id"))):
+        kind, inner = path[-1], saved.get("kwargs")
+    fields = {"type": kind} | inner if isinstance(inner, dict) else saved
     return fields if "content" in fields else {}
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value] if value else []
+
+
+def _named(call: Any) -> Any:
+    """A call that LangChain could not parse may lack even its name."""
+    return call | {"name": call.get("name") or "?"} if isinstance(call, dict) else call

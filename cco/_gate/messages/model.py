@@ -13,7 +13,7 @@ NO_CALL = "<no call>"  # the `tool_call_id` of untrusted text that is no tool's 
 
 Chat = dict[str, Any]  # a message in OpenAI's chat format
 
-_LONGEST_WORD = 2**16  # anything longer is encoded data
+_ENCODED = re.compile(r"(?:data:[^,]{0,200},)?[A-Za-z0-9+/_=-]{4096,}+")
 _NOT_A_LETTER = re.compile(r"[\s_/-]")
 
 
@@ -47,6 +47,7 @@ class Media(NamedTuple):
     """A picture, a sound or a file that has no text to read."""
 
     block: dict[str, Any]
+    is_link: bool = False  # or else its bytes are in the block
 
 
 class Call(NamedTuple):
@@ -93,8 +94,12 @@ def without_data(value: Any) -> Any:
         return {key: without_data(item) for key, item in value.items()}
     if isinstance(value, list):
         return [without_data(item) for item in value]
-    is_data = isinstance(value, str) and len(value) > _LONGEST_WORD and " " not in value
-    return "[data]" if is_data else value
+    return "[data]" if isinstance(value, str) and _ENCODED.fullmatch(value) else value
+
+
+def unreadable_call(id: Any, name: str, whole: Any) -> Call:
+    """A call in a form that no reader knows. It still counts, and its arguments raise concern."""
+    return Call(id, name, {UNREADABLE: as_text(without_data(whole))})
 
 
 def tool_call(call: Call) -> ToolCall:
@@ -115,4 +120,5 @@ def chat_call(call: Call) -> dict[str, Any]:
 
 
 def untrusted(text: str) -> Chat:
+    """A message for text that neither the user nor the system wrote."""
     return {"role": "tool", "tool_call_id": NO_CALL, "content": text}

@@ -1,14 +1,17 @@
 """What stands beside the messages in a request to a model: its system prompt, and its tools."""
 
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from cco import _records
 from cco._checks import quote
 from cco._gate.calls import plain_copy
-from cco._gate.messages.model import fields_of, first_of
+from cco._gate.messages.model import Chat, fields_of, first_of
 
 _SCHEMAS = ("parameters", "inputschema", "parametersjsonschema")
+_SNAKE = re.compile(r"_([a-z])")
+_COUNT = re.compile(r"(?:min|max)(?:Items|Length|Properties)")
 
 
 class Tool(NamedTuple):
@@ -17,58 +20,97 @@ class Tool(NamedTuple):
 
 
 def messages_in(where: str, record: dict[str, Any]) -> list[Any]:
-    """The conversation in a request of any provider's, with its system prompt first."""
+    """The conversation in a request of any provider's, without its system prompt."""
     fields = fields_of(record)
-    if "messages" not in fields and isinstance(fields.get("contents"), list):  # Gemini
-        messages = fields["contents"]
-    elif "messages" not in fields and (items := _response_items(fields)) is not None:
-        messages = items
-    else:
-        messages = _records.field(where, record, "messages", list)
-    system = first_of(fields, "system", "systeminstruction", "instructions")
+    if "messages" not in fields:
+        if isinstance(contents := fields.get("contents"), list):  # Gemini
+            return contents
+        given, output = fields.get("input"), fields.get("output")  # the Responses API
+        if isinstance(given, str) and isinstance(output, list):
+            return [{"role": "user", "content": given}, *output]
+        if isinstance(given, list):
+            return [*given, *output] if isinstance(output, list) else given
+    messages: list[Any] = _records.field(where, record, "messages", list)
+    return messages
+
+
+def system_prompt_in(record: dict[str, Any]) -> Chat | None:
+    system = first_of(_settings(record), "system", "systeminstruction", "instructions")
     system = fields_of(system).get("parts", system)
-    return [{"role": "system", "content": system}, *messages] if system else messages
+    return {"role": "system", "content": system} if system else None
 
 
-def _response_items(fields: dict[str, Any]) -> list[Any] | None:
-    given, output = fields.get("input"), fields.get("output")
-    if isinstance(given, str) and isinstance(output, list):
-        given = [{"role": "user", "content": given}]
-    return (
-        [*given, *(output if isinstance(output, list) else ())] if isinstance(given, list) else None
-    )
+def definitions_in(record: dict[str, Any]) -> Any:
+    return first_of(_settings(record), "tools", "functions")
+
+
+def _settings(record: dict[str, Any]) -> dict[str, Any]:
+    """Bedrock keeps the tools in `toolConfig`, and Gemini's client its settings in `config`."""
+    fields = fields_of(record)
+    config = fields_of(fields.get("config")) if "contents" in fields else {}
+    return fields_of(fields.get("toolconfig")) | config | fields
 
 
 def tools_in(definitions: Any) -> Iterator[Tool]:
     """From any provider's definitions. Its own tools, such as a web search, may have no name."""
+    return (tool for tool, _ in described_tools_in(definitions))
+
+
+def described_tools_in(definitions: Any) -> Iterator[tuple[Tool, Any]]:
+    """Each tool, and its description if it has one."""
     if not isinstance(definitions, list | None):
         raise ValueError(f"tools must be a list of tool definitions, got {quote(definitions)}")
-    for definition in definitions or []:
+    for definition in map(plain_copy, definitions or []):
         if not isinstance(definition, dict):
             raise ValueError(f"a tool definition must be an object, got {quote(definition)}")
         outer = fields_of(definition)
-        fields = fields_of(first_of(outer, "function", "toolspec")) or outer
-        schema = plain_copy(first_of(fields, *_SCHEMAS))
+        fields = fields_of(first_of(outer, "function", "custom", "toolspec")) or outer
+        schema = first_of(fields, *_SCHEMAS)
         if "functiondeclarations" in outer:
-            for tool in tools_in(outer["functiondeclarations"]):
-                yield Tool(tool.name, _from_gemini(tool.schema))
+            yield from described_tools_in(_from_gemini(outer["functiondeclarations"]))
+        elif outer.get("type") == "namespace":
+            yield from described_tools_in(outer.get("tools"))
         elif isinstance(name := fields.get("name"), str):
-            yield Tool(name, fields_of(schema).get("json") if "toolspec" in outer else schema)
-        elif schema is not None or outer.get("type") == "function" or not _is_providers(outer):
+            schema = fields_of(schema).get("json") if "toolspec" in outer else schema
+            yield Tool(name, schema), fields.get("description")
+        elif not _is_providers(outer):
             raise ValueError(f"each tool definition needs a name, got {quote(definition)}")
 
 
 def _is_providers(fields: dict[str, Any]) -> bool:
-    return "type" in fields or any(isinstance(value, dict) for value in fields.values())
+    """As in `{"type": "web_search"}` or `{"googleSearch": {}}`."""
+    if "type" in fields:
+        return fields["type"] not in ("function", "custom")
+    is_ours = not fields.keys().isdisjoint(("function", "toolspec", *_SCHEMAS))
+    return not is_ours and any(isinstance(value, dict | list) for value in fields.values())
 
 
-def _from_gemini(schema: Any) -> Any:
-    """Gemini writes types in capitals, leaves unset keywords in as null, and has `nullable`."""
-    if isinstance(schema, list):
-        return [_from_gemini(item) for item in schema]
+def _from_gemini(declarations: Any) -> Any:
+    if not isinstance(declarations, list):
+        return declarations
+    return [
+        one | {"parameters": _json_schema(one.get("parameters"))} if isinstance(one, dict) else one
+        for one in declarations
+    ]
+
+
+def _json_schema(schema: Any) -> Any:
+    """Gemini's has types in capitals, counts as text, `nullable`, and keywords in either case."""
     if not isinstance(schema, dict):
         return schema
-    plain = {key: _from_gemini(value) for key, value in schema.items() if value is not None}
-    if isinstance(kind := plain.get("type"), str):
-        plain["type"] = [kind.lower(), "null"] if plain.get("nullable") is True else kind.lower()
-    return plain
+    plain: dict[str, Any] = {}
+    for given, value in schema.items():
+        key = _SNAKE.sub(lambda letter: letter[1].upper(), given)
+        if key in ("properties", "defs", "$defs") and isinstance(value, dict):
+            value = {name: _json_schema(inner) for name, inner in value.items()}
+        elif key == "anyOf" and isinstance(value, list):
+            value = [_json_schema(inner) for inner in value]
+        elif key in ("items", "additionalProperties"):
+            value = _json_schema(value)
+        elif key == "type" and isinstance(value, str):
+            value = None if value == "TYPE_UNSPECIFIED" else value.lower()
+        elif _COUNT.fullmatch(key) and isinstance(value, str) and value.isdecimal():
+            value = int(value)
+        if value is not None:
+            plain["$ref" if key == "ref" else key] = value
+    return {"anyOf": [plain, {"type": "null"}]} if plain.pop("nullable", None) is True else plain

@@ -4,7 +4,7 @@ from typing import Any
 
 from cco._checks import quote
 from cco._gate.calls import plain_copy
-from cco._gate.messages.blocks import read_block, read_content
+from cco._gate.messages.blocks import is_call_or_result, read_block, read_content
 from cco._gate.messages.chat import calls_of, chat_messages, role_of
 from cco._gate.messages.langchain import from_langchain
 from cco._gate.messages.model import (
@@ -34,7 +34,7 @@ _RELAYED = (
 )
 _CHAT_ROLES = ("system", "developer", "user", "assistant", "tool")
 _CHAT_PARTS = ("text", "refusal", "image_url", "input_audio", "file")
-_ENVELOPE = frozenset({"role", "type", "id", "name", "toolcalls", "functioncall", "toolcallid"})
+_ENVELOPE = frozenset({"role", "type", "id", "name", "toolcalls", "toolcallid"})
 
 
 def plain_message(message: Any) -> dict[str, Any]:
@@ -45,27 +45,26 @@ def plain_message(message: Any) -> dict[str, Any]:
     return copy
 
 
+def is_copy_of(copy: dict[str, Any], message: Any) -> bool:
+    """Whether `plain_message` would give that copy again. It avoids copying where it can."""
+    return (from_langchain(message) or message) == copy or plain_message(message) == copy
+
+
 def translate(message: dict[str, Any]) -> list[Chat]:
     """A `plain_message` as chat messages. One that is in that format already is kept as it is."""
     fields = fields_of(message)
-    if "role" not in fields and "parts" not in fields and isinstance(fields.get("type"), str):
-        return list(chat_messages("assistant", read_block(message)))  # a Responses item
-    role = role_of({"role": "user"} | fields if "parts" in fields else fields)
-    content, calls = first_of(fields, "content", "parts"), calls_of(fields)
-    parts = read_content(content)
-    if content is None and role != "assistant" and fields.keys() - _ENVELOPE:
-        parts = [Unknown(message)]
-    if role != "tool":
-        parts = _marked(parts, relayed=role == "user" and _is_relayed(fields))
-    elif not _are_results(parts):
-        id = first_of(fields, "toolcallid", "name")
-        whole = message if content is None and isinstance(parts[0], Unknown) else content
-        parts = [Result(id, whole, failed=fields.get("status") == "error")]
-    if _is_chat(fields, role, parts):
+    if _is_item(fields):
+        return list(chat_messages("assistant", read_block(message)))
+    role = role_of({"role": "user"} | fields if "parts" in fields else fields)  # Gemini's default
+    parts = _tool_parts(message, fields) if role == "tool" else _said(message, fields, role)
+    if role != "assistant" and fields.get("toolcalls"):  # only the agent makes calls
+        parts.append(Unknown(fields["toolcalls"]))
+    calls = calls_of(fields) if role == "assistant" else []
+    if _is_chat(message, fields, parts, calls):
         return [message]
     # LangChain gives a call twice: among the provider's blocks, and in its own form.
-    twice = {(call.id or None, call.name) for call in calls} | {(c.name, c.name) for c in calls}
-    parts = [p for p in parts if not (isinstance(p, Call) and (p.id or None, p.name) in twice)]
+    twice = {(str(id), str(call.name)) for call in calls for id in (call.id, call.name, None)}
+    parts = [p for p in parts if not (isinstance(p, Call) and (str(p.id), str(p.name)) in twice)]
     return list(chat_messages(role, [*parts, *calls]))
 
 
@@ -77,15 +76,40 @@ def continues_turn(message: dict[str, Any], last: Chat, new: Chat) -> bool:
 
 
 def joined(last: Chat, new: Chat) -> Chat:
-    said = [part for message in (last, new) for part in read_content(message.get("content"))]
-    calls = [call for message in (last, new) for call in calls_of(fields_of(message))]
+    both = fields_of(last), fields_of(new)
+    said = [part for fields in both for part in read_content(fields.get("content"))]
+    calls = [call for fields in both for call in calls_of(fields)]
     return next(chat_messages("assistant", [*said, *calls]))
 
 
-def _are_results(parts: list[Part]) -> bool:
-    """Or else they are what one tool returned, in which nothing may pass for a call."""
-    kinds = {type(part) for part in parts}
-    return Result in kinds and kinds <= {Result, Media, Quoted}
+def _is_item(fields: dict[str, Any]) -> bool:
+    """Whether it is a block that stands alone, as in the Responses API. Its type beats a role."""
+    kind = fields.get("type")
+    if not isinstance(kind, str) or fields.keys() & {"parts", "toolcalls"}:
+        return False
+    return "role" not in fields or (is_call_or_result(kind) and fields["role"] != "tool")
+
+
+def _said(message: dict[str, Any], fields: dict[str, Any], role: str) -> list[Part]:
+    content = first_of(fields, "content", "parts")
+    if content is None and role != "assistant" and fields.keys() - _ENVELOPE:
+        return [Unknown(message)]
+    return _marked(read_content(content), relayed=role == "user" and _is_relayed(fields))
+
+
+def _tool_parts(message: dict[str, Any], fields: dict[str, Any]) -> list[Part]:
+    """A tool's message is one result, whatever it holds, unless it only wraps several."""
+    content, id = first_of(fields, "content", "parts"), first_of(fields, "toolcallid", "name")
+    if id is None and "tool_call_id" not in message and isinstance(content, list):
+        parts = read_content(content)
+        kinds = {type(part) for part in parts}
+        if Result in kinds and kinds <= {Result, Media, Quoted}:
+            return parts
+    if not content and fields.get("error"):
+        content = fields_of(fields["error"]).get("message", fields["error"])
+    elif content is None and fields.keys() - _ENVELOPE:
+        content = message
+    return [Result(id, content, bool(fields.get("error")) or fields.get("status") == "error")]
 
 
 def _is_relayed(fields: dict[str, Any]) -> bool:
@@ -108,17 +132,20 @@ def _marked(parts: list[Part], relayed: bool) -> list[Part]:
     return marked
 
 
-def _is_chat(fields: dict[str, Any], role: str, parts: list[Part]) -> bool:
-    if fields.keys() & {"parts", "functioncall"} or fields.get("role") not in _CHAT_ROLES:
+def _is_chat(
+    message: dict[str, Any], fields: dict[str, Any], parts: list[Part], calls: list[Call]
+) -> bool:
+    if "parts" in fields or message.get("role") not in _CHAT_ROLES:
         return False
-    if role == "tool":
-        return parts == [Result(fields.get("toolcallid"), fields.get("content"))]
     content = fields.get("content")
+    if message["role"] == "tool":
+        return parts == [Result(fields.get("toolcallid"), content)]
     blocks = content if isinstance(content, list) else []
-    calls = fields.get("toolcalls") or []
+    listed = fields.get("toolcalls") or []
     return (
-        all(isinstance(part, Text | Media) for part in parts)
+        isinstance(content, str | list | None)
+        and all(isinstance(part, Text | Media) for part in parts)
         and all(fields_of(block).get("type") in _CHAT_PARTS for block in blocks)
-        and all(isinstance(fields_of(call).get("function"), dict) for call in calls)
-        and (role == "assistant" or not calls)
+        and len(listed) == len(calls)
+        and all(isinstance(call.get("function"), dict) for call in listed)
     )
