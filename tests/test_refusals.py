@@ -153,3 +153,4 @@ def test_a_count_in_memory_says_when_it_began():
         "This covers only the time since 1970-01-02T00:00:00+00:00: a restart forgets the count "
         "and the debt."
     )
+    assert certificate == cco.Controller().certificate()  # the same count, whenever it began

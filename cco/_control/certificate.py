@@ -1,6 +1,6 @@
 """What can be said about a budget, and what cannot."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
 from cco._control.audit import Audit, certified_limit
@@ -42,7 +42,7 @@ class Certificate:
             action. An episode counts if its last action was held back, as in a halt, unless the
             agent had violated in it. Where they are most of `steps`, the first sentence says so.
         since: When the count began, in seconds since 1970, for a gate that keeps it in memory
-            alone. Otherwise `None`.
+            alone. Otherwise `None`. Certificates are compared without it.
     """
 
     steps: int
@@ -60,7 +60,7 @@ class Certificate:
     group: str | int | None = None
     approved_violations: float = 0.0
     refused: int = 0
-    since: float | None = None
+    since: float | None = field(default=None, compare=False)
 
     def __str__(self) -> str:
         verdict, joint, link = "The budget holds", "but", ":"
