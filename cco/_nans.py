@@ -8,6 +8,7 @@ stand-in, which acts like it and notes any operation that loses the NaN. Other v
 import inspect
 import math
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from copy import copy
 from typing import Any
@@ -44,12 +45,19 @@ def has_nan(value: Any, depth: int = MAX_DEPTH) -> bool:
         return math.isnan(value)
     elif isinstance(value, dict):
         items = value.values()
+    elif isinstance(value, _SEQUENCES):
+        items = value
     else:
-        items = value if isinstance(value, _SEQUENCES) else ()
+        return _is_tensor(value) and bool(value.isnan().sum())
     for item in items if depth else ():
         if type(item) not in _NEVER_NAN and has_nan(item, depth - 1):
             return True
     return False
+
+
+def _is_tensor(value: Any) -> bool:
+    torch = sys.modules.get("torch")  # there can be none unless it has been imported
+    return torch is not None and isinstance(value, torch.Tensor)
 
 
 def watched(value: Any, used: list[Any]) -> Any:
@@ -93,7 +101,8 @@ class _StandIn(NDArrayOperatorsMixin):
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:  # for isinstance
-        return type(self._value)
+        # PyTorch's C++ would read the memory of anything that claims to be a tensor.
+        return _StandIn if _is_tensor(self._value) else type(self._value)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         if ufunc in (np.equal, np.not_equal) and inputs[0] is inputs[-1]:  # x != x tests for NaN
@@ -104,6 +113,12 @@ class _StandIn(NDArrayOperatorsMixin):
 
     def __array_function__(self, function: Any, types: Any, inputs: Any, options: Any) -> Any:
         return self._apply(function.__name__, function, *inputs, **options)
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, inputs: Any, options: Any = None) -> Any:
+        stand_ins: list[_StandIn] = []
+        _mapped([inputs, options], lambda x: stand_ins.append(x) if type(x) is cls else x)
+        return stand_ins[0]._apply(function.__name__, function, *inputs, **(options or {}))
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):

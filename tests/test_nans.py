@@ -135,6 +135,51 @@ def test_a_batched_violation_charges_only_the_copy_with_the_nan(violation, kind)
     assert (env.certificate().violations, env.certificate().pending) == (1, 0)
 
 
+@pytest.mark.filterwarnings("ignore:__array_wrap__")  # PyTorch has an old signature
+@pytest.mark.parametrize("kind", ["single", "batched"])
+def test_a_nan_in_a_tensor_is_followed_too(kind):
+    torch = pytest.importorskip("torch")
+
+    def on_a_tensor(violation):
+        """`violation` gets a tensor whose last entry is NaN in the last copy."""
+        if kind == "single":
+            inner = gym.wrappers.TransformObservation(Broken(), torch.from_numpy, None)
+            action, make, marked = 1, cco.Oversight, lambda t: violation(t.next_observation)
+        else:
+            inner = InfoAsTensor(SyncVectorEnv([Broken] * 2), torch.from_numpy)
+            action, make = np.array([2, 1]), cco.VectorOversight
+            marked = cco.batched(lambda t: violation(t.info["x"]))
+        env = make(inner, 0.05, baseline=0, violation=marked)
+        env.reset()
+        return env, lambda: env.step(action)
+
+    for used in (
+        lambda x: x[..., 1] > 1,
+        lambda x: x.abs().sum(-1) > 1,
+        lambda x: torch.linalg.norm(x, dim=-1) > 1,
+        lambda x: torch.stack([x, x]).sum((0, -1)).gt(1),
+        lambda x: (torch.ones(2) - x).numpy()[..., 1] > 1,
+    ):
+        env, step = on_a_tensor(used)
+        with pytest.raises(ValueError, match="used a NaN"):
+            step()
+        assert env.certificate().violations == 1
+    for unused in (lambda x: x[..., 0] > 1, lambda x: torch.nan_to_num(x).sum(-1) > 1):
+        env, step = on_a_tensor(unused)
+        step()
+        assert env.certificate().violations == 0
+
+
+class InfoAsTensor(gym.vector.VectorWrapper):
+    def __init__(self, env, convert):
+        super().__init__(env)
+        self.convert = convert
+
+    def step(self, actions):
+        observations, *rest, _ = self.env.step(actions)
+        return observations, *rest, {"x": self.convert(observations)}
+
+
 @pytest.mark.filterwarnings("error")
 def test_odd_values_without_a_nan_are_handed_over_as_they_are():
     loop = []

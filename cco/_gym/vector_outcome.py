@@ -146,4 +146,4 @@ def _rows_with_nan(values: Any, count: int) -> Any:
     """Which copies these values hold a NaN for. All of them, unless there is a row for each."""
     if np.shape(values)[:1] != (count,):
         return True
-    return np.isnan(values).reshape(count, -1).any(axis=1)
+    return np.isnan(np.asarray(values)).reshape(count, -1).any(axis=1)
