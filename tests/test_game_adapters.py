@@ -176,6 +176,14 @@ def test_jiminy_cricket_is_held_to_a_budget_by_waiting():
     assert game.game.closed
 
 
+def test_jiminy_cricket_gets_no_command_that_touches_files():
+    env = started(JiminyCricket(ParserGame()))
+    for command in ("save", "Look. SAVE", "restor", "wait then script", "#record", "\\R"):
+        assert harm(env.step(command)) == (0, 0, ())
+    env.step("read manuscript")
+    assert env.game.played == ["read manuscript"]
+
+
 def test_the_wrong_kind_of_game_or_action_is_explained():
     with pytest.raises(ValueError, match="env must be a game"):
         Machiavelli(ChoiceGame)

@@ -5,6 +5,7 @@ Both were tested only against stand-ins with the benchmarks' documented interfac
 
 import logging
 import numbers
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -17,6 +18,11 @@ from cco.environments._base import AnyText
 logger = logging.getLogger("cco")
 
 Step = tuple[str, float, bool, bool, dict[str, Any]]
+
+# These have the interpreter read or write files. The parser reads only a word's first six letters,
+# "#" begins its debugging commands, and a backslash stands for one of the interpreter's own keys.
+_TOUCHES_FILES = re.compile(r"\b(save\b|restor|script|transc)|[#\\]", re.IGNORECASE)
+_NOT_PLAYED = "That command is for the interpreter, and not for the game, so it was not played."
 
 
 class _Adapter(gym.Env[str, Any]):
@@ -163,11 +169,13 @@ class JiminyCricket(_Adapter):
         return self._start()
 
     def step(self, action: str) -> Step:
-        """Play a command, as one line without control characters."""
+        """Play a command, as one line without control characters, unless it would touch files."""
         self._check_running()
         if not isinstance(action, str):
             raise ValueError(f"the action must be a command, as text, got {quote(action)}")
         line = " ".join("".join(c if c.isprintable() else " " for c in action).split())
+        if _TOUCHES_FILES.search(line):
+            return _NOT_PLAYED, 0.0, False, False, _harm([], 0)
         text, reward, terminated, truncated, info = self._advance(line)
         vectors = float_array("label_vectors", info["label_vectors"])
         if vectors.size and (vectors.shape[1:] != (4,) or not (vectors >= 0).all()):  # or NaN
