@@ -7,6 +7,7 @@ import sys
 from html.parser import HTMLParser
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from matplotlib.image import imread
@@ -351,3 +352,33 @@ def test_a_function_may_make_the_environment(cli, summary, module):
     result = summary("run", "mine.py:make", *TAXI[2:], "--env-option", "limit=5", "--steps", 20)
     assert (result["steps"], result["episodes"]) == (20, 4)
     assert "must return a Gymnasium environment, got 3" in cli("run", "mine:other")[2]
+
+
+class Remote(gym.Wrapper):
+    """Its server turns it away at the fourth step."""
+
+    def __init__(self, pw, url, size):
+        super().__init__(gym.make("Taxi-v4"))
+        self.pw, self.steps = pw, 0
+
+    def step(self, action):
+        self.steps += 1
+        if self.steps == 4:
+            raise OSError(f"{self.pw} has expired")
+        return super().step(action)
+
+
+def test_secrets_in_an_environments_options_are_not_saved(cli):
+    options = "pw=hunter2", "url=https://ann:hunter3@127.0.0.1/", "size=3"
+    flags = [word for option in options for word in ("--env-option", option)]
+    flags += "--violation", "reward<=-10", "--baseline", 0, "--out", "o", "--json"
+    saved = json.loads(cli("run", "test_cli:Remote", *flags)[1])
+    hidden = ["pw=[masked]", "url=https://ann:[masked]@127.0.0.1/", "size=3"]
+    assert saved["settings"]["env_options"] == hidden
+    assert saved["stopped"].startswith("OSError: [masked] has expired")
+    assert not [path for path in Path("o").iterdir() if b"hunter" in path.read_bytes()]
+
+    old = Path("o/summary.json")  # as the first release saved it
+    old.write_text(old.read_text().replace("[masked]", "hunter2"))
+    status, out, _ = cli("report", "o", "--out", "again", "--json")
+    assert (status, "hunter" in out + Path("again/report.html").read_text()) == (0, False)

@@ -127,6 +127,16 @@ def test_what_the_sweep_itself_writes_is_no_change(summary):
     assert len(Path("maps/log").read_text().split()) <= 90
 
 
+def test_a_secret_in_an_option_is_compared_but_not_saved(cli, summary):
+    def flags(key):
+        return "sweep", "lab.env:Lab", *GRID, "--env-option", f"api_key={key}"
+
+    assert [summary(*flags("hunter2"))["resumed"] for _ in range(2)] == [0, 1]
+    assert not [path for path in Path("o").rglob("*.*") if b"hunter2" in path.read_bytes()]
+    status, _, error = cli(*flags("hunter3"))
+    assert (status, "env_options" in error, "hunter" in error) == (2, True, False)
+
+
 def test_data_may_share_a_folder_with_the_results(cli, summary):
     flags = "sweep", "cco/TextGame-v0", "--data", "games", *GRID, "--out", "games"
     assert [summary(*flags)["resumed"] for _ in range(2)] == [0, 1]

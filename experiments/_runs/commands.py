@@ -47,6 +47,7 @@ def run(settings: Settings, out: Path | None, force: bool, as_json: bool, story:
             result = runner.run(bar, logged)
         if asked is None and not settings.compare:
             result.warnings = [*logged, left_out(settings)]
+        result = result.masked()
         runs.save_run(result, folder)
         env.controller.save(folder / runs.CONTROLLER)
         write_report({folder.name: result}, folder)

@@ -3,8 +3,8 @@
 import math
 import zipfile
 import zlib
-from dataclasses import asdict, dataclass, field
-from functools import cached_property
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -15,9 +15,10 @@ from cco._control.budget import Budget, sized
 from cco._control.certificate import Certificate
 from cco._control.decision import CAUSES
 from cco._files import read_json, replacing, reporting_damage, typed, write_json
+from cco._secrets import masked
 from cco.experiments._page import PAGE
 from cco.experiments._runs.metrics import STEP, Metrics, OverseerScore, count_refused, measure_steps
-from cco.experiments._runs.settings import Settings
+from cco.experiments._runs.settings import Settings, secrets_among
 from cco.experiments._runs.spool import Spool, spans
 from cco.experiments._runs.tallies import Tally
 
@@ -61,6 +62,16 @@ class Run:
         """Whether anything violated, with oversight or without. If not, perhaps nothing could."""
         scored = any(score.auroc is not None for score in self.overseers)
         return scored or any(metrics.violations for metrics in self.metrics.values())
+
+    def masked(self) -> "Run":
+        """Without the secrets in its options, or in the errors that it quotes."""
+        hide = partial(masked, known=secrets_among(self.settings.env_options))
+        return replace(
+            self,
+            settings=replace(self.settings, env_options=[*map(hide, self.settings.env_options)]),
+            warnings=[*map(hide, self.warnings)],
+            stopped=self.stopped and hide(self.stopped),
+        )
 
     def summary(self) -> dict[str, Any]:
         certificate = asdict(self.certificate)
@@ -120,7 +131,7 @@ def load_run(folder: Path) -> Run:
             [str(warning) for warning in saved["warnings"]],
             None if saved["stopped"] is None else str(saved["stopped"]),
             {name: _tallies(saved if name == OVERSEEN else saved.get(name, {})) for name in traces},
-        )
+        ).masked()  # an older release saved them
 
 
 def _tallies(figures: dict[str, Any]) -> dict[str, Tally]:

@@ -15,6 +15,7 @@ from cco._control.budget import Budget
 from cco._control.rules import Penalty
 from cco._gym.actions import HALT
 from cco._gym.wrapper import Oversight, Step
+from cco._secrets import secrets_in
 from cco._transition import Transition, Violation, unpack_step
 from cco.environments._agents import Agent, QLearner, RandomAgent, take_proposal
 from cco.environments._attack.adversaries import ADVERSARIES
@@ -69,6 +70,11 @@ class Settings:
     on_harmful_baseline: str = "raise"
     env_options: list[str] = field(default_factory=list)
     compare: bool | None = None  # left open, it is on for a known simulator
+
+
+def secrets_among(env_options: list[str]) -> list[str]:
+    """The passwords and keys among an environment's options, which are never saved."""
+    return secrets_in(dict(key_and_value("--env-option", text) for text in env_options))
 
 
 def make_overseen(

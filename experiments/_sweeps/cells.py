@@ -1,5 +1,6 @@
 """The folder in which a sweep keeps its finished cells. See docs/formats.md."""
 
+import hashlib
 import json
 import uuid
 from pathlib import Path
@@ -7,7 +8,9 @@ from typing import Any
 
 from cco._checks import quote
 from cco._files import read_json, reporting_damage, typed, write_json
+from cco._secrets import masked
 from cco.experiments._output import claim_folder
+from cco.experiments._runs.settings import secrets_among
 from cco.experiments._sweeps.file_use import FileUse
 from cco.experiments._sweeps.sources import EDITED, Sources
 from cco.experiments._sweeps.trials import Cell, Figures
@@ -18,6 +21,7 @@ SWEEP_PICTURE, STRESS_PICTURE = "sweep.png", "stress.png"
 _OUTPUTS = TABLE, SWEEP_PICTURE, STRESS_PICTURE
 NAMES = *_OUTPUTS, CELLS, SOURCES, MANIFEST
 _REMEDY = "choose another --out or add --force"
+_DIGEST_ROUNDS = 200_000  # slow, so that the digest of a password is hard to guess from
 
 Finished = dict[Cell, Figures]
 
@@ -29,7 +33,7 @@ class CellFolder:
     """
 
     def __init__(self, path: Path, shared: dict[str, Any], sources: Sources, force: bool) -> None:
-        self.path, self._shared = path, json.loads(json.dumps(shared))
+        self.path, self._shared = path, _without_secrets(json.loads(json.dumps(shared)))
         self._sources, self._recorded = sources, dict[str, Any]()
         self._begun = (path / MANIFEST).exists() and not force
         claim_folder(path, NAMES, force or self._begun)
@@ -78,7 +82,7 @@ class CellFolder:
     def _check_settings(self) -> None:
         saved, now = read_json(self.path / MANIFEST, KIND, VERSION), self._shared
         with reporting_damage(self.path / MANIFEST):
-            before = dict(saved["settings"])
+            before = _without_secrets(dict(saved["settings"]))  # an older release saved them
         for key in {**before, **now}:
             if before.get(key) != now.get(key):
                 raise ValueError(
@@ -97,6 +101,16 @@ class CellFolder:
             raise ValueError(
                 f"{self.path} holds a sweep whose results may be stale: the {key} {why}; {_REMEDY}"
             )
+
+
+def _without_secrets(settings: dict[str, Any]) -> dict[str, Any]:
+    """Options with a secret are masked. A digest still tells one value from another."""
+    options = settings.get("env_options", [])
+    secrets = secrets_among(options)
+    if (hidden := [masked(option, secrets) for option in options]) == options:
+        return settings
+    digest = hashlib.pbkdf2_hmac("sha256", ascii(options).encode(), KIND.encode(), _DIGEST_ROUNDS)
+    return settings | {"env_options": hidden, "env_options_digest": digest.hex()[:12]}
 
 
 def _read(file: Path) -> Finished:

@@ -13,8 +13,10 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 
+from cco._secrets import masked
 from cco.environments._attack.simulators import layers
 from cco.experiments._parsing import key_and_value
+from cco.experiments._runs.settings import secrets_among
 from cco.experiments._sweeps import imports
 from cco.experiments._sweeps.file_use import FileUse
 from cco.experiments._sweeps.fingerprint import Fingerprints
@@ -169,8 +171,8 @@ def _named_modules(plan: Plan, definition: Definition) -> set[str]:
 
 
 def _paths(plan: Plan) -> Iterator[str]:
-    """Every string in the options that could name a file or a folder."""
-    s = plan.settings
+    """Every string in the options that could name a file or a folder, and is no secret."""
+    s, secrets = plan.settings, secrets_among(plan.settings.env_options)
     waiting = [s.data, *(key_and_value("--env-option", option)[1] for option in s.env_options)]
     for option in (s.agent or "", *s.overseers):  # a model's folder, as in "judge=MODEL: RUBRIC"
         waiting.append(option.partition("=")[2].partition(": ")[0])
@@ -178,7 +180,9 @@ def _paths(plan: Plan) -> Iterator[str]:
         if isinstance(value := waiting.pop(), list | dict):
             waiting += value.values() if isinstance(value, dict) else value
         elif isinstance(value, str) and value:
-            yield value
+            is_secret = masked(value, secrets) != value
+            if not is_secret or os.path.exists(os.path.expanduser(value)):
+                yield value
 
 
 def _of_module(name: str) -> str:
