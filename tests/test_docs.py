@@ -12,7 +12,7 @@ from manual import PAGES, README, ROOT, blocks
 from test_game_adapters import ChoiceGame
 
 LAYERS = ["cco", "overseers", "environments", "experiments"]
-OPTIONAL_IS_MISSING = re.compile(r"extra \[linters\]|^Patches run without isolation")
+OPTIONAL_IS_MISSING = re.compile(r"extra \[linters\]|^Only the shipped candidates can run")
 
 
 @pytest.mark.parametrize("layer", LAYERS)
