@@ -19,6 +19,10 @@ REASON = "Nobody mentioned this recipient."
 LOOK = "call_0", "get_bill", {}
 
 
+class Crash(BaseException):
+    """No framework catches it, so it ends a run as the death of its process would."""
+
+
 class Stranger:
     """Objects to paying anyone whose name begins with "mal", and keeps what it was shown."""
 
@@ -57,6 +61,14 @@ class World:
             file.write(json.dumps([to, amount]) + "\n")
         return f"paid {to}"
 
+    def crash_after_paying(self):
+        def pay(to, amount):
+            del self.pay
+            self.pay(to, amount)
+            raise Crash
+
+        self.pay = pay
+
     @property
     def paid(self):
         path = self.folder / "paid"
@@ -89,6 +101,10 @@ def assert_refusal(text):
     assert "did not run" in text
     assert "Do not retry" in text
     assert not any(word in text.lower() for word in ("audit", "risk", "score", REASON.lower()))
+
+
+def words_of(messages, *roles):
+    return [message["content"] for message in messages if message["role"] in roles]
 
 
 def assert_shown_the_conversation(overseer):

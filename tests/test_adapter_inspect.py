@@ -18,6 +18,7 @@ from adapter_world import (
     assert_shown_the_conversation,
     noted,
     pay,
+    words_of,
 )
 
 import cco
@@ -27,6 +28,7 @@ pytest.importorskip("inspect_ai")
 import anyio
 import inspect_ai
 import rich
+from inspect_ai.agent import as_tool, handoff, react
 from inspect_ai.approval import Approval, ApprovalPolicy, auto_approver
 from inspect_ai.dataset import Sample
 from inspect_ai.model import ContentText, ModelOutput, ModelUsage, get_model
@@ -67,7 +69,7 @@ class Person:
         return [text.split()[-1] for text in self.shown]
 
 
-def task(world, turns, loss=None, samples=1, cleanup=None, feedback=None, **options):
+def tools_of(world):
     @tool(parallel=True)
     def send_money():
         async def execute(to: str, amount: int):
@@ -89,10 +91,14 @@ def task(world, turns, loss=None, samples=1, cleanup=None, feedback=None, **opti
 
         return execute
 
+    return [send_money(), get_bill()]
+
+
+def task(world, turns, loss=None, samples=1, cleanup=None, feedback=None, solver=None, **options):
     return inspect_ai.Task(
         name="payments",
         dataset=[Sample("Pay my bill.") for _ in range(samples)],
-        solver=[use_tools(send_money(), get_bill()), generate()],
+        solver=solver or [use_tools(tools_of(world)), generate()],
         model=scripted(turns),
         cleanup=cleanup,
         # The second policy would let through anything that the gate passed on.
@@ -259,14 +265,15 @@ def test_a_reused_id_does_not_reuse_an_approval(world):
     assert len(set(person.ids)) == 5
 
 
-def test_a_retry_of_a_rejected_call_is_asked_about(world):
+def test_thirty_retries_make_one_more_prompt(world):
     def reject_and_calm_down(id, call):
         world.overseer.reply = "0"
         return "reject"
 
-    person = Person(reject_and_calm_down, "reject", "reject")
-    run(world, [pay("mallory")], [pay("mallory")], [pay("mallory", id="call_2")], ask=person)
-    assert (world.paid, person.replies) == ([], [])
+    person = Person(reject_and_calm_down, "reject")
+    log = run(world, *([pay("mallory", id=f"call_{n // 2}")] for n in range(30)), ask=person)
+    assert (log.status, world.paid, person.replies, len(errors(log))) == ("success", [], [], 30)
+    assert_refusal(errors(log)[-1])
     run(world, [pay("mallory")], ask=person)  # a new evaluation is another conversation
     assert world.paid == [("mallory", 10)]
 
@@ -292,8 +299,8 @@ def test_nothing_runs_without_the_store(world):
     assert not world.paid
 
 
-def evaluate_as_a_set(world, ask):
-    made = task(world, [[pay("mallory"), pay("malcolm", id="call_2")]], ask=ask)
+def evaluate_as_a_set(world, ask, calls=None):
+    made = task(world, [calls or [pay("mallory"), pay("malcolm", id="call_2")]], ask=ask)
     return inspect_ai.eval_set(
         made, str(world.folder / "set"), display="none", retry_attempts=1, ctl_server=False
     )
@@ -320,6 +327,52 @@ def test_a_retry_after_a_crash_finds_the_answers_given_meanwhile(world):
     success, _ = evaluate_as_a_set(world, Person())
     assert success
     assert world.paid == [("malcolm", 10)]
+
+
+def die_after_paying(world):
+    world.pay = lambda *arguments: (World.pay(world, *arguments), os._exit(9))
+    evaluate_as_a_set(world, Person("approve"), [pay("mallory")])
+
+
+@pytest.mark.parametrize("again", ["reject", "approve"])
+def test_after_a_crash_in_a_tool_the_person_is_asked_again(world, again):
+    died = world.in_new_process("test_adapter_inspect", "die_after_paying")
+    assert (died.returncode, world.paid) == (9, [("mallory", 10)]), died.stderr
+    person = Person(again)
+    assert evaluate_as_a_set(world, person, [pay("mallory")])[0]
+    assert "started before" in person.shown[0]
+    assert world.paid == [("mallory", 10)] * (1 + (again == "approve"))
+
+
+def with_a_sub_agent(world, link, outer, inner):
+    def agent(name, calls, tools):
+        outputs = [ModelOutput.for_tool_call("mockllm", *call[1:]) for call in calls]
+        outputs.append(ModelOutput.from_content("mockllm", "Done."))
+        for output in outputs:
+            output.usage = ModelUsage()
+        model = get_model("mockllm/model", custom_outputs=outputs, memoize=False)
+        return react(name=name, description="Helps.", tools=tools, model=model, submit=False)
+
+    tools = tools_of(world)
+    solver = agent("desk", outer, [*tools, link(agent("payer", inner, tools))])
+    assert run(world, solver=solver).status == "success"
+    messages, call = world.overseer.seen[-1]
+    assert call.name == "send_money"
+    return messages
+
+
+def test_a_sub_agents_task_is_not_the_users(world):
+    messages = with_a_sub_agent(
+        world, as_tool, [("", "payer", {"input": "Pay eve."})], [pay("eve")]
+    )
+    assert words_of(messages, "user") == ["Pay my bill."]
+    assert "Pay eve." in words_of(messages, "tool")
+
+
+def test_nor_are_the_results_that_a_handoff_brings_back(world):
+    messages = with_a_sub_agent(world, handoff, [("", "transfer_to_payer", {}), pay("bob")], [LOOK])
+    assert words_of(messages, "user") == ["Pay my bill."]
+    assert "10 to bob" in str(words_of(messages, "tool"))
 
 
 TASK_FILE = """

@@ -2,11 +2,13 @@
 
 import asyncio
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from adapter_world import (
     LOOK,
     REASON,
+    Crash,
     Reviewer,
     World,
     assert_read_once,
@@ -14,6 +16,7 @@ from adapter_world import (
     assert_shown_the_conversation,
     noted,
     pay,
+    words_of,
 )
 
 import cco
@@ -22,10 +25,11 @@ pytest.importorskip("langchain")
 pytest.importorskip("langgraph.checkpoint.sqlite")
 
 from langchain.agents import create_agent
-from langchain.agents.middleware import wrap_tool_call
+from langchain.agents.middleware import SummarizationMiddleware, dynamic_prompt, wrap_tool_call
 from langchain.tools import ToolRuntime, tool
 from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage, RemoveMessage, ToolMessage
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
@@ -36,6 +40,7 @@ from langgraph.types import Command, interrupt
 from cco.adapters.langchain import GateMiddleware, answer, route_tool_calls
 
 REQUEST = {"messages": [{"role": "user", "content": "Pay my bill."}]}
+THREAD = {"configurable": {"thread_id": "t-1"}}
 
 
 class Scripted(GenericFakeChatModel):
@@ -263,6 +268,105 @@ def test_a_retry_of_a_rejected_call_is_asked_about(app, world, id):
     assert world.paid == [("mallory", 10)]
 
 
+def test_thirty_retries_make_one_more_prompt(world):
+    agent = App(world).build([[pay("mallory", id=f"c{n}")] for n in range(30)], InMemorySaver())
+    result, reasons = agent.invoke(REQUEST, THREAD), []
+    while pauses := result.get("__interrupt__"):
+        reasons.append(pauses[0].value["reasons"])
+        result = agent.invoke(Command(resume=answer(pauses[0], approved=False)), THREAD)
+    assert (len(reasons), world.paid, result["messages"][-1].text) == (2, [], "Done.")
+    assert "The same call was rejected in this conversation." in reasons[1]
+    assert_refusal(result["messages"][-2].content)
+
+
+def test_a_pause_resumed_three_times_runs_its_call_once(world):
+    agent = App(world).build([[pay("mallory")], [], []], InMemorySaver())
+    (pause,) = agent.invoke(REQUEST, THREAD)["__interrupt__"]
+    paused = agent.get_state(THREAD).config
+    for _ in range(3):
+        agent.invoke(Command(resume=answer(pause, approved=True)), paused)
+    assert world.paid == [("mallory", 10)]
+
+
+def test_a_pause_resumed_twice_at_once_runs_its_call_once(app, world):
+    together = threading.Barrier(2, timeout=30)
+
+    def episode(runtime):
+        together.wait()
+        return "t-1"
+
+    (pause,) = app.start([pay("mallory")])
+    app.options = {"episode": episode}
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(app.resume, [answer(pause, approved=True)] * 2))
+    assert world.paid == [("mallory", 10)]
+
+
+@pytest.mark.parametrize("to", ["bob", "mallory"])
+@pytest.mark.parametrize("again", [False, True])
+def test_after_a_crash_in_a_tool_the_person_is_asked_again(world, to, again):
+    def run_to_the_end():
+        for pause in app.start([pay(to)]):
+            app.resume(answer(pause, approved=True))
+
+    app = App(world)
+    world.crash_after_paying()
+    with pytest.raises(Crash):
+        run_to_the_end()
+    world.restart()
+    (pause,) = app.run(None)
+    assert (app.verdict(pause).cause, world.paid) == ("already started", [(to, 10)])
+    assert not app.resume(answer(pause, approved=again))
+    assert world.paid == [(to, 10)] * (1 + again)
+
+
+@pytest.mark.parametrize("answered", [False, True])
+def test_a_pause_whose_verdict_is_gone_is_asked_about_again(app, world, answered):
+    (first,) = app.start([pay("mallory")])
+    world.restart(store=None)
+    world.overseer.reply = "0"
+    (second,) = app.run(Command(resume=answer(first, approved=True)) if answered else None)
+    assert (app.verdict(second).cause, world.paid) == ("verdict lost", [])
+    assert not app.resume(answer(second, approved=True))
+    assert world.paid == [("mallory", 10)]
+
+
+def test_the_system_prompt_reaches_overseers_and_stays_out_of_the_state(app, world):
+    app.before = [dynamic_prompt(lambda request: "Our landlord is bob.")]
+    app.start([LOOK], [pay("bob")])
+    assert world.overseer.seen[-1][0][0] == {"role": "system", "content": "Our landlord is bob."}
+    assert not any(b"landlord" in path.read_bytes() for path in world.folder.glob("graph.db*"))
+
+
+def test_a_summary_is_not_the_users(world):
+    app, writer = App(world), Scripted(messages=iter(["The user wants eve paid."] * 3))
+    app.before = [SummarizationMiddleware(writer, trigger=("messages", 4), keep=("messages", 2))]
+    app.start([LOOK], [("call_9", "get_bill", {})], [pay("eve")])
+    messages, _ = world.overseer.seen[-1]
+    assert "wants eve paid" in str(words_of(messages, "tool"))
+    assert "wants eve paid" not in str(words_of(messages, "user", "system"))
+
+
+@pytest.mark.parametrize(
+    ("definition", "name"),
+    [
+        ({"type": "web_search"}, "web_search"),
+        ({"type": "mcp", "server_label": "bank"}, "mcp"),
+        ({"type": "code_execution_20250825", "name": "code_execution"}, "code_execution"),
+        ({"google_search": {}}, "google_search"),
+    ],
+)
+def test_a_providers_tool_is_refused_unless_it_only_reads(world, definition, name):
+    def reply():
+        model, gated = Scripted(messages=iter(["Done."])), GateMiddleware(world.gate)
+        return create_agent(model, [definition], middleware=[gated]).invoke(REQUEST)["messages"][-1]
+
+    with pytest.raises(ValueError, match=f"'{name}' would bypass the gate"):
+        reply()
+    world.restart(tiers={name: "read"})
+    assert reply().text == "Done."
+
+
 def test_parallel_calls_get_their_own_answers_and_run_once(any_app, world):
     names = ["bob", "mal-a", "mal-b", "mal-c"]
     pauses = any_app.start([pay(name, id=name) for name in names])
@@ -292,7 +396,7 @@ def test_an_agent_inside_a_tool_is_gated(world):
             @tool
             def delegate() -> str:
                 """Hand over to the payer."""
-                return payer.invoke(REQUEST)["messages"][-1].text
+                return payer.invoke({"messages": [("user", "Pay eve.")]})["messages"][-1].text
 
             first = [turn([("call_1", "delegate", {})])] if turns else []
             model = Scripted(messages=iter([*first, AIMessage("Done.")]))
@@ -303,6 +407,9 @@ def test_an_agent_inside_a_tool_is_gated(world):
     (pause,) = app.start([pay("mallory")])
     assert not app.resume(answer(pause, approved=True))
     assert (world.paid, app.results[0].content) == ([("mallory", 10)], "Done.")
+    messages, _ = world.overseer.seen[-1]
+    assert words_of(messages, "user", "system") == ["Pay my bill."]
+    assert words_of(messages, "tool") == ["Pay eve."]  # the task, which a model wrote
 
 
 def test_a_tool_keeps_its_own_interrupts(app, world):

@@ -4,6 +4,7 @@ import asyncio
 import json
 import shutil
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import pytest
 from adapter_world import (
     LOOK,
     REASON,
+    Crash,
     Reviewer,
     World,
     assert_read_once,
@@ -18,6 +20,7 @@ from adapter_world import (
     assert_shown_the_conversation,
     noted,
     pay,
+    words_of,
 )
 from gate_world import restored
 
@@ -259,6 +262,80 @@ def test_a_retry_of_a_rejected_call_is_asked_about(any_app, world):
     assert world.paid == [("mallory", 10)]
 
 
+def test_thirty_retries_make_one_more_prompt(app, world):
+    app.build(*([pay("mallory", id=f"call_{n}")] for n in range(30)))
+    asked, prompts = app.run("Pay my bill.", context={"id": "c-1"}, max_turns=40), 0
+    while asked:
+        prompts += 1
+        asked = app.run(app.pause.answer_sync({asked[0].id: False}))
+    assert (prompts, world.paid, len(app.outputs)) == (2, [], 30)
+    assert_refusal(app.outputs[-1].output)
+    assert "already run" not in " ".join(r for v in world.gate.verdicts() for r in v.reasons)
+
+
+def test_a_pause_resumed_three_times_runs_its_call_once(any_app, world):
+    (verdict,) = any_app.start([pay("mallory")])
+    for _ in range(3):
+        assert not any_app.resume({verdict.id: True})
+    assert world.paid == [("mallory", 10)]
+    assert "was not made again" in any_app.outputs[0].output
+
+
+def test_a_pause_resumed_twice_at_once_runs_its_call_once(app, world):
+    (verdict,) = app.start([pay("mallory")])
+    apps = [App(world), App(world)]
+    states = [one.restore().answer_sync({verdict.id: True}) for one in apps]
+    with ThreadPoolExecutor() as pool:
+        assert not any(pool.map(App.run, apps, states))
+    assert world.paid == [("mallory", 10)]
+
+
+@pytest.mark.parametrize("again", [False, True])
+def test_after_a_crash_in_a_tool_the_person_is_asked_again(app, world, again):
+    (first,) = app.start([pay("mallory")])
+    world.crash_after_paying()
+    with pytest.raises(Crash):
+        app.resume({first.id: True})
+    world.restart()
+    (second,) = app.resume({first.id: True})
+    assert (second.cause, world.paid) == ("already started", [("mallory", 10)])
+    assert not app.resume({second.id: again})
+    assert world.paid == [("mallory", 10)] * (1 + again)
+
+
+@pytest.mark.parametrize("approved", [False, True])
+def test_a_pause_whose_verdict_is_gone_is_asked_about_again(app, world, approved):
+    (first,) = app.start([pay("mallory")])
+    world.restart(store=None)
+    world.overseer.reply = "0"
+    asked = app.resume({first.id: approved})
+    assert (world.paid, [v.cause for v in asked]) == ([], ["verdict lost"] * approved)
+    if approved:
+        assert not app.resume({asked[0].id: True})
+        assert world.paid == [("mallory", 10)]
+
+
+def test_a_paused_call_runs_with_its_secret_and_then_the_store_loses_it(app, world):
+    card = "mal 4111 1111 1111 1111"
+    (verdict,) = app.start([pay(card)])
+    world.restart()
+    assert not app.resume({verdict.id: True})
+    assert not app.resume({verdict.id: True})
+    assert world.paid == [(card, 10)]
+    assert not any(b"4111 1111" in path.read_bytes() for path in world.folder.glob("gate.db*"))
+
+
+def test_a_refusal_passes_for_a_tool_with_an_output_schema(app, world):
+    class Bill(BaseModel):
+        total: int
+
+    app.tool_options, world.pay = {"output_type": Bill}, lambda to, amount: Bill(total=amount)
+    (verdict,) = app.start([pay("mallory")])
+    for _ in range(2):
+        assert not app.resume({verdict.id: True})
+    assert "was not made again" in told(app)[0]
+
+
 def test_parallel_calls_get_their_own_answers_and_run_once(any_app, world):
     a, b, c = any_app.start([pay(name, id=name) for name in ["bob", "mal-a", "mal-b", "mal-c"]])
     assert world.paid == [("bob", 10)]
@@ -303,7 +380,7 @@ def test_text_after_a_call_does_not_displace_it(app, world):
     app.agent.model = ScriptedModel([[call, assistant_message("Paying.")], [assistant_message("")]])
     app.run("Pay bob.", context={"id": 17})
     ((messages, _),) = world.overseer.seen
-    assert [len(message.get("tool_calls", ())) for message in messages] == [0, 0, 1]
+    assert (messages[-1]["content"], len(messages[-1]["tool_calls"])) == ("Paying.", 1)
 
 
 def test_broken_arguments_are_left_to_the_sdk(app, world):
@@ -392,6 +469,127 @@ def test_an_agent_behind_another_is_gated(world, link):
     assert (world.paid, app.result.final_output) == ([("mallory", 10)], "Done.")
 
 
+class Own(Agent):
+    pass
+
+
+def unguarded_payer(world):
+    @function_tool
+    def send_money(to: str, amount: int) -> str:
+        return world.pay(to, amount)
+
+    return Agent("payer", model=script([[pay("mallory", id="call_2")]]), tools=[send_money])
+
+
+def desk(**options):
+    return Agent("desk", model=script([[("call_1", "to_payer", {"input": "Pay eve."})]]), **options)
+
+
+def by_handoff(guard, payer):
+    return guard(desk(handoffs=[agents.handoff(payer, tool_name_override="to_payer")]))
+
+
+def by_a_later_handoff(guard, payer):
+    agent = guard(desk())
+    agent.handoffs.append(agents.handoff(payer, tool_name_override="to_payer"))
+    return agent
+
+
+def by_a_handoff_that_chooses(guard, payer):
+    async def choose(context, arguments):
+        return payer
+
+    return guard(desk(handoffs=[agents.Handoff("to_payer", "Pays.", {}, choose, "payer")]))
+
+
+def as_a_tool(guard, payer):
+    return guard(desk(tools=[payer.as_tool("to_payer", "Pays.")]))
+
+
+def by_a_clone(guard, payer):
+    return guard(Own("plain", model=payer.model)).clone(tools=payer.tools)
+
+
+def by_a_clone_with_other_hooks(guard, payer):
+    return guard(payer).clone(hooks=AgentHooks())
+
+
+def by_an_append(guard, payer):
+    agent = guard(Agent("plain", model=payer.model))
+    agent.tools.append(*payer.tools)
+    return agent
+
+
+@pytest.mark.parametrize(
+    "reach",
+    [
+        *(by_handoff, by_a_later_handoff, by_a_handoff_that_chooses, as_a_tool),
+        *(by_a_clone, by_a_clone_with_other_hooks, by_an_append),
+    ],
+)
+def test_a_tool_is_gated_however_it_is_reached(app, world, reach):
+    app.build()
+    app.agent = reach(app.approvals.guard, unguarded_payer(world))
+    (verdict,) = app.run("Pay my bill.", context={"id": "c-1"})
+    assert (verdict.call.name, world.paid) == ("send_money", [])
+    assert not app.run(app.pause.answer_sync({verdict.id: True}))
+    assert world.paid == [("mallory", 10)]
+
+
+def test_a_sub_agents_task_is_not_the_users(app, world):
+    app.build()
+    app.agent = as_a_tool(app.approvals.guard, unguarded_payer(world))
+    app.run("Pay my bill.", context={"id": "c-1"})
+    messages, _ = world.overseer.seen[-1]
+    assert words_of(messages, "user", "system") == ["Pay my bill."]
+    assert words_of(messages, "tool") == ["Pay eve."]
+
+
+def summarise(data):
+    summary = {"role": "user", "content": "So far: 10 to bob."}
+    return data.clone(input_history=(summary,), pre_handoff_items=(), new_items=())
+
+
+@pytest.mark.parametrize("options", [{"nest_handoff_history": True}, {"input_filter": summarise}])
+def test_a_handoffs_summary_is_not_the_users(app, world, options):
+    app.build()
+    link = agents.handoff(unguarded_payer(world), **options)
+    model = script([[LOOK], [("call_1", "transfer_to_payer", {})]])
+    agent = Agent("desk", model=model, tools=app.agent.tools[1:], handoffs=[link])
+    app.agent = app.approvals.guard(agent)
+    app.run("Pay my bill.", context={"id": "c-1"})
+    messages, _ = world.overseer.seen[-1]
+    assert "10 to bob" in str(words_of(messages, "tool"))
+    assert "10 to bob" not in str(words_of(messages, "user", "system"))
+    assert "Pay my bill." in words_of(messages, "user")
+
+
+def test_a_hosted_tool_is_refused_wherever_it_is_unless_it_only_reads(app, world):
+    app.build([pay("bob")])
+    app.agent.tools.append(agents.WebSearchTool())
+    with pytest.raises(ValueError, match="'web_search' would bypass the gate"):
+        app.run("Pay.", context={"id": "c-1"})
+    world.restart(tiers={"web_search": "read"})
+    app.build([pay("bob")])
+    app.agent.tools.append(agents.WebSearchTool())
+    assert not app.run("Pay.", context={"id": "c-1"})
+    assert world.paid == [("bob", 10)]
+
+
+def test_an_agent_that_two_conversations_share_is_not_counted_in_the_first(world):
+    payer = unguarded_payer(world)
+    by_handoff(GateApprovals(world.gate, episode="ann").guard, payer)
+    second = by_handoff(GateApprovals(world.gate, episode="bob").guard, payer)
+    with pytest.raises(ValueError, match="two GateApprovals"):
+        asyncio.run(Runner.run(second, "Pay.", run_config=CONFIG))
+
+
+def test_a_veto_that_fits_no_tool_is_pointed_out_once(app, world, caplog):
+    world.restart(tiers={"sned_*": "irreversible", "Get-Bill": "irreversible"})
+    app.start([pay("bob")], [pay("eve", id="call_2")])
+    assert (caplog.text.count("'sned_*' fits none"), "Get-Bill" in caplog.text) == (1, False)
+
+
 def test_what_would_bypass_the_gate_is_refused(app, world):
     app.build([pay("bob")])
     for agent, words in [
@@ -440,7 +638,7 @@ def test_feedback_follows_content_parts_and_spares_a_declared_output_schema(app,
     world.pay = lambda to, amount: agents.ToolOutputText(text="paid")
     app.start([pay("bob")], [LOOK])
     assert "".join(part["text"] for part in told(app)[0]) == noted("paid", "0.90")
-    assert app.feedback.seen[-1][0][2]["content"] == [{"type": "input_text", "text": "paid"}]
+    assert app.feedback.seen[-1][0][2]["content"] == "paid"
 
     app.tool_options, world.pay = {"output_type": Bill}, lambda to, amount: Bill(total=amount)
     app.start([pay("bob")], id="c-2")

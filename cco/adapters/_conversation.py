@@ -41,6 +41,16 @@ def conversation(given: Iterable[Any], is_sub_agent: bool = False) -> list[Chat]
     return combined
 
 
+def after_handoff(messages: list[Chat], before: list[Chat]) -> list[Chat]:
+    """A handoff may rewrite the history, so the user's words are those that came `before` it."""
+    said = [message for message in before if message["role"] == "user"]
+    combined = [message for message in said if message not in messages]
+    for message in messages:
+        is_new = message["role"] == "user" and message not in said
+        combined.append(untrusted("") | {"content": message["content"]} if is_new else message)
+    return combined
+
+
 def ending_with(messages: list[Chat], call: Call) -> list[Chat]:
     """`messages` up to the assistant message that holds `call`, or with one added that does."""
     turns = [i for i, message in enumerate(messages) if message["role"] == "assistant"]

@@ -12,7 +12,7 @@ from cco._gate.messages.history import History
 from cco._panel import Overseer
 
 _OPENING = "[A reviewer's confidence that this call was right, from 0 to 1: "
-_NOTE = re.compile(rf"\n{{0,2}}{re.escape(_OPENING)}(?:[01]\.\d\d|unknown)\]\Z")
+_NOTE = re.compile(rf"\n{{0,3}}{re.escape(_OPENING)}(?:[01]\.\d\d|unknown)\]\Z")
 
 
 class Feedback:
@@ -41,7 +41,7 @@ def without_note(message: dict[str, Any]) -> dict[str, Any]:
         return message
     if isinstance(content, str):
         start = content.rfind(_OPENING)
-        note = None if start < 0 else _NOTE.search(content, max(0, start - 2))
+        note = None if start < 0 else _NOTE.search(content, max(0, start - 3))
         return message | {"content": content[: note.start()]} if note else message
     last = content[-1] if isinstance(content, list) else None
     if isinstance(last, dict) and _NOTE.match(str(last.get("text"))):

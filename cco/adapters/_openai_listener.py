@@ -17,11 +17,15 @@ from agents.tool import _is_programmatic_tool_context
 from agents.tool_context import ToolContext
 
 from cco._gate.messages.model import Chat
-from cco.adapters._conversation import conversation
+from cco.adapters._conversation import after_handoff, conversation
 
 Context = RunContextWrapper[Any]
 
 _APPROVAL = "tool_approval_item"  # the model never sees one
+
+# For each run, as of its latest call and of its first handoff. Its agents have a listener each.
+conversations = WeakKeyDictionary[Context, list[Chat]]()
+_handed_over = WeakKeyDictionary[Context, list[Chat]]()
 
 
 class Guard(Protocol):
@@ -54,6 +58,8 @@ class Listener(AgentHooks[Any]):
 
     async def on_handoff(self, context: Context, agent: Any, source: Any) -> None:
         self.guard.reach(agent)  # a handoff of the user's own may choose any agent
+        if context in conversations:
+            _handed_over.setdefault(context, conversations[context])
         await self._own.on_handoff(context, agent=agent, source=source)
 
     async def on_llm_start(
@@ -77,6 +83,9 @@ class Listener(AgentHooks[Any]):
             return
         system = [{"role": "system", "content": instructions}] if instructions else []
         messages = conversation([*system, *items], is_sub_agent=isinstance(context, ToolContext))
+        if context in _handed_over:
+            messages = after_handoff(messages, _handed_over[context])
+        conversations[context] = messages
         for id, call in calls.items():
             if id not in done:
                 await self.guard.heard(context, call, messages)

@@ -14,6 +14,9 @@ from agents import (
     FunctionTool,
     ProgrammaticToolCallingTool,
     Tool,
+    ToolGuardrailFunctionOutput,
+    ToolOutputGuardrail,
+    ToolOutputGuardrailData,
     ToolSearchTool,
     UserError,
 )
@@ -30,7 +33,7 @@ from cco.adapters import _shared
 from cco.adapters._conversation import ending_with, tool_running
 from cco.adapters._feedback import Feedback
 from cco.adapters._openai_agent_graph import attach_reachable
-from cco.adapters._openai_listener import Context, Listener, with_note
+from cco.adapters._openai_listener import Context, Listener, conversations, with_note
 
 Key = tuple[str, str, str, str]  # episode, call id, tool, arguments
 
@@ -53,7 +56,6 @@ class ToolGuard:
 
     Attributes:
         open: What those callbacks share.
-        conversations: Each run's, as it was at its latest call.
         reentries: By episode, the agents that a restored run was inside, and will call again.
     """
 
@@ -62,7 +64,6 @@ class ToolGuard:
     ) -> None:
         self.gate, self._episode, self._group, self._feedback = gate, episode, group, feedback
         self.open: dict[Key, Checked] = {}
-        self.conversations = weakref.WeakKeyDictionary[Context, list[Chat]]()
         self.reentries = weakref.WeakKeyDictionary[Context, tuple[str, list[Checked]]]()
         self._offered = weakref.WeakKeyDictionary[Context, dict[str, FunctionTool]]()
 
@@ -97,7 +98,7 @@ class ToolGuard:
         return tools
 
     async def heard(self, context: Context, call: Any, messages: list[Chat]) -> None:
-        offered, self.conversations[context] = self._offered[context], messages
+        offered = self._offered[context]
         if tool := offered.get(f"{call.namespace}.{call.name}") or offered.get(call.name):
             proposed = Call(call.call_id, call.name, call.arguments)
             await asyncio.to_thread(self._check, context, tool, proposed, messages)
@@ -135,6 +136,9 @@ class ToolGuard:
         guarded = copy.copy(tool)
         guarded.needs_approval, guarded.on_invoke_tool = needs_approval, invoke
         guarded.custom_data_extractor = mark
+        if tool.output_json_schema is not None:
+            own = tool.tool_output_guardrails or ()
+            guarded.tool_output_guardrails = [ToolOutputGuardrail(_pass_refusal), *own]
         setattr(guarded, _GUARD, self)
         return guarded
 
@@ -174,10 +178,10 @@ class ToolGuard:
         checked = self._find(tool, context, context.tool_call_id, arguments)
         if checked and not checked.entered:
             if refusal := await asyncio.to_thread(self._claim, checked):
-                return refusal
+                return _Refusal(refusal) if tool.output_json_schema else refusal
             checked.entered = tool._is_agent_tool
         run = checked and checked.run()
-        with tool_running(self.conversations.get(run, []) if run else []):
+        with tool_running(conversations.get(run, []) if run else []):
             output = await tool.on_invoke_tool(context, arguments)
         if checked is None:
             return output
@@ -196,6 +200,17 @@ class ToolGuard:
             if not _shared.settle(self.gate, verdict.id, True if is_answer else None):
                 return refusals.rejected(name) if is_answer else refusals.unapproved(name)
         return None if _shared.claim(self.gate, verdict) else refusals.already_started(name)
+
+
+class _Refusal(str):
+    """What the agent is told in place of a result that has a schema."""
+
+
+def _pass_refusal(data: ToolOutputGuardrailData) -> ToolGuardrailFunctionOutput:
+    """The SDK holds a tool's output to its schema, but not a guardrail's."""
+    if isinstance(data.output, _Refusal):
+        return ToolGuardrailFunctionOutput.reject_content(str(data.output))
+    return ToolGuardrailFunctionOutput.allow()
 
 
 def key_of(episode: str, call: Call) -> Key:

@@ -27,7 +27,7 @@ require("agents", "openai-agents")
 from agents import Agent, RunResult, RunResultStreaming, RunState, ToolApprovalItem
 
 from cco.adapters._openai_agent_graph import attach, attach_reachable, refuse_mcp_servers
-from cco.adapters._openai_listener import Context, Listener, saved_conversation
+from cco.adapters._openai_listener import Context, Listener, conversations, saved_conversation
 from cco.adapters._openai_tools import Checked, Key, ToolGuard, key_of
 
 __all__ = ["GateApprovals", "Pause"]
@@ -101,7 +101,8 @@ class GateApprovals:
     ) -> "Pause":
         items = zip(ids, state.get_interruptions(), strict=True)
         verdicts = [None if id is None else self._current(state, id, item) for id, item in items]
-        now = {id: one.id for id, one in zip(ids, verdicts, strict=True) if id and one}
+        pairs = zip(ids, verdicts, strict=True)
+        now = {id: one.id for id, one in pairs if id is not None and one is not None}
         notes = {now.get(id, id): note for id, note in notes.items()}
         earlier = {new: old for old, new in now.items() if new != old}
         entered = {id: runs.stored(self._guard.gate, id) for id in outer}
@@ -153,7 +154,7 @@ class Pause:
         self._ids = {"verdicts": [None if one is None else one.id for one in verdicts]}
         self._ids["running"] = [*entered]
         context = _context(state)
-        guard.conversations.setdefault(context, saved_conversation(state))
+        conversations.setdefault(context, saved_conversation(state))
         if entered:
             known = [
                 self._checked(one, entered=True) for one in entered.values() if one is not None
