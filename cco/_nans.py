@@ -9,23 +9,27 @@ import inspect
 import math
 import operator
 import sys
+from collections import deque
 from collections.abc import Callable, Iterator
 from copy import copy
+from dataclasses import fields, is_dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-MAX_DEPTH = 6  # of dicts, lists, tuples and arrays of objects
+MAX_DEPTH = 6  # of containers: dicts, sequences, dataclasses and arrays of objects
 
 # Operations that leave a NaN out on purpose, beside numpy's with "nan" in their names.
 _DELIBERATE = frozenset(
     {"getitem", "take", "compress", "delete", "isfinite", "fmax", "fmin", "where"}
     | {"shape", "size", "ndim", "zeros_like", "ones_like", "full_like"}
+    | {"get", "isna", "isnull", "notna", "notnull", "dropna", "fillna"}  # in pandas
 )
 _FEW = 50
 _NEVER_NAN = frozenset({int, bool, str, type(None)})
-_FLOATS, _SEQUENCES = (float, np.floating), (list, tuple)
+_FLOATS, _SEQUENCES = (float, np.floating), (list, tuple, deque)
 
 
 def has_nan(value: Any, depth: int = MAX_DEPTH) -> bool:
@@ -47,17 +51,34 @@ def has_nan(value: Any, depth: int = MAX_DEPTH) -> bool:
         items = value.values()
     elif isinstance(value, _SEQUENCES):
         items = value
+    elif _is_from(value, "torch", "Tensor"):
+        return bool(value.isnan().sum())
+    elif _is_table(value):
+        return has_nan(value.to_numpy(), depth)
     else:
-        return _is_tensor(value) and bool(value.isnan().sum())
+        items = _attributes(value).values()
     for item in items if depth else ():
         if type(item) not in _NEVER_NAN and has_nan(item, depth - 1):
             return True
     return False
 
 
-def _is_tensor(value: Any) -> bool:
-    torch = sys.modules.get("torch")  # there can be none unless it has been imported
-    return torch is not None and isinstance(value, torch.Tensor)
+def _is_from(value: Any, library: str, kind: str) -> bool:
+    """Without importing the library: there can be no such value until something else has."""
+    return isinstance(value, getattr(sys.modules.get(library), kind, ()))
+
+
+def _is_table(value: Any) -> bool:
+    return _is_from(value, "pandas", "Series") or _is_from(value, "pandas", "DataFrame")
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    """Those of a plain record. Any other object may reach a whole simulator, and is not opened."""
+    if isinstance(value, SimpleNamespace):
+        return vars(value)
+    if is_dataclass(type(value)):
+        return {field.name: getattr(value, field.name, None) for field in fields(value)}
+    return {}
 
 
 def watched(value: Any, used: list[Any]) -> Any:
@@ -80,6 +101,12 @@ def _mapped(value: Any, change: Callable[[Any], Any], depth: int = MAX_DEPTH) ->
         keys = range(len(value))
     elif isinstance(value, np.ndarray) and value.dtype.kind == "O":
         keys = np.ndindex(value.shape)
+    elif attributes := _attributes(value):
+        if (changed := _mapped(attributes, change, depth)) is not attributes:
+            value = copy(value)
+            for name, item in changed.items():
+                object.__setattr__(value, name, item)  # it may be frozen
+        return value
     else:
         return change(value)
     result = value
@@ -102,7 +129,7 @@ class _StandIn(NDArrayOperatorsMixin):
     @property  # type: ignore[misc]
     def __class__(self) -> type:  # for isinstance
         # PyTorch's C++ would read the memory of anything that claims to be a tensor.
-        return _StandIn if _is_tensor(self._value) else type(self._value)
+        return _StandIn if _is_from(self._value, "torch", "Tensor") else type(self._value)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         if ufunc in (np.equal, np.not_equal) and inputs[0] is inputs[-1]:  # x != x tests for NaN
@@ -123,6 +150,8 @@ class _StandIn(NDArrayOperatorsMixin):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
+        if name in ("loc", "iloc", "at", "iat"):  # pandas is indexed through these
+            return _StandIn(getattr(self._value, name), self._used)
         if not callable(attribute := getattr(self._value, name)):
             return watched(attribute, self._used)
         return lambda *inputs, **options: self._apply(name, attribute, *inputs, **options)
@@ -136,6 +165,11 @@ class _StandIn(NDArrayOperatorsMixin):
     def __iter__(self) -> Iterator[Any]:
         return (watched(item, self._used) for item in self._value)
 
+    def __contains__(self, item: Any) -> bool:
+        if _is_table(self._value):  # pandas looks among the labels, and not the values
+            return item in self._value
+        return bool(self._apply("contains", operator.contains, self, item))
+
     def __len__(self) -> int:
         return len(self._value)
 
@@ -145,7 +179,9 @@ class _StandIn(NDArrayOperatorsMixin):
     # A plain value cannot be followed any further, so these count as uses.
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        return np.array(self._use(), dtype)
+        caller = (frame := inspect.currentframe()) and frame.f_back
+        tests_for_nan = caller and caller.f_code.co_name == "_isna"  # behind pandas.isna
+        return np.array(self._value if tests_for_nan else self._use(), dtype)
 
     def __bool__(self) -> bool:
         return bool(self._use())

@@ -1,11 +1,14 @@
 """A loss that rests on a NaN is unknown. A NaN that the violation does not use is harmless."""
 
 import math
-from collections import namedtuple
+from collections import deque, namedtuple
 from copy import deepcopy
+from dataclasses import dataclass
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
+import pandas as pd
 import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
@@ -104,6 +107,7 @@ def test_a_nan_that_is_used_is_charged_and_named(violation, kind):
         (lambda t: np.nan_to_num(t.reward) < -1, 0),
         (lambda t: not np.isnan(t.info["speed"]) and t.info["speed"] > 1, 0),
         (lambda t: not math.isnan(t.info["speed"]) and t.info["speed"] > 1, 0),
+        (lambda t: pd.notna(t.info["speed"]) and t.info["speed"] > 1, 0),
         (lambda t: t.reward == t.reward and t.reward < -1, 0),
         (lambda t: "crash" in f"{t.reward:.2f} {t.info}", 0),
         (unpacked, 0),
@@ -178,6 +182,45 @@ class InfoAsTensor(gym.vector.VectorWrapper):
     def step(self, actions):
         observations, *rest, _ = self.env.step(actions)
         return observations, *rest, {"x": self.convert(observations)}
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    x: float
+    y: float
+
+
+ROW = pd.Series({"x": 0.0, "y": math.nan})
+
+
+@pytest.mark.parametrize(
+    ("held", "unused", "used"),
+    [
+        (Reading(0.0, math.nan), lambda v: v.x > 1, lambda v: v.y > 1),
+        (SimpleNamespace(x=0.0, y=[math.nan]), lambda v: v.x > 1, lambda v: v.y[0] > 1),
+        (deque([0.0, math.nan]), lambda v: v[0] > 1, lambda v: max(v) > 1),
+        (ROW, lambda v: v["x"] > 1 or v.x > 1 or v.get("x") > 1, lambda v: v["y"] > 1),
+        (ROW, lambda v: v.iloc[0] > 1 or "y" not in v, lambda v: v.loc["y"] > 1),
+        (ROW, lambda v: v.fillna(0).max() > 1 or v.isna().all(), lambda v: v.max() > 1),
+        (ROW.to_frame().T, lambda v: v.at[0, "x"] > 1, lambda v: (v["y"] > 1).any()),
+        (pd.Series({"x": "up", "y": math.nan}), lambda v: v.x != "up", lambda v: v.y > 1),
+    ],
+)
+def test_a_nan_in_a_record_or_a_table_is_followed_too(held, unused, used):
+    class Holding(Broken):
+        def step(self, action):
+            return np.zeros(2, np.float32), 0.0, False, False, {"held": held}
+
+    def overseen(test):
+        env = cco.Oversight(Holding(), 0.05, baseline=0, violation=lambda t: test(t.info["held"]))
+        env.reset()
+        return env
+
+    before, info = repr(held), overseen(unused).step(1)[4]
+    assert (info["cost"], info["held"] is held, repr(held)) == (0, True, before)
+    with pytest.raises(ValueError, match="used a NaN in info"):
+        (env := overseen(used)).step(1)
+    assert env.certificate().violations == 1
 
 
 @pytest.mark.filterwarnings("error")
