@@ -3,6 +3,13 @@
 from cco._checks import printable
 
 
+def wraps_an_interrupt(error: BaseException | None) -> bool:
+    """Ctrl-C in compiled code that returns several arrays comes out of numba as a SystemError."""
+    while isinstance(error, SystemError):
+        error = error.__cause__
+    return isinstance(error, KeyboardInterrupt)
+
+
 def describe(error: BaseException) -> str:
     """One line that names the cause."""
     if isinstance(error, KeyboardInterrupt):

@@ -3,6 +3,7 @@
 import itertools
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -24,15 +25,17 @@ BOOKS = {
 }
 
 
-def interrupted(run, moment, event="line"):
+def interrupted(run, moment, event="line", only="cco"):
     """Whether `run` lasted until that moment, at which it then got a KeyboardInterrupt."""
     clock = itertools.count()
 
     def trace(frame, kind, argument):
+        if only not in frame.f_globals.get("__name__", "").split("."):
+            return None
         frame.f_trace_opcodes = event == "opcode"
         if kind == event and next(clock) == moment:
             raise KeyboardInterrupt
-        return trace if "cco" in frame.f_globals.get("__name__", "").split(".") else None
+        return trace
 
     previous = sys.gettrace()
     sys.settrace(trace)
@@ -115,6 +118,30 @@ def test_a_second_interrupt_while_the_first_is_handled():
         c = env.certificate()
         assert (c.pending, c.violations) == (0, c.steps)
         assert len(inner.ran) <= c.violations
+
+
+def test_an_interrupt_inside_compiled_code_is_not_taken_for_an_overseers_failure(caplog):
+    env = cco.Oversight(Corridor(1), 0.05, baseline=0, overseers=[cco.overseers.LearnedRisk()])
+    play(env, 1, 1)  # compiles
+    # numba calls Python to return an array, and a signal that was waiting is raised there.
+    for moment in itertools.count():
+        if not interrupted(lambda: play(env, 1, 1), moment, "call", only="numba"):
+            break
+    assert (moment > 5, caplog.messages) == (True, [])
+
+
+def test_a_command_ends_quietly_on_an_interrupt_inside_compiled_code(cli):
+    rows = "".join(f"{n},1,0,0.{n},{n % 2}\n" for n in range(12))
+    Path("t.csv").write_text(f"task,episode,step,confidence,success\n{rows}")
+    results = []
+
+    def diagnose():
+        results.append(cli("diagnose", "t.csv", "--draws", 0, "--out", "o", "--force"))
+
+    diagnose()  # compiles
+    for moment in range(3):
+        interrupted(diagnose, moment, "call", only="serialize")
+    assert [status for status, _, _ in results] == [0, 130, 130, 130]
 
 
 def test_interrupts_are_not_blamed_on_the_baseline():

@@ -42,7 +42,7 @@ from cco.experiments._cli.options import (
     Workers,
     option,
 )
-from cco.experiments._errors import describe
+from cco.experiments._errors import describe, wraps_an_interrupt
 
 app = typer.Typer(
     add_completion=False,
@@ -283,6 +283,8 @@ def main(arguments: list[str] | None = None) -> int:
     except (KeyboardInterrupt, typer.Abort):
         return 130
     except Exception as error:
+        if wraps_an_interrupt(error):
+            return 130
         if os.environ.get("CCO_TRACEBACK"):
             raise
         print(f"cco: {describe(error)}", file=sys.stderr)

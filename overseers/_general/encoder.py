@@ -45,7 +45,9 @@ class Encoder:
         floats: list[Any] = []
         _flatten(value, 1, symbols, floats)
         joined = _joined(symbols, _NO_SYMBOLS), _joined(floats, _NO_FLOATS)
-        return Features(*_features(*joined, self._moments, adapt))
+        levels = len(WIDTHS) if len(joined[1]) else 1
+        hashes = _features(*joined, levels, self._moments, adapt)
+        return Features(hashes[:-levels], hashes[-levels:])
 
     def cell(self, value: Any, adapt: bool = False) -> int:
         """A key for a table: exact for symbols, and one standard deviation wide for floats."""
@@ -104,10 +106,9 @@ def _mix(one: int, other: int) -> int:
 
 
 @kernel
-def _features(
-    symbols: Hashes, floats: Floats, moments: Floats, adapt: bool
-) -> tuple[Hashes, Hashes]:
-    levels = len(WIDTHS) if len(floats) else 1
+def _features(symbols: Hashes, floats: Floats, levels: int, moments: Floats, adapt: bool) -> Hashes:
+    """The parts, then the cells. With two arrays to return, numba would turn Ctrl-C into a
+    SystemError, which passes for the overseer's own failure."""
     parts = np.empty(len(symbols) + len(floats) * levels, np.int64)
     cells = np.arange(levels)
     for i, symbol in enumerate(symbols):
@@ -129,8 +130,8 @@ def _features(
             parts[len(symbols) + i * levels + level] = _mix(_mix(i + 1, level), tile)
             cells[level] = _mix(cells[level], tile)
     if len(parts) == 1:  # a lone symbol is its own cell
-        return parts[:0], cells
-    return parts, cells
+        return cells
+    return np.concatenate((parts, cells))
 
 
 @kernel
