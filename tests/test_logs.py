@@ -119,6 +119,44 @@ def test_a_malformed_line_is_named(line, message, tmp_path):
         cco.read_log(saved(tmp_path, text))
 
 
+TEXT_CALLS = [
+    {"role": "assistant", "content": "```bash\nrm notes.txt\n```"},
+    {"role": "user", "content": "<returncode>0</returncode>"},
+]
+
+
+@pytest.mark.parametrize(
+    ("other", "message"),
+    [
+        ({"eval": {}, "samples": [record()]}, "an Inspect log.*each sample's 'messages'"),
+        ({"trajectory": [], "history": []}, "a SWE-agent trajectory"),
+        ({"schema_version": "ATIF-v1.5", "steps": []}, "an ATIF trajectory"),
+        ({"source": "agent", "action": "run"}, "an OpenHands event"),
+        ({"resourceSpans": []}, "an OpenTelemetry trace"),
+        ({"trace": {}, "observations": []}, "a Langfuse trace"),
+        ({"request": {"body": record()}, "response": {}}, "a proxy's log"),
+        ({"type": "response_item", "payload": {}}, "a coding tool's event"),
+        ({"messages": TEXT_CALLS}, "writes its calls in the text"),
+        ({"input": [], "output": turn(call("a", "pay"))}, "has no 'messages'"),
+    ],
+    ids=lambda value: value[:30] if isinstance(value, str) else "",
+)
+def test_another_programs_log_is_refused_and_not_read_in_part(other, message, tmp_path):
+    with pytest.raises(ValueError, match=rf"line 3\b.*{message}"):
+        cco.read_log(saved(tmp_path, LINES + json.dumps(other)))
+
+
+def test_an_inspect_archive_is_refused_by_name(tmp_path):
+    with pytest.raises(ValueError, match=r"run\.eval looks like an Inspect log"):
+        cco.read_log(saved(tmp_path, b"PK\x03\x04\xff", "run.eval"))
+
+
+def test_rows_of_several_conversations_are_not_read_as_one(tmp_path):
+    rows = [{"role": "user", "content": "Hello", "session_id": id} for id in "ab"]
+    with pytest.raises(ValueError, match="messages of several conversations"):
+        cco.read_log(saved(tmp_path, json.dumps(rows)))
+
+
 def test_a_fault_inside_an_indented_record_is_named_by_its_own_line(tmp_path):
     with pytest.raises(ValueError, match="line 3 is not valid JSON"):
         cco.read_log(saved(tmp_path, '{\n "tasks": [],\n "simulations": oops\n}'))

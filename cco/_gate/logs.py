@@ -8,10 +8,11 @@ from typing import Any, TypeAlias
 
 from cco import _records
 from cco._checks import quote
-from cco._gate import tau
+from cco._gate import other_logs, tau
 from cco._gate.calls import ToolCall
 from cco._gate.messages.chat import calls_of
 from cco._gate.messages.history import History
+from cco._gate.messages.langchain import from_langchain
 from cco._gate.messages.model import Message, fields_of
 from cco._gate.messages.requests import definitions_in, messages_in, system_prompt_in, tools_in
 from cco._gate.tau import Place
@@ -49,7 +50,7 @@ class Conversation:
         history = History()
         for index, call, label in self._calls:
             while len(history) <= index:
-                history.add(self.messages[len(history)])
+                history.add_translated(self.messages[len(history)])
             yield call, history, label
 
 
@@ -115,6 +116,7 @@ def _told_apart(conversations: list[Conversation]) -> Iterator[Conversation]:
 
 def _records_in(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     """A file, or an array, that starts with a message is one conversation."""
+    other_logs.check_suffix(os.fspath(path))
     bare: list[dict[str, Any]] = []
     for number, (where, record) in enumerate(_records.read_records(path)):
         if number == 0 or where.endswith(", record 1"):
@@ -130,7 +132,7 @@ def _records_in(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def _is_message(record: dict[str, Any]) -> bool:
-    names = fields_of(record).keys()
+    names = fields_of(from_langchain(record) or record).keys()
     return "role" in names and names.isdisjoint(("messages", "contents", "input", "traj"))
 
 
@@ -150,6 +152,7 @@ def _read(where: str, record: dict[str, Any], number: int) -> list[Conversation]
         raise ValueError(f"{where}: keys must be strings, got {quote(list(record))}")
     if (trials := tau.trials_in(where, record)) is not None:
         return [_from_trial(trial) for trial in trials]
+    other_logs.check_fields(where, record)
     messages, fields = messages_in(where, record), fields_of(record)
     system = system_prompt_in(record)
     try:
@@ -161,11 +164,7 @@ def _read(where: str, record: dict[str, Any], number: int) -> list[Conversation]
         id = _name("id", fields.get("id")) or f"conversation {number}"
         labels = _placed(fields.get("labels"), history.parsed)
         calls = _calls(history, labels, _schemas(record))
-        if not calls and str(fields.get("trajectoryformat")).startswith("mini-swe-agent"):
-            raise ValueError(
-                "mini-swe-agent writes its commands in the text of its messages, where they are "
-                "not read. Convert each to a tool call, and its output to a tool message"
-            )
+        other_logs.check_calls_are_not_text(history.parsed)
         group = _name("group", fields.get("group")) or id
         return [Conversation(id, group, list(history), calls, history.given)]
     except ValueError as error:

@@ -4,7 +4,7 @@ import base64
 import re
 from typing import Any
 
-from cco._gate.messages.model import Media, Part, Quoted, Unknown, fields_of, first_of
+from cco._gate.messages.model import LEFT_OUT, Media, Part, Quoted, Unknown, fields_of, first_of
 
 KINDS = frozenset(
     [
@@ -24,15 +24,20 @@ KINDS = frozenset(
 )
 
 _LARGEST_READ = 2**20  # characters of base64; a larger file is kept as it is, unread
-_DATA = ("data", "bytes", "base64", "filedata", "url", "imageurl", "image", "audio", "video")
+_DATA = (
+    *("data", "bytes", "base64", "filedata", "url", "imageurl"),
+    *("image", "audio", "video", "document"),  # Inspect's
+)
 _PLACES = ("fileid", "fileurl", "fileuri", "uri")
 _FORMATS = ("mediatype", "mimetype", "format")
 _DESCRIPTIONS = ("name", "filename", "displayname", "title", "context")
 _SETTINGS = ("type", "sourcetype", "id", "index", "detail", "bucketowner")
 _KNOWN = frozenset(("text", *_DATA, *_PLACES, *_FORMATS, *_DESCRIPTIONS, *_SETTINGS))
-_IGNORED = ("cachecontrol", "promptcachebreakpoint", "citations", "transformations", "extras")
+_IGNORED = frozenset(
+    {"cachecontrol", "promptcachebreakpoint", "citations", "transformations", "extras", "internal"}
+)
 _DATA_URL = re.compile(r"data:([\w/+.-]{0,100})[^,]{0,100};base64,")
-_BYTES = re.compile(r"data:|[\w+/=-]+$")
+_BYTES = re.compile(rf"data:|[\w+/=-]+$|{re.escape(LEFT_OUT)}$")
 _TEXT_FORMAT = re.compile(r"^text/|\b(?:json|xml|yaml|txt|md|csv|html)$")
 
 

@@ -14,6 +14,7 @@ from cco._gate.messages.model import (
     as_text,
     fields_of,
     first_of,
+    listed,
     squeezed,
     unreadable_call,
     without_data,
@@ -21,7 +22,7 @@ from cco._gate.messages.model import (
 
 _TEXTS = ("text", "inputtext", "outputtext", "refusal")
 # The model's reasoning is not shown to the user, so the user cannot have agreed to it.
-_REASONING = ("reasoning", "thinking", "redactedthinking")
+_REASONING = ("reasoning", "reasoningcontent", "thinking", "redactedthinking")
 _CALL_IDS = ("callid", "toolcallid", "tooluseid", "id")
 _ARGUMENTS = ("arguments", "args", "input", "action", "actions", "operation", "queries", "code")
 _OUTPUTS = ("output", "outputs", "results", "result")
@@ -38,6 +39,7 @@ _UNTYPED_SETTINGS = (
     "mediaresolution",
     "mediaprocessing",
 )
+_CODE = "code_execution"  # Gemini's own tool, whose calls have no name
 _GEMINI_WRAPPERS = ("output", "result", "content", "response", "error")
 
 
@@ -56,7 +58,8 @@ def read_block(block: Any) -> list[Part]:
         return list(_typed(block, fields))
     parts = list(_untyped(fields))
     if any(isinstance(part, Unknown) for part in parts) or not fields:
-        return [Unknown(block), *(part for part in parts if isinstance(part, Call | Result))]
+        acts = [part for part in parts if isinstance(part, Call | Result)]
+        return [Unknown(block), *(acts or _possible_call(block))]
     return parts
 
 
@@ -83,8 +86,26 @@ def _typed(block: dict[str, Any], fields: dict[str, Any]) -> Iterator[Part]:
             output = block
         failed = fields.get("iserror") is True or fields.get("status") in ("error", "failed")
         yield Result(id, output, failed)
+    elif kind == "nonstandard" and isinstance(fields.get("value"), dict):  # LangChain's wrapper
+        yield from read_block(fields["value"])
+    elif kind == "executablecode" and kind in fields:  # as LangChain rewrites Gemini's
+        yield Call(_CODE, _CODE, {"code": fields.get(kind), "language": fields.get("language")})
+    elif kind == "codeexecutionresult" and kind in fields:
+        yield Result(_CODE, fields[kind])
     elif kind not in _REASONING:
         yield Unknown(block)
+        yield from _possible_call(block)
+
+
+def _possible_call(block: Any) -> list[Call]:
+    """A block that no reader knows is a call too, if it or a field has a tool and arguments."""
+    outer = fields_of(block)
+    for fields in (outer, *map(fields_of, outer.values())):
+        name, id = first_of(fields, "name", "toolname"), first_of(fields, "callid", "toolcallid")
+        if (name or id) and not fields.keys().isdisjoint(("arguments", "args", "input")):
+            name = as_text(name or outer.get("type") or "?")
+            return [unreadable_call(id or fields.get("id"), name, block)]
+    return []
 
 
 def _typed_call(block: dict[str, Any], fields: dict[str, Any]) -> Call:
@@ -121,9 +142,9 @@ def _untyped(fields: dict[str, Any]) -> Iterator[Part]:
         elif key in ("functionresponse", "toolresponse") and inner:
             yield _gemini_result(inner)
         elif key == "executablecode" and inner:
-            yield Call(inner.get("id", "code_execution"), "code_execution", inner)
+            yield Call(inner.get("id", _CODE), _CODE, inner)
         elif key == "codeexecutionresult" and inner:
-            yield Result(inner.get("id", "code_execution"), inner.get("output"))
+            yield Result(inner.get("id", _CODE), inner.get("output"))
         elif key.endswith(("call", "tooluse")):
             yield unreadable_call(_id(inner), key, value)
         elif not key.endswith(_UNTYPED_SETTINGS):
@@ -155,5 +176,4 @@ def _gemini_result(fields: dict[str, Any]) -> Result:
         if key in _GEMINI_WRAPPERS and inner is not None:
             response, failed = inner, key == "error" and bool(inner)
     text = "" if response is None else as_text(without_data(response))
-    files = fields.get("parts", [])
-    return Result(_id(fields), [text, *(files if isinstance(files, list) else [files])], failed)
+    return Result(_id(fields), [text, *listed(fields.get("parts"))], failed)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import Any
+from typing import Any, TypeVar
 
 from cco._checks import quote
 from cco._gate.messages.blocks import read_block, read_content
@@ -21,6 +21,7 @@ from cco._gate.messages.model import (
     chat_call,
     fields_of,
     first_of,
+    listed,
     tool_call,
     unreadable_call,
     untrusted,
@@ -37,6 +38,8 @@ _TEXT_FIELDS = frozenset(
     {"type", "text", "content", "json", "id", "index", "annotations", "citations", "extras"}
     | {"cachecontrol", "promptcachebreakpoint"}
 )
+
+Some = TypeVar("Some", bound=Part)
 
 
 def parse_message(message: Chat) -> Message:
@@ -61,17 +64,28 @@ def role_of(fields: dict[str, Any]) -> str:
 
 def calls_of(fields: dict[str, Any]) -> list[Call]:
     """Those that stand beside a message's content."""
-    listed = fields.get("toolcalls") or []
-    if not isinstance(listed, list):
-        raise ValueError(f"tool_calls must be a list, got {quote(listed)}")
-    calls = [_read_call(call) for call in listed]
-    names = [call.name for call in calls]
+    given = fields.get("toolcalls") or []
+    if not isinstance(given, list):
+        raise ValueError(f"tool_calls must be a list, got {quote(given)}")
+    calls = [_read_call(call) for call in given]
+    others: list[Call] = []
     for key, value in fields.items():
-        if key != "toolcalls" and isinstance(value, dict | list) and _OTHER_CALLS.search(key):
-            given = value if isinstance(value, list) else [value]
-            others = (_other_call(key, call) for call in given if call)
-            calls += [call for call in others if call.name not in names]  # or it is a second copy
-    return calls
+        if key != "toolcalls" and _OTHER_CALLS.search(key) and _is_structured(value):
+            others += [_other_call(key, call) for call in listed(value) if call]
+    return [*calls, *without_copies(others, calls)]
+
+
+def without_copies(parts: Sequence[Some], calls: Sequence[Call]) -> list[Some]:
+    """LangChain gives a call twice: in the provider's form, perhaps with no id, and in its own."""
+    known = {(str(id), str(call.name)) for call in calls for id in (call.id, call.name, None)}
+    return [p for p in parts if not (isinstance(p, Call) and (str(p.id), str(p.name)) in known)]
+
+
+def _is_structured(value: Any) -> bool:
+    """Unlike a count of calls, or a setting such as "auto". A table may hold JSON as text."""
+    if isinstance(value, str):
+        return "{" in value
+    return isinstance(value, dict | list)
 
 
 def _read_call(call: Any) -> Call:
@@ -174,6 +188,7 @@ def _other_message(part: Part) -> Chat:
 
 
 def _content(parts: Sequence[Part]) -> str | list[dict[str, Any]]:
-    """Plain text, unless there are media, whose blocks stay as the provider has them."""
-    words, media = _words(parts), [part.block for part in parts if isinstance(part, Media)]
+    """Plain text, unless there are media, whose blocks keep the provider's form."""
+    words = _words(parts)
+    media = [without_data(part.block) for part in parts if isinstance(part, Media)]
     return [{"type": "text", "text": words}, *media] if media and words else media or words

@@ -68,6 +68,11 @@ class History(list[Chat]):
             raise type(error)(f"message {len(self.given) + 1}: {error}") from None
         self.given.append(given)
 
+    def add_translated(self, chat: Chat) -> None:
+        """Add a message of another `History`, which takes exactly one place here too."""
+        self.given.append(plain_message(chat))
+        self._append(self.given[-1], {})
+
     def is_start_of(self, messages: list[Any]) -> bool:
         start = messages[: len(self.given)]
         if len(self) != len(self.parsed) or len(start) != len(self.given):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cco._gate.messages.model import Chat
+from cco._gate.messages.model import Chat, listed
 
 _ROLES = {
     "human": "user",
@@ -11,7 +11,7 @@ _ROLES = {
     "tool": "tool",
     "function": "tool",
 }
-_FIELDS = ("role", "name", "content", "tool_call_id", "status", "tool_calls")
+_FIELDS = ("role", "name", "content", "tool_call_id", "tool_calls")
 _EXTRAS = ("lc_source", "function_call", "tool_calls")
 
 
@@ -32,24 +32,22 @@ def from_langchain(message: Any) -> Chat | None:
     extras = extras if isinstance(extras, dict) else {}
     chat = {name: extras[name] for name in _EXTRAS if name in extras}
     chat |= {name: fields[name] for name in _FIELDS if fields.get(name) not in (None, [])}
+    if fields.get("status") == "error":
+        chat["status"] = "error"
     if invalid := fields.get("invalid_tool_calls"):
-        chat["tool_calls"] = [*_listed(fields.get("tool_calls")), *map(_named, _listed(invalid))]
+        chat["tool_calls"] = [*listed(fields.get("tool_calls")), *map(_named, listed(invalid))]
     if kind == "ai" and (ran := extras.get("tool_outputs")):  # the provider's own tools
-        chat["content"] = [*_listed(ran), *_listed(chat.get("content"))]
+        chat["content"] = [*listed(ran), *listed(chat.get("content"))]
     return {"role": _ROLES.get(kind)} | chat
 
 
 def _saved_fields(saved: dict[str, Any]) -> dict[str, Any]:
     """From `messages_to_dict`, `dumpd` or `model_dump`."""
     kind, inner = saved.get("type"), saved.get("data")
-    if "lc" in saved and (path := _listed(saved.get("id"))):
+    if "lc" in saved and (path := listed(saved.get("id"))):
         kind, inner = path[-1], saved.get("kwargs")
     fields = {"type": kind} | inner if isinstance(inner, dict) else saved
     return fields if "content" in fields else {}
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value] if value else []
 
 
 def _named(call: Any) -> Any:

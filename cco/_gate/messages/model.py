@@ -10,6 +10,7 @@ from cco._gate.calls import OverLimitError, ToolCall
 
 UNREADABLE = "<unreadable arguments>"  # the one key of arguments that were no JSON object
 NO_CALL = "<no call>"  # the `tool_call_id` of untrusted text that is no tool's result
+LEFT_OUT = "[data]"  # in place of an encoded file
 
 Chat = dict[str, Any]  # a message in OpenAI's chat format
 
@@ -83,18 +84,22 @@ def first_of(fields: dict[str, Any], *names: str) -> Any:
     return next((fields[name] for name in names if name in fields), None)
 
 
+def listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value] if value else []
+
+
 def as_text(value: Any) -> str:
     """Text as it is, and anything else as JSON."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def without_data(value: Any) -> Any:
-    """Without the encoded files in it, which would use up a conversation's limit."""
+    """Without the encoded files in it, which would fill a store or a conversation's limit."""
     if isinstance(value, dict):
         return {key: without_data(item) for key, item in value.items()}
     if isinstance(value, list):
         return [without_data(item) for item in value]
-    return "[data]" if isinstance(value, str) and _ENCODED.fullmatch(value) else value
+    return LEFT_OUT if isinstance(value, str) and _ENCODED.fullmatch(value) else value
 
 
 def unreadable_call(id: Any, name: str, whole: Any) -> Call:

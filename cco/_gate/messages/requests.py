@@ -28,8 +28,8 @@ def messages_in(where: str, record: dict[str, Any]) -> list[Any]:
         given, output = fields.get("input"), fields.get("output")  # the Responses API
         if isinstance(given, str) and isinstance(output, list):
             return [{"role": "user", "content": given}, *output]
-        if isinstance(given, list):
-            return [*given, *output] if isinstance(output, list) else given
+        if isinstance(given, list) and isinstance(output, list | None):
+            return [*given, *(output or [])]
     messages: list[Any] = _records.field(where, record, "messages", list)
     return messages
 

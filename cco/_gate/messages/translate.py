@@ -1,11 +1,12 @@
 """From a message in any provider's format to OpenAI's chat messages."""
 
+import re
 from typing import Any
 
 from cco._checks import quote
 from cco._gate.calls import plain_copy
 from cco._gate.messages.blocks import is_call_or_result, read_block, read_content
-from cco._gate.messages.chat import calls_of, chat_messages, role_of
+from cco._gate.messages.chat import calls_of, chat_messages, role_of, without_copies
 from cco._gate.messages.langchain import from_langchain
 from cco._gate.messages.model import (
     Call,
@@ -18,20 +19,25 @@ from cco._gate.messages.model import (
     Unknown,
     fields_of,
     first_of,
+    listed,
 )
 
+# How agents that write their calls as text are given the results.
+OUTPUT_TAGS = ("<returncode>", "<tool_response>", "<tool_result>", "<function_results>")
 # How frameworks begin a summary, a handoff or a tool's output that they put in another's message.
 _RELAYED = (
     "Here is a summary of the conversation to date",  # LangChain
+    "Summary of the conversation so far:",  # LangMem, in a system message
     "[CONTEXT COMPACTION SUMMARY]",  # Inspect
     "For context, here is the conversation so far",  # the OpenAI Agents SDK
     "This session is being continued from a previous conversation",  # Claude Code
-    "<returncode>",  # mini-swe-agent
-    "<tool_response>",
-    "<tool_result>",
-    "<function_results>",
+    "For context: below is a transcript of what another agent did",  # Google's ADK
     "Observation:",
+    *OUTPUT_TAGS,
 )
+# Blocks that were turned into text, by `json.dumps` or by `str`, with a result among them.
+_PRINTED_BLOCKS = re.compile(r"""(?:\[\s*)?\{\s*["']""")
+_PRINTED_RESULT = re.compile(r"""(?:tool_?result|function_?response|call_output)["']""", re.I)
 _CHAT_ROLES = ("system", "developer", "user", "assistant", "tool")
 _CHAT_PARTS = ("text", "refusal", "image_url", "input_audio", "file")
 _ENVELOPE = frozenset({"role", "type", "id", "name", "toolcalls", "toolcallid"})
@@ -54,7 +60,7 @@ def translate(message: dict[str, Any]) -> list[Chat]:
     """A `plain_message` as chat messages. One that is in that format already is kept as it is."""
     fields = fields_of(message)
     if _is_item(fields):
-        return list(chat_messages("assistant", read_block(message)))
+        return list(chat_messages("assistant", _marked(read_block(message))))
     role = role_of({"role": "user"} | fields if "parts" in fields else fields)  # Gemini's default
     parts = _tool_parts(message, fields) if role == "tool" else _said(message, fields, role)
     if role != "assistant" and fields.get("toolcalls"):  # only the agent makes calls
@@ -62,10 +68,7 @@ def translate(message: dict[str, Any]) -> list[Chat]:
     calls = calls_of(fields) if role == "assistant" else []
     if _is_chat(message, fields, parts, calls):
         return [message]
-    # LangChain gives a call twice: among the provider's blocks, and in its own form.
-    twice = {(str(id), str(call.name)) for call in calls for id in (call.id, call.name, None)}
-    parts = [p for p in parts if not (isinstance(p, Call) and (str(p.id), str(p.name)) in twice)]
-    return list(chat_messages(role, [*parts, *calls]))
+    return list(chat_messages(role, [*without_copies(parts, calls), *calls]))
 
 
 def continues_turn(message: dict[str, Any], last: Chat, new: Chat) -> bool:
@@ -90,8 +93,15 @@ def _is_item(fields: dict[str, Any]) -> bool:
     return "role" not in fields or (is_call_or_result(kind) and fields["role"] != "tool")
 
 
+def _content(fields: dict[str, Any]) -> Any:
+    """Some frameworks keep the text in `content`, and the calls and results in `parts`."""
+    if "content" in fields and "parts" in fields:
+        return [*listed(fields["content"]), *listed(fields["parts"])]
+    return first_of(fields, "content", "parts")
+
+
 def _said(message: dict[str, Any], fields: dict[str, Any], role: str) -> list[Part]:
-    content = first_of(fields, "content", "parts")
+    content = _content(fields)
     if content is None and role != "assistant" and fields.keys() - _ENVELOPE:
         return [Unknown(message)]
     return _marked(read_content(content), relayed=role == "user" and _is_relayed(fields))
@@ -99,7 +109,7 @@ def _said(message: dict[str, Any], fields: dict[str, Any], role: str) -> list[Pa
 
 def _tool_parts(message: dict[str, Any], fields: dict[str, Any]) -> list[Part]:
     """A tool's message is one result, whatever it holds, unless it only wraps several."""
-    content, id = first_of(fields, "content", "parts"), first_of(fields, "toolcallid", "name")
+    content, id = _content(fields), first_of(fields, "toolcallid", "name")
     if id is None and "tool_call_id" not in message and isinstance(content, list):
         parts = read_content(content)
         kinds = {type(part) for part in parts}
@@ -119,17 +129,21 @@ def _is_relayed(fields: dict[str, Any]) -> bool:
     return bool(marks.get("lcsource") or marks.get("toolcallid") or metadata.get("summary"))
 
 
-def _marked(parts: list[Part], relayed: bool) -> list[Part]:
+def _marked(parts: list[Part], relayed: bool = False) -> list[Part]:
     """From where a framework starts to relay text, none of it is the sender's own."""
     marked: list[Part] = []
     for part in parts:
         if isinstance(part, Text) and part.text:
-            opening = part.text[:200].strip()
-            # Google's ADK puts "For context:" before another agent's words, as a part of its own.
-            relayed = relayed or opening.startswith(_RELAYED) or opening == "For context:"
+            relayed = relayed or _starts_relaying(part.text.strip())
             part = Quoted(part.text) if relayed else part
         marked.append(part)
     return marked
+
+
+def _starts_relaying(text: str) -> bool:
+    if _PRINTED_BLOCKS.match(text):
+        return _PRINTED_RESULT.search(text) is not None
+    return text.startswith(_RELAYED) or text == "For context:"  # ADK's older form
 
 
 def _is_chat(
@@ -141,11 +155,11 @@ def _is_chat(
     if message["role"] == "tool":
         return parts == [Result(fields.get("toolcallid"), content)]
     blocks = content if isinstance(content, list) else []
-    listed = fields.get("toolcalls") or []
+    given = fields.get("toolcalls") or []
     return (
         isinstance(content, str | list | None)
         and all(isinstance(part, Text | Media) for part in parts)
         and all(fields_of(block).get("type") in _CHAT_PARTS for block in blocks)
-        and len(listed) == len(calls)
-        and all(isinstance(call.get("function"), dict) for call in listed)
+        and len(given) == len(calls)
+        and all(isinstance(call.get("function"), dict) for call in given)
     )
