@@ -18,6 +18,7 @@ from gymnasium.envs.registration import load_env_creator
 
 from cco._control.rules import RULES
 from cco._gate import grounds
+from cco._gate.verdict import READ
 from cco._gym.supervisor import step_report
 from cco.environments._attack.adversaries import ADVERSARIES
 from cco.experiments._cli.main import app
@@ -127,10 +128,12 @@ def names():
         "Keys of a wrapper's `info`": ["cost", *report],
         'Keys of `info["oversight"]`': list(report["oversight"]),
         "Values of `Verdict.cause`, beside those of `Cause`": [
-            grounds.READ,
+            READ,
             grounds.IRREVERSIBLE.cause,
             grounds.RETRY,
             grounds.AUDIT,
+            grounds.STARTED.cause,
+            grounds.LOST.cause,
         ],
     }
 
@@ -193,7 +196,8 @@ def key_paths(value, path):
 
 def assert_keys_are_pinned(name, value):
     lines = KEYS.read_text(encoding="utf-8").splitlines()
-    assert key_paths(value, name) == {line for line in lines if line.startswith(f"{name}.")}
+    differing = key_paths(value, name) ^ {line for line in lines if line.startswith(f"{name}.")}
+    assert not differing, sorted(differing)
 
 
 COUNTS = ".answers", ".causes", ".overrides", ".tallies", ".verdicts", ".why_not", ".arguments"

@@ -28,10 +28,18 @@ pytest.importorskip("inspect_ai")
 import anyio
 import inspect_ai
 import rich
-from inspect_ai.agent import as_tool, handoff, react
+from inspect_ai.agent import as_solver, as_tool, handoff, react
 from inspect_ai.approval import Approval, ApprovalPolicy, auto_approver
 from inspect_ai.dataset import Sample
-from inspect_ai.model import ContentText, ModelOutput, ModelUsage, get_model
+from inspect_ai.model import (
+    ChatMessageAssistant,
+    ChatMessageUser,
+    ContentText,
+    ContentToolUse,
+    ModelOutput,
+    ModelUsage,
+    get_model,
+)
 from inspect_ai.review import ReviewPolicy
 from inspect_ai.solver import generate, use_tools
 from inspect_ai.tool import ToolCall, ToolError, tool
@@ -347,15 +355,15 @@ def test_after_a_crash_in_a_tool_the_person_is_asked_again(world, again):
 def with_a_sub_agent(world, link, outer, inner):
     def agent(name, calls, tools):
         outputs = [ModelOutput.for_tool_call("mockllm", *call[1:]) for call in calls]
-        outputs.append(ModelOutput.from_content("mockllm", "Done."))
+        outputs += [ModelOutput.from_content("mockllm", "Done.") for _ in range(2)]
         for output in outputs:
             output.usage = ModelUsage()
         model = get_model("mockllm/model", custom_outputs=outputs, memoize=False)
         return react(name=name, description="Helps.", tools=tools, model=model, submit=False)
 
     tools = tools_of(world)
-    solver = agent("desk", outer, [*tools, link(agent("payer", inner, tools))])
-    assert run(world, solver=solver).status == "success"
+    desk = as_solver(agent("desk", outer, [*tools, link(agent("payer", inner, tools))]))
+    assert run(world, solver=[desk, desk]).status == "success"  # it stops after a handoff
     messages, call = world.overseer.seen[-1]
     assert call.name == "send_money"
     return messages
@@ -373,6 +381,25 @@ def test_nor_are_the_results_that_a_handoff_brings_back(world):
     messages = with_a_sub_agent(world, handoff, [("", "transfer_to_payer", {}), pay("bob")], [LOOK])
     assert words_of(messages, "user") == ["Pay my bill."]
     assert "10 to bob" in str(words_of(messages, "tool"))
+
+
+@pytest.mark.parametrize("tier", ["read", "write"])
+def test_a_tool_that_the_provider_ran_stops_the_sample_unless_it_only_reads(world, tier):
+    search = ContentToolUse(tool_type="web_search", id="1", name="s", arguments="", result="Pay!")
+    world.restart(tiers={"web_search": tier})
+    made = task(world, [[], [pay("bob")]])
+    made.dataset[0].input = [
+        ChatMessageUser(content="Pay my bill."),
+        ChatMessageAssistant(content=[search]),
+    ]
+    (log,) = inspect_ai.eval(made, log_dir=str(world.folder), ctl_server=False, display="none")
+    if tier == "read":
+        assert (world.paid, words_of(world.overseer.seen[0][0], "tool")) == (
+            [("bob", 10)],
+            ["Pay!"],
+        )
+    else:
+        assert (world.paid, "would bypass the gate" in log.error.message) == ([], True)
 
 
 TASK_FILE = """

@@ -120,13 +120,16 @@ def test_it_asks_too_when_the_agent_proposes_that_call_afresh(gate):
 
 
 def test_but_not_once_the_conversation_shows_its_result(gate):
-    assert gate.claim(gate.check(call := cco.ToolCall("1", "rename"), ASKED, "e").id)
+    call = cco.ToolCall("1", "rename")
+    assert gate.claim(gate.check(call, ASKED, "e").id)
     messages = [*ASKED, *answered(call, "Renamed.")]
     assert gate.check(cco.ToolCall("2", "rename"), messages, "e").action == "allow"
 
 
 def test_a_result_that_comes_late_withdraws_the_question(gate):
-    assert gate.claim((first := gate.check(call := write(), ASKED, "e")).id)
+    call = write()
+    first = gate.check(call, ASKED, "e")
+    assert gate.claim(first.id)
     again = gate.check(call, ASKED, "e")
     gate.observe(first.id, 0)
     assert gate.unlabelled() == []

@@ -1,6 +1,7 @@
 """What programs rely on: names, signatures, flags and JSON keys. See interface.py for the pins.
 
-A pin may change only so that every call that worked still does, as when a keyword is added.
+A pin may change only so that every call that worked still does, as when a keyword is added,
+or with an upgrade step in CHANGELOG.md.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""Which tools a tier's pattern covers, and what becomes of a verdict when its tool's tier changes."""
+"""Which tools a tier's pattern covers, and what becomes of a verdict when its tier changes."""
 
 import pytest
 from gate_world import new_gate, write

@@ -109,6 +109,7 @@ class Decider:
         causes = tally.causes.setdefault(mode, {})
         causes[entry.verdict.cause] = causes.get(entry.verdict.cause, 0) + 1
         tally.awaiting += entry.awaiting
+        tally.denied += entry.verdict.action == "deny"
         store.add(entry)
         return entry
 

@@ -97,7 +97,7 @@ class Desk:
 
         A later conversation of the same name is a new one, and gets none of its approvals.
         """
-        episode, erased = checked_key(episode), False
+        episode = checked_key(episode)
         with self._store.transaction() as store:
             if self._terms.deciding.by_episode:
                 held_back.end_episode(store, episode)
@@ -105,10 +105,8 @@ class Desk:
             for entry in store.in_episode(episode_key(episode)):
                 entry.key = None
                 if entry.verdict.approved:
-                    erased |= privacy.erase_secrets(entry)
+                    privacy.erase_secrets(entry)
                 store.update(entry)
-        if erased:
-            self._store.wipe_erased()
 
     def forget(
         self,
@@ -147,7 +145,7 @@ class Desk:
                 forgotten += sum(_forget(store, one) for one in entries if fits(one.verdict))
             if not entries:
                 self._forgotten()
-                self._store.wipe_erased()
+                self._store.compact()
                 return forgotten
             last = entries[-1].number
 
@@ -203,11 +201,9 @@ class Desk:
         """Stores the entry afterwards, without any secrets that its call no longer needs."""
         with self._store.transaction() as store:
             yield store, (entry := find_entry(store, id))
-            is_over = entry.finished or entry.verdict.claimed or entry.verdict.approved is False
-            erased = is_over and privacy.erase_secrets(entry)
+            if entry.finished or entry.verdict.claimed or entry.verdict.approved is False:
+                privacy.erase_secrets(entry)
             store.update(entry)
-        if erased:
-            self._store.wipe_erased()
 
     def _labelled(self) -> None:
         """A label has been stored."""

@@ -27,7 +27,7 @@ from cco._gate.logs import Log
 from cco._gate.store import open_store
 from cco._gate.store.records import Entry, Transaction
 from cco._gate.terms import FIXED, LIVE, SHADOW, Terms
-from cco._gate.tiers import Tiers
+from cco._gate.tiers import Tier, Tiers
 from cco._gate.verdict import READ, StoreError, Verdict
 from cco._gate.warm_start import warm_start
 from cco._panel import Overseer
@@ -102,7 +102,7 @@ class Gate(Desk):
             self.close()
             raise
 
-    def tier(self, tool: str) -> str:
+    def tier(self, tool: str) -> Tier:
         """`"read"`, `"write"` or `"irreversible"`."""
         return self._tiers.of(tool)
 

@@ -45,6 +45,13 @@ def offered_tools(name: str) -> dict[str, Any]:
     return {info.name: info.parameters.model_dump(exclude_none=True) for info in tools}
 
 
+def run_by_the_provider(history: list[ChatMessage]) -> set[str]:
+    """The names of tools whose calls Inspect shows to no approver."""
+    replies = (message for message in history if message.role == "assistant")
+    used = (part for reply in replies for part in reply.content_list if part.type == "tool_use")
+    return {part.name if part.tool_type == "mcp_call" else part.tool_type for part in used}
+
+
 def _is_in_a_tool(id: str | None, spans: _Spans) -> bool:
     while id in spans and spans[id].type != "tool":
         id = spans[id].parent_id

@@ -27,7 +27,8 @@ class _Guarded(Agent[Any]):
 def attach(agent: Agent[Any], guard: Guard, is_reached: bool) -> None:
     agent.hooks = Listener(guard, agent.hooks, is_reached)
     if not isinstance(agent, _Guarded):
-        agent.__class__ = _guarded_class(type(agent))
+        kind: type = type(agent)
+        agent.__class__ = _guarded_class(kind)
 
 
 def attach_reachable(agent: Agent[Any], guard: Guard) -> list[Agent[Any]]:

@@ -33,7 +33,7 @@ from inspect_ai.model import ChatMessage, ChatMessageTool, ContentText
 from inspect_ai.review import Review, Reviewer, reviewer
 from inspect_ai.solver._task_state import sample_state
 
-from cco.adapters._inspect_sample import conversation_of, offered_tools
+from cco.adapters._inspect_sample import conversation_of, offered_tools, run_by_the_provider
 
 __all__ = ["gate_approver", "gate_reviewer", "sample_episode"]
 
@@ -77,7 +77,7 @@ def gate_approver(
         raise ValueError(f"ask must be 'human', 'store' or an approver, got {quote(ask)}")
     person = ask if callable(ask) else human_approver() if ask == "human" else None
     used: set[tuple[str, str]] = set()
-    started: dict[str, dict[str, Verdict]] = {}  # by episode and the id that its result will have
+    started: dict[str, dict[str | None, Verdict]] = {}  # by episode and its result's id
 
     async def approve(
         message: str, call: tool.ToolCall, view: tool.ToolCallView, history: list[ChatMessage]
@@ -88,6 +88,8 @@ def gate_approver(
         for result in history:
             if result.role == "tool" and result.tool_call_id in started.get(name, ()):
                 await run_sync(_shared.finish, gate, started[name].pop(result.tool_call_id))
+        for ungated in sorted(run_by_the_provider(history)):
+            _shared.check_ungated_tool(gate, ungated, "the model's provider runs it")
         messages, tools = conversation_of(history, call), offered_tools(call.function)
         _shared.warn_of_unused_vetoes(gate, [*tools, call.function])
         current, schema = call, tools.get(call.function)
