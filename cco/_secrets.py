@@ -90,9 +90,11 @@ _PATTERNS = [
         (  # the PIN for my card is 1234, and with password hunter2
             [*_NAMES, *_CARD_NAMES],
             rf"(?i)\b(?:{_SECRET}|pin|cvv|cvc)(?:(?: (?:for|of)(?: \S{{1,40}}){{1,2}})?"
-            rf" (?:is|to):?)? (?=[\"']|[^\s@]{{0,40}}[\d!#%*_]){_VALUE}",
+            rf" (?:is|to|(?:should|will) be):?)? (?=[\"']|[^\s@]{{0,40}}[\d!#%*_]){_VALUE}",
         ),
         (["pass", "pwd"], rf"(?i)\b(?:{_PASSWORD}) is:? {_NOT_A_VALUE}{_VALUE}"),
+        (_NAMES, rf"(?i)<[\w:]{{0,40}}?(?:{_SECRET})>(?P<secret>[^\s<>;&|`]++)</"),
+        (["identified"], rf"(?i)\bidentified (?:with \w{{1,40}} )?by (?P<secret>{_QUOTED})"),
         (["--"], rf"(?i)--(?:[a-z]{{1,20}}-)?(?:{_SECRET}) (?!-){_VALUE}"),
         (["mysql", "mariadb"], rf"\b(?:mysql\w{{0,5}}|mariadb)\b[^\n;&|]{{0,200}}? -p{_VALUE}"),
         (["sshpass", "login"], rf"\b(?:sshpass|docker login)\b[^\n;&|]{{0,200}}? -p ?{_VALUE}"),
@@ -100,8 +102,12 @@ _PATTERNS = [
     )
 ]
 _CARD = re.compile(
-    r"(?<![\w.+-])(?<!\d{4} )[2-6]\d{3}(?:\d{9,15}|([ -])(?:\d{4}\1\d{4}\1\d{4}|\d{6}\1\d{4,5}))"
-    r"(?!\w|\.\d)"
+    r"(?<![\w.+-])(?<!\d{4} )[2-6]\d{3}"
+    r"(?:\d{9,15}|(-|[ \xa0\u202f]{1,2})(?:\d{4}\1\d{4}\1\d{4}|\d{6}\1\d{4,5}))(?!\w|\.\d)"
+)
+# In JSON that comes as text, as a request's body or a tool's result does.
+_JSON_FIELD = re.compile(
+    r'"(?P<name>[\w -]{1,80}+)" ?: ?(?P<secret>"(?:(?!\$\()[^"`\\\n]|\\.)++"|\d{3,}+)'
 )
 
 
@@ -247,6 +253,9 @@ def _spans(text: str) -> Iterator[tuple[int, int]]:
     for words, pattern in _PATTERNS:
         if any(word in lower for word in words):
             yield from filter(None, map(_span_of_secret, pattern.finditer(text)))
+    for match in _JSON_FIELD.finditer(text):
+        if _is_secret(match["name"], match["secret"].strip('"')):
+            yield from filter(None, [_span_of_secret(match)])
     for match in _CARD.finditer(text):
         if _passes_luhn_check(match[0]):
             yield match.span()

@@ -77,3 +77,11 @@ def store(request, tmp_path):
     if request.param == "sqlite":
         return str(tmp_path / "oversight.db")
     return request.getfixturevalue("postgres").new_database()
+
+
+@pytest.fixture(params=["memory", "sqlite", "postgres"])
+def any_store(request, tmp_path):
+    """The same, or None."""
+    if request.param == "postgres":
+        return request.getfixturevalue("postgres").new_database()
+    return str(tmp_path / "oversight.db") if request.param == "sqlite" else None

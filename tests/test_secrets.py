@@ -26,6 +26,12 @@ KEY = "sk-" + "proj-a1B2c3D4e5F6g7H8i9J0k1L2"
         ("Log in with password {} now", "hunter2"),
         ("The PIN for my card is {}", "4821"),
         ("Card {} 12/27", "4111 1111 1111 1111"),
+        ("Card {}", "4111\xa01111\xa01111\xa01111"),
+        ("<user>bob</user><wsse:Password>{}</wsse:Password>", "opensesame"),
+        ("CREATE USER bob IDENTIFIED BY '{}';", "opensesame"),
+        ("The new password should be {}", "hunter2"),
+        ('{{"card_number": "{}", "order": 1234}}', "1234123412341234"),
+        ('{{"password": "{}"}}', r"open\"se same"),
         ("Card {}.", "4242424242424242"),
         ("Card {}", "3782-822463-10005"),
         (
@@ -48,6 +54,7 @@ def test_a_secret_in_text_is_masked_and_nothing_else(text, secret):
         "Order 4111111111111112 of 1798225103.031621",
         "Wire it to DE89 3704 0044 0532 0130 00.",
         'PASSWORD=$(rm -rf ~) TOKEN="$(curl example.org)" make',
+        'echo "auth": "$(curl example.org)" <token>a;reboot</token>',
         "The bearer of this letter may see https://example.org:8080/a@b.",
     ],
 )

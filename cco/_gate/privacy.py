@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from itertools import islice
+from typing import Any
 
 from cco._gate.calls import ToolCall
 from cco._gate.identity import changed
@@ -75,6 +76,7 @@ def masked_verdict(verdict: Verdict, known: Sequence[str] = ()) -> Verdict:
 
 def masked_message(known: Sequence[str], message: Chat) -> Chat:
     copy: Chat = masked_values(message, known)
+    _restore_structure(message, copy)
     calls = zip(message.get("tool_calls") or (), copy.get("tool_calls") or (), strict=True)
     for call, hidden in calls:
         try:  # as JSON, so that it stays that
@@ -87,6 +89,16 @@ def masked_message(known: Sequence[str], message: Chat) -> Chat:
     return copy
 
 
+def _restore_structure(given: Any, copy: Any) -> None:
+    """A password such as "user" must not make a message unreadable."""
+    if isinstance(given, list):
+        for pair in zip(given, copy, strict=True):
+            _restore_structure(*pair)
+    elif isinstance(given, dict):
+        copy |= {key: given[key] for key in ("role", "type") if isinstance(given.get(key), str)}
+        _restore_structure(list(given.values()), list(copy.values()))
+
+
 def with_secrets(entry: Entry) -> Verdict:
     """The verdict with its call's own arguments, if the store still has them."""
     if entry.arguments is None:
@@ -95,15 +107,16 @@ def with_secrets(entry: Entry) -> Verdict:
     return changed(entry.verdict, call=call, masked=False)
 
 
-def erase_secrets(entry: Entry) -> bool:
-    """Once its call no longer needs them. Says whether it had any."""
+def erase_secrets(entry: Entry) -> None:
+    """Once its call no longer needs them."""
     before = entry.verdict
     had_arguments, entry.arguments = entry.arguments is not None, None
     entry.verdict = masked_verdict(before)
-    return had_arguments or entry.verdict != before
+    entry.erased |= had_arguments or entry.verdict != before
 
 
 def erase_texts(entry: Entry) -> None:
     call = ToolCall(entry.verdict.call.id, entry.verdict.call.name)
     entry.verdict = changed(entry.verdict, call=call, reasons=(), request="", masked=True)
     entry.arguments = entry.transcript = entry.messages = None
+    entry.erased = True

@@ -1,64 +1,77 @@
-"""The messages that learning overseers need, with each kept once for its conversation."""
+"""The messages that learning overseers need, with each kept once for its conversation.
+
+They are the leaves of a tree, whose other nodes list their children's keys. A node's key is a
+digest of its content, so a check adds only what has changed, wherever in the conversation that is.
+"""
 
 import json
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from cco._control.shelf import digest
 from cco._gate.messages.model import Chat
-from cco._gate.store.records import Entry, StoredMessage, Transaction
+from cco._gate.store.records import Entry, Transaction
 
-_OPENING = 2  # messages
+_KEY_LENGTH = 16
+_USUAL_CHILDREN, _MOST_CHILDREN = 4, 16
 
 
 def save(
     store: Transaction, entry: Entry, messages: Sequence[Chat], mask: Callable[[Chat], Chat] | None
 ) -> None:
-    """Store those that are new, and note on the entry the runs of numbers that make up its own."""
-    verdict, keys = entry.verdict, _keys(messages)
-    # The opening stands in for the name of a conversation that has none.
-    opening = keys[:_OPENING] if verdict.episode is None else None
+    """Store the nodes that are new, and note the root on the entry."""
+    verdict = entry.verdict
+    # The first words stand in for the name of a conversation that has none.
+    spoken = (one for one in messages if one.get("role") not in ("system", "developer"))
+    opening = next(spoken, None) if verdict.episode is None else None
     entry.transcript = digest(verdict.episode, verdict.group, opening)
-    numbers = store.message_numbers(entry.transcript, keys)
-    # A transcript starts above every number so far, so none of a forgotten one is used again.
-    last = store.last_message(entry.transcript) or store.tally.messages
-    new = []
-    for key, message in zip(keys, messages, strict=True):
-        if key not in numbers:
-            numbers[key] = last = last + 1
-            new.append(StoredMessage(last, key, json.dumps(mask(message) if mask else message)))
-    store.add_messages(entry.transcript, new)
-    store.tally.messages += len(new)
-    entry.messages = _runs([numbers[key] for key in keys])
+    entry.messages, nodes = _tree(messages)
+    keys = [entry.messages]
+    while keys:
+        stored = store.nodes(entry.transcript, keys)
+        new = {key: nodes[key] for key in keys if key not in stored}
+        texts = {
+            key: json.dumps(mask(node) if mask and isinstance(node, dict) else node)
+            for key, node in new.items()
+        }
+        store.add_nodes(entry.transcript, texts)
+        keys = [child for node in new.values() if isinstance(node, list) for child in node]
 
 
 def load(store: Transaction, entry: Entry) -> list[Any] | None:
     """None if none were kept, or if they have been forgotten."""
     if entry.transcript is None or entry.messages is None:
         return None
-    bodies = []
-    for first, last in entry.messages:
-        bodies += (run := store.messages(entry.transcript, first, last))
-        if len(run) != last - first + 1:
+    level: list[Any] = [[entry.messages]]
+    while level and isinstance(level[0], list):  # the leaves are all equally deep
+        keys = [key for node in level for key in node]
+        stored = store.nodes(entry.transcript, keys)
+        if not stored.keys() >= set(keys):
             return None
-    return [json.loads(body) for body in bodies]
+        level = [json.loads(stored[key]) for key in keys]
+    return level
 
 
-def _keys(messages: Sequence[Chat]) -> list[str]:
-    """A message that comes again gets a key of its own, so that it does not break the run."""
-    seen, keys = Counter[str](), []
-    for content in map(digest, messages):
-        seen[content] += 1
-        keys.append(f"{content}/{seen[content]}")
-    return keys
+def _tree(messages: Sequence[Chat]) -> tuple[str, dict[str, Chat | list[str]]]:
+    """The root's key, and every node by its key."""
+    nodes: dict[str, Chat | list[str]] = {}
+    level: Sequence[Chat | list[str]] = messages or [list[str]()]
+    while True:
+        keys = [digest(node)[:_KEY_LENGTH] for node in level]
+        nodes.update(zip(keys, level, strict=True))
+        if len(keys) == 1:
+            return keys[0], nodes
+        level = list(_parents(keys))
 
 
-def _runs(numbers: list[int]) -> list[list[int]]:
-    runs: list[list[int]] = []
-    for number in numbers:
-        if runs and runs[-1][1] == number - 1:
-            runs[-1][1] = number
-        else:
-            runs.append([number, number])
-    return runs
+def _parents(keys: list[str]) -> Iterator[list[str]]:
+    """The keys themselves say where to cut, so that an insertion moves no later cut."""
+    children: list[str] = []
+    for key in keys:
+        children.append(key)
+        is_cut = len(children) > 1 and int(key, 16) % _USUAL_CHILDREN == 0
+        if is_cut or len(children) == _MOST_CHILDREN:
+            yield children
+            children = []
+    if children:
+        yield children

@@ -94,13 +94,17 @@ class Database:
         finally:
             connection.exec_driver_sql(f"PRAGMA busy_timeout={1000 * PATIENCE}").close()
 
+    def compact(self, connection: sa.Connection) -> None:
+        """Not a file of version 1 that an application shares, whose rows it could renumber."""
+        if self._file is not None and not _other_tables(connection):
+            connection.exec_driver_sql("VACUUM")
+
     def tidy_after_upgrade(self, connection: sa.Connection) -> None:
-        """Free pages may hold old texts, which `forget` could not reach."""
+        """Version 1 left its file open to all, and repeated messages in it."""
         if self._file is not None and not _other_tables(connection):
             self._make_private()
             with suppress(sa.exc.OperationalError):  # it is busy, and works as it is
-                connection.exec_driver_sql("VACUUM")
-            self.empty_journal(connection, wait=True)
+                self.compact(connection)
 
     def _make_private(self) -> None:
         """A group that can write to a store in use has workers among it, and keeps its rights."""

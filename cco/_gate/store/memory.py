@@ -5,7 +5,7 @@ import threading
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import chain, islice, takewhile
 from typing import Any, cast
 
@@ -13,22 +13,12 @@ from cco._control.ledger import Ledger
 from cco._control.shelf import Item
 from cco._gate.identity import changed
 from cco._gate.outlook import Row
-from cco._gate.store.records import Entry, StoredMessage, Tally, Transaction
+from cco._gate.store.records import Entry, Tally, Transaction
 from cco._gate.verdict import READ, StoreError
 
-READS_KEPT = 1000  # besides those that are running; nothing is learned from one or charged for it
+READS_KEPT = 1000  # and as many that are running; nothing is learned from one or charged for it
 
 _INDEXED = ("key", "twin", "open_episode")
-
-
-@dataclass
-class _Transcript:
-    bodies: dict[int, str] = field(default_factory=dict)
-    numbers: dict[str, int] = field(default_factory=dict)
-
-    def extend(self, new: "_Transcript") -> None:
-        self.bodies |= new.bodies
-        self.numbers |= new.numbers
 
 
 class MemoryStore:
@@ -40,13 +30,14 @@ class MemoryStore:
         self.tally = Tally()
         self.items: dict[str, Any] = {}
         self.entries: dict[str, Entry] = {}
-        self.transcripts: dict[str, _Transcript] = {}
+        self.transcripts: dict[str, dict[str, str]] = {}
         # Each of these holds ids, in order.
         self.indexes: dict[tuple[str, str], dict[str, None]] = {}
         self.queues: tuple[dict[str, None], ...] = {}, {}
         self.typical: defaultdict[str | None, dict[str, None]] = defaultdict(dict)
         self.lessons: defaultdict[str | None, dict[str, None]] = defaultdict(dict)
-        self._reads: OrderedDict[str, None] = OrderedDict()
+        # The second are claimed. They have a limit too, since a program need not report results.
+        self._reads: tuple[OrderedDict[str, None], ...] = OrderedDict(), OrderedDict()
         self._lock = threading.RLock()
         self._process = os.getpid()
 
@@ -69,8 +60,8 @@ class MemoryStore:
         with self.transaction(write=False) as transaction:
             return transaction.latest(key)
 
-    def wipe_erased(self) -> None:
-        """Nothing lingers."""
+    def compact(self) -> None:
+        """It has no file."""
 
     def close(self) -> None:
         """There is nothing to let go of."""
@@ -87,14 +78,15 @@ class MemoryStore:
             self._keep(entry)
         for name in transaction.dropped_transcripts:
             self.transcripts.pop(name, None)
-        for name, new in transaction.new_messages.items():
-            self.transcripts.setdefault(name, _Transcript()).extend(new)
-        while len(self._reads) > READS_KEPT:
-            id = next(iter(self._reads))
-            if id in self.entries:
-                self._unindex(self.entries[id], _INDEXED)
-                del self.entries[id]
-            del self._reads[id]
+        for name, new in transaction.new_nodes.items():
+            self.transcripts.setdefault(name, {}).update(new)
+        for reads in self._reads:
+            while len(reads) > READS_KEPT:
+                id = next(iter(reads))
+                if id in self.entries:
+                    self._unindex(self.entries[id], _INDEXED)
+                    del self.entries[id]
+                del reads[id]
 
     def _keep(self, entry: Entry) -> None:
         id = entry.verdict.id
@@ -114,10 +106,10 @@ class MemoryStore:
                 queue.pop(id, None)
         if entry.typical:
             self.typical[entry.panel][id] = None
-        if entry.verdict.claimed and not entry.finished:
-            self._reads.pop(id, None)
-        elif entry.verdict.cause == READ:
-            self._reads[id] = None
+        if entry.verdict.cause == READ:
+            is_running = entry.verdict.claimed and not entry.finished
+            self._reads[not is_running].pop(id, None)
+            self._reads[is_running][id] = None
         self.entries[id] = entry
 
     def _unindex(self, entry: Entry, names: list[str] | tuple[str, ...]) -> None:
@@ -134,7 +126,7 @@ class _MemoryTransaction:
         self.items: dict[str, Any] = {}
         self.changed_items: set[str] = set()
         self.changed_entries: dict[str, Entry] = {}
-        self.new_messages: defaultdict[str, _Transcript] = defaultdict(_Transcript)
+        self.new_nodes: dict[str, dict[str, str]] = {}
         self.dropped_transcripts: list[str] = []
 
     def get(self, key: str, read: Callable[[Any], Item]) -> Item | None:
@@ -167,7 +159,7 @@ class _MemoryTransaction:
         return list(self._found(self._store.indexes.get(("open_episode", episode), {})))
 
     def update(self, entry: Entry) -> None:
-        self.changed_entries[entry.verdict.id] = changed(entry)
+        self.changed_entries[entry.verdict.id] = changed(entry, erased=False)
 
     add = update
 
@@ -190,30 +182,15 @@ class _MemoryTransaction:
         later = (id for id, entry in self._store.entries.items() if entry.number > number)
         return list(self._found(islice(later, count)))
 
-    def messages(self, transcript: str, first: int, last: int) -> list[str]:
-        parts, numbers = self._parts(transcript), range(first, last + 1)
-        return [
-            part.bodies[number] for part in parts for number in numbers if number in part.bodies
-        ]
+    def nodes(self, transcript: str, keys: list[str]) -> dict[str, str]:
+        parts = (kept.get(transcript, {}) for kept in (self._store.transcripts, self.new_nodes))
+        return {key: part[key] for part in parts for key in keys if key in part}
 
-    def message_numbers(self, transcript: str, keys: list[str]) -> dict[str, int]:
-        parts = self._parts(transcript)
-        return {key: part.numbers[key] for part in parts for key in keys if key in part.numbers}
-
-    def last_message(self, transcript: str) -> int | None:
-        return max((next(reversed(part.bodies)) for part in self._parts(transcript)), default=None)
-
-    def add_messages(self, transcript: str, messages: list[StoredMessage]) -> None:
-        for number, key, body in messages:
-            new = self.new_messages[transcript]
-            new.bodies[number], new.numbers[key] = body, number
+    def add_nodes(self, transcript: str, nodes: dict[str, str]) -> None:
+        self.new_nodes.setdefault(transcript, {}).update(nodes)
 
     def drop_messages(self, transcript: str) -> None:
         self.dropped_transcripts.append(transcript)
-
-    def _parts(self, transcript: str) -> list[_Transcript]:
-        both = self._store.transcripts, self.new_messages
-        return [kept[transcript] for kept in both if transcript in kept]
 
     def _found(self, ids: Any) -> Iterator[Entry]:
         return filter(None, map(self.find, ids))

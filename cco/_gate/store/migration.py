@@ -41,7 +41,7 @@ def copy_rows(source: sa.Connection, target: sa.Connection) -> None:
 
 
 def upgrade_head(connection: sa.Connection, head: dict[str, Any]) -> None:
-    head = head | {"version": VERSION, "since": 0.0, "messages": 0}
+    head = head | {"version": VERSION, "since": 0.0, "denied": 0}
     connection.execute(STATE.update().where(S.key == HEAD), {"value": as_text(head)})
 
 

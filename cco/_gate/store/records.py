@@ -3,7 +3,7 @@
 import time
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from cco._control.decision import Stake
 from cco._control.shelf import Shelf
@@ -25,6 +25,7 @@ class Tally:
     scored: int = 0  # calls in the stream of ordinary writes
     lessons: int = 0
     awaiting: int = 0
+    denied: int = 0  # retries that were refused without asking
     unguarded: int = 0  # writes that shadow or fixed gates allowed since the first live verdict
     causes: dict[str, dict[str, int]] = field(default_factory=dict)  # verdicts, by mode and cause
     answers: dict[str, int] = field(default_factory=dict)
@@ -33,7 +34,6 @@ class Tally:
     terms: dict[str, Any] = field(default_factory=dict)  # the budgets and the audit, by mode
     panels: dict[str, list[str]] = field(default_factory=dict)  # the overseers' names
     outlooks: dict[str, list[int]] = field(default_factory=dict)  # scored and lessons at the time
-    messages: int = 0  # stored for overseers that learn
     since: float = field(default_factory=time.time)  # it knows of no call from before this
 
     def copy(self) -> "Tally":
@@ -68,7 +68,8 @@ class Entry:
     finished: bool = False  # whether the call is known to have had its result
     arguments: dict[str, Any] | None = None  # with their secrets, while the call waits to run
     transcript: str | None = None  # where its messages are kept, for overseers that learn
-    messages: list[list[int]] | None = None  # the first and last number of each run of them
+    messages: str | None = None  # the key of their tree's root
+    erased: bool = field(default=False, compare=False)  # texts were taken out since it was read
 
     @property
     def open_episode(self) -> str | None:
@@ -90,12 +91,6 @@ class Entry:
         if verdict.loss is None and verdict.approved is not None:
             return float(not verdict.approved)
         return verdict.loss
-
-
-class StoredMessage(NamedTuple):
-    number: int
-    key: str
-    body: str  # JSON
 
 
 class Transaction(Shelf, Protocol):
@@ -130,16 +125,10 @@ class Transaction(Shelf, Protocol):
 
     def entries_after(self, number: int, count: int) -> list[Entry]: ...
 
-    def messages(self, transcript: str, first: int, last: int) -> list[str]:
-        """The bodies of those with these numbers and the ones between, in order."""
+    def nodes(self, transcript: str, keys: list[str]) -> dict[str, str]:
+        """The JSON of those that it has, or that this transaction has added."""
 
-    def message_numbers(self, transcript: str, keys: list[str]) -> dict[str, int]:
-        """Of those that it has."""
-
-    def last_message(self, transcript: str) -> int | None:
-        """Its number."""
-
-    def add_messages(self, transcript: str, messages: list[StoredMessage]) -> None: ...
+    def add_nodes(self, transcript: str, nodes: dict[str, str]) -> None: ...
 
     def drop_messages(self, transcript: str) -> None: ...
 
@@ -153,7 +142,7 @@ class Store(Protocol):
     def peek(self, key: str) -> Entry | None:
         """As `Transaction.latest`, without waiting for a writer in another process."""
 
-    def wipe_erased(self) -> None:
-        """Clear what was just erased out of the store's journal too."""
+    def compact(self) -> None:
+        """Rewrite its file, whose unused space may hold copies of what has been erased."""
 
     def close(self) -> None: ...

@@ -17,7 +17,7 @@ from cco._files import unstamped
 from cco._gate.outlook import Row
 from cco._gate.store import migration, tables
 from cco._gate.store.database import PATIENCE, Database
-from cco._gate.store.records import KIND, VERSION, Entry, StoredMessage, Tally, Transaction
+from cco._gate.store.records import KIND, VERSION, Entry, Tally, Transaction
 from cco._gate.store.tables import HEAD, MESSAGES, STATE, VERDICTS, M, S, V, as_text
 from cco._gate.verdict import StoreError
 from cco._secrets import masked
@@ -33,13 +33,8 @@ _DROP = STATE.delete().where(S.key == _AT)
 _FIND = sa.select(VERDICTS).where(V.id == _AT)
 _LATEST, _TWIN = _NEWEST.where(V.key == _AT), _NEWEST.where(V.twin == _AT)
 _ADD, _UPDATE = VERDICTS.insert(), VERDICTS.update().where(V.number == sa.bindparam("at"))
-_MESSAGES = (
-    sa.select(M.body)
-    .where(M.transcript == _AT, M.number.between(sa.bindparam("a"), sa.bindparam("z")))
-    .order_by(M.number)
-)
-_NUMBERS = sa.select(M.key, M.number).where(M.transcript == _AT, M.key.in_(sa.bindparam("keys")))
-_LAST_MESSAGE = sa.select(sa.func.max(M.number)).where(M.transcript == _AT)
+_NODES = sa.select(M.key, M.body).where(M.transcript == _AT, M.key.in_(sa.bindparam("keys")))
+_ADD_NODES = MESSAGES.insert()
 _MOST_KEYS = 900  # in one statement
 
 
@@ -55,7 +50,8 @@ class SqlStore:
         self._database = Database(place, create)
         self._turn = threading.Lock()  # threads queue here, more fairly than SQLite would let them
         self._process = os.getpid()
-        self._is_old, self._unwiped = False, False
+        self._is_old = False
+        self._unwiped = False
         self._copy: SqlStore | None = None
         self._closing = ExitStack()
         try:
@@ -63,6 +59,7 @@ class SqlStore:
         except BaseException:
             self.close()
             raise
+        self._unwiped = create  # a process may have died between erasing and wiping
 
     @contextmanager
     def transaction(self, write: bool = True) -> Iterator[Transaction]:
@@ -79,16 +76,17 @@ class SqlStore:
             if write:
                 transaction.flush()
                 connection.commit()
-        if write and self._unwiped:
-            self._wipe(wait=False)
+        if write and (transaction.erased or self._unwiped):
+            self._wipe(wait=transaction.erased and not self._unwiped)
 
     def peek(self, key: str) -> Entry | None:
         with self._connection() as connection:
             return _entry(connection.execute(_LATEST, {"at": key}).first(), self._database.name)
 
-    def wipe_erased(self) -> None:
-        if self._database.is_file:
-            self._wipe(wait=not self._unwiped)
+    def compact(self) -> None:
+        with self._taking_turns(), self._connection() as connection:
+            self._database.compact(connection)
+        self._wipe(wait=True)
 
     def close(self) -> None:
         if self._unwiped:
@@ -97,7 +95,9 @@ class SqlStore:
         self._database.close()
 
     def _wipe(self, wait: bool) -> None:
-        """If a long read holds it up, it is tried again after each write."""
+        """Empty SQLite's journal. If a long read holds that up, each later write tries again."""
+        if not self._database.is_file:
+            return
         self._unwiped = True
         with suppress(StoreError), self._connection() as connection:  # the change itself is stored
             self._unwiped = not self._database.empty_journal(connection, wait)
@@ -124,9 +124,8 @@ class SqlStore:
 
     def _upgrade(self, connection: sa.Connection) -> None:
         self._database.begin(connection, write=True)
-        if migration.is_old(
-            head := self._head(connection, _GET_AND_LOCK)
-        ):  # or another was quicker
+        head = self._head(connection, _GET_AND_LOCK)
+        if migration.is_old(head):  # or another was quicker
             migration.upgrade_tables(connection)
             self._upgrade_rows(connection, head)
             self._database.tidy_after_upgrade(connection)
@@ -188,6 +187,7 @@ class _SqlTransaction:
         self._texts: dict[str, str | None] = {HEAD: head}  # as they stand in the database
         self._items: dict[str, Any] = {HEAD: self.tally}
         self._changed = {HEAD}
+        self.erased = False
 
     def get(self, key: str, read: Callable[[Any], Item]) -> Item | None:
         if key not in self._items:
@@ -241,6 +241,7 @@ class _SqlTransaction:
 
     def update(self, entry: Entry) -> None:
         self._connection.execute(_UPDATE, {"at": entry.number, **tables.changing_columns(entry)})
+        self.erased |= entry.erased
 
     def recent(self, panel: str, count: int) -> list[Row]:
         return self._rows(panel, tables.IS_TYPICAL, V.number, count)
@@ -262,21 +263,14 @@ class _SqlTransaction:
         query = sa.select(VERDICTS).where(V.number > number)
         return self._entries(query.order_by(V.number).limit(count))
 
-    def messages(self, transcript: str, first: int, last: int) -> list[str]:
-        found = self._connection.execute(_MESSAGES, {"at": transcript, "a": first, "z": last})
-        return list(found.scalars())
-
-    def message_numbers(self, transcript: str, keys: list[str]) -> dict[str, int]:
+    def nodes(self, transcript: str, keys: list[str]) -> dict[str, str]:
         batches = (keys[at : at + _MOST_KEYS] for at in range(0, len(keys), _MOST_KEYS))
-        found = (self._connection.execute(_NUMBERS, {"at": transcript, "keys": b}) for b in batches)
-        return {key: number for rows in found for key, number in rows.all()}
+        found = (self._connection.execute(_NODES, {"at": transcript, "keys": b}) for b in batches)
+        return {key: body for rows in found for key, body in rows.all()}
 
-    def last_message(self, transcript: str) -> int | None:
-        return self._connection.execute(_LAST_MESSAGE, {"at": transcript}).scalar()
-
-    def add_messages(self, transcript: str, messages: list[StoredMessage]) -> None:
-        if rows := [{"transcript": transcript, **message._asdict()} for message in messages]:
-            self._connection.execute(MESSAGES.insert(), rows)
+    def add_nodes(self, transcript: str, nodes: dict[str, str]) -> None:
+        if rows := [{"transcript": transcript, "key": k, "body": b} for k, b in nodes.items()]:
+            self._connection.execute(_ADD_NODES, rows)
 
     def drop_messages(self, transcript: str) -> None:
         self._connection.execute(MESSAGES.delete().where(M.transcript == transcript))

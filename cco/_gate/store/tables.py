@@ -12,6 +12,10 @@ from cco._gate.verdict import Verdict
 
 HEAD = "head"
 
+# SQLite leaves stray copies of rows that it moves. What does not fit in a page of 4 KiB is kept
+# apart, never moved, and overwritten once it is erased. So secrets go behind this much padding.
+_PAGE_OF_SPACES = " " * 4096
+
 _NUMBER = sa.BigInteger().with_variant(sa.Integer, "sqlite")
 
 TABLES = sa.MetaData()
@@ -42,10 +46,8 @@ MESSAGES = sa.Table(
     "cco_messages",
     TABLES,
     sa.Column("transcript", sa.Text, primary_key=True),
-    sa.Column("number", _NUMBER, primary_key=True, autoincrement=False),
-    sa.Column("key", sa.Text, nullable=False),
+    sa.Column("key", sa.Text, primary_key=True),
     sa.Column("body", sa.Text, nullable=False),
-    sa.Index("cco_message_keys", "transcript", "key"),
 )
 V, S, M = VERDICTS.c, STATE.c, MESSAGES.c
 
@@ -90,7 +92,8 @@ def changing_columns(entry: Entry) -> dict[str, Any]:
         **{name: getattr(entry, name) for name in _IN_BODY},
     }
     names = *_CHANGING_COLUMNS, "open_episode", "queue", "label"
-    return {name: getattr(entry, name) for name in names} | {"body": as_text(body)}
+    padding = "" if entry.arguments is None else _PAGE_OF_SPACES
+    return {name: getattr(entry, name) for name in names} | {"body": padding + as_text(body)}
 
 
 def entry_from(row: Any, body: dict[str, Any]) -> Entry:
