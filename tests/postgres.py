@@ -1,11 +1,13 @@
-"""A real PostgreSQL server of our own, on 127.0.0.1."""
+"""A real PostgreSQL server of our own, and a real PgBouncer, on 127.0.0.1."""
 
 import os
 import shutil
 import socket
 import subprocess
 import tempfile
+import time
 import uuid
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -22,8 +24,7 @@ class Postgres:
         self.user = "postgres" if os.geteuid() == 0 else None  # it refuses to run as root
         if self.user:
             shutil.chown(self.folder, self.user)
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self.port = _free_port()
         self._run("initdb", "--auth=trust", "--username=cco", "--encoding=UTF8", "--no-sync")
         self.start()
 
@@ -51,6 +52,38 @@ class Postgres:
         with self.psycopg.connect(url, autocommit=True) as connection:
             connection.execute(statement)
 
+    @contextmanager
+    def pooled(self, url, connections):
+        """The URL of that database behind PgBouncer in transaction mode."""
+        if not (program := shutil.which("pgbouncer") or shutil.which("/usr/sbin/pgbouncer")):
+            pytest.skip("needs PgBouncer (Debian: pgbouncer)")
+        settings = Path(self.folder, f"{(port := _free_port())}.ini")
+        settings.write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self.port} user=cco\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            f"auth_type = any\npool_mode = transaction\ndefault_pool_size = {connections}\n"
+            "server_round_robin = 1\n"
+        )
+        settings.chmod(0o644)
+        with subprocess.Popen([program, "--quiet", settings], user=self.user) as pooler:
+            try:
+                while not _is_listening(port):
+                    assert pooler.poll() is None, "PgBouncer did not start"
+                    time.sleep(0.05)
+                yield url.replace(f":{self.port}/", f":{port}/")
+            finally:
+                pooler.kill()
+
     def _run(self, program, *arguments):
         command = [self.programs / program, "-D", f"{self.folder}/data", *arguments]
         subprocess.run(command, cwd=self.folder, user=self.user, check=True, capture_output=True)
+
+
+def _free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def _is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -171,6 +171,76 @@ def test_threads_share_a_store(store):
     assert sum(verdict.may_run for verdict in verdicts) == 10
 
 
+def test_one_thread_of_several_gates_gets_each_claim(store):
+    gates = [new_gate(store=store) for _ in range(3)]  # so that they share no lock in Python
+    ids = [gates[0].check(write()).id for _ in range(4)]
+    ids += [gates[0].resolve(gates[0].check(write(1)).id, True).id for _ in range(12)]
+    with ThreadPoolExecutor(6) as pool:
+        for id in ids:
+            assert sum(pool.map(lambda gate, id=id: gate.claim(id), gates * 2)) == 1
+
+
+CLAIMER = """
+import sys, gate_world
+gate = gate_world.new_gate(store=sys.argv[1])
+for id in sys.stdin:
+    print(gate.claim(id.strip()), flush=True)
+"""
+
+
+def test_one_of_several_processes_gets_each_claim(store):
+    gate = new_gate(store=store, tiers={"*": "irreversible"})
+    command = [sys.executable, "-c", CLAIMER, store]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with ExitStack() as stack:
+        workers = [
+            stack.enter_context(subprocess.Popen(command, cwd=Path(__file__).parent, **pipes))
+            for _ in range(3)
+        ]
+        for _ in range(30):
+            id = gate.resolve(gate.check(write(1)).id, True).id
+            for worker in workers:
+                print(id, file=worker.stdin, flush=True)
+            answers = sorted(worker.stdout.readline().strip() for worker in workers)
+            assert answers == ["False", "False", "True"]
+
+
+def test_gates_work_behind_pgbouncer_in_transaction_mode(postgres, summary):
+    def work(seed):
+        with new_gate(store=url) as gate:
+            verdicts = [gate.check(call, episode=seed) for call, _ in traffic(20, seed)]
+            for verdict in verdicts:
+                label(gate, verdict, False)
+            return verdicts
+
+    with postgres.pooled(postgres.new_database(), connections=2) as url:
+        with ThreadPoolExecutor(4) as pool:
+            assert len({v.id for verdicts in pool.map(work, range(4)) for v in verdicts}) == 80
+        status = summary("status", url)
+        assert (status["steps"], status["awaiting"]) == (80, 0)
+
+
+def test_a_gate_leaves_nothing_in_a_session_that_pgbouncer_gives_to_others(postgres):
+    def seen_by_another_client():
+        with postgres.psycopg.connect(url) as other:
+            return [
+                other.execute(query).fetchall()
+                for query in (
+                    "SELECT pg_backend_pid()",
+                    "SELECT name, setting FROM pg_settings",
+                    "SELECT name FROM pg_prepared_statements",
+                    "SELECT 1 FROM pg_locks WHERE locktype = 'advisory'",
+                )
+            ]
+
+    with postgres.pooled(postgres.new_database(), connections=1) as url:
+        before = seen_by_another_client()
+        with new_gate(store=url) as gate:
+            for call, wrong in traffic(10):
+                label(gate, gate.check(call), wrong)
+            assert seen_by_another_client() == before
+
+
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_fork_shares_a_store_but_cannot_use_a_gate_in_memory(store):
     def exit_status(gate):
@@ -284,6 +354,18 @@ def test_what_is_no_store_is_refused_and_left_alone(tmp_path):
         with pytest.raises(cco.StoreError, match=words):
             new_gate(store=place)
     assert path.read_text() == "my notes\n" * 100
+
+
+@pytest.mark.parametrize("journal", ["DELETE", "WAL"])
+def test_another_applications_database_is_refused_and_left_alone(tmp_path, journal):
+    with closing(sqlite3.connect(path := tmp_path / "shop.db")) as shop:
+        shop.executescript(f"PRAGMA journal_mode={journal}; CREATE TABLE orders (id)")
+    path.chmod(0o644)
+    before = path.read_bytes(), path.stat().st_mode, path.stat().st_mtime_ns
+    with pytest.raises(cco.StoreError, match=r"another application's database.*'orders'"):
+        new_gate(store=path)
+    assert (path.read_bytes(), path.stat().st_mode, path.stat().st_mtime_ns) == before
+    assert list(tmp_path.iterdir()) == [path]
 
 
 def test_while_the_server_is_down_nothing_is_allowed_and_afterwards_nothing_is_lost(postgres):
