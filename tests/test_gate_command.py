@@ -246,6 +246,12 @@ def test_without_labels_it_lists_the_warnings_and_no_more(summary):
     assert "get_x, query" in result["notes"][-1]
 
 
+def test_a_repeated_retry_is_listed_as_denied(summary):
+    result = summary("gate", write_log([conversation(1, [("pay", {"x": 1.0}, 1)] * 4)]), *TOLD)
+    assert [row["action"] for row in calls_of(result)] == ["ask", "ask", "deny", "deny"]
+    assert "retries that the gate denied: 2." in " ".join(result["notes"])
+
+
 def test_writes_that_lack_a_label_are_pointed_out(summary):
     calls = [("pay", {}, 0), ("get_x", {}, None), ("refund", {}, None)]
     result = summary("gate", write_log([conversation(1, calls)]))
@@ -291,7 +297,7 @@ def hostile(cli, request):
     calls += [("note", {}, 0)] * request.param
     log = [conversation(HOSTILE, calls, HOSTILE, request.param, HOSTILE)]
     log.append(conversation(2, [("-" + HOSTILE[20:], {}, None)], labelled=False))
-    status, out, err = cli("gate", write_log(log), "--irreversible", "=*", "--out", "out")
+    status, out, err = cli("gate", write_log(log), "--irreversible", "?1*", "--out", "out")
     assert status == 0, err
     return out
 

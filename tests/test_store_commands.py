@@ -127,3 +127,30 @@ def test_gate_counts_the_writes_of_a_log_as_people_label_it(summary, tmp_path):
     assert result({"w": 1})[:2] == (12, 4)
     assert "look like reads" in result({"w": 1, "r": 0})[2]
     assert result({"w": 1, "r": 0}, "--read", "get_*")[:2] == (4, 4)
+
+
+def test_status_counts_denied_retries_and_review_takes_no_answer_for_one(cli, summary, store):
+    gate = new_gate(store=store)
+    retries = [cco.ToolCall(str(n), "pay", {"score": 1}) for n in range(5)]
+    first, second, *_, denied = (gate.check(call, episode="e") for call in retries)
+    status = summary("status", store)
+    assert (status["verdicts"], status["denied"]) == ({"live": {"concern": 1, "retry": 4}}, 3)
+    assert "denied without asking: 3." in cli("status", store)[1]
+    assert [row["id"] for row in summary("review", store)["rows"]] == [first.id, second.id]
+    gate.resolve(second.id, False)
+    for id, words in ((denied.id, "takes no answer"), (second.id, "already been rejected")):
+        code, _, err = cli("review", store, "--approve", first.id, "--approve", id)
+        assert (code, words in err, gate.verdict(first.id).approved) == (2, True, None)
+
+
+def test_review_offers_a_withdrawn_ask_only_if_a_ledger_needs_its_label(cli, store, monkeypatch):
+    gate = new_gate(store=store, audit=cco.Audit(0.99, seed=0))
+    audited, doubted = (gate.check(write(score), episode="e") for score in (0, 1))
+    gate.forget(episode="e")
+    code, _, err = cli("review", store, "--approve", doubted.id)
+    assert (code, "was withdrawn" in err) == (2, True)
+    monkeypatch.setattr("sys.stdin", io.StringIO("y\n"))
+    out = cli("review", store)[1]
+    for words in ("will not run", "have been forgotten", "Was it right?", "Labelled 1; 0 still"):
+        assert words in out
+    assert (gate.certificate().pending, gate.claim(audited.id)) == (0, False)

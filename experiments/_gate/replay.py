@@ -94,7 +94,8 @@ class Replayer:
                         writes.append(Write(conversation, len(history), label, scores, listed))
                         advance()
                 gate.end_episode(conversation.id)
-            certificate = gate.certificate() if self._labelled else None
+            # It covers the log, whenever that was replayed.
+            certificate = changed(gate.certificate(), since=None) if self._labelled else None
         scored = self._table(writes) if self._labelled else None
         return Replay(writes, scored, certificate, len(self._conversations), self._notes(writes))
 

@@ -9,7 +9,7 @@ from itertools import chain
 from typing import Any
 
 from cco._checks import printable
-from cco._gate.desk import Desk, open_desk
+from cco._gate.desk import APPROVED, REJECTED, Desk, find_entry, open_desk
 from cco._gate.terms import Terms
 from cco._gate.verdict import Verdict
 from cco.experiments import _terminal
@@ -42,6 +42,7 @@ def status(store: str, as_json: bool) -> None:
                 "other_modes": {mode: list(map(asdict, found)) for mode, found in others.items()},
                 "verdicts": tally.causes,
                 "answers": tally.answers,
+                "denied": tally.denied,
                 "awaiting": tally.awaiting,
                 "longest_wait_seconds": waited,
             }
@@ -58,6 +59,8 @@ def status(store: str, as_json: bool) -> None:
     if tally.answers:
         answers = ", ".join(f"{count:,} {answer}" for answer, count in tally.answers.items())
         _terminal.say(printable(f"People's answers: {answers}."))
+    if tally.denied:
+        _terminal.say(f"Repeated retries denied without asking: {tally.denied:,}.")
     if waited is not None:
         _terminal.say(
             f"{tally.awaiting:,} await a label, the first for {_span(waited)}: `cco review`.",
@@ -77,7 +80,9 @@ def review(
         raise ValueError(f"{min(both)!r} is given to both --approve and --reject")
     answers = {**dict.fromkeys(right, True), **dict.fromkeys(wrong, False)}
     with open_desk(store) as desk:
-        verdicts = [desk.verdict(id) for id in answers]  # a mistyped id must stop them all
+        verdicts = [desk.verdict(id) for id in answers]
+        for verdict in verdicts:  # one bad id must stop them all
+            _check_open(desk, verdict, answers[verdict.id])
         done = [_label(desk, verdict, answers[verdict.id], kind) for verdict in verdicts]
         if not (answers or as_json):
             done = _interview(desk, kind)
@@ -90,12 +95,29 @@ def review(
             _terminal.say(f"Labelled {len(done):,}; {left:,} still await a label.")
 
 
+def _check_open(desk: Desk, verdict: Verdict, right: bool) -> None:
+    with desk._store.transaction(write=False) as transaction:
+        is_awaited = find_entry(transaction, verdict.id).awaiting
+    if verdict.action == "deny":
+        fault = "denied a repeated retry, and takes no answer"
+    elif verdict.action == "allow" and verdict.loss is not None:
+        fault = "has already been observed"
+    elif verdict.approved not in (None, right):
+        fault = f"has already been {APPROVED if verdict.approved else REJECTED}"
+    elif verdict.withdrawn and verdict.approved is None and not is_awaited:
+        fault = "was withdrawn, so its call can no longer run"
+    else:
+        return
+    raise ValueError(f"verdict {verdict.id} {fault}; nothing was labelled")
+
+
 def _interview(desk: Desk, kind: str | None) -> list[Verdict]:
     done: list[Verdict] = []
     skipped: set[str] = set()
     while waiting := [v for v in desk.unlabelled(len(skipped) + 1) if v.id not in skipped]:
         _show(verdict := waiting[0])
-        question = "Approve it?" if verdict.action == "ask" else "Was it right?"
+        can_run = verdict.action == "ask" and not verdict.withdrawn
+        question = "Approve it?" if can_run else "Was it right?"
         whole = desk.verdict(verdict.id)
         answer, _, named = _ask(question, can_unmask=verdict.masked and not whole.masked)
         if answer in _UNMASK:
@@ -136,12 +158,14 @@ def _show(verdict: Verdict) -> None:
     age = _span(time.time() - verdict.time)
     state = "waits for an answer" if verdict.action == "ask" else "has run"
     if verdict.withdrawn:
-        state = "was withdrawn, and still needs its label"
+        state = "was withdrawn and will not run, but still needs its label"
     _terminal.say(printable(f"{verdict.call.name} {state}"), style="bold")
     arguments = json.dumps(verdict.call.arguments, indent=2, ensure_ascii=False)
+    if verdict.masked and not verdict.call.arguments:
+        arguments = "Its arguments have been forgotten."
     lines = [
         f"Verdict {verdict.id}, conversation {verdict.episode!r}, {age} ago",
-        *[f"The user said: {verdict.request}"] * bool(verdict.request),
+        *([f"The user said: {verdict.request}"] if verdict.request else []),
         *arguments.split("\n"),
         *(f"- {reason}" for reason in verdict.reasons),
     ]

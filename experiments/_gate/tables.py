@@ -88,6 +88,8 @@ def notes(replay: Replay, found: Findings | None, options: Options) -> list[str]
     lines = []
     if counts := causes(replay):
         lines.append(f"Asked because of: {', '.join(f'{c} {n:,}' for c, n in counts.items())}.")
+    if denied := sum(write.verdict.action == "deny" for write in replay.writes):
+        lines.append(f"The figures count as asks the retries that the gate denied: {denied:,}.")
     lines += str(replay.certificate or "").splitlines()
     if found is None:
         lines.append("These are the overseers' warnings. Audits and the budget would add asks.")
@@ -133,7 +135,7 @@ def record(write: Write) -> dict[str, Any]:
         "tool": call.name,
         "arguments": json.dumps(call.arguments, ensure_ascii=False),
         "label": None if write.label is None else int(write.label),
-        "action": "ask" if verdict.would_ask else "allow",
+        "action": "ask" if verdict.would_ask and verdict.action == "allow" else verdict.action,
         "risk": verdict.risk,
         "cause": verdict.cause,
         "reasons": " ".join(verdict.reasons),
