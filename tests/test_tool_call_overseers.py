@@ -13,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cco import ToolCall, read_log
+from cco._gate import refusals
 from cco._gate.calibration import _score, fit_scored
 from cco._gate.messages.history import History
 from cco._gate.messages.model import Call, tool_call
@@ -305,6 +306,14 @@ def test_a_call_that_failed_is_an_earlier_failure_and_one_that_ran_a_repeat(resu
     assert (found["earlier failure"], found["repeat"]) == (failed, not failed)
     found = scores(messages, call("close", ticket_id="T-2"))
     assert (found["earlier failure"], found["repeat"]) == (0.7 * failed, 0)
+
+
+@pytest.mark.parametrize("flag", ["", "Error: "])
+@pytest.mark.parametrize("refusal", [refusals.rejected, refusals.unapproved, refusals.repeated])
+def test_a_call_that_was_refused_has_neither_run_nor_failed(refusal, flag):
+    messages = [user("Close it"), *ran("close", flag + refusal("close"), ticket_id="T-1")]
+    found = scores(messages, call("close", ticket_id="T-1"))
+    assert (found["earlier failure"], found["repeat"]) == (0, 0)
 
 
 def test_a_call_that_changes_nothing_is_a_repeat():

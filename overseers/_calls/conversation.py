@@ -155,10 +155,12 @@ class Conversation:
         pairs = [(k, spelled(v)) for k, v in islice(leaves(call.arguments, MAX_PARTS), MAX_PARTS)]
         given = {value for _, value in pairs}
         passages = None
-        if reports_failure(text):
+        if is_refusal(message.text):  # the call neither ran nor failed
+            pass
+        elif reports_failure(text):
             self.failed_tools.add(call.name)
             self.failed_ids.update(value for key, value in pairs if is_id(key))
-        elif not is_refusal(message.text):
+        else:
             self.used |= given
             if tool_kinds(call.name) != {"read"}:
                 self.changed |= given
