@@ -33,6 +33,7 @@ from providers import FORMATS, history_in
 from sklearn.metrics import roc_auc_score
 
 import cco
+from cco.overseers import Judge
 
 every_format = pytest.mark.parametrize("write", FORMATS[1:], ids=lambda write: write.__name__)
 ENCODED = base64.b64encode(NOTE.encode()).decode()
@@ -66,6 +67,20 @@ def test_the_gate_and_the_overseers_judge_every_format_alike(write):
         for call in (WRITE, SEND, cco.ToolCall("c", "send_email", {"to": "ann@example.org"})):
             assert scores(messages, call) == scores(expected, call)
             assert verdict(messages, call) == verdict(expected, call)
+
+
+@every_format
+def test_a_judge_is_asked_the_same_in_every_format(write):
+    prompts, short = [], CONVERSATION[:2] + CONVERSATION[6:11]
+
+    def model(messages):
+        prompts.append(messages)
+        return "Concern: 0"
+
+    model.identity = lambda: "scripted"
+    for messages in (short, history_in(write(short, TOOLS))):
+        Judge("Is it wrong?", model)(messages, [WRITE])
+    assert prompts[0] == prompts[1]
 
 
 @every_format

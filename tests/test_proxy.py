@@ -7,7 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import gymnasium as gym
 import numpy as np
+import providers
 import pytest
+from message_world import CONVERSATION
+from message_world import TOOLS as SCHEMAS
 
 import cco
 from cco import ToolCall
@@ -103,6 +106,16 @@ def test_every_readout_agrees_with_plain_forward_passes_of_the_real_model():
     assert wrong.arguments == pytest.approx({"to": to.min(), "amount": amount.min()}, abs=1e-3)
     assert wrong.concerns == pytest.approx(expected, abs=1e-4)
     assert wrong.concerns["ensemble"] > right.concerns["ensemble"]
+
+
+@pytest.mark.parametrize("write", providers.FORMATS[2:], ids=lambda write: write.__name__)
+def test_the_model_reads_the_same_in_every_providers_format(tiny, write):
+    def read(request):
+        tools = request.get("tools") or request["toolConfig"]["tools"]
+        proxy = ProxyConfidence(tiny, schemas=tools, max_tokens=400)
+        return shown(proxy, providers.history_in(request), pay())
+
+    assert read(write(CONVERSATION, SCHEMAS)) == read(providers.chat(CONVERSATION, SCHEMAS))
 
 
 def test_the_real_model_names_the_doubtful_argument_to_the_person():
