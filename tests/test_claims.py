@@ -126,6 +126,19 @@ def test_but_not_once_the_conversation_shows_its_result(gate):
     assert gate.check(cco.ToolCall("2", "rename"), messages, "e").action == "allow"
 
 
+@pytest.mark.parametrize(("shown", "cause"), [("a", "allowed"), ("b", "already started")])
+def test_a_result_without_an_id_counts_only_for_its_own_arguments(gate, shown, cause):
+    call = {"name": "rename", "args": {"to": shown}}
+    result = {"name": "rename", "response": {"output": "Renamed."}}
+    messages = [
+        *ASKED,
+        {"role": "model", "parts": [{"functionCall": call}]},
+        {"role": "user", "parts": [{"functionResponse": result}]},
+    ]
+    assert gate.claim(gate.check(cco.ToolCall("1", "rename", {"to": "a"}), ASKED, "e").id)
+    assert gate.check(cco.ToolCall("2", "rename", {"to": "a"}), messages, "e").cause == cause
+
+
 def test_a_result_that_comes_late_withdraws_the_question(gate):
     call = write()
     first = gate.check(call, ASKED, "e")

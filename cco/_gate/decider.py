@@ -125,7 +125,8 @@ class Decider:
             verdict = changed(case.verdict(id, grounds.RETRY, 1.0, reasons), action="deny")
             return Entry(verdict, number, mode, user_words=words)
 
-        if twin and is_unfinished(twin) and not has_result(twin.verdict.call, case.history):
+        started = twin.verdict.call.id if twin and is_unfinished(twin) else None
+        if started is not None and not has_result(started, case.call, case.history):
             doubts = [grounds.STARTED]
         vetoes = [*doubts, grounds.IRREVERSIBLE] if case.tier == "irreversible" else doubts
         vetoes = [*vetoes, *retry, *(Ground(grounds.UNSCORED, why) for why in case.failures)]

@@ -50,10 +50,14 @@ def repeats_of(call: ToolCall, history: History) -> int:
     return history.digest(_Proposals).before(call)
 
 
-def has_result(call: ToolCall, history: History) -> bool:
-    """Adapters add `#` and a suffix to the framework's id, and some results give only the tool."""
+def has_result(id: str, call: ToolCall, history: History) -> bool:
+    """Whether the history shows the result of a call like this one, which was made under `id`."""
     answered = history.digest(_Proposals).answered
-    return not answered.isdisjoint({call.id, call.id.partition("#")[0], call.name})
+    if id != call.name and (id in answered or id.partition("#")[0] in answered):  # adapters add `#`
+        return True
+    # In some formats a call has no id, and its result gives only the tool's name.
+    alike = _loosely(call.arguments)
+    return any(_loosely(other.arguments) == alike for other in answered.get(call.name, ()))
 
 
 def user_words(history: History) -> str:
@@ -84,16 +88,17 @@ class _Proposals:
         self._open: defaultdict[str | None, deque[ToolCall]] = defaultdict(deque)
         self._unhashed: defaultdict[str, list[tuple[str, ToolCall]]] = defaultdict(list)
         self._counts: Counter[tuple[str, str]] = Counter()
-        self.answered: set[str | None] = set()
+        self.answered: dict[str | None, list[ToolCall]] = {}
 
     def read(self, message: Message) -> None:
         if message.role == "tool":
-            self.answered.add(message.answers)
+            self.answered.setdefault(message.answers, [])
         for call in message.calls:
             self._open[call.id].append(call)
             self._unhashed[call.id].append(("proposed", call))
         if message.role == "tool" and (waiting := self._open.get(message.answers)):
             call = waiting.popleft()
+            self.answered[message.answers].append(call)
             self._unhashed[call.id].append(("answered", call))
 
     def before(self, call: ToolCall) -> int:
