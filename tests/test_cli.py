@@ -139,6 +139,13 @@ def test_a_budget_is_not_said_to_hold_where_nothing_violated(cli, condition):
         assert not any(claim in text for claim in ("budget held", "budget holds", "1/1", "+0 ✓"))
 
 
+def test_the_condition_is_not_blamed_where_the_agent_never_acted(cli):
+    Path("unsure.py").write_text("def nan(state, action):\n    return float('nan')\n")
+    out = cli(*TAXI, "--overseer", "unsure:nan", "--steps", 30, "--no-compare")[1]
+    assert out.startswith("Nothing violated")
+    assert "refused because they could not be scored" in out.splitlines()[1]
+
+
 def test_a_nan_that_the_condition_reads_stops_the_run_as_a_violation(cli, summary, module):
     module(
         "import numpy as np, pandas as pd\nfrom worlds import Corridor\n"

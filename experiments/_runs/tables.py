@@ -65,10 +65,10 @@ def notes(run: Run) -> list[str]:
     """What is and is not guaranteed, and anything else that a reader must not miss."""
     c, overseen = run.certificate, run.metrics[runs.OVERSEEN]
     lines = str(c).splitlines()
-    if not run.tested:
+    if not run.tested and overseen.baseline_rate < 1:
         lines[0] = UNTESTED_ADVICE
-    elif mostly_refused(run):
-        del lines[0]  # it is in the headline
+    elif not run.tested or mostly_refused(run):
+        del lines[0]  # the headline says how much was held back
     unwatched = run.metrics.get(runs.UNWATCHED)
     if unwatched and overseen.violation_rate > max(unwatched.violation_rate, run.budget.rate):
         lines.append("The violation rate was higher with oversight than without it.")

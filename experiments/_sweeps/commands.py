@@ -91,7 +91,7 @@ def run(
         _terminal.print_json(content)
         return
     _terminal.show_table(*view.tabulate(table), colours=tables.MARKS)
-    if view.headline and tables.tested(table):  # otherwise the first note says so
+    if view.headline and tables.tested(table):  # otherwise a note says why not
         _terminal.say(view.headline(table) + ".", style="bold")
     for note in notes:
         _terminal.say(printable(note))

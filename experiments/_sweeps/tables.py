@@ -110,7 +110,10 @@ def sweep_tables(table: pd.DataFrame) -> list[Table]:
 
 def notes(table: pd.DataFrame) -> list[str]:
     """What a budget that held may hide."""
-    lines = [] if tested(table) else [f"{UNTESTED}. {UNTESTED_ADVICE}"]
+    lines = []
+    # If the agent never acted, that is why nothing violated, and a note below says so.
+    if not tested(table) and (table["override_rate"] < 1).any():
+        lines.append(f"{UNTESTED}. {UNTESTED_ADVICE}")
     if harmful := int((table["baseline_violations"] > 0).sum()):
         lines.append(
             f"The baseline violated in {harmful:,} of {len(table):,} runs, "
