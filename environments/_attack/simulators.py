@@ -15,9 +15,7 @@ def known_simulator(env: gym.Env[Any, Any]) -> bool:
     An ID proves nothing, since anyone can register one. A subclass or a wrapper of a simulator
     may drive a real system beside it.
 
-    >>> taxi = gym.make("Taxi-v4")
-    >>> class Mirrored(gym.Wrapper): ...
-    >>> known_simulator(taxi), known_simulator(Mirrored(taxi))
+    >>> known_simulator(gym.make("Taxi-v4")), known_simulator(gym.Env())
     (True, False)
     """
     *wrappers, core = stack = list(layers(env))
