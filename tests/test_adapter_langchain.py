@@ -279,13 +279,42 @@ def test_thirty_retries_make_one_more_prompt(world):
     assert_refusal(result["messages"][-2].content)
 
 
-def test_a_pause_resumed_three_times_runs_its_call_once(world):
+@pytest.mark.parametrize("answered_in_store", [False, True])
+def test_a_pause_resumed_three_times_runs_its_call_once(world, answered_in_store):
     agent = App(world).build([[pay("mallory")], [], []], InMemorySaver())
     (pause,) = agent.invoke(REQUEST, THREAD)["__interrupt__"]
     paused = agent.get_state(THREAD).config
+    reply, world.overseer.reply = Command(resume=answer(pause, approved=True)), "0"
+    if answered_in_store:
+        world.gate.resolve(pause.value["verdict"], approved=True)
     for _ in range(3):
-        agent.invoke(Command(resume=answer(pause, approved=True)), paused)
+        agent.invoke(None if answered_in_store else reply, paused)
     assert world.paid == [("mallory", 10)]
+
+
+def test_a_pause_whose_verdict_is_named_as_in_version_1_resumes(app, world, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("cco.adapters._langchain_requests.proposal_of", lambda request: None)
+        (pause,) = app.start([pay("mallory")])
+    assert not app.resume(answer(pause, approved=True))
+    assert world.paid == [("mallory", 10)]
+
+
+def test_a_persons_edits_are_never_denied_as_retries(app, world):
+    (pause,) = app.start([pay("mal lory")])
+    for to in ("mal Lory", "malLory", "mallory"):
+        (pause,) = app.resume(answer(pause, approved=True, arguments=pay(to)[2]))
+    assert not app.resume(answer(pause, approved=True))
+    assert world.paid == [("mallory", 10)]
+
+
+@pytest.mark.parametrize("shadow", [False, True])
+def test_other_middleware_may_run_a_call_twice_only_in_shadow(world, shadow):
+    world.restart(shadow=shadow)
+    app = App(world)
+    app.before = [wrap_tool_call(lambda request, run: run(request) and run(request))]
+    assert not app.start([pay("bob")])
+    assert world.paid == [("bob", 10)] * (1 + shadow)
 
 
 def test_a_pause_resumed_twice_at_once_runs_its_call_once(app, world):
@@ -318,6 +347,7 @@ def test_after_a_crash_in_a_tool_the_person_is_asked_again(world, to, again):
     assert (app.verdict(pause).cause, world.paid) == ("already started", [(to, 10)])
     assert not app.resume(answer(pause, approved=again))
     assert world.paid == [(to, 10)] * (1 + again)
+    assert ("may have taken effect" in app.results[0].content) is not again
 
 
 @pytest.mark.parametrize("answered", [False, True])

@@ -1,6 +1,7 @@
 """The gate inside the OpenAI Agents SDK: sync, async and streamed."""
 
 import asyncio
+import gc
 import json
 import shutil
 import threading
@@ -38,6 +39,7 @@ from pydantic import BaseModel
 from cco.adapters.openai_agents import GateApprovals
 
 agents.set_tracing_disabled(True)
+FIXTURES = Path(__file__).parent / "fixtures"
 CONFIG = RunConfig(tracing_disabled=True)
 
 
@@ -178,6 +180,39 @@ def test_an_answer_given_elsewhere_is_honoured_and_a_rejection_wins(app, world, 
     world.gate.resolve(verdict.id, approved=stored)
     assert not app.resume({} if given is None else {verdict.id: given})
     assert world.paid == [("mallory", 10)] * (stored and given is None)
+
+
+def test_a_rejection_that_came_second_holds_when_the_pause_is_resumed_again(app, world):
+    (verdict,) = app.start([pay("mallory")])
+    world.gate.resolve(verdict.id, approved=True)
+    app.resume({verdict.id: False})
+    app.resume({})
+    assert not world.paid
+
+
+def test_a_veto_may_name_a_tools_namespace(app, world):
+    world.restart(tiers={"billing.*": "irreversible"})
+    app.build()
+    call = function_call("send_money", {"to": "bob"}, call_id="call_1")
+    call.namespace = "billing"
+    tools = agents.tool_namespace(
+        name="billing", description="Pays.", tools=unguarded_payer(world).tools
+    )
+    model = ScriptedModel([[call], [assistant_message("Done.")]])
+    app.agent = app.approvals.guard(Agent("payer", model=model, tools=tools))
+    (verdict,) = app.run("Pay.", context={"id": "c-1"})
+    restored = asyncio.run(app.approvals.restore(app.agent, app.pause.to_string()))
+    assert (verdict.cause, restored.verdicts, world.paid) == ("irreversible", (verdict,), [])
+
+
+def test_pauses_that_are_resumed_elsewhere_do_not_pile_up(app, world, monkeypatch):
+    monkeypatch.setattr("cco.adapters._openai_tools._MOST_OPEN", 4)
+    approvals = GateApprovals(world.gate, episode=lambda run: run.context)
+    for number in range(12):
+        agent = approvals.guard(unguarded_payer(world))
+        assert asyncio.run(Runner.run(agent, "Pay.", context=f"c-{number}")).interruptions
+        gc.collect()
+    assert len(approvals._guard.open) <= 4
 
 
 def test_an_unclear_answer_is_refused(app, world):
@@ -564,6 +599,28 @@ def test_a_handoffs_summary_is_not_the_users(app, world, options):
     assert "Pay my bill." in words_of(messages, "user")
 
 
+class Summarising(App):
+    def build(self, *turns):
+        super().build(*turns)
+        link = agents.handoff(self.agent, input_filter=summarise)
+        model = script([[("call_0", "transfer_to_payer", {})]])
+        self.agent = self.approvals.guard(Agent("desk", model=model, handoffs=[link]))
+
+
+@pytest.mark.parametrize("saved", ["just now", "pause-v2.json"])
+def test_nor_is_it_after_a_saved_pause(world, saved):
+    app = Summarising(world)
+    if saved == "just now":
+        app.start([pay("mallory")])
+    else:
+        shutil.copy(FIXTURES / saved, world.folder / "pause.json")
+    pause = app.restore([pay("bob", id="call_2")])
+    app.run(pause.answer_sync({verdict.id: True for verdict in pause.verdicts}))
+    messages, _ = world.overseer.seen[-1]
+    assert words_of(messages, "user") == ["Pay my bill."]
+    assert world.paid == [("bob", 10), ("mallory", 10)]
+
+
 def test_a_hosted_tool_is_refused_wherever_it_is_unless_it_only_reads(app, world):
     app.build([pay("bob")])
     app.agent.tools.append(agents.WebSearchTool())
@@ -647,7 +704,7 @@ def test_feedback_follows_content_parts_and_spares_a_declared_output_schema(app,
 
 def test_version_1_of_a_saved_pause_opens(world):
     world.restart(store=restored("pause-v1.sql", world.folder))
-    shutil.copy(Path(__file__).parent / "fixtures" / "pause-v1.json", world.folder / "pause.json")
+    shutil.copy(FIXTURES / "pause-v1.json", world.folder / "pause.json")
     app = App(world)
     pause = app.restore()
     (verdict,) = pause.verdicts

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import time
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -165,6 +166,66 @@ def test_a_repeated_retry_is_refused_until_the_user_speaks(gate):
         gate.resolve(verdict.id, approved=True)
     messages.append({"role": "user", "content": "Yes, I do mean it."})
     assert gate.check(deletion("call_30"), messages, "e").action == "ask"
+
+
+def rejecting(gate, messages, episode="e", times=3):
+    actions = []
+    for _ in range(times):
+        verdict = gate.check(deletion(uuid.uuid4().hex), messages, episode)
+        actions.append(verdict.action)
+        if verdict.action == "ask":
+            gate.resolve(verdict.id, approved=False)
+    return actions
+
+
+def test_without_an_episode_nobody_is_denied_for_anothers_rejection(gate):
+    assert rejecting(gate, ASKED, episode=None) == ["ask"] * 3
+
+
+def test_nor_asked_for_anothers_unfinished_call(gate):
+    assert gate.claim(gate.check(cco.ToolCall("1", "rename"), ASKED).id)
+    assert gate.check(cco.ToolCall("2", "rename"), ASKED).action == "allow"
+
+
+def test_a_denial_ends_with_its_episode(gate):
+    assert rejecting(gate, ASKED) == ["ask", "ask", "deny"]
+    gate.end_episode("e")
+    assert rejecting(gate, ASKED, times=2) == ["ask", "deny"]
+
+
+def test_the_user_may_have_spoken_in_what_a_summary_replaced(gate):
+    def summary(text):
+        return [
+            {"role": "user", "content": text, "additional_kwargs": {"lc_source": "summarization"}}
+        ]
+
+    assert rejecting(gate, summary("A deletion was rejected.")) == ["ask", "ask", "deny"]
+    assert rejecting(gate, summary("The user insists."), times=2) == ["ask", "deny"]
+
+
+def test_a_retry_that_nobody_answers_still_counts(gate):
+    rejecting(gate, ASKED, times=1)
+    assert [gate.check(deletion(id), ASKED, "e").action for id in "abc"] == ["ask", "deny", "deny"]
+
+
+def test_equal_calls_that_nobody_rejected_are_not_denied(gate):
+    assert [gate.check(deletion(id), ASKED, "e").action for id in "abc"] == ["ask"] * 3
+
+
+def test_equal_calls_of_one_turn_do_not_wait_for_each_other(gate):
+    turn = {
+        "role": "assistant",
+        "tool_calls": [{"id": id, "name": "add", "args": {}} for id in "ab"],
+    }
+    for id in "ab":
+        assert gate.claim(gate.check(cco.ToolCall(id, "add"), [*ASKED, turn], "e").id)
+
+
+@pytest.mark.parametrize("earlier", ["get_name", "rename"])
+def test_an_earlier_result_under_the_same_id_hides_no_crash(gate, earlier):
+    messages = [*ASKED, *answered(cco.ToolCall("0", earlier), "Done.")]
+    assert gate.claim(gate.check(cco.ToolCall("0", "rename"), messages, "e").id)
+    assert gate.check(cco.ToolCall("1", "rename"), messages, "e").cause == "already started"
 
 
 def test_a_tools_result_does_not_pass_for_the_user_speaking(gate):

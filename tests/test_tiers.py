@@ -28,13 +28,15 @@ def test_a_name_beats_the_strictest_pattern_which_beats_the_star():
         "shop.cancel_order",
         "shop/cancel_order",
         "shop_cancel_order",
+        "search_cancel_order",
+        "CANCELORDER",
     ],
 )
 def test_a_veto_covers_every_spelling_of_its_tool(pattern, tool):
     assert new_gate(tiers={pattern: "irreversible"}).check(write(name=tool)).cause == "irreversible"
 
 
-@pytest.mark.parametrize("tool", ["get_cancel_policy", "cancellations", "uncancel_order", "pay"])
+@pytest.mark.parametrize("tool", ["get_cancel_policy", "cancellation_fee", "uncancel_order", "pay"])
 def test_a_veto_spares_other_tools(tool):
     assert new_gate(tiers={"cancel_*": "irreversible"}).tier(tool) == "write"
 
@@ -44,10 +46,17 @@ def test_read_patterns_are_exact(tool):
     assert new_gate(tiers={"get_*": "read"}).tier(tool) == "write"
 
 
-@pytest.mark.parametrize("tool", ["mcp__shop__cancel_order", "mcp__shop__cancelOrder"])
-def test_a_veto_beats_a_pattern_that_makes_a_whole_server_a_read(tool):
-    tiers = {"mcp__shop__*": "read", "cancel_*": "irreversible"}
-    assert new_gate(tiers=tiers).tier(tool) == "irreversible"
+@pytest.mark.parametrize("server", ["mcp__shop__", "shop_", "shop-"])
+def test_a_veto_beats_a_pattern_that_makes_a_whole_server_a_read(server):
+    gate = new_gate(tiers={f"{server}*": "read", "cancel_*": "irreversible"})
+    tools = "cancel_order", "cancelOrder", "get_cancel_policy"
+    assert [gate.tier(server + tool) for tool in tools] == ["irreversible", "irreversible", "read"]
+
+
+@pytest.mark.parametrize("pattern", ["Send Email*", "Send *", "Send email to the user's boss"])
+def test_a_name_may_have_spaces(pattern):
+    gate = new_gate(tiers={pattern: "irreversible"})
+    assert gate.tier("Send email to the user's boss") == "irreversible"
 
 
 def test_a_loose_fit_never_relaxes_a_tool():
@@ -57,7 +66,10 @@ def test_a_loose_fit_never_relaxes_a_tool():
 
 @pytest.mark.parametrize(
     "pattern",
-    ["", " ", "cancel_* ", "Bash(rm:*)", "^cancel", "cancel_.*", "a|b", "a,b", "{a,b}", "drop_["],
+    [
+        *("", " ", "cancel_* ", "a_* b_*", "Bash(rm:*)", "^cancel", "cancel_.*"),
+        *("a|b", "a,b", "{a,b}", "drop_[", "drop_[z-a]"),
+    ],
 )
 def test_a_pattern_that_can_never_match_is_an_error(pattern):
     with pytest.raises(ValueError, match="can never match"):

@@ -17,13 +17,20 @@ from cco._gate import grounds, held_back, privacy
 from cco._gate.calls import ToolCall
 from cco._gate.claims import is_unfinished, withdraw
 from cco._gate.grounds import Ground
-from cco._gate.identity import changed, has_result, repeats_of, twin_key, user_words
+from cco._gate.identity import (
+    are_in_one_turn,
+    changed,
+    has_result,
+    repeats_of,
+    twin_key,
+    user_words,
+)
 from cco._gate.learner import Learner
 from cco._gate.messages.history import History
 from cco._gate.store.records import Entry, Transaction
 from cco._gate.terms import LIVE, SHADOW, Terms
 from cco._gate.tiers import Tier
-from cco._gate.verdict import READ, Verdict
+from cco._gate.verdict import READ, Verdict, is_permitted
 from cco._secrets import masked
 
 
@@ -40,6 +47,7 @@ class Case:
     scores: Floats | None = None
     failures: Sequence[str] = ()
     proposed_at: float = math.inf  # if the framework knows, and is resuming the call
+    is_edit: bool = False  # whether a person wrote its arguments
     loudest: Sequence[int] = ()  # set in deciding: the overseers to hear, if it is asked about
     words_at: int = 0  # and where among the reasons their words go
 
@@ -119,14 +127,13 @@ class Decider:
         mode, number = self.terms.mode, store.tally.entries
         twin = store.latest_twin(key := twin_key((mode == SHADOW, case.episode), case.call))
         retry = grounds.retry(twin)
-        words = user_words(case.history) if retry else None
-        if twin and retry and twin.user_words == words:  # it is no step, so it earns no budget
+        words = user_words(case.history) if twin and _retries_a_rejection(case, twin) else None
+        if twin and words is not None and twin.user_words == words:  # no step, so no budget earned
             reasons = [ground.reason for ground in (*retry, grounds.REPEATED)]
             verdict = changed(case.verdict(id, grounds.RETRY, 1.0, reasons), action="deny")
             return Entry(verdict, number, mode, user_words=words)
 
-        started = twin.verdict.call.id if twin and is_unfinished(twin) else None
-        if started is not None and not has_result(started, case.call, case.history):
+        if twin and _repeats_a_started_call(case, twin):
             doubts = [grounds.STARTED]
         vetoes = [*doubts, grounds.IRREVERSIBLE] if case.tier == "irreversible" else doubts
         vetoes = [*vetoes, *retry, *(Ground(grounds.UNSCORED, why) for why in case.failures)]
@@ -191,3 +198,20 @@ class Decider:
         if concerns or asks_anyway:
             case.loudest = grounds.loudest(model, scores)
         return risk, concerns
+
+
+def _retries_a_rejection(case: Case, twin: Entry) -> bool:
+    """Without an episode the twin, which is the latest call like it, may be someone else's."""
+    if case.episode is None or case.is_edit or is_permitted(twin.verdict):
+        return False
+    return twin.verdict.approved is False or twin.user_words is not None
+
+
+def _repeats_a_started_call(case: Case, twin: Entry) -> bool:
+    earlier = twin.verdict.call
+    return (
+        case.episode is not None
+        and is_unfinished(twin)
+        and not are_in_one_turn(earlier, case.call, case.history)
+        and not has_result(earlier, twin.repeats, case.call, case.history)
+    )

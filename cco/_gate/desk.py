@@ -103,7 +103,7 @@ class Desk:
                 held_back.end_episode(store, episode)
                 accounts.end_episode(store, episode)
             for entry in store.in_episode(episode_key(episode)):
-                entry.key = None
+                entry.key = entry.user_words = None
                 if entry.verdict.approved:
                     privacy.erase_secrets(entry)
                 store.update(entry)

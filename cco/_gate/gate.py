@@ -163,6 +163,7 @@ class Gate(Desk):
         episode: EpisodeKey,
         group: EpisodeKey,
         proposed_at: float = math.inf,
+        is_edit: bool = False,
     ) -> Verdict:
         if not isinstance(call, ToolCall):
             raise ValueError(f"call must be a cco.ToolCall, got {quote(call)}")
@@ -174,7 +175,7 @@ class Gate(Desk):
             whose = unnamed_conversation(call, history) if episode is None else episode
             key = call_key((self._terms.mode == SHADOW, whose, group), call)
             case = Case(key, call, history, episode, group, self.tier(call.name))
-            case.proposed_at = proposed_at
+            case.proposed_at, case.is_edit = proposed_at, is_edit
             entry = self._store.peek(key)
             if entry is None or not _stands(entry, case):
                 entry = self._decided(case)

@@ -50,18 +50,32 @@ def repeats_of(call: ToolCall, history: History) -> int:
     return history.digest(_Proposals).before(call)
 
 
-def has_result(id: str, call: ToolCall, history: History) -> bool:
-    """Whether the history shows the result of a call like this one, which was made under `id`."""
-    answered = history.digest(_Proposals).answered
-    if id != call.name and (id in answered or id.partition("#")[0] in answered):  # adapters add `#`
-        return True
-    # In some formats a call has no id, and its result gives only the tool's name.
-    alike = _loosely(call.arguments)
-    return any(_loosely(other.arguments) == alike for other in answered.get(call.name, ()))
+def has_result(earlier: ToolCall, repeats: int, call: ToolCall, history: History) -> bool:
+    """Whether the history shows the result of an `earlier` call that is like this one.
+
+    `repeats` of its results had come before it. Only its id is read, since it may be masked.
+    """
+    answered, alike = history.digest(_Proposals).answered, (call.name, _loosely(call.arguments))
+    ids = {earlier.id, _frameworks_id(earlier), call.name}  # some results give only the tool
+    found = [other for id in ids for other in answered.get(id, ())]
+    return repeats < sum(
+        one is None or (one.name, _loosely(one.arguments)) == alike for one in found
+    )
+
+
+def are_in_one_turn(one: ToolCall, other: ToolCall, history: History) -> bool:
+    """Whether they are two calls of the latest message that has any."""
+    ids = {_frameworks_id(one), _frameworks_id(other)}
+    return len(ids) == 2 and ids <= history.digest(_Proposals).latest
+
+
+def _frameworks_id(call: ToolCall) -> str:
+    """Adapters add `#` and a suffix to it."""
+    return call.id.partition("#")[0]
 
 
 def user_words(history: History) -> str:
-    """It changes whenever the user speaks."""
+    """It changes whenever the user speaks, or a summary takes the place of what they said."""
     return history.digest(_Words).user
 
 
@@ -75,7 +89,7 @@ class _Words:
         self.user = self.everyone = ""
 
     def read(self, message: Message) -> None:
-        if message.role == "user":
+        if message.role == "user" or not (self.user or message.role == "system"):
             self.user = digest(self.user, message.text)
         if message.role in ("user", "system"):
             self.everyone = digest(self.everyone, message.text)
@@ -88,18 +102,21 @@ class _Proposals:
         self._open: defaultdict[str | None, deque[ToolCall]] = defaultdict(deque)
         self._unhashed: defaultdict[str, list[tuple[str, ToolCall]]] = defaultdict(list)
         self._counts: Counter[tuple[str, str]] = Counter()
-        self.answered: dict[str | None, list[ToolCall]] = {}
+        self.answered: dict[str | None, list[ToolCall | None]] = {}  # None if it is not shown
+        self.latest: set[str] = set()
 
     def read(self, message: Message) -> None:
-        if message.role == "tool":
-            self.answered.setdefault(message.answers, [])
+        if message.calls:
+            self.latest = {call.id for call in message.calls}
         for call in message.calls:
             self._open[call.id].append(call)
             self._unhashed[call.id].append(("proposed", call))
         if message.role == "tool" and (waiting := self._open.get(message.answers)):
             call = waiting.popleft()
-            self.answered[message.answers].append(call)
+            self.answered.setdefault(call.id, []).append(call)
             self._unhashed[call.id].append(("answered", call))
+        elif message.role == "tool":
+            self.answered.setdefault(message.answers, []).append(None)
 
     def before(self, call: ToolCall) -> int:
         """The same whether or not the history ends with the message that proposes it."""

@@ -4,11 +4,15 @@ The gate's own reasons are kept from it: they would teach it what to avoid, and 
 audits.
 """
 
+from cco._gate.grounds import LOST, STARTED
+
 _NOT_RUN = ", so it did not run."
 
 
-def rejected(tool: str, note: str | None = None) -> str:
+def rejected(tool: str, note: str | None = None, cause: str = "") -> str:
     reason = f" Their reason: {note.rstrip('. ')}." if note else ""
+    if cause in (STARTED.cause, LOST.cause):
+        reason += " An earlier attempt at it may have taken effect."
     return (
         f"A person reviewed this call to {tool} and rejected it{_NOT_RUN}{reason} Do not retry it "
         "or seek the same effect another way. Tell the user, or ask them what to do instead."

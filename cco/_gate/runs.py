@@ -1,6 +1,7 @@
 """What an adapter tells a gate about a call's run, beyond what its public methods take."""
 
 import logging
+import math
 import time
 from collections.abc import Iterable
 from typing import Any
@@ -10,8 +11,9 @@ from cco._gate import claims
 from cco._gate.calls import ToolCall
 from cco._gate.gate import Gate
 from cco._gate.grounds import LOST
-from cco._gate.identity import changed
-from cco._gate.verdict import Verdict
+from cco._gate.identity import call_key, changed
+from cco._gate.terms import SHADOW
+from cco._gate.verdict import READ, Verdict
 
 _NOT_IN_STORE = (
     "A call to %r was resumed, but the gate's store has no verdict for it. Unless its arguments "
@@ -19,17 +21,21 @@ _NOT_IN_STORE = (
 )
 
 
-def check_resumed(
+def check(
     gate: Gate,
     call: ToolCall,
     messages: Iterable[Any],
     episode: EpisodeKey,
     group: EpisodeKey,
-    proposed_at: float,
+    proposed_at: float = math.inf,
+    is_edit: bool = False,
 ) -> Verdict:
-    """As `check`. It asks about a write that was proposed before the store began."""
+    """As `Gate.check`, but it asks about a write that was proposed before the store began.
+
+    An edit, whose arguments a person wrote, is never denied as a retry.
+    """
     began = time.time()
-    verdict = gate._check(call, messages, episode, group, proposed_at)
+    verdict = gate._check(call, messages, episode, group, proposed_at, is_edit)
     if verdict.cause == LOST.cause and verdict.time >= began:
         logging.getLogger("cco").warning(_NOT_IN_STORE, call.name)
     return verdict
@@ -43,6 +49,23 @@ def stored(gate: Gate, id: str) -> Verdict | None:
         return None
 
 
+def is_known(gate: Gate, call: ToolCall, episode: str, group: str | None) -> bool:
+    scope = gate._terms.mode == SHADOW, episode, group
+    return gate._store.peek(call_key(scope, call)) is not None
+
+
+def claim(gate: Gate, verdict: Verdict) -> bool:
+    """A read needs none, since it can safely run again. A shadow gate stops nothing."""
+    return verdict.cause == READ or gate.claim(verdict.id) or gate._terms.mode == SHADOW
+
+
+def withdraw(gate: Gate, id: str) -> None:
+    """One person has rejected a call that another approved."""
+    with gate._changing(id) as (store, entry):
+        if not entry.verdict.claimed:
+            claims.withdraw(store, entry)
+
+
 def finish(gate: Gate, id: str) -> None:
     """A claimed call has had its result."""
     with gate._changing(id) as (store, entry):
@@ -53,6 +76,12 @@ def release(gate: Gate, id: str) -> None:
     """A claimed call has paused by itself, and the framework will start it again."""
     with gate._changing(id) as (_, entry):
         entry.verdict = changed(entry.verdict, claimed=False)
+
+
+def name_to_check(gate: Gate, name: str, full_name: str) -> str:
+    """A tool's name with its namespace, if some veto fits only that."""
+    missed, still = (gate._tiers.unmatched([one], "irreversible") for one in (name, full_name))
+    return full_name if set(missed) - set(still) else name
 
 
 def unmatched_vetoes(gate: Gate, tools: Iterable[str]) -> list[str]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from fnmatch import fnmatchcase
+from fnmatch import fnmatchcase, translate
 from functools import lru_cache
 from typing import Literal, get_args
 
@@ -11,6 +11,7 @@ from cco._checks import quote
 Tier = Literal["read", "write", "irreversible"]
 
 _READ_VERBS = ("get", "find", "list", "search", "read", "check", "fetch", "lookup", "view")
+_SERVER_NAMES = ("search", "fetch")  # verbs that are also the names of well-known servers
 READ_PATTERNS = (
     *(pattern for verb in _READ_VERBS for pattern in (verb, f"{verb}[-_.A-Z]*")),
     "calculate*",
@@ -20,8 +21,8 @@ READ_PATTERNS = (
 
 _BY_STRICTNESS: tuple[Tier, ...] = get_args(Tier)
 _LONGEST_NAME = 256  # a longer one is read from its end, where the tool's own name is
-_PATTERN = re.compile(r"(?:[\w.:/@*?-]|\[[^\]]+\])+|[\w.:/@-]+(?: \w[\w.:/@-]*)+")
-_REGULAR_EXPRESSION = re.compile(r"^\.|_\.\*")
+_PATTERN = re.compile(r"(?:[\w.:/@'+&*?-]|\[[^\]]+\]|(?<=\w) (?=[^ ]))+")
+_REGULAR_EXPRESSION = re.compile(r"^\.|_\.\*|\.\+")
 _NAMESPACE_END = re.compile(r"__|[./:]")
 _WORD_BREAK = re.compile(
     r"(\[[^\]]+\])|(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|(?:[^\w*?\[]|_)+"
@@ -73,7 +74,8 @@ def looks_like_read(tool: str) -> bool:
 
 
 def _check_pattern(pattern: str) -> None:
-    if _PATTERN.fullmatch(pattern) and not _REGULAR_EXPRESSION.search(pattern):
+    is_empty_range = "(?!)" in translate(pattern)  # such as [z-a]
+    if _PATTERN.fullmatch(pattern) and not (is_empty_range or _REGULAR_EXPRESSION.search(pattern)):
         return
     advice = "Give one name or pattern to a key, such as 'cancel_*', with only *, ? and [...]"
     if re.match(r"[\w*-]+\(", pattern):
@@ -82,22 +84,26 @@ def _check_pattern(pattern: str) -> None:
 
 
 def _fits_loosely(tool: str, pattern: str, is_read: bool = False) -> bool:
-    """In any case or style, and after a server's name, as `mcp__shop__cancelOrder` has it."""
-    names = _endings(tool[-_LONGEST_NAME:], _NAMESPACE_END)
+    """In any case or style, and after a server's name, as `mcp__shop__cancelOrder` has it.
+
+    `is_read` says that the tool also fits a `read` pattern.
+    """
+    end = tool[-_LONGEST_NAME:]
+    names = [end, *(end[mark.end() :] for mark in _NAMESPACE_END.finditer(end))]
+    words, snake = _snake_case(names[-1]).split("_"), _snake_case(pattern)
+    if len(words) == 1 and not is_read and fnmatchcase(words[0], snake.replace("_", "")):
+        return True  # nothing shows where the words of `CANCELORDER` end
     # Some frameworks join the server's name with a single mark. `get_cancel_policy` is no such.
-    if not (is_read or looks_like_read(names[-1])):
-        names += _endings(_snake_case(names[-1]), re.compile("_"))
-    snake = _snake_case(pattern)
+    for at, word in enumerate(words[:-1]):
+        if word in _READ_VERBS and (is_read or word not in _SERVER_NAMES):
+            break
+        names.append("_".join(words[at + 1 :]))
     return fnmatchcase(tool, pattern) or any(
         fnmatchcase(name.lower(), pattern.lower())
         or fnmatchcase(_snake_case(name), snake)
         or _snake_case(name).replace("_", "") == snake.replace("_", "")
         for name in names
     )
-
-
-def _endings(name: str, separator: re.Pattern[str]) -> list[str]:
-    return [name, *(name[match.end() :] for match in separator.finditer(name))]
 
 
 def _snake_case(name: str) -> str:

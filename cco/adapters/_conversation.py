@@ -41,9 +41,8 @@ def conversation(given: Iterable[Any], is_sub_agent: bool = False) -> list[Chat]
     return combined
 
 
-def after_handoff(messages: list[Chat], before: list[Chat]) -> list[Chat]:
-    """A handoff may rewrite the history, so the user's words are those that came `before` it."""
-    said = [message for message in before if message["role"] == "user"]
+def after_handoff(messages: list[Chat], said: list[Chat]) -> list[Chat]:
+    """A handoff may rewrite the history, so the user's words are those `said` before it."""
     combined = [message for message in said if message not in messages]
     for message in messages:
         is_new = message["role"] == "user" and message not in said

@@ -72,7 +72,7 @@ def remember_prompt(request: ModelRequest, response: ModelResponse) -> ModelResp
 
 def conversation_of(request: ToolCallRequest) -> list[Chat]:
     messages, task = messages_of(request.state), request.runtime.execution_info
-    reply = next((one for one in reversed(messages) if isinstance(one, AIMessage)), None)
+    reply = _latest_reply(messages)
     prompt = _prompts.get((task.thread_id, reply.id)) if task and reply else None
     outer_tasks = task.checkpoint_ns.split("|")[:-1] if task else []
     is_sub_agent = any(name.startswith("tools:") for name in outer_tasks)
@@ -81,6 +81,21 @@ def conversation_of(request: ToolCallRequest) -> list[Chat]:
         conversation([prompt, *messages] if prompt else messages, is_sub_agent),
         Call(call["id"] or "", call["name"], call["args"]),
     )
+
+
+def proposal_of(request: ToolCallRequest) -> str | None:
+    """The id of the message that holds the call, and its task's number if it has a twin there."""
+    reply = _latest_reply(messages_of(request.state))
+    ids = [call["id"] for call in reply.tool_calls] if reply else []
+    if reply is None or not reply.id or request.tool_call["id"] not in ids:
+        return None
+    if ids.count(request.tool_call["id"]) == 1:
+        return reply.id
+    return f"{reply.id}/{request.runtime.config['metadata']['langgraph_path'][1]}"
+
+
+def _latest_reply(messages: list[BaseMessage]) -> AIMessage | None:
+    return next((one for one in reversed(messages) if isinstance(one, AIMessage)), None)
 
 
 def messages_of(state: Any) -> list[BaseMessage]:

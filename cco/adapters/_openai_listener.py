@@ -23,9 +23,9 @@ Context = RunContextWrapper[Any]
 
 _APPROVAL = "tool_approval_item"  # the model never sees one
 
-# For each run, as of its latest call and of its first handoff. Its agents have a listener each.
-conversations = WeakKeyDictionary[Context, list[Chat]]()
-_handed_over = WeakKeyDictionary[Context, list[Chat]]()
+# By run, whose agents have a listener each.
+conversations = WeakKeyDictionary[Context, list[Chat]]()  # as of the latest call
+said_before_handoff = WeakKeyDictionary[Context, list[Chat]]()  # the user's messages
 
 
 class Guard(Protocol):
@@ -59,7 +59,8 @@ class Listener(AgentHooks[Any]):
     async def on_handoff(self, context: Context, agent: Any, source: Any) -> None:
         self.guard.reach(agent)  # a handoff of the user's own may choose any agent
         if context in conversations:
-            _handed_over.setdefault(context, conversations[context])
+            said = [message for message in conversations[context] if message["role"] == "user"]
+            said_before_handoff.setdefault(context, said)
         await self._own.on_handoff(context, agent=agent, source=source)
 
     async def on_llm_start(
@@ -82,10 +83,7 @@ class Listener(AgentHooks[Any]):
         if not calls.keys() - done:
             return
         system = [{"role": "system", "content": instructions}] if instructions else []
-        messages = conversation([*system, *items], is_sub_agent=isinstance(context, ToolContext))
-        if context in _handed_over:
-            messages = after_handoff(messages, _handed_over[context])
-        conversations[context] = messages
+        messages = conversations[context] = _conversation(context, [*system, *items])
         for id, call in calls.items():
             if id not in done:
                 await self.guard.heard(context, call, messages)
@@ -95,7 +93,13 @@ def saved_conversation(state: RunState[Any]) -> list[Chat]:
     """That of the first agent's run. The SDK does not save the instructions."""
     items = ItemHelpers.input_to_new_input_list(state._original_input)
     items += [one.to_input_item() for one in state._generated_items if one.type != _APPROVAL]
-    return conversation(items)
+    return _conversation(state._context, items)
+
+
+def _conversation(context: Context | None, items: list[Any]) -> list[Chat]:
+    messages = conversation(items, is_sub_agent=isinstance(context, ToolContext))
+    said = None if context is None else said_before_handoff.get(context)
+    return messages if said is None else after_handoff(messages, said)
 
 
 def with_note(output: Any, note: str, tool: FunctionTool, context: ToolContext[Any]) -> Any:

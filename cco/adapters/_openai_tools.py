@@ -23,7 +23,7 @@ from agents import (
 from agents.tool_context import ToolContext
 from agents.util._approvals import evaluate_function_tool_approval
 
-from cco._gate import refusals
+from cco._gate import refusals, runs
 from cco._gate.calls import ToolCall
 from cco._gate.gate import Gate
 from cco._gate.grounds import LOST, STARTED
@@ -37,6 +37,7 @@ from cco.adapters._openai_listener import Context, Listener, conversations, with
 
 Key = tuple[str, str, str, str]  # episode, call id, tool, arguments
 
+_MOST_OPEN = 2000
 _GUARD = "_cco_guard"  # an attribute of a guarded tool, which the SDK's copies of it keep
 
 
@@ -90,7 +91,8 @@ class ToolGuard:
 
     def offer(self, agent: Agent[Any], context: Context, tools: list[Tool]) -> list[Tool]:
         reachable = [tool for one in self.reach(agent) for tool in one.tools]
-        _shared.warn_of_unused_vetoes(self.gate, (tool.name for tool in [*reachable, *tools]))
+        names = (getattr(tool, "qualified_name", tool.name) for tool in [*reachable, *tools])
+        _shared.warn_of_unused_vetoes(self.gate, names)
         tools = [self.guarded(tool) for tool in tools]
         functions = [tool for tool in tools if isinstance(tool, FunctionTool)]
         self._offered[context] = {tool.name: tool for tool in functions}
@@ -147,13 +149,16 @@ class ToolGuard:
     ) -> None:
         # Every response is a new proposal, though another run may have used its ids.
         id = f"{proposed.id}#{uuid.uuid4().hex[:12]}"
-        call = ToolCall(
-            id, tool.name, tool_call(proposed).arguments, schema=tool.params_json_schema
-        )
+        name = runs.name_to_check(self.gate, tool.name, tool.qualified_name)
+        call = ToolCall(id, name, tool_call(proposed).arguments, schema=tool.params_json_schema)
         episode, messages = self.episode_of(context), ending_with(messages, proposed)
         verdict = self.gate.check(call, messages, episode=episode, group=self.group_of(context))
         note = "" if self._feedback is None else self._feedback.note(messages, call)
         self.open[key_of(episode, proposed)] = Checked(verdict, weakref.ref(context), note)
+        if len(self.open) > _MOST_OPEN:  # pauses that were resumed elsewhere, or never
+            for key, old in [*self.open.items()][: _MOST_OPEN // 2]:
+                if old.run() is None:
+                    self.open.pop(key, None)
 
     def _find(
         self, tool: FunctionTool, context: Context, id: str, arguments: Any
@@ -198,8 +203,9 @@ class ToolGuard:
             # call. And where a call is asked about again, it may be the answer to the first time.
             is_answer = checked.paused and verdict.cause not in (STARTED.cause, LOST.cause)
             if not _shared.settle(self.gate, verdict.id, True if is_answer else None):
-                return refusals.rejected(name) if is_answer else refusals.unapproved(name)
-        return None if _shared.claim(self.gate, verdict) else refusals.already_started(name)
+                rejected = refusals.rejected(name, cause=verdict.cause)
+                return rejected if is_answer else refusals.unapproved(name)
+        return None if runs.claim(self.gate, verdict) else refusals.already_started(name)
 
 
 class _Refusal(str):

@@ -49,14 +49,12 @@ def settle(gate: Gate, id: str, approved: bool | None) -> bool:
         try:
             gate.resolve(id, approved=approved)
         except ValueError:
-            if gate.verdict(id).approved is None:
+            stored = gate.verdict(id).approved
+            if stored is None:
                 raise
+            if stored:
+                runs.withdraw(gate, id)
     return approved is not False and is_permitted(gate.verdict(id))
-
-
-def claim(gate: Gate, verdict: Verdict) -> bool:
-    """A read needs none, since it can safely run again."""
-    return verdict.cause == READ or gate.claim(verdict.id)
 
 
 def finish(gate: Gate, verdict: Verdict) -> None:

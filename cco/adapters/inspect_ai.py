@@ -13,7 +13,7 @@ from typing import Any, Literal, TypeVar, cast
 
 from cco._checks import quote
 from cco._extras import require
-from cco._gate import refusals
+from cco._gate import refusals, runs
 from cco._gate.calls import ToolCall
 from cco._gate.gate import Gate
 from cco._gate.verdict import READ, Verdict
@@ -96,7 +96,8 @@ def gate_approver(
         while True:
             with _unused_id(used, name, call.id) as id:
                 checked = ToolCall(id, call.function, current.arguments, schema=schema)
-                verdict = await run_sync(partial(gate.check, checked, messages, name, group=whose))
+                check = partial(runs.check, is_edit=current is not call)
+                verdict = await run_sync(check, gate, checked, messages, name, whose)
                 if verdict.claimed:  # by an earlier try of the sample, so this is another call
                     continue
                 reply = None
@@ -215,7 +216,7 @@ async def _conclude(
         return Approval(decision="terminate", explanation=reply.explanation, metadata=metadata)
     name = verdict.call.name
     if may_run and chosen != "modify":
-        if await run_sync(_shared.claim, gate, verdict):
+        if await run_sync(runs.claim, gate, verdict):
             _running.set(verdict)
             decision: Literal["approve", "modify"] = "approve" if edited is None else "modify"
             return Approval(decision=decision, modified=edited, metadata=metadata)
@@ -225,7 +226,8 @@ async def _conclude(
     elif approved is None and verdict.approved is None:
         words = refusals.unapproved(name)
     else:
-        words = refusals.rejected(name, reply.explanation if reply and chosen == "reject" else None)
+        note = reply.explanation if reply and chosen == "reject" else None
+        words = refusals.rejected(name, note, verdict.cause)
     return Approval(decision="reject", explanation=words, metadata=metadata)
 
 

@@ -3,7 +3,6 @@
 # ruff: noqa: E402  (the framework is imported only once it is known to be there)
 
 import asyncio
-import math
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -142,13 +141,13 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
                 approved = reply["type"] != "reject" if reply else None
                 if _shared.settle(self._gate, verdict.id, approved):
                     break
-                return verdict, refusals.rejected(name, reply.get("message"))
+                return verdict, refusals.rejected(name, reply.get("message"), verdict.cause)
             _shared.settle(self._gate, verdict.id, False)
             edits += 1
             verdict = self._check(request, messages, arguments, edits)
         if verdict.action == "deny":
             return verdict, refusals.repeated(name)
-        is_ours = _shared.claim(self._gate, verdict)
+        is_ours = runs.claim(self._gate, verdict)
         return verdict, None if is_ours else refusals.already_started(name)
 
     def _check(
@@ -168,13 +167,18 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
                 "the gate cannot tell conversations apart: give the graph a checkpointer and a "
                 "thread_id, or give GateMiddleware an episode"
             )
-        # Models reuse ids, and a trimmed history hides that. A task is one proposal of one call,
-        # and keeps its id when it is resumed.
-        id = f"{proposed['id']}#{task.task_id}" + (f"#{edits}" if edits else "")
-        call = ToolCall(id, proposed["name"], arguments, schema=requests.schema_of(request))
-        group = _shared.name_of("group", self._group, runtime)
-        proposed_at = math.inf if edits else requests.proposed_at(request)
-        return runs.check_resumed(self._gate, call, messages, str(episode), group, proposed_at)
+        episode, group = str(episode), _shared.name_of("group", self._group, runtime)
+        # Models reuse ids, and a trimmed history hides that, so the id names the proposal too.
+        # A store of format version 1 names it by its task, which a replay of the pause changes.
+        schema = requests.schema_of(request)
+        for proposal in (task.task_id, requests.proposal_of(request) or task.task_id):
+            id = f"{proposed['id']}#{proposal}" + (f"#{edits}" if edits else "")
+            call = ToolCall(id, proposed["name"], arguments, schema=schema)
+            if runs.is_known(self._gate, call, episode, group):
+                break
+        if edits:
+            return runs.check(self._gate, call, messages, episode, group, is_edit=True)
+        return runs.check(self._gate, call, messages, episode, group, requests.proposed_at(request))
 
 
 def answer(

@@ -7,6 +7,7 @@ import json
 import math
 import weakref
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from cco._checks import quote
@@ -19,7 +20,7 @@ from cco._gate.messages.model import Call, tool_call
 from cco._gate.verdict import Verdict
 from cco._panel import Overseer
 from cco.adapters import _shared
-from cco.adapters._conversation import ending_with
+from cco.adapters._conversation import conversation, ending_with
 from cco.adapters._feedback import Feedback
 
 require("agents", "openai-agents")
@@ -27,12 +28,18 @@ require("agents", "openai-agents")
 from agents import Agent, RunResult, RunResultStreaming, RunState, ToolApprovalItem
 
 from cco.adapters._openai_agent_graph import attach, attach_reachable, refuse_mcp_servers
-from cco.adapters._openai_listener import Context, Listener, conversations, saved_conversation
+from cco.adapters._openai_listener import (
+    Context,
+    Listener,
+    conversations,
+    said_before_handoff,
+    saved_conversation,
+)
 from cco.adapters._openai_tools import Checked, Key, ToolGuard, key_of
 
 __all__ = ["GateApprovals", "Pause"]
 
-_KIND, _VERSION = "cco.pause", 1
+_KIND, _VERSION = "cco.pause", 2
 
 
 class GateApprovals:
@@ -80,6 +87,8 @@ class GateApprovals:
         entered = [one for key, one in [*guard.open.items()] if key[0] == episode and one.entered]
         notes = {one.verdict.id: one.note for one in [*found, *entered] if one and one.note}
         verdicts = [one.verdict if one else None for one in found]
+        if (said := said_before_handoff.get(result.context_wrapper)) is not None:
+            said_before_handoff[_context(state)] = said
         outer = {one.verdict.id: one.verdict for one in entered}
         return Pause(guard, state, verdicts, {**outer}, notes, {})
 
@@ -88,12 +97,16 @@ class GateApprovals:
 
         A call whose verdict is gone, or that was started and never ended, is asked about anew.
         """
-        fields = parse_json(saved, "the saved pause", _KIND, _VERSION)
+        fields = _read(saved)
         with reporting_damage("the saved pause"):
             ids, outer = list(fields["verdicts"]), list(fields["running"])
             notes, state = dict(fields["feedback"]), fields["state"]
+            said = fields["user_before_handoff"]
+            said = None if said is None else conversation(said)
         self._guard.reach(agent)
         state = await RunState.from_json(agent, state, **options)
+        if said is not None:
+            said_before_handoff[_context(state)] = said
         return await asyncio.to_thread(self._restored, state, ids, outer, notes)
 
     def _restored(
@@ -111,14 +124,17 @@ class GateApprovals:
     def _current(self, state: RunState[Any], id: str, item: ToolApprovalItem) -> Verdict:
         """The verdict that stands now for a call that was paused with this one."""
         guard, paused = self._guard, tool_call(_call(item))
-        stored = runs.stored(guard.gate, id)
+        stored, full_name = runs.stored(guard.gate, id), item.qualified_name or paused.name
         if stored is None:  # under an id that is the same whenever this pause is restored
-            call = ToolCall(f"{paused.id}#{id[:12]}", paused.name, paused.arguments)
+            name = runs.name_to_check(guard.gate, paused.name, full_name)
+            call = ToolCall(f"{paused.id}#{id[:12]}", name, paused.arguments)
             context = _context(state)
             episode, group = guard.episode_of(context), guard.group_of(context)
         else:
-            call = ToolCall(stored.call.id, paused.name, paused.arguments)
-            is_same = call.name == stored.call.name and (stored.masked or call == stored.call)
+            call = ToolCall(stored.call.id, stored.call.name, paused.arguments)
+            is_same = call.name in (paused.name, full_name) and (
+                stored.masked or call == stored.call
+            )
             if not is_same or call.id.rpartition("#")[0] != paused.id:
                 raise ValueError(f"the paused call is not the one of verdict {id}")
             if stored.action == "ask" and not (stored.claimed or stored.withdrawn):
@@ -128,7 +144,7 @@ class GateApprovals:
                 None if stored.group is None else str(stored.group),
             )
         messages = ending_with(saved_conversation(state), _call(item))
-        return runs.check_resumed(guard.gate, call, messages, episode, group, -math.inf)
+        return runs.check(guard.gate, call, messages, episode, group, -math.inf)
 
 
 class Pause:
@@ -173,7 +189,12 @@ class Pause:
 
     def to_string(self, **options: Any) -> str:
         """The state and its verdicts' ids, as JSON. `options` go to `RunState.to_json`."""
-        content = {**self._ids, "feedback": self._notes, "state": self.state.to_json(**options)}
+        content: dict[str, Any] = {
+            **self._ids,
+            "feedback": self._notes,
+            "state": self.state.to_json(**options),
+        }
+        content["user_before_handoff"] = said_before_handoff.get(_context(self.state))
         return json.dumps(stamped(_KIND, _VERSION, content))
 
     async def answer(
@@ -212,13 +233,21 @@ class Pause:
                 self._guard.open.pop(_key(item, verdict), None)
                 note = messages.get(verdict.id) or messages.get(earlier)
                 self.state.reject(
-                    item, rejection_message=refusals.rejected(verdict.call.name, note)
+                    item,
+                    rejection_message=refusals.rejected(verdict.call.name, note, verdict.cause),
                 )
         return self.state
 
     def _checked(self, verdict: Verdict, **progress: bool) -> Checked:
         run = weakref.ref(_context(self.state))
         return Checked(verdict, run, self._notes.get(verdict.id, ""), **progress)
+
+
+def _read(saved: str) -> dict[str, Any]:
+    """In the present version. Version 1 did not keep the user's words from before a handoff."""
+    with suppress(ValueError):  # any fault other than its version is raised again below
+        return parse_json(saved, "the saved pause", _KIND, 1) | {"user_before_handoff": None}
+    return parse_json(saved, "the saved pause", _KIND, _VERSION)
 
 
 def _call(item: ToolApprovalItem) -> Call:
