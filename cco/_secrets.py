@@ -62,7 +62,7 @@ _NAMES = ("pass", "pwd", "secret", "token", "credential", "authorization", "cook
 _CARD_NAMES = ("pin", "cvv", "cvc")
 # A pattern is tried only on a text that has one of its words, which is far quicker to find out.
 _PATTERNS = [
-    ([word.lower() for word in words], re.compile(pattern))
+    ({word.lower() for word in words}, re.compile(pattern))
     for words, pattern in (
         (["private key"], rf"(?P<secret>{_PRIVATE_KEY})"),
         (
@@ -101,6 +101,7 @@ _PATTERNS = [
         (["curl"], rf"\bcurl\b[^\n;&|]{{0,200}}? (?:-u|--user) ?[\"']?[^\s:]{{1,100}}:{_VALUE}"),
     )
 ]
+_WORDS = sorted({word for words, _ in _PATTERNS for word in words})
 _CARD = re.compile(
     r"(?<![\w.+-])(?<!\d{4} )[2-6]\d{3}"
     r"(?:\d{9,15}|(-|[ \xa0\u202f]{1,2})(?:\d{4}\1\d{4}\1\d{4}|\d{6}\1\d{4,5}))(?!\w|\.\d)"
@@ -250,8 +251,9 @@ def _snake_case(name: str) -> str:
 
 def _spans(text: str) -> Iterator[tuple[int, int]]:
     lower = text.lower()
-    for words, pattern in _PATTERNS:
-        if any(word in lower for word in words):
+    present = [word for word in _WORDS if word in lower]
+    for words, pattern in _PATTERNS if present else ():
+        if not words.isdisjoint(present):
             yield from filter(None, map(_span_of_secret, pattern.finditer(text)))
     for match in _JSON_FIELD.finditer(text):
         if _is_secret(match["name"], match["secret"].strip('"')):

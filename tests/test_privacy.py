@@ -176,6 +176,15 @@ def test_so_does_the_question_whether_to_run_a_call_again(path):
     assert leaked(on_disk(path)) == []
 
 
+def test_secrets_wait_outside_the_pages_in_which_sqlite_leaves_stray_copies(path):
+    with new_gate(store=path) as gate:
+        gate.check(write(1, **SECRETS))
+    file = path.read_bytes()
+    pages = [file[at : at + 4096] for at in range(0, len(file), 4096)]
+    # An overflow page starts with the number of the next, and a page of rows with 13.
+    assert [page[0] for page in pages if b"open sesame" in page] == [0]
+
+
 def test_a_long_read_only_delays_the_erasing(path):
     gate = new_gate(store=path)
     id = gate.check(write(1, **SECRETS)).id

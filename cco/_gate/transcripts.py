@@ -26,16 +26,14 @@ def save(
     opening = next(spoken, None) if verdict.episode is None else None
     entry.transcript = digest(verdict.episode, verdict.group, opening)
     entry.messages, nodes = _tree(messages)
-    keys = [entry.messages]
+    keys, texts = [entry.messages], {}
     while keys:
         stored = store.nodes(entry.transcript, keys)
         new = {key: nodes[key] for key in keys if key not in stored}
-        texts = {
-            key: json.dumps(mask(node) if mask and isinstance(node, dict) else node)
-            for key, node in new.items()
-        }
-        store.add_nodes(entry.transcript, texts)
+        for key, node in new.items():
+            texts[key] = json.dumps(mask(node) if mask and isinstance(node, dict) else node)
         keys = [child for node in new.values() if isinstance(node, list) for child in node]
+    store.add_nodes(entry.transcript, texts)
 
 
 def load(store: Transaction, entry: Entry) -> list[Any] | None:
