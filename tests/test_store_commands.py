@@ -132,12 +132,14 @@ def test_gate_counts_the_writes_of_a_log_as_people_label_it(summary, tmp_path):
 def test_status_counts_denied_retries_and_review_takes_no_answer_for_one(cli, summary, store):
     gate = new_gate(store=store)
     retries = [cco.ToolCall(str(n), "pay", {"score": 1}) for n in range(5)]
-    first, second, *_, denied = (gate.check(call, episode="e") for call in retries)
+    first = gate.check(write(1))
+    for call in retries[:2]:
+        second = gate.resolve(gate.check(call, episode="e").id, False)
+    *_, denied = (gate.check(call, episode="e") for call in retries[2:])
     status = summary("status", store)
-    assert (status["verdicts"], status["denied"]) == ({"live": {"concern": 1, "retry": 4}}, 3)
+    assert (status["verdicts"], status["denied"]) == ({"live": {"concern": 2, "retry": 4}}, 3)
     assert "denied without asking: 3." in cli("status", store)[1]
-    assert [row["id"] for row in summary("review", store)["rows"]] == [first.id, second.id]
-    gate.resolve(second.id, False)
+    assert [row["id"] for row in summary("review", store)["rows"]] == [first.id]
     for id, words in ((denied.id, "takes no answer"), (second.id, "already been rejected")):
         code, _, err = cli("review", store, "--approve", first.id, "--approve", id)
         assert (code, words in err, gate.verdict(first.id).approved) == (2, True, None)
