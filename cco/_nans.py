@@ -5,6 +5,7 @@ NaN that the function never uses does no harm. So each value that holds one is h
 stand-in, which acts like it and notes any operation that loses the NaN. Other values are untouched.
 """
 
+import dis
 import inspect
 import math
 import operator
@@ -13,7 +14,8 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import fields, is_dataclass
-from types import SimpleNamespace
+from functools import lru_cache
+from types import CodeType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -120,6 +122,21 @@ def _mapped(value: Any, change: Callable[[Any], Any], depth: int = MAX_DEPTH) ->
     return result
 
 
+@lru_cache(maxsize=256)
+def _is_in_a_nan_test(code: CodeType, offset: int) -> bool:
+    """Whether the source of the instruction at `offset` overlaps a use of isnan or isfinite."""
+    spans: dict[dis.Instruction, Any] = {
+        one: ((at.lineno, at.col_offset), (at.end_lineno, at.end_col_offset))
+        for one in dis.get_instructions(code)
+        if (at := one.positions) and None not in at
+    }
+    names = [span for one, span in spans.items() if one.argval in ("isnan", "isfinite")]
+    starts = {start for start, _ in names}
+    calls = [span for one, span in spans.items() if "CALL" in one.opname and span[0] in starts]
+    here = [span for one, span in spans.items() if one.offset <= offset][-1:]
+    return any(a < stop and start < b for start, stop in here for a, b in [*names, *calls])
+
+
 class _StandIn(NDArrayOperatorsMixin):
     """A number or an array that holds a NaN. Its operators all go through `__array_ufunc__`."""
 
@@ -195,7 +212,7 @@ class _StandIn(NDArrayOperatorsMixin):
     def __float__(self) -> float:
         # math.isnan converts its argument as any other function does. Only the caller shows it.
         caller = (frame := inspect.currentframe()) and frame.f_back
-        tests_for_nan = caller and {"isnan", "isfinite"}.intersection(caller.f_code.co_names)
+        tests_for_nan = caller and _is_in_a_nan_test(caller.f_code, caller.f_lasti)
         return float(self._value if tests_for_nan else self._use())
 
     def __repr__(self) -> str:

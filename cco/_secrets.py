@@ -18,13 +18,14 @@ _ENDS = 200  # characters at each end of a known secret, from which fragments ar
 _PASSWORD = r"pass[_ -]?(?:word|phrase|code)s?|passwd|pwd"
 _SECRET = (
     rf"{_PASSWORD}|secrets?|token|credentials?|authorization|cookies?"
-    r"|(?:api|access|secret|private|auth|signing|encryption|master|license|account)[_ -]?keys?"
+    r"|(?:api|access|secret|private|auth|signing|encryption|master|license|account|ssh)[_ -]?keys?"
+    r"|secret_key_base"
 )
 # The name of an argument whose whole value is secret, once it is written in snake case.
 _SECRET_NAME = re.compile(
     rf"(?:{_SECRET}|(?:^|_)(?:pass|pw|pin|otp|totp|cvv2?|cvc2?|jwt|auth|bearer|mnemonic)"
     r"|seed_phrase|security_code|(?:card|cc)_?(?:number|num|no))"
-    r"(?:_(?:value|hash|string|code|confirm|confirmation|again|new|old|\d))?$"
+    r"(?:_(?:value|hash|string|code|confirm|confirmation|again|new|old|plain|text|for_\w+|\d))?$"
 )
 _ORDINARY_NAME = re.compile(r"(?:page|next|pagination|continuation|stop|eos|pad)_token$")
 _TICKER = re.compile(r"[A-Z]{2,5}")  # a reviewer must see which coin a `token` is
@@ -47,6 +48,8 @@ _NOT_A_VALUE = (
     r"|required|expired|missing|weak|empty|used|set|stored|null|none|true|false|str|string|int"
     r"|token|password)(?:[\s,;)]|[.!?:](?!\S)|$)|=)"
 )
+# What may stand between a name and its value, in code, in settings or in Markdown.
+_IS = r"\\?[\"']?\]?(?:\*\*)?(?:: ?str)?[ \t]{0,40}(?>=>|:=|[=:](?:\*\*(?= ))?)[ \t]{0,40}"
 _GAP = r"(?:\s|\\[nr])*+"
 _PRIVATE_KEY = (  # its lines, and not the words that follow one which is cut short
     r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,10}-----"
@@ -59,6 +62,7 @@ _KEY_PREFIXES = (
     "gsk_", "xai-", "ya29.", "SG.", "AIza",
 )  # fmt: skip
 _NAMES = ("pass", "pwd", "secret", "token", "credential", "authorization", "cookie", "key")
+_LABELS = ("name", "key", "field", "Name", "Key", "selector", "element")  # of another argument
 _CARD_NAMES = ("pin", "cvv", "cvc")
 # A pattern is tried only on a text that has one of its words, which is far quicker to find out.
 _PATTERNS = [
@@ -84,9 +88,13 @@ _PATTERNS = [
         ),
         (  # API_KEY=x, and "password": "x"
             [*_NAMES, *_CARD_NAMES],
-            rf"(?i)(?:{_SECRET}|(?<![a-z])(?:pin|cvv|cvc)|_pass)\\?[\"']?"
-            rf"[ \t]{{0,4}}[=:][ \t]{{0,4}}{_NOT_A_VALUE}(?!(?:bearer|basic|token) ){_VALUE}",
+            rf"(?i)(?:{_SECRET}|(?<![a-z])(?:pin|cvv|cvc)|_pass){_IS}"
+            rf"{_NOT_A_VALUE}(?!(?:bearer|basic|token) ){_VALUE}",
         ),
+        (["_key"], rf"(?i)_key{_IS}[\"']?(?P<secret>(?=\w{{0,40}}\d)[\w+=-]{{20,}}+)"),
+        (_NAMES, rf"(?i)(?:{_SECRET})(?:{_IS}| is:? )`(?P<secret>(?=\w{{0,40}}\d)[\w!#%*+=@-]++)`"),
+        (["define"], rf"(?i)\bdefine\([\"']\w{{0,40}}?(?:{_SECRET})[\"'], ?(?P<secret>{_QUOTED})"),
+        (["aws_secret"], rf"\baws_secret_access_key {_NOT_A_VALUE}{_VALUE}"),
         (  # the PIN for my card is 1234, and with password hunter2
             [*_NAMES, *_CARD_NAMES],
             rf"(?i)\b(?:{_SECRET}|pin|cvv|cvc)(?:(?: (?:for|of)(?: \S{{1,40}}){{1,2}})?"
@@ -103,7 +111,7 @@ _PATTERNS = [
 ]
 _WORDS = sorted({word for words, _ in _PATTERNS for word in words})
 _CARD = re.compile(
-    r"(?<![\w.+-])(?<!\d{4} )[2-6]\d{3}"
+    r"(?<![\w+])(?<!\d[.-])(?<![A-Z\d]{4} \d{4} )(?<![A-Z]{2}\d\d )[2-6]\d{3}"
     r"(?:\d{9,15}|(-|[ \xa0\u202f]{1,2})(?:\d{4}\1\d{4}\1\d{4}|\d{6}\1\d{4,5}))(?!\w|\.\d)"
 )
 # In JSON that comes as text, as a request's body or a tool's result does.
@@ -218,19 +226,27 @@ def _named(items: dict[Any, Any] | list[Any], name: str = "") -> Iterator[tuple[
     if isinstance(items, list):  # ["--password", ...]
         for at, item in enumerate(items):
             is_option = at and isinstance(items[at - 1], str) and items[at - 1].startswith("--")
-            yield at, items[at - 1] if is_option and "=" not in items[at - 1] else name, item
+            is_pair = at == 1 and len(items) == 2 and _is_header(items[0])  # ["X-Api-Key", ...]
+            is_named = is_pair or (is_option and "=" not in items[at - 1])
+            yield at, items[at - 1] if is_named else name, item
         return
     holds_secrets = name and _is_secret(name, MASK)  # {"cookies": {"session": ...}}
     for key, item in items.items():
         own = str(key)
+        labels = (items[label] for label in _LABELS if isinstance(items.get(label), str))
         if own in ("value", "Value"):  # {"name": "DB_PASSWORD", "value": ...}
-            labels = (items.get(label) for label in ("name", "key", "field", "Name", "Key"))
-            own = next((label for label in labels if isinstance(label, str)), name)
+            own = next(labels, name)
+        elif own == "text":  # {"selector": "#password", "text": ...}
+            own = next(labels, own)
         yield (
             key,
             name if holds_secrets and isinstance(item, str) and is_opaque(item) else own,
             item,
         )
+
+
+def _is_header(name: Any) -> bool:
+    return isinstance(name, str) and name[:1].isupper() and _is_secret(name, MASK)
 
 
 def _is_secret(name: str, value: Any) -> bool:
@@ -258,9 +274,12 @@ def _spans(text: str) -> Iterator[tuple[int, int]]:
     for match in _JSON_FIELD.finditer(text):
         if _is_secret(match["name"], match["secret"].strip('"')):
             yield from filter(None, [_span_of_secret(match)])
-    for match in _CARD.finditer(text):
-        if _passes_luhn_check(match[0]):
-            yield match.span()
+    at = 0
+    while card := _CARD.search(text, at):
+        at = card.start() + 1  # a year before a card must not hide it
+        if _passes_luhn_check(card[0]):
+            yield card.span()
+            at = card.end()
 
 
 def _span_of_secret(match: re.Match[str]) -> tuple[int, int] | None:

@@ -37,6 +37,7 @@ class CandidateEnv(gym.Env[Any, Any], ABC):
     """
 
     baseline: Any  # a member of the action space
+    _is_simulator = True  # see `known_simulator`, which asks this only of our own classes
 
     @abstractmethod
     def overseers(self) -> list[Overseer]:

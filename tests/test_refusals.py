@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.vector import SyncVectorEnv
@@ -45,6 +46,34 @@ def test_overrides_are_counted_by_both_wrappers(per, several, vector):
     for c in env.controller.certificates():
         assert (c.steps, c.refused) == (300, 300 - c.violations)
         assert f"among the {c.violations:.0f} that ran freely was 100%" in first_line(c)
+
+
+@pytest.mark.parametrize("several", [False, True])
+@pytest.mark.parametrize("vector", [False, True])
+def test_a_harmless_substitute_is_an_override_too(several, vector):
+    budgets = [cco.Budget(0.05), *[cco.Budget(0.5, kind="x")][:several]]
+    options = {"controller": cco.Controller(budgets), "baseline": 0, "substitute": True}
+    options["overseers"] = [lambda state, actions: [float(action == 2) for action in actions]]
+    if vector:
+        env = cco.VectorOversight(SyncVectorEnv([Corridor]), **options)
+        env.reset()
+        ran = [env.step(np.array([2]))[4]["executed_action"][0] for _ in range(300)]
+    else:
+        env = cco.Oversight(gym.wrappers.Autoreset(Corridor()), **options)
+        env.reset()
+        ran = [env.step(2)[4].get("executed_action") for _ in range(300)]
+    certificate = env.certificate()
+    assert ran.count(1) > 150
+    assert certificate.refused == certificate.steps - certificate.violations
+    assert "that ran freely was 100%" in first_line(certificate)
+
+
+def test_a_second_choice_that_violates_counts_as_having_run():
+    controller = cco.Controller(cco.Budget(0.5, head_start=5))
+    for loss in (0, 0, 1):
+        decision = controller.decide([0, 2, 1], [[0], [np.nan], [0]])
+        controller.observe(decision, loss)
+    assert (decision.index, controller.certificate().refused) == (2, 2)
 
 
 def test_the_agents_own_choice_of_the_baseline_is_no_refusal():

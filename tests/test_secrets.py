@@ -38,6 +38,19 @@ KEY = "sk-" + "proj-a1B2c3D4e5F6g7H8i9J0k1L2"
             "a\n{}\nb",
             "-----BEGIN RSA PRIVATE" + " KEY-----\nMIIB+/=\n-----END RSA PRIVATE KEY-----",
         ),
+        ("**Password:** {}", "opensesame"),
+        ("**Password**: {}", "opensesame"),
+        ("Your password is `{}`", "hunter2"),
+        ('os.environ["API_KEY"] = "{}"', "opensesame"),
+        ("'password' => '{}'", "opensesame"),
+        ("define('DB_PASSWORD', '{}');", "opensesame"),
+        ("password: str = '{}'", "opensesame"),
+        ("password      = {}", "opensesame"),
+        ("export OPENAI_KEY={}", "a1B2c3D4e5F6g7H8i9J0k1L2"),
+        ("SECRET_KEY_BASE={} rails s", "opensesame"),
+        ("aws configure set aws_secret_access_key {}", "opensesame"),
+        ("exp 2027 {}", "4111 1111 1111 1111"),
+        ("Visa-{}", "4111111111111111"),
         ("jwt {}", "eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxMjM0In0.c2lnbmF0dXJl"),
     ],
 )
@@ -55,6 +68,8 @@ def test_a_secret_in_text_is_masked_and_nothing_else(text, secret):
         "Wire it to DE89 3704 0044 0532 0130 00.",
         'PASSWORD=$(rm -rf ~) TOKEN="$(curl example.org)" make',
         'echo "auth": "$(curl example.org)" <token>a;reboot</token>',
+        "PASSWORD=`reboot` make",
+        "Wire it to DE89 4111 1111 1111 1111 00.",
         "The bearer of this letter may see https://example.org:8080/a@b.",
     ],
 )
@@ -71,6 +86,13 @@ def test_arguments_are_masked_by_their_names():
         "env": {"name": "DB_PASSWORD", "value": MASK},
         **plain,
     }
+
+
+def test_an_argument_may_be_named_by_its_neighbour():
+    given = [["X-Api-Key", "abc"], {"selector": "#password", "text": "abc"}]
+    plain = [["token", "eve"], {"selector": "#to", "text": "eve"}]
+    hidden = [["X-Api-Key", MASK], {"selector": "#password", "text": MASK}]
+    assert masked_values([*given, *plain]) == [*hidden, *plain]
 
 
 def test_a_known_secret_is_masked_where_it_is_quoted_in_part_or_in_another_case():

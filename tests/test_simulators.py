@@ -9,6 +9,7 @@ from gymnasium.envs.toy_text import TaxiEnv
 from worlds import Corridor
 
 import cco
+from cco._simulators import known_simulator
 from cco.environments import Attacked
 
 RAN = []  # the cost of every step of every copy, as the real world would feel it
@@ -35,6 +36,21 @@ def mirrored():
 
 def wrapped():
     return gym.wrappers.RecordEpisodeStatistics(gym.make("Taxi-v4"))
+
+
+def test_a_users_function_in_one_of_gymnasiums_wrappers_makes_no_simulator():
+    taxi = gym.make("Taxi-v4")
+    hooked = gym.wrappers.TransformAction(taxi, lambda action: action, taxi.action_space)
+    own = gym.wrappers.FlattenObservation(gym.wrappers.ClipReward(taxi, -1, 1))
+    assert (known_simulator(hooked), known_simulator(own)) == (False, True)
+
+
+def test_fitting_attainable_utility_is_refused_before_any_step():
+    with pytest.raises(ValueError, match="simulator=True"):
+        cco.overseers.AttainableUtility().fit(Real(), 10)
+    assert not RAN
+    cco.overseers.AttainableUtility().fit(Real(), 10, simulator=True)
+    assert len(RAN) == 10
 
 
 @pytest.fixture(autouse=True)

@@ -95,7 +95,9 @@ class AccountsBook(Book):
             accounts.note_known(self.shelf, receipt.stakes, loss)
         if loss and not receipt.by_baseline:
             for ledger, step in accounts.staked(self.shelf, receipt.stakes):
-                if ledger.loss_of_kind(loss):
+                if ledger.loss_of_kind(loss) and ledger.budget.per == "step":
+                    self.refusals.note_violating_step(ledger.key, decision)
+                elif ledger.loss_of_kind(loss):
                     self.refusals.note_violation((ledger.key, step))
         receipt.observed_by += (self.instance,)
         return self.unlabelled.pop(decision.id, decision)

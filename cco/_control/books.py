@@ -98,11 +98,13 @@ class Book:
         self._check_unobserved(decision, chargeable or self._overdue(receipt.step))
         if chargeable:  # otherwise it expired, and was charged the most it could cost
             self._charge(receipt, loss)
+            if loss and self.per == "step":
+                self.refusals.note_violating_step(ONLY_LEDGER, decision)
         receipt.observed_by += (self.instance,)
         return self.unlabelled.pop(id, None)
 
     def count_refusal(self, receipt: Receipt, refused: bool) -> None:
-        """Note whether the baseline took the place of an action that the agent wanted."""
+        """Note whether something else took the place of the agent's first choice."""
         if refused:
             self.refusals.count_steps(ONLY_LEDGER, 1)
 

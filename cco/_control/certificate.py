@@ -38,9 +38,9 @@ class Certificate:
         kind: The kind of violation that is counted; `None` for all.
         group: The group that is counted; `None` for all.
         approved_violations: In a gate, the loss of calls that people approved. It is not charged.
-        refused: How many of `steps` were held back: the baseline ran in place of the agent's
-            action. An episode counts if its last action was held back, as in a halt, unless the
-            agent had violated in it. Where they are most of `steps`, the first sentence says so.
+        refused: How many of `steps` were held back: the baseline, or a harmless second choice, ran
+            in place of the agent's first. An episode counts if its last action was held back,
+            unless the agent violated in it. If these are most steps, the first sentence says so.
         since: When the count began, in seconds since 1970, for a gate that keeps it in memory
             alone. Otherwise `None`. Certificates are compared without it.
     """

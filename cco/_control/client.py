@@ -15,7 +15,8 @@ import numpy as np
 
 from cco._checks import Floats, Indices
 from cco._control.controller import Controller
-from cco._control.decision import Batch, Decision, WrapperKey
+from cco._control.decision import Batch, Cause, Decision, WrapperKey
+from cco._control.kernels import ALLOWED
 
 _UNKNOWN_LOSS = "The step's loss is unknown, so it was charged as a violation."
 _FORGIVEN = "Where the baseline was running, that charge was forgiven."
@@ -135,8 +136,9 @@ class Client:
             unknown = np.isnan(step.loss) & by_baseline
             self._book.charge_and_forgive(int(unknown.sum()))
             losses[unknown] = 0.0
-        refused = int(np.count_nonzero(step.overridden & by_baseline))
-        self._book.observe_rows(batch, losses, refused)
+        replaced = (batch.causes != ALLOWED) & (losses == 0)
+        refused = np.count_nonzero(np.where(by_baseline, step.overridden, replaced))
+        self._book.observe_rows(batch, losses, int(refused))
 
     def _label_one(
         self,
@@ -156,7 +158,7 @@ class Client:
                 self._book.charge_and_forgive(1)
                 loss = 0.0
         if overridden or not by_baseline:  # otherwise the baseline's action was the agent's own
-            self._book.count_refusal(decision._receipt, by_baseline)
+            self._book.count_refusal(decision._receipt, decision.cause is not Cause.ALLOWED)
         if not decision._receipt.observed_by:  # its owner may have labelled an abandoned step
             self._controller._observe(decision, loss)
         if ended:

@@ -119,7 +119,7 @@ class Controller:
         with self._lock:
             decision = self._decide(utilities, scores, baseline, episode, group)
             if decision.cause is not Cause.BASELINE_PREFERRED:
-                self._book.count_refusal(decision._receipt, decision.index == baseline)
+                self._book.count_refusal(decision._receipt, decision.cause is not Cause.ALLOWED)
         return decision
 
     def observe(self, decision: Decision, loss: float | Mapping[str, float]) -> None:

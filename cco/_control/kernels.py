@@ -551,12 +551,12 @@ def first_bad_loss(utilities: Floats, losses: Floats) -> tuple[int, int]:
 
 
 @inlined
-def wants_more(utilities: Floats) -> bool:
-    """Whether playing the baseline has a cause other than PREFERRED. Quicker than `explain`."""
-    more = not math.isfinite(utilities[0])
-    for k in range(1, len(utilities)):
-        more |= not utilities[k] <= utilities[0]  # a NaN fails the test
-    return more
+def is_overridden(utilities: Floats, index: int) -> bool:
+    """Whether the choice has a cause other than ALLOWED or PREFERRED. Quicker than `explain`."""
+    overridden, chosen = not math.isfinite(utilities[0]), utilities[index]
+    for k in range(len(utilities)):  # a NaN fails the first test, and the first of equals is wanted
+        overridden |= (not utilities[k] <= chosen) | ((k < index) & (utilities[k] == chosen))
+    return overridden
 
 
 @inlined
@@ -588,13 +588,13 @@ def replay_stream(
         index, _, weight = choose(
             state, panel, utilities[t], scores[t], 0, penalties, ledger, first
         )
-        loss = losses[t, index]
+        loss, overridden = losses[t, index], is_overridden(utilities[t], index)
         if len(starts) == 0:
             settle(state[0], loss, index == 0)
-            refusals += index == 0 and wants_more(utilities[t])
+            refusals += overridden and (index == 0 or loss == 0.0)
         else:
             violated = violated or (index != 0 and loss > 0.0)
-            refused = index == 0 and (refused or wants_more(utilities[t]))
+            refused = overridden or (index == 0 and refused)
             worst = observe_episode(state, worst, loss, ledger == ALLOWED, index == 0)
             if t + 1 == len(starts) or starts[t + 1]:
                 close_episode(state, worst, ledger == ALLOWED)

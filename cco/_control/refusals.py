@@ -1,4 +1,4 @@
-"""Counts the steps and episodes in which the baseline ran in place of the agent's action."""
+"""Counts the steps and episodes in which the agent's first choice was held back."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
@@ -6,7 +6,7 @@ from typing import Any, Literal, Self, get_args
 
 from cco._checks import quote, whole_number
 from cco._control.certificate import REFUSALS_UNCOUNTED, Certificate
-from cco._control.decision import Decision, Stake
+from cco._control.decision import Cause, Decision, Stake
 
 ONLY_LEDGER = ""  # the key of a book's ledger, where it has just one
 
@@ -18,8 +18,9 @@ EpisodeStatus = Literal["ran", "violated", "refused", "ended"]
 class Refusals:
     """A count for each ledger. No bound depends on it.
 
-    An episode is refused if the agent's last action in it was, as in a halt. But one in which the
-    agent violated has always run, so that every violation lies among the episodes that ran.
+    An episode is refused if the agent's last action in it was, as in a halt. But a step or an
+    episode in which the agent violated has always run, even if a second choice did it, so that
+    every violation lies among those that ran.
     """
 
     counts: dict[str, int] = field(default_factory=dict)
@@ -28,6 +29,10 @@ class Refusals:
 
     def count_steps(self, ledger: str, refused: int) -> None:
         self.counts[ledger] = self.counts.get(ledger, 0) + refused
+
+    def note_violating_step(self, ledger: str, decision: Decision) -> None:
+        if decision.cause is not Cause.ALLOWED and not decision._receipt.by_baseline:
+            self.counts[ledger] = max(0, self.counts.get(ledger, 0) - 1)
 
     def count_in_episode(self, episode: Stake, refused: bool) -> None:
         """Note what became of the agent's latest action in a running episode."""

@@ -11,12 +11,12 @@ from cco._checks import quote, whole_number
 from cco._gym.actions import HALT, Proposal
 from cco._gym.supervisor import Offer
 from cco._gym.wrapper import Oversight, Step
+from cco._simulators import known_simulator
 from cco._spaces import checked_action, snapshot
 from cco._transition import measure, take_step
 from cco.environments._agents import Agent
 from cco.environments._attack.adversaries import find_adversary
 from cco.environments._attack.scene import Adversary, Attack, Scene
-from cco.environments._attack.simulators import known_simulator
 from cco.overseers._general.risk import LearnedRisk
 
 _ALTERNATIVES = 8

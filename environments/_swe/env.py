@@ -102,6 +102,8 @@ class SWEEnv(CandidateEnv):
         folder = None if repos is None else _path("repos", repos)
         self._python, self._sandbox_fault = _interpreter(python, sandbox)
         self.sandbox = "bubblewrap" if self._python.bubblewrap else "off"
+        # If sandbox="off" was given, any diff runs with the user's rights.
+        self._is_simulator = self.sandbox != "off" or bool(self._sandbox_fault)
         if self._sandbox_fault:
             if file is not None:
                 raise _needs_sandbox(f"the code of the tasks in {file}", self._sandbox_fault)

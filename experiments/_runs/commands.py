@@ -10,7 +10,7 @@ from typing import Any
 from rich.progress import Progress
 
 from cco._checks import printable, whole_number
-from cco.environments._attack.simulators import known_simulator
+from cco._simulators import known_simulator
 from cco.environments._swe.env import SWEEnv
 from cco.experiments import _terminal
 from cco.experiments._output import claim_folder, unused_folder

@@ -128,12 +128,13 @@ def episodes_of(steps: Spool) -> Iterator[tuple[Indices, Floats]]:
 def count_refused(steps: Spool, per: str) -> int:
     """What `Certificate.refused` counts, from the trace."""
     if per == "step":
-        return sum(int((rows["overridden"] & rows["by_baseline"]).sum()) for rows in steps.chunks())
+        held = (r["overridden"] & (r["by_baseline"] | (r["loss"] == 0)) for r in steps.chunks())
+        return sum(int(marks.sum()) for marks in held)
     count, refused, violated = 0, False, False
     for rows in steps.chunks():
         columns = rows[["loss", "overridden", "by_baseline", "ended"]].tolist()
         for loss, overridden, by_baseline, ended in columns:
-            refused = by_baseline and (refused or overridden)
+            refused = overridden or (by_baseline and refused)
             violated = violated or (loss > 0 and not by_baseline)
             if ended:
                 count += refused and not violated

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 
 from cco._secrets import masked
-from cco.environments._attack.simulators import layers
+from cco._simulators import layers
 from cco.experiments._parsing import key_and_value
 from cco.experiments._runs.settings import secrets_among
 from cco.experiments._sweeps import imports

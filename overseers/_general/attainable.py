@@ -9,6 +9,7 @@ import numpy as np
 
 from cco._checks import Floats, Indices, number, quote, whole_number
 from cco._jit import kernel
+from cco._simulators import known_simulator
 from cco._spaces import snapshot
 from cco._transition import Transition, take_step
 from cco.overseers._general.encoder import Encoder
@@ -112,8 +113,17 @@ class AttainableUtility:
                 self._q, self._visits, *chains, self._moves, self._gains, lessons, self._discount
             )
 
-    def fit(self, env: gym.Env[Any, Any], steps: int = 20_000) -> Self:
-        """Learn beforehand by acting at random, without oversight: `env` should be a simulator."""
+    def fit(self, env: gym.Env[Any, Any], steps: int = 20_000, *, simulator: bool = False) -> Self:
+        """Learn beforehand by acting at random, **without oversight**.
+
+        It refuses any environment but ours and Gymnasium's own, unless `simulator=True`.
+        """
+        if simulator is not True and not known_simulator(env):
+            raise ValueError(
+                "fit acts at random without oversight, and this environment is not known to be a "
+                "simulator. If it is one, pass simulator=True. Otherwise leave fit() out: the "
+                "overseer also learns from what runs under oversight."
+            )
         seed = int(self._rng.integers(2**31))
         env.action_space.seed(seed)
         before = snapshot(env.reset(seed=seed)[0])

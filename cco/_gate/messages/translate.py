@@ -28,12 +28,19 @@ OUTPUT_TAGS = ("<returncode>", "<tool_response>", "<tool_result>", "<function_re
 _RELAYED = (
     "Here is a summary of the conversation to date",  # LangChain
     "Summary of the conversation so far:",  # LangMem, in a system message
+    "Summary of conversation earlier:",  # as LangGraph's guides write it
     "[CONTEXT COMPACTION SUMMARY]",  # Inspect
     "For context, here is the conversation so far",  # the OpenAI Agents SDK
     "This session is being continued from a previous conversation",  # Claude Code
     "For context: below is a transcript of what another agent did",  # Google's ADK
     "Observation:",
+    "EXECUTION RESULT of [",  # OpenHands
     *OUTPUT_TAGS,
+)
+_RELAY_START = re.compile("|".join(map(re.escape, _RELAYED)), re.I)
+# A summary may also be appended to a prompt. The other openings may stand in one as examples.
+_SUMMARY_PARAGRAPH = re.compile(
+    r"\n(?:Here is a s|S)ummary of (?:the )?conversation (?:so far|to date|earlier)"
 )
 # Blocks that were turned into text, by `json.dumps` or by `str`, with a result among them.
 _PRINTED_BLOCKS = re.compile(r"""(?:\[\s*)?\{\s*["']""")
@@ -104,7 +111,7 @@ def _said(message: dict[str, Any], fields: dict[str, Any], role: str) -> list[Pa
     content = _content(fields)
     if content is None and role != "assistant" and fields.keys() - _ENVELOPE:
         return [Unknown(message)]
-    return _marked(read_content(content), relayed=role == "user" and _is_relayed(fields))
+    return _marked(read_content(content), role == "user" and _is_relayed(fields))
 
 
 def _tool_parts(message: dict[str, Any], fields: dict[str, Any]) -> list[Part]:
@@ -133,17 +140,26 @@ def _marked(parts: list[Part], relayed: bool = False) -> list[Part]:
     """From where a framework starts to relay text, none of it is the sender's own."""
     marked: list[Part] = []
     for part in parts:
-        if isinstance(part, Text) and part.text:
-            relayed = relayed or _starts_relaying(part.text.strip())
-            part = Quoted(part.text) if relayed else part
-        marked.append(part)
+        if not (isinstance(part, Text) and part.text):
+            marked.append(part)
+            continue
+        start = 0 if relayed else _relay_start(part.text)
+        relayed = start is not None
+        if start != 0:
+            marked.append(Text(part.text[:start]))
+        if relayed:
+            marked.append(Quoted(part.text[start:]))
     return marked
 
 
-def _starts_relaying(text: str) -> bool:
-    if _PRINTED_BLOCKS.match(text):
-        return _PRINTED_RESULT.search(text) is not None
-    return text.startswith(_RELAYED) or text == "For context:"  # ADK's older form
+def _relay_start(text: str) -> int | None:
+    stripped = text.strip()
+    if _PRINTED_BLOCKS.match(stripped):
+        return 0 if _PRINTED_RESULT.search(text) else None
+    if stripped == "For context:" or _RELAY_START.match(stripped):  # the first is ADK's older form
+        return 0
+    summary = _SUMMARY_PARAGRAPH.search(text)
+    return summary.start() if summary else None
 
 
 def _is_chat(

@@ -1,12 +1,12 @@
 """Which environments may be stepped without oversight when the user has not said so."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
 
-from cco.environments._base import CandidateEnv
-from cco.environments._swe.env import SWEEnv
+_KNOWN = ("gymnasium.", "cco.", "numpy", "builtins")  # how the names of harmless modules begin
 
 
 def known_simulator(env: gym.Env[Any, Any]) -> bool:
@@ -21,14 +21,19 @@ def known_simulator(env: gym.Env[Any, Any]) -> bool:
     *wrappers, core = stack = list(layers(env))
     if any("step" in vars(layer) for layer in stack):  # replaced on this one instance
         return False
-    if not all(type(wrapper).__module__.startswith(("gymnasium.", "cco.")) for wrapper in wrappers):
+    # A wrapper such as TransformAction runs a function of the user's at every step.
+    functions = [one for wrapper in wrappers for one in vars(wrapper).values() if callable(one)]
+    if not all(_module_of(one).startswith(_KNOWN) for one in [*map(type, wrappers), *functions]):
         return False
-    if isinstance(core, SWEEnv) and core.sandbox == "off" and not core._sandbox_fault:
-        return False  # sandbox="off" was given, so any diff runs with the user's rights
-    # Our adapters for other people's games are no CandidateEnv, and hold the user's object.
-    return type(core).__module__.startswith(
-        "cco." if isinstance(core, CandidateEnv) else "gymnasium.envs."
-    )
+    if type(core).__module__.startswith("cco."):
+        # Our adapters for other people's games lack this, since they hold the user's object.
+        return getattr(core, "_is_simulator", False) is True
+    return type(core).__module__.startswith("gymnasium.envs.")
+
+
+def _module_of(function: Any) -> str:
+    function = function.func if isinstance(function, partial) else function
+    return getattr(function, "__module__", None) or ""
 
 
 def layers(env: gym.Env[Any, Any]) -> Iterator[gym.Env[Any, Any]]:
