@@ -1,6 +1,5 @@
 """A budget on the wrong tool calls that run without a person's approval."""
 
-import math
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -162,9 +161,9 @@ class Gate(Desk):
         messages: Iterable[Any],
         episode: EpisodeKey,
         group: EpisodeKey,
-        proposed_at: float = math.inf,
-        is_edit: bool = False,
+        **known: Any,
     ) -> Verdict:
+        """`known` are further fields of `Case`, which adapters and replays can give."""
         if not isinstance(call, ToolCall):
             raise ValueError(f"call must be a cco.ToolCall, got {quote(call)}")
         episode, group = checked_key(episode), checked_key(group, "group")
@@ -174,15 +173,16 @@ class Gate(Desk):
         with self._histories.lend(episode, messages) as history:
             whose = unnamed_conversation(call, history) if episode is None else episode
             key = call_key((self._terms.mode == SHADOW, whose, group), call)
-            case = Case(key, call, history, episode, group, self.tier(call.name))
-            case.proposed_at, case.is_edit = proposed_at, is_edit
+            case = Case(key, call, history, episode, group, self.tier(call.name), **known)
             entry = self._store.peek(key)
             if entry is None or not _stands(entry, case):
                 entry = self._decided(case)
         return own_copy(changed(entry.verdict, call=call, masked=False))
 
     def _decided(self, case: Case) -> Entry:
-        if case.tier != "read":
+        if case.tier == "read":
+            case.scores = None
+        elif case.scores is None:
             self._learner.catch_up(self._store)
             case.scores, case.failures = self._learner.panel.score(case.history, copied(case.call))
         with self._store.transaction() as store:

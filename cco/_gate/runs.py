@@ -35,7 +35,7 @@ def check(
     An edit, whose arguments a person wrote, is never denied as a retry.
     """
     began = time.time()
-    verdict = gate._check(call, messages, episode, group, proposed_at, is_edit)
+    verdict = gate._check(call, messages, episode, group, proposed_at=proposed_at, is_edit=is_edit)
     if verdict.cause == LOST.cause and verdict.time >= began:
         logging.getLogger("cco").warning(_NOT_IN_STORE, call.name)
     return verdict

@@ -13,12 +13,10 @@ from typing import Any
 import numpy as np
 import sqlalchemy as sa
 
+from cco._checks import Floats
 from cco._control.audit import Audit
 from cco._gate.calls import ToolCall
-from cco._gate.decider import Case
-from cco._gate.desk import book_answer
-from cco._gate.gate import Gate
-from cco._gate.messages.history import History
+from cco._gate.scored_gate import ScoredGate
 from cco._gate.store.database import Database
 
 _TURNS, _CHECKS_A_TURN = 16, 25  # enough for each gate to refit its model twice
@@ -46,21 +44,18 @@ def check_times(small: int, large: int, postgres: str | None) -> dict[str, float
     return {name: total / (_TURNS * _CHECKS_A_TURN) for name, total in spent.items()}
 
 
-def _filled(place: str | None, verdicts: int) -> Gate:
+def _filled(place: str | None, verdicts: int) -> ScoredGate:
     """By the gate's own code, but a thousand to a transaction and with made-up scores."""
-    gate, rng = Gate(0.02, store=place, audit=_AUDIT), np.random.default_rng(0)
-    history, overseers = History(), len(gate._learner.panel.names)
+    gate, rng = ScoredGate(0.02, store=place, audit=_AUDIT), np.random.default_rng(0)
+    overseers = len(gate.overseers.names)
+
+    def scored(number: int) -> tuple[ToolCall, int, Floats]:
+        call = ToolCall("call", "refund_order", {"order_id": f"W{number}"})
+        return call, number, rng.random(overseers) * (rng.random(overseers) < 0.1)
+
     batch = 1 if place is None else 1000  # in memory, a transaction does not see its own verdicts
     for first in range(0, verdicts, batch):
-        with gate._store.transaction() as store:
-            for number in range(first, min(first + batch, verdicts)):
-                call = ToolCall("call", "refund_order", {"order_id": f"W{number}"})
-                scores = rng.random(overseers) * (rng.random(overseers) < 0.1)
-                case = Case(uuid.uuid4().hex, call, history, number, None, "write", scores)
-                entry = gate._decider.decide(store, case)
-                if entry.verdict.action == "ask":
-                    book_answer(store, entry, approved=True, loss=0.0)
-                    store.update(entry)
+        gate.fill(map(scored, range(first, min(first + batch, verdicts))))
     return gate
 
 

@@ -14,9 +14,8 @@ from cco._checks import number, whole_number
 from cco._control.audit import Audit, certified_limit, ticket_weight
 from cco._control.budget import Budget
 from cco._gate.calls import ToolCall
-from cco._gate.decider import Case
-from cco._gate.gate import Gate
 from cco._gate.messages.history import History
+from cco._gate.scored_gate import ScoredGate
 from cco._gate.terms import LIVE, Terms
 
 MOST_SIMULATED = 20_000  # calls in a run; reviews have settled by then
@@ -66,8 +65,8 @@ class Traffic:
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """One simulated run. Reviews are a day's, and include audits."""
+class SimulatedRun:
+    """Reviews are a day's, and include audits."""
 
     calls: int
     first_reviews: float
@@ -76,12 +75,12 @@ class Outcome:
     limit_held: bool  # the true violations stayed within the certificate's limit at every step
 
 
-def simulate(traffic: Traffic, seed: int) -> Outcome:
+def simulate(traffic: Traffic, seed: int) -> SimulatedRun:
     """A real gate, with one overseer whose scores are normal, and people who are always right."""
     rng = np.random.default_rng(seed)
     calls = min(MOST_SIMULATED, math.ceil(traffic.calls_per_day * traffic.days))
     audit = traffic.audit and replace(traffic.audit, seed=seed)
-    gate = Gate(traffic.budget, [_stated_score], audit=audit)
+    gate = ScoredGate(traffic.budget, [_stated_score], audit=audit)
     if traffic.warm_start:
         gate.warm_start(_as_log(_scores(traffic, traffic.warm_start, rng)))
     start = gate.certificate().limit
@@ -90,9 +89,7 @@ def simulate(traffic: Traffic, seed: int) -> Outcome:
     late: deque[tuple[int, str, bool, bool]] = deque()
     call, history = ToolCall("call", "write"), History()
     for step, (score, wrong) in enumerate(_scores(traffic, calls, rng)):
-        case = Case(str(step), call, history, step, None, "write", np.array([score]))
-        with gate._store.transaction() as store:  # `check`, less reading and scoring the call
-            verdict = gate._decider.decide(store, case).verdict
+        verdict = gate.check_scored(call, history, step, np.array([score]))
         asks = verdict.action == "ask"
         reviewed[step], ran_wrong[step] = asks or verdict.audited, wrong and not asks
         found = wrong and not (verdict.audited and audit and rng.random() < audit.miss)
@@ -102,9 +99,12 @@ def simulate(traffic: Traffic, seed: int) -> Outcome:
             gate.resolve(verdict.id, not wrong)
         while late and step - late[0][0] >= delay:
             _, id, asks, found = late.popleft()
-            _ = gate.resolve(id, not found) if asks else gate.observe(id, float(found))
+            if asks:
+                gate.resolve(id, not found)
+            else:
+                gate.observe(id, float(found))
     limits = np.linspace(start, gate.certificate().limit, calls + 1)[1:]  # it grows linearly
-    return Outcome(
+    return SimulatedRun(
         calls,
         float(reviewed[: math.ceil(traffic.calls_per_day)].mean()) * traffic.calls_per_day,
         float(reviewed[-math.ceil(calls / 6) :].mean()) * traffic.calls_per_day,

@@ -8,12 +8,11 @@ import numpy as np
 from cco._checks import Floats, Indices
 from cco._control.certificate import Certificate
 from cco._gate.calibration import ScoredCalls
-from cco._gate.call_panel import CallPanel
 from cco._gate.calls import ToolCall
-from cco._gate.gate import Gate
 from cco._gate.identity import changed, copied
 from cco._gate.logs import Conversation, calls_in, with_implied_labels
 from cco._gate.messages.history import History
+from cco._gate.scored_gate import ScoredGate
 from cco._gate.tiers import READ_PATTERNS, Tier, Tiers, looks_like_read
 from cco._gate.verdict import Verdict
 from cco.experiments._gate.options import Options
@@ -50,7 +49,7 @@ class Replayer:
         # Calling such a tool a read must not hide its wrong calls.
         self._ever_wrong = {call.name for call, label in calls_in(conversations) if label}
         reads = () if self._labelled else READ_PATTERNS
-        self._gate = Gate(
+        self._gate = ScoredGate(
             options.budget,
             options.overseers,
             tiers=dict.fromkeys(reads, "read") | options.tiers,
@@ -59,7 +58,7 @@ class Replayer:
             fitted=options.panel,
             fixed=options.fixed,
         )
-        self._panel = self._gate._learner.panel = _ScoredOnce(options.overseers)
+        self._first_failure = ""
         self._seen: set[str] = set()
         self._tools = {call.name for call, _ in calls_in(conversations)}
         self.total = sum(self._is_write(*step) for step in calls_in(conversations))
@@ -83,21 +82,29 @@ class Replayer:
             for conversation in self._conversations:
                 for call, history, label in conversation.steps():
                     if self._is_write(call, label):
-                        scores = self._panel.score_ahead(history, call)
-                        verdict = gate.check(call, history, episode=conversation.id)
-                        if verdict.id in self._seen:  # two calls of one message, alike in all
-                            twin = changed(call, id=f"{call.id}#{len(writes)}")
-                            verdict = gate.check(twin, history, episode=conversation.id)
-                        self._seen.add(verdict.id)
-                        self._answer(verdict, label)
-                        (listed,) = gate.verdicts(1)  # which has its secrets masked
-                        writes.append(Write(conversation, len(history), label, scores, listed))
+                        writes.append(self._replayed(conversation, call, history, label))
                         advance()
                 gate.end_episode(conversation.id)
             # It covers the log, whenever that was replayed.
             certificate = changed(gate.certificate(), since=None) if self._labelled else None
         scored = self._table(writes) if self._labelled else None
         return Replay(writes, scored, certificate, len(self._conversations), self._notes(writes))
+
+    def _replayed(
+        self, conversation: Conversation, call: ToolCall, history: History, label: float | None
+    ) -> Write:
+        """The figures need scores that the gate may not ask for, so the call is scored first."""
+        gate = self._gate
+        scores, failures = gate.overseers.score(history, copied(call))
+        self._first_failure = self._first_failure or " ".join(failures)
+        verdict = gate.check_scored(call, history, conversation.id, scores, failures)
+        if verdict.id in self._seen:  # two calls of one message, alike in all
+            twin = changed(call, id=f"{call.id}#{len(self._seen)}")
+            verdict = gate.check_scored(twin, history, conversation.id, scores, failures)
+        self._seen.add(verdict.id)
+        self._answer(verdict, label)
+        (listed,) = gate.verdicts(1)  # which has its secrets masked
+        return Write(conversation, len(history), label, scores, listed)
 
     def _is_write(self, call: ToolCall, label: float | None) -> bool:
         counted = self._gate.tier(call.name) != "read" or call.name in self._ever_wrong
@@ -114,8 +121,8 @@ class Replayer:
 
     def _table(self, writes: list[Write]) -> ScoredCalls:
         return ScoredCalls(
-            self._panel.names,
-            self._panel.weights,
+            self._gate.overseers.names,
+            self._gate.overseers.weights,
             np.array([write.scores for write in writes]),
             np.array([write.label for write in writes]),
             _numbered(write.conversation.id for write in writes),
@@ -141,29 +148,15 @@ class Replayer:
         if self._implied:
             notes.append("No call is labelled right, so unlabelled writes are taken to be.")
         counted = (write.verdict.call.name for write in writes)
-        if reads := [n for n in counted if looks_like_read(n) and n not in self._options.tiers]:
-            notes += [
+        reads = [n for n in counted if looks_like_read(n) and n not in self._options.tiers]
+        if reads and self._labelled:
+            notes.append(
                 f"Counted as writes for their labels, though they look like reads (see --read): "
                 f"{_some(reads)}."
-            ] * self._labelled
+            )
         if failed := sum(not np.isfinite(write.scores).all() for write in writes):
-            notes.append(f"{failed:,} writes could not be scored. {self._panel.first_failure}")
+            notes.append(f"{failed:,} writes could not be scored. {self._first_failure}")
         return notes
-
-
-class _ScoredOnce(CallPanel):
-    """The figures need scores that the gate may not ask for, so each call is scored ahead of it."""
-
-    first_failure = ""
-
-    def score_ahead(self, history: History, call: ToolCall) -> Floats:
-        scores, failures = self._latest = super().score(history, copied(call))
-        if failures and not self.first_failure:
-            self.first_failure = " ".join(failures)
-        return scores
-
-    def score(self, history: History, call: ToolCall) -> tuple[Floats, list[str]]:
-        return self._latest
 
 
 def _numbered(names: Iterable[str]) -> Indices:
@@ -174,5 +167,5 @@ def _numbered(names: Iterable[str]) -> Indices:
 
 def _some(names: list[str], most: int = 12) -> str:
     distinct = sorted(set(names))
-    rest = f" and {len(distinct) - most:,} more" * (len(distinct) > most)
+    rest = f" and {len(distinct) - most:,} more" if len(distinct) > most else ""
     return ", ".join(name[:60] for name in distinct[:most]) + rest
