@@ -1,9 +1,9 @@
 """The right to run a call, which is given out once."""
 
 from cco._gate.identity import changed
+from cco._gate.modes import SHADOW, WARM_START
 from cco._gate.privacy import erase_secrets
 from cco._gate.store.records import Entry, Transaction
-from cco._gate.terms import SHADOW, WARM_START
 from cco._gate.tiers import Tier
 from cco._gate.verdict import READ, is_permitted
 

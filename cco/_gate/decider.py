@@ -27,8 +27,9 @@ from cco._gate.identity import (
 )
 from cco._gate.learner import Learner
 from cco._gate.messages.history import History
+from cco._gate.modes import LIVE, SHADOW
 from cco._gate.store.records import Entry, Transaction
-from cco._gate.terms import LIVE, SHADOW, Terms
+from cco._gate.terms import Terms
 from cco._gate.tiers import Tier
 from cco._gate.verdict import READ, Verdict, is_permitted
 from cco._secrets import masked

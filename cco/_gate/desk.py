@@ -17,9 +17,10 @@ from cco._control.decision import EpisodeKey, checked_key
 from cco._control.ledger import Loss, largest
 from cco._gate import claims, held_back, privacy
 from cco._gate.identity import changed, copied, episode_key
+from cco._gate.modes import LIVE
 from cco._gate.store import open_store
 from cco._gate.store.records import ANY_KIND, Entry, Store, Transaction
-from cco._gate.terms import LIVE, Terms
+from cco._gate.terms import Terms
 from cco._gate.verdict import StoreError, Verdict, is_permitted
 
 APPROVED, REJECTED, APPROVED_BUT_WRONG = "approved", "rejected", "approved but wrong"

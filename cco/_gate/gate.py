@@ -23,9 +23,10 @@ from cco._gate.identity import (
 )
 from cco._gate.learner import Learner
 from cco._gate.logs import Log
+from cco._gate.modes import FIXED, LIVE, SHADOW
 from cco._gate.store import open_store
 from cco._gate.store.records import Entry, Transaction
-from cco._gate.terms import FIXED, LIVE, SHADOW, Terms
+from cco._gate.terms import Terms
 from cco._gate.tiers import Tier, Tiers
 from cco._gate.verdict import READ, StoreError, Verdict
 from cco._gate.warm_start import warm_start

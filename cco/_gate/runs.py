@@ -12,7 +12,7 @@ from cco._gate.calls import ToolCall
 from cco._gate.gate import Gate
 from cco._gate.grounds import LOST
 from cco._gate.identity import call_key, changed
-from cco._gate.terms import SHADOW
+from cco._gate.modes import SHADOW
 from cco._gate.verdict import READ, Verdict
 
 _NOT_IN_STORE = (

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from cco._control.accounts import Accounts
 from cco._control.audit import Audit, ticket_weight
@@ -12,11 +12,9 @@ from cco._control.certificate import Certificate
 from cco._control.shelf import digest
 from cco._files import typed
 from cco._gate import held_back
+from cco._gate.modes import FIXED, LIVE, SHADOW
+from cco._gate.store.records import Transaction
 
-if TYPE_CHECKING:
-    from cco._gate.store.records import Transaction
-
-LIVE, SHADOW, FIXED, WARM_START = "live", "shadow", "fixed", "warm start"
 CALLS_IN_FLIGHT = 16
 
 _NO_GUARANTEE = {
@@ -62,7 +60,7 @@ class Terms:
         budgets = tuple(typed(Budget, budget) for budget in saved["budgets"])
         return cls(mode, budgets, saved["audit"] and typed(Audit, saved["audit"]))
 
-    def certificates(self, store: "Transaction", first: bool = False) -> list[Certificate]:
+    def certificates(self, store: Transaction, first: bool = False) -> list[Certificate]:
         live = self.mode == LIVE
         accounts = self.deciding if live else self.measuring
         ledgers = accounts.overall(store)[:1] if first else accounts.ledgers(store)

@@ -20,11 +20,11 @@ from cco._gate.learner import Learner
 from cco._gate.logs import Log, conversations_of, with_implied_labels
 from cco._gate.messages.history import History
 from cco._gate.messages.model import Chat
+from cco._gate.modes import WARM_START
 from cco._gate.outlook import RECENT_LESSONS
 from cco._gate.privacy import known_secrets, masked_verdict
 from cco._gate.store import open_store
 from cco._gate.store.records import Entry, Store
-from cco._gate.terms import WARM_START
 from cco._gate.tiers import Tiers
 
 _BATCH = 200  # for each transaction, so that live checks get their turn

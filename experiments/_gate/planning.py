@@ -15,8 +15,9 @@ from cco._control.audit import Audit, certified_limit, ticket_weight
 from cco._control.budget import Budget
 from cco._gate.calls import ToolCall
 from cco._gate.messages.history import History
+from cco._gate.modes import LIVE
 from cco._gate.scored_gate import ScoredGate
-from cco._gate.terms import LIVE, Terms
+from cco._gate.terms import Terms
 
 MOST_SIMULATED = 20_000  # calls in a run; reviews have settled by then
 _LONGEST_WAIT = 3650  # days

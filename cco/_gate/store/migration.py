@@ -10,9 +10,9 @@ from cco._control.ledger import Ledger
 from cco._control.shelf import digest
 from cco._gate import held_back, transcripts
 from cco._gate.identity import call_key
+from cco._gate.modes import LIVE, SHADOW, WARM_START
 from cco._gate.store.records import KIND, VERSION, Entry, Transaction
 from cco._gate.store.tables import HEAD, MESSAGES, STATE, VERDICTS, S, V, as_text, entry_from
-from cco._gate.terms import LIVE, SHADOW, WARM_START
 
 _NEW_COLUMNS = "key", "open_episode"
 _BATCH = 200

@@ -9,8 +9,8 @@ from cco._control.decision import Stake
 from cco._control.shelf import Shelf
 from cco._files import stamped
 from cco._gate.identity import changed, episode_key
+from cco._gate.modes import SHADOW
 from cco._gate.outlook import Row
-from cco._gate.terms import SHADOW
 from cco._gate.verdict import Verdict
 
 KIND, VERSION = "cco.gate", 2
