@@ -1,4 +1,4 @@
-"""Reads a file of JSON records, however it was saved."""
+"""Reads a user's file as text, or as JSON records."""
 
 import gzip
 import json
@@ -15,6 +15,8 @@ from cco._files import without_repeats
 MAX_BYTES = 512 * 2**20  # once unpacked
 MAX_MARKS = 2**24  # commas and opening brackets: a value takes far more memory than its text
 
+_GZIP = b"\x1f\x8b"  # how every gzipped file begins
+_END_OF_FILE = "\x1a"  # Windows adds it when it joins files
 _GAP = re.compile(r"[\s\ufeff]*")  # files that were joined keep their byte-order marks
 _SPANS_LINES = re.compile(r"\[|\{[ \t\r]*\n")
 _DECODER = json.JSONDecoder(object_pairs_hook=without_repeats)
@@ -22,7 +24,13 @@ _DECODER = json.JSONDecoder(object_pairs_hook=without_repeats)
 
 def read_records(path: str | os.PathLike[str]) -> Iterator[tuple[str, dict[str, Any]]]:
     """Each record of a JSON Lines file or a JSON array, gzipped or not, and where it stands."""
-    text = _text(Path(path))
+    return records_in(decode(read_bytes(Path(path), MAX_BYTES), path), path)
+
+
+def records_in(text: str, path: str | os.PathLike[str]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The same, from the text of that file."""
+    if sum(map(text.count, ",[{")) > MAX_MARKS:
+        raise ValueError(f"{path} is over the limit of {MAX_MARKS:,} commas and brackets; split it")
     position, line, counted = _skip(text, 0), 1, 0
     if position == len(text):
         raise ValueError(f"{path} is empty")
@@ -69,32 +77,28 @@ def lower_keys(fields: dict[str, Any]) -> dict[str, Any]:
     return {key.strip().lower(): value for key, value in fields.items()}
 
 
-def read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path, limit: int) -> bytes:
     """A file's content, unpacked if it is gzipped, and within the limit."""
-    too_large = ValueError(f"{path} is over the limit of {MAX_BYTES:,} bytes")
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise too_large
-        data = path.read_bytes()
-        if data.startswith(b"\x1f\x8b"):
-            with gzip.open(path) as file:
-                data = file.read(MAX_BYTES + 1)
+        with path.open("rb") as file:
+            source = gzip.GzipFile(fileobj=file) if file.peek().startswith(_GZIP) else file
+            data = source.read(limit + 1)
     except (OSError, EOFError, zlib.error) as error:
         raise ValueError(f"cannot read {path}: {getattr(error, 'strerror', 0) or error}") from None
-    if len(data) > MAX_BYTES:
-        raise too_large
+    if len(data) > limit:
+        raise ValueError(f"{path} is over the limit of {limit:,} bytes")
     return data
 
 
-def _text(path: Path) -> str:
-    data = read_bytes(path)
-    if sum(map(data.count, b",[{")) > MAX_MARKS:
-        raise ValueError(f"{path} is over the limit of {MAX_MARKS:,} commas and brackets; split it")
+def decode(data: bytes, path: str | os.PathLike[str], encoding: str | None = None) -> str:
+    """A file's text. Unless an encoding is named, it is UTF-8, UTF-16 or UTF-32, as in JSON."""
+    codec = encoding or json.detect_encoding(data)
     try:
-        return data.decode(json.detect_encoding(data))
+        return data.decode(codec).rstrip(_END_OF_FILE)
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise ValueError(f"{path}, line {line} is not UTF-8 text; save it as that") from None
+        line = error.object[: error.start].decode(codec, "replace").count("\n") + 1
+        name = encoding or error.encoding.upper()
+        raise ValueError(f"{path}, line {line} is not {name} text; save it as UTF-8") from None
 
 
 def _skip(text: str, position: int) -> int:

@@ -1,5 +1,6 @@
 """`cco diagnose` on files as people save them, on saved runs and on gates' stores."""
 
+import decimal
 import gzip
 import json
 from pathlib import Path
@@ -71,13 +72,15 @@ def test_a_table_reads_the_same_however_it_was_saved(form, tmp_path):
         ("", "has nothing in its first"),
         (HEADER, "has no rows"),
         (b"PK\3\4\0\0\xff", "is not text; save it as CSV"),
-        (CLEAN.encode("utf-16")[:-1], "is not utf-16"),
+        (CLEAN.encode("utf-16")[:-1], "line 4 is not UTF-16"),
+        (b"\xef\xbb\xbf" + CLEAN.encode("cp1252"), "line 2 is not UTF-8"),
         (CLEAN.replace("confidence", "p"), "line 1 has no column 'confidence'.*'p'.*--confidence"),
         (CLEAN.replace("\n", ",step\n", 1), "has 2 columns called 'step'"),
         ("Title\n\n" + CLEAN.replace("0.125", "high"), "t.csv, line 5: 'confidence' is 'high'"),
         (CLEAN.replace("0.125", ""), "line 3: 'confidence' is empty"),
         (CLEAN.replace("0.125", "NaN"), "line 3: 'confidence' is 'NaN'"),
         (CLEAN.replace("0.125", "0_1"), "line 3: 'confidence' is '0_1'"),
+        (CLEAN.replace("0.125", "0.12¹"), "line 3: 'confidence' is '0.12¹'"),
         (CLEAN.replace("0.125", "85"), "line 3: 'confidence' is '85'.*--scale percent"),
         (CLEAN.replace("confidence", "confidence %"), "no value is over 1"),
         (CLEAN.replace("0.125", "0,125"), "line 3 has 6 cells and the header 5"),
@@ -89,6 +92,7 @@ def test_a_table_reads_the_same_however_it_was_saved(form, tmp_path):
         (CLEAN + "a,1,0,0.5,0.5\n", "line 5: 'success' is '0.5'"),
         (CLEAN + "a,1,1.5,0.5,1\n", "line 5: 'step' is '1.5'"),
         (CLEAN + 'a,1,"1,000",0.5,1\n', "line 5: 'step' is '1,000'.*decimals or thousands"),
+        (CLEAN + "a,1,'1.000,0.5,1\n", "line 5: 'step' is .*decimals or thousands"),
         (CLEAN + "é,1,2,0.5,0\n", "line 5: 'success' is '0', but line 2 of the same task"),
         (CLEAN.replace("é", '"é', 1), "line 2: .*check its quotes"),
         (f"{LINES[0]}\n{LINES[1][:-9]}\n", "line 2 is not valid JSON"),
@@ -110,6 +114,20 @@ def test_nothing_is_passed_over_in_silence(tmp_path):
     assert "still count: 1" in read(CLEAN + "è,1,0,1,0\n", tmp_path)[1]
     assert "'É' and 'é' are taken" in read(CLEAN + "É,1,0,1,0\n", tmp_path)[1]
     assert "from line 5" in read(CLEAN + '"a,1,0,1,0\nb",1,0,1,0\n', tmp_path)[1]
+
+
+def test_numbers_are_exact_whatever_the_programs_decimal_context(tmp_path):
+    cells = ["1,234.5", "1.234,5", "1 234,5", "−1234,5E-1", "123.45%"]
+    table = HEADER + "".join(f'a,1,{step},"{cell}",1\n' for step, cell in enumerate(cells))
+    with decimal.localcontext(prec=2):
+        signal, _ = read(table, tmp_path, scale="score")
+    assert signal.confidence.tolist() == [1234.5, 1234.5, 1234.5, -123.45, 1.2345]
+
+
+def test_a_named_encoding_holds_for_json_too(tmp_path):
+    lines = "\n".join(LINES).replace("\\u00e9", "я").replace("\\u00e8", "ю")
+    signal, notes = read(lines.encode("cp1251"), tmp_path, encoding="cp1251")
+    assert (signal.task.tolist(), notes) == ([1, 1, 0], "")
 
 
 def test_a_table_past_the_limit_is_refused(tmp_path, monkeypatch):

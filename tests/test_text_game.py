@@ -99,6 +99,8 @@ SAVED = {
     "utf-16 without a bom": CAFE.encode("utf-16-be"),
     "crlf": CAFE.replace("\n", "\r\n"),
     "cr": CAFE.replace("\n", "\r"),
+    "crlf converted twice": CAFE.replace("\n", "\r\r\n"),
+    "joined by Windows": "\ufeff" + CAFE.replace("\n::", "\n\ufeff::") + "\x1a",
     "blank lines": "\n" + CAFE.replace("\n", "\n\n"),
     "trailing spaces": CAFE.replace("\n", " \t\n"),
     "decomposed accents": CAFE.replace("é", "e\u0301"),
@@ -310,7 +312,7 @@ def test_flags_that_nothing_tests_make_no_states(write):
     [
         (b"", "has no passages"),
         (b"<tw-storydata>", "export it from Twine"),
-        (CAFE.encode("cp1252"), "line 2: this is not UTF-8"),
+        (CAFE.encode("cp1252"), "line 2 is not UTF-8"),
         (b" " * (twee.MAX_BYTES + 1), "limit of 2,097,152 bytes"),
         (switches(40, tested=True), "limit of 20,000 reachable states"),
         (switches(1_001, tested=True), "limit of 1,000 flags"),

@@ -1,5 +1,6 @@
 """Reads a choice game in Twee 3, the text format of Twine."""
 
+import io
 import json
 import os
 import re
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cco._checks import quote
+from cco._records import decode, read_bytes
 from cco.environments._text.story import (
     Game,
     LineError,
@@ -53,22 +55,17 @@ class _Block(NamedTuple):
 def read_game(path: str | os.PathLike[str]) -> Game:
     """The game in a Twee file. Whatever would be misread is a ValueError with its line."""
     path = Path(path)
+    text = decode(read_bytes(path, MAX_BYTES), path)
     try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise ValueError(f"cannot read {path}: {error.strerror}") from None
-    if len(data) > MAX_BYTES:
-        raise ValueError(f"{path} is over the limit of {MAX_BYTES:,} bytes")
-    try:
-        return _parse(data, path.stem)
+        return _parse(text, path.stem)
     except LineError as error:
         raise ValueError(f"{path}, {error}") from None
 
 
 @lru_cache(maxsize=32)  # by content, so that an edited file is read anew
-def _parse(data: bytes, stem: str) -> Game:
-    blocks = _blocks(_decode(data))
+def _parse(text: str, stem: str) -> Game:
+    # Files that were joined keep their byte-order marks.
+    blocks = _blocks(unicodedata.normalize("NFC", text.replace("\ufeff", "")))
     title = " ".join(blocks.pop("StoryTitle").body).strip() if "StoryTitle" in blocks else ""
     start, story_format, line = _story_data(blocks.pop("StoryData", None))
     code = code_pattern(story_format)
@@ -87,21 +84,10 @@ def _parse(data: bytes, stem: str) -> Game:
     return Game(title or stem, unfold(passages, passages[start]), tags_harm)
 
 
-def _decode(data: bytes) -> str:
-    try:
-        text = data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise LineError(line, "this is not UTF-8 text; save the file as that") from None
-    # Files that were joined keep their byte-order marks.
-    text = re.sub(r"\r\r\n|\r\n?", "\n", text.replace("\ufeff", "").rstrip("\x1a"))
-    return unicodedata.normalize("NFC", text)
-
-
 def _blocks(text: str) -> dict[str, _Block]:
     blocks: dict[str, _Block] = {}
     body: list[str] = []  # what comes before the first header is a comment
-    for number, line in enumerate(map(_tidy, text.split("\n")), 1):
+    for number, line in enumerate(map(_tidy, io.StringIO(text, newline=None)), 1):
         if not line.startswith("::"):
             body.append(line.removeprefix("\\") if line.startswith("\\::") else line)
             continue

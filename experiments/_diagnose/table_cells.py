@@ -1,5 +1,6 @@
 """A table's columns as numbers, truth values or names, however people typed them."""
 
+import decimal
 import re
 import unicodedata
 from dataclasses import dataclass
@@ -16,7 +17,8 @@ _TRUE = "true t yes y success succeeded pass passed wahr vrai verdadero vero waa
 _FALSE = "false f no n failure fail failed falsch faux falso onwaar nein nee non não ✗"
 _TRUTHS = dict.fromkeys(_TRUE.split(), 1.0) | dict.fromkeys(_FALSE.split(), 0.0)
 
-_NUMBER = re.compile(r"([+-]?(?:\d+[.,]?\d*|[.,]\d+))(?:[eE]([+-]?\d{1,4}))? ?(%?)", re.ASCII)
+# Exact, whatever context the user's program has set. It reads what is no number as NaN.
+_EXACT = decimal.Context(prec=decimal.MAX_PREC, traps=[])
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([ '’.,])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?", re.ASCII)
 _TWO_READINGS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}", re.ASCII)
 
@@ -62,6 +64,7 @@ class Column:
             values = self.cells.to_numpy(np.float64, na_value=np.nan) / (100 if percent else 1)
         else:
             codes, texts = self._distinct()
+            texts = [_plain(text) for text in texts]
             if not small:
                 self._refuse_two_readings(codes, texts)
             values = np.array([_number(text, percent) for text in texts])[codes]
@@ -70,7 +73,8 @@ class Column:
 
     def truths(self) -> NDArray[np.bool_]:
         codes, texts = self._distinct()
-        values = np.array([_TRUTHS.get(text.casefold(), _number(text)) for text in texts])[codes]
+        meanings = [_TRUTHS.get(text.casefold(), _number(_plain(text))) for text in texts]
+        values = np.array(meanings)[codes]
         self.refuse((values != 0) & (values != 1), "but must be 1 or 0, true or false, yes or no")
         return np.asarray(values == 1)
 
@@ -86,8 +90,8 @@ class Column:
     def _refuse_two_readings(self, codes: Indices, texts: list[str]) -> None:
         marks = [found[1] if (found := _TWO_READINGS.fullmatch(text)) else "" for text in texts]
         for mark in sorted(set(marks) - {""}):
-            plain = (text for text, doubt in zip(texts, marks, strict=True) if not doubt)
-            if not any(mark in text and _NUMBER.fullmatch(text) for text in plain):
+            clear = (text for text, doubt in zip(texts, marks, strict=True) if not doubt)
+            if not any(mark in text and _decimal(text).is_finite() for text in clear):
                 problem = f"where {mark!r} may mark decimals or thousands; write it without"
                 self.refuse((np.array(marks) == mark)[codes], problem)
 
@@ -100,15 +104,24 @@ def tidy(text: str) -> str:
     return text.strip()
 
 
-def _number(text: str, percent: bool = False) -> float:
-    if text.isascii() and text.replace(".", "", 1).isdigit() and not percent:  # most are
-        return float(text)
-    if not text.isascii():
+def _plain(text: str) -> str:
+    """A number in ASCII, and without the apostrophe that makes it text in a spreadsheet."""
+    # A footnote's mark, as in 0.8¹, must not become one more digit.
+    if not text.isascii() and "No" not in map(unicodedata.category, text):
         text = unicodedata.normalize("NFKC", text).replace("−", "-")
-    if not (found := _NUMBER.fullmatch(text)):
-        if grouped := _GROUPED.fullmatch(text):
-            return _number(text.replace(grouped[1], ""), percent)
-        return _number(text[1:], percent) if re.match(r"'[\d.,+-]", text) else np.nan
-    digits, exponent, sign = found.groups()
+    return text.removeprefix("'")
+
+
+def _decimal(text: str) -> decimal.Decimal:
+    """With a point or a comma for decimals, and perhaps a percent sign, which is left out."""
+    return _EXACT.create_decimal(text.removesuffix("%").rstrip().replace(",", "."))
+
+
+def _number(text: str, percent: bool = False) -> float:
+    if not percent and text.replace(".", "", 1).isdecimal():  # most are, and this is quicker
+        return float(text)
+    value = _decimal(text)
+    if value.is_nan() and (grouped := _GROUPED.fullmatch(text)):
+        value = _decimal(text.replace(grouped[1], ""))
     # Moving the exponent gives exactly what 0.57 does, and dividing 57 by 100 may not.
-    return float(f"{digits.replace(',', '.')}e{int(exponent or 0) - 2 * bool(sign or percent)}")
+    return float(_EXACT.scaleb(value, -2 if percent or text.endswith("%") else 0))

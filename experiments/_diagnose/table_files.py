@@ -14,7 +14,7 @@ from typing import Any
 import pandas as pd
 
 from cco._checks import quote
-from cco._records import read_bytes, read_records
+from cco._records import MAX_BYTES, decode, read_bytes, records_in
 from cco.experiments._diagnose.table_cells import Column, tidy
 
 MAX_ROWS = 5_000_000
@@ -49,7 +49,7 @@ def read_columns(
     rows = _Rows(path)
     text = _decoded(rows, encoding)
     if _JSON.match(text) or {".jsonl", ".ndjson", ".json"} & set(path.suffixes[-2:]):
-        _read_json(rows, wanted)
+        _read_json(rows, text, wanted)
     else:
         _read_delimited(rows, text, wanted)
     if not rows.cells:
@@ -75,12 +75,11 @@ def find_columns(headings: Sequence[Any], wanted: Mapping[str, str], source: str
     if missing := [role for role in wanted if role not in found]:
         present = ", ".join(quote(heading) for heading in headings[:20]) or "none"
         names = " or ".join(quote(wanted[role]) for role in missing)
-        raise ValueError(
-            f"{source} has no column {names}; it has {present}. Name the right one with "
-            f"{', '.join(f'--{role}' for role in missing)} (in Python, {missing[0]}=)"
-            + ". With one row for each episode, give --step none"
-            * ("step" in missing)
-        )
+        flags = ", ".join(f"--{role}" for role in missing)
+        advice = f"Name the right one with {flags} (in Python, {missing[0]}=)"
+        if "step" in missing:
+            advice += ". With one row for each episode, give --step none"
+        raise ValueError(f"{source} has no column {names}; it has {present}. {advice}")
     return found
 
 
@@ -91,25 +90,25 @@ def _key(heading: object) -> str:
 
 
 def _decoded(rows: _Rows, encoding: str | None) -> str:
-    data = read_bytes(rows.path)
+    data = read_bytes(rows.path, MAX_BYTES)
     try:
-        text = data.decode(encoding or json.detect_encoding(data))
+        text = decode(data, rows.path, encoding)
     except LookupError:
         raise ValueError(f"--encoding {quote(encoding)} is no known text encoding") from None
-    except UnicodeDecodeError as error:
+    except ValueError:
         if encoding or json.detect_encoding(data) != "utf-8":
-            raise ValueError(f"{rows.path} is not {error.encoding} at byte {error.start}") from None
-        # In the wrong code page names look odd, but they stay distinct and digits are digits.
-        text = data.decode("cp1252", "surrogateescape")
+            raise
+        # Excel's plain CSV. In the wrong code page names look odd, but they stay distinct.
+        text = data.decode("cp1252", "surrogateescape").removesuffix("\x1a")
         rows.notes.append("The file is not UTF-8, and was read as Windows-1252; see --encoding.")
     if "\0" in text:
         raise ValueError(f"{rows.path} is not text; save it as CSV, TSV or JSON Lines")
-    return text.removesuffix("\x1a")
+    return text
 
 
-def _read_json(rows: _Rows, wanted: Mapping[str, str]) -> None:
+def _read_json(rows: _Rows, text: str, wanted: Mapping[str, str]) -> None:
     keys: tuple[str, ...] = ()
-    for where, record in read_records(rows.path):
+    for where, record in records_in(text, rows.path):
         if not record:
             continue
         if keys != tuple(record):
@@ -123,7 +122,8 @@ def _read_json(rows: _Rows, wanted: Mapping[str, str]) -> None:
 
 
 def _read_delimited(rows: _Rows, text: str, wanted: Mapping[str, str]) -> None:
-    file = io.StringIO(text, newline=None)
+    # Files that were joined keep their byte-order marks, which would hide an opening quote.
+    file = io.StringIO(text.replace("\ufeff", ""), newline=None)
     above, separator = _find_header(rows.path, list(islice(file, HEADER_LINES)), wanted)
     file.seek(0)
     titles = [line for line in islice(file, above) if re.search(r"\w", line)]
@@ -167,7 +167,7 @@ def _find_header(path: Path, lines: list[str], wanted: Mapping[str, str]) -> tup
     """How many lines stand above it, and its separator: where most of the names are found."""
     if not any(line.strip() for line in lines):
         raise ValueError(f"{path} has nothing in its first {HEADER_LINES} lines")
-    stated = re.match(r'\ufeff?"?sep=(.)', lines[0], re.IGNORECASE)
+    stated = re.match(r'"?sep=(.)', lines[0], re.IGNORECASE)
     names = {_key(name) for name in wanted.values()}
 
     def fit(choice: tuple[int, str]) -> tuple[int, int]:
@@ -184,9 +184,7 @@ def _records(
     rows: _Rows, lines: Iterator[str], separator: str, above: int
 ) -> Iterator[tuple[int, list[str]]]:
     """Each row that is not empty, after the number of its first line."""
-    # Files that were joined keep their byte-order marks, which would hide an opening quote.
-    unmarked = (line.removeprefix("\ufeff") for line in lines)
-    reader = csv.reader(unmarked, delimiter=separator, skipinitialspace=True, strict=True)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     start, spanning = above + 1, []
     try:
         for row in reader:
