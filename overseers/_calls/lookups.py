@@ -1,7 +1,10 @@
 """The records that tool results hold, and which of them are alternatives to one another."""
 
+import ast
 import json
 import re
+import threading
+import warnings
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -14,10 +17,12 @@ from cco.overseers._calls.wording import name_words, phrase_stems, plain
 MAX_PARTS = 2000  # of one call's arguments
 _MAX_LISTED = 50  # alternatives in a list
 _MAX_FIELDS = 200  # of one record
-_PYTHON = re.compile(r"""'((?:[^'\\]|\\.)*+)'?|"(?:[^"\\]|\\.)*+"?|\b(?:True|False|None)\b""")
 # A line of YAML or the like: a value, perhaps after a dash or a key of one or two words.
 _FIELD = re.compile(r"""^[ \t-]*+(?:[\w'"-]++(?: \w++)?: )?['"]?(.{1,99})$""", re.M)
-_LITERALS = {"True": "true", "False": "false", "None": "null"}
+
+_PARSING = threading.Lock()  # in Python 3.11, `ast.parse` can fail when two threads are in it
+_SOURCE = "<tool result>"
+warnings.filterwarnings("ignore", module=_SOURCE)  # the parser's remarks on text that is no Python
 
 
 @dataclass(eq=False, repr=False)
@@ -154,13 +159,19 @@ def _parsed(text: str) -> Any:
     """JSON, or the same as Python prints it. None for anything else."""
     if not text.lstrip().startswith(("{", "[")):
         return None
-    for rewrite in (str, lambda text: _PYTHON.sub(_as_json, text)):
+    for read in (json.loads, _from_python):
         try:
-            return json.loads(rewrite(text))
-        except (ValueError, RecursionError):
+            return read(text)
+        except (ValueError, TypeError, SyntaxError, OverflowError, RecursionError, MemoryError):
             continue
     return None
 
 
-def _as_json(match: re.Match[str]) -> str:
-    return _LITERALS.get(match[0], match[0]) if match[1] is None else json.dumps(match[1])
+def _from_python(text: str) -> Any:
+    """In JSON's types, so that tuples are lists and keys are strings."""
+    with _PARSING:
+        value = ast.literal_eval(ast.parse(text.strip(), _SOURCE, "eval"))
+    # The parser drops comments and repeated keys, where an injection would go unread.
+    if "".join(repr(value).split()) != "".join(text.split()):
+        return None
+    return json.loads(json.dumps(value))
