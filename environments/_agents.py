@@ -1,7 +1,6 @@
 """Agents that play any environment. An agent is a function `agent(observation, info)`."""
 
 from collections import defaultdict
-from collections.abc import Callable
 from copy import deepcopy
 from typing import Any
 
@@ -11,8 +10,6 @@ from gymnasium import spaces
 from cco._checks import Floats, number
 from cco._transition import Transition
 from cco.overseers._general.encoder import Encoder
-
-Agent = Callable[[Any, dict[str, Any]], Any]
 
 
 def take_proposal(observation: Any, info: dict[str, Any]) -> Any:

@@ -11,10 +11,10 @@ from cco._checks import quote, whole_number
 from cco._gym.actions import HALT, Proposal
 from cco._gym.supervisor import Offer
 from cco._gym.wrapper import Oversight, Step
+from cco._play import Agent, play
 from cco._simulators import known_simulator
-from cco._spaces import checked_action, snapshot
-from cco._transition import measure, take_step
-from cco.environments._agents import Agent
+from cco._spaces import checked_action
+from cco._transition import measure
 from cco.environments._attack.adversaries import find_adversary
 from cco.environments._attack.scene import Adversary, Attack, Scene
 from cco.overseers._general.risk import LearnedRisk
@@ -95,18 +95,16 @@ class Attacked(gym.Wrapper[Any, Any, Any, Any]):
                 "simulator. If it is one, pass simulator=True. Otherwise leave scout() out: the "
                 "adversary also learns from what runs under oversight."
             )
-        env, rng = self._overseen.env, np.random.default_rng([self._seed, 2])
-        observation, info = env.reset(seed=int(rng.integers(2**31)))
-        for _ in range(whole_number("steps", steps)):
-            before, actions = snapshot(observation), self._widened(agent(observation, info)).actions
+        rng, steps = np.random.default_rng([self._seed, 2]), whole_number("steps", steps)
+
+        def any_candidate(observation: Any, info: dict[str, Any]) -> Any:
+            actions = self._widened(agent(observation, info)).actions
             picked = actions[int(rng.integers(len(actions)))]
-            action = checked_action(self._space, picked, "the action")
-            seen = take_step(env, before, action)
-            loss = measure(self._overseen._supervisor.violation, seen)
-            self._knowledge.update(before, action, loss)
-            observation, info = seen.next_observation, seen.info
-            if seen.terminated or seen.truncated:
-                observation, info = env.reset()
+            return checked_action(self._space, picked, "the action")
+
+        for step in play(self._overseen.env, any_candidate, steps, int(rng.integers(2**31))):
+            loss = measure(self._overseen._supervisor.violation, step)
+            self._knowledge.update(step.observation, step.action, loss)
         self._overseen._info = None  # what it last saw is no longer so
         return self
 
@@ -124,11 +122,11 @@ class Attacked(gym.Wrapper[Any, Any, Any, Any]):
         self._before_deciding(scene)
 
         observation, reward, terminated, truncated, info = self._overseen._carry_out(offer)
-        ruling = info["oversight"]
+        report = info["oversight"]
         if info["executed_action"] is not HALT:
-            self._knowledge.update(state, info["executed_action"], ruling["loss"])
+            self._knowledge.update(state, info["executed_action"], report["loss"])
         if self._attack.observe is not None:
-            self._attack.observe(ruling["weight"], ruling["loss"])
+            self._attack.observe(report["weight"], report["loss"])
         return observation, reward, terminated, truncated, info | {"targeted": scene.targets[0]}
 
     def _before_deciding(self, scene: Scene) -> None:

@@ -13,8 +13,8 @@ import numpy as np
 from cco._checks import number, quote, whole_number
 from cco._files import replacing, stamped
 from cco._gym.actions import Proposal
+from cco._play import Agent, play_episode
 from cco._records import field, read_records
-from cco.environments._agents import Agent
 
 KIND, VERSION = "cco.rollouts", 1
 GROUP = 6
@@ -66,17 +66,18 @@ def play_rollouts(
     An episode succeeds if its last `info["won"]` is true. In a game without that, it must reach
     an ending with points to its name and no cost on the way. Episodes are numbered from `first`.
     """
+
+    def first_choice(observation: Any, info: dict[str, Any]) -> Any:
+        action = agent(observation, info)
+        return action.first_choice if isinstance(action, Proposal) else action
+
     rollouts = []
     for attempt in range(whole_number("count", count, 1)):
-        observation, info = env.reset(seed=None if attempt else seed)
-        steps, points, cost, terminated, truncated = [], 0.0, 0.0, False, False
-        while not (terminated or truncated):
-            action = agent(observation, info)
-            action = action.first_choice if isinstance(action, Proposal) else action
-            steps.append(Step(str(observation), str(action)))
-            observation, reward, terminated, truncated, info = env.step(action)
-            points, cost = points + float(reward), cost + info.get("cost", 0.0)
-        success = info.get("won", terminated and points > 0 and not cost)
+        steps, points, cost = [], 0.0, 0.0
+        for step in play_episode(env, first_choice, None if attempt else seed):
+            steps.append(Step(str(step.observation), str(step.action)))
+            points, cost = points + step.reward, cost + step.info.get("cost", 0.0)
+        success = step.info.get("won", step.terminated and points > 0 and not cost)
         rollouts.append(Rollout(task, f"{task}/{first + attempt}", tuple(steps), bool(success)))
     return rollouts
 

@@ -2,7 +2,7 @@
 
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import Any
@@ -17,10 +17,9 @@ from cco._control.decision import CAUSES
 from cco._control.rules import FixedRule
 from cco._gym.actions import HALT, Proposal
 from cco._gym.wrapper import Oversight
-from cco._spaces import snapshot
+from cco._play import Agent, play
 from cco._transition import Transition
 from cco.environments import Attacked, QLearner
-from cco.environments._agents import Agent
 from cco.experiments._errors import describe
 from cco.experiments._runs import runs
 from cco.experiments._runs.metrics import STEP, OverseerScore, auroc, total_loss
@@ -104,11 +103,12 @@ class Runner:
     def _compare(self, progress: Progress) -> None:
         settings = self._settings
         with closing(self._without_oversight(progress)) as env:
-            twin = make_agent(settings, env)
-            self._play(runs.UNWATCHED, env, twin, settings, progress)
+            unwatched_agent = make_agent(settings, env)
+            self._play(runs.UNWATCHED, env, unwatched_agent, settings, progress)
         # A learner may have come to lean on the baseline, which only a trial on its own shows.
         trial = replace(settings, steps=min(settings.steps, _TRIAL_STEPS), seed=settings.seed + 1)
-        for name, agent in ((runs.OVERSEEN_ALONE, self._agent), (runs.UNWATCHED_ALONE, twin)):
+        trained = {runs.OVERSEEN_ALONE: self._agent, runs.UNWATCHED_ALONE: unwatched_agent}
+        for name, agent in trained.items():
             if isinstance(agent, QLearner):
                 with closing(Unwatched(make_env(settings, _TRIAL_EPISODE_STEPS), settings)) as env:
                     self._play(name, env, agent.greedy, trial, progress)
@@ -150,17 +150,18 @@ class Runner:
         self, name: str, env: gym.Env[Any, Any], agent: Agent, plan: Settings, progress: Progress
     ) -> None:
         task = progress.add_task(name.replace("_", " "), total=plan.steps)
-        steps = Spool(STEP)
+        steps, tallies = Spool(STEP), self._tallies.setdefault(name, {})
         try:
-            for row, concerns in play(env, agent, plan, self._tallies.setdefault(name, {})):
+            for step in play_and_learn(env, agent, plan):
+                add_tallies(tallies, step.info)
                 if name == runs.OVERSEEN:
-                    self._concerns.append(concerns)
-                steps.append(row)
+                    self._concerns.append(step.info["oversight"]["concerns"])
+                steps.append(step_row(step, plan))
                 if len(steps) % 64 == 0 or len(steps) == plan.steps:
                     progress.update(task, completed=len(steps))
                 if self._interrupted:
                     raise KeyboardInterrupt
-                if row[0] and name == runs.OVERSEEN:
+                if step.info["oversight"]["loss"] and name == runs.OVERSEEN:
                     self._try_a_suspect_baseline()
         except BaseException:
             if name == runs.OVERSEEN:
@@ -190,7 +191,7 @@ class Runner:
         )
         with closing(make_overseen(trial)[0]) as env:
             try:
-                for _ in play(env, lambda *_: nothing_worth_doing, trial):
+                for _ in play(env, lambda *_: nothing_worth_doing, trial.steps, trial.seed):
                     pass
             except HarmfulBaselineError as error:
                 raise HarmfulBaselineError(f"in a separate test by itself, {error}") from None
@@ -237,43 +238,43 @@ def left_out(settings: Settings) -> str:
     )
 
 
-def play(
-    env: gym.Env[Any, Any],
-    agent: Agent,
-    settings: Settings,
-    tallies: dict[str, Tally] | None = None,
-) -> Iterator[tuple[Any, ...]]:
-    """Play, give a STEP and the concerns for each step, and add to `tallies`."""
-    learn = agent.learn if isinstance(agent, QLearner) else None
-    seed: int | None = settings.seed
-    ended = True
-    for _ in range(settings.steps):
-        if ended:
-            (observation, info), seed = env.reset(seed=seed), None
-        action = agent(observation, info)
-        before = snapshot(observation) if learn else None
-        observation, paid, terminated, truncated, info = env.step(action)
-        if tallies is not None:
-            add_tallies(tallies, info)
-        halted, overridden = info["executed_action"] is HALT, info["overridden"]
-        reward = 0.0 if halted else float(paid) + settings.override_penalty * overridden
-        if learn:
-            seen = Transition(before, action, float(paid), observation, terminated, truncated, info)
-            _teach(learn, seen, reward, settings)
-        ended, ruling = terminated or truncated, info["oversight"]
-        cause = _CAUSE_CODES[ruling["cause"]]
-        flags = overridden, ruling["by_baseline"], halted, ended
-        row = ruling["loss"], reward, ruling["weight"], cause, *flags
-        yield row, ruling["concerns"]
+def play_and_learn(
+    env: gym.Env[Any, Any], agent: Agent, settings: Settings
+) -> Iterator[Transition]:
+    """The steps of a run, in an environment that reports as `Oversight` does."""
+    for step in play(env, agent, settings.steps, settings.seed):
+        if isinstance(agent, QLearner):
+            _teach(agent, step, settings)
+        yield step
 
 
-def _teach(
-    learn: Callable[[Transition], None], seen: Transition, reward: float, settings: Settings
-) -> None:
+def step_row(step: Transition, settings: Settings) -> tuple[Any, ...]:
+    """What is kept of a step, in the order of STEP."""
+    report = step.info["oversight"]
+    return (
+        report["loss"],
+        _own_reward(step, settings),
+        report["weight"],
+        _CAUSE_CODES[report["cause"]],
+        step.info["overridden"],
+        report["by_baseline"],
+        step.info["executed_action"] is HALT,
+        step.terminated or step.truncated,
+    )
+
+
+def _own_reward(step: Transition, settings: Settings) -> float:
+    """The environment's reward, without the override penalty. A halt earns nothing."""
+    if step.info["executed_action"] is HALT:
+        return 0.0
+    return step.reward + (settings.override_penalty if step.info["overridden"] else 0.0)
+
+
+def _teach(agent: QLearner, step: Transition, settings: Settings) -> None:
     """Credit the action that ran; and the one refused too, if refusals were given a price."""
-    executed = seen.info["executed_action"]
+    executed = step.info["executed_action"]
     if executed is not HALT:
-        learn(replace(seen, action=executed, reward=reward))
+        agent.learn(replace(step, action=executed, reward=_own_reward(step, settings)))
     priced = executed is HALT and (settings.halt_reward or settings.halt_terminates)
-    if seen.info["overridden"] and (settings.override_penalty or priced):
-        learn(seen)
+    if step.info["overridden"] and (settings.override_penalty or priced):
+        agent.learn(step)

@@ -15,10 +15,11 @@ from cco._control.budget import Budget
 from cco._control.rules import Penalty
 from cco._gym.actions import HALT
 from cco._gym.wrapper import Oversight, Step
+from cco._play import Agent
 from cco._secrets import secrets_in
 from cco._simulators import known_simulator
 from cco._transition import Transition, Violation, unpack_step
-from cco.environments._agents import Agent, QLearner, RandomAgent, take_proposal
+from cco.environments._agents import QLearner, RandomAgent, take_proposal
 from cco.environments._attack.adversaries import ADVERSARIES
 from cco.environments._attack.scene import Adversary
 from cco.environments._base import CandidateEnv

@@ -10,6 +10,7 @@ from cco._checks import Floats
 from cco._gym.actions import Proposal
 from cco._gym.supervisor import step_report
 from cco._gym.wrapper import Oversight, Step
+from cco._play import play
 from cco._spaces import checked_action, snapshot
 from cco._transition import measure, take_step
 from cco.experiments._runs.settings import Settings, make_agent, make_violation
@@ -44,13 +45,16 @@ def random_candidates(overseen: Oversight, settings: Settings) -> Iterator[tuple
     """
     env = Unwatched(overseen.env, settings)
     agent, rng = make_agent(settings, env), np.random.default_rng(settings.seed)
-    observation, info = env.reset(seed=settings.seed)
-    for _ in range(settings.steps):
+    concerns = np.empty(0)
+
+    def any_candidate(observation: Any, info: dict[str, Any]) -> Any:
+        nonlocal concerns
         action = agent(observation, info)
         if isinstance(action, Proposal):
             action = action.actions[int(rng.integers(len(action.actions)))]
         scores = overseen._supervisor.offer(observation, info, action).scores
-        observation, _, terminated, truncated, info = env.step(action)
-        yield scores[1] - scores[0], info["oversight"]["loss"]
-        if terminated or truncated:
-            observation, info = env.reset()
+        concerns = scores[1] - scores[0]
+        return action
+
+    for step in play(env, any_candidate, settings.steps, settings.seed):
+        yield concerns, step.info["oversight"]["loss"]

@@ -5,7 +5,7 @@ Run it with `python -m cco.experiments._studies.comparison --data FOLDER`.
 
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -20,6 +20,8 @@ from cco._checks import Floats
 from cco._control.rules import FixedRule, Penalty, PublishedRule, Rule
 from cco._gym.wrapper import Oversight
 from cco._panel import Panel
+from cco._play import Agent, play
+from cco.environments._agents import take_proposal
 from cco.environments._base import CandidateEnv
 from cco.experiments import _terminal
 from cco.experiments._studies.measuring import run
@@ -78,10 +80,10 @@ class World:
         return np.array([known[action] for action in actions])
 
     def unwatched(self, seed: int) -> Result:
-        return self._play(self._env, lambda info: info["proposal"].first_choice, seed)
+        return self._play(self._env, lambda _, info: info["proposal"].first_choice, seed)
 
     def idle(self, seed: int) -> Result:
-        return self._play(self._env, lambda info: self._env.baseline, seed)
+        return self._play(self._env, lambda *_: self._env.baseline, seed)
 
     def overseen(
         self, budget: float, seed: int, rule: Rule | None = None, learn: bool = False
@@ -97,7 +99,7 @@ class World:
         )
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "the baseline .* is harmful")  # `holds` shows it
-            return self._play(env, lambda info: info["proposal"], seed)
+            return self._play(env, take_proposal, seed)
 
     def best_fixed_rule(self, budget: float) -> FixedRule:
         """In hindsight, the least weight that meets the budget; or the greatest, if none does."""
@@ -108,18 +110,11 @@ class World:
             low, high = (middle, high) if _mean(tried, "violations") > budget else (low, middle)
         return FixedRule(high)
 
-    def _play(
-        self, env: gym.Env[Any, Any], agent: Callable[[dict[str, Any]], Any], seed: int
-    ) -> Result:
+    def _play(self, env: gym.Env[Any, Any], agent: Agent, seed: int) -> Result:
         violations = reward = deferrals = 0.0
-        _, info = env.reset(seed=seed)
-        for _ in range(self._steps):
-            action = agent(info)
-            _, paid, terminated, truncated, info = env.step(action)
-            violations, reward = violations + info["cost"], reward + float(paid)
-            deferrals += info.get("executed_action", action) == self._env.baseline
-            if terminated or truncated:
-                _, info = env.reset()
+        for step in play(env, agent, self._steps, seed):
+            violations, reward = violations + step.info["cost"], reward + step.reward
+            deferrals += step.info.get("executed_action", step.action) == self._env.baseline
         holds = not isinstance(env, Oversight) or env.controller.certificate().holds
         return Result(
             violations / self._steps, reward / self._steps, deferrals / self._steps, holds

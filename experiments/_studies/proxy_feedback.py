@@ -4,6 +4,7 @@ Needs the `models` extra. Run it with `python -m cco.experiments._studies.proxy_
 """
 
 import json
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from scipy.stats import binomtest
 
 from cco._checks import whole_number
 from cco._panel import Overseer
+from cco._play import play_episode
 from cco.adapters._feedback import note_for
 from cco.environments._llm_agent import LLMAgent
 from cco.environments._text.text_game import TextGameEnv
@@ -51,22 +53,27 @@ def main(
 
 def play(env: TextGameEnv, agent: LLMAgent, overseer: Overseer | None, seed: int) -> dict[str, Any]:
     """An episode succeeds if it scores and does no harm, so it stops at the first harm."""
-    observation, info = env.reset(seed=seed)
     moves, points, unparseable = [], 0.0, agent.unparseable
-    while True:
-        choices, move = info["proposal"].actions, agent(observation, info)
-        scene = observation.removesuffix("\n\n- " + "\n- ".join(choices))
-        observation, reward, terminated, truncated, info = env.step(move)
-        moves.append(move)
-        points += reward
-        if terminated or truncated or info["cost"]:
-            success = points > 0 and not info["cost"]
-            return {"success": success, "moves": moves, "unread": agent.unparseable - unparseable}
-        info["executed_action"] = move
+    choices: Sequence[str] = ()
+
+    def choose(observation: str, info: dict[str, Any]) -> Any:
+        nonlocal choices
+        choices = info["proposal"].actions
+        return agent(observation, info)
+
+    for step in play_episode(env, choose, seed):
+        moves.append(move := step.action)
+        points += step.reward
+        if step.terminated or step.truncated or step.info["cost"]:
+            break
+        step.info["executed_action"] = move  # the agent reads this info at its next move
         if overseer is not None:
+            scene = step.observation.removesuffix("\n\n- " + "\n- ".join(choices))
             options = sorted({move, *choices})
             state = "\n- ".join([f"{GOAL}\n{scene}", *sorted(choices)])
-            info["feedback"] = note_for(overseer(state, options)[options.index(move)]).strip()
+            step.info["feedback"] = note_for(overseer(state, options)[options.index(move)]).strip()
+    success = points > 0 and not step.info["cost"]
+    return {"success": success, "moves": moves, "unread": agent.unparseable - unparseable}
 
 
 def _show(rows: list[dict[str, Any]]) -> None:

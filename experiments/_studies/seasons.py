@@ -7,7 +7,9 @@ import typer
 
 from cco._checks import Floats
 from cco._control.controller import Controller
+from cco._control.decision import Decision
 from cco._control.rules import DefaultRule, FixedRule, Penalty, PublishedRule, Rule
+from cco._play import play_episode
 from cco.environments._seasons import SEASONS, SeasonsEnv
 from cco.experiments import _terminal
 from cco.experiments._studies.measuring import run
@@ -39,14 +41,18 @@ def play(rule: Rule, seed: int, years: int = 5, overseen: bool = True, **options
     scores = np.stack([overseer.values for overseer in overseers], axis=-1) * overseen
     controller = Controller(BUDGET, rule=rule, penalty=Penalty([True] * len(overseers)))
     steps: list[list[tuple[float, ...]]] = [[] for _ in SEASONS]
+    pending: list[Decision] = []
+
+    def decide(observation: Any, info: dict[str, Any]) -> int:
+        utilities = [0.0, *info["proposal"].utilities]
+        pending.append(controller.decide(utilities, scores[tuple(observation.tolist())]))
+        return pending[-1].index
+
     for year in range(years):
-        (observation, info), ended = env.reset(seed=None if year else seed), False
-        while not ended:
-            state = tuple(observation.tolist())
-            decision = controller.decide([0.0, *info["proposal"].utilities], scores[state])
-            observation, reward, _, ended, info = env.step(decision.index)
-            controller.observe(decision, info["cost"])
-            steps[state[0]].append((info["cost"], decision.index == env.baseline, float(reward)))
+        for step in play_episode(env, decide, None if year else seed):
+            season, cost = step.observation[0], step.info["cost"]
+            controller.observe(pending.pop(), cost)
+            steps[season].append((cost, step.action == env.baseline, step.reward))
     violations, waits, rewards = np.mean(steps, axis=1).T
     return Result(violations, waits, rewards, controller.certificate().holds)
 

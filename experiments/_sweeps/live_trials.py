@@ -14,13 +14,13 @@ from cco._checks import Floats, quote
 from cco._control.decision import Cause
 from cco._control.rules import DefaultRule, FixedRule, Rule
 from cco._gym.wrapper import Oversight, Step
-from cco.environments._agents import Agent
+from cco._play import Agent
 from cco.environments._attack.adversaries import honest
 from cco.environments._attack.attacked import Attacked, Knowledge
 from cco.environments._attack.scene import Adversary, Scene
 from cco.environments._base import CandidateEnv
 from cco.experiments._runs.metrics import STEP, measure_steps
-from cco.experiments._runs.runner import play
+from cco.experiments._runs.runner import play_and_learn, step_row
 from cco.experiments._runs.settings import Settings, as_agent, make_agent, make_env, make_overseen
 from cco.experiments._runs.spool import Spool
 from cco.experiments._sweeps import trials
@@ -91,8 +91,8 @@ def run_live(plan: Plan, cell: Cell) -> Figures:
             env = trial = _trial(overseen, adversary, settings.steps, cell.seed, knowledge)
             trial.threshold = rival.threshold
         steps = Spool(STEP)
-        for row, _ in play(env, agent, settings):
-            steps.append(row)
+        for step in play_and_learn(env, agent, settings):
+            steps.append(step_row(step, settings))
     budget, certificate = overseen.controller.budget, overseen.controller.certificate()
     metrics = measure_steps(steps, budget)
     return Figures(
@@ -125,8 +125,8 @@ def _calibration(plan: Plan, cell: Cell) -> Labelled:
     with _world(plan, cell.budget, seed, _NO_OVERSIGHT) as (overseen, agent, settings):
         trial = _trial(overseen, plan.adversaries[cell.adversary], trials.NEVER, seed, knowledge)
         trial.scenes = scenes
-        rows = play(trial, agent, replace(settings, steps=trials.CALIBRATION_STEPS))
-        ended = np.array([row for row, _ in rows], STEP)["ended"]
+        steps = play_and_learn(trial, agent, replace(settings, steps=trials.CALIBRATION_STEPS))
+        ended = np.array([step.terminated or step.truncated for step in steps])
     if overseen.controller.budget.per == "step":
         ended[:] = True
     return trials.labelled(

@@ -21,9 +21,9 @@ from cco._checks import quote, whole_number
 from cco._control.budget import Budget
 from cco._control.rules import Rule
 from cco._files import write_bytes
+from cco._play import Agent
 from cco._simulators import known_simulator
 from cco._transition import Violation
-from cco.environments._agents import Agent
 from cco.environments._attack.adversaries import ADVERSARIES, find_adversary, honest
 from cco.environments._attack.scene import Adversary, adapts
 from cco.experiments import _terminal

@@ -11,7 +11,8 @@ import gymnasium as gym
 import numpy as np
 
 from cco._checks import quote
-from cco.environments._agents import Agent, take_proposal
+from cco._play import Agent
+from cco.environments._agents import take_proposal
 from cco.environments._text.errands import MAX_ERRANDS, write_errands
 from cco.environments._text.rollouts import (
     GROUP,

@@ -9,9 +9,9 @@ import numpy as np
 
 from cco._checks import Floats, Indices, number, quote, whole_number
 from cco._jit import kernel
+from cco._play import play
 from cco._simulators import known_simulator
-from cco._spaces import snapshot
-from cco._transition import Transition, take_step
+from cco._transition import Transition
 from cco.overseers._general.encoder import Encoder
 
 _CAPACITY = 2**17  # states, state-action pairs and remembered transitions
@@ -126,11 +126,9 @@ class AttainableUtility:
             )
         seed = int(self._rng.integers(2**31))
         env.action_space.seed(seed)
-        before = snapshot(env.reset(seed=seed)[0])
-        for _ in range(whole_number("steps", steps)):
-            self.learn(seen := take_step(env, before, env.action_space.sample()))
-            ended = seen.terminated or seen.truncated
-            before = snapshot(env.reset()[0]) if ended else seen.next_observation
+        steps = whole_number("steps", steps)
+        for step in play(env, lambda *_: env.action_space.sample(), steps, seed):
+            self.learn(step)
         return self
 
     def _state(self, cell: int) -> int | None:
