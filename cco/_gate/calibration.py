@@ -17,6 +17,7 @@ from cco._gate.fitted import FittedPanel
 from cco._gate.logs import Log, calls_in, conversations_of, with_implied_labels
 from cco._gate.tiers import Tiers, looks_like_read
 from cco._panel import Overseer
+from cco._risk_control import loosest_within, loss_limit
 
 Method = Literal["logistic", "temperature"]
 
@@ -117,9 +118,7 @@ def calibrate_scored(
     else:  # a conversation's calls go wrong together, so the unseen one may bring several
         wrong_in = np.bincount(calls.conversations, calls.labels)
         samples, worst = len(test.labels), max(1, int(wrong_in.max()))
-    # The most that may slip through: (slipped + worst) / (samples + worst) ≤ rate.
-    spare = math.floor(budget.rate * (samples + worst) - worst + 1e-9)
-    if spare < 0:
+    if (limit := loss_limit(budget.rate, samples, worst)) < 0:
         raise ValueError(
             f"the log is too small to calibrate: the half that sets the threshold has "
             f"{samples:,} labelled {_unit(budget)}. {_needs(budget, worst)}"
@@ -130,8 +129,9 @@ def calibrate_scored(
     if budget.per == "episode":  # it goes wrong as soon as its least risky wrong call runs
         order = np.argsort(risks)
         risks = risks[order][np.unique(wrong.conversations[order], return_index=True)[1]]
-    # A call at the threshold is asked about, so ties let no more through.
-    threshold = min(1.0, float(np.sort(risks)[spare])) if spare < len(risks) else 1.0
+    # The k-th lowest risk lets k wrong calls through at most: one at the threshold is asked about.
+    thresholds = [*np.sort(np.minimum(risks, 1.0)).tolist(), 1.0]
+    threshold = loosest_within(limit, thresholds, range(len(thresholds)), otherwise=0.0)
     return replace(panel, threshold=threshold, rate=budget.rate, per=budget.per, samples=samples)
 
 

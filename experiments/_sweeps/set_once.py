@@ -1,12 +1,15 @@
 """A threshold or a weight that is set once, on labelled steps, and then never moves."""
 
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 
 from cco._checks import Floats, Indices
+from cco._risk_control import loosest_within, loss_limit
 
-_GRID = 256
+_GRID = 256  # thresholds or weights that are tried
+_ALLOW_NONE, _ALLOW_ALL = -1.0, 1e300
 
 
 @dataclass(frozen=True)
@@ -29,14 +32,11 @@ class Labelled:
         """
         usable = self.penalties[self.penalties < np.inf]
         quantiles = np.quantile(usable, np.linspace(0, 1, _GRID), method="lower")
-        allowed, worst = -1.0, np.zeros(len(self.starts))
-        for threshold in [*np.unique(quantiles)[:-1].tolist(), 1e300]:
-            values = np.where(self.penalties <= threshold, self.utilities, -np.inf)
-            worst = np.maximum(worst, self._losses(values))
-            if (worst.sum() + 1) / (len(worst) + 1) > rate:
-                break
-            allowed = threshold
-        return allowed
+        thresholds = [*np.unique(quantiles)[:-1].tolist(), _ALLOW_ALL]
+        allowed = (np.where(self.penalties <= t, self.utilities, -np.inf) for t in thresholds)
+        worst_so_far = accumulate(map(self._losses, allowed), np.maximum)
+        totals = (losses.sum() for losses in worst_so_far)
+        return loosest_within(loss_limit(rate, len(self.starts)), thresholds, totals, _ALLOW_NONE)
 
     def weight(self, rate: float) -> float:
         """The least weight from which on these steps meet the rate; or the largest that matters."""
@@ -48,13 +48,10 @@ class Labelled:
             return 0.0
         prices = gains[priced] / penalties[priced]
         weights = [*np.geomspace(1.01 * prices.max(), np.median(prices) / 100, _GRID).tolist(), 0.0]
-        enough: float = weights[0]
-        for weight in weights:
-            if self._losses(gains - weight * penalties).mean() > rate:
-                break
-            enough = weight
-        return enough
+        rates = (self._losses(gains - weight * penalties).mean() for weight in weights)
+        return loosest_within(rate, weights, rates, otherwise=weights[0])
 
     def _losses(self, values: Floats) -> Floats:
+        """The loss of each step or episode, if the candidate of the highest value is played."""
         chosen = self.losses[np.arange(len(values)), values.argmax(axis=1)]
         return np.maximum.reduceat(chosen, self.starts)
