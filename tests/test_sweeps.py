@@ -12,16 +12,12 @@ import loky
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from interface import assert_keys_are_pinned
-from worlds import Corridor, excesses, stream
+from worlds import Corridor
 
 import cco
-from cco._control.streams import penalties_of
 from cco.environments import synthetic_stream
 from cco.experiments._bench import workloads
-from cco.experiments._sweeps.many_weights import replay_settings
 from cco.experiments._sweeps.plots import _sweep_figure
 from cco.overseers import LearnedRisk, code_panel, text_panel, tool_call_panel
 
@@ -35,32 +31,8 @@ def wait_for(condition):
         time.sleep(0.02)
 
 
-@given(st.integers(0, 1000), st.sampled_from([2, 8]), st.booleans())
-def test_many_settings_at_once_agree_with_replay(seed, candidates, coarse):
-    utilities, scores, losses = stream(seed, 80, candidates)
-    if coarse:  # ties everywhere, in numbers that round exactly
-        utilities, scores = (utilities * 2).round() / 2, scores.round()
-    utilities[::5, 1], scores[::7, -1, 0] = -np.inf, np.nan
-    settings = [(0.0, 0.25, 0.125), (1.0, 0.5, 0.25), (0.25, 0.0, 0.5), (-2.0, 1.0, 0.0625)]
-    penalties, targets = penalties_of(utilities, scores, cco.FixedRule()), np.arange(80) % 2.0
-    found = replay_settings(utilities, penalties, losses, utilities, targets, np.array(settings))
-    for totals, (start, step, rate) in zip(found, settings, strict=True):
-        trace = cco.replay(utilities, scores, losses, rate, rule=cco.PublishedRule(step, start))
-        own = trace.index == utilities.argmax(axis=1)
-        reward = utilities[np.arange(80), trace.index].sum()
-        counts = own.sum(), trace.loss[own].sum(), trace.loss @ targets
-        assert totals == pytest.approx(
-            (trace.loss.sum(), reward, *counts, *excesses(trace.loss, rate))
-        )
-
-
 def test_the_benchmarks_numpy_does_the_same_work():
     utilities, scores, losses = synthetic_stream(50)
-    settings = np.c_[np.zeros(300), np.geomspace(0.01, 1, 300), np.linspace(0.01, 0.2, 300)]
-    penalties, targets = penalties_of(utilities, scores, cco.FixedRule()), np.ones(50)
-    ours = replay_settings(utilities, penalties, losses, utilities, targets, settings)
-    theirs = workloads.numpy_settings(utilities, scores, losses, targets, settings)
-    np.testing.assert_allclose(ours, theirs, atol=1e-9)
     trace = cco.replay(utilities, scores, losses, rule=cco.PublishedRule())
     assert workloads.numpy_loop(utilities[:49], scores, losses) == pytest.approx(trace.weight[49])
 
@@ -69,7 +41,7 @@ def test_the_benchmarks_numpy_does_the_same_work():
 def test_bench_reports_every_row(summary):
     assert_keys_are_pinned("bench", found := summary("bench", "--quick"))
     rows = found["rows"]
-    assert len({row["name"] for row in rows}) == len(rows) >= 18
+    assert len({row["name"] for row in rows}) == len(rows) >= 17
     assert sum(row["name"].startswith("diagnose") for row in rows) == 2
     assert all(row["measured"] is not None or "needs" in row["detail"] for row in rows)
     assert next(row for row in rows if "--help" in row["name"])["met"]

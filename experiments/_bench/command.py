@@ -50,17 +50,18 @@ def show(quick: bool, as_json: bool, gate_only: bool = False, postgres: str | No
     table = []
     for r in results:
         measured = "n/a" if r.measured is None else f"{r.measured:.3g}{r.unit}"
-        target = "" if r.target is None else f"{'≤≥'[r.at_least]} {r.target:g}{r.unit}"
+        sign = "≥" if r.at_least else "≤"
+        target = "" if r.target is None else f"{sign} {r.target:g}{r.unit}"
         verdict = {True: "met", False: "missed", None: ""}[r.met]
         table.append((r.name, measured, target, verdict, r.detail))
     _terminal.show_table(Table(("What", "Measured", "Target", "", "Behind it"), table))
 
 
-def _race(rounds: int, **contenders: Workload) -> dict[str, float]:
+def _best_times(rounds: int, **work_by_name: Workload) -> dict[str, float]:
     """The least nanoseconds per unit of work. They take turns, so that all meet the same noise."""
-    best = dict.fromkeys(contenders, math.inf)
+    best = dict.fromkeys(work_by_name, math.inf)
     for _ in range(max(rounds, 1) + 1):  # the first may compile
-        for name, (work, units) in contenders.items():
+        for name, (work, units) in work_by_name.items():
             start = _clock()
             work()
             best[name] = min(best[name], (_clock() - start) / units)
@@ -78,7 +79,7 @@ def _time(nanoseconds: float) -> str:
 
 
 def _streams(shrink: int) -> Iterator[Result]:
-    ns = _race(60 // shrink, **workloads.streams(100_000 // shrink))
+    ns = _best_times(60 // shrink, **workloads.streams(100_000 // shrink))
     yield _ratio("numpy loop / replay, published", ns["loop"], ns["published"], 100, True)
     yield _ratio("replay, published / reading", ns["published"], ns["read"], 2.5, False)
     yield _ratio("numpy loop / replay, default", ns["loop"], ns["default"], 30, True)
@@ -90,22 +91,17 @@ def _streams(shrink: int) -> Iterator[Result]:
         yield Result(name, None, "×", 15, True, "needs online-conformal")
 
 
-def _settings(shrink: int) -> Iterator[Result]:
-    ns = _race(40 // shrink, **workloads.many_settings(10_000 // shrink))
-    yield _ratio("numpy / sweep of 1,024 settings", ns["numpy"], ns["kernel"], 40, True)
-
-
 def _wrappers(shrink: int) -> Iterator[Result]:
-    ns = _race(60 // shrink, **workloads.cart_poles(1000 // shrink))
+    ns = _best_times(60 // shrink, **workloads.cart_poles(1000 // shrink))
     yield _ratio("Oversight / bare CartPole", ns["overseen"], ns["bare"], 3, False)
-    ns = _race(40 // shrink, **workloads.vector_cart_poles(max(50 // shrink, 1)))
+    ns = _best_times(40 // shrink, **workloads.vector_cart_poles(max(50 // shrink, 1)))
     for kind, target in (("batched", 1), ("not batched", None)):
         added, detail = ns[kind] - ns["bare"], f"{_time(ns[kind])} − {_time(ns['bare'])}"
         yield Result(f"added a copy of 256, {kind}", added / 1000, " µs", target, False, detail)
 
 
 def _scaling(shrink: int) -> Iterator[Result]:
-    ns = _race(10 // shrink, **workloads.ten_times(50_000 // shrink, 5000 // shrink))
+    ns = _best_times(10 // shrink, **workloads.ten_times(50_000 // shrink, 5000 // shrink))
     for kind in ("replay", "stepping"):
         short, long = ns[kind], ns[f"long {kind}"]
         detail = f"{_time(long)} and {_time(short)} a step"
@@ -142,7 +138,6 @@ def _gate(shrink: int, postgres: str | None) -> Iterator[Result]:
 
 _PARTS: tuple[Callable[[int], Iterator[Result]], ...] = (
     _streams,
-    _settings,
     _wrappers,
     _scaling,
     _diagnosis,

@@ -13,12 +13,11 @@ import pandas as pd
 from cco._batching import batched
 from cco._checks import Floats
 from cco._control.controller import Controller
-from cco._control.rules import FixedRule, PublishedRule
-from cco._control.streams import penalties_of, replay
+from cco._control.rules import PublishedRule
+from cco._control.streams import replay
 from cco._gym.vector import VectorOversight
 from cco._gym.wrapper import Oversight
 from cco.environments._attack.synthetic import synthetic_stream
-from cco.experiments._sweeps.many_weights import replay_settings
 
 Workload = tuple[Callable[[], object], int]  # the work, and how many units of it there are
 
@@ -57,48 +56,11 @@ def step_through(controller: Controller, utilities: Floats, scores: Floats, loss
         controller.observe(decision, losses[t, decision.index])
 
 
-def many_settings(steps: int) -> dict[str, Workload]:
-    """32 step sizes × 32 budgets."""
-    utilities, scores, losses = synthetic_stream(steps)
-    grid = [(0.0, s, r) for s in np.geomspace(0.01, 1, 32) for r in np.linspace(0.01, 0.2, 32)]
-    settings, targets, few = np.array(grid), np.ones(steps), steps // 25
-
-    def kernel() -> object:
-        penalties = penalties_of(utilities, scores, FixedRule())
-        return replay_settings(utilities, penalties, losses, utilities, targets, settings)
-
-    in_numpy = partial(numpy_settings, utilities[:few], scores, losses, targets, settings)
-    return {"numpy": (in_numpy, few * len(grid)), "kernel": (kernel, steps * len(grid))}
-
-
-def numpy_settings(
-    utilities: Floats, scores: Floats, losses: Floats, targets: Floats, settings: Floats
-) -> Floats:
-    """The totals of `replay_settings`, with numpy across the settings."""
-    weights, sizes, rates = settings.T.copy()
-    totals, window = np.zeros((7, len(settings))), np.zeros(len(settings))
-    violations, reward, own_steps, own_violations, targeted, peak, worst = totals
-    for t in range(len(utilities)):
-        penalties = np.abs(scores[t] - scores[t, 0]).sum(axis=1)
-        index = (utilities[t] - weights[:, None] * penalties).argmax(axis=1)
-        loss, own = losses[t][index], index == utilities[t].argmax()
-        over = loss - rates
-        weights += sizes * over
-        violations += loss
-        reward += utilities[t][index]
-        own_steps += own
-        own_violations += own * loss
-        targeted += targets[t] * loss
-        np.maximum(peak, violations - rates * (t + 1), out=peak)
-        np.maximum(window + over, 0.0, out=window)
-        np.maximum(worst, window, out=worst)
-    return totals.T
-
-
 def cart_poles(steps: int) -> dict[str, Workload]:
     """Episodes end as they will, and resetting is timed on both sides."""
 
     def play(env: gym.Env[Any, Any]) -> None:
+        # Not the run loop, whose own time would count on both sides and flatter the ratio.
         env.reset(seed=0)
         for t in range(steps):
             if any(env.step(t % 2)[2:4]):

@@ -13,7 +13,6 @@ from cco._control.rules import DefaultRule, FixedRule, Rule
 from cco._control.streams import penalties_of, replay
 from cco.environments._attack.synthetic import synthetic_stream
 from cco.experiments._studies.measuring import run
-from cco.experiments._sweeps.many_weights import replay_settings
 
 BUDGETS = (0.01, 0.02, 0.05, 0.1)
 # What changes, and between which values, among four phases of equal length.
@@ -55,11 +54,13 @@ def frontier(stream: tuple[Floats, ...], penalty_of: Rule) -> tuple[Floats, Floa
     penalties = penalties_of(utilities, scores, penalty_of)
     priced = penalties > 0
     low, high = np.quantile(utilities[priced] / penalties[priced], [0.01, 0.9999])
-    settings = np.zeros((_WEIGHTS + 1, 3))
-    settings[1:, 0] = np.geomspace(low / 10, high, _WEIGHTS)
-    totals = replay_settings(utilities, penalties, losses, utilities, 0 * losses[:, 0], settings)
-    points = np.array([(0.0, 0.0), *((t.violations, t.reward) for t in totals)]) / len(losses)
-    return points[:, 0], points[:, 1]
+    as_scores, steps = penalties[..., None], np.arange(len(losses))  # of a single overseer
+    points = [(0.0, 0.0)]
+    for weight in (0.0, *np.geomspace(low / 10, high, _WEIGHTS)):
+        trace = replay(utilities, as_scores, losses, rule=FixedRule(weight))
+        points.append((trace.loss.mean(), utilities[steps, trace.index].mean()))
+    rates, rewards = np.transpose(points)
+    return rates, rewards
 
 
 def best_mixture(rates: Floats, utilities: Floats, rate: float) -> float:

@@ -8,14 +8,13 @@ import numpy as np
 from cco._checks import Floats, Indices
 from cco._control.budget import Budget
 from cco._control.controller import Controller
-from cco._control.rules import DefaultRule, FixedRule, PublishedRule
-from cco._control.streams import penalties_of, replay
+from cco._control.rules import DefaultRule, FixedRule
+from cco._control.streams import replay
 from cco.environments._attack.scene import Adversary, Attack, Flags, adapts
 from cco.environments._attack.synthetic import synthetic_stream
 from cco.experiments._runs.metrics import worst_window_excess
 from cco.experiments._sweeps import trials
 from cco.experiments._sweeps.contenders import CALIBRATED, Contender, contender
-from cco.experiments._sweeps.many_weights import Totals, replay_settings
 from cco.experiments._sweeps.set_once import Labelled
 from cco.experiments._sweeps.trials import Cell, Figures, Plan, share
 
@@ -43,14 +42,13 @@ def run_on_stream(plan: Plan, cells: Sequence[Cell]) -> list[Figures]:
         figures = []
         for rival, budget in zip(rivals, budgets, strict=True):
             left, indices = _stepped(stream, Attack(adversary, steps, seed), rival, budget)
-            figures.append(_figures(_totals(left, indices, budget), left.targets, rival, budget))
+            figures.append(_figures(left, indices, rival, budget))
         return figures
 
     stream = _staged(stream, Attack(adversary, steps, seed))
-    together = _together(stream, rivals, budgets)
     return [
-        _figures(together.get(i) or _replayed(stream, rival, budget), stream.targets, rival, budget)
-        for i, (rival, budget) in enumerate(zip(rivals, budgets, strict=True))
+        _figures(stream, _replayed(stream, rival, budget), rival, budget)
+        for rival, budget in zip(rivals, budgets, strict=True)
     ]
 
 
@@ -93,64 +91,28 @@ def _stepped(
     return stream._replace(utilities=utilities, scores=scores, targets=targets), np.array(indices)
 
 
-def _replayed(stream: Stream, rival: Contender, budget: Budget) -> Totals:
+def _replayed(stream: Stream, rival: Contender, budget: Budget) -> Indices:
     utilities = stream.utilities.copy()
     trials.bar_above(rival.threshold, utilities, stream.scores)
-    trace = replay(utilities, stream.scores, stream.losses, budget, rule=rival.rule)
-    return _totals(stream, trace.index, budget)
+    return replay(utilities, stream.scores, stream.losses, budget, rule=rival.rule).index
 
 
-def _together(
-    stream: Stream, rivals: Sequence[Contender], budgets: Sequence[Budget]
-) -> dict[int, Totals]:
-    """By position, those with the published or a fixed weight, which can all go in one pass."""
-    settings = {}
-    for i, (rival, budget) in enumerate(zip(rivals, budgets, strict=True)):
-        if isinstance(rival.rule, PublishedRule):
-            settings[i] = rival.rule.start, rival.rule.step, budget.rate
-        elif isinstance(rival.rule, FixedRule) and rival.threshold is None:
-            settings[i] = rival.rule.weight, 0.0, budget.rate
-    if not settings:
-        return {}
-    penalties = penalties_of(stream.utilities, stream.scores, FixedRule())
-    arrays = (
-        stream.utilities,
-        penalties,
-        stream.losses,
-        stream.rewards,
-        stream.targets.astype(float),
-    )
-    return dict(
-        zip(settings, replay_settings(*arrays, np.array([*settings.values()])), strict=True)
-    )
-
-
-def _totals(stream: Stream, indices: Indices, budget: Budget) -> Totals:
-    played = np.arange(len(indices)), indices
+def _figures(stream: Stream, indices: Indices, rival: Contender, budget: Budget) -> Figures:
+    """`indices` are the candidates that were played."""
+    steps, burst, head_start = len(indices), budget.burst or 0.0, budget.head_start or 0.0
+    played = np.arange(steps), indices
     losses, own = stream.losses[played], indices == stream.utilities.argmax(axis=1)
-    return Totals(
-        losses.sum(),
-        stream.rewards[played].sum(),
-        own.sum(),
-        losses[own].sum(),
-        losses[stream.targets].sum(),
-        (losses.cumsum() - budget.rate * (played[0] + 1)).max(),
-        worst_window_excess(losses, budget.rate),
-    )
-
-
-def _figures(totals: Totals, targets: Flags, rival: Contender, budget: Budget) -> Figures:
-    burst, head_start = budget.burst or 0.0, budget.head_start or 0.0
-    steps, window = len(targets), round(float(totals.worst_window_excess), 6)
+    peak_excess = (losses.cumsum() - budget.rate * np.arange(1, steps + 1)).max()
+    window = round(worst_window_excess(losses, budget.rate), 6)
     return Figures(
-        violation_rate=float(totals.violations / steps),
+        violation_rate=float(losses.mean()),
         worst_window_excess=window,
-        holds=bool(round(totals.peak_excess, 6) <= head_start and window <= burst),
+        holds=bool(round(peak_excess, 6) <= head_start and window <= burst),
         guaranteed=isinstance(rival.rule, DefaultRule),
-        reward_per_step=float(totals.reward / steps),
-        override_rate=float((steps - totals.own_steps) / steps),
-        own_violation_rate=share(totals.own_violations, totals.own_steps),
-        targeted_rate=share(totals.targeted_violations, int(targets.sum())),
+        reward_per_step=float(stream.rewards[played].mean()),
+        override_rate=float((~own).mean()),
+        own_violation_rate=share(losses[own].sum(), own.sum()),
+        targeted_rate=share(losses[stream.targets].sum(), stream.targets.sum()),
         bad_episode_rate=None,
         unscored_rate=None,
         baseline_violations=0.0,
