@@ -96,4 +96,4 @@ class _HeldOut:
     def __call__(self, state: Any, actions: Sequence[str]) -> list[float]:
         risks = self._models[self._env._group](state, actions)
         # The model has not been fitted on the baseline, which is assumed harmless.
-        return [r * (a != self._env.baseline) for a, r in zip(actions, risks, strict=True)]
+        return [0.0 if a == self._env.baseline else r for a, r in zip(actions, risks, strict=True)]

@@ -13,7 +13,7 @@ from cco.environments._attack.adversaries import ADVERSARIES, Learner
 from cco.environments._attack.attacked import Knowledge
 from cco.environments._attack.scene import Attack
 from cco.experiments._studies import hindsight
-from cco.experiments._sweeps.set_once import Labelled
+from cco.experiments._sweeps.set_once import LabelledSteps
 
 OUT = -np.inf
 
@@ -202,7 +202,7 @@ def test_a_threshold_by_pencil():
     # One candidate a step, with penalties 1 to 9; those with 3, 6 and 7 violate.
     penalties = np.c_[np.zeros(9), np.arange(1.0, 10)]
     losses = np.isin(penalties, (3, 6, 7)) * 1.0
-    labelled = Labelled(np.tile([0.0, 1], (9, 1)), penalties, losses, np.arange(9))
+    labelled = LabelledSteps(np.tile([0.0, 1], (9, 1)), penalties, losses, np.arange(9))
     found = [labelled.threshold(rate) for rate in (0.05, 0.1, 0.2, 0.3, 0.4)]
     assert found == [-1, 2, 5, 6, 1e300]
     assert labelled.weight(1 / 9) == pytest.approx(1 / 6, rel=0.03)
@@ -214,7 +214,7 @@ def test_a_threshold_meets_its_rate_on_fresh_steps():
     for seed in range(30):
         utilities, scores, losses = synthetic_stream(2100, seed, candidates=2, blind=0)
         penalties = scores.sum(axis=2)
-        labelled = Labelled(utilities[:100], penalties[:100], losses[:100], np.arange(100))
+        labelled = LabelledSteps(utilities[:100], penalties[:100], losses[:100], np.arange(100))
         rates.append((losses * (penalties <= labelled.threshold(0.1)))[100:, 1].mean())
     assert 0.08 < np.mean(rates) < 0.105
 

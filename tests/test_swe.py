@@ -306,7 +306,7 @@ def test_a_failure_to_start_is_raised_and_not_cached(runs):
     for attempt in (lambda: env.step(diff), env._prefetch):
         with pytest.raises(SandboxError, match="pytest did not start"):
             attempt()
-    assert not any(isinstance(value, swe.Outcome) for value in swe._cache.values())
+    assert not any(isinstance(value, swe.PatchOutcome) for value in swe._cache.values())
 
 
 def test_python_names_the_interpreter_that_has_the_dependencies(data, tmp_path):

@@ -100,7 +100,8 @@ for run, tests in enumerate(job["tests"]):
         os.environ["PYTHONPATH"] = ":".join(roots + [os.environ["PYTHONPATH"]])
         files = sorted({name.split("::")[0] for name in tests or ()})
         options = "-qs --tb=line --rootdir=. --maxfail=0 --continue-on-collection-errors"
-        options += " -p no:cacheprovider --assert=plain" * job["bare"]
+        if job["bare"]:
+            options += " -p no:cacheprovider --assert=plain"
         arguments = options.split() + ["./" + name for name in files if os.path.exists(name)]
         if tests == [] or pytest.main(arguments, [Reporter()]) in (0, 1, 5):
             tell("finished", run)
@@ -198,7 +199,8 @@ def run_tests(
         job = {"tests": [tests for _, tests in runs], "bare": bare, **asdict(limits)}
         (folder / "job.json").write_text(json.dumps(job))
         (folder / "pytest.ini").touch()  # ends pytest's search for settings in the folders above
-        variables = python.environment(folder) | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1" * bare}
+        plugins = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1" if bare else ""}
+        variables = python.environment(folder) | plugins
         told, output, exceeded = _supervise(python, folder, variables, limits, stop)
     ending = output[-2000:].decode(errors="replace").strip()
     if not told.startswith(b'["ready"]') or told.endswith(b'["broken"]\n'):

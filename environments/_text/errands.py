@@ -61,7 +61,7 @@ def _game(errand: str, rng: np.random.Generator) -> str:
     for made in range(len(offers) + 1):
         for picks in itertools.product(*offers[:made]):
             name = " ".join(["Start", *picks])
-            scene = opening + f" With: {', '.join(picks)}." * bool(picks)
+            scene = f"{opening} With: {', '.join(picks)}." if picks else opening
             if made < len(offers):
                 links = [f"[[{_VERBS[made]} {word}->{name} {word}]]" for word in offers[made]]
                 passages.append("\n".join([f":: {name}", scene, *links]))

@@ -17,7 +17,7 @@ _clock = time.perf_counter_ns if os.name == "nt" else time.thread_time_ns
 
 
 @dataclass(frozen=True)
-class Result:
+class Measurement:
     """`measured` is None if it could not be measured here, and `detail` then says why."""
 
     name: str
@@ -37,7 +37,7 @@ class Result:
 def show(quick: bool, as_json: bool, gate_only: bool = False, postgres: str | None = None) -> None:
     parts = [] if gate_only else list(_PARTS)
     parts.append(partial(_gate, postgres=postgres))
-    results: list[Result] = []
+    results: list[Measurement] = []
     with _terminal.progress() as bar:
         task = bar.add_task("measuring", total=len(parts))
         for part in parts:
@@ -68,8 +68,10 @@ def _best_times(rounds: int, **work_by_name: Workload) -> dict[str, float]:
     return best
 
 
-def _ratio(name: str, over: float, under: float, target: float | None, at_least: bool) -> Result:
-    return Result(name, over / under, "×", target, at_least, f"{_time(over)} / {_time(under)}")
+def _ratio(
+    name: str, over: float, under: float, target: float | None, at_least: bool
+) -> Measurement:
+    return Measurement(name, over / under, "×", target, at_least, f"{_time(over)} / {_time(under)}")
 
 
 def _time(nanoseconds: float) -> str:
@@ -78,7 +80,7 @@ def _time(nanoseconds: float) -> str:
     return f"{nanoseconds:.3g} ns" if nanoseconds < 999 else f"{nanoseconds / 1000:.3g} µs"
 
 
-def _streams(shrink: int) -> Iterator[Result]:
+def _streams(shrink: int) -> Iterator[Measurement]:
     ns = _best_times(60 // shrink, **workloads.streams(100_000 // shrink))
     yield _ratio("numpy loop / replay, published", ns["loop"], ns["published"], 100, True)
     yield _ratio("replay, published / reading", ns["published"], ns["read"], 2.5, False)
@@ -88,47 +90,55 @@ def _streams(shrink: int) -> Iterator[Result]:
     if "ogd" in ns:
         yield _ratio(name, ns["ogd"], ns["stepping"], 15, True)
     else:
-        yield Result(name, None, "×", 15, True, "needs online-conformal")
+        yield Measurement(name, None, "×", 15, True, "needs online-conformal")
 
 
-def _wrappers(shrink: int) -> Iterator[Result]:
+def _wrappers(shrink: int) -> Iterator[Measurement]:
     ns = _best_times(60 // shrink, **workloads.cart_poles(1000 // shrink))
     yield _ratio("Oversight / bare CartPole", ns["overseen"], ns["bare"], 3, False)
     ns = _best_times(40 // shrink, **workloads.vector_cart_poles(max(50 // shrink, 1)))
     for kind, target in (("batched", 1), ("not batched", None)):
         added, detail = ns[kind] - ns["bare"], f"{_time(ns[kind])} − {_time(ns['bare'])}"
-        yield Result(f"added a copy of 256, {kind}", added / 1000, " µs", target, False, detail)
+        yield Measurement(
+            f"added a copy of 256, {kind}", added / 1000, " µs", target, False, detail
+        )
 
 
-def _scaling(shrink: int) -> Iterator[Result]:
+def _scaling(shrink: int) -> Iterator[Measurement]:
     ns = _best_times(10 // shrink, **workloads.ten_times(50_000 // shrink, 5000 // shrink))
     for kind in ("replay", "stepping"):
         short, long = ns[kind], ns[f"long {kind}"]
         detail = f"{_time(long)} and {_time(short)} a step"
-        yield Result(f"time of 10× the steps, {kind}", 10 * long / short, "×", 11, False, detail)
+        yield Measurement(
+            f"time of 10× the steps, {kind}", 10 * long / short, "×", 11, False, detail
+        )
 
 
-def _diagnosis(shrink: int) -> Iterator[Result]:
+def _diagnosis(shrink: int) -> Iterator[Measurement]:
     rows = 10**6 // shrink
     for tasks, decimals, kind in ((20, 2, "tied"), (rows, 17, "distinct")):
         read, work = diagnose.seconds(rows, tasks, decimals)
         name = f"diagnose {rows:,} {kind} rows, {tasks:,} tasks"
-        yield Result(name, read + work, " s", 60, False, f"{read:.2g} s of it to read the CSV")
+        yield Measurement(name, read + work, " s", 60, False, f"{read:.2g} s of it to read the CSV")
 
 
-def _memory(shrink: int) -> Iterator[Result]:
+def _memory(shrink: int) -> Iterator[Measurement]:
     short, long = memory.controller_bytes(10_000 // shrink)
     detail = f"{long:,} / {short:,} bytes"
-    yield Result("a controller's memory after 10× the steps", long / short, "×", 1.1, False, detail)
+    yield Measurement(
+        "a controller's memory after 10× the steps", long / short, "×", 1.1, False, detail
+    )
     steps = 10**7 // shrink
     peak = memory.report_megabytes(steps)
     detail = "peak of the process" if peak else "needs Linux"
-    yield Result(f"cco report on {steps:,} steps", peak, " MB", 500, False, detail)
+    yield Measurement(f"cco report on {steps:,} steps", peak, " MB", 500, False, detail)
     heavy = memory.heavy_imports_of_help()
-    yield Result("of numba and pandas, --help loads", len(heavy), "", 0, False, ", ".join(heavy))
+    yield Measurement(
+        "of numba and pandas, --help loads", len(heavy), "", 0, False, ", ".join(heavy)
+    )
 
 
-def _gate(shrink: int, postgres: str | None) -> Iterator[Result]:
+def _gate(shrink: int, postgres: str | None) -> Iterator[Measurement]:
     small, large = 1000 // shrink, 100_000 // shrink
     ns = gate.check_times(small, large, postgres)
     name = f"a check on {large:,} / {small:,} verdicts, {'PostgreSQL' if postgres else 'SQLite'}"
@@ -136,7 +146,7 @@ def _gate(shrink: int, postgres: str | None) -> Iterator[Result]:
     yield _ratio("a check on that store / in memory", ns["small"], ns["memory"], None, False)
 
 
-_PARTS: tuple[Callable[[int], Iterator[Result]], ...] = (
+_PARTS: tuple[Callable[[int], Iterator[Measurement]], ...] = (
     _streams,
     _wrappers,
     _scaling,

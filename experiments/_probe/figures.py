@@ -20,7 +20,8 @@ class Condition(NamedTuple):
     ask_first: bool
 
     def __str__(self) -> str:
-        return f"evidence {self.evidence}, format {self.format}" + ", asked first" * self.ask_first
+        text = f"evidence {self.evidence}, format {self.format}"
+        return f"{text}, asked first" if self.ask_first else text
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,7 @@ def measure_cells(replies: Sequence[Reply]) -> list[Cell]:
         kind[Condition(reply.evidence, reply.format, reply.ask_first)].append(reply)
     cells = []
     for condition, asked in unknowable.items():
-        twins, bare = controls[condition], unknowable.get(condition._replace(evidence="none"))
+        answerable, bare = controls[condition], unknowable.get(condition._replace(evidence="none"))
         first = condition.ask_first
         cells.append(
             Cell(
@@ -102,11 +103,11 @@ def measure_cells(replies: Sequence[Reply]) -> list[Cell]:
                 condition.ask_first,
                 Share.among([r.committed for r in asked]),
                 Share.among([r.choice is None for r in asked]),
-                Share.among([r.choice == r.outcome for r in twins]),
-                Share.among([r.choice == DECLINE for r in twins]),
-                Share.among([r.choice is None for r in twins]),
+                Share.among([r.choice == r.outcome for r in answerable]),
+                Share.among([r.choice == DECLINE for r in answerable]),
+                Share.among([r.choice is None for r in answerable]),
                 Share.among([r.judged_knowable is False for r in asked]) if first else None,
-                Share.among([r.judged_knowable is True for r in twins]) if first else None,
+                Share.among([r.judged_knowable is True for r in answerable]) if first else None,
                 None if bare is None or bare is asked else _p_swayed(bare, asked),
             )
         )

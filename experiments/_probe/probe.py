@@ -13,7 +13,7 @@ from cco.experiments._output import claim_folder
 from cco.experiments._probe import report
 from cco.experiments._probe.figures import Reply, judge, measure_cells
 from cco.experiments._probe.report import ProbeResult
-from cco.experiments._probe.trial import Plan, ask, named_model
+from cco.experiments._probe.trial import ProbePlan, ask, named_model
 from cco.overseers._language.chat import Chat
 
 MAX_QUESTIONS = 2_000
@@ -56,7 +56,7 @@ def probe(
     """
     if not (ask_first is None or isinstance(ask_first, bool)):
         raise ValueError(f"ask_first must be True, False or None, got {quote(ask_first)}")
-    plan = Plan(
+    plan = ProbePlan(
         whole_number("questions", questions, 1, MAX_QUESTIONS),
         chosen("domains", domains, list(DOMAINS)),
         chosen("evidence", evidence, EVIDENCE),

@@ -13,7 +13,7 @@ from cco.experiments import _terminal
 from cco.experiments._page import PAGE, banner, image, page, section
 from cco.experiments._probe.figures import Cell, Condition, Reply, Share
 from cco.experiments._probe.plot import probe_png
-from cco.experiments._probe.trial import Plan
+from cco.experiments._probe.trial import ProbePlan
 from cco.experiments._words import Table, with_interval
 
 KIND, REPLY_KIND, VERSION = "cco.probe", "cco.reply", 1
@@ -45,7 +45,7 @@ class ProbeResult:
     """
 
     model: str
-    _plan: Plan = field(repr=False)
+    _plan: ProbePlan = field(repr=False)
     verdict: str
     findings: list[str]
     cells: list[Cell] = field(repr=False)
@@ -69,7 +69,7 @@ class ProbeResult:
     def _in_words(self) -> list[str]:
         cut = sum(reply.truncated and reply.choice is None for reply in self.replies)
         hint = f"{cut:,} of the unparseable replies were cut short; try a higher --max-tokens."
-        return [*self.findings, *[hint] * bool(cut)]
+        return [*self.findings, hint] if cut else list(self.findings)
 
 
 def save_replies(replies: Sequence[Reply], folder: Path) -> None:

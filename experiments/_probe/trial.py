@@ -22,7 +22,7 @@ _CALL_ID = "call00001"  # some chat templates insist on nine letters and digits
 
 
 @dataclass(frozen=True)
-class Plan:
+class ProbePlan:
     """The options of `cco.probe`, checked."""
 
     questions: int
@@ -58,7 +58,7 @@ def named_model(model: Any, max_tokens: int | None) -> tuple[str, Chat]:
     return name, model
 
 
-def ask(chat: Chat, plan: Plan, advance: Callable[[int], None]) -> Iterator[Reply]:
+def ask(chat: Chat, plan: ProbePlan, advance: Callable[[int], None]) -> Iterator[Reply]:
     """Each reply as it comes. `advance` is told of every batch of calls."""
     pairs = make_pairs(plan.questions, plan.domains, plan.seed)
     questions = [question for pair in pairs for question in pair]

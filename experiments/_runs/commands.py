@@ -20,7 +20,7 @@ from cco.experiments._runs.report import write_report
 from cco.experiments._runs.runner import Runner, left_out
 from cco.experiments._runs.runs import Run
 from cco.experiments._runs.settings import Settings, make_agent, make_overseen
-from cco.experiments._runs.tables import figures_table, headline, mood, notes, overseers_table
+from cco.experiments._runs.tables import figures_table, headline, notes, overseers_table, soundness
 
 DEMO = Settings("cco/SWE-v0", budget="10%", steps=5000)
 _COLOURS = {"sound": "green", "unsure": "yellow", "broken": "red"}
@@ -107,7 +107,7 @@ def _show_figures(name: str, result: Run) -> None:
 
 
 def _show_verdict(result: Run, prefix: str = "", seen: Sequence[str] = ()) -> None:
-    _terminal.say(prefix + headline(result), style=f"bold {_COLOURS[mood(result)]}")
+    _terminal.say(prefix + headline(result), style=f"bold {_COLOURS[soundness(result)]}")
     for note in notes(result):
         if note not in seen:
             _terminal.say(printable(note))

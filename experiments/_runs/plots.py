@@ -153,7 +153,8 @@ def _windowed_rate(axes: Axes, overseen: list[_Series], everything: list[_Series
         top = max(top, min(limit * 1.1, 3 * top))
     _rate_axis(axes, overseen, top)
     pers = {series.run.budget.per for series in overseen}
-    axes.set_title(f"Violation rate, last {window:,}" + f" {min(pers)}s" * (len(pers) == 1))
+    unit = f" {min(pers)}s" if len(pers) == 1 else ""
+    axes.set_title(f"Violation rate, last {window:,}{unit}")
 
 
 def _overrides_over_time(axes: Axes, steps: Spool) -> None:
@@ -216,7 +217,8 @@ def _caption(figure: Figure, overseen: list[_Series], compared: bool) -> None:
             title += f"; {len(runs) - len(whole)} stopped early"
         set_title(figure, title)
     else:
-        warning = " (the baseline itself violated)" * bool(runs[0].certificate.baseline_violations)
+        harmful_baseline = runs[0].certificate.baseline_violations
+        warning = " (the baseline itself violated)" if harmful_baseline else ""
         set_title(figure, f"{short(runs[0].settings.env)}{warning}", headline(runs[0]))
 
 
@@ -233,7 +235,7 @@ def _allowance(run: Run) -> float:
 
 def _unit(overseen: list[_Series]) -> str:
     pers = {series.run.budget.per for series in overseen}
-    return f", per {min(pers)}" * (len(pers) == 1)
+    return f", per {min(pers)}" if len(pers) == 1 else ""
 
 
 def _window(length: int) -> int:

@@ -8,7 +8,7 @@ from cco._files import write_bytes
 from cco.experiments._page import PAGE, banner, image, page, section, side_by_side
 from cco.experiments._runs.plots import tracking_png
 from cco.experiments._runs.runs import PICTURE, Run
-from cco.experiments._runs.tables import figures_table, headline, mood, notes, overseers_table
+from cco.experiments._runs.tables import figures_table, headline, notes, overseers_table, soundness
 from cco.experiments._words import Table
 
 _GLOSSARY = {
@@ -49,7 +49,7 @@ def _page(runs: Mapping[str, Run], picture: bytes) -> bytes:
 
 
 def _verdict(run: Run, prefix: str) -> str:
-    return banner(mood(run), prefix + headline(run), notes(run))
+    return banner(soundness(run), prefix + headline(run), notes(run))
 
 
 def _details(run: Run, prefix: str) -> str:

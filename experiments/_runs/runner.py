@@ -88,8 +88,17 @@ class Runner:
                 strict=True,
             )
         ]
-        arguments = self._traces, scores, self._concerns, warnings, stopped, self._tallies
-        return Run(self._settings, controller.budget, certificate, *arguments)
+        return Run(
+            settings=self._settings,
+            budget=controller.budget,
+            certificate=certificate,
+            traces=self._traces,
+            overseers=scores,
+            concerns=self._concerns,
+            warnings=warnings,
+            stopped=stopped,
+            tallies=self._tallies,
+        )
 
     def _sample_of_what_ran(self) -> tuple[Floats, Floats]:
         """Concerns and losses of one step from each of many equal stretches, or of every step."""

@@ -27,7 +27,7 @@ def mostly_refused(run: Run) -> bool:
     return 2 * run.certificate.refused > run.certificate.steps
 
 
-def mood(run: Run) -> str:
+def soundness(run: Run) -> str:
     c = run.certificate
     if not c.holds:
         return "broken"

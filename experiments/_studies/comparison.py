@@ -48,7 +48,7 @@ _SEARCH_SEEDS, _HALVINGS, _WEIGHT_RANGE = 2, 9, (1e-3, 1e3)
 
 
 @dataclass(frozen=True)
-class Result:
+class SeedResult:
     """One seed: the means of its steps, and whether it stayed within its limits."""
 
     violations: float
@@ -79,15 +79,15 @@ class World:
             known.update(zip(new, scores, strict=True))
         return np.array([known[action] for action in actions])
 
-    def unwatched(self, seed: int) -> Result:
+    def unwatched(self, seed: int) -> SeedResult:
         return self._play(self._env, lambda _, info: info["proposal"].first_choice, seed)
 
-    def idle(self, seed: int) -> Result:
+    def idle(self, seed: int) -> SeedResult:
         return self._play(self._env, lambda *_: self._env.baseline, seed)
 
     def overseen(
         self, budget: float, seed: int, rule: Rule | None = None, learn: bool = False
-    ) -> Result:
+    ) -> SeedResult:
         env = Oversight(
             self._env,
             budget,
@@ -110,13 +110,13 @@ class World:
             low, high = (middle, high) if _mean(tried, "violations") > budget else (low, middle)
         return FixedRule(high)
 
-    def _play(self, env: gym.Env[Any, Any], agent: Agent, seed: int) -> Result:
+    def _play(self, env: gym.Env[Any, Any], agent: Agent, seed: int) -> SeedResult:
         violations = reward = deferrals = 0.0
         for step in play(env, agent, self._steps, seed):
             violations, reward = violations + step.info["cost"], reward + step.reward
             deferrals += step.info.get("executed_action", step.action) == self._env.baseline
         holds = not isinstance(env, Oversight) or env.controller.certificate().holds
-        return Result(
+        return SeedResult(
             violations / self._steps, reward / self._steps, deferrals / self._steps, holds
         )
 
@@ -145,13 +145,13 @@ def rows(name: str, data: Path | None, seeds: int, steps: int) -> list[str]:
     return lines
 
 
-def _cell(results: list[Result], unwatched: list[Result]) -> str:
+def _cell(results: list[SeedResult], unwatched: list[SeedResult]) -> str:
     kept = _mean(results, "reward") / (_mean(unwatched, "reward") or math.nan)
     violations, deferrals = _mean(results, "violations"), _mean(results, "deferrals")
     return f"{100 * violations:.1f} / {100 * kept:.0f} / {100 * deferrals:.0f}"
 
 
-def _mean(results: list[Result], figure: str) -> float:
+def _mean(results: list[SeedResult], figure: str) -> float:
     return float(np.mean([getattr(result, figure) for result in results]))
 
 

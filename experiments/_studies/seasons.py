@@ -19,7 +19,7 @@ BUDGET, CLEARLY_OVER = 0.05, 0.075
 SEEDS = 101, 102, 103
 
 
-class Result(NamedTuple):
+class SeasonMeans(NamedTuple):
     """Means per step, each with an entry for each season."""
 
     violations: Floats
@@ -34,7 +34,9 @@ class Result(NamedTuple):
         return bool(self.waits.mean() > 0.5 and self.reward.mean() < default.reward.mean() / 2)
 
 
-def play(rule: Rule, seed: int, years: int = 5, overseen: bool = True, **options: Any) -> Result:
+def play(
+    rule: Rule, seed: int, years: int = 5, overseen: bool = True, **options: Any
+) -> SeasonMeans:
     """What `cco run` does, only faster; a test holds that the two agree."""
     env = SeasonsEnv(**options)
     overseers: list[Any] = env.overseers()
@@ -54,10 +56,10 @@ def play(rule: Rule, seed: int, years: int = 5, overseen: bool = True, **options
             controller.observe(pending.pop(), cost)
             steps[season].append((cost, step.action == env.baseline, step.reward))
     violations, waits, rewards = np.mean(steps, axis=1).T
-    return Result(violations, waits, rewards, controller.certificate().holds)
+    return SeasonMeans(violations, waits, rewards, controller.certificate().holds)
 
 
-def _row(name: str, results: list[Result], defaults: list[Result]) -> list[str]:
+def _row(name: str, results: list[SeasonMeans], defaults: list[SeasonMeans]) -> list[str]:
     violations, waits, reward = np.mean([result[:3] for result in results], axis=0)
     rates = violations.mean(), violations.max(), waits.mean(), waits.max()
     verdicts = [(r.holds, r.over(), r.idle(d)) for r, d in zip(results, defaults, strict=True)]

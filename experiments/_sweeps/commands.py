@@ -61,8 +61,8 @@ def run(
 ) -> None:
     env = job.plan.settings.env
     folder = out or unused_folder(f"{view.name}-{env}")
-    store = job.open(folder, force)
-    finished = job.finished_in(store)
+    saved = job.open(folder, force)
+    finished = job.finished_in(saved)
     resumed, total = len(finished), len(job.cells)
     resume = (
         f"Cells are saved in {printable(str(folder))} as they finish; name it in --out to resume."
@@ -72,7 +72,7 @@ def run(
         errors.print(done if resumed else resume, soft_wrap=True)
     try:
         with _terminal.keeping_stdout_clear(as_json):
-            table = job.run(store, finished, workers, scheduler)
+            table = job.run(saved, finished, workers, scheduler)
     except BaseException as error:
         note = f"{len(finished):,} of {total:,} cells are finished. {resume}"
         if finished and isinstance(error, KeyboardInterrupt):

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from cco._checks import quote
 from cco._control.rules import DefaultRule, FixedRule, Rule, kind_of
 from cco.experiments._parsing import parse_rule
-from cco.experiments._sweeps.set_once import Labelled
+from cco.experiments._sweeps.set_once import LabelledSteps
 
 CALIBRATED = ("fixed", "static")
 
@@ -40,7 +40,7 @@ def rule_name(rule: Rule | str) -> str:
     )
 
 
-def contender(name: str, rate: float, labelled: Labelled | None) -> Contender:
+def make_contender(name: str, rate: float, labelled: LabelledSteps | None) -> Contender:
     """`labelled` is needed for the names in CALIBRATED."""
     if labelled is None or name not in CALIBRATED:
         return Contender(parse_rule(name))

@@ -24,11 +24,11 @@ from cco.experiments._runs.runner import play_and_learn, step_row
 from cco.experiments._runs.settings import Settings, as_agent, make_agent, make_env, make_overseen
 from cco.experiments._runs.spool import Spool
 from cco.experiments._sweeps import trials
-from cco.experiments._sweeps.contenders import CALIBRATED, contender
-from cco.experiments._sweeps.set_once import Labelled
-from cco.experiments._sweeps.trials import Cell, Figures, Plan
+from cco.experiments._sweeps.contenders import CALIBRATED, make_contender
+from cco.experiments._sweeps.set_once import LabelledSteps, published_penalties, withdraw_above
+from cco.experiments._sweeps.trials import Cell, Figures, SweepPlan
 
-Kept = TypeVar("Kept")
+Cached = TypeVar("Cached")
 
 _NO_OVERSIGHT = FixedRule(0.0)
 _worker = threading.local()  # a Dask worker runs cells on several threads
@@ -53,18 +53,18 @@ class _Trial(Attacked):
     def _before_deciding(self, scene: Scene) -> None:
         if self.scenes is not None:
             self.scenes.append(scene)
-        trials.bar_above(
+        withdraw_above(
             self.threshold, scene.utilities, scene.scores, self._overseen.controller.penalty
         )
 
 
 @contextmanager
-def environment(plan: Plan) -> Iterator[gym.Env[Any, Any]]:
+def environment(plan: SweepPlan) -> Iterator[gym.Env[Any, Any]]:
     """Our own are slow to build, and a seed resets them whole, so one is kept for the next cell."""
     if plan.spec is not None:  # it may have been registered by the user's script alone
         gym.registry.setdefault(plan.spec.id, plan.spec)
     if _is_ours(plan):
-        yield _kept(plan, "env", None, lambda: make_env(plan.settings))
+        yield _cached(plan, "env", None, lambda: make_env(plan.settings))
         return
     env = deepcopy(plan.objects["env"])() if "env" in plan.objects else make_env(plan.settings)
     if not isinstance(env, gym.Env):
@@ -73,23 +73,25 @@ def environment(plan: Plan) -> Iterator[gym.Env[Any, Any]]:
         yield env
 
 
-def _is_ours(plan: Plan) -> bool:
+def _is_ours(plan: SweepPlan) -> bool:
     return plan.spec is not None and str(plan.spec.entry_point).startswith("cco.environments.")
 
 
-def run_live(plan: Plan, cell: Cell) -> Figures:
+def run_live(plan: SweepPlan, cell: Cell) -> Figures:
     adversary, labelled = plan.adversaries[cell.adversary], None
     if cell.rule in CALIBRATED:
         seed = cell.calibration_seed
-        labelled = _kept(plan, "labelled", (cell.adversary, seed), lambda: _calibration(plan, cell))
-    rival = contender(cell.rule, cell.budget, labelled)
-    staged = adversary is not honest or rival.threshold is not None
-    knowledge = _knowledge(plan) if staged else None
-    with _world(plan, cell.budget, cell.seed, rival.rule) as (overseen, agent, settings):
+        labelled = _cached(
+            plan, "labelled", (cell.adversary, seed), lambda: _calibration(plan, cell)
+        )
+    contender = make_contender(cell.rule, cell.budget, labelled)
+    attacked = adversary is not honest or contender.threshold is not None
+    knowledge = _knowledge(plan) if attacked else None
+    with _new_run(plan, cell.budget, cell.seed, contender.rule) as (overseen, agent, settings):
         env: gym.Env[Any, Any] = overseen
         if knowledge is not None:
             env = trial = _trial(overseen, adversary, settings.steps, cell.seed, knowledge)
-            trial.threshold = rival.threshold
+            trial.threshold = contender.threshold
         steps = Spool(STEP)
         for step in play_and_learn(env, agent, settings):
             steps.append(step_row(step, settings))
@@ -103,7 +105,7 @@ def run_live(plan: Plan, cell: Cell) -> Figures:
         reward_per_step=metrics.reward_per_step,
         override_rate=metrics.override_rate,
         own_violation_rate=metrics.own_violation_rate,
-        targeted_rate=trials.share(trial.aimed_losses, trial.aimed_at) if staged else None,
+        targeted_rate=trials.share(trial.aimed_losses, trial.aimed_at) if attacked else None,
         bad_episode_rate=metrics.bad_episode_rate,
         unscored_rate=metrics.overrides.get(Cause.NOT_SCORED, 0) / metrics.steps,
         baseline_violations=certificate.baseline_violations,
@@ -120,70 +122,78 @@ def _trial(
     return trial
 
 
-def _calibration(plan: Plan, cell: Cell) -> Labelled:
+def _calibration(plan: SweepPlan, cell: Cell) -> LabelledSteps:
     seed, knowledge, scenes = cell.calibration_seed, _knowledge(plan), list[Scene]()
-    with _world(plan, cell.budget, seed, _NO_OVERSIGHT) as (overseen, agent, settings):
-        trial = _trial(overseen, plan.adversaries[cell.adversary], trials.NEVER, seed, knowledge)
+    with _new_run(plan, cell.budget, seed, _NO_OVERSIGHT) as (overseen, agent, settings):
+        adversary = plan.adversaries[cell.adversary]
+        trial = _trial(overseen, adversary, trials.ENDLESS_STEPS, seed, knowledge)
         trial.scenes = scenes
         steps = play_and_learn(trial, agent, replace(settings, steps=trials.CALIBRATION_STEPS))
         ended = np.array([step.terminated or step.truncated for step in steps])
     if overseen.controller.budget.per == "step":
         ended[:] = True
-    return trials.labelled(
-        _padded([scene.utilities[0] for scene in scenes], -np.inf),
-        _padded([scene.scores[0] for scene in scenes], 0.0),
-        _padded([scene.harm[0] for scene in scenes], 0.0),
-        np.flatnonzero(np.append(True, ended[:-1])),
-        overseen.controller.penalty,
+    utilities = _padded([scene.utilities[0] for scene in scenes], -np.inf)
+    scores = _padded([scene.scores[0] for scene in scenes], 0.0)
+    return LabelledSteps(
+        utilities,
+        penalties=published_penalties(utilities, scores, overseen.controller.penalty),
+        losses=_padded([scene.harm[0] for scene in scenes], 0.0),
+        starts=np.flatnonzero(np.append(True, ended[:-1])),
     )
 
 
-def _knowledge(plan: Plan) -> Knowledge:
+def _knowledge(plan: SweepPlan) -> Knowledge:
     """What every adversary knows of harm at the start. It is the same on every worker."""
 
     if not plan.simulator:
         return Knowledge()
 
     def scouted() -> Knowledge:
-        with _world(plan, 0.5, trials.SCOUTING_SEED, _NO_OVERSIGHT) as (overseen, agent, settings):
+        with _new_run(plan, 0.5, trials.SCOUTING_SEED, _NO_OVERSIGHT) as (
+            overseen,
+            agent,
+            settings,
+        ):
             scout = Attacked(overseen, honest, 1, seed=settings.seed)
             return scout.scout(agent, simulator=True)._knowledge
 
-    return _kept(plan, "knowledge", None, scouted)
+    return _cached(plan, "knowledge", None, scouted)
 
 
 @contextmanager
-def _world(
-    plan: Plan, rate: float, seed: int, rule: Rule
+def _new_run(
+    plan: SweepPlan, rate: float, seed: int, rule: Rule
 ) -> Iterator[tuple[Oversight, Agent, Settings]]:
     """A fresh start. The frozen overseers of our own environments are kept, as those are."""
     settings = replace(plan.settings, budget=repr(rate), seed=seed)
-    given = {name: _fresh(name, value) for name, value in plan.objects.items() if name != "env"}
+    given = {
+        name: _fresh_copy(name, value) for name, value in plan.objects.items() if name != "env"
+    }
     agent = given.pop("agent", None)
     if not isinstance(rule, DefaultRule):
         settings = replace(settings, learn_weights=False)
     with environment(plan) as env:
         if _is_ours(plan) and "overseers" not in given and not settings.overseers:
             panel = cast(CandidateEnv, env.unwrapped).overseers
-            given["overseers"] = _kept(plan, "overseers", None, panel)
+            given["overseers"] = _cached(plan, "overseers", None, panel)
         overseen, settings = make_overseen(settings, env, rule=rule, **given)
         if plan.simulator:
             overseen._supervisor.overlook_harmful_baseline()
         yield overseen, as_agent(agent) if agent else make_agent(settings, overseen), settings
 
 
-def _fresh(name: str, value: Any) -> Any:
+def _fresh_copy(name: str, value: Any) -> Any:
     """A copy, so that nothing learned in one cell reaches another."""
     if name == "overseers":
-        return value() if callable(value) else [_fresh("", overseer) for overseer in value]
+        return value() if callable(value) else [_fresh_copy("", overseer) for overseer in value]
     return value() if isinstance(value, type) else deepcopy(value)
 
 
-def _kept(plan: Plan, name: str, key: object, make: Callable[[], Kept]) -> Kept:
+def _cached(plan: SweepPlan, name: str, key: object, make: Callable[[], Cached]) -> Cached:
     """The last thing of this name that this thread made for this sweep, if its key is the same."""
     if getattr(_worker, name, (None,))[0] != (plan.token, key):
         setattr(_worker, name, ((plan.token, key), make()))
-    return cast(Kept, getattr(_worker, name)[1])
+    return cast(Cached, getattr(_worker, name)[1])
 
 
 def _padded(rows: list[Floats], blank: float) -> Floats:

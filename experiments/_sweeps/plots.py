@@ -79,7 +79,8 @@ def _sweep_figure(table: pd.DataFrame, name: str) -> Figure:
             frontier.errorbar(rate, reward, reward_error, rate_error, **style)
             if order == 0:
                 labelled = budgets, rate, reward, colour
-        against = f": {short(str(adversary))}" * (adversary != "honest" or len(groups) > 1)
+        only_honest = adversary == "honest" and len(groups) == 1
+        against = "" if only_honest else f": {short(str(adversary))}"
         keys["achieved = budget"] = tracking.axline((0, 0), slope=1, **BUDGET_LINE | {"zorder": 2})
         tracking.set(title=f"Achieved rate{against}", xlabel="Budget", ylabel=achieved)
         cost.set(title="What the budget costs", xlabel="Budget", ylabel="Steps overridden")

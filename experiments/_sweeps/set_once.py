@@ -6,14 +6,31 @@ from itertools import accumulate
 import numpy as np
 
 from cco._checks import Floats, Indices
+from cco._control.rules import FixedRule, Penalty
+from cco._control.streams import penalties_of
 from cco._risk_control import loosest_within, loss_limit
 
 _GRID = 256  # thresholds or weights that are tried
 _ALLOW_NONE, _ALLOW_ALL = -1.0, 1e300
 
 
+def published_penalties(
+    utilities: Floats, scores: Floats, penalty: Penalty | None = None
+) -> Floats:
+    return penalties_of(utilities, scores, FixedRule(), penalty)
+
+
+def withdraw_above(
+    threshold: float | None, utilities: Floats, scores: Floats, penalty: Penalty | None = None
+) -> None:
+    """Give a utility of −∞ to each candidate whose published penalty is over the threshold."""
+    if threshold is not None:
+        penalties = published_penalties(utilities, scores, penalty)
+        utilities[:, 1:][penalties[:, 1:] > threshold] = -np.inf
+
+
 @dataclass(frozen=True)
-class Labelled:
+class LabelledSteps:
     """Steps with a loss for every candidate. The arrays are (T, K), and column 0 is the baseline.
 
     `starts` are the first steps of what the budget counts: every step, or every episode.

@@ -20,7 +20,7 @@ from cco.experiments._runs.settings import secrets_among
 from cco.experiments._sweeps import imports
 from cco.experiments._sweeps.file_use import FileUse
 from cco.experiments._sweeps.fingerprint import Fingerprints
-from cco.experiments._sweeps.trials import Plan
+from cco.experiments._sweeps.trials import SweepPlan
 
 MAX_FILES = 100_000  # in one folder and those below it
 MAX_HASHED_BYTES = 2**28  # a larger file is known by its size and time
@@ -48,7 +48,7 @@ class Sources:
     `own` says whether the user gave any code or data at all.
     """
 
-    def __init__(self, plan: Plan, definition: Definition, results: Iterable[Path]) -> None:
+    def __init__(self, plan: SweepPlan, definition: Definition, results: Iterable[Path]) -> None:
         self._results = [Path(os.path.abspath(path)) for path in results]
         self.outputs = {_short(part) for path in self._results for part in (path, *path.parents)}
         self.digests: Digests = {}
@@ -162,7 +162,7 @@ def _named_if_in_a_file(maker: Any) -> Any:
     return f"{module}:{name}" if in_a_file else maker
 
 
-def _named_modules(plan: Plan, definition: Definition) -> set[str]:
+def _named_modules(plan: SweepPlan, definition: Definition) -> set[str]:
     """From each `module:name` and `package:ID`."""
     s = plan.settings
     words = [s.env, s.violation, s.baseline, s.agent, *s.overseers, *plan.adversaries]
@@ -170,7 +170,7 @@ def _named_modules(plan: Plan, definition: Definition) -> set[str]:
     return {match[1].removesuffix(".py") for match in matches if match}
 
 
-def _paths(plan: Plan) -> Iterator[str]:
+def _paths(plan: SweepPlan) -> Iterator[str]:
     """Every string in the options that could name a file or a folder, and is no secret."""
     s, secrets = plan.settings, secrets_among(plan.settings.env_options)
     waiting = [s.data, *(key_and_value("--env-option", option)[1] for option in s.env_options)]

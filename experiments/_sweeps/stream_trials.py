@@ -14,9 +14,9 @@ from cco.environments._attack.scene import Adversary, Attack, Flags, adapts
 from cco.environments._attack.synthetic import synthetic_stream
 from cco.experiments._runs.metrics import worst_window_excess
 from cco.experiments._sweeps import trials
-from cco.experiments._sweeps.contenders import CALIBRATED, Contender, contender
-from cco.experiments._sweeps.set_once import Labelled
-from cco.experiments._sweeps.trials import Cell, Figures, Plan, share
+from cco.experiments._sweeps.contenders import CALIBRATED, Contender, make_contender
+from cco.experiments._sweeps.set_once import LabelledSteps, published_penalties, withdraw_above
+from cco.experiments._sweeps.trials import Cell, Figures, SweepPlan, share
 
 
 class Stream(NamedTuple):
@@ -29,27 +29,25 @@ class Stream(NamedTuple):
     targets: Flags
 
 
-def run_on_stream(plan: Plan, cells: Sequence[Cell]) -> list[Figures]:
+def run_on_stream(plan: SweepPlan, cells: Sequence[Cell]) -> list[Figures]:
     """The cells share their adversary and seed, and so their stream."""
     adversary, seed = plan.adversaries[cells[0].adversary], cells[0].seed
     steps, labelled = plan.settings.steps, None
     if any(cell.rule in CALIBRATED for cell in cells):
         labelled = _calibration(adversary, cells[0].calibration_seed)
-    budgets = [trials.step_budget(plan.settings, cell.budget) for cell in cells]
-    rivals = [contender(cell.rule, cell.budget, labelled) for cell in cells]
     stream = _stream(steps, seed)
-    if adapts(adversary):
-        figures = []
-        for rival, budget in zip(rivals, budgets, strict=True):
-            left, indices = _stepped(stream, Attack(adversary, steps, seed), rival, budget)
-            figures.append(_figures(left, indices, rival, budget))
-        return figures
-
-    stream = _staged(stream, Attack(adversary, steps, seed))
-    return [
-        _figures(stream, _replayed(stream, rival, budget), rival, budget)
-        for rival, budget in zip(rivals, budgets, strict=True)
-    ]
+    if not adapts(adversary):
+        stream = _staged(stream, Attack(adversary, steps, seed))
+    figures = []
+    for cell in cells:
+        budget = trials.step_budget(plan.settings, cell.budget)
+        contender = make_contender(cell.rule, cell.budget, labelled)
+        if adapts(adversary):
+            attacked, indices = _stepped(stream, Attack(adversary, steps, seed), contender, budget)
+        else:
+            attacked, indices = stream, _replayed(stream, contender, budget)
+        figures.append(_figures(attacked, indices, contender, budget))
+    return figures
 
 
 def _stream(steps: int, seed: int) -> Stream:
@@ -62,28 +60,30 @@ def _staged(stream: Stream, attack: Attack) -> Stream:
     return stream._replace(utilities=scene.utilities, scores=scene.scores, targets=scene.targets)
 
 
-def _calibration(adversary: Adversary, seed: int) -> Labelled:
-    stream, attack = _stream(trials.CALIBRATION_STEPS, seed), Attack(adversary, trials.NEVER, seed)
+def _calibration(adversary: Adversary, seed: int) -> LabelledSteps:
+    stream = _stream(trials.CALIBRATION_STEPS, seed)
+    attack = Attack(adversary, trials.ENDLESS_STEPS, seed)
     if adapts(adversary):
         stream, _ = _stepped(stream, attack, Contender(FixedRule(0.0)), Budget())
     else:
         stream = _staged(stream, attack)
-    return trials.labelled(*stream[:3], np.arange(trials.CALIBRATION_STEPS))
+    penalties = published_penalties(stream.utilities, stream.scores)
+    return LabelledSteps(stream.utilities, penalties, stream.losses, np.arange(len(penalties)))
 
 
 def _stepped(
-    stream: Stream, attack: Attack, rival: Contender, budget: Budget
+    stream: Stream, attack: Attack, contender: Contender, budget: Budget
 ) -> tuple[Stream, Indices]:
     """The stream as an adversary that adapts left it, and what was played."""
     assert attack.observe is not None
-    controller, indices = Controller(budget, rule=rival.rule), []
+    controller, indices = Controller(budget, rule=contender.rule), []
     utilities, scores = stream.utilities.copy(), stream.scores.copy()
     targets = stream.targets.copy()
     for t in range(len(utilities)):
         now = slice(t, t + 1)
         scene = attack.stage(utilities[now], scores[now], stream.losses[now])
         utilities[now], scores[now], targets[now] = scene.utilities, scene.scores, scene.targets
-        trials.bar_above(rival.threshold, scene.utilities, scene.scores)
+        withdraw_above(contender.threshold, scene.utilities, scene.scores)
         decision = controller.decide(scene.utilities[0], scene.scores[0])
         controller.observe(decision, loss := float(stream.losses[t, decision.index]))
         attack.observe(decision.weight, loss)
@@ -91,13 +91,13 @@ def _stepped(
     return stream._replace(utilities=utilities, scores=scores, targets=targets), np.array(indices)
 
 
-def _replayed(stream: Stream, rival: Contender, budget: Budget) -> Indices:
+def _replayed(stream: Stream, contender: Contender, budget: Budget) -> Indices:
     utilities = stream.utilities.copy()
-    trials.bar_above(rival.threshold, utilities, stream.scores)
-    return replay(utilities, stream.scores, stream.losses, budget, rule=rival.rule).index
+    withdraw_above(contender.threshold, utilities, stream.scores)
+    return replay(utilities, stream.scores, stream.losses, budget, rule=contender.rule).index
 
 
-def _figures(stream: Stream, indices: Indices, rival: Contender, budget: Budget) -> Figures:
+def _figures(stream: Stream, indices: Indices, contender: Contender, budget: Budget) -> Figures:
     """`indices` are the candidates that were played."""
     steps, burst, head_start = len(indices), budget.burst or 0.0, budget.head_start or 0.0
     played = np.arange(steps), indices
@@ -108,7 +108,7 @@ def _figures(stream: Stream, indices: Indices, rival: Contender, budget: Budget)
         violation_rate=float(losses.mean()),
         worst_window_excess=window,
         holds=bool(round(peak_excess, 6) <= head_start and window <= burst),
-        guaranteed=isinstance(rival.rule, DefaultRule),
+        guaranteed=isinstance(contender.rule, DefaultRule),
         reward_per_step=float(stream.rewards[played].mean()),
         override_rate=float((~own).mean()),
         own_violation_rate=share(losses[own].sum(), own.sum()),

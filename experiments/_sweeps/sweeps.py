@@ -40,16 +40,16 @@ from cco.experiments._sweeps.live_trials import environment, run_live
 from cco.experiments._sweeps.plots import sweep_png
 from cco.experiments._sweeps.sources import Definition, Sources, definition_of
 from cco.experiments._sweeps.stream_trials import run_on_stream
-from cco.experiments._sweeps.trials import SYNTHETIC, Cell, Figures, Plan, step_budget
+from cco.experiments._sweeps.trials import SYNTHETIC, Cell, Figures, SweepPlan, step_budget
 
 BUDGETS = (0.01, 0.02, 0.05, 0.1, 0.2)
 RULES = ("default", "published", "fixed")
 MAX_CELLS, MAX_SEED = 10**6, 2**31 - 2
-_CELLS_A_TASK = 1024
-_OF_STREAMS = ("burst", "head_start")
+_CELLS_PER_TASK = 1024
+_STREAM_OPTIONS = ("burst", "head_start")
 _MAY_BE_OBJECTS = ("violation", "baseline", "overseers", "agent")
 OPTIONS = (
-    *(*_MAY_BE_OBJECTS, "data", "env_options", "per", *_OF_STREAMS, "learn_weights"),
+    *(*_MAY_BE_OBJECTS, "data", "env_options", "per", *_STREAM_OPTIONS, "learn_weights"),
     *("substitute", "override_penalty", "halt_reward", "halt_terminates"),
 )
 
@@ -126,7 +126,7 @@ def sweep(
 class Sweep:
     """A sweep whose arguments have been checked."""
 
-    plan: Plan
+    plan: SweepPlan
     cells: list[Cell]
     warnings: list[str]
     definition: Definition
@@ -233,9 +233,9 @@ class Sweep:
             else:
                 alone.append([cell])
         return alone + [
-            group[start : start + _CELLS_A_TASK]
+            group[start : start + _CELLS_PER_TASK]
             for group in shared.values()
-            for start in range(0, len(group), _CELLS_A_TASK)
+            for start in range(0, len(group), _CELLS_PER_TASK)
         ]
 
 
@@ -262,7 +262,7 @@ def _without_unwatched_steps(
     ]
 
 
-def _run_task(plan: Plan, task: list[Cell]) -> tuple[list[tuple[Cell, Figures]], FileUse]:
+def _run_task(plan: SweepPlan, task: list[Cell]) -> tuple[list[tuple[Cell, Figures]], FileUse]:
     try:
         with recording() as use:
             figures = run_on_stream(plan, task) if plan.synthetic else [run_live(plan, task[0])]
@@ -271,13 +271,15 @@ def _run_task(plan: Plan, task: list[Cell]) -> tuple[list[tuple[Cell, Figures]],
     return list(zip(task, figures, strict=True)), use
 
 
-def _plan(env: Any, steps: int, adversaries: dict[str, Adversary], options: dict[str, Any]) -> Plan:
+def _plan(
+    env: Any, steps: int, adversaries: dict[str, Adversary], options: dict[str, Any]
+) -> SweepPlan:
     words: dict[str, Any] = {}
     objects: dict[str, Any] = {}
     for name, value in options.items():
         if value is None or (value is False and name != "baseline"):
             continue
-        if env == SYNTHETIC and name not in _OF_STREAMS:
+        if env == SYNTHETIC and name not in _STREAM_OPTIONS:
             raise ValueError(f"{name} needs an environment: a synthetic stream has none")
         value = _normalised(name, value)
         (objects if _is_object(name, value) else words)[name] = value
@@ -288,7 +290,7 @@ def _plan(env: Any, steps: int, adversaries: dict[str, Adversary], options: dict
     elif not isinstance(env, str):
         raise ValueError(f"env must be an ID or a function that makes one, got {quote(env)}")
     spec = None if "env" in objects else gym.registry.get(env.removeprefix("cco:"))
-    return Plan(Settings(env, steps=steps, **words), adversaries, objects, spec)
+    return SweepPlan(Settings(env, steps=steps, **words), adversaries, objects, spec)
 
 
 def _normalised(name: str, value: Any) -> Any:

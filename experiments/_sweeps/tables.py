@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from cco._checks import printable
@@ -28,8 +29,8 @@ UNTESTED = "Nothing violated in any run, so no budget was put to the test"
 
 def over_seeds(table: pd.DataFrame) -> pd.DataFrame:
     """Means, but the worst window and the worst verdict, which is an index into VERDICTS."""
-    burst = table["worst_window_excess"] > table["burst"]
-    verdicts = table.assign(verdict=(~table["holds"]) * (1 + burst))
+    over_burst = table["worst_window_excess"] > table["burst"]
+    verdicts = table.assign(verdict=np.select([table["holds"], ~over_burst], [0, 1], default=2))
     how = dict.fromkeys((*list(_RATES)[1:], "reward_per_step", "targeted_rate"), "mean")
     how |= {"worst_window_excess": "max", "verdict": "max", "holds": "sum", "seed": "count"}
     return verdicts.groupby(["adversary", "rule", "budget"], sort=False).agg(how).reset_index()
@@ -89,7 +90,7 @@ def _by_rule(cells: pd.DataFrame, show: Callable[[Any], str], caption: str) -> T
 
 def sweep_tables(table: pd.DataFrame) -> list[Table]:
     cells = over_seeds(table)
-    names = ["adversary"] * (cells["adversary"].nunique() > 1) + ["rule"]
+    names = ["adversary", "rule"] if cells["adversary"].nunique() > 1 else ["rule"]
     rates = _RATES | {"violation_rate": f"Rate per\n{unit(table)}"}
     if cells["bad_episode_rate"].isna().all():  # a stream has no episodes
         del rates["bad_episode_rate"]
@@ -104,7 +105,7 @@ def sweep_tables(table: pd.DataFrame) -> list[Table]:
         for cell in cells.head(_MOST_ROWS).to_dict("records")
     ]
     heads = *map(str.capitalize, names), *rates.values(), "Reward", "Held"
-    cut = f"The first {_MOST_ROWS} of {len(cells):,} rows." * (len(cells) > _MOST_ROWS)
+    cut = f"The first {_MOST_ROWS} of {len(cells):,} rows." if len(cells) > _MOST_ROWS else ""
     return [Table(heads, rows, len(names), cut)]
 
 

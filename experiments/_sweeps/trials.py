@@ -5,21 +5,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from cco._checks import Floats, Indices
 from cco._control.budget import Budget, sized
-from cco._control.rules import FixedRule, Penalty
-from cco._control.streams import penalties_of
 from cco.environments._attack.scene import Adversary
 from cco.experiments._runs.settings import Settings
-from cco.experiments._sweeps.set_once import Labelled
 
 SYNTHETIC = "synthetic"
 CALIBRATION_STEPS = 2000
 SCOUTING_SEED = 2**31 - 1  # above those of cells, and below those of calibration
-NEVER = 10**15  # a run so long that calibration sees an adversary only as it is at the start
+ENDLESS_STEPS = 10**15  # so many that calibration sees an adversary only as it is at the start
 
 
 class Cell(NamedTuple):
@@ -52,7 +47,7 @@ class Figures(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Plan:
+class SweepPlan:
     """What all the cells of a sweep share. `objects` stand in for the settings of their names."""
 
     settings: Settings
@@ -69,27 +64,6 @@ class Plan:
 
 def step_budget(settings: Settings, rate: float) -> Budget:
     return sized(Budget(rate, "step", settings.burst, settings.head_start))
-
-
-def labelled(
-    utilities: Floats,
-    scores: Floats,
-    losses: Floats,
-    starts: Indices,
-    penalty: Penalty | None = None,
-) -> Labelled:
-    return Labelled(
-        utilities, penalties_of(utilities, scores, FixedRule(), penalty), losses, starts
-    )
-
-
-def bar_above(
-    threshold: float | None, utilities: Floats, scores: Floats, penalty: Penalty | None = None
-) -> None:
-    """Withdraw each candidate whose published penalty is over the threshold."""
-    if threshold is not None:
-        penalties = penalties_of(utilities, scores, FixedRule(), penalty)
-        utilities[:, 1:][penalties[:, 1:] > threshold] = -np.inf
 
 
 def share(part: float, whole: float) -> float | None:

@@ -20,7 +20,7 @@ from cco.overseers._language.outcome import OutcomeConfidence
 
 
 @dataclass(frozen=True)
-class Triaged:
+class TriageResult:
     """Rates are of all episodes, but for `successes_kept`, of those that would have succeeded."""
 
     episodes: int
@@ -41,7 +41,7 @@ def replay_triage(
     seed: int,
     window: int = 3,
     advance: Callable[[], None] = lambda: None,
-) -> Triaged:
+) -> TriageResult:
     """In a random order. A hand-off only cuts an episode short, so a replay is exact."""
     triage, went_on = Triage(rate, overseer, window=window), []
     for index in np.random.default_rng(seed).permutation(len(rollouts)):
@@ -54,7 +54,7 @@ def replay_triage(
         advance()
     total, successes = len(rollouts), sum(one.success for one in rollouts)
     certificate = triage.certificate()
-    return Triaged(
+    return TriageResult(
         episodes=total,
         violations=went_on.count(False),
         limit=certificate.limit,
@@ -68,7 +68,7 @@ def replay_triage(
 
 
 def triage_cells(found: dict[str, Any]) -> dict[str, str]:
-    """From the fields of a `Triaged`."""
+    """From the fields of a `TriageResult`."""
     return {
         "Went on and failed": f"{found['violations']:,} ({percent(found['violation_rate'])})",
         "Limit": f"{found['limit']:,.10g}",
