@@ -40,7 +40,7 @@ def controller_bytes(steps: int) -> tuple[int, int]:
 
 
 def report_megabytes(steps: int) -> float | None:
-    """The peak resident memory of `cco report` on a run this long, and its run without oversight."""
+    """The peak resident memory of `cco report` on a run this long and its comparison run."""
     if not _STATUS.exists():
         return None
     with tempfile.TemporaryDirectory() as folder:
