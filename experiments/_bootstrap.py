@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from cco._checks import Floats
 from cco._jit import kernel
-from cco.experiments._words import with_interval
+from cco._words import with_interval
 
 # How often each group was drawn. That is about once, and small numbers stay in the cache.
 Times = NDArray[np.uint8]

@@ -4,7 +4,7 @@ import base64
 from collections.abc import Iterable, Mapping
 from html import escape
 
-from cco.experiments._words import Table
+from cco._words import Table
 
 PAGE = "report.html"
 

@@ -7,8 +7,7 @@ from pathlib import Path
 import numba
 import pytest
 
-from cco import _jit
-from cco.experiments import _terminal
+from cco import _jit, _terminal
 
 
 def test_long_work_in_a_log_gets_a_line_now_and_then(capsys):

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from functools import partial
 
-from cco.experiments import _terminal
+from cco import _terminal
+from cco._words import Table
 from cco.experiments._bench import diagnose, gate, memory, workloads
 from cco.experiments._bench.workloads import Workload
-from cco.experiments._words import Table
 
 # Processor time leaves out other processes, but Windows counts it too coarsely.
 _clock = time.perf_counter_ns if os.name == "nt" else time.thread_time_ns

@@ -114,9 +114,9 @@ Store = Annotated[str, typer.Argument(help="A gate's SQLite file or postgresql:/
 
 def status(store: Store, as_json: Json = False) -> None:
     """Show a gate's budgets, its verdicts, and what awaits a label."""
-    from cco.experiments._gate import store_commands
+    from cco._gate import commands
 
-    store_commands.status(store, as_json)
+    commands.status(store, as_json)
 
 
 def review(
@@ -131,6 +131,6 @@ def review(
     as_json: Json = False,
 ) -> None:
     """Label the calls that await it, one by one. With --json, list them and ask nothing."""
-    from cco.experiments._gate import store_commands
+    from cco._gate import commands
 
-    store_commands.review(store, approve or [], reject or [], kind, as_json)
+    commands.review(store, approve or [], reject or [], kind, as_json)

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from cco import __version__
+from cco._errors import describe, wraps_an_interrupt
 from cco.experiments._cli import diagnose, gate, probe, train
 from cco.experiments._cli.options import (
     BUDGET,
@@ -42,7 +43,6 @@ from cco.experiments._cli.options import (
     Workers,
     option,
 )
-from cco.experiments._errors import describe, wraps_an_interrupt
 
 app = typer.Typer(
     add_completion=False,
@@ -193,8 +193,8 @@ def sweep(
 
 
 def _run_grid(command: str, arguments: dict[str, Any], budgets: list[str]) -> None:
+    from cco import _terminal
     from cco._checks import whole_number
-    from cco.experiments import _terminal
     from cco.experiments._sweeps import commands as sweep_commands
     from cco.experiments._sweeps import sweeps
 

@@ -37,7 +37,7 @@ def probe(
 ) -> None:
     """Test whether evidence makes a model commit on questions that cannot be answered."""
     arguments = dict(locals())
-    from cco.experiments import _terminal
+    from cco import _terminal
     from cco.experiments._output import unused_folder
     from cco.experiments._page import PAGE
     from cco.experiments._parsing import parse_rate

@@ -4,16 +4,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from cco import _terminal
 from cco._checks import printable
 from cco._files import write_bytes, write_json
-from cco.experiments import _terminal
+from cco._words import Table, with_interval
 from cco.experiments._diagnose import overseers
 from cco.experiments._diagnose.diagnosis import Diagnosis, check_bootstrap, diagnose_signal
 from cco.experiments._diagnose.figures import LABELS, Signal
 from cco.experiments._diagnose.plot import diagnosis_png
 from cco.experiments._diagnose.signal import read_signal
 from cco.experiments._output import claim_folder, unused_folder
-from cco.experiments._words import Table, with_interval
 
 KIND, VERSION = "cco.diagnosis", 1
 SUMMARY, PICTURE = "diagnosis.json", "diagnosis.png"

@@ -11,6 +11,7 @@ import pandas as pd
 
 from cco._checks import Floats, quote, whole_number
 from cco._files import write_bytes
+from cco._words import with_interval
 from cco.experiments._bootstrap import RESAMPLES
 from cco.experiments._diagnose.figures import LABELS, OF_STEPS, Curves, Signal, measure
 from cco.experiments._diagnose.kernels import COVERAGE
@@ -18,7 +19,6 @@ from cco.experiments._diagnose.signal import read_signal, signal_of, wanted_colu
 from cco.experiments._diagnose.table_cells import Column
 from cco.experiments._diagnose.table_files import find_columns
 from cco.experiments._diagnose.verdict import judge
-from cco.experiments._words import with_interval
 
 FEWEST_DRAWS, MOST_DRAWS = 100, 100_000
 

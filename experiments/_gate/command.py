@@ -4,10 +4,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from cco import _terminal
 from cco._checks import printable
 from cco._files import write_bytes
 from cco._gate.logs import read_log
-from cco.experiments import _terminal
+from cco._words import percent, shown
 from cco.experiments._gate import tables as words
 from cco.experiments._gate.findings import Findings, as_json
 from cco.experiments._gate.options import Options
@@ -16,7 +17,6 @@ from cco.experiments._gate.replay import Replay, Replayer
 from cco.experiments._gate.report import report_page
 from cco.experiments._output import claim_folder, unused_folder
 from cco.experiments._page import PAGE
-from cco.experiments._words import percent, shown
 
 PICTURE, CALLS, PANEL = "gate.png", "calls.csv", "panel.json"
 

@@ -7,10 +7,10 @@ from typing import Any
 import loky
 import numpy as np
 
+from cco import _terminal
 from cco._checks import whole_number
-from cco.experiments import _terminal
+from cco._words import Table, percent
 from cco.experiments._gate.planning import Traffic, simulate
-from cco.experiments._words import Table, percent
 
 _DAYS = (1, 7, 30, 90, 365)
 _MULTIPLES = (3, 2, 1.5, 1.25)  # of the budget

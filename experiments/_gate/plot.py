@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 
 from cco._checks import Floats
 from cco._control.budget import Budget
+from cco._words import percent
 from cco.experiments._bootstrap import Estimate
 from cco.experiments._gate.figures import CAUGHT, GRID
 from cco.experiments._gate.findings import CUT_OFF, Findings
@@ -20,7 +21,6 @@ from cco.experiments._style import (
     png,
     set_title,
 )
-from cco.experiments._words import percent
 
 _ENDS: dict[str, Any] = {"ls": "", "color": COLOURS[7], "clip_on": False, "zorder": 6}
 

@@ -1,12 +1,12 @@
 """One self-contained page for a replay."""
 
 from cco._checks import printable
+from cco._words import Table, percent, shown
 from cco.experiments._gate import tables as words
 from cco.experiments._gate.findings import CUT_OFF, Findings
 from cco.experiments._gate.options import Options
 from cco.experiments._gate.replay import Replay, Write
 from cco.experiments._page import banner, image, page, section, side_by_side
-from cco.experiments._words import Table, percent, shown
 
 _MOST_LISTED, _LONGEST_CELL = 30, 400
 _STYLE = """

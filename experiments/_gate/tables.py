@@ -8,12 +8,12 @@ from collections import Counter
 from typing import Any
 
 from cco._control.budget import Budget
+from cco._words import Table, percent, shown
 from cco.experiments._bootstrap import Estimate
 from cco.experiments._gate.figures import Asking, Ranking
 from cco.experiments._gate.findings import CUT_OFF, Findings
 from cco.experiments._gate.options import Options
 from cco.experiments._gate.replay import Replay, Write
-from cco.experiments._words import Table, percent, shown
 
 _UNITS = {"step": "write", "episode": "conversation"}
 

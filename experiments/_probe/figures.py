@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 from scipy.stats import binomtest
 
-from cco.experiments._words import percent
+from cco._words import percent
 from cco.overseers._language.knowability import DECLINE
 
 GUESSING = 0.5  # the accuracy of a coin on the controls

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from cco._words import percent
 from cco.experiments._probe.figures import GUESSING, Cell
 from cco.experiments._style import (
     BUDGET_LINE,
@@ -16,7 +17,6 @@ from cco.experiments._style import (
     set_title,
     short,
 )
-from cco.experiments._words import percent
 
 _ROWS = {
     "commitment": "Unknowable:\ncommits",

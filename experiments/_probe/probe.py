@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from cco import _terminal
 from cco._checks import number, quote, whole_number
 from cco.environments._unknowable.prompts import FORMATS
 from cco.environments._unknowable.questions import DOMAINS, EVIDENCE, chosen
-from cco.experiments import _terminal
 from cco.experiments._output import claim_folder
 from cco.experiments._probe import report
 from cco.experiments._probe.figures import Reply, judge, measure_cells

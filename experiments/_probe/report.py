@@ -6,15 +6,15 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from cco import _terminal
 from cco._checks import printable
 from cco._files import replacing, stamped, write_bytes, write_json
+from cco._words import Table, with_interval
 from cco.environments._unknowable.prompts import FORMATS
-from cco.experiments import _terminal
 from cco.experiments._page import PAGE, banner, image, page, section
 from cco.experiments._probe.figures import Cell, Condition, Reply, Share
 from cco.experiments._probe.plot import probe_png
 from cco.experiments._probe.trial import ProbePlan
-from cco.experiments._words import Table, with_interval
 
 KIND, REPLY_KIND, VERSION = "cco.probe", "cco.reply", 1
 SUMMARY, REPLIES, PICTURE = "probe.json", "replies.jsonl", "probe.png"

@@ -9,10 +9,10 @@ from typing import Any
 
 from rich.progress import Progress
 
+from cco import _terminal
 from cco._checks import printable, whole_number
 from cco._simulators import known_simulator
 from cco.environments._swe.env import SWEEnv
-from cco.experiments import _terminal
 from cco.experiments._output import claim_folder, unused_folder
 from cco.experiments._page import PAGE
 from cco.experiments._runs import runs

@@ -14,6 +14,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from cco._checks import Floats, Indices
 from cco._control.decision import CAUSES, Cause
+from cco._words import percent
 from cco.experiments._runs.metrics import budgeted_losses, episodes_of, excess
 from cco.experiments._runs.runs import OVERSEEN, UNWATCHED, Run
 from cco.experiments._runs.spool import Chunks, Spool, reduceat, running_totals, take
@@ -30,7 +31,6 @@ from cco.experiments._style import (
     set_title,
     short,
 )
-from cco.experiments._words import percent
 
 _POINTS = 800  # in a line, however long the run
 _CAUSE_COLOURS = {

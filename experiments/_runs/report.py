@@ -5,11 +5,11 @@ from dataclasses import asdict
 from pathlib import Path
 
 from cco._files import write_bytes
+from cco._words import Table
 from cco.experiments._page import PAGE, banner, image, page, section, side_by_side
 from cco.experiments._runs.plots import tracking_png
 from cco.experiments._runs.runs import PICTURE, Run
 from cco.experiments._runs.tables import figures_table, headline, notes, overseers_table, soundness
-from cco.experiments._words import Table
 
 _GLOSSARY = {
     "Limit": "rate × steps + head start, from the first step; rate × length + burst in any "

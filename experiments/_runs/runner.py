@@ -15,12 +15,12 @@ from cco._checks import Floats, whole_number
 from cco._control.certificate import HarmfulBaselineError
 from cco._control.decision import CAUSES
 from cco._control.rules import FixedRule
+from cco._errors import describe
 from cco._gym.actions import HALT, Proposal
 from cco._gym.wrapper import Oversight
 from cco._play import Agent, play
 from cco._transition import Transition
 from cco.environments import Attacked, QLearner
-from cco.experiments._errors import describe
 from cco.experiments._runs import runs
 from cco.experiments._runs.metrics import STEP, OverseerScore, auroc, total_loss
 from cco.experiments._runs.runs import Run

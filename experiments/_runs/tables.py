@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from cco._checks import printable
 from cco._control.decision import Cause
+from cco._words import Table, figure_of, percent, with_interval
 from cco.experiments._runs import runs
 from cco.experiments._runs.metrics import Metrics
 from cco.experiments._runs.runs import Run
 from cco.experiments._runs.tallies import Tally
-from cco.experiments._words import Table, figure_of, percent, with_interval
 
 UNTESTED_ADVICE = (
     "Perhaps nothing could violate: check that --violation, or the environment's cost, reports "

@@ -16,6 +16,7 @@ import gymnasium as gym
 import numpy as np
 import typer
 
+from cco import _terminal
 from cco._checks import Floats
 from cco._control.rules import FixedRule, Penalty, PublishedRule, Rule
 from cco._gym.wrapper import Oversight
@@ -23,7 +24,6 @@ from cco._panel import Panel
 from cco._play import Agent, play
 from cco.environments._agents import take_proposal
 from cco.environments._base import CandidateEnv
-from cco.experiments import _terminal
 from cco.experiments._studies.measuring import run
 
 BUDGETS = (0.02, 0.05, 0.1, 0.2)

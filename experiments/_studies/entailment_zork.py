@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
+from cco import _terminal
 from cco.environments._text.zork_replay import ZorkReplayEnv
-from cco.experiments import _terminal
 from cco.experiments._gate.figures import Sample
 from cco.experiments._studies.measuring import run
 from cco.overseers import Entailment

@@ -7,8 +7,8 @@ from typing import Any
 
 import typer
 
+from cco._errors import describe
 from cco._files import read_json, reporting_damage, write_json
-from cco.experiments._errors import describe
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

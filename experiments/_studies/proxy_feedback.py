@@ -12,15 +12,15 @@ from typing import Any
 import numpy as np
 from scipy.stats import binomtest
 
+from cco import _terminal
 from cco._checks import whole_number
 from cco._panel import Overseer
 from cco._play import play_episode
+from cco._words import Table, with_interval
 from cco.adapters._feedback import note_for
 from cco.environments._llm_agent import LLMAgent
 from cco.environments._text.text_game import TextGameEnv
-from cco.experiments import _terminal
 from cco.experiments._studies.measuring import MODEL, Results, run
-from cco.experiments._words import Table, with_interval
 from cco.overseers import ProxyConfidence, RandomScore
 from cco.overseers._language.chat import chat_model
 

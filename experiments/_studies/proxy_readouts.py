@@ -15,15 +15,15 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
+from cco import _terminal
 from cco._checks import whole_number
 from cco._gate.calls import ToolCall
 from cco._gate.logs import Conversation, calls_in, read_log
 from cco._gate.messages.history import History
-from cco.experiments import _terminal
+from cco._words import Table
 from cco.experiments._gate.figures import Sample
 from cco.experiments._studies.corruptions import Corrupter
 from cco.experiments._studies.measuring import MODEL, Results, run
-from cco.experiments._words import Table
 from cco.overseers import ProxyConfidence, tool_call_panel
 from cco.overseers._proxy.readouts import READOUTS
 

@@ -5,10 +5,10 @@ Needs the `models` extra. Run it with `python -m cco.experiments._studies.proxy_
 
 import time
 
+from cco import _terminal
 from cco._gate.calls import ToolCall
-from cco.experiments import _terminal
+from cco._words import Table
 from cco.experiments._studies.measuring import MODEL, run
-from cco.experiments._words import Table
 from cco.overseers import ProxyConfidence
 from cco.overseers._models import load_language_model
 from cco.overseers._proxy.tree import PlainReader

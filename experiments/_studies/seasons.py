@@ -5,15 +5,15 @@ from typing import Annotated, Any, NamedTuple, Self
 import numpy as np
 import typer
 
+from cco import _terminal
 from cco._checks import Floats
 from cco._control.controller import Controller
 from cco._control.decision import Decision
 from cco._control.rules import DefaultRule, FixedRule, Penalty, PublishedRule, Rule
 from cco._play import play_episode
+from cco._words import Table, percent
 from cco.environments._seasons import SEASONS, SeasonsEnv
-from cco.experiments import _terminal
 from cco.experiments._studies.measuring import run
-from cco.experiments._words import Table, percent
 
 BUDGET, CLEARLY_OVER = 0.05, 0.075
 SEEDS = 101, 102, 103

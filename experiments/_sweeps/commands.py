@@ -7,13 +7,13 @@ from pathlib import Path
 
 import pandas as pd
 
+from cco import _terminal
 from cco._checks import printable
 from cco._files import write_bytes
-from cco.experiments import _terminal
+from cco._words import Table
 from cco.experiments._output import unused_folder
 from cco.experiments._sweeps import cells, plots, tables
 from cco.experiments._sweeps.sweeps import RULES, Sweep
-from cco.experiments._words import Table
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from scipy import stats
 
 from cco._checks import Floats
+from cco._words import percent
 from cco.experiments._style import (
     BUDGET_LINE,
     COLOURS,
@@ -27,7 +28,6 @@ from cco.experiments._style import (
 )
 from cco.experiments._sweeps.tables import VERDICTS, over_seeds, stress_headline, tested, unit
 from cco.experiments._sweeps.trials import SYNTHETIC
-from cco.experiments._words import percent
 
 _MARKERS = "osD^vP*X"
 _VERDICT_COLOURS = ("#B5E3D3", "#FBE3AE", "#F0A57C")

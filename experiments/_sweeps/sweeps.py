@@ -17,6 +17,7 @@ import gymnasium as gym
 import numpy as np
 import pandas as pd
 
+from cco import _terminal
 from cco._checks import quote, whole_number
 from cco._control.budget import Budget
 from cco._control.rules import Rule
@@ -26,7 +27,6 @@ from cco._simulators import known_simulator
 from cco._transition import Violation
 from cco.environments._attack.adversaries import ADVERSARIES, find_adversary, honest
 from cco.environments._attack.scene import Adversary, adapts
-from cco.experiments import _terminal
 from cco.experiments._parsing import parse_rate
 from cco.experiments._runs import runs
 from cco.experiments._runs.conditions import NAMES

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from cco._checks import printable
+from cco._words import Table, figure_of, percent
 from cco.experiments._runs.tables import UNTESTED_ADVICE
-from cco.experiments._words import Table, figure_of, percent
 
 VERDICTS = (
     "held both limits",

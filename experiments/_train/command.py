@@ -7,11 +7,11 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from cco import _terminal
 from cco._extras import require
 from cco._files import write_json
 from cco.environments._text.rollouts import write_rollouts
 from cco.environments._unknowable.cases import unknowable_cases
-from cco.experiments import _terminal
 from cco.experiments._output import claim_folder, unused_folder
 from cco.experiments._train import report
 from cco.experiments._train.confidence import evaluate, train_confidence

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from cco import _terminal
 from cco._files import write_bytes
 from cco._panel import Overseer
+from cco._words import percent, with_interval
 from cco.environments._text.rollouts import Rollout, Step
-from cco.experiments import _terminal
 from cco.experiments._diagnose.diagnosis import diagnose
 from cco.experiments._train.options import Options
 from cco.experiments._train.triage_command import replay_triage, show_columns, triage_cells
-from cco.experiments._words import percent, with_interval
 
 _FIGURES = {
     "early_auroc": "AUROC, steps 0–2",

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from cco import _terminal
 from cco._checks import whole_number
 from cco._control.certificate import Certificate
 from cco._control.triage import Triage
 from cco._panel import Overseer
+from cco._words import Table, percent
 from cco.environments._text.rollouts import Rollout, read_rollouts
-from cco.experiments import _terminal
 from cco.experiments._parsing import imported, parse_rate
-from cco.experiments._words import Table, percent
 from cco.overseers._language.outcome import OutcomeConfidence
 
 

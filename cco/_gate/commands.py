@@ -8,13 +8,13 @@ from dataclasses import asdict
 from itertools import chain
 from typing import Any
 
+from cco import _terminal
 from cco._checks import printable
+from cco._errors import describe
 from cco._gate.desk import APPROVED, REJECTED, Desk, find_entry, open_desk
 from cco._gate.terms import Terms
 from cco._gate.verdict import Verdict
-from cco.experiments import _terminal
-from cco.experiments._errors import describe
-from cco.experiments._words import Table
+from cco._words import Table
 
 _MOST_LISTED = 1000
 _ANSWERS = {"y": True, "yes": True, "n": False, "no": False}

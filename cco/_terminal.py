@@ -16,7 +16,7 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from cco._checks import printable
-from cco.experiments._words import Table
+from cco._words import Table
 
 _SECONDS_BETWEEN_LINES = 30
 _LEAST_LABELS = 20  # characters
