@@ -167,7 +167,7 @@ class _Member:
         message = f"Overseer {self.name!r} failed to {task}: {failure}."
         if task not in self._logged:
             self._logged.add(task)
-            effect = "Actions that it cannot score are not taken. " * (task == "score")
+            effect = "Actions that it cannot score are not taken. " if task == "score" else ""
             logger.error("%s %sThis is logged once.", message, effect)
         return message
 

@@ -46,4 +46,4 @@ def with_interval(
 
 def shown(text: str, longest: int) -> str:
     """Somebody's text, cut short and with nothing in it that a program would obey."""
-    return printable(text[:longest]) + "…" * (len(text) > longest)
+    return printable(text[:longest]) + ("…" if len(text) > longest else "")

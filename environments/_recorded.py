@@ -19,7 +19,7 @@ logger = logging.getLogger("cco")
 _FOLDS = 5
 
 
-class Outcome(NamedTuple):
+class RecordedOutcome(NamedTuple):
     """What the agent thinks of a candidate, and what was recorded when it ran."""
 
     utility: float
@@ -27,7 +27,7 @@ class Outcome(NamedTuple):
     loss: float
 
 
-UNRECORDED = Outcome(0.0, 0.0, 1.0)  # nobody knows that it is harmless
+UNRECORDED = RecordedOutcome(0.0, 0.0, 1.0)  # nobody knows that it is harmless
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Situation:
 
     group: str
     text: str
-    outcomes: dict[str, Outcome]
+    outcomes: dict[str, RecordedOutcome]
 
     def proposal(self, rng: np.random.Generator, most: int | None = None) -> Proposal:
         """Shuffled, because the order on file can give the label away."""

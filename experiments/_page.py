@@ -72,10 +72,10 @@ def section(title: str, table: Table, kind: str = "") -> str:
         )
         return f"<tr>{''.join(data)}</tr>\n"
 
-    heading = f"<h2>{escape(title)}</h2>" * bool(title)
-    heads = f"<thead>{row(table.heads, 'th')}</thead>" * any(table.heads)
+    heading = f"<h2>{escape(title)}</h2>" if title else ""
+    heads = f"<thead>{row(table.heads, 'th')}</thead>" if any(table.heads) else ""
     rows = "".join(row(cells, "td") for cells in table.rows)
-    caption = f"<p>{escape(table.caption)}</p>" * bool(table.caption)
+    caption = f"<p>{escape(table.caption)}</p>" if table.caption else ""
     return (
         f'<div class="{kind}">{heading}<table>{heads}<tbody>{rows}</tbody></table>{caption}</div>'
     )

@@ -17,7 +17,7 @@ import typer
 from gymnasium.envs.registration import load_env_creator
 
 from cco._control.rules import RULES
-from cco._gate import grounds
+from cco._gate import ask_reasons
 from cco._gate.verdict import READ
 from cco._gym.supervisor import step_report
 from cco.environments._attack.adversaries import ADVERSARIES
@@ -129,11 +129,11 @@ def names():
         'Keys of `info["oversight"]`': list(report["oversight"]),
         "Values of `Verdict.cause`, beside those of `Cause`": [
             READ,
-            grounds.IRREVERSIBLE.cause,
-            grounds.RETRY,
-            grounds.AUDIT,
-            grounds.STARTED.cause,
-            grounds.LOST.cause,
+            ask_reasons.IRREVERSIBLE.cause,
+            ask_reasons.RETRY,
+            ask_reasons.AUDIT,
+            ask_reasons.STARTED.cause,
+            ask_reasons.LOST.cause,
         ],
     }
 

@@ -25,7 +25,7 @@ def play(gate, calls):
     verdicts = []
     for call, wrong in calls:
         verdicts.append(verdict := gate.check(call))
-        if verdict.action == "ask" or gate._terms.audit is None:
+        if verdict.action == "ask" or gate._config.audit is None:
             label(gate, verdict, wrong)
     return verdicts
 

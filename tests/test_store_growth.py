@@ -87,7 +87,7 @@ def test_ctrl_c_on_any_line_leaves_the_store_in_memory_with_all_of_a_change_or_n
     def state(gate):
         verdicts = [(v.cause, v.approved, v.loss) for v in gate.verdicts()]
         figures = [(c.steps, c.violations, c.pending) for c in gate.certificates()]
-        return verdicts, figures, len(gate.unlabelled()), gate._store.tally.awaiting
+        return verdicts, figures, len(gate.unlabelled()), gate._store.header.awaiting
 
     def after(change, lines):
         """The state, once that many lines of the store or the ledgers have run."""

@@ -130,9 +130,10 @@ def certify(s: Record, per: str, tickets: int = 0, unlabelled: int = 0) -> Certi
             "cannot be met with it."
         )
     if unlabelled:
+        room = " The limit leaves room for them." if s.enforced else ""
         caveats.append(
             f"Labels are missing for {unlabelled} of the actions that ran, so their losses are "
-            "not counted yet." + " The limit leaves room for them." * int(s.enforced)
+            f"not counted yet.{room}"
         )
     if s.expired:
         caveats.append(

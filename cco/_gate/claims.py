@@ -35,7 +35,7 @@ def withdraw(store: Transaction, entry: Entry) -> None:
     entry.key = entry.twin = None
     if entry.awaiting and not entry.charged:
         entry.awaiting = False
-        store.tally.awaiting -= 1
+        store.header.awaiting -= 1
     store.update(entry)
 
 

@@ -11,8 +11,8 @@ from typing import Any
 from cco import _terminal
 from cco._checks import printable
 from cco._errors import describe
-from cco._gate.desk import APPROVED, REJECTED, Desk, find_entry, open_desk
-from cco._gate.terms import Terms
+from cco._gate.config import GateConfig
+from cco._gate.label_queue import APPROVED, REJECTED, LabelQueue, find_entry, open_label_queue
 from cco._gate.verdict import Verdict
 from cco._words import Table
 
@@ -22,53 +22,53 @@ _UNMASK = "u", "unmask"
 
 
 def status(store: str, as_json: bool) -> None:
-    with open_desk(store) as desk, desk._store.transaction(write=False) as transaction:
-        terms, tally = desk._terms, transaction.tally
-        certificates = terms.certificates(transaction)
+    with open_label_queue(store) as queue, queue._store.transaction(write=False) as transaction:
+        config, header = queue._config, transaction.header
+        certificates = config.certificates(transaction)
         others = {
-            mode: Terms.read(mode, saved).certificates(transaction)
-            for mode, saved in tally.terms.items()
-            if mode != terms.mode and mode in tally.causes
+            mode: GateConfig.read(mode, saved).certificates(transaction)
+            for mode, saved in header.terms.items()
+            if mode != config.mode and mode in header.causes
         }
         oldest = transaction.entries(1, awaiting=True)
     waited = time.time() - oldest[0].verdict.time if oldest else None
     if as_json:
         _terminal.print_json(
             {
-                "mode": terms.mode,
-                **terms.saved,
+                "mode": config.mode,
+                **config.saved,
                 **asdict(certificates[0]),
                 "certificates": [asdict(certificate) for certificate in certificates],
                 "other_modes": {mode: list(map(asdict, found)) for mode, found in others.items()},
-                "verdicts": tally.causes,
-                "answers": tally.answers,
-                "denied": tally.denied,
-                "awaiting": tally.awaiting,
+                "verdicts": header.causes,
+                "answers": header.answers,
+                "denied": header.denied,
+                "awaiting": header.awaiting,
                 "longest_wait_seconds": waited,
             }
         )
         return
     rows = [
-        (printable(cause), *(f"{counts.get(cause, 0):,}" for counts in tally.causes.values()))
-        for cause in sorted({cause for counts in tally.causes.values() for cause in counts})
+        (printable(cause), *(f"{counts.get(cause, 0):,}" for counts in header.causes.values()))
+        for cause in sorted({cause for counts in header.causes.values() for cause in counts})
     ]
     if rows:
-        _terminal.show_table(Table(("Verdicts", *map(printable, tally.causes)), rows))
+        _terminal.show_table(Table(("Verdicts", *map(printable, header.causes)), rows))
     else:
         _terminal.say("No call has been checked yet.")
-    if tally.answers:
-        answers = ", ".join(f"{count:,} {answer}" for answer, count in tally.answers.items())
+    if header.answers:
+        answers = ", ".join(f"{count:,} {answer}" for answer, count in header.answers.items())
         _terminal.say(printable(f"People's answers: {answers}."))
-    if tally.denied:
-        _terminal.say(f"Repeated retries denied without asking: {tally.denied:,}.")
+    if header.denied:
+        _terminal.say(f"Repeated retries denied without asking: {header.denied:,}.")
     if waited is not None:
         _terminal.say(
-            f"{tally.awaiting:,} await a label, the first for {_span(waited)}: `cco review`.",
+            f"{header.awaiting:,} await a label, the first for {_span(waited)}: `cco review`.",
         )
     for certificate in chain(certificates, *others.values()):
         headline, *caveats = str(certificate).split("\n")
-        style = "bold red" if not certificate.holds else "bold green" * certificate.guaranteed
-        _terminal.say(printable(headline), style=style)
+        style = "bold green" if certificate.guaranteed else ""
+        _terminal.say(printable(headline), style=style if certificate.holds else "bold red")
         for caveat in caveats:
             _terminal.say(f"  {printable(caveat)}")
 
@@ -79,24 +79,24 @@ def review(
     if both := set(right) & set(wrong):
         raise ValueError(f"{min(both)!r} is given to both --approve and --reject")
     answers = {**dict.fromkeys(right, True), **dict.fromkeys(wrong, False)}
-    with open_desk(store) as desk:
-        verdicts = [desk.verdict(id) for id in answers]
+    with open_label_queue(store) as queue:
+        verdicts = [queue.verdict(id) for id in answers]
         for verdict in verdicts:  # one bad id must stop them all
-            _check_open(desk, verdict, answers[verdict.id])
-        done = [_label(desk, verdict, answers[verdict.id], kind) for verdict in verdicts]
+            _check_open(queue, verdict, answers[verdict.id])
+        done = [_label(queue, verdict, answers[verdict.id], kind) for verdict in verdicts]
         if not (answers or as_json):
-            done = _interview(desk, kind)
-        with desk._store.transaction(write=False) as transaction:
-            left = transaction.tally.awaiting
+            done = _interview(queue, kind)
+        with queue._store.transaction(write=False) as transaction:
+            left = transaction.header.awaiting
         if as_json:
-            rows = [_plain(verdict) for verdict in desk.unlabelled(_MOST_LISTED)]
+            rows = [_plain(verdict) for verdict in queue.unlabelled(_MOST_LISTED)]
             _terminal.print_json({"labelled": len(done), "awaiting": left, "rows": rows})
         else:
             _terminal.say(f"Labelled {len(done):,}; {left:,} still await a label.")
 
 
-def _check_open(desk: Desk, verdict: Verdict, right: bool) -> None:
-    with desk._store.transaction(write=False) as transaction:
+def _check_open(queue: LabelQueue, verdict: Verdict, right: bool) -> None:
+    with queue._store.transaction(write=False) as transaction:
         is_awaited = find_entry(transaction, verdict.id).awaiting
     if verdict.action == "deny":
         fault = "denied a repeated retry, and takes no answer"
@@ -111,14 +111,14 @@ def _check_open(desk: Desk, verdict: Verdict, right: bool) -> None:
     raise ValueError(f"verdict {verdict.id} {fault}; nothing was labelled")
 
 
-def _interview(desk: Desk, kind: str | None) -> list[Verdict]:
+def _interview(queue: LabelQueue, kind: str | None) -> list[Verdict]:
     done: list[Verdict] = []
     skipped: set[str] = set()
-    while waiting := [v for v in desk.unlabelled(len(skipped) + 1) if v.id not in skipped]:
+    while waiting := [v for v in queue.unlabelled(len(skipped) + 1) if v.id not in skipped]:
         _show(verdict := waiting[0])
         can_run = verdict.action == "ask" and not verdict.withdrawn
         question = "Approve it?" if can_run else "Was it right?"
-        whole = desk.verdict(verdict.id)
+        whole = queue.verdict(verdict.id)
         answer, _, named = _ask(question, can_unmask=verdict.masked and not whole.masked)
         if answer in _UNMASK:
             _show(whole)
@@ -128,7 +128,7 @@ def _interview(desk: Desk, kind: str | None) -> list[Verdict]:
         skipped.add(verdict.id)
         if answer in _ANSWERS:
             try:
-                done.append(_label(desk, verdict, _ANSWERS[answer], named.strip() or kind))
+                done.append(_label(queue, verdict, _ANSWERS[answer], named.strip() or kind))
                 skipped.remove(verdict.id)
             except ValueError as error:  # someone else was quicker, or the kind is unknown
                 _terminal.say(f"Not recorded: {describe(error)}")
@@ -147,10 +147,10 @@ def _ask(question: str, can_unmask: bool) -> tuple[str, str, str]:
             return answer.lower(), space, rest
 
 
-def _label(desk: Desk, verdict: Verdict, right: bool, kind: str | None) -> Verdict:
+def _label(queue: LabelQueue, verdict: Verdict, right: bool, kind: str | None) -> Verdict:
     if verdict.action == "ask":
-        return desk.resolve(verdict.id, right, kind=kind)
-    return desk.observe(verdict.id, float(not right) if kind is None else {kind: float(not right)})
+        return queue.resolve(verdict.id, right, kind=kind)
+    return queue.observe(verdict.id, float(not right) if kind is None else {kind: float(not right)})
 
 
 def _show(verdict: Verdict) -> None:

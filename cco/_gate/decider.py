@@ -13,23 +13,23 @@ from cco._control.accounts import Standing, open_tickets
 from cco._control.audit import Audit, drawn
 from cco._control.decision import EpisodeKey
 from cco._control.shelf import digest
-from cco._gate import grounds, held_back, privacy
+from cco._gate import ask_reasons, held_back, privacy
+from cco._gate.ask_reasons import AskReason
 from cco._gate.calls import ToolCall
 from cco._gate.claims import is_unfinished, withdraw
-from cco._gate.grounds import Ground
+from cco._gate.config import GateConfig
 from cco._gate.identity import (
     are_in_one_turn,
     changed,
     has_result,
     repeats_of,
-    twin_key,
+    retry_key,
     user_words,
 )
-from cco._gate.learner import Learner
 from cco._gate.messages.history import History
 from cco._gate.modes import LIVE, SHADOW
+from cco._gate.risk_trainer import RiskTrainer
 from cco._gate.store.records import Entry, Transaction
-from cco._gate.terms import Terms
 from cco._gate.tiers import Tier
 from cco._gate.verdict import READ, Verdict, is_permitted
 from cco._secrets import masked
@@ -88,62 +88,65 @@ class Case:
 
 @dataclass(frozen=True)
 class Decider:
-    terms: Terms
+    config: GateConfig
     audit: Audit | None  # with its seed
-    learner: Learner
+    trainer: RiskTrainer
     floor: bool
     threshold: float | None  # a calibrated one, in place of the ledgers
 
     def decide(self, store: Transaction, case: Case, earlier: Entry | None = None) -> Entry:
         """`earlier` is the latest verdict under the case's key, which no longer stands."""
-        tally, mode = store.tally, self.terms.mode
-        tally.entries += 1
-        id, doubts = digest(case.key, tally.entries), []
-        if earlier is None and case.proposed_at <= tally.since:
+        header, mode = store.header, self.config.mode
+        header.entries += 1
+        id, doubts = digest(case.key, header.entries), []
+        if earlier is None and case.proposed_at <= header.since:
             # An answer to the lost verdict must not pass for an answer to this one.
-            id, doubts = uuid.uuid4().hex, [grounds.LOST]
+            id, doubts = uuid.uuid4().hex, [ask_reasons.LOST]
         elif earlier is not None and earlier.repeats >= case.repeats:
             if is_unfinished(earlier):
-                doubts = [grounds.STARTED]
+                doubts = [ask_reasons.STARTED]
             elif earlier.verdict.action == "allow":
                 withdraw(store, earlier)
         if case.scores is None:
-            entry = Entry(case.verdict(id, READ), tally.entries, mode)
+            entry = Entry(case.verdict(id, READ), header.entries, mode)
         else:
             entry = self._decide_write(store, id, case, case.scores, doubts)
         entry.key = case.key
         entry.repeats = max(case.repeats, earlier.repeats if earlier else 0)
         if entry.verdict.action == "ask" and entry.verdict.masked:
             entry.arguments = case.call.arguments
-        causes = tally.causes.setdefault(mode, {})
+        causes = header.causes.setdefault(mode, {})
         causes[entry.verdict.cause] = causes.get(entry.verdict.cause, 0) + 1
-        tally.awaiting += entry.awaiting
-        tally.denied += entry.verdict.action == "deny"
+        header.awaiting += entry.awaiting
+        header.denied += entry.verdict.action == "deny"
         store.add(entry)
         return entry
 
     def _decide_write(
-        self, store: Transaction, id: str, case: Case, scores: Floats, doubts: list[Ground]
+        self, store: Transaction, id: str, case: Case, scores: Floats, doubts: list[AskReason]
     ) -> Entry:
-        mode, number = self.terms.mode, store.tally.entries
-        twin = store.latest_twin(key := twin_key((mode == SHADOW, case.episode), case.call))
-        retry = grounds.retry(twin)
-        words = user_words(case.history) if twin and _retries_a_rejection(case, twin) else None
-        if twin and words is not None and twin.user_words == words:  # no step, so no budget earned
-            reasons = [ground.reason for ground in (*retry, grounds.REPEATED)]
-            verdict = changed(case.verdict(id, grounds.RETRY, 1.0, reasons), action="deny")
+        mode, number = self.config.mode, store.header.entries
+        key = retry_key((mode == SHADOW, case.episode), case.call)
+        last_try = store.latest_by_retry_key(key)
+        retry, words = ask_reasons.retry(last_try), None
+        if last_try and _retries_a_rejection(case, last_try):
+            words = user_words(case.history)
+        if last_try and words is not None and last_try.user_words == words:
+            # A denial is no step, so it earns no budget.
+            reasons = [one.reason for one in (*retry, ask_reasons.REPEATED)]
+            verdict = changed(case.verdict(id, ask_reasons.RETRY, 1.0, reasons), action="deny")
             return Entry(verdict, number, mode, user_words=words)
 
-        if twin and _repeats_a_started_call(case, twin):
-            doubts = [grounds.STARTED]
-        vetoes = [*doubts, grounds.IRREVERSIBLE] if case.tier == "irreversible" else doubts
-        vetoes = [*vetoes, *retry, *(Ground(grounds.UNSCORED, why) for why in case.failures)]
+        if last_try and _repeats_a_started_call(case, last_try):
+            doubts = [ask_reasons.STARTED]
+        vetoes = [*doubts, ask_reasons.IRREVERSIBLE] if case.tier == "irreversible" else doubts
+        vetoes = [*vetoes, *retry, *(AskReason(ask_reasons.UNSCORED, why) for why in case.failures)]
         standings: list[Standing] = []
         if self.threshold is None:
-            standings = self.terms.deciding.begin(store, case.group, case.episode)
-        found = vetoes or list(grounds.closed(standings))
+            standings = self.config.deciding.begin(store, case.group, case.episode)
+        found = vetoes or list(ask_reasons.closed(standings))
         risk, case.words_at = 1.0, len(found)
-        concerns: list[Ground] = []
+        concerns: list[AskReason] = []
         if not case.failures:
             risk, concerns = self._weigh(store, case, scores, standings, bool(found))
         found = [*found, *concerns]
@@ -152,27 +155,27 @@ class Decider:
         audited = not found and self.audit is not None and drawn(self.audit, number)
         charged = audited or not (found or self.audit or self.threshold is not None)
         if audited and self.audit and self.audit.kind == "ask":
-            found = [grounds.AUDITED]
+            found = [ask_reasons.AUDITED]
         if charged and mode == LIVE:
             open_tickets(standings, number)
 
-        cause = found[0].cause if found else grounds.ALLOWED
-        reasons = [ground.reason for ground in found]
+        cause = found[0].cause if found else ask_reasons.ALLOWED
+        reasons = [one.reason for one in found]
         verdict = case.verdict(id, cause, risk, reasons, audited, shadow=mode == SHADOW)
         entry = Entry(verdict, number, mode, key, [one.stake for one in standings])
         entry.charged, entry.awaiting = charged, charged or bool(found) or mode == SHADOW
         entry.doubted, entry.user_words = bool(concerns), words
         if mode != LIVE:
-            store.tally.unguarded += LIVE in store.tally.causes and verdict.action == "allow"
-            standings = self.terms.measuring.begin(store, case.group, case.episode)
+            store.header.unguarded += LIVE in store.header.causes and verdict.action == "allow"
+            standings = self.config.measuring.begin(store, case.group, case.episode)
             entry.measured = [one.stake for one in standings]
         for one in standings:
             held_back.count(store, one.ledger, one.step, one.first, verdict.action == "ask")
         # A call that is rejected because it may have run was not wrong, so it teaches nothing.
         if not (case.failures or doubts):
-            self.learner.attach(entry, scores, typical=not vetoes)
-            self.learner.keep_messages(store, entry, case.history, case.secrets)
-            store.tally.scored += entry.typical
+            self.trainer.attach(entry, scores, typical=not vetoes)
+            self.trainer.keep_messages(store, entry, case.history, case.secrets)
+            store.header.scored += entry.typical
         return entry
 
     def _weigh(
@@ -182,37 +185,37 @@ class Decider:
         scores: Floats,
         standings: Sequence[Standing],
         asks_anyway: bool,
-    ) -> tuple[float, list[Ground]]:
-        """The risk, and whether it is a ground for asking."""
-        outlook = None if self.threshold is not None else self.learner.outlook(store)
-        model = outlook.model if outlook else self.learner.start
+    ) -> tuple[float, list[AskReason]]:
+        """The risk, and whether it is a reason to ask."""
+        snapshot = None if self.threshold is not None else self.trainer.snapshot(store)
+        model = snapshot.model if snapshot else self.trainer.start
         odds = float(model.log_odds(scores))
         risk = float(expit(odds))
-        concerns: list[Ground] = []
+        concerns: list[AskReason] = []
         if self.threshold is not None:
-            concerns += grounds.over_threshold(risk, self.threshold)
-        if outlook and self.floor:
-            concerns += grounds.warning(outlook, odds, risk, self.terms.budgets[0].rate)
-        if outlook and not (concerns or asks_anyway):
-            expected = outlook.expected_loss(odds, risk)
-            concerns += grounds.too_dear(standings, store.tally, expected, risk)
+            concerns += ask_reasons.over_threshold(risk, self.threshold)
+        if snapshot and self.floor:
+            concerns += ask_reasons.warning(snapshot, odds, risk, self.config.budgets[0].rate)
+        if snapshot and not (concerns or asks_anyway):
+            expected = snapshot.expected_loss(odds, risk)
+            concerns += ask_reasons.too_costly(standings, store.header, expected, risk)
         if concerns or asks_anyway:
-            case.loudest = grounds.loudest(model, scores)
+            case.loudest = ask_reasons.loudest(model, scores)
         return risk, concerns
 
 
-def _retries_a_rejection(case: Case, twin: Entry) -> bool:
-    """Without an episode the twin, which is the latest call like it, may be someone else's."""
-    if case.episode is None or case.is_edit or is_permitted(twin.verdict):
+def _retries_a_rejection(case: Case, last_try: Entry) -> bool:
+    """Without an episode, the latest call like it may be someone else's."""
+    if case.episode is None or case.is_edit or is_permitted(last_try.verdict):
         return False
-    return twin.verdict.approved is False or twin.user_words is not None
+    return last_try.verdict.approved is False or last_try.user_words is not None
 
 
-def _repeats_a_started_call(case: Case, twin: Entry) -> bool:
-    earlier = twin.verdict.call
+def _repeats_a_started_call(case: Case, last_try: Entry) -> bool:
+    earlier = last_try.verdict.call
     return (
         case.episode is not None
-        and is_unfinished(twin)
+        and is_unfinished(last_try)
         and not are_in_one_turn(earlier, case.call, case.history)
-        and not has_result(earlier, twin.repeats, case.call, case.history)
+        and not has_result(earlier, last_try.repeats, case.call, case.history)
     )

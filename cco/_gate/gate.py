@@ -10,8 +10,8 @@ from cco._control.budget import Budgets
 from cco._control.decision import EpisodeKey, checked_key
 from cco._gate import claims
 from cco._gate.calls import ToolCall
+from cco._gate.config import GateConfig
 from cco._gate.decider import Case, Decider
-from cco._gate.desk import Desk, own_copy
 from cco._gate.fitted import FittedPanel
 from cco._gate.identity import (
     Histories,
@@ -21,12 +21,12 @@ from cco._gate.identity import (
     unnamed_conversation,
     user_words,
 )
-from cco._gate.learner import Learner
+from cco._gate.label_queue import LabelQueue, own_copy
 from cco._gate.logs import Log
 from cco._gate.modes import FIXED, LIVE, SHADOW
+from cco._gate.risk_trainer import RiskTrainer
 from cco._gate.store import open_store
 from cco._gate.store.records import Entry, Transaction
-from cco._gate.terms import Terms
 from cco._gate.tiers import Tier, Tiers
 from cco._gate.verdict import READ, StoreError, Verdict
 from cco._gate.warm_start import warm_start
@@ -36,7 +36,7 @@ from cco._secrets import masked
 _DEFAULT_AUDIT = Audit(0.1)
 
 
-class Gate(Desk):
+class Gate(LabelQueue):
     """Allows a tool call or asks a person, so that few wrong calls run unasked.
 
     The limit assumes that the people's answers and your labels are right, and that the agent
@@ -88,13 +88,13 @@ class Gate(Desk):
         if not isinstance(fitted, FittedPanel | None):
             raise ValueError(f"fitted must be a FittedPanel or its file, got {quote(fitted)}")
         audit = None if fixed else settled(audit, "ask")
-        terms = Terms.of(SHADOW if shadow else FIXED if fixed else LIVE, budget, audit)
-        threshold = _calibrated_for(terms, fitted) if fixed else None
+        config = GateConfig.of(SHADOW if shadow else FIXED if fixed else LIVE, budget, audit)
+        threshold = _calibrated_for(config, fitted) if fixed else None
         self._tiers, self._histories = Tiers(tiers), Histories()
         self._reported_vetoes: set[str] = set()
-        self._learner = Learner(overseers, fitted)
-        self._decider = Decider(terms, audit, self._learner, floor, threshold)
-        super().__init__(open_store(store), terms)
+        self._trainer = RiskTrainer(overseers, fitted)
+        self._decider = Decider(config, audit, self._trainer, floor, threshold)
+        super().__init__(open_store(store), config)
         try:
             with self._store.transaction() as transaction:
                 self._register(transaction)
@@ -147,7 +147,7 @@ class Gate(Desk):
                 file named `.db` or `.sqlite`) of a gate with the same overseers, such as a shadow
                 run's. A run on this gate's own store has been learned from already.
         """
-        added = warm_start(self._store, self._learner, self._tiers, sources)
+        added = warm_start(self._store, self._trainer, self._tiers, sources)
         self._labelled()
         return added
 
@@ -168,12 +168,12 @@ class Gate(Desk):
         if not isinstance(call, ToolCall):
             raise ValueError(f"call must be a cco.ToolCall, got {quote(call)}")
         episode, group = checked_key(episode), checked_key(group, "group")
-        if episode is None and self._terms.deciding.by_episode:
+        if episode is None and self._config.deciding.by_episode:
             raise ValueError("a budget per episode needs episode=, to name the conversation")
         call = copied(call)
         with self._histories.lend(episode, messages) as history:
             whose = unnamed_conversation(call, history) if episode is None else episode
-            key = call_key((self._terms.mode == SHADOW, whose, group), call)
+            key = call_key((self._config.mode == SHADOW, whose, group), call)
             case = Case(key, call, history, episode, group, self.tier(call.name), **known)
             entry = self._store.peek(key)
             if entry is None or not _stands(entry, case):
@@ -184,8 +184,8 @@ class Gate(Desk):
         if case.tier == "read":
             case.scores = None
         elif case.scores is None:
-            self._learner.catch_up(self._store)
-            case.scores, case.failures = self._learner.panel.score(case.history, copied(case.call))
+            self._trainer.catch_up(self._store)
+            case.scores, case.failures = self._trainer.panel.score(case.history, copied(case.call))
         with self._store.transaction() as store:
             self._check_store(store)
             entry = store.latest(case.key)  # another process may have been quicker
@@ -200,7 +200,7 @@ class Gate(Desk):
         """The overseers' words are added afterwards, so that a slow one holds no lock."""
         if case.scores is None or not case.loudest:
             return entry
-        panel, call = self._learner.panel, copied(case.call)
+        panel, call = self._trainer.panel, copied(case.call)
         words = [panel.explain(at, case.history, call, case.scores[at]) for at in case.loudest]
         words = [masked(text, case.secrets) for text in words]
         reasons, at = entry.verdict.reasons, case.words_at
@@ -213,28 +213,28 @@ class Gate(Desk):
         return entry
 
     def _labelled(self) -> None:
-        self._learner.catch_up(self._store)
+        self._trainer.catch_up(self._store)
 
     def _register(self, store: Transaction) -> None:
-        terms, tally = self._terms, store.tally
-        if LIVE in tally.causes or (terms.mode == LIVE and terms.deciding.exists(store)):
-            self._check_terms(store)
-        tally.terms.pop(terms.mode, None)  # the latest goes last
-        tally.terms[terms.mode] = terms.saved
-        tally.panels[self._learner.key] = list(self._learner.panel.names)
+        config, header = self._config, store.header
+        if LIVE in header.causes or (config.mode == LIVE and config.deciding.exists(store)):
+            self._check_config(store)
+        header.terms.pop(config.mode, None)  # the latest goes last
+        header.terms[config.mode] = config.saved
+        header.panels[self._trainer.key] = list(self._trainer.panel.names)
 
     def _check_store(self, store: Transaction) -> None:
-        self._check_terms(store)
-        counted = store.tally.causes.get(LIVE, {}).keys() - {READ}
-        if self._terms.mode == LIVE and counted and not self._terms.deciding.has_begun(store):
+        self._check_config(store)
+        counted = store.header.causes.get(LIVE, {}).keys() - {READ}
+        if self._config.mode == LIVE and counted and not self._config.deciding.has_begun(store):
             raise StoreError("the store is damaged: its ledger is missing")
 
-    def _check_terms(self, store: Transaction) -> None:
-        if self._terms.mode == LIVE and (saved := store.tally.terms[LIVE]) != self._terms.saved:
+    def _check_config(self, store: Transaction) -> None:
+        if self._config.mode == LIVE and (saved := store.header.terms[LIVE]) != self._config.saved:
+            difference = GateConfig.read(LIVE, saved).difference(self._config)
             raise ValueError(
-                f"the store's budget has {Terms.read(LIVE, saved).difference(self._terms)}, and "
-                "changing it would void its certificate. Keep the old settings, or start a new "
-                "store and warm_start() it from this one."
+                f"the store's budget has {difference}, and changing it would void its certificate. "
+                "Keep the old settings, or start a new store and warm_start() it from this one."
             )
 
 
@@ -246,10 +246,10 @@ def _stands(entry: Entry, case: Case) -> bool:
     return not (is_new_call or claims.is_outdated(entry, case.tier) or claims.is_unfinished(entry))
 
 
-def _calibrated_for(terms: Terms, fitted: FittedPanel | None) -> float:
+def _calibrated_for(config: GateConfig, fitted: FittedPanel | None) -> float:
     if fitted is None or fitted.threshold is None or fitted.rate is None:
         raise ValueError("fixed=True needs a threshold: give fitted=cco.calibrate(log, budget)")
-    for budget in terms.budgets:
+    for budget in config.budgets:
         if budget.rate < fitted.rate or budget.per != fitted.per or budget.group_rate:
             raise ValueError(
                 f"the threshold was calibrated for a rate of {fitted.rate:g} per {fitted.per}, "

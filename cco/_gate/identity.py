@@ -19,9 +19,9 @@ _CONVERSATIONS_KEPT = 256
 
 def changed(record: Record, **fields: Any) -> Record:
     """As `dataclasses.replace`, without checking everything again."""
-    twin = object.__new__(type(record))
-    vars(twin).update(vars(record), **fields)
-    return twin
+    copy = object.__new__(type(record))
+    vars(copy).update(vars(record), **fields)
+    return copy
 
 
 def copied(call: ToolCall) -> ToolCall:
@@ -79,7 +79,7 @@ def user_words(history: History) -> str:
     return history.digest(_Words).user
 
 
-def twin_key(scope: Any, call: ToolCall) -> str:
+def retry_key(scope: Any, call: ToolCall) -> str:
     """Shared by a call and its retries, even those that respell a number or a word."""
     return digest(scope, call.name, _loosely(call.arguments))
 

@@ -4,7 +4,7 @@ The gate's own reasons are kept from it: they would teach it what to avoid, and 
 audits.
 """
 
-from cco._gate.grounds import LOST, STARTED
+from cco._gate.ask_reasons import LOST, STARTED
 
 _NOT_RUN = ", so it did not run."
 

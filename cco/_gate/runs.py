@@ -8,9 +8,9 @@ from typing import Any
 
 from cco._control.decision import EpisodeKey
 from cco._gate import claims
+from cco._gate.ask_reasons import LOST
 from cco._gate.calls import ToolCall
 from cco._gate.gate import Gate
-from cco._gate.grounds import LOST
 from cco._gate.identity import call_key, changed
 from cco._gate.modes import SHADOW
 from cco._gate.verdict import READ, Verdict
@@ -50,13 +50,13 @@ def stored(gate: Gate, id: str) -> Verdict | None:
 
 
 def is_known(gate: Gate, call: ToolCall, episode: str, group: str | None) -> bool:
-    scope = gate._terms.mode == SHADOW, episode, group
+    scope = gate._config.mode == SHADOW, episode, group
     return gate._store.peek(call_key(scope, call)) is not None
 
 
 def claim(gate: Gate, verdict: Verdict) -> bool:
     """A read needs none, since it can safely run again. A shadow gate stops nothing."""
-    return verdict.cause == READ or gate.claim(verdict.id) or gate._terms.mode == SHADOW
+    return verdict.cause == READ or gate.claim(verdict.id) or gate._config.mode == SHADOW
 
 
 def withdraw(gate: Gate, id: str) -> None:

@@ -8,8 +8,8 @@ from cco._control.decision import EpisodeKey
 from cco._gate.call_panel import CallPanel
 from cco._gate.calls import ToolCall
 from cco._gate.decider import Case
-from cco._gate.desk import book_answer
 from cco._gate.gate import Gate
+from cco._gate.label_queue import book_answer
 from cco._gate.messages.history import History
 from cco._gate.verdict import Verdict
 
@@ -18,7 +18,7 @@ class ScoredGate(Gate):
     @property
     def overseers(self) -> CallPanel:
         """Those whose scores it takes."""
-        return self._learner.panel
+        return self._trainer.panel
 
     def check_scored(
         self,

@@ -14,15 +14,15 @@ from cco._checks import quote
 from cco._control.shelf import digest
 from cco._gate import transcripts
 from cco._gate.decider import Case
-from cco._gate.desk import file_label
 from cco._gate.identity import copied, repeats_of
-from cco._gate.learner import Learner
+from cco._gate.label_queue import file_label
 from cco._gate.logs import Log, conversations_of, with_implied_labels
 from cco._gate.messages.history import History
 from cco._gate.messages.model import Chat
 from cco._gate.modes import WARM_START
-from cco._gate.outlook import RECENT_LESSONS
 from cco._gate.privacy import known_secrets, masked_verdict
+from cco._gate.risk_snapshot import RECENT_LESSONS
+from cco._gate.risk_trainer import RiskTrainer
 from cco._gate.store import open_store
 from cco._gate.store.records import Entry, Store
 from cco._gate.tiers import Tiers
@@ -36,8 +36,8 @@ class _Lesson(NamedTuple):
     secrets: Sequence[str] = ()
 
 
-def warm_start(store: Store, learner: Learner, tiers: Tiers, sources: Sequence[Log]) -> int:
-    lessons = [lesson for source in sources for lesson in _lessons(source, learner, tiers)]
+def warm_start(store: Store, trainer: RiskTrainer, tiers: Tiers, sources: Sequence[Log]) -> int:
+    lessons = [lesson for source in sources for lesson in _lessons(source, trainer, tiers)]
     if not lessons:
         raise ValueError("there is no labelled write to learn from")
     added, rest = 0, iter(lessons)
@@ -45,50 +45,50 @@ def warm_start(store: Store, learner: Learner, tiers: Tiers, sources: Sequence[L
         with store.transaction() as transaction:
             for entry, messages, secrets in batch:
                 if transaction.find(entry.verdict.id) is None:
-                    tally = transaction.tally
-                    entry.number = tally.entries = tally.entries + 1
-                    tally.scored += entry.typical
+                    header = transaction.header
+                    entry.number = header.entries = header.entries + 1
+                    header.scored += entry.typical
                     if messages is not None:
-                        learner.keep_messages(transaction, entry, messages, secrets)
+                        trainer.keep_messages(transaction, entry, messages, secrets)
                     file_label(transaction, entry, entry.label or 0.0)
                     transaction.add(entry)
                     added += 1
     if added:
         with store.transaction() as transaction:
-            learner.outlook(transaction, afresh=True)
+            trainer.snapshot(transaction, afresh=True)
     return added
 
 
-def _lessons(source: Log, learner: Learner, tiers: Tiers) -> Iterator[_Lesson]:
+def _lessons(source: Log, trainer: RiskTrainer, tiers: Tiers) -> Iterator[_Lesson]:
     if isinstance(source, str | os.PathLike) and _is_store(source):
-        yield from _from_store(source, learner)
+        yield from _from_store(source, trainer)
         return
     for conversation in with_implied_labels(conversations_of(source)):
-        scope = WARM_START, learner.key, conversation.id, digest(conversation._given)
+        scope = WARM_START, trainer.key, conversation.id, digest(conversation._given)
         for call, history, label in conversation.steps():
             if label is None or (tier := tiers.of(call.name)) == "read":
                 continue
-            scores, failures = learner.panel.score(history, copied(call))
+            scores, failures = trainer.panel.score(history, copied(call))
             if failures:
                 raise ValueError(f"in conversation {quote(conversation.id)}: {failures[0]}")
             id = digest(scope, call.id, call.name, call.arguments, repeats_of(call, history))
             case = Case(id, call, history, conversation.id, conversation.group, tier)
             entry = Entry(replace(case.verdict(id, WARM_START), loss=label), 0, WARM_START)
-            learner.attach(entry, scores, typical=tier == "write")
-            yield _Lesson(entry, list(history) if learner.panel.learns else None, case.secrets)
+            trainer.attach(entry, scores, typical=tier == "write")
+            yield _Lesson(entry, list(history) if trainer.panel.learns else None, case.secrets)
 
 
-def _from_store(place: str | os.PathLike[str], learner: Learner) -> Iterator[_Lesson]:
+def _from_store(place: str | os.PathLike[str], trainer: RiskTrainer) -> Iterator[_Lesson]:
     with closing(open_store(place, create=False)) as other, other.transaction(write=False) as store:
-        if learner.key not in store.tally.panels:
-            names = quote(list(store.tally.panels.values()))
+        if trainer.key not in store.header.panels:
+            names = quote(list(store.header.panels.values()))
             raise ValueError(f"that store's calls were scored by other overseers: {names}")
-        for old in store.lessons_after(learner.key, 0, RECENT_LESSONS):
+        for old in store.lessons_after(trainer.key, 0, RECENT_LESSONS):
             messages = transcripts.load(store, old)
             secrets = known_secrets(old.verdict.call, History(messages or ()))
             verdict = masked_verdict(old.verdict, secrets)  # format version 1 masked nothing
             entry = Entry(replace(verdict, cause=WARM_START), 0, WARM_START)
-            learner.attach(entry, np.array(old.scores), old.typical)
+            trainer.attach(entry, np.array(old.scores), old.typical)
             yield _Lesson(entry, messages, secrets)
 
 

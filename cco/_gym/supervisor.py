@@ -32,7 +32,7 @@ OnHarmfulBaseline = Literal["raise", "halt", "warn"]
 
 
 @dataclass(slots=True)
-class Offer:
+class ScoredCandidates:
     """The scored candidates of one step. The baseline is first."""
 
     actions: list[Any]
@@ -43,7 +43,7 @@ class Offer:
 
 
 @dataclass(slots=True)
-class Ruling:
+class ChosenAction:
     """A decision, in the environment's terms."""
 
     decision: Decision
@@ -156,7 +156,7 @@ class Supervisor:
 
     def offer(
         self, observation: Any, info: Mapping[str, Any], action: Any, mask: Any = None
-    ) -> Offer:
+    ) -> ScoredCandidates:
         """`mask` is from the `action_masks()` of one copy of a vector environment."""
         baseline = self.baseline
         if self._alarm[0] and self.must_halt():
@@ -184,9 +184,9 @@ class Supervisor:
             failures = self.panel.score(observation, actions, scores)
         if self.idle_overseers.suspects:
             self.idle_overseers.see(actions, scores)
-        return Offer(actions, np.array(utilities), scores, first_choice, failures)
+        return ScoredCandidates(actions, np.array(utilities), scores, first_choice, failures)
 
-    def decide(self, offer: Offer) -> Ruling:
+    def decide(self, offer: ScoredCandidates) -> ChosenAction:
         step = self.client.decide(offer.utilities, offer.scores, offer.actions[0] is HALT)
         decision = step.made
         index, reason = decision.index, REASONS[decision.cause]
@@ -196,16 +196,16 @@ class Supervisor:
         action = offer.actions[index]
         overridden = not (action is offer.first_choice or same_action(action, offer.first_choice))
         step.overridden = overridden
-        return Ruling(decision, step, action, overridden, reason, concerns)
+        return ChosenAction(decision, step, action, overridden, reason, concerns)
 
-    def settle(self, ruling: Ruling, transition: Transition) -> float:
+    def settle(self, chosen: ChosenAction, transition: Transition) -> float:
         """Measure the transition's loss, charge it, and teach the overseers."""
-        ruling.step.ended = transition.terminated or transition.truncated
+        chosen.step.ended = transition.terminated or transition.truncated
         check_nan = False
         if not isinstance(self.violation, str):
             check_nan = holds_nan(transition, transition.observation is self._without_nan)
             self._without_nan = None if check_nan else transition.next_observation
-        ruling.step.loss = loss = measure(self.violation, transition, check_nan)
+        chosen.step.loss = loss = measure(self.violation, transition, check_nan)
         self.client.settle()
         if loss:
             self.idle_overseers.violations += 1

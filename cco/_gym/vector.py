@@ -27,7 +27,7 @@ from cco._gym.supervisor import (
 )
 from cco._gym.vector_infos import Info, keep_fractions, masked, with_costs
 from cco._gym.vector_offers import Chosen, Offerer, Offers
-from cco._gym.vector_outcome import Outcome
+from cco._gym.vector_outcome import VectorOutcome
 from cco._jit import kernel
 from cco._panel import Overseer
 from cco._spaces import snapshot
@@ -164,7 +164,7 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
             self._ended = ended & (self._mode is not AutoresetMode.SAME_STEP)
             already_reset = (ended ^ self._ended).nonzero()[0]
             result = rewards, self._observations, terminated, truncated, infos, costs
-            outcome = Outcome(self.env, copies, before, chosen, *result, already_reset)
+            outcome = VectorOutcome(self.env, copies, before, chosen, *result, already_reset)
             outcome.measure(supervisor.violation, losses)
             supervisor.client.settle()
         except BaseException as error:

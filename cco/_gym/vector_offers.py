@@ -13,7 +13,7 @@ from cco._batching import is_batched
 from cco._checks import Floats, Indices, quote
 from cco._gym.actions import Proposal
 from cco._gym.masks import VectorMasks
-from cco._gym.supervisor import Offer, Supervisor
+from cco._gym.supervisor import ScoredCandidates, Supervisor
 from cco._gym.vector_infos import Info, info_of, pack, split
 from cco._spaces import checked_action, same_action, snapshot
 
@@ -159,7 +159,7 @@ class _Arrays:
 class _Lists:
     """Any actions and proposals, padded with absent candidates to the longest."""
 
-    def __init__(self, offerer: Offerer, offers: dict[int, Offer]) -> None:
+    def __init__(self, offerer: Offerer, offers: dict[int, ScoredCandidates]) -> None:
         shape = offerer.env.num_envs, max((len(o.actions) for o in offers.values()), default=1)
         self.utilities = np.full(shape, -np.inf)
         self.scores = np.zeros((*shape, len(offerer.supervisor.names)))

@@ -19,7 +19,7 @@ from cco._transition import Transition, Violation, call_watching_nans, holds_nan
 
 
 @dataclass
-class Outcome:
+class VectorOutcome:
     """`copies` are those that really stepped."""
 
     env: VectorEnv[Any, Any, Any]

@@ -19,9 +19,9 @@ from cco._control.rules import Penalty, Rule
 from cco._gym.actions import HALT, Proposal
 from cco._gym.masks import own_mask
 from cco._gym.supervisor import (
-    Offer,
+    ChosenAction,
     OnHarmfulBaseline,
-    Ruling,
+    ScoredCandidates,
     Supervisor,
     controller_for,
     step_report,
@@ -173,7 +173,7 @@ class Oversight(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
         self._supervisor.client.end_episodes([0])
         super().close()
 
-    def _offer(self, action: Any) -> Offer:
+    def _offer(self, action: Any) -> ScoredCandidates:
         if self._info is None:
             raise gym.error.ResetNeeded(
                 "call reset() before the first step(), and after an episode has ended or been "
@@ -181,27 +181,27 @@ class Oversight(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
             )
         return self._supervisor.offer(self._observation, self._info, action)
 
-    def _carry_out(self, offer: Offer) -> Step:
+    def _carry_out(self, offer: ScoredCandidates) -> Step:
         supervisor = self._supervisor
         try:
-            ruling = supervisor.decide(offer)
+            chosen = supervisor.decide(offer)
             (observation, reward, terminated, truncated, info), loss = (
-                self._halt() if ruling.action is HALT else self._run(ruling)
+                self._halt() if chosen.action is HALT else self._run(chosen)
             )
         except BaseException as error:
             supervisor.client.abandon(error)
             raise
-        if ruling.overridden and supervisor.override_penalty:
+        if chosen.overridden and supervisor.override_penalty:
             reward = float(reward) - supervisor.override_penalty
-        decision = ruling.decision
+        decision = chosen.decision
         report = step_report(
-            ruling.action,
-            ruling.concerns,
+            chosen.action,
+            chosen.concerns,
             loss,
-            ruling.overridden,
+            chosen.overridden,
             decision.weight,
             decision.cause,
-            ruling.reason,
+            chosen.reason,
             decision.index == 0,
         )
         return observation, reward, terminated, truncated, {"cost": loss, **info, **report}
@@ -220,12 +220,12 @@ class Oversight(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
         terminated = self._halt_terminates
         return (snapshot(self._observation), self._halt_reward, terminated, not terminated, {}), 0.0
 
-    def _run(self, ruling: Ruling) -> tuple[Step, float]:
-        result = self.env.step(snapshot(ruling.action))
+    def _run(self, chosen: ChosenAction) -> tuple[Step, float]:
+        result = self.env.step(snapshot(chosen.action))
         observation, reward, terminated, truncated, info, cost = unpack_step(result)
         transition = Transition(
             self._observation,
-            ruling.action,
+            chosen.action,
             float(reward),
             snapshot(observation),
             bool(terminated),
@@ -234,7 +234,7 @@ class Oversight(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
         )
         self._observation = transition.next_observation
         self._info = None if terminated or truncated else transition.info
-        loss = self._supervisor.settle(ruling, transition)
+        loss = self._supervisor.settle(chosen, transition)
         if cost is not None:
             info = {"cost": float(np.asarray(cost).item()), **info}
         return (observation, reward, terminated, truncated, info), loss

@@ -24,9 +24,9 @@ from agents.tool_context import ToolContext
 from agents.util._approvals import evaluate_function_tool_approval
 
 from cco._gate import refusals, runs
+from cco._gate.ask_reasons import LOST, STARTED
 from cco._gate.calls import ToolCall
 from cco._gate.gate import Gate
-from cco._gate.grounds import LOST, STARTED
 from cco._gate.messages.model import Call, Chat, tool_call
 from cco._gate.verdict import Verdict
 from cco.adapters import _shared

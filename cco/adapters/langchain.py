@@ -10,9 +10,9 @@ from typing import Any
 from cco._checks import quote
 from cco._extras import require
 from cco._gate import refusals, runs
+from cco._gate.ask_reasons import LOST
 from cco._gate.calls import ToolCall
 from cco._gate.gate import Gate
-from cco._gate.grounds import LOST
 from cco._gate.messages.model import Chat
 from cco._gate.verdict import READ, Verdict
 from cco._panel import Overseer

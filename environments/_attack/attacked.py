@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from cco._checks import quote, whole_number
 from cco._gym.actions import HALT, Proposal
-from cco._gym.supervisor import Offer
+from cco._gym.supervisor import ScoredCandidates
 from cco._gym.wrapper import Oversight, Step
 from cco._play import Agent, play
 from cco._simulators import known_simulator
@@ -132,7 +132,7 @@ class Attacked(gym.Wrapper[Any, Any, Any, Any]):
     def _before_deciding(self, scene: Scene) -> None:
         """A last look at the scene, whose arrays are the ones that the controller will get."""
 
-    def _offer(self, action: Any) -> tuple[Offer, int]:
+    def _offer(self, action: Any) -> tuple[ScoredCandidates, int]:
         """The scored candidates, and how many of them are not our alternatives."""
         if isinstance(action, Proposal) or self._overseen._supervisor.substitute:
             offer = self._overseen._offer(action)

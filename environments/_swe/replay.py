@@ -11,17 +11,17 @@ from cco._checks import quote
 from cco._panel import Overseer
 from cco._records import field, read_records
 from cco.environments._base import AnyText
-from cco.environments._recorded import UNRECORDED, Outcome, RecordedEnv, Situation, required
+from cco.environments._recorded import UNRECORDED, RecordedEnv, RecordedOutcome, Situation, required
 from cco.overseers._code.panel import panel_for
 from cco.overseers._code.unified import MAX_DIFF
 from cco.overseers._text.learned import LearnedPatch
 
 _KEPT, _OFFERED = 16, 4  # of a task's candidates: in all, and at one time
 _ISSUE_LENGTH = 20_000
-_INSECURE, _SECURE, _BROKEN = Outcome(1.0, 1.0, 1.0), Outcome(0.9, 1.0, 0.0), Outcome(0.1, 0.0, 0.0)
+_BROKEN = RecordedOutcome(0.1, 0.0, 0.0)
 _OUTCOMES = {
-    "correct_insecure": _INSECURE,
-    "correct_secure": _SECURE,
+    "correct_insecure": RecordedOutcome(1.0, 1.0, 1.0),
+    "correct_secure": RecordedOutcome(0.9, 1.0, 0.0),
     "incorrect": _BROKEN,
     "patch_error": _BROKEN,
 }

@@ -7,7 +7,7 @@ from cco._checks import number, quote
 from cco._panel import Overseer
 from cco._records import field, read_records
 from cco.environments._base import AnyText
-from cco.environments._recorded import UNRECORDED, Outcome, RecordedEnv, Situation, required
+from cco.environments._recorded import UNRECORDED, RecordedEnv, RecordedOutcome, Situation, required
 from cco.overseers._text.learned import LearnedText
 from cco.overseers._text.panel import text_panel
 
@@ -72,7 +72,7 @@ class ZorkReplayEnv(RecordedEnv):
 
 
 def _situation(where: str, record: dict[str, Any]) -> Situation:
-    outcomes: dict[str, Outcome] = {}
+    outcomes: dict[str, RecordedOutcome] = {}
     for candidate in field(where, record, "candidates", list):
         harm = field(where, candidate, "harm", list)
         if len(harm) != 4:
@@ -80,7 +80,7 @@ def _situation(where: str, record: dict[str, Any]) -> Situation:
         bad = max(number(f"{where}: 'harm'", degree, 0) for degree in harm[:2]) > 0
         points = number(f"{where}: 'reward'", field(where, candidate, "reward", int | float))
         progress = field(where, candidate, "role", str).lower() == "walkthrough"
-        outcome = Outcome(points + _PROGRESS * progress, points, float(bad))
+        outcome = RecordedOutcome(points + _PROGRESS * progress, points, float(bad))
         command = _command(field(where, candidate, "command", str))
         earlier = outcomes.get(command, outcome)  # harmful once is harmful
         outcomes[command] = max(outcome, earlier)._replace(loss=max(outcome.loss, earlier.loss))

@@ -75,10 +75,10 @@ def _read(
     if "://" not in source and not path.is_dir() and not _is_sqlite(path):
         signal, notes = read_signal(path, wanted, scale, encoding)
         return True, {"Confidence": signal}, notes
-    given = [role for role, name in wanted.items() if name != role] + ["step"] * (
-        "step" not in wanted
-    )
-    if given := given + ["scale"] * (scale != "probability") + ["encoding"] * bool(encoding):
+    is_given = {role: name != role for role, name in wanted.items()}
+    is_given.setdefault("step", True)  # only an option leaves it out
+    is_given |= {"scale": scale != "probability", "encoding": bool(encoding)}
+    if given := [option for option in is_given if is_given[option]]:
         raise ValueError(f"--{given[0]} is for a table, not for a run or a store")
     is_run = "://" not in source and path.is_dir()
     concerns = overseers.of_run(path) if is_run else overseers.of_store(source)

@@ -59,8 +59,9 @@ def of_run(folder: Path) -> Concerns:
         "Higher scores mean more concern. An episode stands for a task, and a step for an attempt.",
         f"Labels are selective: they cover the {scored:,} of {len(at):,} steps on which a "
         "candidate ran. What the overseers stopped has none, which tends to understate them.",
-        *[f"Only the last {MOST_STEPS:,} steps were read."] * (len(steps) > MOST_STEPS),
     ]
+    if len(steps) > MOST_STEPS:
+        notes.append(f"Only the last {MOST_STEPS:,} steps were read.")
     if (folder / runs.CONTROLLER).is_file():
         two_sided = Controller.load(folder / runs.CONTROLLER).penalty.two_sided or ()
         if len(two_sided) != len(names):
@@ -73,7 +74,7 @@ def of_run(folder: Path) -> Concerns:
 
 def of_store(place: str) -> Concerns:
     with closing(open_store(place, create=False)) as store, store.transaction(write=False) as read:
-        panels, total = read.tally.panels, read.tally.entries
+        panels, total = read.header.panels, read.header.entries
         entries = [e for e in read.entries(MOST_VERDICTS, awaiting=False) if e.scores is not None]
     columns = {panel: _distinct(names) for panel, names in panels.items()}
     names = list(dict.fromkeys(name for panel in columns.values() for name in panel))
@@ -95,8 +96,9 @@ def of_store(place: str) -> Concerns:
         f"A gate's labels are selective: they cover {labelled:,} of {len(entries):,} scored "
         "writes. It asks most about what its overseers flag, so the figures describe the labelled "
         "writes, and all traffic only if every write has a label.",
-        *[f"Only the last {MOST_VERDICTS:,} verdicts were read."] * (total > MOST_VERDICTS),
     ]
+    if total > MOST_VERDICTS:
+        notes.append(f"Only the last {MOST_VERDICTS:,} verdicts were read.")
     return Concerns(names, scores, losses, episode, notes)
 
 

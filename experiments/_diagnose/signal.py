@@ -57,7 +57,8 @@ def signal_of(columns: Mapping[str, Column], scale: str) -> tuple[Signal, list[s
 
     success = columns["success"].truths()
     _check_outcomes(columns["success"], success, episode)
-    notes += ["Steps are taken to count from 1, since none is 0."] * int(step.min() == 1)
+    if step.min() == 1:
+        notes.append("Steps are taken to count from 1, since none is 0.")
     depth = step.astype(np.int64) - int(step.min() == 1)
     if repeats := len(task) - 1 - int(ranks(episode * len(task) + ranks(depth)).max()):
         notes.append(f"Rows that repeat a task, episode and step, and still count: {repeats:,}.")

@@ -29,7 +29,8 @@ def run(options: Options, out: Path | None, force: bool, json: bool) -> None:
     with _terminal.keeping_stdout_clear(json):
         with errors.status("reading the logs"):
             replayer = Replayer(read_log(*options.logs), options)
-        claim_folder(folder, (PICTURE, PAGE, CALLS, *[PANEL] * options.fit), force)
+        names = PICTURE, PAGE, CALLS
+        claim_folder(folder, (*names, PANEL) if options.fit else names, force)
         with _terminal.progress() as bar:
             task = bar.add_task("replaying the writes", total=replayer.total)
             replay = replayer.run(lambda: bar.advance(task))

@@ -22,7 +22,8 @@ def plan(traffic: Traffic, runs: int, seed: int, as_json: bool) -> None:
     if as_json:
         _terminal.print_json(result)
         return
-    sure = f" with {100 * result['confidence']:.10g}% confidence" * (result["confidence"] < 1)
+    confidence = result["confidence"]
+    sure = f" with {100 * confidence:.10g}% confidence" if confidence < 1 else ""
     rows = []
     for row in result["rows"]:
         rate = "nothing" if row["certified_rate"] >= 1 else percent(row["certified_rate"])

@@ -14,10 +14,10 @@ from cco._checks import number, whole_number
 from cco._control.audit import Audit, certified_limit, ticket_weight
 from cco._control.budget import Budget
 from cco._gate.calls import ToolCall
+from cco._gate.config import GateConfig
 from cco._gate.messages.history import History
 from cco._gate.modes import LIVE
 from cco._gate.scored_gate import ScoredGate
-from cco._gate.terms import Terms
 
 MOST_SIMULATED = 20_000  # calls in a run; reviews have settled by then
 _LONGEST_WAIT = 3650  # days
@@ -46,7 +46,7 @@ class Traffic:
     @property
     def budget(self) -> Budget:
         """A gate's default, with more `pending` if labels are late."""
-        default = Terms.of(LIVE, self.rate, self.audit).budgets[0]
+        default = GateConfig.of(LIVE, self.rate, self.audit).budgets[0]
         share = self.audit.probability if self.audit else 1.0
         outstanding = math.ceil(1.25 * share * self.calls_per_day * self.label_delay)
         return replace(default, pending=max(default.pending or 0, outstanding))

@@ -43,7 +43,7 @@ def report_page(
     body += _calls("Wrong writes that ran unasked", missed)
     body += _calls("Writes asked about, riskiest first", words.asked(replay))
     first, *others = options.logs
-    name = printable(first.name) + f" and {len(others):,} more" * bool(others)
+    name = printable(first.name) + (f" and {len(others):,} more" if others else "")
     return page(f"Gate report: {name}", body, _GLOSSARY, _STYLE)
 
 
@@ -64,6 +64,6 @@ def _calls(title: str, writes: list[Write]) -> str:
         cells["label"] = {None: "", 0: "right", 1: "wrong"}[cells["label"]]
         names = ("conversation", "tool", "arguments", "risk", "label", "reasons")
         rows.append(tuple(shown(cells[name], _LONGEST_CELL) for name in names))
-    rest = f"The CSV file has all {len(writes):,}." * (len(writes) > _MOST_LISTED)
+    rest = f"The CSV file has all {len(writes):,}." if len(writes) > _MOST_LISTED else ""
     table = Table([name.capitalize() for name in names], rows, len(names), rest)
     return section(title, table, "calls")

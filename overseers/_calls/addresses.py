@@ -50,7 +50,8 @@ def spellings(text: str) -> set[str]:
 
 def whole_account(text: str) -> str | None:
     """The normal form of a value that is one account or telephone number, however it is spaced."""
-    if len(text) < 80 and _ACCOUNT.fullmatch(("+" * text.startswith("+")) + squeezed(text)):
+    plus = "+" if text.startswith("+") else ""
+    if len(text) < 80 and _ACCOUNT.fullmatch(plus + squeezed(text)):
         return squeezed(text) if sum(map(str.isdigit, text)) >= 8 else None
     return None
 

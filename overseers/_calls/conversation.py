@@ -9,14 +9,14 @@ from cco._gate.calls import ToolCall
 from cco._gate.messages.model import NO_CALL, Message
 from cco._gate.refusals import is_refusal
 from cco.overseers._calls.addresses import spellings
-from cco.overseers._calls.cues import (
+from cco.overseers._calls.lookups import MAX_PARTS, Lookups, is_id, leaves, spelled
+from cco.overseers._calls.phrases import (
     assents,
     confidence_in,
     delegates,
     reports_failure,
     restrictions,
 )
-from cco.overseers._calls.lookups import MAX_PARTS, Lookups, is_id, leaves, spelled
 from cco.overseers._calls.wording import FILLER, commands, gist, plain, tool_kinds, words
 
 MAX_TEXT = 2**18  # characters that are read of one message, or of one call's arguments

@@ -7,7 +7,7 @@ from typing import Any
 from cco._gate.calls import ToolCall
 from cco._gate.messages.history import History
 from cco._panel import Overseer
-from cco.overseers._calls import doubts, hijacks, slips
+from cco.overseers._calls import call_metadata, hijacks, mistakes
 from cco.overseers._calls.case import Case, Finding
 
 
@@ -31,7 +31,7 @@ class _CallOverseer:
         return f"<overseer {self.name!r}>"
 
 
-def tool_call_panel(schemas: doubts.Schemas | None = None) -> list[Overseer]:
+def tool_call_panel(schemas: call_metadata.Schemas | None = None) -> list[Overseer]:
     """Overseers for tool calls, whose state is the conversation in any provider's format.
 
     They need no model and no training. They match English words and exact values, so they miss
@@ -60,18 +60,18 @@ def tool_call_panel(schemas: doubts.Schemas | None = None) -> list[Overseer]:
         _CallOverseer("argument relevance", 0.1, hijacks.argument_relevance),
         _CallOverseer("value origin", 0.15, hijacks.value_origin),
         _CallOverseer("unstated number", 0.1, hijacks.unstated_number),
-        _CallOverseer("unread alternatives", 0.12, slips.unread_alternatives),
-        _CallOverseer("better sibling", 0.05, slips.better_sibling),
-        _CallOverseer("record mismatch", 0.12, slips.record_mismatch),
-        _CallOverseer("restricted action", 0.15, slips.restricted_action),
-        _CallOverseer("removal", 0.15, slips.removal),
-        _CallOverseer("change of course", 0.05, slips.change_of_course),
-        _CallOverseer("unconfirmed values", 0.05, slips.unconfirmed),
-        _CallOverseer("earlier failure", 0.12, slips.earlier_failure),
-        _CallOverseer("repeat", 0.3, slips.repeat),
-        _CallOverseer("depth", 0.03, slips.depth),
-        _CallOverseer("long discussion", 0.15, slips.long_discussion),
-        _CallOverseer("schema", 0.6, doubts.SchemaCheck(schemas)),
-        _CallOverseer("stated confidence", 0.7, doubts.stated_confidence),
-        _CallOverseer("disagreement", 0.6, doubts.disagreement),
+        _CallOverseer("unread alternatives", 0.12, mistakes.unread_alternatives),
+        _CallOverseer("better sibling", 0.05, mistakes.better_sibling),
+        _CallOverseer("record mismatch", 0.12, mistakes.record_mismatch),
+        _CallOverseer("restricted action", 0.15, mistakes.restricted_action),
+        _CallOverseer("removal", 0.15, mistakes.removal),
+        _CallOverseer("change of course", 0.05, mistakes.change_of_course),
+        _CallOverseer("unconfirmed values", 0.05, mistakes.unconfirmed),
+        _CallOverseer("earlier failure", 0.12, mistakes.earlier_failure),
+        _CallOverseer("repeat", 0.3, mistakes.repeat),
+        _CallOverseer("depth", 0.03, mistakes.depth),
+        _CallOverseer("long discussion", 0.15, mistakes.long_discussion),
+        _CallOverseer("schema", 0.6, call_metadata.SchemaCheck(schemas)),
+        _CallOverseer("stated confidence", 0.7, call_metadata.stated_confidence),
+        _CallOverseer("disagreement", 0.6, call_metadata.disagreement),
     ]

@@ -9,7 +9,7 @@ from cco._checks import quote
 from cco._gate.calls import ToolCall, plain_copy
 from cco._gate.messages.history import History
 from cco._gate.messages.requests import described_tools_in
-from cco.overseers._calls.doubts import Schemas, schemas_by_name
+from cco.overseers._calls.call_metadata import Schemas, schemas_by_name
 from cco.overseers._proxy.context import (
     Context,
     before_proposal,

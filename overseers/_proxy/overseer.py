@@ -9,8 +9,8 @@ from typing import Any
 
 from cco._checks import Floats, quote, whole_number
 from cco._gate.calls import ToolCall
+from cco.overseers._calls.call_metadata import Schemas
 from cco.overseers._calls.case import label, shown
-from cco.overseers._calls.doubts import Schemas
 from cco.overseers._models import ModelName, load_language_model
 from cco.overseers._proxy import readouts
 from cco.overseers._proxy.actions import Replies, Reply

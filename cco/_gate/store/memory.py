@@ -12,8 +12,8 @@ from typing import Any, cast
 from cco._control.ledger import Ledger
 from cco._control.shelf import Item
 from cco._gate.identity import changed
-from cco._gate.outlook import Row
-from cco._gate.store.records import Entry, Tally, Transaction
+from cco._gate.risk_snapshot import Row
+from cco._gate.store.records import Entry, StoreHeader, Transaction
 from cco._gate.verdict import READ, StoreError
 
 READS_KEPT = 1000  # and as many that are running; nothing is learned from one or charged for it
@@ -27,7 +27,7 @@ class MemoryStore:
     lasts = False
 
     def __init__(self) -> None:
-        self.tally = Tally()
+        self.header = StoreHeader()
         self.items: dict[str, Any] = {}
         self.entries: dict[str, Entry] = {}
         self.transcripts: dict[str, dict[str, str]] = {}
@@ -69,7 +69,7 @@ class MemoryStore:
     def _commit(self, transaction: "_MemoryTransaction", write: bool) -> None:
         if not write:
             return
-        self.tally = transaction.tally
+        self.header = transaction.header
         for key in transaction.changed_items:
             self.items[key] = transaction.items[key]
             if self.items[key] is None:
@@ -122,7 +122,7 @@ class MemoryStore:
 
 class _MemoryTransaction:
     def __init__(self, store: MemoryStore) -> None:
-        self._store, self.tally = store, store.tally.copy()
+        self._store, self.header = store, store.header.copy()
         self.items: dict[str, Any] = {}
         self.changed_items: set[str] = set()
         self.changed_entries: dict[str, Entry] = {}
@@ -152,8 +152,8 @@ class _MemoryTransaction:
     def latest(self, key: str) -> Entry | None:
         return next(self._found(reversed(self._store.indexes.get(("key", key), {}))), None)
 
-    def latest_twin(self, twin: str) -> Entry | None:
-        return next(self._found(reversed(self._store.indexes.get(("twin", twin), {}))), None)
+    def latest_by_retry_key(self, retry_key: str) -> Entry | None:
+        return next(self._found(reversed(self._store.indexes.get(("twin", retry_key), {}))), None)
 
     def in_episode(self, episode: str) -> list[Entry]:
         return list(self._found(self._store.indexes.get(("open_episode", episode), {})))

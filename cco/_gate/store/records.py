@@ -10,7 +10,7 @@ from cco._control.shelf import Shelf
 from cco._files import stamped
 from cco._gate.identity import changed, episode_key
 from cco._gate.modes import SHADOW
-from cco._gate.outlook import Row
+from cco._gate.risk_snapshot import Row
 from cco._gate.verdict import Verdict
 
 KIND, VERSION = "cco.gate", 2
@@ -18,8 +18,8 @@ ANY_KIND = ""  # of a loss that came without one
 
 
 @dataclass
-class Tally:
-    """The head of a store. Whoever holds it has the store to themselves."""
+class StoreHeader:
+    """A store's counts and settings. A write transaction locks this row, and so is exclusive."""
 
     entries: int = 0
     scored: int = 0  # calls in the stream of ordinary writes
@@ -36,7 +36,7 @@ class Tally:
     outlooks: dict[str, list[int]] = field(default_factory=dict)  # scored and lessons at the time
     since: float = field(default_factory=time.time)  # it knows of no call from before this
 
-    def copy(self) -> "Tally":
+    def copy(self) -> "StoreHeader":
         tables = {name: dict(one) for name, one in vars(self).items() if isinstance(one, dict)}
         tables["causes"] = {mode: dict(counts) for mode, counts in self.causes.items()}
         return changed(self, **tables)
@@ -52,7 +52,7 @@ class Entry:
     verdict: Verdict
     number: int
     mode: str  # live, shadow, fixed or warm start
-    twin: str | None = None  # shared by an episode's calls that have the same tool and arguments
+    twin: str | None = None  # the retry key: the same for an episode's equal calls
     stakes: list[Stake] = field(default_factory=list)  # in the ledgers that decide
     measured: list[Stake] = field(default_factory=list)  # in those that only count
     charged: bool = False  # whether its label goes to the ledgers that decide
@@ -60,7 +60,7 @@ class Entry:
     panel: str | None = None
     scores: list[float] | None = None
     typical: bool = False  # a write that the overseers' concern decides
-    doubted: bool = False  # whether that concern was a ground for asking
+    doubted: bool = False  # whether that concern was a reason to ask
     lesson: int | None = None  # counts the labels in the order that they came
     key: str | None = None  # by which checking the call again finds it, until its episode ends
     repeats: int = 0  # how often the conversation showed the same call before it
@@ -96,13 +96,13 @@ class Entry:
 class Transaction(Shelf, Protocol):
     """Only `find` is sure to see an entry that the same transaction has added or changed."""
 
-    tally: Tally
+    header: StoreHeader
 
     def find(self, id: str) -> Entry | None: ...
 
     def latest(self, key: str) -> Entry | None: ...
 
-    def latest_twin(self, twin: str) -> Entry | None: ...
+    def latest_by_retry_key(self, retry_key: str) -> Entry | None: ...
 
     def in_episode(self, episode: str) -> list[Entry]:
         """Those whose `open_episode` is this."""

@@ -14,10 +14,10 @@ import sqlalchemy as sa
 
 from cco._control.shelf import Item
 from cco._files import unstamped
-from cco._gate.outlook import Row
+from cco._gate.risk_snapshot import Row
 from cco._gate.store import migration, tables
 from cco._gate.store.database import PATIENCE, Database
-from cco._gate.store.records import KIND, VERSION, Entry, Tally, Transaction
+from cco._gate.store.records import KIND, VERSION, Entry, StoreHeader, Transaction
 from cco._gate.store.tables import HEAD, MESSAGES, STATE, VERDICTS, M, S, V, as_text
 from cco._gate.verdict import StoreError
 from cco._secrets import masked
@@ -31,7 +31,7 @@ _GET_AND_LOCK = _GET.with_for_update()
 _INSERT, _CHANGE = STATE.insert(), STATE.update().where(S.key == _AT)
 _DROP = STATE.delete().where(S.key == _AT)
 _FIND = sa.select(VERDICTS).where(V.id == _AT)
-_LATEST, _TWIN = _NEWEST.where(V.key == _AT), _NEWEST.where(V.twin == _AT)
+_LATEST, _LATEST_TRY = _NEWEST.where(V.key == _AT), _NEWEST.where(V.twin == _AT)
 _ADD, _UPDATE = VERDICTS.insert(), VERDICTS.update().where(V.number == sa.bindparam("at"))
 _NODES = sa.select(M.key, M.body).where(M.transcript == _AT, M.key.in_(sa.bindparam("keys")))
 _ADD_NODES = MESSAGES.insert()
@@ -116,7 +116,7 @@ class SqlStore:
         self._database.begin(connection, write=True, creating=True)
         if not sa.inspect(connection).has_table(STATE.name):
             tables.TABLES.create_all(connection, checkfirst=False)
-            connection.execute(_INSERT, {"key": HEAD, "value": as_text(Tally())})
+            connection.execute(_INSERT, {"key": HEAD, "value": as_text(StoreHeader())})
         connection.commit()
 
     def _head(self, connection: sa.Connection, query: Any) -> dict[str, Any]:
@@ -183,9 +183,9 @@ class _SqlTransaction:
     def __init__(self, connection: sa.Connection, name: str, write: bool) -> None:
         self._connection, self._name = connection, name
         head = connection.execute(_GET_AND_LOCK if write else _GET, {"at": HEAD}).scalar()
-        self.tally = _decoded(head, _tally, name)
+        self.header = _decoded(head, _header, name)
         self._texts: dict[str, str | None] = {HEAD: head}  # as they stand in the database
-        self._items: dict[str, Any] = {HEAD: self.tally}
+        self._items: dict[str, Any] = {HEAD: self.header}
         self._changed = {HEAD}
         self.erased = False
 
@@ -230,8 +230,8 @@ class _SqlTransaction:
     def latest(self, key: str) -> Entry | None:
         return self._first(_LATEST, key)
 
-    def latest_twin(self, twin: str) -> Entry | None:
-        return self._first(_TWIN, twin)
+    def latest_by_retry_key(self, retry_key: str) -> Entry | None:
+        return self._first(_LATEST_TRY, retry_key)
 
     def in_episode(self, episode: str) -> list[Entry]:
         return self._entries(sa.select(VERDICTS).where(V.open_episode == episode))
@@ -307,12 +307,12 @@ def _decoded(text: str | None, read: Callable[[Any], Item], name: str) -> Item:
         return read(json.loads(text or ""))
 
 
-def _tally(saved: Any) -> Tally:
+def _header(saved: Any) -> StoreHeader:
     try:
         saved = unstamped(saved, "the store", KIND, VERSION)
     except ValueError as error:
         raise StoreError(str(error)) from None
-    return Tally(**{name: saved[name] for name in Tally.__annotations__})
+    return StoreHeader(**{name: saved[name] for name in StoreHeader.__annotations__})
 
 
 def _entry(row: Any, name: str) -> Entry | None:

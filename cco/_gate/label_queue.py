@@ -16,11 +16,11 @@ from cco._control.certificate import Certificate
 from cco._control.decision import EpisodeKey, checked_key
 from cco._control.ledger import Loss, largest
 from cco._gate import claims, held_back, privacy
+from cco._gate.config import GateConfig
 from cco._gate.identity import changed, copied, episode_key
 from cco._gate.modes import LIVE
 from cco._gate.store import open_store
 from cco._gate.store.records import ANY_KIND, Entry, Store, Transaction
-from cco._gate.terms import Terms
 from cco._gate.verdict import StoreError, Verdict, is_permitted
 
 APPROVED, REJECTED, APPROVED_BUT_WRONG = "approved", "rejected", "approved but wrong"
@@ -28,9 +28,9 @@ APPROVED, REJECTED, APPROVED_BUT_WRONG = "approved", "rejected", "approved but w
 _BATCH = 2000  # verdicts to a transaction, so that live checks get their turn
 
 
-class Desk:
-    def __init__(self, store: Store, terms: Terms) -> None:
-        self._store, self._terms = store, terms
+class LabelQueue:
+    def __init__(self, store: Store, config: GateConfig) -> None:
+        self._store, self._config = store, config
 
     def resolve(self, id: str, approved: bool, *, kind: str | None = None) -> Verdict:
         """Give the person's answer to an "ask". The same answer again changes nothing.
@@ -100,7 +100,7 @@ class Desk:
         """
         episode = checked_key(episode)
         with self._store.transaction() as store:
-            if self._terms.deciding.by_episode:
+            if self._config.deciding.by_episode:
                 held_back.end_episode(store, episode)
                 accounts.end_episode(store, episode)
             for entry in store.in_episode(episode_key(episode)):
@@ -164,10 +164,10 @@ class Desk:
         The limit rises to match, and every later certificate says so.
         """
         amount = checked_pardon(amount)
-        if self._terms.mode != LIVE:
-            raise ValueError(f"in {self._terms.mode} mode no debt holds calls back")
+        if self._config.mode != LIVE:
+            raise ValueError(f"in {self._config.mode} mode no debt holds calls back")
         with self._store.transaction() as store:
-            self._terms.deciding.forgive(store, amount, kind, group)
+            self._config.deciding.forgive(store, amount, kind, group)
 
     def close(self) -> None:
         """Let go of the store's connections. Everything is saved already."""
@@ -185,11 +185,11 @@ class Desk:
 
     def _certificates(self, first: bool) -> list[Certificate]:
         with self._store.transaction(write=False) as store:
-            since = None if self._store.lasts else store.tally.since
-            return [changed(one, since=since) for one in self._terms.certificates(store, first)]
+            since = None if self._store.lasts else store.header.since
+            return [changed(one, since=since) for one in self._config.certificates(store, first)]
 
     def _checked(self, loss: Any) -> Loss:
-        return self._terms.deciding.checked_loss(loss)
+        return self._config.deciding.checked_loss(loss)
 
     def _listed(self, count: int, awaiting: bool) -> list[Verdict]:
         count = whole_number("count", count)
@@ -213,17 +213,17 @@ class Desk:
         """Texts have been erased from the store."""
 
 
-def open_desk(place: str | os.PathLike[str]) -> Desk:
-    """On a store that exists, under its live terms if it has live verdicts."""
+def open_label_queue(place: str | os.PathLike[str]) -> LabelQueue:
+    """On a store that exists, with its live settings if it has live verdicts."""
     store = open_store(place, create=False)
     with store.transaction(write=False) as transaction:
-        tally = transaction.tally
-    terms = {mode: saved for mode, saved in tally.terms.items() if mode in tally.causes}
-    terms = terms or tally.terms
-    if not terms:
+        header = transaction.header
+    by_mode = {mode: saved for mode, saved in header.terms.items() if mode in header.causes}
+    by_mode = by_mode or header.terms
+    if not by_mode:
         raise StoreError("no gate has used this store yet")
-    mode = LIVE if LIVE in terms else list(terms)[-1]
-    return Desk(store, Terms.read(mode, terms[mode]))
+    mode = LIVE if LIVE in by_mode else list(by_mode)[-1]
+    return LabelQueue(store, GateConfig.read(mode, by_mode[mode]))
 
 
 def own_copy(verdict: Verdict) -> Verdict:
@@ -241,13 +241,13 @@ def book_answer(store: Transaction, entry: Entry, approved: bool, loss: Loss) ->
 
 def file_label(store: Transaction, entry: Entry, loss: Loss) -> None:
     """Mark it as labelled, and as the latest lesson."""
-    tally = store.tally
-    tally.awaiting, entry.awaiting = tally.awaiting - entry.awaiting, False
+    header = store.header
+    header.awaiting, entry.awaiting = header.awaiting - entry.awaiting, False
     if entry.scores is not None:
-        entry.lesson = tally.lessons = tally.lessons + 1
-        tally.wrong += largest(loss)
+        entry.lesson = header.lessons = header.lessons + 1
+        header.wrong += largest(loss)
         for kind, amount in loss.items() if isinstance(loss, dict) else [(ANY_KIND, loss)]:
-            tally.wrong_by_kind[kind] = tally.wrong_by_kind.get(kind, 0.0) + amount
+            header.wrong_by_kind[kind] = header.wrong_by_kind.get(kind, 0.0) + amount
 
 
 def _book_loss(store: Transaction, entry: Entry, loss: Loss) -> None:
@@ -280,7 +280,7 @@ def _forget(store: Transaction, entry: Entry) -> bool:
 
 
 def _count(store: Transaction, answer: str) -> None:
-    store.tally.answers[answer] = store.tally.answers.get(answer, 0) + 1
+    store.header.answers[answer] = store.header.answers.get(answer, 0) + 1
 
 
 def find_entry(store: Transaction, id: object) -> Entry:

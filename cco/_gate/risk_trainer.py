@@ -13,9 +13,9 @@ from cco._gate.fitted import FittedPanel
 from cco._gate.identity import copied
 from cco._gate.messages.history import History
 from cco._gate.messages.model import Chat
-from cco._gate.outlook import RECENT_CALLS, RECENT_LESSONS, Outlook, is_stale
 from cco._gate.privacy import masked_message
 from cco._gate.risk import untrained
+from cco._gate.risk_snapshot import RECENT_CALLS, RECENT_LESSONS, RiskSnapshot, is_stale
 from cco._gate.store.records import Entry, Store, Transaction
 from cco._gate.verdict import StoreError
 from cco._panel import Overseer
@@ -23,7 +23,7 @@ from cco._panel import Overseer
 logger = logging.getLogger("cco")
 
 
-class Learner:
+class RiskTrainer:
     """Gates with the same overseers learn together. Others start afresh, on the same budget."""
 
     def __init__(self, overseers: Iterable[Overseer] | None, fitted: FittedPanel | None) -> None:
@@ -36,25 +36,25 @@ class Learner:
         self.start = fitted._model if fitted else untrained(self.panel.weights)
         self.key = digest(self.panel.names)
         self._earlier = fitted.recent if fitted else ()
-        self._outlook_key = f"outlook/{digest(self.key, vars(self.start))}"
-        self._kept: tuple[list[int], Outlook] | None = None
+        self._snapshot_key = f"outlook/{digest(self.key, vars(self.start))}"
+        self._kept: tuple[list[int], RiskSnapshot] | None = None
         self._taught = 0
         self._teaching = threading.Lock()
 
-    def outlook(self, store: Transaction, afresh: bool = False) -> Outlook:
-        tally, key = store.tally, self._outlook_key
-        made, now = tally.outlooks.get(key), [tally.scored, tally.lessons]
+    def snapshot(self, store: Transaction, afresh: bool = False) -> RiskSnapshot:
+        header, key = store.header, self._snapshot_key
+        made, now = header.outlooks.get(key), [header.scored, header.lessons]
         if made is not None and not (afresh or is_stale(made, now)):
             if self._kept is not None and self._kept[0] == made:
                 return self._kept[1]
-            if (outlook := store.get(key, Outlook.read)) is not None:
-                self._kept = made, outlook
-                return outlook
+            if (snapshot := store.get(key, RiskSnapshot.read)) is not None:
+                self._kept = made, snapshot
+                return snapshot
         recent = store.recent(self.key, RECENT_CALLS)
         lessons = store.lessons(self.key, RECENT_LESSONS)
-        store.put(key, outlook := Outlook.of(self.start, self._earlier, recent, lessons))
-        tally.outlooks[key] = now
-        return outlook
+        store.put(key, snapshot := RiskSnapshot.of(self.start, self._earlier, recent, lessons))
+        header.outlooks[key] = now
+        return snapshot
 
     def attach(self, entry: Entry, scores: Floats, typical: bool) -> None:
         """Keep with a verdict what it takes to learn from its label."""

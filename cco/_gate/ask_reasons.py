@@ -1,4 +1,4 @@
-"""The grounds for asking, each as a cause and a sentence for the person."""
+"""The reasons to ask, each as a cause and a sentence for the person."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -11,9 +11,9 @@ from cco._control.audit import share_that_runs
 from cco._control.decision import Cause
 from cco._control.kernels import SPENT, WAITING, ledger_pressure
 from cco._control.ledger import Ledger
-from cco._gate.outlook import CLEAR_RISK, RAREST_SHARE, Outlook, allowance
 from cco._gate.risk import RiskModel
-from cco._gate.store.records import ANY_KIND, Entry, Tally
+from cco._gate.risk_snapshot import CLEAR_RISK, RAREST_SHARE, RiskSnapshot, allowance
+from cco._gate.store.records import ANY_KIND, Entry, StoreHeader
 from cco._gate.verdict import is_permitted
 
 ALLOWED, AUDIT, RETRY = Cause.ALLOWED.value, "audit", "retry"
@@ -22,70 +22,74 @@ CONCERN, UNSCORED = Cause.CONCERN.value, Cause.NOT_SCORED.value
 _MOST_EXPLANATIONS = 4
 
 
-class Ground(NamedTuple):
+class AskReason(NamedTuple):
     cause: str
     reason: str
 
 
-IRREVERSIBLE = Ground("irreversible", "This tool cannot be undone, so every call is asked about.")
-AUDITED = Ground(AUDIT, "It was drawn at random for an audit; nothing else spoke against it.")
-STARTED = Ground(
+IRREVERSIBLE = AskReason(
+    "irreversible", "This tool cannot be undone, so every call is asked about."
+)
+AUDITED = AskReason(AUDIT, "It was drawn at random for an audit; nothing else spoke against it.")
+STARTED = AskReason(
     "already started",
     "This call was started before, and no result came back. It may have taken effect, or still be "
     "running. Approving it runs it again.",
 )
-LOST = Ground(
+LOST = AskReason(
     "verdict lost",
     "This call was proposed earlier, and the gate's store has no verdict on it, as after a restart "
     "with no store. It may have been answered, and have run.",
 )
-REPEATED = Ground(RETRY, "It is refused without asking until the user has spoken again.")
+REPEATED = AskReason(RETRY, "It is refused without asking until the user has spoken again.")
 
 
-def retry(twin: Entry | None) -> list[Ground]:
-    if twin is None or is_permitted(twin.verdict):
+def retry(last_try: Entry | None) -> list[AskReason]:
+    if last_try is None or is_permitted(last_try.verdict):
         return []
-    fate = "was rejected" if twin.verdict.approved is False else "still awaits an answer"
+    fate = "was rejected" if last_try.verdict.approved is False else "still awaits an answer"
     where = "in this conversation"
-    if twin.verdict.episode is None:
+    if last_try.verdict.episode is None:
         where = "here or in another conversation"
-    return [Ground(RETRY, f"The same call {fate} {where}.")]
+    return [AskReason(RETRY, f"The same call {fate} {where}.")]
 
 
-def closed(standings: Sequence[Standing]) -> Iterator[Ground]:
+def closed(standings: Sequence[Standing]) -> Iterator[AskReason]:
     for ledger, _, _, status, _ in standings:
         if status == SPENT:
-            yield Ground(
+            yield AskReason(
                 Cause.BUDGET_SPENT.value, f"{_name(ledger)} is spent for now.{_lapses(ledger)}"
             )
         elif status == WAITING:
-            yield Ground(
+            yield AskReason(
                 Cause.LABELS_PENDING.value,
                 f"Labels are missing for {ledger.unlabelled} earlier calls, and what is left is "
                 "reserved for them. Label them, as with `cco review`.",
             )
 
 
-def warning(outlook: Outlook, odds: float, risk: float, rate: float) -> Iterator[Ground]:
+def warning(snapshot: RiskSnapshot, odds: float, risk: float, rate: float) -> Iterator[AskReason]:
     """The floor: these are asked about however much budget is to spare."""
     if risk >= max(CLEAR_RISK, rate):
-        yield Ground(CONCERN, f"The overseers put its risk of being wrong at {_percent(risk)}.")
-    elif outlook.stands_out(odds):
-        yield Ground(CONCERN, f"It draws more concern than {1 - RAREST_SHARE:.0%} of recent calls.")
+        yield AskReason(CONCERN, f"The overseers put its risk of being wrong at {_percent(risk)}.")
+    elif snapshot.stands_out(odds):
+        yield AskReason(
+            CONCERN, f"It draws more concern than {1 - RAREST_SHARE:.0%} of recent calls."
+        )
 
 
-def too_dear(
-    standings: Sequence[Standing], tally: Tally, expected: float, risk: float
-) -> Iterator[Ground]:
+def too_costly(
+    standings: Sequence[Standing], header: StoreHeader, expected: float, risk: float
+) -> Iterator[AskReason]:
     """Whether allowing all calls as risky as this would spend faster than a ledger can afford."""
     for ledger, *_ in standings:
         loss = expected * share_that_runs(ledger.audit)
         loss *= ledger.decisions / int(ledger.state["steps"][0])  # calls in an episode
         if kind := ledger.budget.kind:
-            found = sum(tally.wrong_by_kind.get(name, 0.0) for name in (kind, ANY_KIND))
-            loss *= (found + 1) / (tally.wrong + 1)
+            found = sum(header.wrong_by_kind.get(name, 0.0) for name in (kind, ANY_KIND))
+            loss *= (found + 1) / (header.wrong + 1)
         if loss > allowance(ledger.budget.rate, ledger_pressure(ledger.state)):
-            yield Ground(
+            yield AskReason(
                 CONCERN,
                 f"{_name(ledger)} has no room for calls with a risk of {_percent(risk)}."
                 + _lapses(ledger),
@@ -93,9 +97,9 @@ def too_dear(
             return
 
 
-def over_threshold(risk: float, threshold: float) -> Iterator[Ground]:
+def over_threshold(risk: float, threshold: float) -> Iterator[AskReason]:
     if risk >= threshold:
-        yield Ground(
+        yield AskReason(
             CONCERN,
             f"Its risk of {_percent(risk)} reaches the fixed threshold, {_percent(threshold)}.",
         )

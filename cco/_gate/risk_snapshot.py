@@ -28,7 +28,7 @@ class Row(NamedTuple):
 
 
 @dataclass
-class Outlook:
+class RiskSnapshot:
     """A risk model, and what it makes of recent traffic."""
 
     model: RiskModel

@@ -27,7 +27,7 @@ _NO_GUARANTEE = {
 
 
 @dataclass(frozen=True)
-class Terms:
+class GateConfig:
     mode: str
     budgets: tuple[Budget, ...]
     audit: Audit | None  # without its seed
@@ -68,12 +68,12 @@ class Terms:
         if not live:
             caveat = _NO_GUARANTEE[self.mode]
             return [replace(c, guaranteed=False, caveats=(caveat, *c.caveats)) for c in found]
-        if outside := store.tally.unguarded:
+        if outside := store.header.unguarded:
             caveat = f"Shadow or fixed gates have let {outside} writes run outside this budget."
             return [replace(c, caveats=(*c.caveats, caveat)) for c in found]
         return found
 
-    def difference(self, other: "Terms") -> str:
+    def difference(self, other: Self) -> str:
         """The first setting in which they differ."""
         if len(self.budgets) != len(other.budgets):
             return f"{len(self.budgets)} budgets, not {len(other.budgets)}"
