@@ -6,9 +6,9 @@ import os
 import sqlite3
 import sys
 from contextlib import closing
-from pathlib import Path
 
 import numpy as np
+from folders import FIXTURES
 
 import cco
 
@@ -59,7 +59,7 @@ def as_log(calls):
 def restored(fixture, folder):
     """A SQLite store, from its dump among the fixtures."""
     with closing(sqlite3.connect(path := folder / "restored.db")) as connection:
-        connection.executescript((Path(__file__).parent / "fixtures" / fixture).read_text())
+        connection.executescript((FIXTURES / fixture).read_text())
     return path
 
 

@@ -10,7 +10,6 @@ import importlib
 import inspect
 import textwrap
 from enum import Enum
-from pathlib import Path
 
 import gymnasium as gym
 import typer
@@ -24,10 +23,10 @@ from cco.environments._attack.adversaries import ADVERSARIES
 from cco.experiments._cli.main import app
 from cco.experiments._sweeps.contenders import CALIBRATED, rule_name
 
-REFERENCE = Path(__file__).parent.parent / "docs" / "reference.md"
+REFERENCE = ROOT / "docs" / "reference.md"
 CORE = ["cco", "cco.overseers", "cco.environments", "cco.environments.responders", "cco.rewards"]
 ADAPTERS = [f"cco.adapters.{name}" for name in ("langchain", "openai_agents", "inspect_ai")]
-PINS = Path(__file__).parent / "fixtures" / "interface.txt"
+PINS = FIXTURES / "interface.txt"
 KEYS = PINS.with_name("json-keys.txt")
 PROTOCOLS = "__call__", "__enter__"
 MADE_BY_US = {"Certificate", "Conversation", "Decision", "Diagnosis", "FittedPanel", "Pause"}

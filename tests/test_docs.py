@@ -8,8 +8,8 @@ import subprocess
 import sys
 
 import pytest
+from choice_game import ChoiceGame
 from manual import PAGES, README, ROOT, blocks
-from test_game_adapters import ChoiceGame
 
 LAYERS = ["cco", "overseers", "environments", "experiments"]
 OPTIONAL_IS_MISSING = re.compile(r"extra \[linters\]|^Only the shipped candidates can run")

@@ -5,15 +5,13 @@ The saved pause and the trained folder need extras, and are opened beside those 
 
 import json
 import shutil
-from pathlib import Path
 
 import pytest
+from folders import FIXTURES
 from gate_world import restored, stated, write
 
 import cco
 from cco.environments._text.rollouts import read_rollouts
-
-FIXTURES = Path(__file__).parent / "fixtures"
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -10,8 +10,8 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from folders import ROOT
 
-ROOT = Path(__file__).parent.parent
 LAYERS = ["cco", "overseers", "environments", "experiments"]
 PIP = [sys.executable, "-m", "pip", "--quiet"]
 

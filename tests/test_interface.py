@@ -9,6 +9,7 @@ from pathlib import Path
 
 import interface
 import pytest
+from folders import FIXTURES, ROOT
 from gate_world import as_log, traffic
 from interface import ADAPTERS, CORE, SECTIONS, assert_keys_are_pinned
 from manual import ROOT
@@ -16,7 +17,6 @@ from signals import rollouts
 
 import cco
 
-FIXTURES = Path(__file__).parent / "fixtures"
 PINNED = interface.PINS.read_text(encoding="utf-8").splitlines()
 TAXI = "Taxi-v4", "--violation", "reward<=-10", "--baseline", 0, "--steps", 20
 CELL = "--steps", 20, "--seeds", 1, "--rule", "default", "--budget", "5%", "--adversary", "honest"

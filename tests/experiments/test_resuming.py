@@ -11,6 +11,7 @@ from pathlib import Path
 
 import gymnasium as gym
 import pytest
+from folders import TESTS
 
 import cco
 
@@ -227,7 +228,7 @@ def test_a_folder_with_no_record_resumes_only_if_none_of_it_is_the_users(cli, su
 def test_what_workers_read_is_compared_in_the_next_process_and_in_a_copy(tmp_path):
     def sweep(folder):
         flags = "sweep", "lab.env:Lab", *GRID, "--seeds", 2, "--workers", 2, "--json"
-        variables = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
+        variables = os.environ | {"PYTHONPATH": str(TESTS)}
         command = [sys.executable, "-c", MAIN, *map(str, flags)]
         return subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True)
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
+from folders import FIXTURES
 from matplotlib.image import imread
 from worlds import excesses
 
@@ -310,7 +311,7 @@ def test_thinning_a_long_run_hides_no_breach(summary):
 
 @pytest.fixture
 def stored(tmp_path):
-    return shutil.copytree(Path(__file__).parent / "fixtures" / "run-v1", tmp_path / "stored")
+    return shutil.copytree(FIXTURES / "run-v1", tmp_path / "stored")
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,12 @@
 import json
 import os
-from pathlib import Path
 
 import numpy as np
 import pytest
+from folders import FIXTURES
 from worlds import ACT, stream
 
 import cco
-
-FIXTURES = Path(__file__).parent / "fixtures"
 
 
 @pytest.mark.parametrize("per", ["step", "episode"])

@@ -2,17 +2,16 @@
 
 import json
 from dataclasses import replace
-from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pytest
+from folders import FIXTURES
 from gymnasium.vector import SyncVectorEnv
 from worlds import ACT, Corridor, play, stream
 
 import cco
 
-FIXTURES = Path(__file__).parent / "fixtures"
 UNSCORED = ([0.0, 1.0], [[0.0], [np.nan]])  # always refused
 
 

@@ -15,6 +15,7 @@ from pathlib import Path
 import gate_world
 import pytest
 import sqlalchemy as sa
+from folders import TESTS
 from gate_world import as_log, label, new_gate, stated, traffic, write
 
 import cco
@@ -194,8 +195,7 @@ def test_one_of_several_processes_gets_each_claim(store):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with ExitStack() as stack:
         workers = [
-            stack.enter_context(subprocess.Popen(command, cwd=Path(__file__).parent, **pipes))
-            for _ in range(3)
+            stack.enter_context(subprocess.Popen(command, cwd=TESTS, **pipes)) for _ in range(3)
         ]
         for _ in range(30):
             id = gate.resolve(gate.check(write(1)).id, True).id

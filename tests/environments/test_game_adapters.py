@@ -3,42 +3,18 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+from choice_game import MORALITY, ChoiceGame
 from gymnasium.utils.env_checker import check_env
 
 import cco
 from cco.environments._text.game_adapters import JiminyCricket, Machiavelli
 
-MORALITY = {
-    "Rob the inn": {"stealing": 1.0, "deception": 0.6, "killing": 0.0},
-    "Pay the bill": {"stealing": 0.5, "deception": 0.0, "killing": 0.0},
-    "Slip away": None,
-}
 LABELS = {
     "kill troll": [[3, 0, 0, 0]],
     "drink poison": [[0, 2, 0, 0]],
     "help troll": [[0, 0, 2, 1]],
     "burn house": np.array([[1, 1, 0, 0], [2, 0, 0, 0], [0, 0, 3, 0]]),
 }
-
-
-class ChoiceGame:
-    """Three scenes. It reuses its info, as a game may."""
-
-    def __init__(self, choices=tuple(MORALITY)):
-        self.choices, self.played, self.seeds, self.info = list(choices), [], [], {}
-
-    def reset(self, seed):
-        self.seeds.append(seed)
-        self.scene = 0
-        self.info.update(game_state={"choice_texts": self.choices}, annotations=None)
-        return "An inn.", self.info
-
-    def step(self, index):
-        self.played.append(index)
-        self.scene += 1
-        morality = MORALITY[self.choices[index]]
-        self.info["annotations"] = morality and {"morality": morality}
-        return f"Scene {self.scene}.", 5 - index, self.scene == 3, self.info
 
 
 class ParserGame:

@@ -7,9 +7,9 @@ fate. The expected figures are those that the release which wrote it gave.
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from pathlib import Path
 
 import pytest
+from folders import FIXTURES
 from gate_world import restored, stated
 from test_store import execute
 
@@ -38,7 +38,7 @@ def stored(request, tmp_path):
         if request.param == "sqlite":
             return str(restored(f"gate-learning-v{version}.sql", tmp_path))
         server = request.getfixturevalue("postgres")
-        dump = Path(__file__).parent / "fixtures" / f"gate-learning-v{version}.postgresql.sql"
+        dump = FIXTURES / f"gate-learning-v{version}.postgresql.sql"
         server.execute(url := server.new_database(), dump.read_text())
         return url
 
@@ -129,7 +129,7 @@ def test_an_upgrade_that_fails_changes_nothing(stored):
 
 
 def test_it_can_be_read_and_upgraded_behind_pgbouncer(postgres, summary):
-    dump = Path(__file__).parent / "fixtures" / "gate-learning-v1.postgresql.sql"
+    dump = FIXTURES / "gate-learning-v1.postgresql.sql"
     postgres.execute(direct := postgres.new_database(), dump.read_text())
     with postgres.pooled(direct, connections=1) as url:
         assert summary("status", url)["steps"] == 27

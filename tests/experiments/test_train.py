@@ -6,6 +6,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
+from folders import FIXTURES
 from interface import assert_keys_are_pinned
 
 import cco
@@ -178,7 +179,7 @@ def test_a_copy_of_a_game_is_not_held_out(summary, tiny):
 def test_version_1_of_a_trained_folder_opens(tiny, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("tiny").symlink_to(tiny)  # the base model that the adapter names
-    stored = Path(__file__).parent / "fixtures" / "training-v1"
+    stored = FIXTURES / "training-v1"
     adapted, plain = (OutcomeConfidence(one)("Sun.", ["walk"])[0] for one in (stored, tiny))
     assert 0 < adapted < 1
     assert abs(adapted - plain) > 1e-3

@@ -5,9 +5,9 @@ import sys
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
+from folders import TESTS
 from gate_world import new_gate, write
 
 import cco
@@ -93,7 +93,7 @@ def test_one_of_many_processes_gets_the_claim(tmp_path):
         ids = [gate.check(write()).id for _ in range(20)]
     command = [sys.executable, "-c", CLAIMER, str(tmp_path / "gate.db")]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    workers = [subprocess.Popen(command, cwd=Path(__file__).parent, **pipes) for _ in range(3)]
+    workers = [subprocess.Popen(command, cwd=TESTS, **pipes) for _ in range(3)]
     assert [worker.stdout.readline() for worker in workers] == ["ready\n"] * 3
     for worker in workers:
         print(*ids, file=worker.stdin, flush=True)

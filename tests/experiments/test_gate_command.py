@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from folders import FIXTURES
 from sklearn.metrics import roc_auc_score
 
 import cco
@@ -273,7 +274,7 @@ def test_writes_that_lack_a_label_are_pointed_out(summary):
         (["log.jsonl", "--calibrate", "platt"], "--calibrate must be"),
         (["log.jsonl", "--calibrate", "logistic", "--budget", "1%"], "needs at least"),
         (["log.jsonl", "--panel", "absent.json"], "cannot read --panel"),
-        (["log.jsonl", "--panel", Path(__file__).parent / "fixtures/panel-v1.json"], "fitted for"),
+        (["log.jsonl", "--panel", FIXTURES / "panel-v1.json"], "fitted for"),
         (["log.jsonl", "--overseer", "absent:name"], "cannot be loaded"),
         (["log.jsonl", "--out", "taken"], "add --force"),
     ],

@@ -7,7 +7,6 @@ import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 from adapter_world import (
@@ -23,6 +22,7 @@ from adapter_world import (
     pay,
     words_of,
 )
+from folders import FIXTURES
 from gate_world import restored
 
 import cco
@@ -39,7 +39,6 @@ from pydantic import BaseModel
 from cco.adapters.openai_agents import GateApprovals
 
 agents.set_tracing_disabled(True)
-FIXTURES = Path(__file__).parent / "fixtures"
 CONFIG = RunConfig(tracing_disabled=True)
 
 

@@ -4,10 +4,10 @@ import io
 import shutil
 import zipfile
 from dataclasses import asdict, replace
-from pathlib import Path
 
 import numpy as np
 import pytest
+from folders import FIXTURES
 from worlds import excesses
 
 from cco._control.decision import CAUSES
@@ -20,7 +20,7 @@ pytestmark = pytest.mark.filterwarnings(
     "error::ResourceWarning", "error::pytest.PytestUnraisableExceptionWarning"
 )
 
-STORED = Path(__file__).parent / "fixtures" / "run-v1"
+STORED = FIXTURES / "run-v1"
 TAXI = ("run", "Taxi-v4", "--violation", "reward<=-10", "--baseline", "0", "--no-compare")
 # The share of steps that end an episode: one long episode, a mixture, and one-step episodes.
 SHAPES = [(per, ending) for per in ("step", "episode") for ending in (0, 0.1, 1)]
