@@ -13,6 +13,7 @@ from enum import Enum
 
 import gymnasium as gym
 import typer
+from folders import FIXTURES, ROOT
 from gymnasium.envs.registration import load_env_creator
 
 from cco._control.rules import RULES

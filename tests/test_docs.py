@@ -9,7 +9,8 @@ import sys
 
 import pytest
 from choice_game import ChoiceGame
-from manual import PAGES, README, ROOT, blocks
+from folders import ROOT
+from manual import PAGES, README, blocks
 
 LAYERS = ["cco", "overseers", "environments", "experiments"]
 OPTIONAL_IS_MISSING = re.compile(r"extra \[linters\]|^Only the shipped candidates can run")

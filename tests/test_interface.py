@@ -12,7 +12,6 @@ import pytest
 from folders import FIXTURES, ROOT
 from gate_world import as_log, traffic
 from interface import ADAPTERS, CORE, SECTIONS, assert_keys_are_pinned
-from manual import ROOT
 from signals import rollouts
 
 import cco

@@ -1,7 +1,8 @@
 """The commands of docs/results.md give what it says."""
 
 import pytest
-from manual import ROOT, commands
+from folders import ROOT
+from manual import commands
 
 pytestmark = pytest.mark.slow
 
