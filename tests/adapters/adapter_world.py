@@ -9,6 +9,8 @@ import threading
 from contextlib import closing
 from pathlib import Path
 
+from folders import TESTS
+
 import cco
 
 os.environ.update(
@@ -89,7 +91,8 @@ class World:
             f"{module}.{function}(adapter_world.World({str(self.folder)!r}), *{arguments!r})"
         )
         command = [sys.executable, "-c", code]
-        return subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, text=True)
+        here, variables = Path(__file__).parent, os.environ | {"PYTHONPATH": str(TESTS)}
+        return subprocess.run(command, cwd=here, env=variables, capture_output=True, text=True)
 
 
 def pay(to, amount=10, id="call_1"):
