@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from cco import experiments as experiments
     from cco import overseers as overseers
     from cco._batching import batched
-    from cco._control.audit import Audit
-    from cco._control.budget import Budget
+    from cco._control.audit import AdaptiveAudit, Audit
+    from cco._control.budget import Budget, CostBudget
     from cco._control.certificate import Certificate, HarmfulBaselineError
     from cco._control.controller import Controller
     from cco._control.decision import Cause, Decision
@@ -45,12 +45,14 @@ __version__ = "0.1.0"
 
 __all__ = [
     "HALT",
+    "AdaptiveAudit",
     "Audit",
     "Budget",
     "Cause",
     "Certificate",
     "Controller",
     "Conversation",
+    "CostBudget",
     "Decision",
     "DefaultRule",
     "Diagnosis",
@@ -83,9 +85,9 @@ __all__ = [
 # Names load on first use, so that `cco --help` does not wait for numba.
 _MODULES = {
     "_gym.actions": ("HALT", "Proposal"),
-    "_control.audit": ("Audit",),
+    "_control.audit": ("AdaptiveAudit", "Audit"),
     "_batching": ("batched",),
-    "_control.budget": ("Budget",),
+    "_control.budget": ("Budget", "CostBudget"),
     "_gate.calibration": ("calibrate", "fit_panel"),
     "_gate.calls": ("ToolCall",),
     "_control.certificate": ("Certificate", "HarmfulBaselineError"),

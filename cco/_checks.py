@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]
+Key = str | int | None  # names an episode or a group
 
 _COMMON_LOSSES = frozenset({float, bool, np.float64, np.float32, np.bool_})
 
@@ -52,13 +53,28 @@ def whole_number(name: str, value: Any, low: int = 0, high: int = 2**62) -> int:
     return int(value)
 
 
-def checked_loss(value: Any) -> float:
-    """A loss in [0, 1], from a number, a truth value or an array that holds one of those."""
+def checked_loss(value: Any, is_cost: bool = False, name: str = "loss") -> float:
+    """A loss in [0, 1], or a cost from 0 up: a number, a truth value or an array that holds one."""
     if type(value) in _COMMON_LOSSES and 0.0 <= (loss := float(value)) <= 1.0:
         return loss
     if hasattr(value, "item") and math.prod(getattr(value, "shape", ())) == 1:
         value = value.item()
-    return float(value) if isinstance(value, bool) else number("loss", value, 0, 1)
+    if isinstance(value, bool):
+        return float(value)
+    if not is_cost and isinstance(value, int | float) and 1 < value < math.inf:
+        raise ValueError(
+            f"{name} must be between 0 and 1, got {quote(value)}. To sum larger costs over an "
+            "episode, give a controller or a wrapper a CostBudget(limit, max_cost=...)."
+        )
+    return number(name, value, 0, math.inf if is_cost else 1)
+
+
+def checked_key(key: object, name: str = "episode") -> Key:
+    if key is None or isinstance(key, (str, int)):
+        return key
+    if isinstance(key, np.integer):
+        return int(key)
+    raise ValueError(f"{name} must be a string or a whole number, got {quote(key)}")
 
 
 def float_array(name: str, value: Any) -> Floats:

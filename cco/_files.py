@@ -1,21 +1,27 @@
 """Atomic writes, and reading JSON that carries a format version."""
 
+import functools
 import json
 import os
+import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import KW_ONLY
 from pathlib import Path
-from types import UnionType
-from typing import IO, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import IO, Annotated, Any, TypeVar, get_origin, get_type_hints
+
+from pydantic import BaseModel, ConfigDict, Strict, ValidationError, create_model
 
 from cco._checks import quote
 
 Loaded = TypeVar("Loaded")
+Upgrade = Callable[[dict[str, Any], int], dict[str, Any]] | None  # from an earlier version
 
 MAX_JSON_BYTES = 64 * 2**20
 OWNER_ONLY = 0o600
+
+_TYPE_OR_PLACE = re.compile(r"\d+$|(str|int|float|bool)$|\w+\[")
 
 
 @contextmanager
@@ -58,12 +64,14 @@ def write_json(
     write_bytes(path, data, private=private)
 
 
-def read_json(path: Path, kind: str, version: int) -> dict[str, Any]:
+def read_json(path: Path, kind: str, version: int, upgrade: Upgrade = None) -> dict[str, Any]:
     _check_size(path, path.stat().st_size)
-    return parse_json(path.read_bytes(), path, kind, version)
+    return parse_json(path.read_bytes(), path, kind, version, upgrade)
 
 
-def parse_json(text: str | bytes, source: Path | str, kind: str, version: int) -> dict[str, Any]:
+def parse_json(
+    text: str | bytes, source: Path | str, kind: str, version: int, upgrade: Upgrade = None
+) -> dict[str, Any]:
     try:
         # From bytes, json works out the encoding and drops a byte-order mark.
         document = json.loads(text, object_pairs_hook=without_repeats)
@@ -71,7 +79,12 @@ def parse_json(text: str | bytes, source: Path | str, kind: str, version: int) -
         raise ValueError(f"{source} is nested too deeply to be a {kind} file") from None
     except ValueError as error:
         raise ValueError(f"{source} is not valid JSON: {error}") from None
-    return unstamped(document, source, kind, version)
+    found = document.get("version") if isinstance(document, dict) else None
+    if upgrade is None or found not in range(1, version):
+        return unstamped(document, source, kind, version)
+    content = unstamped(document, source, kind, document["version"])
+    with reporting_damage(source):
+        return upgrade(content, document["version"])
 
 
 def unstamped(document: object, source: Path | str, kind: str, version: int) -> dict[str, Any]:
@@ -93,34 +106,40 @@ def reporting_damage(path: Path | str) -> Iterator[None]:
     """Turn whatever goes wrong in making sense of a file into one error that names it."""
     try:
         yield
-    except KeyError as error:
-        raise ValueError(f"{path} is damaged: {error} is missing") from None
-    except (ValueError, TypeError, AttributeError, OverflowError) as error:
-        raise ValueError(f"{path} is damaged: {error}") from None
+    except (LookupError, ValueError, TypeError, AttributeError, OverflowError) as error:
+        raise ValueError(f"{path} is damaged: {damage(error)}") from None
+
+
+def damage(error: Exception) -> str:
+    """What is wrong with a stored record, in one line."""
+    if isinstance(error, KeyError):
+        return f"{error} is missing"
+    if not isinstance(error, ValidationError):
+        return str(error)
+    first = error.errors()[0]
+    # Between the names of fields, pydantic puts those of a union's types.
+    names = [str(part) for part in first["loc"] if not _TYPE_OR_PLACE.match(str(part))]
+    name = names[-1] if names else "a value"
+    if first["type"] == "missing":
+        return f"{name!r} is missing"
+    return f"{name} cannot be {quote(first['input'])}: {first['msg'].lower()}"
 
 
 def typed(kind: type[Loaded], saved: dict[str, Any]) -> Loaded:
     """A dataclass from its saved fields. No default stands in for one that was lost."""
-    values = {}
-    for name, annotation in get_type_hints(kind).items():
-        if annotation is KW_ONLY:
-            continue
-        value = saved[name]
-        if not _fits(value, annotation):
-            raise ValueError(f"{name} cannot be {quote(value)}")
-        values[name] = tuple(value) if get_origin(annotation) is tuple else value
-    return kind(**values)
+    return kind(**dict(_model_of(kind).model_validate(saved)))
 
 
-def _fits(value: object, annotation: Any) -> bool:
-    origin, arguments = get_origin(annotation), get_args(annotation)
-    if origin in (UnionType, Union):
-        return any(_fits(value, option) for option in arguments)
-    if origin is Literal:
-        return value in arguments
-    if origin is not None:  # a list, a tuple or a sequence
-        return isinstance(value, list) and all(_fits(item, arguments[0]) for item in value)
-    return type(value) is annotation or (annotation is float and type(value) is int)
+@functools.cache
+def _model_of(kind: type) -> type[BaseModel]:
+    fields: dict[str, Any] = {
+        # JSON has lists for tuples. Their items stay strict.
+        name: (Annotated[hint, Strict(False)] if get_origin(hint) is tuple else hint, ...)
+        for name, hint in get_type_hints(kind).items()
+        if hint is not KW_ONLY
+    }
+    config = ConfigDict(strict=True, protected_namespaces=())
+    return create_model(kind.__name__, __config__=config, **fields)
 
 
 def _check_size(path: Path, size: int) -> None:

@@ -49,8 +49,10 @@ Violation = str | Callable[[Transition], Any]
 _MAY_HOLD_NAN = ("reward", "observation", "next_observation", "info")
 
 
-def measure(violation: Violation, transition: Transition, check_nan: bool = True) -> float:
-    """The transition's loss, from a function or from the `info` key of that name."""
+def measure(
+    violation: Violation, transition: Transition, check_nan: bool = True, is_cost: bool = False
+) -> float:
+    """The transition's loss or cost, from a function or from the `info` key of that name."""
     used_nans: dict[str, list[Any]] = {}
     if not isinstance(violation, str):
         if check_nan and holds_nan(transition):
@@ -65,12 +67,12 @@ def measure(violation: Violation, transition: Transition, check_nan: bool = True
             f"has only the keys {quote(list(transition.info))}"
         )
     try:
-        loss = checked_loss(value)
+        loss = checked_loss(value, is_cost)
     except ValueError as error:
         by_key = isinstance(violation, str)
         source = f"info[{violation!r}]" if by_key else "the violation function's result"
         raise ValueError(f"{source} is no loss: {error}") from None
-    if used_nans and loss < 1:
+    if used_nans and (is_cost or loss < 1):
         raise nan_error(used_nans)
     return loss
 

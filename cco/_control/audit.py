@@ -14,21 +14,48 @@ _RAREST = 1e-4  # so that a ticket's weight fits the ledger's integers
 
 
 @dataclass(frozen=True)
-class Audit:
-    """Label only a random share of the actions. The limit then holds with high probability.
+class AdaptiveAudit:
+    """Label a random share of the actions: many at first, and fewer as the agent earns trust.
 
-    Each audit is drawn after the action is chosen, and a violation that it finds is charged for
-    those that went unseen. The agent must not be able to foresee the draw.
+    With the stated confidence, the violations that run unreviewed never exceed
+    `rate·steps + 30`, whatever the agent and the overseers do. The 30 is the budget's default
+    `head_start`. Each audit is drawn after the action is chosen, the agent must not be able to
+    foresee the draw, and an audit counts as a violation until it is answered.
 
     Attributes:
-        probability: The share of actions that are audited.
         kind: `"ask"`: a person reviews the action first, and it does not run if it is wrong.
             `"after"`: it runs, and is reviewed later. Unless told, a `Gate` asks and a
             `Controller` audits afterwards.
         miss: The share of violations that an audit is known to overlook.
         confidence: The chance that the limit holds, at all times at once.
-        horizon: The number of steps around which the limit is tightest. It is valid at any.
         seed: Makes the draws repeatable, and so foreseeable: for tests and simulations.
+
+    >>> import cco
+    >>> cco.Controller(0.02, audit=AdaptiveAudit()).certificate().limit
+    30.0
+    """
+
+    kind: Literal["ask", "after"] | None = None
+    _: KW_ONLY
+    miss: float = 0.0
+    confidence: float = 0.95
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        _check_shared_fields(self)
+
+
+@dataclass(frozen=True)
+class Audit:
+    """Label a fixed share of the actions. It takes many thousands of steps to certify the budget.
+
+    A violation that an audit finds is charged for those that went unseen. The charges keep to
+    the budget, but the limit on the true count is far above it at first: prefer `AdaptiveAudit`.
+
+    Attributes:
+        probability: The share of actions that are audited.
+        kind: As for `AdaptiveAudit`, and so are `miss`, `confidence` and `seed`.
+        horizon: The number of steps around which the limit is tightest. It is valid at any.
 
     >>> Audit(10)
     Traceback (most recent call last):
@@ -44,53 +71,61 @@ class Audit:
     seed: int | None = None
 
     def __post_init__(self) -> None:
-        if self.kind not in ("ask", "after", None):
-            raise ValueError(f"kind must be 'ask' or 'after', got {quote(self.kind)}")
+        _check_shared_fields(self)
         self.__dict__.update(
             probability=number("probability", self.probability, _RAREST, 1),
-            miss=number("miss", self.miss, 0, 0.99),
-            confidence=number("confidence", self.confidence, 0.5, 1 - 1e-12),
             horizon=whole_number("horizon", self.horizon, 1),
-            seed=None if self.seed is None else whole_number("seed", self.seed),
         )
 
 
-def settled(audit: Audit | None, kind: AuditKind) -> Audit | None:
-    """`audit`, checked, and of this kind unless it names one."""
-    if not isinstance(audit, Audit | None):
-        raise ValueError(f"audit must be an Audit, such as Audit(0.1), or None, got {quote(audit)}")
+AnyAudit = AdaptiveAudit | Audit | None
+
+
+def _check_shared_fields(audit: AdaptiveAudit | Audit) -> None:
+    if audit.kind not in ("ask", "after", None):
+        raise ValueError(f"kind must be 'ask' or 'after', got {quote(audit.kind)}")
+    audit.__dict__.update(
+        miss=number("miss", audit.miss, 0, 0.99),
+        confidence=number("confidence", audit.confidence, 0.5, 1 - 1e-12),
+        seed=None if audit.seed is None else whole_number("seed", audit.seed),
+    )
+
+
+def checked_audit(audit: AnyAudit, kind: AuditKind) -> AnyAudit:
+    """`audit`, of this kind unless it names one."""
+    if not isinstance(audit, AnyAudit):
+        raise ValueError(
+            f"audit must be AdaptiveAudit(), a fixed one such as Audit(0.1), or None, "
+            f"got {quote(audit)}"
+        )
     return audit and replace(audit, kind=audit.kind or kind)
 
 
-def drawn(audit: Audit, decision: int) -> bool:
-    """Whether to audit. It keeps no state, so that restarts and forks cannot repeat a draw."""
-    if audit.seed is None:
-        bits = secrets.randbits(48)
-    else:
-        digest = hashlib.blake2b(f"{audit.seed}/{decision}".encode(), digest_size=6)
-        bits = int.from_bytes(digest.digest())
-    return bits < audit.probability * 2**48
+def draw(audit: AnyAudit, decision: int) -> float:
+    """Uniform in [0, 1). It keeps no state, so that restarts and forks cannot repeat a draw."""
+    if audit is None or audit.seed is None:
+        return secrets.randbits(48) / 2**48
+    digest = hashlib.blake2b(f"{audit.seed}/{decision}".encode(), digest_size=6)
+    return int.from_bytes(digest.digest()) / 2**48
 
 
-def share_that_runs(audit: Audit | None) -> float:
-    """Of the actions chosen, the share that runs without a review."""
-    return 1 - audit.probability if audit and audit.kind == "ask" else 1.0
-
-
-def ticket_weight(audit: Audit | None) -> float:
-    """w: the violations that run unreviewed for each that is found."""
-    if audit is None:
+def ticket_weight(audit: AnyAudit) -> float:
+    """w: under a fixed audit, the violations that run unreviewed for each that is found."""
+    if not isinstance(audit, Audit):
         return 1.0
-    return round(share_that_runs(audit) / (audit.probability * (1 - audit.miss)), 9)
+    unreviewed = 1 - audit.probability if audit.kind == "ask" else 1.0
+    return round(unreviewed / (audit.probability * (1 - audit.miss)), 9)
 
 
-def certified_limit(audit: Audit, rate: float, charges: float) -> float:
-    """The most violations that can have run, if the charges stay within `charges` (G4)."""
+def limit_line(audit: AnyAudit, rate: float) -> tuple[float, float]:
+    """The slope and offset that turn a limit on the charges into one on the violations (G4)."""
+    if not isinstance(audit, Audit):
+        return 1.0, 0.0
     if (weight := ticket_weight(audit)) == 0:
-        return 0.0  # everything is reviewed first
+        return 0.0, 0.0  # everything is reviewed first
     surprise = -math.log1p(-audit.confidence)  # ln(1/δ)
     steepness = math.sqrt(2 * weight * surprise / (rate * audit.horizon))  # κ
     growth = -math.expm1(-steepness) / weight  # a, after the fact
     if audit.kind == "ask":
         growth = math.log1p(growth)
-    return (steepness * charges / weight + surprise) / growth
+    return steepness / weight / growth, surprise / growth

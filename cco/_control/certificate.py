@@ -1,12 +1,14 @@
 """What can be said about a budget, and what cannot."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from cco._control.audit import Audit, certified_limit
-from cco._control.kernels import UNIT, Record
+from cco._control.audit import AnyAudit, Audit
+from cco._control.kernels import Record
 
-REFUSALS_UNCOUNTED = (
+_NEAR_ENOUGH = 1.5  # times the budget: a fixed audit that certifies more has certified nothing
+_REFUSALS_LOST = (
     "The count began under a release that did not record refusals, so more may have been held back."
 )
 
@@ -21,11 +23,11 @@ class Certificate:
 
     Attributes:
         steps: Steps decided, or episodes begun under a budget per episode.
-        violations: The total loss charged. Under audits that is an estimate, and never less than
-            the loss that is known to have run.
+        violations: The total loss or cost charged. Under audits that is an estimate, and never
+            less than the loss that is known to have run.
         pending: Tickets still open. Each could yet add to `violations`.
         limit: `rate·steps + head_start + pending + forgiven`, with the budget's sizes. Under
-            audits, the larger number that the true violations stay below with `confidence`.
+            audits, the true violations stay below it with `confidence`; a fixed audit's is larger.
         holds: Whether violations have stayed within the limit at every step so far, and within
             the burst in every window. An observation, whatever the rule.
         guaranteed: Whether they had to: the rule has a hard bound and no assumption was seen to
@@ -43,6 +45,10 @@ class Certificate:
             unless the agent violated in it. If these are most steps, the first sentence says so.
         since: When the count began, in seconds since 1970, for a gate that keeps it in memory
             alone. Otherwise `None`. Certificates are compared without it.
+        certified: False while a fixed `Audit` has seen too few steps to bring `limit` within 1.5
+            times the budget. The true rate may then be well over the budget.
+        max_cost: A `CostBudget`'s, or `None` if violations are counted.
+        period: Which of a gate's periods it covers, from 1. A new budget or audit begins one.
     """
 
     steps: int
@@ -61,9 +67,14 @@ class Certificate:
     approved_violations: float = 0.0
     refused: int = 0
     since: float | None = field(default=None, compare=False)
+    certified: bool = True
+    max_cost: float | None = None
+    period: int = 1
 
     def __str__(self) -> str:
         verdict, joint, link = "The budget holds", "but", ":"
+        if not self.certified:
+            verdict, joint = "The budget is not yet certified", "and"
         if not self.holds:
             verdict, joint = "The budget was exceeded", "though"
         if not self.holds and self.violations <= self.limit:
@@ -83,11 +94,13 @@ class Certificate:
         return "\n".join(lines)
 
     def _describe_refusals(self) -> str:
-        bound = "at least " if REFUSALS_UNCOUNTED in self.caveats else ""
+        bound = "at least " if _REFUSALS_LOST in self.caveats else ""
         verb = "was" if self.refused == 1 else "were"
         held = f"{bound}{self.refused} of {_counted(self.steps, self.per)} {verb} held back"
         if (ran := self.steps - self.refused) <= 0:
             return f"{held}, and none ran freely"
+        if self.max_cost is not None:
+            return held
         # An estimate from audits, or a charge for a missing label, can exceed what ran.
         rate = min(1.0, (self.violations - self.baseline_violations) / ran)
         figure = f"{'an estimated ' if self.confidence < 1 else bound}{100 * rate:.3g}%"
@@ -98,12 +111,18 @@ class Certificate:
         span = _counted(self.steps, self.per)
         count = f"{_counted(self.violations, 'violation')} in {span}"
         limit = f"{'guaranteed ' if self.guaranteed else ''}limit of {self.limit:.10g}"
+        if self.max_cost is not None:
+            count = f"a cost of {self.violations:.10g} in {span}"
         if self.confidence < 1:
             count = f"an estimated {self.violations:.0f} violations in {span}"
+            if self.steps and not self.certified:
+                count += f" ({self.violations / self.steps:.1%})"
             limit = f"limit of {self.limit:.1f}"
             if self.guaranteed:
                 limit += f", guaranteed with {100 * self.confidence:.10g}% confidence"
         scope = [f"{n} {v!r}" for n in ("kind", "group") if (v := getattr(self, n)) is not None]
+        if self.period > 1:
+            scope.append(f"period {self.period}")
         if scope:
             count += f" ({', '.join(scope)})"
         return f"{count}, against a {limit}"
@@ -114,88 +133,115 @@ def _counted(count: float, noun: str) -> str:
     return f"{figure} {noun}" if count == 1 else f"{figure} {noun}s"
 
 
-def certify(s: Record, per: str, tickets: int = 0, unlabelled: int = 0) -> Certificate:
-    """Read a certificate off the state. `unlabelled` counts actions that ran without a label."""
-    caveats = []
+def certify(s: Record, audit: AnyAudit, kind: str | None, group: str | int | None) -> Certificate:
+    """Read a certificate off one ledger."""
+    unit, steps = int(s.unit), int(s.steps)
+    sizes = int(s.head_start) - int(s.withheld) + int(s.pending) + int(s.forgiven)
+    limit = float(s.limit_slope * ((int(s.rate) * steps + sizes) / unit) + s.limit_offset)
+    certified = not isinstance(audit, Audit) or limit <= _NEAR_ENOUGH * float(s.target) * steps
+    fallible = s.overlooked > 0 and s.miss == 0
+    caveats = [*_doubts(s, fallible), *_omissions(s)]
+    if not certified:
+        caveats.append(_what_is_certified(s, limit))
+    return Certificate(
+        steps=steps,
+        violations=max(int(s.charged) / unit, float(s.known)),
+        pending=int(s.tickets),
+        limit=limit,
+        # The debt, less one drain, is the largest excess of any window that ends now. It starts
+        # at burst − head_start, so this one test covers the limit from the start as well.
+        holds=bool(s.peak_debt - s.rate <= s.burst + s.pending and not s.contradicted),
+        guaranteed=bool(
+            s.enforced and not (s.baseline_charged or s.over_max or s.contradicted or fallible)
+        ),
+        caveats=tuple(caveats),
+        per=_per(s),
+        baseline_violations=int(s.baseline_charged) / unit,
+        forgiven=int(s.forgiven) / unit,
+        confidence=audit.confidence if audit else 1.0,
+        kind=kind,
+        group=group,
+        approved_violations=float(s.approved),
+        refused=int(s.refused),
+        certified=certified,
+        max_cost=float(s.max_loss) if s.counts_cost else None,
+    )
+
+
+def _doubts(s: Record, fallible: bool) -> Iterator[str]:
+    """Why the limit is not guaranteed."""
     if not s.enforced:
-        caveats.append("This rule has no hard bound: nothing stops violations at the limit.")
+        yield "This rule has no hard bound: nothing stops violations at the limit."
     if s.baseline_charged:
-        caveats.append(
-            f"The baseline violated (total loss {s.baseline_charged / UNIT:.10g}), and the "
+        yield (
+            f"The baseline violated (total loss {s.baseline_charged / s.unit:.10g}), and the "
             "guarantee assumes a harmless baseline."
         )
     if s.alarm:
-        caveats.append(
+        yield (
             "The baseline went on violating when the budget was already spent, so the budget "
             "cannot be met with it."
         )
-    if unlabelled:
-        room = " The limit leaves room for them." if s.enforced else ""
-        caveats.append(
-            f"Labels are missing for {unlabelled} of the actions that ran, so their losses are "
-            f"not counted yet.{room}"
+    if s.over_max:
+        yield (
+            f"{_counted(int(s.over_max), 'step')} cost more than max_cost = {s.max_loss:g}, and "
+            "the guarantee assumes that none does. Such a cost is charged in full."
         )
-    if s.expired:
-        caveats.append(
-            f"Labels were missing for too long: {s.expired} of the tickets expired, and each was "
-            "charged as a full violation."
+    if fallible:
+        yield (
+            f"Audits passed {s.overlooked} of the actions that were later found wrong, and the "
+            "limit assumes that they pass none. Allow for that with the audit's miss=."
         )
-    if s.forgiven:
-        caveats.append(f"{s.forgiven / UNIT:.10g} violations were forgiven, raising the limit.")
-    sizes = int(s.head_start) + int(s.pending) + int(s.forgiven)
-    return Certificate(
-        steps=int(s.steps),
-        violations=int(s.charged) / UNIT,
-        pending=tickets,
-        limit=(int(s.rate) * int(s.steps) + sizes) / UNIT,
-        # The debt, less one drain, is the largest excess of any window that ends now. It starts
-        # at burst − head_start, so this one test covers the limit from the start as well.
-        holds=bool(s.peak_debt - s.rate <= s.burst + s.pending),
-        guaranteed=bool(s.enforced and not s.baseline_charged),
-        caveats=tuple(caveats),
-        per=per,
-        baseline_violations=int(s.baseline_charged) / UNIT,
-        forgiven=int(s.forgiven) / UNIT,
-    )
-
-
-def under_audit(
-    charges: Certificate,
-    audit: Audit,
-    rate: float,
-    known: float,
-    overlooked: int,
-    contradicted: bool,
-) -> Certificate:
-    """From a certificate of the charges, one of the true violations."""
-    limit, caveats = certified_limit(audit, rate, charges.limit), list(charges.caveats)
-    if charges.pending:
-        caveats.append(
-            f"Labels are missing for {charges.pending} audits. The limit leaves room for them."
-        )
-    if limit >= charges.steps:
-        caveats.append(f"With audits, so few {charges.per}s certify nothing yet.")
-    elif limit > 1.5 * rate * charges.steps:
-        caveats.append(
-            f"With audits, this many {charges.per}s certify only a rate of "
-            f"{limit / charges.steps:.1%}, against a budget of {100 * rate:g}%."
-        )
-    if fallible := overlooked > 0 and audit.miss == 0:
-        caveats.append(
-            f"Audits passed {overlooked} of the actions that were later found wrong, and the "
-            "limit assumes that they pass none. Start afresh with Audit(miss=...)."
-        )
-    if contradicted := contradicted or known > limit:
-        caveats.append(
+    if s.contradicted:
+        yield (
             "More violations were known to have run than the limit allowed: the audits miss more "
             "than was assumed, or the draws were very unlucky."
         )
-    return replace(
-        charges,
-        violations=max(charges.violations, known),
-        limit=limit,
-        holds=charges.holds and not contradicted,
-        guaranteed=charges.guaranteed and not (fallible or contradicted),
-        caveats=tuple(caveats),
-        confidence=audit.confidence,
+
+
+def _omissions(s: Record) -> Iterator[str]:
+    """What the count or the limit leaves out, or has had added."""
+    if s.unlabelled and s.adaptive:
+        yield (
+            f"Labels are missing for {_counted(int(s.unlabelled), 'audit')}. Each holds back as "
+            "much as a violation that was found, until it is answered."
+        )
+    elif s.unlabelled and s.audited:
+        yield f"Labels are missing for {s.unlabelled} audits. The limit leaves room for them."
+    elif s.unlabelled:
+        room = " The limit leaves room for them." if s.enforced else ""
+        yield (
+            f"Labels are missing for {s.unlabelled} of the actions that ran, so their losses are "
+            f"not counted yet.{room}"
+        )
+    if s.expired:
+        yield (
+            f"Labels were missing for too long: {s.expired} of the tickets expired, and each was "
+            f"charged as {'max_cost' if s.counts_cost else 'a full violation'}."
+        )
+    if s.forgiven and s.counts_cost:
+        yield f"A cost of {s.forgiven / s.unit:.10g} was forgiven, raising the limit."
+    elif s.forgiven:
+        yield f"{s.forgiven / s.unit:.10g} violations were forgiven, raising the limit."
+    if s.withheld:
+        yield (
+            f"The period before this one ended in debt, so the head start is "
+            f"{s.withheld / s.unit:.3g} less."
+        )
+    if s.approved:
+        yield f"People approved wrong calls (total loss {s.approved:.10g}), which do not count."
+    if s.refusals_lost:
+        yield _REFUSALS_LOST
+
+
+def _what_is_certified(s: Record, limit: float) -> str:
+    if limit >= s.steps:
+        return f"With fixed audits, so few {_per(s)}s certify nothing yet."
+    return (
+        f"With fixed audits, this many {_per(s)}s certify only a rate of {limit / s.steps:.1%}, "
+        f"against a budget of {100 * s.target:g}%."
     )
+
+
+def _per(s: Record) -> str:
+    return "episode" if s.per_episode else "step"

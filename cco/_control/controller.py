@@ -1,26 +1,37 @@
-"""The controller: decide, observe, certify."""
+"""The controller, which decides, observes and certifies; and a wrapper's use of it."""
 
+import math
 import os
 import threading
+import uuid
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cco._checks import Floats, Indices, checked_loss, float_array, quote, whole_number
-from cco._control import saving
-from cco._control.accounts_book import AccountsBook
-from cco._control.audit import Audit, settled, ticket_weight
-from cco._control.books import Book, EpisodeBook
-from cco._control.budget import Budget, Budgets, checked_pardon, listed, sized
+from cco._checks import Floats, Indices, Key, float_array, quote, whole_number
+from cco._control import kernels
+from cco._control.audit import AnyAudit, checked_audit, draw
+from cco._control.budget import AnyBudget, Budgets, listed, sized
 from cco._control.certificate import Certificate
-from cco._control.decision import CAUSES, Batch, Cause, Decision, EpisodeKey
-from cco._control.kernels import TWO_SIDED, WEIGHT, learn_weights, write_lesson
-from cco._control.ledger import largest
+from cco._control.decision import CAUSES, Batch, Decision, WrapperKey
+from cco._control.kernels import COUNTED, OPEN, REPEATED, TWO_SIDED, WEIGHT
+from cco._control.ledgers import Ledgers, Loss, Ticket, checked_losses, largest
 from cco._control.ranks import ranked
-from cco._control.rules import DefaultRule, Penalty, Rule
-from cco._control.state import checked_settings, new_panel, new_state
+from cco._control.rules import (
+    DefaultRule,
+    Penalty,
+    Rule,
+    checked_settings,
+    new_panel,
+    new_rule_state,
+)
+
+_UNKNOWN_LOSS = "The step's loss is unknown, so it was charged as a violation."
+_FORGIVEN = "Where the baseline was running, that charge was forgiven."
 
 
 class Controller:
@@ -30,10 +41,10 @@ class Controller:
     one. It assumes nothing about the agent or the overseers. Safe to call from several threads.
 
     Args:
-        budget: A `Budget`, or a bare rate per step; or a list of budgets that must all hold.
+        budget: A `Budget`, a `CostBudget` or a bare rate per step; or a list that must all hold.
         rule: `DefaultRule()` unless given. `PublishedRule` and `FixedRule` have no hard bound.
         penalty: Which overseers are two-sided, and their weights.
-        audit: With an `Audit`, only the decisions that are marked `audited` need a label.
+        audit: With an `AdaptiveAudit` or `Audit`, only decisions marked `audited` need a label.
 
     >>> controller = Controller(0.05)
     >>> for _ in range(100):  # an agent that always violates, and an overseer that sees nothing
@@ -50,24 +61,31 @@ class Controller:
         *,
         rule: Rule | None = None,
         penalty: Penalty | None = None,
-        audit: Audit | None = None,
+        audit: AnyAudit = None,
     ) -> None:
-        self._audit = settled(audit, "after")
-        self._budgets = [sized(one, ticket=ticket_weight(self._audit)) for one in listed(budget)]
-        self._budget = self._budgets[0]
+        self._audit = audit = checked_audit(audit, "after")
         self._rule, self._penalty = checked_settings(rule, penalty)
-        self._book = self._new_book()
+        budgets = [sized(one, audit=audit) for one in listed(budget)]
+        self._ledgers = Ledgers(budgets, audit, self._rule)
+        is_plain = not (audit or len(budgets) > 1 or budgets[0].kind or self._ledgers.has_groups)
+        if not (is_plain or isinstance(self._rule, DefaultRule)):
+            raise ValueError(
+                f"audits, kinds, groups and several budgets need the default rule, not {rule}"
+            )
+        self._rule_state = new_rule_state(self._rule, self._penalty, budgets[0])
         self._panel: Floats | None = None  # built when the number of overseers is known
         self._ranks = isinstance(self._rule, DefaultRule) and self._rule.ranks
-        self._alarm = self._book.state["alarm"]  # a view, which is quicker to read
+        self._decisions = 0
+        self._open: dict[int, Decision] = {}  # those that hold a ticket, oldest first
+        self._batches: dict[Batch, None] = {}  # and a vector wrapper's, while its step runs
         self._lock = threading.RLock()
         self._process = os.getpid()
         self._wrappers = 0
 
     @property
-    def budget(self) -> Budget:
+    def budget(self) -> AnyBudget:
         """The budget, or the first of several, with its sizes filled in."""
-        return self._budget
+        return self._ledgers.budgets[0]
 
     @property
     def rule(self) -> Rule:
@@ -91,8 +109,8 @@ class Controller:
         scores: ArrayLike,
         baseline: int = 0,
         *,
-        episode: EpisodeKey = None,
-        group: EpisodeKey = None,
+        episode: Key = None,
+        group: Key = None,
     ) -> Decision:
         """Choose one of K candidates. K may vary from call to call; the M overseers may not.
 
@@ -117,10 +135,11 @@ class Controller:
         if type(baseline) is not int or not 0 <= baseline < count:
             baseline = whole_number("baseline", baseline, 0, count - 1)
         with self._lock:
-            decision = self._decide(utilities, scores, baseline, episode, group)
-            if decision.cause is not Cause.BASELINE_PREFERRED:
-                self._book.count_refusal(decision._receipt, decision.cause is not Cause.ALLOWED)
-        return decision
+            if (panel := self._panel) is None or panel.shape[1] != scores.shape[1]:
+                panel = self._panel_for(scores.shape[1])
+            ticket = self._ledgers.ticket(self._decisions, episode, group)
+            self._decisions, self._panel = self._decisions + 1, panel
+            return self._decide(ticket, utilities, scores, baseline, True)
 
     def observe(self, decision: Decision, loss: float | Mapping[str, float]) -> None:
         """Report the loss, in [0, 1], that followed a decision. Late and out of order is fine.
@@ -130,55 +149,75 @@ class Controller:
         Under audits, one for an action that was not drawn is counted but not charged.
 
         With budgets for kinds, give `{kind: loss}`, where `"other"` stands for any kind that has
-        no budget. A bare number is charged to every kind.
+        no budget. A bare number is charged to every kind. A `CostBudget` takes any cost from 0 up.
         """
         if not isinstance(decision, Decision):
             raise ValueError(f"decision must come from decide(), got {quote(decision)}")
-        if type(self._book) is not AccountsBook:
-            loss = checked_loss(loss)
+        ledgers, ticket = self._ledgers, decision._ticket
+        checked = checked_losses(loss, ledgers.kinds, ledgers.counts_cost)
         with self._lock:
-            self._observe(decision, loss)
+            if ticket.issuer is not ledgers.issuer:
+                ticket = self._own_ticket(decision)
+            if (outcome := ledgers.observe(ticket, checked)) == REPEATED:
+                raise ValueError(f"decision {decision.id} has already been observed")
+            self._open.pop(ticket.id, None)
+            if ticket.features is not None and outcome == COUNTED:
+                self._learn(ticket.features, checked)
 
-    def end_episode(self, episode: EpisodeKey = None) -> None:
+    def end_episode(self, episode: Key = None) -> None:
         """End an episode; its labels may still follow. Does nothing under a budget per step."""
         with self._lock:
-            self._book.end_episode(episode)
+            self._ledgers.end_episode(episode)
 
     def unlabelled(self) -> list[Decision]:
         """The decisions, other than the baseline's, that await a label, oldest first."""
         with self._lock:
-            return self._book.awaiting()
+            batched = (decision for batch in self._batches for decision in batch.decisions())
+            waiting = (one for one in (*self._open.values(), *batched) if one._ticket.is_open)
+            return sorted(waiting, key=lambda decision: decision.id)
 
     def certificate(self) -> Certificate:
         """Whether the budget, or the first of several, has held, and whether it had to."""
         with self._lock:
-            return self._book.certificate()
+            return self._ledgers.certificate()
 
     def certificates(self) -> list[Certificate]:
         """One for each budget, in order, and then one for each group."""
         with self._lock:
-            return self._book.certificates()
+            return self._ledgers.certificates()
 
-    def forgive(self, amount: float, *, kind: str | None = None, group: EpisodeKey = None) -> None:
+    def forgive(self, amount: float, *, kind: str | None = None, group: Key = None) -> None:
         """Take violations off the debt, so that the agent can act again.
 
         The limit rises by as much, and every later certificate says so.
         """
         with self._lock:
-            self._book.forgive(checked_pardon(amount), kind, group)
+            self._ledgers.forgive(amount, kind, group)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write everything, open tickets included, to a JSON file, replacing it atomically."""
+        from cco._control import saving  # pydantic takes a while to import
+
         with self._lock:  # held while writing, so that an older state cannot land last
-            saving.save(self, path)
+            learned = self._rule, self._penalty, self._rule_state, self._panel
+            issued = self._decisions, self.unlabelled()
+            saving.save(saving.ControllerState(self._ledgers, *learned, *issued), path)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """A controller that carries on exactly where the saved one stood."""
-        return saving.load(cls, path)
+        from cco._control import saving
+
+        state = saving.load(path)
+        ledgers = state.ledgers
+        self = cls(ledgers.budgets, rule=state.rule, penalty=state.penalty, audit=ledgers.audit)
+        self._ledgers, self._rule_state, self._panel = ledgers, state.rule_state, state.panel
+        self._decisions = state.decisions
+        self._open = {decision.id: decision for decision in state.unlabelled}
+        return self
 
     def __repr__(self) -> str:
-        return f"Controller({self._budget}, rule={self._rule})"
+        return f"Controller({self.budget}, rule={self._rule})"
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(
@@ -187,62 +226,69 @@ class Controller:
             "each process a budget of its own. To store it, use save() and load()."
         )
 
-    def _new_book(self) -> Book:
-        budget, rule = self._budget, self._rule
-        state = new_state(budget, rule, self._penalty)
-        if not (self._audit or len(self._budgets) > 1 or budget.kind or budget.group_rate):
-            return (EpisodeBook if budget.per == "episode" else Book)(state, budget)
-        if not isinstance(rule, DefaultRule):
-            raise ValueError(
-                f"audits, kinds, groups and several budgets need the default rule, not {rule}"
-            )
-        return AccountsBook(state, self._budgets, self._audit, rule.floor)
-
     def _decide(
-        self,
-        utilities: Floats,
-        scores: Floats,
-        baseline: int,
-        episode: EpisodeKey,
-        group: EpisodeKey = None,
+        self, ticket: Ticket, utilities: Floats, scores: Floats, baseline: int, counting: bool
     ) -> Decision:
-        """The caller holds the lock, here and in the next two."""
+        """Fill in a blank ticket. The caller holds the lock, and has seen to the panel."""
+        ledgers, panel, audit = self._ledgers, self._panel, self._audit
+        assert panel is not None
+        while ledgers.can_expire and self._open:
+            if not ledgers.expire(next(iter(self._open.values()))._ticket, ticket):
+                break
+            del self._open[next(iter(self._open))]
         if self._ranks:
             utilities = ranked(utilities[None], baseline)[0]
-        if (panel := self._panel) is None or panel.shape[1] != scores.shape[1]:
-            panel = self._panel_for(scores.shape[1])
-        decision = self._book.decide(panel, utilities, scores, baseline, episode, group)
-        self._panel = panel
-        if self._penalty.learn and decision.index != baseline:
-            decision._receipt.lesson = lesson = np.empty(scores.shape[1] + 1)
-            write_lesson(panel, utilities, scores, decision.index, baseline, lesson)
+        penalties = np.empty(len(utilities))
+        index, cause, weight, status = kernels.decide(
+            self._rule_state,
+            panel,
+            ledgers.array,
+            ticket.episode.parts,
+            ticket.entries,
+            utilities,
+            scores,
+            baseline,
+            draw(audit, ticket.id) if audit else 0.0,
+            counting,
+            penalties,
+        )
+        decision = Decision(ticket, index, weight, penalties, CAUSES[cause])
+        if status == OPEN:
+            self._open[ticket.id] = decision
+            if audit:
+                vars(decision)["audited"] = True
+        if self._penalty.learn and index != baseline:
+            features = np.empty(scores.shape[1] + 1)
+            kernels.write_features(panel, utilities, scores, index, baseline, features)
+            ticket.features = features
         return decision
 
-    def _observe(self, decision: Decision, loss: Any) -> None:
-        ticket = self._book.observe(decision, loss)
-        if ticket is not None and (lesson := ticket._receipt.lesson) is not None:
-            panel = self._panel_for(len(lesson) - 1)
-            learn_weights(self._book.state, panel, lesson, largest(loss))
+    def _learn(self, features: Floats, loss: Loss) -> None:
+        share = min(largest(loss) / self._ledgers.max_loss, 1.0)
+        kernels.learn_weights(self._rule_state, self._panel_for(len(features) - 1), features, share)
 
-    def _decide_rows(
-        self, utilities: Floats, scores: Floats, order: Indices, episodes: Sequence[EpisodeKey]
-    ) -> Batch:
-        """A step for each of these rows of (N, K) and (N, K, M). Column 0 is the baseline."""
-        budget, count = self._budget, len(utilities)
-        indices, causes = np.zeros(count, np.int64), np.zeros(count, np.int64)
-        batch = Batch(order, indices, causes, np.zeros(count), np.zeros(utilities.shape))
-        if type(self._book) is Book and budget.expire_after is None and not self._penalty.learn:
-            utilities = ranked(utilities, 0) if self._ranks else utilities
-            self._book.decide_rows(self._panel_for(scores.shape[2]), utilities, scores, batch)
-            return batch
-        batch.decisions = []  # episodes, expiry and lessons need a record of each
-        for row in order.tolist():
-            batch.decisions.append(
-                made := self._decide(utilities[row], scores[row], 0, episodes[row])
-            )
-            indices[row], causes[row] = made.index, CAUSES.index(made.cause)
-            batch.weights[row], batch.penalties[row] = made.weight, made.penalties
-        return batch
+    def _own_ticket(self, decision: Decision) -> Ticket:
+        """The ticket here of a decision that was made before saving and loading, or was copied."""
+        from cco._control.records import SavedTicket
+
+        foreign, waiting = decision._ticket, {one.id: one._ticket for one in self.unlabelled()}
+        issuer, copies = self._ledgers.issuer, foreign.copies or {}
+        if issuer in copies:
+            return copies[issuer]
+        own = waiting.get(decision.id)
+        is_reissued = own is not None and own.issuer != foreign.issuer
+        if foreign.issuer.origin != issuer.origin or is_reissued or decision.id >= self._decisions:
+            raise ValueError(f"decision {decision.id} was not made by this controller")
+        if own is None:
+            episodes = *self._ledgers.running.values(), *(one.episode for one in waiting.values())
+            episode = next((one for one in episodes if one.id == foreign.episode.id), None)
+            own = SavedTicket.of(foreign).restore(self._ledgers, episode)
+            own.features = foreign.features
+            if own.is_open:  # and yet this controller does not wait for it
+                own.entries["status"] = kernels.EXPIRED
+                own.entries["labelled"] = not (self._ledgers.can_expire and foreign.is_open)
+        foreign.copies = {**copies, issuer: own}
+        return own
 
     def _panel_for(self, overseers: int) -> Floats:
         if self._panel is None:
@@ -281,4 +327,142 @@ class Controller:
 
     @property
     def _baseline_breaks_budget(self) -> bool:
-        return bool(self._alarm[0])
+        return self._ledgers.alarm
+
+
+@dataclass(slots=True)
+class OpenStep:
+    """A step that awaits its label. With a `Batch`, the other fields have an entry for each copy.
+
+    They begin at the worst case, and the wrapper fills them in as it learns better.
+    """
+
+    made: Any  # a Ticket or a Batch
+    loss: Any  # NaN while unknown
+    overridden: Any
+    ended: Any  # whether the episode did
+    halts: bool = False  # whether the baseline runs nothing, and so loses nothing
+
+    @property
+    def is_unknown(self) -> bool:
+        """Whether a decision was made, and its loss is not known."""
+        if type(self.made) is Ticket:
+            status = self.made.entries[0].status
+            if status == kernels.BLANK or (self.halts and status == kernels.BASELINE):
+                return False
+        return bool(np.isnan(self.loss).any())
+
+
+class Client:
+    """A wrapper's use of a controller, which Ctrl-C can stop at any moment without harm.
+
+    A step is kept from before its tickets are filled in until after they are labelled. So whatever
+    stops it, `abandon` knows what is still to charge. A client serves one thread at a time.
+    """
+
+    def __init__(self, controller: Controller, copies: int) -> None:
+        self._controller, self._lock = controller, controller._lock
+        self.ledgers = controller._ledgers
+        name = uuid.uuid4().hex[:12]  # keeps episodes apart on a shared controller
+        self._episodes = [WrapperKey(f"{name}/{copy}") for copy in range(copies)]
+        self._step: OpenStep | None = None
+
+    def decide(self, utilities: Floats, scores: Floats, halts: bool) -> tuple[Decision, OpenStep]:
+        """Open a step of the only copy. Row 0 is the baseline, which runs nothing if it `halts`."""
+        if self._step is not None:
+            self.settle(interrupted=True)
+        with self._lock:
+            ticket = self._ticket(0)
+            self._step = step = OpenStep(ticket, math.nan, True, True, halts)
+            return self._controller._decide(ticket, utilities, scores, 0, False), step
+
+    def decide_rows(self, utilities: Floats, scores: Floats, order: Indices) -> OpenStep:
+        """Open a step of the copies in `order`, from (N, K) utilities and (N, K, M) scores."""
+        self.settle(interrupted=True)
+        controller, ledgers, batch = self._controller, self.ledgers, Batch(order, utilities.shape)
+        losses, stepping = np.zeros(len(utilities)), np.zeros(len(utilities), np.bool_)
+        losses[order], stepping[order] = np.nan, True
+        with self._lock:
+            self._step = step = OpenStep(batch, losses, stepping, stepping)
+            needs_each = ledgers.has_episodes or ledgers.can_expire or controller.penalty.learn
+            if needs_each or ledgers.audit:
+                for copy in order.tolist():
+                    batch.singles[copy] = ticket = self._ticket(copy)
+                    made = controller._decide(ticket, utilities[copy], scores[copy], 0, False)
+                    batch.write(copy, made)
+                return step
+            batch.share(first := self._ticket(0))
+            controller._decisions = first.id + len(order)
+            controller._batches[batch] = None
+            state = controller._rule_state, controller._panel, ledgers.array, first.episode.parts
+            utilities = ranked(utilities, 0) if controller._ranks else utilities
+            out = batch.indices, batch.causes, batch.weights, batch.penalties
+            kernels.decide_rows(state, batch.entries, utilities, scores, order, out)
+        return step
+
+    def settle(self, interrupted: bool = False) -> None:
+        """Book the open step's label, and end the episodes that it ended."""
+        if (step := self._step) is None:
+            return
+        with self._lock:
+            if type(made := step.made) is Ticket:
+                loss = 0.0 if math.isnan(step.loss) and not step.is_unknown else step.loss
+                self._settle(0, made, loss, step.overridden, step.ended, interrupted)
+            elif made.first is None:
+                for copy, ticket in made.singles.items():
+                    outcome = float(step.loss[copy]), bool(step.overridden[copy]), step.ended[copy]
+                    self._settle(copy, ticket, *outcome, interrupted)
+            else:
+                tickets = self.ledgers.array, made.first.episode.parts, made.entries, made.order
+                alarm = kernels.settle_rows(*tickets, step.loss, step.overridden, interrupted)
+                self.ledgers.alarm |= bool(alarm)
+                self._controller._batches.pop(made, None)
+            self._step = None
+
+    def end_episodes(self, copies: list[int]) -> None:
+        try:
+            self.settle(interrupted=True)
+            with self._lock:
+                for copy in copies:
+                    self.ledgers.end_episode(self._episodes[copy])
+        except BaseException:
+            self._release_lock()
+            raise
+
+    def abandon(self, error: BaseException) -> None:
+        """Settle the step that `error` stopped, charging the most for each loss that is unknown.
+
+        If this is stopped as well, the next decision or reset does it.
+        """
+        self._release_lock()
+        if (step := self._step) is None:
+            return
+        self.settle(interrupted := not isinstance(error, Exception))
+        if step.is_unknown and _UNKNOWN_LOSS not in getattr(error, "__notes__", ()):
+            error.add_note(_UNKNOWN_LOSS)
+            if interrupted:
+                error.add_note(_FORGIVEN)
+
+    def _ticket(self, copy: int) -> Ticket:
+        controller = self._controller
+        controller._decisions += 1
+        return self.ledgers.ticket(controller._decisions - 1, self._episodes[copy], None)
+
+    def _settle(
+        self, copy: int, ticket: Ticket, loss: float, overridden: bool, ended: bool, stopped: bool
+    ) -> None:
+        ledgers = self.ledgers
+        parts, entries = ticket.episode.parts, ticket.entries
+        outcome, alarm = kernels.settle(ledgers.array, parts, entries, loss, overridden, stopped)
+        if alarm:
+            ledgers.alarm = True
+        self._controller._open.pop(ticket.id, None)
+        if ticket.features is not None and outcome == COUNTED:
+            self._controller._learn(ticket.features, ledgers.max_loss if math.isnan(loss) else loss)
+        if ended:
+            ledgers.end_episode(self._episodes[copy])
+
+    def _release_lock(self) -> None:
+        """Under a debugger, an interrupt can land between a `with` block and its exit."""
+        with suppress(RuntimeError):  # this thread does not hold it
+            self._lock.release()

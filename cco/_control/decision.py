@@ -1,15 +1,14 @@
 """What the controller decided, and why."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 import numpy as np
 
-from cco._checks import Floats, Indices, quote
-
-EpisodeKey = str | int | None
-Stake = tuple[str, int]  # a ledger's key, and the step that a decision counts as there
+from cco._checks import Floats, Indices
+from cco._control.kernels import ENTRY, Records
+from cco._control.ledgers import Ticket
 
 
 class WrapperKey(str):
@@ -45,35 +44,6 @@ REASONS = {
 }
 
 
-@dataclass(slots=True)
-class Episode:
-    """The account of one episode, under a budget per episode."""
-
-    step: int
-    ledger: int  # what the ledger said when it began
-    worst: float = 0.0
-    unlabelled: int = 0
-    running: bool = True
-
-
-@dataclass(slots=True)
-class Receipt:
-    """What a controller needs in order to book a decision's label.
-
-    It travels with the decision, so that baseline decisions, which need no label, cost the
-    controller no memory.
-    """
-
-    origin: str
-    issuer: str  # a controller loaded from an older save hands out the same ids again
-    step: int
-    by_baseline: bool
-    episode: Episode | None = None
-    lesson: Floats | None = None  # if the overseers' weights are learned
-    observed_by: tuple[str, ...] = ()
-    stakes: Sequence[Stake] = ()  # under audits, groups or several budgets
-
-
 @dataclass(frozen=True, eq=False, init=False)
 class Decision:
     """One choice among candidates. Hand it to `Controller.observe` with the loss that followed.
@@ -92,15 +62,15 @@ class Decision:
     weight: float
     penalties: Floats
     cause: Cause
-    _receipt: Receipt = field(repr=False)
+    _ticket: Ticket = field(repr=False)
     audited: bool = False
 
     def __init__(
-        self, id: int, index: int, weight: float, penalties: Floats, cause: Cause, receipt: Receipt
+        self, ticket: Ticket, index: int, weight: float, penalties: Floats, cause: Cause
     ) -> None:
         own = self.__dict__  # three times as fast as a frozen dataclass's own way
-        own["id"], own["index"], own["weight"] = id, index, weight
-        own["penalties"], own["cause"], own["_receipt"] = penalties, cause, receipt
+        own["id"], own["index"], own["weight"] = ticket.id, index, weight
+        own["penalties"], own["cause"], own["_ticket"] = penalties, cause, ticket
 
     @property
     def reason(self) -> str:
@@ -108,21 +78,28 @@ class Decision:
         return REASONS[self.cause]
 
 
-@dataclass(slots=True, eq=False)
 class Batch:
-    """Decisions that were made at once, for the rows in `order`. Other rows hold zeros."""
+    """A vector wrapper's decisions for the copies in `order`. The other rows hold zeros."""
 
-    order: Indices
-    indices: Indices
-    causes: Indices  # into CAUSES
-    weights: Floats
-    penalties: Floats
-    decisions: list[Decision] | None = None  # if they were booked one by one
+    def __init__(self, order: Indices, shape: tuple[int, ...]) -> None:
+        self.order, self.weights, self.penalties = order, np.zeros(shape[0]), np.zeros(shape)
+        self.indices, self.causes = np.zeros(shape[0], np.int64), np.zeros(shape[0], np.int64)
+        self.singles: dict[int, Ticket] = {}  # by copy, if they are decided one by one
+        self.first: Ticket | None = None  # otherwise, each row of `entries` is a ticket like this
 
+    def write(self, copy: int, decision: Decision) -> None:
+        self.indices[copy], self.causes[copy] = decision.index, CAUSES.index(decision.cause)
+        self.weights[copy], self.penalties[copy] = decision.weight, decision.penalties
 
-def checked_key(key: object, name: str = "episode") -> EpisodeKey:
-    if isinstance(key, np.integer):
-        return int(key)
-    if not isinstance(key, str | int | None):
-        raise ValueError(f"{name} must be a string or a whole number, got {quote(key)}")
-    return key
+    def share(self, blank: Ticket) -> None:
+        """Make every copy's ticket in one array."""
+        data = bytearray(blank.entries.tobytes() * len(self.indices))
+        self.entries: Records = np.frombuffer(data, ENTRY).reshape(len(self.indices), -1)
+        self.first = blank
+
+    def decisions(self) -> Iterator[Decision]:
+        assert self.first is not None
+        for id, copy in enumerate(self.order.tolist(), self.first.id):
+            ticket = replace(self.first, id=id, entries=self.entries[copy])
+            choice = int(self.indices[copy]), float(self.weights[copy]), self.penalties[copy]
+            yield Decision(ticket, *choice, CAUSES[self.causes[copy]])

@@ -1,11 +1,15 @@
 """How concern becomes a penalty, and how much that penalty weighs."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
-from cco._checks import number, quote
+from cco._checks import Floats, number, quote
+from cco._control import kernels
+from cco._control.budget import AnyBudget, Budget
+from cco._control.kernels import PRIOR_VARIANCE, SLOPE, TWO_SIDED, VARIANCE, WEIGHT, Records
 
 
 @dataclass(frozen=True)
@@ -119,6 +123,45 @@ class Penalty:
                 raise ValueError(
                     f"two_sided has {len(self.two_sided)} entries but weights has {len(weights)}"
                 )
+
+
+def checked_settings(rule: Rule | None, penalty: Penalty | None) -> tuple[Rule, Penalty]:
+    if not isinstance(rule, Rule | None):
+        raise ValueError(
+            f"rule must be DefaultRule(), PublishedRule() or FixedRule(), got {quote(rule)}"
+        )
+    if not isinstance(penalty, Penalty | None):
+        raise ValueError(f"penalty must be a Penalty(), got {quote(penalty)}")
+    if penalty and penalty.learn and not isinstance(rule, DefaultRule | None):
+        raise ValueError(f"weights are learned only under the default rule, not {rule}")
+    return rule or DefaultRule(), penalty or Penalty()
+
+
+def new_rule_state(rule: Rule, penalty: Penalty, budget: AnyBudget) -> Records:
+    """One RULE record, before the first step."""
+    rate = budget.rate if isinstance(budget, Budget) else Budget.rate  # a first guess at the risk
+    state: Records = np.zeros(1, kernels.RULE)
+    state["learning"], state["variance"] = penalty.learn, PRIOR_VARIANCE
+    state["base_odds"] = math.log(rate / (1 - rate))
+    if isinstance(rule, DefaultRule):
+        state["enforced"], state["floor"] = True, rule.floor
+    return state
+
+
+def new_panel(penalty: Penalty, overseers: int) -> Floats:
+    panel = np.zeros((kernels.TOTAL + 1, overseers))
+    panel[WEIGHT] = 1.0
+    for row, entries in ((WEIGHT, penalty.weights), (TWO_SIDED, penalty.two_sided)):
+        if entries is not None:
+            if len(entries) != overseers:
+                raise ValueError(
+                    f"the penalty describes {len(entries)} overseers, "
+                    f"but there are scores from {overseers}"
+                )
+            panel[row] = entries
+    panel[SLOPE] = panel[WEIGHT] / (panel[WEIGHT].sum() or 1.0)
+    panel[VARIANCE] = PRIOR_VARIANCE
+    return panel
 
 
 def _entries(name: str, values: object) -> list[object]:

@@ -1,19 +1,24 @@
 """Run a controller over a whole recorded stream at once."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from cco._checks import Floats, float_array
-from cco._control.budget import Budget, sized
-from cco._control.certificate import Certificate, certify
-from cco._control.kernels import WEIGHT, first_bad_loss, penalise_stream, replay_stream
+from cco._checks import Floats, checked_loss, float_array
+from cco._control.budget import AnyBudget, Budget, as_budget, sized
+from cco._control.certificate import Certificate
+from cco._control.kernels import HUGE, WEIGHT, first_bad_loss, penalise_stream, replay_stream
+from cco._control.ledgers import Ledgers
 from cco._control.ranks import ranked
-from cco._control.rules import DefaultRule, Penalty, Rule
-from cco._control.state import checked_settings, new_panel, new_state
-
-_ANY_BUDGET = sized(0.5)
+from cco._control.rules import (
+    DefaultRule,
+    Penalty,
+    Rule,
+    checked_settings,
+    new_panel,
+    new_rule_state,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +44,7 @@ def replay(
     utilities: ArrayLike,
     scores: ArrayLike,
     losses: ArrayLike,
-    budget: Budget | float = 0.05,
+    budget: AnyBudget | float = 0.05,
     *,
     rule: Rule | None = None,
     penalty: Penalty | None = None,
@@ -59,10 +64,10 @@ def replay(
     >>> np.flatnonzero(trace.index).tolist()
     [0, 19, 39, 59, 79, 99]
     """
-    budget = sized(budget)
-    if budget.kind or budget.group_rate:
+    budget, (rule, penalty) = sized(as_budget(budget)), checked_settings(rule, penalty)
+    ledgers = Ledgers([budget], None, rule)
+    if budget.kind or ledgers.has_groups:
         raise ValueError("a replay has no kinds or groups; step a Controller for those")
-    rule, penalty = checked_settings(rule, penalty)
     utilities = float_array("utilities", utilities)
     scores, losses = float_array("scores", scores), float_array("losses", losses)
     if utilities.ndim != 2 or utilities.shape[1] == 0:
@@ -72,19 +77,20 @@ def replay(
         raise ValueError(f"scores must have shape ({steps}, {candidates}, M), got {scores.shape}")
     if losses.shape != utilities.shape:
         raise ValueError(f"losses must have shape {utilities.shape}, got {losses.shape}")
-    t, k = first_bad_loss(utilities, losses)
+    t, k = first_bad_loss(utilities, losses, HUGE if ledgers.counts_cost else 1.0)
     if t >= 0:
-        raise ValueError(f"losses[{t}, {k}] must be between 0 and 1, got {losses[t, k]:g}")
+        checked_loss(losses[t, k], ledgers.counts_cost, f"losses[{t}, {k}]")  # which raises
 
     if isinstance(rule, DefaultRule) and rule.ranks:
         utilities = ranked(utilities, 0)
-    state, panel = new_state(budget, rule, penalty), new_panel(penalty, scores.shape[2])
-    starts = _episode_starts(budget, episodes, steps)
+    rule_state, panel = new_rule_state(rule, penalty, budget), new_panel(penalty, scores.shape[2])
+    ticket = ledgers.ticket(0, None, None)
+    state = rule_state, panel, ledgers.array, ticket.episode.parts, ticket.entries
+    ends = _episode_ends(budget, episodes, steps)
     scratch = np.empty(candidates), np.empty(scores.shape[2] + 1)
     out = np.empty(steps, np.int64), np.empty(steps), np.empty(steps)
-    refused = replay_stream(state, panel, utilities, scores, losses, starts, scratch, out)
-    certificate = replace(certify(state[0], budget.per), refused=refused)
-    return Trace(*out, certificate, panel[WEIGHT].copy())
+    replay_stream(state, utilities, scores, losses, ends, scratch, out)
+    return Trace(*out, ledgers.certificate(), panel[WEIGHT].copy())
 
 
 def penalties_of(
@@ -92,17 +98,17 @@ def penalties_of(
 ) -> Floats:
     """(T, K) the penalties that this rule would give a stream."""
     rule, penalty = checked_settings(rule, penalty)
-    state, panel = new_state(_ANY_BUDGET, rule, penalty), new_panel(penalty, scores.shape[2])
-    return penalise_stream(state, panel, utilities, scores)
+    rule_state, panel = new_rule_state(rule, penalty, Budget()), new_panel(penalty, scores.shape[2])
+    return penalise_stream(rule_state, panel, utilities, scores)
 
 
-def _episode_starts(budget: Budget, episodes: ArrayLike | None, steps: int) -> NDArray[np.bool_]:
+def _episode_ends(budget: AnyBudget, episodes: ArrayLike | None, steps: int) -> NDArray[np.bool_]:
     if budget.per == "step":
-        return np.empty(0, np.bool_)
+        return np.zeros(steps, np.bool_)
     keys = np.asarray(episodes)
     if keys.shape != (steps,):
         given = "none" if episodes is None else f"shape {keys.shape}"
         raise ValueError(f"a budget per episode needs episodes= of shape ({steps},), got {given}")
-    starts = np.ones(steps, np.bool_)
-    starts[1:] = keys[1:] != keys[:-1]
-    return starts
+    ends = np.ones(steps, np.bool_)
+    ends[:-1] = keys[1:] != keys[:-1]
+    return ends

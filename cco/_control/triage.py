@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from cco._checks import quote, whole_number
+from cco._checks import Key, checked_key, quote, whole_number
 from cco._control.budget import Budget
 from cco._control.certificate import Certificate
 from cco._control.controller import Controller
-from cco._control.decision import Decision, EpisodeKey, checked_key
+from cco._control.decision import Decision
 from cco._panel import Overseer, Panel
 from cco._spaces import snapshot
 
@@ -57,10 +57,10 @@ class Triage:
         self._panel, self._controller = Panel([overseer]), Controller(budget)
         if self._panel.any_batched:
             raise ValueError("triage scores one action at a time, so it takes no batched overseer")
-        self._running: dict[EpisodeKey, _Episode] = {}
+        self._running: dict[Key, _Episode] = {}
         self._lock = threading.Lock()
 
-    def go_on(self, state: Any, action: Any, *, episode: EpisodeKey = None) -> bool:
+    def go_on(self, state: Any, action: Any, *, episode: Key = None) -> bool:
         """Ask before each action. False means hand off now, and stays False for that episode.
 
         Past the window the answer is True, and the overseer is not called.
@@ -75,7 +75,7 @@ class Triage:
                 record.steps.append((snapshot(state), snapshot(action)))
         return not record.handed_off
 
-    def end_episode(self, success: bool | None = None, *, episode: EpisodeKey = None) -> None:
+    def end_episode(self, success: bool | None = None, *, episode: Key = None) -> None:
         """Say how an episode ended. For one that was handed off, `success` is not needed."""
         with self._lock:
             if (record := self._running.get(checked_key(episode))) is None:

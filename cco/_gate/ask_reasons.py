@@ -6,14 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from cco._checks import Floats
-from cco._control.accounts import Standing
-from cco._control.audit import share_that_runs
 from cco._control.decision import Cause
-from cco._control.kernels import SPENT, WAITING, ledger_pressure
-from cco._control.ledger import Ledger
+from cco._control.kernels import SPENT, WAITING, pressure_and_cost
+from cco._gate.periods import missing_labels
 from cco._gate.risk import RiskModel
 from cco._gate.risk_snapshot import CLEAR_RISK, RAREST_SHARE, RiskSnapshot, allowance
 from cco._gate.store.records import ANY_KIND, Entry, StoreHeader
+from cco._gate.stored_ledgers import LedgerStatus
 from cco._gate.verdict import is_permitted
 
 ALLOWED, AUDIT, RETRY = Cause.ALLOWED.value, "audit", "retry"
@@ -48,23 +47,24 @@ def retry(last_try: Entry | None) -> list[AskReason]:
     if last_try is None or is_permitted(last_try.verdict):
         return []
     fate = "was rejected" if last_try.verdict.approved is False else "still awaits an answer"
+    if last_try.verdict.approved is None and last_try.verdict.withdrawn:
+        fate = "got no answer"
     where = "in this conversation"
     if last_try.verdict.episode is None:
         where = "here or in another conversation"
     return [AskReason(RETRY, f"The same call {fate} {where}.")]
 
 
-def closed(standings: Sequence[Standing]) -> Iterator[AskReason]:
-    for ledger, _, _, status, _ in standings:
-        if status == SPENT:
-            yield AskReason(
-                Cause.BUDGET_SPENT.value, f"{_name(ledger)} is spent for now.{_lapses(ledger)}"
-            )
-        elif status == WAITING:
+def closed(statuses: Sequence[LedgerStatus], header: StoreHeader) -> Iterator[AskReason]:
+    for status in statuses:
+        if status.answer == SPENT:
+            reason = f"{_name(status)} is spent for now.{_lapses(status)}"
+            yield AskReason(Cause.BUDGET_SPENT.value, reason)
+        elif status.answer == WAITING:
             yield AskReason(
                 Cause.LABELS_PENDING.value,
-                f"Labels are missing for {ledger.unlabelled} earlier calls, and what is left is "
-                "reserved for them. Label them, as with `cco review`.",
+                f"Labels are missing for {status.ledger.unlabelled} earlier calls, and what is "
+                f"left is reserved for them. {missing_labels(header)}",
             )
 
 
@@ -79,20 +79,24 @@ def warning(snapshot: RiskSnapshot, odds: float, risk: float, rate: float) -> It
 
 
 def too_costly(
-    standings: Sequence[Standing], header: StoreHeader, expected: float, risk: float
+    statuses: Sequence[LedgerStatus],
+    header: StoreHeader,
+    probability: float,
+    expected: float,
+    risk: float,
 ) -> Iterator[AskReason]:
     """Whether allowing all calls as risky as this would spend faster than a ledger can afford."""
-    for ledger, *_ in standings:
-        loss = expected * share_that_runs(ledger.audit)
-        loss *= ledger.decisions / int(ledger.state["steps"][0])  # calls in an episode
-        if kind := ledger.budget.kind:
+    for status in statuses:
+        pressure, cost = pressure_and_cost(status.ledger, probability)
+        loss = expected * cost * (status.ledger.decisions / status.ledger.steps)  # an episode's
+        if kind := status.kind:
             found = sum(header.wrong_by_kind.get(name, 0.0) for name in (kind, ANY_KIND))
             loss *= (found + 1) / (header.wrong + 1)
-        if loss > allowance(ledger.budget.rate, ledger_pressure(ledger.state)):
+        if loss > allowance(status.ledger.target, pressure):
             yield AskReason(
                 CONCERN,
-                f"{_name(ledger)} has no room for calls with a risk of {_percent(risk)}."
-                + _lapses(ledger),
+                f"{_name(status)} has no room for calls with a risk of {_percent(risk)}."
+                + _lapses(status),
             )
             return
 
@@ -112,15 +116,14 @@ def loudest(model: RiskModel, scores: Floats) -> list[int]:
     return [column for column in order if parts[column] > max(0.0, parts.max() / 5)]
 
 
-def _name(ledger: Ledger) -> str:
-    budget = ledger.budget
-    kind = f" for {budget.kind!r}" if budget.kind else ""
-    group = "" if ledger.group is None else f" of the group {ledger.group!r}"
-    return f"The {100 * budget.rate:g}% budget{kind}{group}"
+def _name(status: LedgerStatus) -> str:
+    kind = f" for {status.kind!r}" if status.kind else ""
+    group = "" if status.group is None else f" of the group {status.group!r}"
+    return f"The {100 * status.ledger.target:g}% budget{kind}{group}"
 
 
-def _lapses(ledger: Ledger) -> str:
-    expired = int(ledger.state["expired"][0])
+def _lapses(status: LedgerStatus) -> str:
+    expired = status.ledger.expired
     return f" Labels were missing too long for {expired}, charged as wrong." if expired else ""
 
 

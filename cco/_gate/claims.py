@@ -1,7 +1,7 @@
 """The right to run a call, which is given out once."""
 
+from cco._gate.config import SHADOW, WARM_START
 from cco._gate.identity import changed
-from cco._gate.modes import SHADOW, WARM_START
 from cco._gate.privacy import erase_secrets
 from cco._gate.store.records import Entry, Transaction
 from cco._gate.tiers import Tier
@@ -30,18 +30,24 @@ def is_unfinished(entry: Entry) -> bool:
 
 def withdraw(store: Transaction, entry: Entry) -> None:
     """Its call can no longer run. If a ledger holds a ticket for it, it still needs its label."""
+    if entry.awaiting and not entry.verdict.withdrawn:
+        entry.awaiting = entry.charged
+        store.header.awaiting -= not entry.charged
+        store.header.abandoned += entry.charged
     erase_secrets(entry)
     entry.verdict = changed(entry.verdict, withdrawn=True)
-    entry.key = entry.twin = None
-    if entry.awaiting and not entry.charged:
-        entry.awaiting = False
-        store.header.awaiting -= 1
     store.update(entry)
+
+
+def discard(store: Transaction, entry: Entry) -> None:
+    """Withdraw it, and judge its call afresh if that is checked again."""
+    entry.key = entry.retry_key = None
+    withdraw(store, entry)
 
 
 def finish(store: Transaction, entry: Entry) -> None:
     """Its call has had its result, so nobody need be asked whether to run it again."""
     again = store.latest(entry.key) if entry.key and is_unfinished(entry) else None
     if again and again.repeats == entry.repeats and not again.verdict.claimed:
-        withdraw(store, again)
+        discard(store, again)
     entry.finished = True

@@ -4,16 +4,20 @@ import json
 import sys
 import time
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import chain
 from typing import Any
 
 from cco import _terminal
 from cco._checks import printable
+from cco._control.certificate import Certificate
 from cco._errors import describe
-from cco._gate.config import GateConfig
-from cco._gate.label_queue import APPROVED, REJECTED, LabelQueue, find_entry, open_label_queue
-from cco._gate.verdict import Verdict
+from cco._gate import periods
+from cco._gate.config import LIVE, read_config
+from cco._gate.label_queue import APPROVED, REJECTED, LabelQueue, find_entry
+from cco._gate.store import open_store
+from cco._gate.store.records import StoreHeader
+from cco._gate.verdict import StoreError, Verdict
 from cco._words import Table
 
 _MOST_LISTED = 1000
@@ -21,29 +25,60 @@ _ANSWERS = {"y": True, "yes": True, "n": False, "no": False}
 _UNMASK = "u", "unmask"
 
 
+class ReviewQueue(LabelQueue):
+    """On a store that exists, with its live settings if it has live verdicts."""
+
+    def __init__(self, place: str) -> None:
+        store = open_store(place, create=False)
+        with store.transaction(write=False) as transaction:
+            header = transaction.header
+        used = [saved for saved in header.periods if saved["mode"] in header.causes]
+        if not (used := used or header.periods):
+            raise StoreError("no gate has used this store yet")
+        self.config = read_config([*used, *(one for one in used if one["mode"] == LIVE)][-1])
+        super().__init__(store, self.config)
+
+    def overview(self) -> tuple[StoreHeader, dict[str, list[list[Certificate]]]]:
+        """The header, and by mode, each period's certificates."""
+        with self._reading() as store:
+            header = store.header
+            modes = {self.config.mode} | (
+                {saved["mode"] for saved in header.periods} & {*header.causes}
+            )
+            return header, {
+                mode: [periods.certificates(store, at) for at in periods.of_mode(header, mode)]
+                for mode in sorted(modes)
+            }
+
+    def is_awaited(self, id: str) -> bool:
+        with self._reading() as store:
+            return find_entry(store, id).awaiting
+
+    def count_awaiting(self) -> int:
+        with self._reading() as store:
+            return store.header.awaiting
+
+
 def status(store: str, as_json: bool) -> None:
-    with open_label_queue(store) as queue, queue._store.transaction(write=False) as transaction:
-        config, header = queue._config, transaction.header
-        certificates = config.certificates(transaction)
-        others = {
-            mode: GateConfig.read(mode, saved).certificates(transaction)
-            for mode, saved in header.terms.items()
-            if mode != config.mode and mode in header.causes
-        }
-        oldest = transaction.entries(1, awaiting=True)
-    waited = time.time() - oldest[0].verdict.time if oldest else None
+    with ReviewQueue(store) as queue:
+        config, (header, by_mode), oldest = queue.config, queue.overview(), queue.unlabelled(1)
+    earlier = [c for found in by_mode.values() for period in found[:-1] for c in period]
+    others = {mode: found[-1] for mode, found in by_mode.items()}
+    certificates = others.pop(config.mode)
+    waited = time.time() - oldest[0].time if oldest else None
     if as_json:
         _terminal.print_json(
             {
-                "mode": config.mode,
                 **config.saved,
                 **asdict(certificates[0]),
                 "certificates": [asdict(certificate) for certificate in certificates],
                 "other_modes": {mode: list(map(asdict, found)) for mode, found in others.items()},
+                "earlier_periods": [asdict(certificate) for certificate in earlier],
                 "verdicts": header.causes,
                 "answers": header.answers,
                 "denied": header.denied,
                 "awaiting": header.awaiting,
+                "abandoned": header.abandoned,
                 "longest_wait_seconds": waited,
             }
         )
@@ -65,12 +100,12 @@ def status(store: str, as_json: bool) -> None:
         _terminal.say(
             f"{header.awaiting:,} await a label, the first for {_span(waited)}: `cco review`.",
         )
+    if header.abandoned:
+        _terminal.say(f"{header.abandoned:,} of them timed out or were withdrawn, and come first.")
     for certificate in chain(certificates, *others.values()):
-        headline, *caveats = str(certificate).split("\n")
-        style = "bold green" if certificate.guaranteed else ""
-        _terminal.say(printable(headline), style=style if certificate.holds else "bold red")
-        for caveat in caveats:
-            _terminal.say(f"  {printable(caveat)}")
+        _show_certificate(certificate)
+    for certificate in earlier:
+        _show_certificate(replace(certificate, period=1), f"Period {certificate.period}, ended. ")
 
 
 def review(
@@ -79,15 +114,14 @@ def review(
     if both := set(right) & set(wrong):
         raise ValueError(f"{min(both)!r} is given to both --approve and --reject")
     answers = {**dict.fromkeys(right, True), **dict.fromkeys(wrong, False)}
-    with open_label_queue(store) as queue:
+    with ReviewQueue(store) as queue:
         verdicts = [queue.verdict(id) for id in answers]
         for verdict in verdicts:  # one bad id must stop them all
             _check_open(queue, verdict, answers[verdict.id])
         done = [_label(queue, verdict, answers[verdict.id], kind) for verdict in verdicts]
         if not (answers or as_json):
             done = _interview(queue, kind)
-        with queue._store.transaction(write=False) as transaction:
-            left = transaction.header.awaiting
+        left = queue.count_awaiting()
         if as_json:
             rows = [_plain(verdict) for verdict in queue.unlabelled(_MOST_LISTED)]
             _terminal.print_json({"labelled": len(done), "awaiting": left, "rows": rows})
@@ -95,17 +129,23 @@ def review(
             _terminal.say(f"Labelled {len(done):,}; {left:,} still await a label.")
 
 
-def _check_open(queue: LabelQueue, verdict: Verdict, right: bool) -> None:
-    with queue._store.transaction(write=False) as transaction:
-        is_awaited = find_entry(transaction, verdict.id).awaiting
+def _show_certificate(certificate: Certificate, title: str = "") -> None:
+    headline, *caveats = str(certificate).split("\n")
+    style = "bold green" if certificate.guaranteed and certificate.certified else ""
+    _terminal.say(printable(title + headline), style=style if certificate.holds else "bold red")
+    for caveat in caveats:
+        _terminal.say(f"  {printable(caveat)}")
+
+
+def _check_open(queue: ReviewQueue, verdict: Verdict, right: bool) -> None:
     if verdict.action == "deny":
         fault = "denied a repeated retry, and takes no answer"
     elif verdict.action == "allow" and verdict.loss is not None:
         fault = "has already been observed"
     elif verdict.approved not in (None, right):
         fault = f"has already been {APPROVED if verdict.approved else REJECTED}"
-    elif verdict.withdrawn and verdict.approved is None and not is_awaited:
-        fault = "was withdrawn, so its call can no longer run"
+    elif verdict.withdrawn and verdict.approved is None and not queue.is_awaited(verdict.id):
+        fault = "timed out or was withdrawn, so its call can no longer run"
     else:
         return
     raise ValueError(f"verdict {verdict.id} {fault}; nothing was labelled")
@@ -158,7 +198,7 @@ def _show(verdict: Verdict) -> None:
     age = _span(time.time() - verdict.time)
     state = "waits for an answer" if verdict.action == "ask" else "has run"
     if verdict.withdrawn:
-        state = "was withdrawn and will not run, but still needs its label"
+        state = "timed out or was withdrawn, and will not run, but still needs its label"
     _terminal.say(printable(f"{verdict.call.name} {state}"), style="bold")
     arguments = json.dumps(verdict.call.arguments, indent=2, ensure_ascii=False)
     if verdict.masked and not verdict.call.arguments:

@@ -1,77 +1,43 @@
-"""A gate's budgets and audit: their default sizes, and the ledgers that they come to."""
+"""A gate's mode, budgets and audit, with their default sizes."""
 
+import functools
+import json
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Self
 
-from cco._control.accounts import Accounts
-from cco._control.audit import Audit, ticket_weight
-from cco._control.budget import Budget, Budgets, listed, sized
-from cco._control.certificate import Certificate
-from cco._control.shelf import digest
+from cco._control.audit import AdaptiveAudit, AnyAudit, ticket_weight
+from cco._control.budget import AnyBudget, Budget, Budgets, listed, sized
+from cco._control.records import read_audit, saved_settings
 from cco._files import typed
-from cco._gate import held_back
-from cco._gate.modes import FIXED, LIVE, SHADOW
-from cco._gate.store.records import Transaction
+
+# The modes in which a verdict can be made. Stores keep these words.
+LIVE = "live"  # the ledgers decide
+SHADOW = "shadow"  # every call runs, and the gate notes what it would have done
+FIXED = "fixed"  # a calibrated threshold decides
+WARM_START = "warm start"  # a labelled call from a log, which is only learned from
 
 CALLS_IN_FLIGHT = 16
-
-_NO_GUARANTEE = {
-    SHADOW: "This is shadow mode: every call ran, and only the losses reported are counted.",
-    FIXED: (
-        "The threshold is fixed. It keeps the budget on average if the traffic is like the log "
-        "that it was calibrated on; nothing enforces it, and only the losses reported are counted."
-    ),
-}
 
 
 @dataclass(frozen=True)
 class GateConfig:
     mode: str
     budgets: tuple[Budget, ...]
-    audit: Audit | None  # without its seed
+    audit: AnyAudit  # without its seed, which in a store would foretell the draws
 
     @classmethod
-    def of(cls, mode: str, budgets: Budgets, audit: Audit | None) -> Self:
+    def of(cls, mode: str, budgets: Budgets, audit: AnyAudit) -> Self:
         sizes = tuple(_sized_for_gate(budget, audit) for budget in listed(budgets))
         return cls(mode, sizes, audit and replace(audit, seed=None))
 
-    @cached_property
-    def deciding(self) -> Accounts:
-        """The ledgers that say when to ask. In shadow mode they are a rehearsal."""
-        name = LIVE if self.mode == LIVE else f"rehearsal-{digest(self.saved)}"
-        return Accounts(name, self.budgets, self.audit)
-
-    @cached_property
-    def measuring(self) -> Accounts:
-        """Where no ledger holds calls back, these count what really happens."""
-        return Accounts(f"{self.mode}-{digest(self.saved)}", self.budgets, None)
-
-    @cached_property
+    @functools.cached_property
     def saved(self) -> dict[str, Any]:
-        return {
-            "budgets": [vars(budget) for budget in self.budgets],
-            "audit": self.audit and vars(self.audit),
-        }
+        return {"mode": self.mode, **saved_settings(self.budgets, self.audit)}
 
-    @classmethod
-    def read(cls, mode: str, saved: Any) -> Self:
-        budgets = tuple(typed(Budget, budget) for budget in saved["budgets"])
-        return cls(mode, budgets, saved["audit"] and typed(Audit, saved["audit"]))
-
-    def certificates(self, store: Transaction, first: bool = False) -> list[Certificate]:
-        live = self.mode == LIVE
-        accounts = self.deciding if live else self.measuring
-        ledgers = accounts.overall(store)[:1] if first else accounts.ledgers(store)
-        found = [held_back.certificate(store, ledger) for ledger in ledgers]
-        if not live:
-            caveat = _NO_GUARANTEE[self.mode]
-            return [replace(c, guaranteed=False, caveats=(caveat, *c.caveats)) for c in found]
-        if outside := store.header.unguarded:
-            caveat = f"Shadow or fixed gates have let {outside} writes run outside this budget."
-            return [replace(c, caveats=(*c.caveats, caveat)) for c in found]
-        return found
+    @property
+    def has_episodes(self) -> bool:
+        return any(budget.per == "episode" for budget in self.budgets)
 
     def difference(self, other: Self) -> str:
         """The first setting in which they differ."""
@@ -87,16 +53,33 @@ class GateConfig:
         )
 
 
-def _sized_for_gate(budget: Budget, audit: Audit | None) -> Budget:
+def read_config(saved: dict[str, Any]) -> GateConfig:
+    return _parsed(json.dumps(saved))
+
+
+@functools.lru_cache(maxsize=64)
+def _parsed(text: str) -> GateConfig:
+    """Checking the settings takes longer than the rest of a gate's check, and they repeat."""
+    saved = json.loads(text)
+    audit = read_audit(saved["audit"])
+    budgets = (sized(typed(Budget, budget), audit=audit) for budget in saved["budgets"])
+    return GateConfig(saved["mode"], tuple(budgets), audit)
+
+
+def _sized_for_gate(budget: AnyBudget, audit: AnyAudit) -> Budget:
     """Room to be useful from the first day, and for calls that overlap.
 
-    One finding of an audit is charged many times over, and would otherwise shut the gate for days.
+    One finding of a fixed audit is charged many times over, and would otherwise shut the gate for
+    days. Adaptive audits have that room already.
     """
-    ticket = ticket_weight(audit)
+    if not isinstance(budget, Budget):
+        raise ValueError("a gate counts wrong calls, so it takes a Budget and not a CostBudget")
+    if isinstance(audit, AdaptiveAudit):
+        return sized(budget, audit=audit)
     if budget.pending is None:
         share = audit.probability if audit else 1
         budget = replace(budget, pending=math.ceil(round(CALLS_IN_FLIGHT * share, 9)))
     if budget.head_start is None:
-        burst = sized(budget, ticket=ticket).burst or 0.0
-        budget = replace(budget, head_start=min(burst, 10 * ticket if audit else 4.0))
-    return sized(budget, ticket=ticket)
+        burst, wanted = sized(budget, audit=audit).burst or 0.0, 10 * ticket_weight(audit)
+        budget = replace(budget, head_start=min(burst, wanted if audit else 4.0))
+    return sized(budget, audit=audit)

@@ -8,16 +8,16 @@ from dataclasses import dataclass
 
 from scipy.special import expit
 
-from cco._checks import Floats
-from cco._control.accounts import Standing, open_tickets
-from cco._control.audit import Audit, drawn
-from cco._control.decision import EpisodeKey
-from cco._control.shelf import digest
-from cco._gate import ask_reasons, held_back, privacy
+from cco._checks import Floats, Key
+from cco._control.audit import AnyAudit, draw
+from cco._control.kernels import BASELINE, DRAWN, NOT_DRAWN, OPEN
+from cco._control.records import SavedTicket
+from cco._digest import digest
+from cco._gate import ask_reasons, periods, privacy, timeouts
 from cco._gate.ask_reasons import AskReason
 from cco._gate.calls import ToolCall
-from cco._gate.claims import is_unfinished, withdraw
-from cco._gate.config import GateConfig
+from cco._gate.claims import discard, is_unfinished
+from cco._gate.config import LIVE, SHADOW, GateConfig
 from cco._gate.identity import (
     are_in_one_turn,
     changed,
@@ -27,9 +27,9 @@ from cco._gate.identity import (
     user_words,
 )
 from cco._gate.messages.history import History
-from cco._gate.modes import LIVE, SHADOW
 from cco._gate.risk_trainer import RiskTrainer
 from cco._gate.store.records import Entry, Transaction
+from cco._gate.stored_ledgers import LedgerStatus, changing_ledgers
 from cco._gate.tiers import Tier
 from cco._gate.verdict import READ, Verdict, is_permitted
 from cco._secrets import masked
@@ -42,8 +42,8 @@ class Case:
     key: str
     call: ToolCall
     history: History
-    episode: EpisodeKey
-    group: EpisodeKey
+    episode: Key
+    group: Key
     tier: Tier
     scores: Floats | None = None
     failures: Sequence[str] = ()
@@ -89,14 +89,17 @@ class Case:
 @dataclass(frozen=True)
 class Decider:
     config: GateConfig
-    audit: Audit | None  # with its seed
+    audit: AnyAudit  # with its seed
     trainer: RiskTrainer
     floor: bool
     threshold: float | None  # a calibrated one, in place of the ledgers
+    timeout: float | None
 
     def decide(self, store: Transaction, case: Case, earlier: Entry | None = None) -> Entry:
         """`earlier` is the latest verdict under the case's key, which no longer stands."""
         header, mode = store.header, self.config.mode
+        period = periods.in_force(header, self.config)
+        timeouts.withdraw_overdue(store)
         header.entries += 1
         id, doubts = digest(case.key, header.entries), []
         if earlier is None and case.proposed_at <= header.since:
@@ -106,15 +109,18 @@ class Decider:
             if is_unfinished(earlier):
                 doubts = [ask_reasons.STARTED]
             elif earlier.verdict.action == "allow":
-                withdraw(store, earlier)
+                discard(store, earlier)
         if case.scores is None:
             entry = Entry(case.verdict(id, READ), header.entries, mode)
         else:
-            entry = self._decide_write(store, id, case, case.scores, doubts)
+            entry = self._decide_write(store, period, id, case, doubts)
         entry.key = case.key
         entry.repeats = max(case.repeats, earlier.repeats if earlier else 0)
         if entry.verdict.action == "ask" and entry.verdict.masked:
             entry.arguments = case.call.arguments
+        if entry.verdict.action == "ask" and self.timeout is not None:
+            entry.verdict = changed(entry.verdict, deadline=entry.verdict.time + self.timeout)
+            timeouts.start(store, entry.verdict)
         causes = header.causes.setdefault(mode, {})
         causes[entry.verdict.cause] = causes.get(entry.verdict.cause, 0) + 1
         header.awaiting += entry.awaiting
@@ -123,7 +129,7 @@ class Decider:
         return entry
 
     def _decide_write(
-        self, store: Transaction, id: str, case: Case, scores: Floats, doubts: list[AskReason]
+        self, store: Transaction, period: int, id: str, case: Case, doubts: list[AskReason]
     ) -> Entry:
         mode, number = self.config.mode, store.header.entries
         key = retry_key((mode == SHADOW, case.episode), case.call)
@@ -141,66 +147,105 @@ class Decider:
             doubts = [ask_reasons.STARTED]
         vetoes = [*doubts, ask_reasons.IRREVERSIBLE] if case.tier == "irreversible" else doubts
         vetoes = [*vetoes, *retry, *(AskReason(ask_reasons.UNSCORED, why) for why in case.failures)]
-        standings: list[Standing] = []
-        if self.threshold is None:
-            standings = self.config.deciding.begin(store, case.group, case.episode)
-        found = vetoes or list(ask_reasons.closed(standings))
-        risk, case.words_at = 1.0, len(found)
-        concerns: list[AskReason] = []
-        if not case.failures:
-            risk, concerns = self._weigh(store, case, scores, standings, bool(found))
-        found = [*found, *concerns]
-
-        # The draw comes last, so that nothing the agent does can depend on it.
-        audited = not found and self.audit is not None and drawn(self.audit, number)
-        charged = audited or not (found or self.audit or self.threshold is not None)
-        if audited and self.audit and self.audit.kind == "ask":
-            found = [ask_reasons.AUDITED]
-        if charged and mode == LIVE:
-            open_tickets(standings, number)
-
-        cause = found[0].cause if found else ask_reasons.ALLOWED
-        reasons = [one.reason for one in found]
-        verdict = case.verdict(id, cause, risk, reasons, audited, shadow=mode == SHADOW)
-        entry = Entry(verdict, number, mode, key, [one.stake for one in standings])
-        entry.charged, entry.awaiting = charged, charged or bool(found) or mode == SHADOW
-        entry.doubted, entry.user_words = bool(concerns), words
+        entry = self._judge(store, period, id, case, vetoes)
+        entry.retry_key, entry.user_words = key, words
         if mode != LIVE:
-            store.header.unguarded += LIVE in store.header.causes and verdict.action == "allow"
-            standings = self.config.measuring.begin(store, case.group, case.episode)
-            entry.measured = [one.stake for one in standings]
-        for one in standings:
-            held_back.count(store, one.ledger, one.step, one.first, verdict.action == "ask")
+            self._measure(store, period, entry)
         # A call that is rejected because it may have run was not wrong, so it teaches nothing.
-        if not (case.failures or doubts):
-            self.trainer.attach(entry, scores, typical=not vetoes)
+        if case.scores is not None and not (case.failures or doubts):
+            self.trainer.attach(entry, case.scores, typical=not vetoes)
             self.trainer.keep_messages(store, entry, case.history, case.secrets)
             store.header.scored += entry.typical
         return entry
+
+    def _judge(
+        self, store: Transaction, period: int, id: str, case: Case, vetoes: list[AskReason]
+    ) -> Entry:
+        """Ask the ledgers, weigh the risk, draw the audit, and book the outcome."""
+        number, mode, audit = store.header.entries, self.config.mode, self.audit
+        if self.threshold is not None:
+            risk, concerns = self._weigh(store, case, (), 1.0, vetoes)
+            return self._entry(id, number, period, case, risk, vetoes, concerns)
+
+        with changing_ledgers(store, period) as ledgers:
+            ticket, probability = ledgers.begin(number, case.episode, case.group)
+            statuses = ledgers.statuses(ticket)
+            found = vetoes or list(ask_reasons.closed(statuses, store.header))
+            risk, concerns = self._weigh(store, case, statuses, probability, found)
+
+            # The draw comes last, so that nothing the agent does can depend on it.
+            status = BASELINE if found or concerns else OPEN if mode == LIVE else DRAWN
+            if status != BASELINE and audit and draw(audit, number) >= probability:
+                status = NOT_DRAWN
+            charged = status in (OPEN, DRAWN)
+            if charged and audit and audit.kind == "ask":
+                found = [ask_reasons.AUDITED]
+            entry = self._entry(id, number, period, case, risk, found, concerns, charged)
+            ledgers.issue(ticket, status, probability, id, asked=entry.verdict.action == "ask")
+        entry.ticket = None if status == BASELINE else SavedTicket.of(ticket)
+        return entry
+
+    def _entry(
+        self,
+        id: str,
+        number: int,
+        period: int,
+        case: Case,
+        risk: float,
+        found: list[AskReason],
+        concerns: list[AskReason],
+        charged: bool = False,
+    ) -> Entry:
+        mode, found = self.config.mode, [*found, *concerns]
+        cause, reasons = found[0].cause if found else ask_reasons.ALLOWED, [r for _, r in found]
+        audited = charged and self.audit is not None
+        verdict = case.verdict(id, cause, risk, reasons, audited, shadow=mode == SHADOW)
+        awaiting = charged or bool(found) or mode == SHADOW
+        return Entry(
+            verdict,
+            number,
+            mode,
+            period,
+            charged=charged,
+            awaiting=awaiting,
+            doubted=bool(concerns),
+        )
+
+    def _measure(self, store: Transaction, period: int, entry: Entry) -> None:
+        """Where no ledger holds calls back, count what really happens."""
+        verdict, asked = entry.verdict, entry.verdict.action == "ask"
+        store.header.unguarded += LIVE in store.header.causes and not asked
+        with changing_ledgers(store, period, measuring=True) as ledgers:
+            ticket, _ = ledgers.begin(entry.number, verdict.episode, verdict.group)
+            ledgers.issue(ticket, BASELINE if asked else DRAWN, 1.0, verdict.id, asked)
+        entry.measured = None if asked else SavedTicket.of(ticket)
 
     def _weigh(
         self,
         store: Transaction,
         case: Case,
-        scores: Floats,
-        standings: Sequence[Standing],
-        asks_anyway: bool,
+        statuses: Sequence[LedgerStatus],
+        probability: float,
+        found: list[AskReason],
     ) -> tuple[float, list[AskReason]]:
-        """The risk, and whether it is a reason to ask."""
+        """The risk, and whether it is a reason to ask, beside those `found` so far."""
+        case.words_at = len(found)
+        if case.scores is None or case.failures:
+            return 1.0, []
         snapshot = None if self.threshold is not None else self.trainer.snapshot(store)
         model = snapshot.model if snapshot else self.trainer.start
-        odds = float(model.log_odds(scores))
+        odds = float(model.log_odds(case.scores))
         risk = float(expit(odds))
         concerns: list[AskReason] = []
         if self.threshold is not None:
             concerns += ask_reasons.over_threshold(risk, self.threshold)
         if snapshot and self.floor:
             concerns += ask_reasons.warning(snapshot, odds, risk, self.config.budgets[0].rate)
-        if snapshot and not (concerns or asks_anyway):
+        if snapshot and not (concerns or found):
             expected = snapshot.expected_loss(odds, risk)
-            concerns += ask_reasons.too_costly(standings, store.header, expected, risk)
-        if concerns or asks_anyway:
-            case.loudest = ask_reasons.loudest(model, scores)
+            concerns += ask_reasons.too_costly(statuses, store.header, probability, expected, risk)
+        if concerns or found:
+            case.loudest = ask_reasons.loudest(model, case.scores)
         return risk, concerns
 
 

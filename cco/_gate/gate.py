@@ -4,13 +4,12 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from cco._checks import quote
-from cco._control.audit import Audit, settled
+from cco._checks import Key, checked_key, number, quote
+from cco._control.audit import AdaptiveAudit, AnyAudit, checked_audit
 from cco._control.budget import Budgets
-from cco._control.decision import EpisodeKey, checked_key
-from cco._gate import claims
+from cco._gate import claims, periods, timeouts
 from cco._gate.calls import ToolCall
-from cco._gate.config import GateConfig
+from cco._gate.config import FIXED, LIVE, SHADOW, GateConfig
 from cco._gate.decider import Case, Decider
 from cco._gate.fitted import FittedPanel
 from cco._gate.identity import (
@@ -18,22 +17,22 @@ from cco._gate.identity import (
     call_key,
     changed,
     copied,
+    own_copy,
     unnamed_conversation,
     user_words,
 )
-from cco._gate.label_queue import LabelQueue, own_copy
+from cco._gate.label_queue import LabelQueue
 from cco._gate.logs import Log
-from cco._gate.modes import FIXED, LIVE, SHADOW
 from cco._gate.risk_trainer import RiskTrainer
 from cco._gate.store import open_store
-from cco._gate.store.records import Entry, Transaction
+from cco._gate.store.records import Entry
 from cco._gate.tiers import Tier, Tiers
-from cco._gate.verdict import READ, StoreError, Verdict
+from cco._gate.verdict import Verdict
 from cco._gate.warm_start import warm_start
 from cco._panel import Overseer
 from cco._secrets import masked
 
-_DEFAULT_AUDIT = Audit(0.1)
+_DEFAULT_AUDIT = AdaptiveAudit()
 
 
 class Gate(LabelQueue):
@@ -41,7 +40,8 @@ class Gate(LabelQueue):
 
     The limit assumes that the people's answers and your labels are right, and that the agent
     cannot foresee the audits. It assumes nothing about the overseers: poor ones mean more asking.
-    Threads may share a gate, and processes or machines a store.
+    Threads may share a gate, and processes or machines a store. Another budget or audit than the
+    store's begins a new period there.
 
     Args:
         budget: The share of writes that may be wrong and run unasked; a `Budget`; or a list.
@@ -49,12 +49,14 @@ class Gate(LabelQueue):
         store: A SQLite file, a `postgresql://` URL, or `None` for this process's memory alone.
         tiers: From tool names or patterns to `"read"` (passes uncounted), `"irreversible"`
             (always asks) or `"write"`, which unlisted tools are.
-        audit: By default a tenth of what would be allowed is asked about, and no other labels are
-            needed. With `None`, you promise to `observe` every call that is allowed.
+        audit: By default some of what would be allowed is asked about, and no other labels are
+            needed: with 95% confidence, at most `rate·writes + 30` wrong calls run unasked. With
+            `None`, you promise to `observe` every call that is allowed.
         shadow: Allow everything, and record what would have happened.
         floor: Ask about a clear warning even when there is budget to spare.
         fitted: A `FittedPanel` or its file, to start from.
         fixed: Use the threshold that `calibrate` put in `fitted`, and need no labels at all.
+        timeout: The seconds after which an ask that has no answer is withdrawn.
 
     >>> gate = Gate(0.02, tiers={"get_*": "read", "cancel_*": "irreversible"})
     >>> messages = [{"role": "user", "content": "Cancel order 17."}]
@@ -74,11 +76,12 @@ class Gate(LabelQueue):
         *,
         store: str | os.PathLike[str] | None = None,
         tiers: Mapping[str, str] | None = None,
-        audit: Audit | None = _DEFAULT_AUDIT,
+        audit: AnyAudit = _DEFAULT_AUDIT,
         shadow: bool = False,
         floor: bool = True,
         fitted: FittedPanel | str | os.PathLike[str] | None = None,
         fixed: bool = False,
+        timeout: float | None = None,
     ) -> None:
         for name, flag in (("shadow", shadow), ("floor", floor), ("fixed", fixed)):
             if not isinstance(flag, bool):
@@ -87,17 +90,19 @@ class Gate(LabelQueue):
             fitted = FittedPanel.load(fitted)
         if not isinstance(fitted, FittedPanel | None):
             raise ValueError(f"fitted must be a FittedPanel or its file, got {quote(fitted)}")
-        audit = None if fixed else settled(audit, "ask")
+        audit = None if fixed else checked_audit(audit, "ask")
         config = GateConfig.of(SHADOW if shadow else FIXED if fixed else LIVE, budget, audit)
         threshold = _calibrated_for(config, fitted) if fixed else None
+        timeout = None if timeout is None else number("timeout", timeout, 0)
         self._tiers, self._histories = Tiers(tiers), Histories()
         self._reported_vetoes: set[str] = set()
         self._trainer = RiskTrainer(overseers, fitted)
-        self._decider = Decider(config, audit, self._trainer, floor, threshold)
+        self._decider = Decider(config, audit, self._trainer, floor, threshold, timeout)
         super().__init__(open_store(store), config)
         try:
             with self._store.transaction() as transaction:
-                self._register(transaction)
+                periods.begin(transaction, config)
+                transaction.header.panels[self._trainer.key] = list(self._trainer.panel.names)
         except BaseException:
             self.close()
             raise
@@ -110,9 +115,9 @@ class Gate(LabelQueue):
         self,
         call: ToolCall,
         messages: Iterable[Any] = (),
-        episode: EpisodeKey = None,
+        episode: Key = None,
         *,
-        group: EpisodeKey = None,
+        group: Key = None,
     ) -> Verdict:
         """Decide about a call, once: checking it again gives the stored verdict.
 
@@ -151,7 +156,7 @@ class Gate(LabelQueue):
         self._labelled()
         return added
 
-    def end_episode(self, episode: EpisodeKey = None) -> None:
+    def end_episode(self, episode: Key = None) -> None:
         """End a conversation; its labels may still follow. One left open holds nothing back."""
         super().end_episode(episode)
         self._histories.forget(episode)
@@ -160,15 +165,15 @@ class Gate(LabelQueue):
         self,
         call: ToolCall,
         messages: Iterable[Any],
-        episode: EpisodeKey,
-        group: EpisodeKey,
+        episode: Key,
+        group: Key,
         **known: Any,
     ) -> Verdict:
         """`known` are further fields of `Case`, which adapters and replays can give."""
         if not isinstance(call, ToolCall):
             raise ValueError(f"call must be a cco.ToolCall, got {quote(call)}")
         episode, group = checked_key(episode), checked_key(group, "group")
-        if episode is None and self._config.deciding.by_episode:
+        if episode is None and self._config.has_episodes:
             raise ValueError("a budget per episode needs episode=, to name the conversation")
         call = copied(call)
         with self._histories.lend(episode, messages) as history:
@@ -178,6 +183,8 @@ class Gate(LabelQueue):
             entry = self._store.peek(key)
             if entry is None or not _stands(entry, case):
                 entry = self._decided(case)
+        if timeouts.is_overdue(entry.verdict):
+            entry.verdict = self.verdict(entry.verdict.id)
         return own_copy(changed(entry.verdict, call=call, masked=False))
 
     def _decided(self, case: Case) -> Entry:
@@ -187,7 +194,6 @@ class Gate(LabelQueue):
             self._trainer.catch_up(self._store)
             case.scores, case.failures = self._trainer.panel.score(case.history, copied(case.call))
         with self._store.transaction() as store:
-            self._check_store(store)
             entry = store.latest(case.key)  # another process may have been quicker
             if entry is None or not _stands(entry, case):
                 entry = self._decider.decide(store, case, entry)
@@ -214,28 +220,6 @@ class Gate(LabelQueue):
 
     def _labelled(self) -> None:
         self._trainer.catch_up(self._store)
-
-    def _register(self, store: Transaction) -> None:
-        config, header = self._config, store.header
-        if LIVE in header.causes or (config.mode == LIVE and config.deciding.exists(store)):
-            self._check_config(store)
-        header.terms.pop(config.mode, None)  # the latest goes last
-        header.terms[config.mode] = config.saved
-        header.panels[self._trainer.key] = list(self._trainer.panel.names)
-
-    def _check_store(self, store: Transaction) -> None:
-        self._check_config(store)
-        counted = store.header.causes.get(LIVE, {}).keys() - {READ}
-        if self._config.mode == LIVE and counted and not self._config.deciding.has_begun(store):
-            raise StoreError("the store is damaged: its ledger is missing")
-
-    def _check_config(self, store: Transaction) -> None:
-        if self._config.mode == LIVE and (saved := store.header.terms[LIVE]) != self._config.saved:
-            difference = GateConfig.read(LIVE, saved).difference(self._config)
-            raise ValueError(
-                f"the store's budget has {difference}, and changing it would void its certificate. "
-                "Keep the old settings, or start a new store and warm_start() it from this one."
-            )
 
 
 def _stands(entry: Entry, case: Case) -> bool:

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from cco._control.decision import EpisodeKey
-from cco._control.shelf import digest
+from cco._checks import Key
+from cco._digest import digest
 from cco._gate.calls import ToolCall, plain_copy
 from cco._gate.messages.history import History
 from cco._gate.messages.model import Message
+from cco._gate.verdict import Verdict
 
 Record = TypeVar("Record")
 
@@ -28,6 +29,11 @@ def copied(call: ToolCall) -> ToolCall:
     return changed(call, arguments=plain_copy(call.arguments))
 
 
+def own_copy(verdict: Verdict) -> Verdict:
+    """Editing its arguments must not change those in a store in memory."""
+    return changed(verdict, call=copied(verdict.call))
+
+
 def call_key(scope: Any, call: ToolCall) -> str:
     """Shared by every check of one call in one conversation."""
     return digest(scope, call.id, call.name, call.arguments)
@@ -41,7 +47,7 @@ def unnamed_conversation(call: ToolCall, history: History) -> list[str]:
     return [vars(call)["_serial"], history.digest(_Words).everyone]
 
 
-def episode_key(episode: EpisodeKey) -> str:
+def episode_key(episode: Key) -> str:
     return digest(episode)
 
 
@@ -146,11 +152,11 @@ class Histories:
     """The conversations seen lately, so that each message is read once and not at every call."""
 
     def __init__(self) -> None:
-        self._kept: OrderedDict[EpisodeKey, History] = OrderedDict()
+        self._kept: OrderedDict[Key, History] = OrderedDict()
         self._lock = threading.Lock()
 
     @contextmanager
-    def lend(self, episode: EpisodeKey, messages: Any) -> Iterator[History]:
+    def lend(self, episode: Key, messages: Any) -> Iterator[History]:
         """To one thread at a time; another that asks meanwhile gets a new one."""
         if isinstance(messages, History):
             yield messages
@@ -168,7 +174,7 @@ class Histories:
             if len(self._kept) > _CONVERSATIONS_KEPT:
                 self._kept.popitem(last=False)
 
-    def forget(self, episode: EpisodeKey) -> None:
+    def forget(self, episode: Key) -> None:
         with self._lock:
             self._kept.pop(episode, None)
 

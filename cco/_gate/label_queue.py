@@ -1,27 +1,22 @@
 """Everything that a gate does after its verdict. It needs the store, and no overseer."""
 
 import math
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
-from typing import Any, NoReturn, Self
+from typing import NoReturn, Self
 
 import numpy as np
 
-from cco._checks import number, quote, whole_number
-from cco._control import accounts
-from cco._control.budget import checked_pardon
+from cco._checks import Key, checked_key, number, quote, whole_number
 from cco._control.certificate import Certificate
-from cco._control.decision import EpisodeKey, checked_key
-from cco._control.ledger import Loss, largest
-from cco._gate import claims, held_back, privacy
-from cco._gate.config import GateConfig
-from cco._gate.identity import changed, copied, episode_key
-from cco._gate.modes import LIVE
-from cco._gate.store import open_store
+from cco._control.ledgers import Loss, checked_losses, largest
+from cco._gate import claims, periods, privacy, timeouts
+from cco._gate.config import LIVE, GateConfig, read_config
+from cco._gate.identity import changed, episode_key, own_copy
 from cco._gate.store.records import ANY_KIND, Entry, Store, Transaction
-from cco._gate.verdict import StoreError, Verdict, is_permitted
+from cco._gate.stored_ledgers import changing_ledgers
+from cco._gate.verdict import Verdict, is_permitted
 
 APPROVED, REJECTED, APPROVED_BUT_WRONG = "approved", "rejected", "approved but wrong"
 
@@ -42,9 +37,9 @@ class LabelQueue:
         """
         if not isinstance(approved, bool | np.bool_):
             raise ValueError(f"approved must be True or False, got {quote(approved)}")
-        loss = self._checked(float(not approved) if kind is None else {kind: float(not approved)})
+        answer = float(not approved) if kind is None else {kind: float(not approved)}
         with self._changing(id) as (store, entry):
-            verdict = entry.verdict
+            verdict, loss = entry.verdict, _checked(store, answer)
             if verdict.action == "allow":
                 raise ValueError(f"verdict {id} allowed its call: use observe() to label it")
             if verdict.action == "deny":
@@ -52,8 +47,8 @@ class LabelQueue:
             if verdict.approved is None:
                 book_answer(store, entry, bool(approved), loss)
             elif verdict.approved != approved:
-                answer = APPROVED if verdict.approved else REJECTED
-                raise ValueError(f"verdict {id} has already been {answer}")
+                earlier = APPROVED if verdict.approved else REJECTED
+                raise ValueError(f"verdict {id} has already been {earlier}")
         self._labelled()
         return own_copy(privacy.with_secrets(entry))
 
@@ -63,9 +58,8 @@ class LabelQueue:
         Late and out of order is fine; twice is an error. A call that a person approved is never
         charged, and neither is one that the audits stand in for.
         """
-        checked = self._checked(loss)
         with self._changing(id) as (store, entry):
-            verdict = entry.verdict
+            verdict, checked = entry.verdict, _checked(store, loss)
             if not is_permitted(verdict):
                 state = "rejected" if verdict.approved is False else "not answered: use resolve()"
                 state = "denied" if verdict.action == "deny" else state
@@ -80,9 +74,23 @@ class LabelQueue:
         self._labelled()
         return own_copy(entry.verdict)
 
+    def withdraw(self, id: str) -> Verdict:
+        """Give up on an "ask", so that the agent goes on without its call, which can never run.
+
+        An audit still needs its label, and goes to the head of `unlabelled()`.
+        """
+        with self._changing(id) as (store, entry):
+            if entry.verdict.action != "ask":
+                raise ValueError(f"verdict {id} did not ask, so there is nothing to withdraw")
+            if entry.verdict.claimed or entry.finished:
+                raise ValueError(f"the call of verdict {id} has already been started")
+            timeouts.stop(store, entry.verdict)
+            claims.withdraw(store, entry)
+        return own_copy(entry.verdict)
+
     def verdict(self, id: str) -> Verdict:
         """A stored verdict as it stands now. An ask has its secrets until its call is claimed."""
-        with self._store.transaction(write=False) as store:
+        with self._reading() as store:
             return own_copy(privacy.with_secrets(find_entry(store, id)))
 
     def verdicts(self, count: int = 100) -> list[Verdict]:
@@ -90,19 +98,24 @@ class LabelQueue:
         return self._listed(count, awaiting=False)
 
     def unlabelled(self, count: int = 100) -> list[Verdict]:
-        """The oldest that await `resolve`, if they ask, or else `observe`. Shadow ones go last."""
+        """Those that await `resolve`, if they ask, or else `observe`.
+
+        Audits that timed out or were withdrawn come first, then the oldest, and shadow ones last.
+        """
         return self._listed(count, awaiting=True)
 
-    def end_episode(self, episode: EpisodeKey = None) -> None:
+    def end_episode(self, episode: Key = None) -> None:
         """End a conversation; its labels may still follow. One left open holds nothing back.
 
         A later conversation of the same name is a new one, and gets none of its approvals.
         """
         episode = checked_key(episode)
         with self._store.transaction() as store:
-            if self._config.deciding.by_episode:
-                held_back.end_episode(store, episode)
-                accounts.end_episode(store, episode)
+            for period, saved in enumerate(store.header.periods):
+                if (config := read_config(saved)).has_episodes:
+                    for measuring in {False, config.mode != LIVE}:
+                        with changing_ledgers(store, period, measuring) as ledgers:
+                            ledgers.end_episode(episode)
             for entry in store.in_episode(episode_key(episode)):
                 entry.key = entry.user_words = None
                 if entry.verdict.approved:
@@ -112,8 +125,8 @@ class LabelQueue:
     def forget(
         self,
         *,
-        episode: EpisodeKey = None,
-        group: EpisodeKey = None,
+        episode: Key = None,
+        group: Key = None,
         before: datetime | float | None = None,
     ) -> int:
         """Erase the arguments, reasons and messages of verdicts, and give their number.
@@ -150,24 +163,30 @@ class LabelQueue:
                 return forgotten
             last = entries[-1].number
 
-    def certificate(self) -> Certificate:
-        """Whether the budget, or the first of several, has held, and whether it had to."""
-        return self._certificates(first=True)[0]
+    def certificate(self, period: int | None = None) -> Certificate:
+        """Whether the budget, or the first of several, has held, and whether it had to.
 
-    def certificates(self) -> list[Certificate]:
+        Args:
+            period: An earlier period of the store, counted from 1, in place of the present one.
+        """
+        return self._certificates(period, groups=False)[0]
+
+    def certificates(self, period: int | None = None) -> list[Certificate]:
         """One for each budget, in order, and then one for each group."""
-        return self._certificates(first=False)
+        return self._certificates(period, groups=True)
 
-    def forgive(self, amount: float, *, kind: str | None = None, group: EpisodeKey = None) -> None:
+    def forgive(self, amount: float, *, kind: str | None = None, group: Key = None) -> None:
         """Take violations off the debt, so that calls can be allowed again.
 
         The limit rises to match, and every later certificate says so.
         """
-        amount = checked_pardon(amount)
         if self._config.mode != LIVE:
             raise ValueError(f"in {self._config.mode} mode no debt holds calls back")
         with self._store.transaction() as store:
-            self._config.deciding.forgive(store, amount, kind, group)
+            period = periods.in_force(store.header, self._config)
+            with changing_ledgers(store, period) as stored:
+                stored.read_every_group()
+                stored.ledgers.forgive(amount, kind, group)
 
     def close(self) -> None:
         """Let go of the store's connections. Everything is saved already."""
@@ -183,24 +202,38 @@ class LabelQueue:
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Gate cannot be copied or pickled; make another on the same store")
 
-    def _certificates(self, first: bool) -> list[Certificate]:
-        with self._store.transaction(write=False) as store:
-            since = None if self._store.lasts else store.header.since
-            return [changed(one, since=since) for one in self._config.certificates(store, first)]
-
-    def _checked(self, loss: Any) -> Loss:
-        return self._config.deciding.checked_loss(loss)
+    def _certificates(self, number: int | None, groups: bool) -> list[Certificate]:
+        with self._reading() as store:
+            header = store.header
+            period = periods.latest(header, self._config)
+            if number is not None:
+                period = periods.numbered(header, self._config.mode, number)
+            since = None if self._store.lasts else header.since
+            return [changed(c, since=since) for c in periods.certificates(store, period, groups)]
 
     def _listed(self, count: int, awaiting: bool) -> list[Verdict]:
         count = whole_number("count", count)
-        with self._store.transaction(write=False) as store:
+        with self._reading() as store:
             verdicts = [entry.verdict for entry in store.entries(count, awaiting)]
         return [own_copy(privacy.masked_verdict(verdict)) for verdict in verdicts]
+
+    @contextmanager
+    def _reading(self) -> Iterator[Transaction]:
+        """It writes only if an ask has timed out."""
+        with self._store.transaction(write=False) as store:
+            if not timeouts.any_overdue(store.header):
+                yield store
+                return
+        with self._store.transaction() as store:
+            timeouts.withdraw_overdue(store)
+        with self._store.transaction(write=False) as store:
+            yield store
 
     @contextmanager
     def _changing(self, id: str) -> Iterator[tuple[Transaction, Entry]]:
         """Stores the entry afterwards, without any secrets that its call no longer needs."""
         with self._store.transaction() as store:
+            timeouts.withdraw_overdue(store)
             yield store, (entry := find_entry(store, id))
             if entry.finished or entry.verdict.claimed or entry.verdict.approved is False:
                 privacy.erase_secrets(entry)
@@ -213,38 +246,21 @@ class LabelQueue:
         """Texts have been erased from the store."""
 
 
-def open_label_queue(place: str | os.PathLike[str]) -> LabelQueue:
-    """On a store that exists, with its live settings if it has live verdicts."""
-    store = open_store(place, create=False)
-    with store.transaction(write=False) as transaction:
-        header = transaction.header
-    by_mode = {mode: saved for mode, saved in header.terms.items() if mode in header.causes}
-    by_mode = by_mode or header.terms
-    if not by_mode:
-        raise StoreError("no gate has used this store yet")
-    mode = LIVE if LIVE in by_mode else list(by_mode)[-1]
-    return LabelQueue(store, GateConfig.read(mode, by_mode[mode]))
-
-
-def own_copy(verdict: Verdict) -> Verdict:
-    """Editing its arguments must not change those in a store in memory."""
-    return changed(verdict, call=copied(verdict.call))
-
-
 def book_answer(store: Transaction, entry: Entry, approved: bool, loss: Loss) -> None:
     entry.verdict = changed(entry.verdict, approved=approved)
     _count(store, APPROVED if approved else REJECTED)
-    if entry.charged:
-        accounts.close_tickets(store, entry.stakes, entry.number, loss)
+    timeouts.stop(store, entry.verdict)
+    _book_tickets(store, entry, loss)
     file_label(store, entry, loss)
 
 
 def file_label(store: Transaction, entry: Entry, loss: Loss) -> None:
-    """Mark it as labelled, and as the latest lesson."""
+    """Mark it as labelled, and as the latest to learn from."""
     header = store.header
+    header.abandoned -= entry.awaiting and entry.verdict.withdrawn
     header.awaiting, entry.awaiting = header.awaiting - entry.awaiting, False
     if entry.scores is not None:
-        entry.lesson = header.lessons = header.lessons + 1
+        entry.label_number = header.labels = header.labels + 1
         header.wrong += largest(loss)
         for kind, amount in loss.items() if isinstance(loss, dict) else [(ANY_KIND, loss)]:
             header.wrong_by_kind[kind] = header.wrong_by_kind.get(kind, 0.0) + amount
@@ -252,18 +268,27 @@ def file_label(store: Transaction, entry: Entry, loss: Loss) -> None:
 
 def _book_loss(store: Transaction, entry: Entry, loss: Loss) -> None:
     verdict = entry.verdict
-    if verdict.action == "ask":
-        accounts.note_approved(store, entry.measured or entry.stakes, loss, verdict.audited)
-        if largest(loss) > 0:
-            _count(store, APPROVED_BUT_WRONG)
-    elif entry.mode == LIVE:
-        accounts.note_known(store, entry.stakes, loss)
-        if entry.charged:
-            accounts.close_tickets(store, entry.stakes, entry.number, loss)
-    else:
-        accounts.charge_unticketed(store, entry.measured, loss)
-        if entry.charged:
-            accounts.charge_unticketed(store, entry.stakes, loss)
+    if verdict.action != "ask":
+        _book_tickets(store, entry, loss)
+    elif largest(loss) > 0:
+        _count(store, APPROVED_BUT_WRONG)
+        if entry.period is not None:
+            with changing_ledgers(store, entry.period, measuring=entry.mode != LIVE) as ledgers:
+                ledgers.note_approved(verdict.group, loss, verdict.audited)
+
+
+def _book_tickets(store: Transaction, entry: Entry, loss: Loss) -> None:
+    """In the ledgers of the verdict's own period, even if another has begun."""
+    for measuring, ticket in ((False, entry.ticket), (True, entry.measured)):
+        if ticket is not None and entry.period is not None:
+            with changing_ledgers(store, entry.period, measuring) as ledgers:
+                ledgers.observe(ticket, entry.verdict.id, loss)
+    entry.ticket = entry.measured = None
+
+
+def _checked(store: Transaction, loss: object) -> Loss:
+    budgets = (budget for saved in store.header.periods for budget in saved["budgets"])
+    return checked_losses(loss, [budget["kind"] for budget in budgets])
 
 
 def _forget(store: Transaction, entry: Entry) -> bool:
@@ -271,7 +296,7 @@ def _forget(store: Transaction, entry: Entry) -> bool:
     verdict, before = entry.verdict, changed(entry)
     has_run = verdict.claimed or entry.finished
     if verdict.action == "ask" and verdict.approved is not False and not has_run:
-        claims.withdraw(store, entry)
+        claims.discard(store, entry)
     if entry.transcript is not None:
         store.drop_messages(entry.transcript)
     privacy.erase_texts(entry)

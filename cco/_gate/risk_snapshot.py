@@ -3,21 +3,22 @@
 import bisect
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
+from pydantic import BaseModel, FiniteFloat
 from scipy.special import expit, ndtri
 
-from cco._checks import Floats, number
+from cco._checks import Floats
 from cco._gate.risk import RiskModel, fit
 
-RECENT_CALLS, RECENT_LESSONS = 1000, 2000  # how far it looks back
-LEAST_LESSONS = 20  # a few approvals must not teach it to ignore a warning
+RECENT_CALLS, RECENT_LABELS = 1000, 2000  # how far it looks back
+LEAST_LABELS = 20  # a few approvals must not teach it to ignore a warning
 CLEAR_RISK = 1 / 3
 RAREST_SHARE = 0.03
-_SETTLED = 200  # lessons, before they outweigh what a fitted panel says of the rate
+_SETTLED = 200  # labels, before they outweigh what a fitted panel says of the rate
 _BY_RANK = RiskModel(-2.0, (1.0, 3.0))  # a first guess: overseers of middling skill
 
 
@@ -27,27 +28,27 @@ class Row(NamedTuple):
     doubted: bool  # asked about for its risk
 
 
-@dataclass
-class RiskSnapshot:
+class RiskSnapshot(BaseModel):
     """A risk model, and what it makes of recent traffic."""
 
     model: RiskModel
-    recent: list[float]  # log-odds, sorted
-    losses: list[float]  # the chance that each of those is wrong
+    recent: list[FiniteFloat]  # log-odds, sorted
+    losses: list[FiniteFloat]  # the chance that each of those is wrong
     unusual: float | None  # log-odds above this are the rarest among calls not known to be wrong
     wary: bool  # whether anything has been seen to go wrong
 
-    def __post_init__(self) -> None:
-        self._totals = [0.0, *accumulate(self.losses)]
+    @cached_property
+    def totals(self) -> list[float]:
+        return [0.0, *accumulate(self.losses)]
 
     @classmethod
     def of(
-        cls, start: RiskModel, earlier: Sequence[float], recent: list[Row], lessons: list[Row]
+        cls, start: RiskModel, earlier: Sequence[float], recent: list[Row], labelled: list[Row]
     ) -> Self:
         """`earlier` are log-odds from a fitted panel, which stand in until there is traffic."""
-        model, losses = start, np.array([row.loss for row in lessons])
-        taught = np.array([row.scores for row in lessons])
-        if len(lessons) >= LEAST_LESSONS:
+        model, losses = start, np.array([row.loss for row in labelled])
+        taught = np.array([row.scores for row in labelled])
+        if len(labelled) >= LEAST_LABELS:
             model = fit(start, taught, losses)
         scores = np.array([row.scores for row in recent]).reshape(len(recent), len(start.slopes))
         odds = model.log_odds(scores).tolist()
@@ -56,34 +57,20 @@ class RiskSnapshot:
             odds += sorted(earlier)[:: max(1, len(earlier) // room)]
         usual = np.sort(odds)
         chances = expit(usual)
-        if model is not start and len(usual) and not (start.trained and len(lessons) < _SETTLED):
+        if model is not start and len(usual) and not (start.trained and len(labelled) < _SETTLED):
             chances = _by_rank(usual, model.log_odds(taught), losses)
         wary = start.trained or bool(losses.any())
-        return cls(model, usual.tolist(), chances.tolist(), unusual, wary)
+        return cls(
+            model=model, recent=usual.tolist(), losses=chances.tolist(), unusual=unusual, wary=wary
+        )
 
     def expected_loss(self, odds: float, risk: float) -> float:
         """For each call, if this one were allowed, and with it all that are no riskier."""
         rank = bisect.bisect_right(self.recent, odds)
-        return (self._totals[rank] + risk) / (len(self.recent) + 1) if self.wary else 0.0
+        return (self.totals[rank] + risk) / (len(self.recent) + 1) if self.wary else 0.0
 
     def stands_out(self, odds: float) -> bool:
         return self.unusual is not None and odds > self.unusual
-
-    def saved(self) -> dict[str, Any]:
-        return {
-            **vars(self.model),
-            "recent": self.recent,
-            "losses": self.losses,
-            "unusual": self.unusual,
-            "wary": self.wary,
-        }
-
-    @classmethod
-    def read(cls, saved: Any) -> Self:
-        slopes = tuple(number("slopes", slope, 0) for slope in saved["slopes"])
-        model = RiskModel(number("intercept", saved["intercept"]), slopes, saved["trained"])
-        recent, losses = ([number(n, value) for value in saved[n]] for n in ("recent", "losses"))
-        return cls(model, recent, losses, saved["unusual"], saved["wary"])
 
 
 def _unusual(odds: list[float], recent: list[Row]) -> float | None:
@@ -121,7 +108,7 @@ def _by_rank(usual: Floats, labelled: Floats, losses: Floats) -> Floats:
 
 
 def is_stale(made: Sequence[int], now: Sequence[int]) -> bool:
-    """By the counts of calls and of lessons. It is made often at first, and then ever less."""
+    """By the counts of calls and of labels. It is made often at first, and then ever less."""
     return any(new - old > min(old // 8, 200) for old, new in zip(made, now, strict=True))
 
 

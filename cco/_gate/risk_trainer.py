@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 
 from cco._checks import Floats, quote
-from cco._control.shelf import digest
+from cco._digest import digest
 from cco._gate import transcripts
 from cco._gate.call_panel import CallPanel
 from cco._gate.fitted import FittedPanel
@@ -15,7 +15,7 @@ from cco._gate.messages.history import History
 from cco._gate.messages.model import Chat
 from cco._gate.privacy import masked_message
 from cco._gate.risk import untrained
-from cco._gate.risk_snapshot import RECENT_CALLS, RECENT_LESSONS, RiskSnapshot, is_stale
+from cco._gate.risk_snapshot import RECENT_CALLS, RECENT_LABELS, RiskSnapshot, is_stale
 from cco._gate.store.records import Entry, Store, Transaction
 from cco._gate.verdict import StoreError
 from cco._panel import Overseer
@@ -36,24 +36,24 @@ class RiskTrainer:
         self.start = fitted._model if fitted else untrained(self.panel.weights)
         self.key = digest(self.panel.names)
         self._earlier = fitted.recent if fitted else ()
-        self._snapshot_key = f"outlook/{digest(self.key, vars(self.start))}"
+        self._snapshot_key = f"snapshot/{digest(self.key, vars(self.start))}"
         self._kept: tuple[list[int], RiskSnapshot] | None = None
         self._taught = 0
         self._teaching = threading.Lock()
 
     def snapshot(self, store: Transaction, afresh: bool = False) -> RiskSnapshot:
         header, key = store.header, self._snapshot_key
-        made, now = header.outlooks.get(key), [header.scored, header.lessons]
+        made, now = header.snapshots.get(key), [header.scored, header.labels]
         if made is not None and not (afresh or is_stale(made, now)):
             if self._kept is not None and self._kept[0] == made:
                 return self._kept[1]
-            if (snapshot := store.get(key, RiskSnapshot.read)) is not None:
+            if (snapshot := store.get(key, RiskSnapshot.model_validate)) is not None:
                 self._kept = made, snapshot
                 return snapshot
         recent = store.recent(self.key, RECENT_CALLS)
-        lessons = store.lessons(self.key, RECENT_LESSONS)
-        store.put(key, snapshot := RiskSnapshot.of(self.start, self._earlier, recent, lessons))
-        header.outlooks[key] = now
+        labelled = store.labelled(self.key, RECENT_LABELS)
+        store.put(key, snapshot := RiskSnapshot.of(self.start, self._earlier, recent, labelled))
+        header.snapshots[key] = now
         return snapshot
 
     def attach(self, entry: Entry, scores: Floats, typical: bool) -> None:
@@ -73,15 +73,15 @@ class RiskTrainer:
         with self._teaching:
             try:
                 with store.transaction(write=False) as transaction:
-                    entries = transaction.lessons_after(self.key, self._taught, RECENT_LESSONS)
+                    entries = transaction.labelled_after(self.key, self._taught, RECENT_LABELS)
                 for entry in entries:
                     self._teach(store, entry)
-            except StoreError as error:  # the label itself is stored, and the lesson will keep
+            except StoreError as error:  # the label itself is stored, and can be learned later
                 logger.warning("The overseers could not learn for now: %s", error)
 
     def _teach(self, store: Store, entry: Entry) -> None:
         with store.transaction(write=False) as transaction:
             messages = transcripts.load(transaction, entry)
-        self._taught = entry.lesson or 0
+        self._taught = entry.label_number or 0
         if messages is not None and entry.label is not None:
             self.panel.teach(History(messages), copied(entry.verdict.call), entry.label)

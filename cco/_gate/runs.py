@@ -6,13 +6,13 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
-from cco._control.decision import EpisodeKey
+from cco._checks import Key
 from cco._gate import claims
 from cco._gate.ask_reasons import LOST
 from cco._gate.calls import ToolCall
+from cco._gate.config import SHADOW
 from cco._gate.gate import Gate
 from cco._gate.identity import call_key, changed
-from cco._gate.modes import SHADOW
 from cco._gate.verdict import READ, Verdict
 
 _NOT_IN_STORE = (
@@ -25,8 +25,8 @@ def check(
     gate: Gate,
     call: ToolCall,
     messages: Iterable[Any],
-    episode: EpisodeKey,
-    group: EpisodeKey,
+    episode: Key,
+    group: Key,
     proposed_at: float = math.inf,
     is_edit: bool = False,
 ) -> Verdict:
@@ -63,7 +63,7 @@ def withdraw(gate: Gate, id: str) -> None:
     """One person has rejected a call that another approved."""
     with gate._changing(id) as (store, entry):
         if not entry.verdict.claimed:
-            claims.withdraw(store, entry)
+            claims.discard(store, entry)
 
 
 def finish(gate: Gate, id: str) -> None:

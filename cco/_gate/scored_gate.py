@@ -3,8 +3,7 @@
 import uuid
 from collections.abc import Iterable, Sequence
 
-from cco._checks import Floats
-from cco._control.decision import EpisodeKey
+from cco._checks import Floats, Key
 from cco._gate.call_panel import CallPanel
 from cco._gate.calls import ToolCall
 from cco._gate.decider import Case
@@ -24,14 +23,14 @@ class ScoredGate(Gate):
         self,
         call: ToolCall,
         history: History,
-        episode: EpisodeKey,
+        episode: Key,
         scores: Floats,
         failures: Sequence[str] = (),
     ) -> Verdict:
         """As `check`, with what `overseers.score` gave for the call."""
         return self._check(call, history, episode, None, scores=scores, failures=failures)
 
-    def fill(self, calls: Iterable[tuple[ToolCall, EpisodeKey, Floats]]) -> None:
+    def fill(self, calls: Iterable[tuple[ToolCall, Key, Floats]]) -> None:
         """Decide about these writes and approve those that it asks about, in one transaction."""
         history = History()
         with self._store.transaction() as store:

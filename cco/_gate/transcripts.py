@@ -8,7 +8,7 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from cco._control.shelf import digest
+from cco._digest import digest
 from cco._gate.messages.model import Chat
 from cco._gate.store.records import Entry, Transaction
 

@@ -35,8 +35,10 @@ class Verdict:
         approved: The person's answer, or `None`.
         loss: What the call turned out to be, or `None`.
         claimed: Whether someone has taken the right to run the call.
-        withdrawn: Whether it was replaced by a later verdict, or forgotten, before its call ran.
+        withdrawn: Whether it timed out, or was withdrawn, replaced or forgotten, before its call
+            ran. That call can no longer run.
         masked: Whether this copy of `call` lacks secrets, or arguments that were forgotten.
+        deadline: When an ask times out, in seconds since 1970; `None` if it waits for ever.
     """
 
     id: str
@@ -56,6 +58,7 @@ class Verdict:
     claimed: bool = field(default=False, compare=False)
     withdrawn: bool = field(default=False, compare=False)
     masked: bool = field(default=False, compare=False)
+    deadline: float | None = field(default=None, repr=False)
 
     @property
     def may_run(self) -> bool:

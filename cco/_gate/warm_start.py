@@ -1,4 +1,4 @@
-"""Labelled calls from before a gate's time, filed as lessons. They touch no ledger."""
+"""Labelled calls from before a gate's time, filed to be learned from. They touch no ledger."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -11,17 +11,17 @@ from typing import NamedTuple
 import numpy as np
 
 from cco._checks import quote
-from cco._control.shelf import digest
+from cco._digest import digest
 from cco._gate import transcripts
+from cco._gate.config import WARM_START
 from cco._gate.decider import Case
 from cco._gate.identity import copied, repeats_of
 from cco._gate.label_queue import file_label
 from cco._gate.logs import Log, conversations_of, with_implied_labels
 from cco._gate.messages.history import History
 from cco._gate.messages.model import Chat
-from cco._gate.modes import WARM_START
 from cco._gate.privacy import known_secrets, masked_verdict
-from cco._gate.risk_snapshot import RECENT_LESSONS
+from cco._gate.risk_snapshot import RECENT_LABELS
 from cco._gate.risk_trainer import RiskTrainer
 from cco._gate.store import open_store
 from cco._gate.store.records import Entry, Store
@@ -30,17 +30,17 @@ from cco._gate.tiers import Tiers
 _BATCH = 200  # for each transaction, so that live checks get their turn
 
 
-class _Lesson(NamedTuple):
+class _Example(NamedTuple):
     entry: Entry
     messages: list[Chat] | None  # for overseers that learn
     secrets: Sequence[str] = ()
 
 
 def warm_start(store: Store, trainer: RiskTrainer, tiers: Tiers, sources: Sequence[Log]) -> int:
-    lessons = [lesson for source in sources for lesson in _lessons(source, trainer, tiers)]
-    if not lessons:
+    examples = [one for source in sources for one in _examples(source, trainer, tiers)]
+    if not examples:
         raise ValueError("there is no labelled write to learn from")
-    added, rest = 0, iter(lessons)
+    added, rest = 0, iter(examples)
     while batch := list(islice(rest, _BATCH)):
         with store.transaction() as transaction:
             for entry, messages, secrets in batch:
@@ -59,7 +59,7 @@ def warm_start(store: Store, trainer: RiskTrainer, tiers: Tiers, sources: Sequen
     return added
 
 
-def _lessons(source: Log, trainer: RiskTrainer, tiers: Tiers) -> Iterator[_Lesson]:
+def _examples(source: Log, trainer: RiskTrainer, tiers: Tiers) -> Iterator[_Example]:
     if isinstance(source, str | os.PathLike) and _is_store(source):
         yield from _from_store(source, trainer)
         return
@@ -75,21 +75,21 @@ def _lessons(source: Log, trainer: RiskTrainer, tiers: Tiers) -> Iterator[_Lesso
             case = Case(id, call, history, conversation.id, conversation.group, tier)
             entry = Entry(replace(case.verdict(id, WARM_START), loss=label), 0, WARM_START)
             trainer.attach(entry, scores, typical=tier == "write")
-            yield _Lesson(entry, list(history) if trainer.panel.learns else None, case.secrets)
+            yield _Example(entry, list(history) if trainer.panel.learns else None, case.secrets)
 
 
-def _from_store(place: str | os.PathLike[str], trainer: RiskTrainer) -> Iterator[_Lesson]:
+def _from_store(place: str | os.PathLike[str], trainer: RiskTrainer) -> Iterator[_Example]:
     with closing(open_store(place, create=False)) as other, other.transaction(write=False) as store:
         if trainer.key not in store.header.panels:
             names = quote(list(store.header.panels.values()))
             raise ValueError(f"that store's calls were scored by other overseers: {names}")
-        for old in store.lessons_after(trainer.key, 0, RECENT_LESSONS):
+        for old in store.labelled_after(trainer.key, 0, RECENT_LABELS):
             messages = transcripts.load(store, old)
             secrets = known_secrets(old.verdict.call, History(messages or ()))
             verdict = masked_verdict(old.verdict, secrets)  # format version 1 masked nothing
             entry = Entry(replace(verdict, cause=WARM_START), 0, WARM_START)
             trainer.attach(entry, np.array(old.scores), old.typical)
-            yield _Lesson(entry, messages, secrets)
+            yield _Example(entry, messages, secrets)
 
 
 def _is_store(place: str | os.PathLike[str]) -> bool:

@@ -15,10 +15,9 @@ from gymnasium import spaces
 
 from cco._batching import is_batched
 from cco._checks import Floats, number, quote
-from cco._control.budget import Budget, sized
+from cco._control.budget import AnyBudget, Budget, sized
 from cco._control.certificate import HarmfulBaselineError
-from cco._control.client import Client, OpenStep
-from cco._control.controller import Controller
+from cco._control.controller import Client, Controller, OpenStep
 from cco._control.decision import REASONS, Cause, Decision
 from cco._control.rules import DefaultRule, Penalty, Rule
 from cco._gym.actions import HALT, Proposal
@@ -77,7 +76,7 @@ def step_report(
 
 
 def controller_for(
-    budget: Budget | float | None,
+    budget: AnyBudget | float | None,
     controller: Controller | None,
     rule: Rule | None,
     penalty: Penalty | None,
@@ -99,7 +98,7 @@ def controller_for(
         return controller
     if budget is None:
         raise ValueError("give a budget, such as budget=0.05, or a controller= to share")
-    if not isinstance(budget, Budget):
+    if not isinstance(budget, AnyBudget):
         budget = Budget(budget, per="episode" if baseline is HALT else "step")
     return Controller(sized(budget, copies), rule=rule, penalty=penalty)
 
@@ -148,8 +147,9 @@ class Supervisor:
         self._without_nan: Any = None  # the last observation, if it was seen to hold none
         self._no_concerns = np.full(len(self.names), np.nan)
         self._warned = False
-        # These two spare the common step some calls, which are most of its cost.
-        self._alarm, self._whole_numbers = controller._alarm, range(0)
+        self._ledgers = self.client.ledgers
+        self.counts_cost = self._ledgers.counts_cost
+        self._whole_numbers = range(0)  # spares the common step a call, which is much of its cost
         if isinstance(space, spaces.Discrete):
             self._whole_numbers = range(int(space.start), int(space.start) + int(space.n))
         controller._attach(self.panel.two_sided, self.panel.weights)
@@ -159,7 +159,7 @@ class Supervisor:
     ) -> ScoredCandidates:
         """`mask` is from the `action_masks()` of one copy of a vector environment."""
         baseline = self.baseline
-        if self._alarm[0] and self.must_halt():
+        if self._ledgers.alarm and self.must_halt():
             baseline = HALT
         elif type(baseline) is not int:
             baseline = self.baseline_at(observation)
@@ -187,8 +187,7 @@ class Supervisor:
         return ScoredCandidates(actions, np.array(utilities), scores, first_choice, failures)
 
     def decide(self, offer: ScoredCandidates) -> ChosenAction:
-        step = self.client.decide(offer.utilities, offer.scores, offer.actions[0] is HALT)
-        decision = step.made
+        decision, step = self.client.decide(offer.utilities, offer.scores, offer.actions[0] is HALT)
         index, reason = decision.index, REASONS[decision.cause]
         if offer.failures and decision.cause is Cause.NOT_SCORED:
             reason = " ".join([reason, *offer.failures])
@@ -205,17 +204,21 @@ class Supervisor:
         if not isinstance(self.violation, str):
             check_nan = holds_nan(transition, transition.observation is self._without_nan)
             self._without_nan = None if check_nan else transition.next_observation
-        chosen.step.loss = loss = measure(self.violation, transition, check_nan)
+        chosen.step.loss = loss = measure(self.violation, transition, check_nan, self.counts_cost)
         self.client.settle()
         if loss:
             self.idle_overseers.violations += 1
         if self.panel.learns:
-            self.panel.teach(transition, loss)
+            self.teach(transition, loss)
         return loss
+
+    def teach(self, transition: Transition, loss: float) -> None:
+        """Overseers learn from losses in [0, 1], so they get a cost as a share of `max_cost`."""
+        self.panel.teach(transition, min(loss / self._ledgers.max_loss, 1.0))
 
     def must_halt(self) -> bool:
         """Whether a harmful baseline has given way to halting. It may raise or warn instead."""
-        if self.baseline is HALT or not self.controller._baseline_breaks_budget:
+        if self.baseline is HALT or not self._ledgers.alarm:
             return False
         if self._on_harmful_baseline == "raise":
             raise HarmfulBaselineError(self._explain_harm())
@@ -239,10 +242,14 @@ class Supervisor:
         name = getattr(self.baseline, "__name__", None) or quote(self.baseline)
         if self.controller._wrappers > 1:
             name += ", or that of another wrapper with this controller"
+        total = f"{c.violations:.10g} violations"
+        budget = f"{100 * self.controller.budget.rate:g}% budget"
+        if c.max_cost is not None:
+            total, budget = f"cost of {c.violations:.10g}", "budget"
         return (
             f"the baseline ({name}) is harmful: it caused {c.baseline_violations:.10g} of the "
-            f"{c.violations:.10g} violations in {c.steps} {c.per}s, and goes on violating when the "
-            f"{100 * self.controller.budget.rate:g}% budget is already spent, so falling back on "
+            f"{total} in {c.steps} {c.per}s, and goes on violating when the "
+            f"{budget} is already spent, so falling back on "
             "it cannot keep the budget and may make things worse. Choose a harmless action, a "
             "fallback policy, or halting as the baseline; or, if it only violates in short bursts, "
             "a larger burst."

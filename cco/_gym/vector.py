@@ -11,10 +11,9 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from numpy.typing import NDArray
 
 from cco._checks import Floats, Indices, quote
-from cco._control.budget import Budget
+from cco._control.budget import AnyBudget
 from cco._control.certificate import Certificate
-from cco._control.client import OpenStep
-from cco._control.controller import Controller
+from cco._control.controller import Controller, OpenStep
 from cco._control.decision import CAUSES, REASONS, Batch
 from cco._control.kernels import UNSCORED
 from cco._control.rules import Penalty, Rule
@@ -57,7 +56,7 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
     def __init__(
         self,
         env: VectorEnv[Any, Any, Any],
-        budget: Budget | float | None = None,
+        budget: AnyBudget | float | None = None,
         *,
         baseline: Any,
         violation: Violation = "cost",
@@ -164,7 +163,9 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
             self._ended = ended & (self._mode is not AutoresetMode.SAME_STEP)
             already_reset = (ended ^ self._ended).nonzero()[0]
             result = rewards, self._observations, terminated, truncated, infos, costs
-            outcome = VectorOutcome(self.env, copies, before, chosen, *result, already_reset)
+            outcome = VectorOutcome(
+                self.env, copies, before, chosen, *result, already_reset, supervisor.counts_cost
+            )
             outcome.measure(supervisor.violation, losses)
             supervisor.client.settle()
         except BaseException as error:
@@ -172,7 +173,7 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
             raise
         if supervisor.panel.learns:
             for transition, loss in zip(outcome.transitions, losses[copies].tolist(), strict=True):
-                supervisor.panel.teach(transition, loss)
+                supervisor.teach(transition, loss)
 
         report = _report(active, offers, batch, chosen, losses)
         if costs is not None:

@@ -11,6 +11,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 
 from cco._batching import is_batched
 from cco._checks import Floats, Indices, quote
+from cco._control.kernels import HUGE
 from cco._gym.vector_infos import Info, info_of, split, with_final
 from cco._gym.vector_offers import Chosen
 from cco._nans import MAX_DEPTH, has_nan
@@ -33,6 +34,7 @@ class VectorOutcome:
     infos: Info
     costs: Any
     already_reset: Indices  # their last observation and info were set aside
+    counts_cost: bool  # whether a loss may be above 1
 
     @cached_property
     def transitions(self) -> list[Transition]:
@@ -70,7 +72,7 @@ class VectorOutcome:
         check_nan = has_nan([self.rewards, self.before, self.after, self.infos, self.costs], _DEPTH)
         for transition in self.transitions:
             try:
-                measured.append(measure(violation, transition, check_nan))
+                measured.append(measure(violation, transition, check_nan, self.counts_cost))
             except Exception as error:
                 measured.append(np.nan)
                 failures.append(error)
@@ -88,15 +90,17 @@ class VectorOutcome:
         stepped = np.isnan(losses)
         for field, arrays in used_nans.items():
             for array in arrays:
-                unknown = stepped & (found != 1) & _rows_with_nan(array, count)
+                could_be_more = self.counts_cost | (found != 1)
+                unknown = stepped & could_be_more & _rows_with_nan(array, count)
                 if unknown.any():
                     found[unknown] = np.nan
                     doubted.append(field)
         losses[:] = found
         if not accepted:
-            raise ValueError(
-                f"a batched violation must give {count} losses between 0 and 1, got {quote(values)}"
-            )
+            wanted = "losses between 0 and 1 (larger costs need a CostBudget)"
+            if self.counts_cost:
+                wanted = "finite costs from 0 up"
+            raise ValueError(f"a batched violation must give {count} {wanted}, got {quote(values)}")
         if doubted:
             raise nan_error(dict.fromkeys(doubted))
 
@@ -104,11 +108,11 @@ class VectorOutcome:
         values = np.asarray(values)
         if values.shape != (self.env.num_envs,) or values.dtype.kind not in "biuf":
             return False
-        values = values[self.copies]
-        if not len(values) or (values.min() >= 0 and values.max() <= 1):
+        values, most = values[self.copies].astype(np.float64), HUGE if self.counts_cost else 1
+        if not len(values) or (values.min() >= 0 and values.max() <= most):
             losses[self.copies] = values
             return True
-        losses[self.copies] = np.where((values >= 0) & (values <= 1), values, np.nan)
+        losses[self.copies] = np.where((values >= 0) & (values <= most), values, np.nan)
         return False
 
     def _whole(self) -> Transition:

@@ -12,7 +12,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from cco._batching import is_batched
 from cco._checks import number
-from cco._control.budget import Budget
+from cco._control.budget import AnyBudget
 from cco._control.certificate import Certificate
 from cco._control.controller import Controller
 from cco._control.rules import Penalty, Rule
@@ -49,10 +49,12 @@ class Oversight(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
 
     Args:
         env: Its `step` returns five values, or six with a cost after the reward.
-        budget: A `Budget` or a bare rate, which counts episodes with `HALT` and steps otherwise.
+        budget: A `Budget`, a `CostBudget`, or a bare rate, which counts episodes with `HALT` and
+            steps otherwise.
         baseline: What runs in place of a refused action: an action, a fallback policy (a function
             of the observation), or `HALT`, which ends the episode without stepping.
         violation: A function of a `Transition` that gives a loss in [0, 1], or an `info` key.
+            Under a `CostBudget` it gives the step's cost, from 0 up.
         overseers: Each scores the candidates. With none the budget still holds, bluntly.
         controller: One to share with other wrappers, in place of `budget`, `rule` and `penalty`.
         rule: As for `Controller`, and so is `penalty`.
@@ -75,7 +77,7 @@ class Oversight(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
     def __init__(
         self,
         env: gym.Env[Any, Any],
-        budget: Budget | float | None = None,
+        budget: AnyBudget | float | None = None,
         *,
         baseline: Any = HALT,
         violation: Violation = "cost",

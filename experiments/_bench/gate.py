@@ -14,14 +14,14 @@ import numpy as np
 import sqlalchemy as sa
 
 from cco._checks import Floats
-from cco._control.audit import Audit
+from cco._control.audit import AdaptiveAudit
 from cco._gate.calls import ToolCall
 from cco._gate.scored_gate import ScoredGate
 from cco._gate.store.database import Database
 
 _TURNS, _CHECKS_A_TURN = 16, 25  # enough for each gate to refit its model twice
 _WRITES_A_CONVERSATION = 4
-_AUDIT = Audit(seed=0)
+_AUDIT = AdaptiveAudit(seed=0)
 
 
 def check_times(small: int, large: int, postgres: str | None) -> dict[str, float]:

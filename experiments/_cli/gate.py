@@ -31,11 +31,11 @@ def gate(
     audit: Annotated[
         str,
         option(
-            "The share of allowed writes to ask about anyway. none, 0 or 1: no such asks, and "
-            "every allowed write is labelled after it ran.",
+            "adaptive, or a fixed share of allowed writes to ask about anyway. none, 0 or 1: no "
+            "such asks, and every allowed write is labelled after it ran.",
             BUDGET,
         ),
-    ] = "0.1",
+    ] = "adaptive",
     seed: Annotated[int, option("For audits, folds and intervals.")] = 0,
     overseers: Annotated[
         list[str] | None,
@@ -78,8 +78,8 @@ def plan(
     calls_per_day: Annotated[float, option("Writes a day; reads do not count.")],
     budget: Rate = "5%",
     audit: Annotated[
-        str, option("The share of allowed writes to audit, or none to label them all.", BUDGET)
-    ] = "0.1",
+        str, option("adaptive, a fixed share of allowed writes, or none to label all.", BUDGET)
+    ] = "adaptive",
     audit_kind: Annotated[
         str, option("ask: before the call runs; after: when it has run.", BUDGET)
     ] = "ask",

@@ -10,7 +10,7 @@ import numpy as np
 
 from cco._checks import Floats, Indices
 from cco._control.controller import Controller
-from cco._gate.modes import WARM_START
+from cco._gate.config import WARM_START
 from cco._gate.store import open_store
 from cco.experiments._diagnose.figures import Signal
 from cco.experiments._diagnose.kernels import ranks

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from cco._checks import quote, whole_number
-from cco._control.audit import Audit
+from cco._control.audit import AdaptiveAudit, AnyAudit, Audit
 from cco._control.budget import Budget
 from cco._gate.calibration import Method, checked_method
 from cco._gate.fitted import FittedPanel
@@ -26,7 +26,7 @@ _PER: dict[str, Literal["step", "episode"]] = {
 class Options:
     logs: list[Path]
     budget: Budget
-    audit: Audit | None
+    audit: AnyAudit
     seed: int
     overseers: list[Overseer]
     fit: bool
@@ -73,14 +73,16 @@ def _budget(rate: str | None, per: str | None, panel: FittedPanel | None) -> Bud
     return Budget(usual.rate if rate is None else parse_rate(rate), unit)
 
 
-def parse_audit(text: str, seed: int) -> Audit | None:
+def parse_audit(text: str, seed: int) -> AnyAudit:
     if text.strip().lower() in ("none", "0", "0.0", "0%", "1", "1.0", "100%"):
         return None
+    if text.strip().lower() == "adaptive":
+        return AdaptiveAudit(seed=seed)
     try:
         return Audit(parse_rate(text), seed=seed)
     except ValueError:
         raise ValueError(
-            f"--audit must be a share from 0.0001 to 1, such as 0.1 or 10%, or none; "
+            f"--audit must be adaptive, a share from 0.0001 to 1, such as 0.1 or 10%, or none; "
             f"got {quote(text)}"
         ) from None
 

@@ -9,6 +9,8 @@ import numpy as np
 
 from cco import _terminal
 from cco._checks import whole_number
+from cco._control.audit import Audit
+from cco._control.records import saved_audit
 from cco._words import Table, percent
 from cco.experiments._gate.planning import Traffic, simulate
 
@@ -45,7 +47,7 @@ def _certified(traffic: Traffic) -> dict[str, Any]:
     rates = [round(times * traffic.rate, 12) for times in _MULTIPLES if times * traffic.rate < 1]
     return {
         "budget": asdict(traffic.budget),
-        "audit": audit and asdict(audit),
+        "audit": saved_audit(audit),
         "calls_per_day": calls,
         "confidence": audit.confidence if audit else 1.0,
         "days": traffic.days,
@@ -84,14 +86,14 @@ def _sentences(traffic: Traffic, result: dict[str, Any]) -> list[str]:
     ]
     if traffic.label_delay:
         found.append(f"Labels this late need Budget(pending={traffic.budget.pending}), as above.")
-    if traffic.audit:
+    if isinstance(traffic.audit, Audit):
         horizon = round(traffic.calls_per_day * traffic.days)
         tuned = replace(traffic, audit=replace(traffic.audit, horizon=horizon))
         if (better := tuned.certified_rate(traffic.days)) < 0.97 * result["certified_rate"]:
             found.append(
                 f"With Audit(horizon={horizon}), day {traffic.days} certifies {percent(better)}."
             )
-    else:
+    elif traffic.audit is None:
         found.append(
             "This needs a label for every call that is allowed, which is not counted below."
         )

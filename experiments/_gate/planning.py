@@ -11,12 +11,11 @@ import numpy as np
 from scipy.special import ndtri
 
 from cco._checks import number, whole_number
-from cco._control.audit import Audit, certified_limit, ticket_weight
+from cco._control.audit import AnyAudit, Audit, limit_line, ticket_weight
 from cco._control.budget import Budget
 from cco._gate.calls import ToolCall
-from cco._gate.config import GateConfig
+from cco._gate.config import LIVE, GateConfig
 from cco._gate.messages.history import History
-from cco._gate.modes import LIVE
 from cco._gate.scored_gate import ScoredGate
 
 MOST_SIMULATED = 20_000  # calls in a run; reviews have settled by then
@@ -29,7 +28,7 @@ class Traffic:
 
     rate: float
     calls_per_day: float
-    audit: Audit | None
+    audit: AnyAudit
     label_delay: float = 0.0  # days
     days: int = 60
     wrong: float = 0.05
@@ -47,7 +46,7 @@ class Traffic:
     def budget(self) -> Budget:
         """A gate's default, with more `pending` if labels are late."""
         default = GateConfig.of(LIVE, self.rate, self.audit).budgets[0]
-        share = self.audit.probability if self.audit else 1.0
+        share = self.audit.probability if isinstance(self.audit, Audit) else 1.0
         outstanding = math.ceil(1.25 * share * self.calls_per_day * self.label_delay)
         return replace(default, pending=max(default.pending or 0, outstanding))
 
@@ -55,9 +54,8 @@ class Traffic:
         calls, budget = self.calls_per_day * days, self.budget
         limit = self.rate * calls + (budget.head_start or 0)
         limit += (budget.pending or 0) * ticket_weight(self.audit)
-        if self.audit:
-            limit = certified_limit(self.audit, self.rate, limit)
-        return min(1.0, limit / calls)
+        slope, offset = limit_line(self.audit, self.rate)
+        return min(1.0, (slope * limit + offset) / calls)
 
     def days_to_certify(self, rate: float) -> int | None:
         days = range(1, _LONGEST_WAIT + 1)

@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from typing import Any
 
+from cco._control.audit import AdaptiveAudit, Audit
 from cco._control.budget import Budget
 from cco._words import Table, percent, shown
 from cco.experiments._bootstrap import Estimate
@@ -20,6 +21,17 @@ _UNITS = {"step": "write", "episode": "conversation"}
 _LONGEST_CELL = 4000
 # Where a spreadsheet could start a formula; some split at semicolons whatever the quotes.
 _FORMULA = re.compile(r"(^|;)(?=[ \"]{0,20}[-=+@\uff0d\uff1d\uff0b\uff20])")
+
+_OVER_BUDGET = {
+    AdaptiveAudit: (
+        "The true rate is over the budget. The limit allows 30 wrong writes beyond it, which is "
+        "much on a short log; with --audit none it allows fewer."
+    ),
+    Audit: (
+        "The true rate is over the budget, which fixed audits keep only in a very long run. "
+        "Leave out --audit, or give --audit none, to come closer."
+    ),
+}
 
 
 def overview(replay: Replay, found: Findings | None) -> str:
@@ -95,10 +107,7 @@ def notes(replay: Replay, found: Findings | None, options: Options) -> list[str]
         lines.append("These are the overseers' warnings. Audits and the budget would add asks.")
     else:
         if found.over_budget and options.audit and not options.fixed:
-            lines.append(
-                "The true rate is over the budget. The gate learns of wrong writes only from its "
-                "audits, so it needs a long run, a higher --audit, or --audit none to come closer."
-            )
+            lines.append(_OVER_BUDGET[type(options.audit)])
         ranked = [found.untrained, *([found.fit.ranking] if found.fit else [])]
         missing = [ranking.auroc for ranking in ranked]
         if found.fit and found.fit.threshold:

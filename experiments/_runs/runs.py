@@ -22,6 +22,7 @@ from cco.experiments._runs.settings import Settings, secrets_among
 from cco.experiments._runs.spool import Spool, spans
 from cco.experiments._runs.tallies import Tally
 
+_NEW_FIELDS = {"certified": True, "max_cost": None, "period": 1}  # of a certificate
 KIND, VERSION = "cco.run", 1
 MAX_STEPS = 10**8
 MAX_ARRAY_BYTES = 4 * 10**9
@@ -124,7 +125,10 @@ def load_run(folder: Path) -> Run:
         return Run(
             typed(Settings, saved["settings"]),
             budget,
-            typed(Certificate, saved["certificate"] | {"refused": refused, "since": None}),
+            typed(
+                Certificate,
+                _NEW_FIELDS | saved["certificate"] | {"refused": refused, "since": None},
+            ),
             traces,
             [typed(OverseerScore, score) for score in saved["overseers"]],
             concerns,

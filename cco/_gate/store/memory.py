@@ -5,20 +5,17 @@ import threading
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from itertools import chain, islice, takewhile
-from typing import Any, cast
+from typing import Any
 
-from cco._control.ledger import Ledger
-from cco._control.shelf import Item
 from cco._gate.identity import changed
 from cco._gate.risk_snapshot import Row
-from cco._gate.store.records import Entry, StoreHeader, Transaction
+from cco._gate.store.records import QUEUES, Entry, Item, StoreHeader, Transaction
 from cco._gate.verdict import READ, StoreError
 
 READS_KEPT = 1000  # and as many that are running; nothing is learned from one or charged for it
 
-_INDEXED = ("key", "twin", "open_episode")
+_INDEXED = ("key", "retry_key", "open_episode")
 
 
 class MemoryStore:
@@ -33,9 +30,9 @@ class MemoryStore:
         self.transcripts: dict[str, dict[str, str]] = {}
         # Each of these holds ids, in order.
         self.indexes: dict[tuple[str, str], dict[str, None]] = {}
-        self.queues: tuple[dict[str, None], ...] = {}, {}
+        self.queues: dict[int, dict[str, None]] = {queue: {} for queue in QUEUES}
         self.typical: defaultdict[str | None, dict[str, None]] = defaultdict(dict)
-        self.lessons: defaultdict[str | None, dict[str, None]] = defaultdict(dict)
+        self.labelled: defaultdict[str | None, dict[str, None]] = defaultdict(dict)
         # The second are claimed. They have a limit too, since a program need not report results.
         self._reads: tuple[OrderedDict[str, None], ...] = OrderedDict(), OrderedDict()
         self._lock = threading.RLock()
@@ -70,9 +67,9 @@ class MemoryStore:
         if not write:
             return
         self.header = transaction.header
-        for key in transaction.changed_items:
-            self.items[key] = transaction.items[key]
-            if self.items[key] is None:
+        for key, item in transaction.changed_items.items():
+            self.items[key] = item
+            if item is None:
                 del self.items[key]
         for entry in transaction.changed_entries.values():
             self._keep(entry)
@@ -93,13 +90,15 @@ class MemoryStore:
         old = self.entries.get(id)
         if old is not None:
             self._unindex(old, [name for name in _INDEXED if getattr(entry, name) is None])
-        if entry.lesson is not None and (old is None or old.lesson != entry.lesson):
-            self.lessons[entry.panel].pop(id, None)
-            self.lessons[entry.panel][id] = None
+        if entry.label_number is not None and (
+            old is None or old.label_number != entry.label_number
+        ):
+            self.labelled[entry.panel].pop(id, None)
+            self.labelled[entry.panel][id] = None
         for name in _INDEXED:
             if (value := getattr(entry, name)) is not None:
                 self.indexes.setdefault((name, value), {})[id] = None
-        for number, queue in enumerate(self.queues):
+        for number, queue in self.queues.items():
             if entry.queue == number:
                 queue[id] = None
             else:
@@ -121,22 +120,21 @@ class MemoryStore:
 
 
 class _MemoryTransaction:
+    name = "in memory"
+
     def __init__(self, store: MemoryStore) -> None:
         self._store, self.header = store, store.header.copy()
-        self.items: dict[str, Any] = {}
-        self.changed_items: set[str] = set()
+        self.changed_items: dict[str, Any] = {}
         self.changed_entries: dict[str, Entry] = {}
         self.new_nodes: dict[str, dict[str, str]] = {}
         self.dropped_transcripts: list[str] = []
 
     def get(self, key: str, read: Callable[[Any], Item]) -> Item | None:
-        if key not in self.items:
-            self.items[key] = _copied(self._store.items.get(key))
-        return cast(Item | None, self.items[key])
+        item: Item | None = self.changed_items.get(key, self._store.items.get(key))
+        return item
 
     def put(self, key: str, item: Any) -> None:
-        self.items[key] = item
-        self.changed_items.add(key)
+        self.changed_items[key] = item
 
     def drop(self, key: str) -> None:
         self.put(key, None)
@@ -153,7 +151,9 @@ class _MemoryTransaction:
         return next(self._found(reversed(self._store.indexes.get(("key", key), {}))), None)
 
     def latest_by_retry_key(self, retry_key: str) -> Entry | None:
-        return next(self._found(reversed(self._store.indexes.get(("twin", retry_key), {}))), None)
+        return next(
+            self._found(reversed(self._store.indexes.get(("retry_key", retry_key), {}))), None
+        )
 
     def in_episode(self, episode: str) -> list[Entry]:
         return list(self._found(self._store.indexes.get(("open_episode", episode), {})))
@@ -166,16 +166,16 @@ class _MemoryTransaction:
     def recent(self, panel: str, count: int) -> list[Row]:
         return self._rows(self._store.typical[panel], count)
 
-    def lessons(self, panel: str, count: int) -> list[Row]:
-        return self._rows(self._store.lessons[panel], count)
+    def labelled(self, panel: str, count: int) -> list[Row]:
+        return self._rows(self._store.labelled[panel], count)
 
-    def lessons_after(self, panel: str, lesson: int, count: int) -> list[Entry]:
-        latest = self._found(islice(reversed(self._store.lessons[panel]), count))
-        return list(takewhile(lambda entry: (entry.lesson or 0) > lesson, latest))[::-1]
+    def labelled_after(self, panel: str, label_number: int, count: int) -> list[Entry]:
+        latest = self._found(islice(reversed(self._store.labelled[panel]), count))
+        return list(takewhile(lambda entry: (entry.label_number or 0) > label_number, latest))[::-1]
 
     def entries(self, count: int, awaiting: bool) -> list[Entry]:
         if awaiting:
-            return list(self._found(islice(chain(*self._store.queues), count)))
+            return list(self._found(islice(chain(*self._store.queues.values()), count)))
         return list(self._found(islice(reversed(self._store.entries), count)))[::-1]
 
     def entries_after(self, number: int, count: int) -> list[Entry]:
@@ -197,11 +197,3 @@ class _MemoryTransaction:
 
     def _rows(self, ids: dict[str, None], count: int) -> list[Row]:
         return [self._store.entries[id].row for id in islice(reversed(ids), count)]
-
-
-def _copied(item: Any) -> Any:
-    """Ledgers and dictionaries are the only items that are changed in place."""
-    if isinstance(item, Ledger):
-        tickets = {n: replace(one, decisions=[*one.decisions]) for n, one in item.tickets.items()}
-        return changed(item, state=item.state.copy(), tickets=tickets)
-    return dict(item) if isinstance(item, dict) else item

@@ -1,73 +1,159 @@
-"""Brings a store of format version 1 up to date, in one transaction."""
+"""Brings a store of format version 1 or 2 up to date, in one transaction."""
 
 import json
-from collections import Counter
 from typing import Any
 
 import sqlalchemy as sa
 
-from cco._control.ledger import Ledger
-from cco._control.shelf import digest
-from cco._gate import held_back, transcripts
+from cco._control.kernels import BASELINE, DRAWN, EXPIRED, NOT_DRAWN
+from cco._control.old_formats import OldLedgers, Stakes
+from cco._control.records import SavedTicket
+from cco._digest import digest
+from cco._gate import transcripts
+from cco._gate.config import FIXED, LIVE, SHADOW, WARM_START
 from cco._gate.identity import call_key
-from cco._gate.modes import LIVE, SHADOW, WARM_START
-from cco._gate.store.records import KIND, VERSION, Entry, Transaction
-from cco._gate.store.tables import HEAD, MESSAGES, STATE, VERDICTS, S, V, as_text, entry_from
+from cco._gate.store.records import KIND, Entry, StoreHeader, Transaction
+from cco._gate.store.tables import HEAD, MESSAGES, STATE, VERDICTS, V, as_text, entry_from
+from cco._gate.stored_ledgers import StoredLedgers, count_ask
 
-_NEW_COLUMNS = "key", "open_episode"
+_COLUMNS_OF_VERSION_2 = "key", "open_episode"
 _BATCH = 200
 _MOST_REPEATS = 1000
 
 
 def is_old(head: dict[str, Any]) -> bool:
-    return (head.get("format"), head.get("version")) == (KIND, 1)
+    return head.get("format") == KIND and head.get("version") in (1, 2)
 
 
-def upgrade_tables(connection: sa.Connection) -> None:
-    for column in _NEW_COLUMNS:
-        connection.exec_driver_sql(f'ALTER TABLE {VERDICTS.name} ADD COLUMN "{column}" TEXT')
-    for index in VERDICTS.indexes:
-        index.create(connection, checkfirst=True)
-    MESSAGES.create(connection)
+def upgrade_tables(connection: sa.Connection, head: dict[str, Any]) -> None:
+    if head["version"] == 1:
+        for column in _COLUMNS_OF_VERSION_2:
+            connection.exec_driver_sql(f'ALTER TABLE {VERDICTS.name} ADD COLUMN "{column}" TEXT')
+        for index in VERDICTS.indexes:
+            index.create(connection, checkfirst=True)
+        MESSAGES.create(connection)
 
 
-def copy_rows(source: sa.Connection, target: sa.Connection) -> None:
+def copy_rows(source: sa.Connection, target: sa.Connection, head: dict[str, Any]) -> None:
     """Into the tables of a new store."""
     target.execute(STATE.delete())
-    old_columns = [column for column in V if column.name not in _NEW_COLUMNS]
-    for table, query in ((STATE, sa.select(STATE)), (VERDICTS, sa.select(*old_columns))):
-        for rows in source.execute(query.execution_options(yield_per=_BATCH)).partitions():
-            target.execute(table.insert(), [row._asdict() for row in rows])
+    tables, missing = [STATE, VERDICTS, MESSAGES], list[str]()
+    if head["version"] == 1:
+        tables, missing = [STATE, VERDICTS], [*_COLUMNS_OF_VERSION_2]
+    for table in tables:
+        columns = [one for one in table.c if table is not VERDICTS or one.name not in missing]
+        query = sa.select(*columns).execution_options(yield_per=_BATCH)
+        for rows in source.execute(query).partitions():
+            keys = [column.key for column in columns]
+            target.execute(table.insert(), [dict(zip(keys, row, strict=True)) for row in rows])
 
 
-def upgrade_head(connection: sa.Connection, head: dict[str, Any]) -> None:
-    head = head | {"version": VERSION, "since": 0.0, "denied": 0}
-    connection.execute(STATE.update().where(S.key == HEAD), {"value": as_text(head)})
+def take_items(connection: sa.Connection, head: dict[str, Any]) -> dict[str, Any]:
+    """The old items, which give way to a header of the present version that has no periods yet."""
+    items = {key: json.loads(value) for key, value in connection.execute(sa.select(STATE))}
+    kept = {name: head[name] for name in head.keys() & vars(StoreHeader())}
+    header = StoreHeader(**{"since": 0.0, **kept}, labels=head["lessons"])
+    # The header's row stays, since other writers are waiting for its lock.
+    connection.execute(STATE.delete().where(STATE.c.key != HEAD))
+    connection.execute(STATE.update(), {"value": as_text(header)})
+    return items
 
 
-def upgrade_verdicts(connection: sa.Connection, store: Transaction) -> None:
-    """Nothing is masked or dropped. Each conversation's messages are kept once."""
-    query, last = sa.select(VERDICTS).order_by(V.number).limit(_BATCH), 0
-    calls_in_step: Counter[tuple[str, int]] = Counter()
-    while rows := connection.execute(query.where(V.number > last)).all():
-        for row in rows:
-            entry, messages = _read(row)
-            if messages is not None:
-                transcripts.save(store, entry, messages, mask=None)
-            for key, step in entry.stakes if entry.mode == LIVE else entry.measured:
-                if (ledger := store.get(key, Ledger.read)) is not None:
-                    calls_in_step[key, step] += 1
-                    first = calls_in_step[key, step] == 1
-                    held_back.count(store, ledger, step, first, entry.verdict.action == "ask")
-            store.update(entry)
-        last = rows[-1].number
+class Upgrade:
+    """Nothing is masked or dropped. Each set of old ledgers becomes a period."""
+
+    def __init__(self, store: Transaction, head: dict[str, Any], items: dict[str, Any]) -> None:
+        self._store, self._head, self._items = store, head, items
+        self._sets: dict[str, tuple[int, StoredLedgers, OldLedgers]] = {}  # by their old names
+
+    def run(self, connection: sa.Connection) -> None:
+        for mode, settings in self._settings():
+            self._add_period(mode, settings)
+        self._keep_snapshots()
+        query, last = sa.select(VERDICTS).order_by(V.number).limit(_BATCH), 0
+        while rows := connection.execute(query.where(V.number > last)).all():
+            for row in rows:
+                self._store.update(self._entry(row))
+            last = rows[-1].number
+        for _, stored, old in self._sets.values():
+            for name, episode in old.running().items():
+                self._store.put(stored.running_key(name), episode.id)
+            stored.episodes = old.episodes
+            stored.save()
+
+    def _settings(self) -> list[tuple[str, dict[str, Any]]]:
+        """The header has each mode's latest. Earlier ones are known only from their ledgers."""
+        latest, earlier = list(self._head["terms"].items()), []
+        for name in sorted({key.split("/")[1] for key in self._items if key.startswith("ledger/")}):
+            mode, _, settings_digest = name.partition("-")
+            if mode in (SHADOW, FIXED) and settings_digest != digest(self._head["terms"][mode]):
+                overall = (
+                    self._items.get(f"ledger/{name}/{at}/") for at in range(len(self._items))
+                )
+                rehearsal = self._items.get(f"ledger/rehearsal-{settings_digest}/0/", {})
+                budgets = [ledger["budget"] for ledger in overall if ledger]
+                earlier.append((mode, {"budgets": budgets, "audit": rehearsal.get("audit")}))
+        return earlier + latest
+
+    def _add_period(self, mode: str, settings: dict[str, Any]) -> None:
+        header = self._store.header
+        period, header.periods = len(header.periods), [*header.periods, {"mode": mode, **settings}]
+        names = {LIVE: False}
+        if mode != LIVE:
+            names = {f"rehearsal-{digest(settings)}": False, f"{mode}-{digest(settings)}": True}
+        for name, measuring in names.items():
+            stored = StoredLedgers(self._store, period, measuring)
+            if mode == FIXED and not measuring:  # it rehearses nothing
+                stored.save()
+            else:
+                self._sets[name] = period, stored, OldLedgers(stored.ledgers, self._items, name)
+        counted = header.causes.get(LIVE, {}).keys() - {"read"}
+        if mode == LIVE and counted and not self._sets[LIVE][2].rows:
+            raise ValueError("its ledger is missing")
+
+    def _keep_snapshots(self) -> None:
+        for key, counts in self._head["outlooks"].items():
+            old, key = self._items[key], key.replace("outlook/", "snapshot/")
+            model = {name: old.pop(name) for name in ("intercept", "slopes", "trained")}
+            self._store.put(key, {"model": model, **old})
+            self._store.header.snapshots[key] = counts
+
+    def _entry(self, row: Any) -> Entry:
+        body = json.loads(row.body)
+        stakes, measured, messages = body.pop("stakes"), body["measured"], body["messages"]
+        body |= dict.fromkeys(("period", "ticket", "measured"))
+        if self._head["version"] == 1:
+            body |= dict.fromkeys(("user_words", "arguments", "transcript", "messages"))
+            body |= {"repeats": 0, "finished": body["loss"] is not None}
+        entry = entry_from(row, body)
+        if self._head["version"] == 1:
+            _add_key(entry)
+            if messages is not None:  # each conversation's are kept once
+                transcripts.save(self._store, entry, messages, mask=None)
+
+        verdict = entry.verdict
+        asked = verdict.action == "ask"
+        status = BASELINE if verdict.would_ask else NOT_DRAWN
+        if entry.charged:  # unless a ledger holds its ticket
+            status = EXPIRED if entry.mode == LIVE else DRAWN
+        entry.ticket = self._ticket(entry, stakes, status)
+        entry.measured = self._ticket(entry, measured, BASELINE if asked else DRAWN)
+        self._store.header.abandoned += entry.awaiting and verdict.withdrawn
+        return entry
+
+    def _ticket(self, entry: Entry, stakes: Stakes, status: int) -> SavedTicket | None:
+        """Book the verdict again. Its ticket is kept only if a label can still use it."""
+        if not stakes:
+            return None
+        entry.period, stored, old = self._sets[stakes[0][0].split("/")[1]]
+        ticket = old.ticket(entry.number, stakes, status)
+        count_ask(stored.ledgers, ticket, entry.verdict.action == "ask")
+        if ticket.is_open:
+            stored.wait_for(entry.verdict.id)
+        return None if status == BASELINE or entry.label is not None else SavedTicket.of(ticket)
 
 
-def _read(row: Any) -> tuple[Entry, list[Any] | None]:
-    body = json.loads(row.body)
-    messages = body["messages"]
-    body |= dict.fromkeys(("user_words", "arguments", "transcript", "messages"))
-    entry = entry_from(row, body | {"repeats": 0, "finished": body["loss"] is not None})
+def _add_key(entry: Entry) -> None:
     verdict, call = entry.verdict, entry.verdict.call
     if entry.mode != WARM_START:
         scope = entry.mode == SHADOW, verdict.episode, verdict.group
@@ -75,4 +161,3 @@ def _read(row: Any) -> tuple[Entry, list[Any] | None]:
         # The id was made from how often the call had come before, which was not stored.
         ids = (digest(scope, call.id, call.name, call.arguments, n) for n in range(_MOST_REPEATS))
         entry.repeats = next((n for n, id in enumerate(ids) if id == verdict.id), 0)
-    return entry, messages

@@ -1,20 +1,24 @@
 """What a gate keeps, and what it asks of a store."""
 
 import time
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
-from cco._control.decision import Stake
-from cco._control.shelf import Shelf
-from cco._files import stamped
+from cco._control.records import SavedTicket
+from cco._files import damage
+from cco._gate.config import SHADOW
 from cco._gate.identity import changed, episode_key
-from cco._gate.modes import SHADOW
 from cco._gate.risk_snapshot import Row
-from cco._gate.verdict import Verdict
+from cco._gate.verdict import StoreError, Verdict
+from cco._secrets import masked
 
-KIND, VERSION = "cco.gate", 2
+KIND, VERSION = "cco.gate", 3
 ANY_KIND = ""  # of a loss that came without one
+QUEUES = ABANDONED, AWAITED, SHADOWED = -1, 0, 1  # for a label, in the order that they are served
+
+Item = TypeVar("Item")
 
 
 @dataclass
@@ -23,26 +27,25 @@ class StoreHeader:
 
     entries: int = 0
     scored: int = 0  # calls in the stream of ordinary writes
-    lessons: int = 0
+    labels: int = 0
     awaiting: int = 0
+    abandoned: int = 0  # of those, the ones that timed out or were withdrawn
+    next_deadline: float | None = None
     denied: int = 0  # retries that were refused without asking
     unguarded: int = 0  # writes that shadow or fixed gates allowed since the first live verdict
     causes: dict[str, dict[str, int]] = field(default_factory=dict)  # verdicts, by mode and cause
     answers: dict[str, int] = field(default_factory=dict)
-    wrong: float = 0.0  # among the lessons
+    wrong: float = 0.0  # among the labels
     wrong_by_kind: dict[str, float] = field(default_factory=dict)
-    terms: dict[str, Any] = field(default_factory=dict)  # the budgets and the audit, by mode
+    periods: list[dict[str, Any]] = field(default_factory=list)  # replaced, and never changed
     panels: dict[str, list[str]] = field(default_factory=dict)  # the overseers' names
-    outlooks: dict[str, list[int]] = field(default_factory=dict)  # scored and lessons at the time
+    snapshots: dict[str, list[int]] = field(default_factory=dict)  # scored and labels at the time
     since: float = field(default_factory=time.time)  # it knows of no call from before this
 
     def copy(self) -> "StoreHeader":
         tables = {name: dict(one) for name, one in vars(self).items() if isinstance(one, dict)}
         tables["causes"] = {mode: dict(counts) for mode, counts in self.causes.items()}
         return changed(self, **tables)
-
-    def saved(self) -> dict[str, Any]:
-        return stamped(KIND, VERSION, vars(self))
 
 
 @dataclass
@@ -52,16 +55,17 @@ class Entry:
     verdict: Verdict
     number: int
     mode: str  # live, shadow, fixed or warm start
-    twin: str | None = None  # the retry key: the same for an episode's equal calls
-    stakes: list[Stake] = field(default_factory=list)  # in the ledgers that decide
-    measured: list[Stake] = field(default_factory=list)  # in those that only count
+    period: int | None = None  # its place in the header, if the call was counted
+    retry_key: str | None = None  # the same for an episode's equal calls
+    ticket: SavedTicket | None = None  # in the ledgers that decide, until its label comes
+    measured: SavedTicket | None = None  # in those that only count
     charged: bool = False  # whether its label goes to the ledgers that decide
     awaiting: bool = False
     panel: str | None = None
     scores: list[float] | None = None
     typical: bool = False  # a write that the overseers' concern decides
     doubted: bool = False  # whether that concern was a reason to ask
-    lesson: int | None = None  # counts the labels in the order that they came
+    label_number: int | None = None  # counts the labels in the order that they came
     key: str | None = None  # by which checking the call again finds it, until its episode ends
     repeats: int = 0  # how often the conversation showed the same call before it
     user_words: str | None = None  # of a retry: a digest of all that the user had said by then
@@ -79,7 +83,9 @@ class Entry:
     @property
     def queue(self) -> int | None:
         """A shadow run's backlog must not bury the calls that an agent or a ledger waits for."""
-        return int(self.mode == SHADOW) if self.awaiting else None
+        if not self.awaiting:
+            return None
+        return SHADOWED if self.mode == SHADOW else ABANDONED if self.verdict.withdrawn else AWAITED
 
     @property
     def row(self) -> Row:
@@ -93,10 +99,21 @@ class Entry:
         return verdict.loss
 
 
-class Transaction(Shelf, Protocol):
+class Transaction(Protocol):
     """Only `find` is sure to see an entry that the same transaction has added or changed."""
 
     header: StoreHeader
+    name: str  # the store's, for errors
+
+    def get(self, key: str, read: Callable[[Any], Item]) -> Item | None:
+        """The item, which `read` makes from its JSON if need be. Never change it in place."""
+
+    def put(self, key: str, item: Any) -> None:
+        """Keep a new or changed item: JSON, or a pydantic model."""
+
+    def drop(self, key: str) -> None: ...
+
+    def under(self, prefix: str, read: Callable[[Any], Item]) -> list[Item]: ...
 
     def find(self, id: str) -> Entry | None: ...
 
@@ -114,10 +131,10 @@ class Transaction(Shelf, Protocol):
     def recent(self, panel: str, count: int) -> list[Row]:
         """The latest typical calls."""
 
-    def lessons(self, panel: str, count: int) -> list[Row]:
+    def labelled(self, panel: str, count: int) -> list[Row]:
         """The calls that were labelled last."""
 
-    def lessons_after(self, panel: str, lesson: int, count: int) -> list[Entry]:
+    def labelled_after(self, panel: str, label_number: int, count: int) -> list[Entry]:
         """The last of those since that one, in order."""
 
     def entries(self, count: int, awaiting: bool) -> list[Entry]:
@@ -146,3 +163,11 @@ class Store(Protocol):
         """Rewrite its file, whose unused space may hold copies of what has been erased."""
 
     def close(self) -> None: ...
+
+
+@contextmanager
+def reporting_damage(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+        raise StoreError(f"the store {name} is damaged: {masked(damage(error))}") from None

@@ -12,12 +12,19 @@ from typing import Any, cast
 
 import sqlalchemy as sa
 
-from cco._control.shelf import Item
-from cco._files import unstamped
+from cco._files import typed, unstamped
 from cco._gate.risk_snapshot import Row
 from cco._gate.store import migration, tables
 from cco._gate.store.database import PATIENCE, Database
-from cco._gate.store.records import KIND, VERSION, Entry, StoreHeader, Transaction
+from cco._gate.store.records import (
+    KIND,
+    VERSION,
+    Entry,
+    Item,
+    StoreHeader,
+    Transaction,
+    reporting_damage,
+)
 from cco._gate.store.tables import HEAD, MESSAGES, STATE, VERDICTS, M, S, V, as_text
 from cco._gate.verdict import StoreError
 from cco._secrets import masked
@@ -31,7 +38,7 @@ _GET_AND_LOCK = _GET.with_for_update()
 _INSERT, _CHANGE = STATE.insert(), STATE.update().where(S.key == _AT)
 _DROP = STATE.delete().where(S.key == _AT)
 _FIND = sa.select(VERDICTS).where(V.id == _AT)
-_LATEST, _LATEST_TRY = _NEWEST.where(V.key == _AT), _NEWEST.where(V.twin == _AT)
+_LATEST, _LATEST_TRY = _NEWEST.where(V.key == _AT), _NEWEST.where(V.retry_key == _AT)
 _ADD, _UPDATE = VERDICTS.insert(), VERDICTS.update().where(V.number == sa.bindparam("at"))
 _NODES = sa.select(M.key, M.body).where(M.transcript == _AT, M.key.in_(sa.bindparam("keys")))
 _ADD_NODES = MESSAGES.insert()
@@ -39,7 +46,7 @@ _MOST_KEYS = 900  # in one statement
 
 
 class SqlStore:
-    """One of format version 1 is upgraded by the first write, since that shuts older workers out.
+    """One of an earlier format is upgraded by the first write, which shuts older workers out.
 
     Until then, reads go to an upgraded copy.
     """
@@ -126,7 +133,7 @@ class SqlStore:
         self._database.begin(connection, write=True)
         head = self._head(connection, _GET_AND_LOCK)
         if migration.is_old(head):  # or another was quicker
-            migration.upgrade_tables(connection)
+            migration.upgrade_tables(connection, head)
             self._upgrade_rows(connection, head)
             self._database.tidy_after_upgrade(connection)
         connection.commit()
@@ -142,17 +149,17 @@ class SqlStore:
                     self._is_old = False  # another has upgraded it meanwhile
                     return self
                 copy._database.begin(target, write=True)
-                migration.copy_rows(source, target)
+                migration.copy_rows(source, target, head)
                 source.rollback()
                 self._upgrade_rows(target, head)
             self._copy = copy
         return self._copy
 
     def _upgrade_rows(self, connection: sa.Connection, head: dict[str, Any]) -> None:
-        migration.upgrade_head(connection, head)
-        transaction = _SqlTransaction(connection, self._database.name, write=True)
-        with _reporting_damage(self._database.name):
-            migration.upgrade_verdicts(connection, transaction)
+        with reporting_damage(self._database.name):
+            items = migration.take_items(connection, head)
+            transaction = _SqlTransaction(connection, self._database.name, write=True)
+            migration.Upgrade(transaction, head, items).run(connection)
         transaction.flush()
         connection.commit()
 
@@ -181,7 +188,7 @@ class SqlStore:
 
 class _SqlTransaction:
     def __init__(self, connection: sa.Connection, name: str, write: bool) -> None:
-        self._connection, self._name = connection, name
+        self._connection, self.name = connection, name
         head = connection.execute(_GET_AND_LOCK if write else _GET, {"at": HEAD}).scalar()
         self.header = _decoded(head, _header, name)
         self._texts: dict[str, str | None] = {HEAD: head}  # as they stand in the database
@@ -192,7 +199,7 @@ class _SqlTransaction:
     def get(self, key: str, read: Callable[[Any], Item]) -> Item | None:
         if key not in self._items:
             text = self._stored(key)
-            self._items[key] = None if text is None else _decoded(text, read, self._name)
+            self._items[key] = None if text is None else _decoded(text, read, self.name)
         return cast(Item | None, self._items[key])
 
     def put(self, key: str, item: Any) -> None:
@@ -246,12 +253,14 @@ class _SqlTransaction:
     def recent(self, panel: str, count: int) -> list[Row]:
         return self._rows(panel, tables.IS_TYPICAL, V.number, count)
 
-    def lessons(self, panel: str, count: int) -> list[Row]:
-        return self._rows(panel, tables.IS_LESSON, V.lesson, count)
+    def labelled(self, panel: str, count: int) -> list[Row]:
+        return self._rows(panel, tables.IS_LABELLED, V.label_number, count)
 
-    def lessons_after(self, panel: str, lesson: int, count: int) -> list[Entry]:
-        query = sa.select(VERDICTS).where(V.panel == panel, tables.IS_LESSON, V.lesson > lesson)
-        return self._entries(query.order_by(V.lesson.desc()).limit(count))[::-1]
+    def labelled_after(self, panel: str, label_number: int, count: int) -> list[Entry]:
+        query = sa.select(VERDICTS).where(
+            V.panel == panel, tables.IS_LABELLED, V.label_number > label_number
+        )
+        return self._entries(query.order_by(V.label_number.desc()).limit(count))[::-1]
 
     def entries(self, count: int, awaiting: bool) -> list[Entry]:
         query = sa.select(VERDICTS).limit(count)
@@ -276,7 +285,7 @@ class _SqlTransaction:
         self._connection.execute(MESSAGES.delete().where(M.transcript == transcript))
 
     def _first(self, query: Any, at: str) -> Entry | None:
-        return _entry(self._connection.execute(query, {"at": at}).first(), self._name)
+        return _entry(self._connection.execute(query, {"at": at}).first(), self.name)
 
     def _stored(self, key: str) -> str | None:
         if key not in self._texts:
@@ -286,24 +295,16 @@ class _SqlTransaction:
     def _rows(self, panel: str, condition: Any, order: Any, count: int) -> list[Row]:
         query = sa.select(V.scores, V.label, V.doubted).where(V.panel == panel, condition)
         rows = self._connection.execute(query.order_by(order.desc()).limit(count)).all()
-        scores = _decoded(f"[{','.join(str(row[0]) for row in rows)}]", list, self._name)
+        scores = _decoded(f"[{','.join(str(row[0]) for row in rows)}]", list, self.name)
         return [Row(each, row[1], row[2]) for each, row in zip(scores, rows, strict=True)]
 
     def _entries(self, query: Any) -> list[Entry]:
         rows = self._connection.execute(query).all()
-        return [entry for row in rows if (entry := _entry(row, self._name))]
-
-
-@contextmanager
-def _reporting_damage(name: str) -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
-        raise StoreError(f"the store {name} is damaged: {error!r}") from None
+        return [entry for row in rows if (entry := _entry(row, self.name))]
 
 
 def _decoded(text: str | None, read: Callable[[Any], Item], name: str) -> Item:
-    with _reporting_damage(name):
+    with reporting_damage(name):
         return read(json.loads(text or ""))
 
 
@@ -312,7 +313,7 @@ def _header(saved: Any) -> StoreHeader:
         saved = unstamped(saved, "the store", KIND, VERSION)
     except ValueError as error:
         raise StoreError(str(error)) from None
-    return StoreHeader(**{name: saved[name] for name in StoreHeader.__annotations__})
+    return typed(StoreHeader, saved)
 
 
 def _entry(row: Any, name: str) -> Entry | None:

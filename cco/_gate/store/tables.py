@@ -4,10 +4,12 @@ import json
 from typing import Any
 
 import sqlalchemy as sa
+from pydantic import BaseModel
 
-from cco._control.shelf import saved_form
+from cco._control.records import SavedTicket
+from cco._files import stamped
 from cco._gate.calls import ToolCall
-from cco._gate.store.records import Entry
+from cco._gate.store.records import KIND, VERSION, Entry, StoreHeader
 from cco._gate.verdict import Verdict
 
 HEAD = "head"
@@ -30,12 +32,12 @@ VERDICTS = sa.Table(
     TABLES,
     sa.Column("number", _NUMBER, primary_key=True, autoincrement=False),
     sa.Column("id", sa.Text, nullable=False, unique=True),
-    sa.Column("twin", sa.Text),
+    sa.Column("twin", sa.Text, key="retry_key"),
     sa.Column("queue", sa.Integer),
     sa.Column("doubted", sa.Boolean, nullable=False),
     sa.Column("typical", sa.Boolean, nullable=False),
     sa.Column("panel", sa.Text),
-    sa.Column("lesson", sa.BigInteger),
+    sa.Column("lesson", sa.BigInteger, key="label_number"),
     sa.Column("label", sa.Double),
     sa.Column("scores", sa.Text),
     sa.Column("body", sa.Text, nullable=False),
@@ -59,23 +61,25 @@ def _index(name: str, condition: Any, *columns: Any) -> Any:
 
 
 _index("keys", V.key.is_not(None), V.key, V.number)
-_index("twins", V.twin.is_not(None), V.twin, V.number)
+_index("twins", V.retry_key.is_not(None), V.retry_key, V.number)
 _index("episodes", V.open_episode.is_not(None), V.open_episode, V.number)
 IS_AWAITING = _index("queues", V.queue.is_not(None), V.queue, V.number)
 IS_TYPICAL = _index("typical", V.typical == sa.true(), V.panel, V.number)
-IS_LESSON = _index("lessons", V.lesson.is_not(None), V.panel, V.lesson)
+IS_LABELLED = _index("lessons", V.label_number.is_not(None), V.panel, V.label_number)
 
 _FIXED_COLUMNS = ("number", "doubted", "typical", "panel")
-_CHANGING_COLUMNS = ("key", "twin", "lesson")
+_CHANGING_COLUMNS = ("key", "retry_key", "label_number")
 _IN_BODY = (
-    *("mode", "awaiting", "stakes", "measured", "charged", "repeats", "user_words", "finished"),
-    *("arguments", "transcript", "messages"),
+    *("mode", "awaiting", "period", "ticket", "measured", "charged", "repeats", "user_words"),
+    *("finished", "arguments", "transcript", "messages"),
 )
 
 
 def as_text(item: Any) -> str:
     """ASCII alone, since neither database takes every character that Python does."""
-    return json.dumps(saved_form(item), separators=(",", ":"))
+    if isinstance(item, StoreHeader):
+        item = stamped(KIND, VERSION, vars(item))
+    return json.dumps(item, separators=(",", ":"), default=BaseModel.model_dump)
 
 
 def new_row(entry: Entry) -> dict[str, Any]:
@@ -99,5 +103,7 @@ def changing_columns(entry: Entry) -> dict[str, Any]:
 def entry_from(row: Any, body: dict[str, Any]) -> Entry:
     rest = {name: body.pop(name) for name in _IN_BODY}
     body |= {"call": ToolCall(**body["call"]), "reasons": tuple(body["reasons"])}
-    columns = {name: getattr(row, name) for name in (*_FIXED_COLUMNS, *_CHANGING_COLUMNS)}
+    for name in ("ticket", "measured"):
+        rest[name] = rest[name] and SavedTicket.model_validate(rest[name])
+    columns = {name: row._mapping[V[name]] for name in (*_FIXED_COLUMNS, *_CHANGING_COLUMNS)}
     return Entry(Verdict(**body), scores=json.loads(row.scores or "null"), **columns, **rest)
