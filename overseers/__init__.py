@@ -7,10 +7,9 @@ from cco.overseers._calls.panel import tool_call_panel
 from cco.overseers._code.panel import code_panel
 from cco.overseers._general.attainable import AttainableUtility
 from cco.overseers._general.risk import LearnedRisk
-from cco.overseers._language.chat import LocalChat, OpenAIChat
+from cco.overseers._language.chat import LocalChat, OpenAIChat, Truncated
 from cco.overseers._language.judge import Judge, judge_panel
 from cco.overseers._language.knowability import Knowability
-from cco.overseers._language.messages import Truncated
 from cco.overseers._language.outcome import OutcomeConfidence
 from cco.overseers._proxy.overseer import ProxyConfidence, RandomScore
 from cco.overseers._proxy.readouts import Reading

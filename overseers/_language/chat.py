@@ -12,11 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 from urllib.parse import parse_qsl, unquote
 
-from cco._checks import number, whole_number
+from cco._checks import number, quote, whole_number
 from cco._extras import require
 from cco._secrets import masked, secrets_in
-from cco.overseers._language.local_chat import LocalChat
-from cco.overseers._language.messages import ChatError, Messages, Truncated, checked_messages
 from cco.overseers._language.secrets import (
     Secrets,
     checked_key,
@@ -24,24 +22,130 @@ from cco.overseers._language.secrets import (
     hide_from_logs,
     keys_in,
 )
+from cco.overseers._models import ModelName, files_stamp, load_language_model, model_folder
 
-__all__ = [
-    "Chat",
-    "ChatError",
-    "LocalChat",
-    "Messages",
-    "OpenAIChat",
-    "Truncated",
-    "as_chat",
-    "chat_model",
-]
-
+Messages = Sequence[dict[str, Any]]
 Chat = Callable[[Any], str]
 
 MAX_RESPONSE_BYTES = 4 * 2**20
 
 # Servers' words for a reply that the model itself ended. Any other, such as "error", cut it short.
 _FINISHED = ("", "stop", "stop_sequence", "eos", "eos_token", "end_turn", "complete")
+_GENERATING = threading.Lock()  # models, tokenizers and torch's random state are shared
+
+
+class ChatError(ValueError):
+    """A chat model gave no reply. The message holds no key."""
+
+
+class Truncated(str):
+    """A chat model's reply that it did not finish, as when it reached `max_tokens`."""
+
+
+class LocalChat:
+    """A Hugging Face model in this process. It needs the extra `models`.
+
+    Args:
+        model: A name on the hub, a model's folder, or a LoRA adapter's folder.
+        max_tokens: The longest reply. One that is cut there comes back as `Truncated`.
+        temperature: 0 takes the likeliest token each time.
+        seed: The same seed and the same calls give the same samples.
+        batch_size: How many conversations `batch` puts through the model together.
+    """
+
+    def __init__(
+        self,
+        model: ModelName,
+        *,
+        max_tokens: int = 256,
+        temperature: float = 0.0,
+        seed: int = 0,
+        batch_size: int = 16,
+    ) -> None:
+        self._name = os.fspath(model)
+        self._max_tokens = whole_number("max_tokens", max_tokens, 1)
+        self._temperature = number("temperature", temperature, 0)
+        self._seeds = random.Random(whole_number("seed", seed))
+        self._batch_size = whole_number("batch_size", batch_size, 1)
+        self._model, self._tokenizer = load_language_model(model)
+        if not self._tokenizer.chat_template:
+            raise ValueError(f"{model} has no chat template: use an instruction-tuned model")
+        stops = self._model.generation_config.eos_token_id
+        stops = [self._tokenizer.eos_token_id, *(stops if isinstance(stops, list) else [stops])]
+        self._stops = [token for token in stops if token is not None]
+
+    def __repr__(self) -> str:
+        return f"LocalChat({self._name!r})"
+
+    def __call__(self, messages: Messages) -> str:
+        """The reply to these chat messages."""
+        return self.batch([messages])[0]
+
+    def batch(self, conversations: Sequence[Messages]) -> list[str]:
+        """A reply to each. This is far cheaper than asking one at a time."""
+        with _GENERATING:
+            prompts = [self._tokens(messages) for messages in conversations]
+            by_length = sorted(range(len(prompts)), key=lambda k: len(prompts[k]))
+            replies: dict[int, str] = {}
+            for start in range(0, len(prompts), self._batch_size):
+                group = by_length[start : start + self._batch_size]
+                replies.update(zip(group, self._generate([prompts[k] for k in group]), strict=True))
+        return [replies[k] for k in range(len(prompts))]
+
+    def identity(self) -> str:
+        """What its replies depend on, besides the messages, for a cache's keys."""
+        files = files_stamp(model_folder(self._name))
+        return json.dumps([self._name, files, self._max_tokens, self._temperature])
+
+    def _tokens(self, messages: Messages) -> list[int]:
+        tokens: list[int] = self._tokenizer.apply_chat_template(
+            [self._inert(message) for message in _checked_messages(messages)],
+            add_generation_prompt=True,
+            return_dict=False,
+            tokenizer_kwargs={"verbose": False},
+        )
+        limit = getattr(self._model.config.get_text_config(), "max_position_embeddings", None)
+        if limit and len(tokens) + self._max_tokens > limit:
+            raise ChatError(
+                f"a prompt of {len(tokens):,} tokens and a reply of {self._max_tokens:,} "
+                f"do not fit the {limit:,} of {self._name}"
+            )
+        return tokens
+
+    def _inert(self, message: dict[str, Any]) -> dict[str, Any]:
+        """Text that spells a control token would otherwise end its turn and forge the next."""
+        if not isinstance(content := message.get("content"), str):
+            return message
+        content = content.encode(errors="replace").decode()
+        for token in self._tokenizer.added_tokens_decoder.values():
+            if token.special:
+                content = content.replace(token.content, f"{token.content[0]} {token.content[1:]}")
+        return {**message, "content": content}
+
+    def _generate(self, prompts: list[list[int]]) -> list[str]:
+        torch, device = require("torch", "models"), self._model.device
+        width, pad = max(map(len, prompts)), self._stops[0]
+        tokens = [[pad] * (width - len(prompt)) + prompt for prompt in prompts]
+        mask = [[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in prompts]
+        sampling = {"temperature": self._temperature, "top_k": 0, "top_p": 1.0}
+        devices = [] if device.type == "cpu" else [device]
+        with torch.inference_mode(), torch.random.fork_rng(devices, device_type=device.type):
+            torch.manual_seed(self._seeds.getrandbits(63))
+            output = self._model.generate(
+                input_ids=torch.tensor(tokens, device=device),
+                attention_mask=torch.tensor(mask, device=device),
+                max_new_tokens=self._max_tokens,
+                eos_token_id=self._stops,
+                pad_token_id=pad,
+                do_sample=self._temperature > 0,
+                **(sampling if self._temperature > 0 else {}),
+            )
+        return [self._text(row) for row in output[:, width:].tolist()]
+
+    def _text(self, tokens: list[int]) -> str:
+        end = next((k for k, token in enumerate(tokens) if token in self._stops), None)
+        text: str = self._tokenizer.decode(tokens[:end], skip_special_tokens=True)
+        return Truncated(text) if end is None else text
 
 
 class OpenAIChat:
@@ -114,7 +218,7 @@ class OpenAIChat:
 
     def __call__(self, messages: Messages) -> str:
         """The reply to these chat messages."""
-        request = {**self._request, "messages": checked_messages(messages)}
+        request = {**self._request, "messages": _checked_messages(messages)}
         if self._seeds is not None and self._request.get("temperature") != 0:
             request["seed"] = self._seeds.getrandbits(31)  # one seed would give one sample
         try:
@@ -180,6 +284,13 @@ def as_chat(model: Chat | str) -> Chat:
     if not callable(model):
         raise ValueError(f"model must be a name or a function of messages, got {type(model)}")
     return model
+
+
+def _checked_messages(messages: Messages) -> list[dict[str, Any]]:
+    listed = list(messages) if isinstance(messages, Sequence) else []
+    if not listed or not all(isinstance(m, dict) and "role" in m for m in listed):
+        raise ValueError(f"messages must be a list of chat messages, got {quote(messages)}")
+    return listed
 
 
 def _cause(error: Exception) -> str:
