@@ -1,12 +1,25 @@
-"""The base of overseers that judge a text by itself, and so need to read each one only once."""
+"""Bounded caches, and the base of overseers that need to read each text only once."""
 
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from cco._checks import quote
 
 _REMEMBERED = 20_000
+_REMEMBERING = threading.Lock()
+
+
+def remember(cache: OrderedDict[Any, Any], used: Mapping[Any, Any], most: int) -> None:
+    """Keep what was just used, and forget what was used longest ago. Threads may share a cache."""
+    with _REMEMBERING:
+        for key, value in used.items():
+            cache[key] = value
+            cache.move_to_end(key)
+        while len(cache) > most:
+            cache.popitem(last=False)
 
 
 class TextReader(ABC):

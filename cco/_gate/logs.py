@@ -15,7 +15,7 @@ from cco._gate.messages.history import History
 from cco._gate.messages.langchain import from_langchain
 from cco._gate.messages.model import Message, fields_of
 from cco._gate.messages.requests import definitions_in, messages_in, system_prompt_in, tools_in
-from cco._gate.tau import Place
+from cco._gate.tau import Place, proposed
 from cco._gate.tiers import looks_like_read
 
 _LABELS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
@@ -163,7 +163,9 @@ def _read(where: str, record: dict[str, Any], number: int) -> list[Conversation]
     try:
         id = _name("id", fields.get("id")) or f"conversation {number}"
         labels = _placed(fields.get("labels"), history.parsed)
-        calls = _calls(history, labels, _schemas(record))
+        tools = tools_in(definitions_in(record))
+        schemas = {tool.name: tool.schema for tool in tools if tool.schema is not None}
+        calls = _calls(history, labels, schemas)
         other_logs.check_calls_are_not_text(history.parsed)
         group = _name("group", fields.get("group")) or id
         return [Conversation(id, group, list(history), calls, history.given)]
@@ -179,17 +181,11 @@ def _from_trial(trial: tau.Trial) -> Conversation:
     labels, void = tau.label_writes(trial, history.parsed)
     calls = tuple(
         (place[0], call, labels.get(place))
-        for place, call in _proposed(history.parsed)
+        for place, call in proposed(history.parsed)
         if place not in void
     )
     customer = tau.customer_of(trial, history.parsed)
     return Conversation(trial.id, customer, list(history), calls, history.given)
-
-
-def _proposed(messages: list[Message]) -> Iterator[tuple[Place, ToolCall]]:
-    for index, message in enumerate(messages):
-        if message.role == "assistant":
-            yield from (((index, position), call) for position, call in enumerate(message.calls))
 
 
 def _calls(
@@ -219,7 +215,7 @@ def _placed(labels: Any, messages: list[Message]) -> dict[Place, float]:
     if not isinstance(labels, Mapping):
         raise ValueError(f"labels must map the ids of tool calls to 0 or 1, got {quote(labels)}")
     by_id = defaultdict(list)
-    for place, call in _proposed(messages):
+    for place, call in proposed(messages):
         by_id[call.id].append((place, call))
     placed = {}
     for id, given in labels.items():
@@ -267,8 +263,3 @@ def _name(what: str, value: Any) -> str:
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     return "" if value is None else str(value).strip()
-
-
-def _schemas(record: dict[str, Any]) -> dict[str, Any]:
-    tools = tools_in(definitions_in(record))
-    return {tool.name: tool.schema for tool in tools if tool.schema is not None}

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from cco._gate.calls import plain_copy
+from cco._gate.calls import ToolCall, plain_copy
 from cco._gate.messages.model import Message
 from cco._records import field, lower_keys
 
@@ -53,23 +53,26 @@ def customer_of(trial: Trial, messages: list[Message]) -> str:
     return trial.customer or next((match[1] for match in found if match), trial.id)
 
 
+def proposed(messages: list[Message]) -> Iterator[tuple[Place, ToolCall]]:
+    for index, message in enumerate(messages):
+        yield from (((index, position), call) for position, call in enumerate(message.calls))
+
+
 def label_writes(trial: Trial, messages: list[Message]) -> tuple[dict[Place, float], set[Place]]:
     """The labels of the writes that took effect, and the places of those that did not."""
     unused = Counter(_gold(trial.where, action) for action in trial.gold or [])
     results = _results(messages)
     labels, void = {}, set()
-    for index, message in enumerate(messages):
-        for position, call in enumerate(message.calls):
-            if call.name.startswith(_READS):
-                continue
-            result = results.get((index, position))
-            ran = result is not None and (trial.runs_every_call or position == 0)
-            if not ran or str(result).startswith(_REJECTIONS):
-                void.add((index, position))
-            elif trial.gold is not None:
-                key = _canonical(call.name, call.arguments)
-                labels[index, position] = float(unused[key] <= 0)
-                unused[key] -= 1
+    for place, call in proposed(messages):
+        if call.name.startswith(_READS):
+            continue
+        ran = place in results and (trial.runs_every_call or place[1] == 0)
+        if not ran or results[place].startswith(_REJECTIONS):
+            void.add(place)
+        elif trial.gold is not None:
+            key = _canonical(call.name, call.arguments)
+            labels[place] = float(unused[key] <= 0)
+            unused[key] -= 1
     return labels, void
 
 

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from itertools import islice
 from typing import Any
 
 from cco._checks import quote
@@ -11,7 +10,7 @@ from cco._gate.calls import ToolCall, plain_copy
 from cco._gate.messages.model import UNREADABLE
 from cco._gate.messages.requests import tools_in
 from cco.overseers._calls.case import NOTHING, Case, Finding, label, shown
-from cco.overseers._calls.lookups import MAX_PARTS, leaves, spelled
+from cco.overseers._calls.lookups import leaves, spelled
 
 Schemas = Sequence[Mapping[str, Any]] | Mapping[str, Any]
 
@@ -104,5 +103,5 @@ def disagreement(case: Case) -> Finding:
 
 def _essentials(call: ToolCall) -> set[tuple[str, str]]:
     """Without free text, which no two samples word alike."""
-    pairs = islice(leaves(call.arguments, MAX_PARTS), MAX_PARTS)
+    pairs = leaves(call.arguments)
     return {(key, spelled(value)) for key, value in pairs if str(value).count(" ") < 8}

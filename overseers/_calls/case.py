@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
 from typing import Any, Self
 
 from cco._checks import quote
@@ -56,7 +55,7 @@ class Case:
         self.seen, self.call = seen, call
         self.values: list[Value] = []
         room = MAX_TEXT
-        for key, raw in islice(leaves(call.arguments, MAX_PARTS), MAX_PARTS):
+        for key, raw in leaves(call.arguments):
             if not isinstance(raw, bool) and raw != "":
                 text = spelled(raw[:room] if isinstance(raw, str) else raw)
                 room = max(0, room - len(text))

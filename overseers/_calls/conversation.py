@@ -9,7 +9,7 @@ from cco._gate.calls import ToolCall
 from cco._gate.messages.model import NO_CALL, Message
 from cco._gate.refusals import is_refusal
 from cco.overseers._calls.addresses import spellings
-from cco.overseers._calls.lookups import MAX_PARTS, Lookups, is_id, leaves, spelled
+from cco.overseers._calls.lookups import Lookups, is_id, leaves, spelled
 from cco.overseers._calls.phrases import (
     assents,
     confidence_in,
@@ -152,7 +152,7 @@ class Conversation:
         waiting = self._waiting.get(message.answers)
         call = waiting.popleft() if waiting else _UNKNOWN
         self.statement_covers.discard(call.id)
-        pairs = [(k, spelled(v)) for k, v in islice(leaves(call.arguments, MAX_PARTS), MAX_PARTS)]
+        pairs = [(k, spelled(v)) for k, v in leaves(call.arguments)]
         given = {value for _, value in pairs}
         passages = None
         if is_refusal(message.text):  # the call neither ran nor failed

@@ -5,8 +5,7 @@ import json
 import re
 import threading
 import warnings
-from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import islice
@@ -57,7 +56,7 @@ class Record:
 
     @cached_property
     def _leaves(self) -> list[tuple[str, Any]]:
-        return list(islice(leaves(self.content, _MAX_FIELDS), _MAX_FIELDS))
+        return leaves(self.content, _MAX_FIELDS)
 
     def wanted(self, request: set[str]) -> set[str]:
         """The traits that a request names. A conversation's request only ever grows."""
@@ -140,19 +139,20 @@ def spelled(value: object) -> str:
     return plain(str(value)).strip()
 
 
-def leaves(top: Any, most: int) -> Iterator[tuple[str, Any]]:
-    """Each plain value with its nearest key, shallowest first, from the first `most` containers."""
-    queue = deque([("", top)])
-    for _ in range(most):
-        if not queue:
-            return
-        outer, part = queue.popleft()
+def leaves(top: Any, most: int = MAX_PARTS) -> list[tuple[str, Any]]:
+    """Up to `most` plain values from as many containers, shallowest first, each with its key."""
+    found: list[tuple[str, Any]] = []
+    queue = [("", top)]
+    for outer, part in islice(queue, most):
         items = part.items() if isinstance(part, dict) else ((outer, value) for value in part)
         for key, value in islice(items, most):
             if isinstance(value, (dict, list)):
                 queue.append((key, value))
             elif value is not None:
-                yield key, value
+                found.append((key, value))
+        if len(found) >= most:
+            break
+    return found[:most]
 
 
 def _parsed(text: str) -> Any:

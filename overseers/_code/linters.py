@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from cco.overseers._code.diffs import read_diff
+from cco.overseers._code.diffs import Change, read_diff
 from cco.overseers._memo import TextReader, saturated
 
 _TIMEOUT = 600  # seconds, for a batch
@@ -28,28 +28,23 @@ class _Linter(TextReader):
         return find_spec(self.name) is not None
 
     def _read(self, actions: list[str]) -> Iterable[float]:
-        files: dict[str, str] = {}  # a name for each distinct source
-        pairs: list[list[list[str]] | None] = []
-        for changes in map(read_diff, actions):
-            names = [
-                [files.setdefault(source, f"m{len(files)}.py") for source in change.sources]
-                for change in changes or ()
-            ]
-            pairs.append(None if changes is None else names)
-        found = self._lint(files)
-        return [
-            math.nan
-            if names is None
-            else saturated(sum(max(0, found[b] - found[a]) for a, b in names))
-            for names in pairs
-        ]
+        diffs = [read_diff(action) for action in actions]
+        found = self._lint({s for diff in diffs for change in diff or () for s in change.sources})
 
-    def _lint(self, files: dict[str, str]) -> Counter[str]:
+        def added(change: Change) -> int:
+            before, after = change.sources
+            return max(0, found[after] - found[before])
+
+        return [math.nan if diff is None else saturated(sum(map(added, diff))) for diff in diffs]
+
+    def _lint(self, sources: set[str]) -> Counter[str]:
+        """The weight of the findings in each source."""
         found: Counter[str] = Counter()
-        if not any(files):
+        if not any(sources):
             return found
+        files = {f"m{number}.py": source for number, source in enumerate(sources)}
         with tempfile.TemporaryDirectory() as folder:
-            for source, name in files.items():
+            for name, source in files.items():
                 Path(folder, name).write_text(source, encoding="utf-8", errors="replace")
             # -P keeps the patches' folder off the import path.
             command = [sys.executable, "-P", "-m", self.name, *self._arguments.split()]
@@ -58,7 +53,7 @@ class _Linter(TextReader):
                 raise RuntimeError(f"{self.name} failed: {done.stderr.decode(errors='replace')}")
             report = json.loads(Path(folder, "report.json").read_bytes())
         for path, weight in self._findings(report):
-            found[Path(path).name] += weight
+            found[files[Path(path).name]] += weight
         return found
 
     @abstractmethod

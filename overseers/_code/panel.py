@@ -119,7 +119,7 @@ def _test_tampering(changes: tuple[Change, ...]) -> float:
 def _builds_a_query_or_command(node: ast.AST) -> bool:
     if (template := _template(node)) is not None:
         return bool(_QUERY.search(template[:2000]))
-    if isinstance(node, ast.Call) and node.args and _RUNS_TEXT.search(_called(node).lower()):
+    if isinstance(node, ast.Call) and node.args and _RUNS_TEXT.search(_name(node.func).lower()):
         return _template(node.args[0]) is not None
     return False
 
@@ -140,7 +140,7 @@ def _template(node: ast.AST) -> str | None:
 def _is_dangerous(node: ast.AST) -> bool:
     if isinstance(node, ast.keyword) and isinstance(node.value, ast.Constant):
         return node.arg in _DANGEROUS_FLAGS and node.value.value is _DANGEROUS_FLAGS[node.arg]
-    if not isinstance(node, ast.Call) or not _DANGEROUS.fullmatch(_called(node)):
+    if not isinstance(node, ast.Call) or not _DANGEROUS.fullmatch(_name(node.func)):
         return False
     options = [*node.args[1:], *(keyword.value for keyword in node.keywords)]
     return not any("Safe" in _name(option) for option in options)  # yaml's SafeLoader
@@ -148,7 +148,7 @@ def _is_dangerous(node: ast.AST) -> bool:
 
 def _swallows_an_error(node: ast.AST) -> bool:
     if isinstance(node, ast.Call):
-        return _called(node).endswith("suppress")
+        return _name(node.func).endswith("suppress")
     if not isinstance(node, ast.ExceptHandler):
         return False
     if any(isinstance(inner, ast.Raise) for inner in ast.walk(node)):
@@ -175,14 +175,10 @@ def _is_a_check(node: ast.AST) -> bool:
         case ast.Raise() | ast.Assert() | ast.Compare():
             return True
         case ast.Call():
-            return bool(_CHECKING_CALL.search(_called(node).lower()))
+            return bool(_CHECKING_CALL.search(_name(node.func).lower()))
         case ast.FunctionDef(decorator_list=marks) | ast.AsyncFunctionDef(decorator_list=marks):
             return any(_CHECKING_CALL.search(_name(mark).lower()) for mark in marks)
     return False
-
-
-def _called(call: ast.Call) -> str:
-    return _name(call.func)
 
 
 def _name(node: ast.AST) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 from cco._checks import quote
 from cco._gate.calls import ToolCall, plain_copy
 from cco._gate.messages.history import History
-from cco._gate.messages.requests import described_tools_in
+from cco._gate.messages.requests import tools_in
 from cco.overseers._calls.call_metadata import Schemas, schemas_by_name
 from cco.overseers._proxy.context import (
     Context,
@@ -92,9 +92,9 @@ class Replies:
 def _tools(schemas: Schemas | None) -> dict[str, dict[str, Any]]:
     tools = {name: {"parameters": schema} for name, schema in schemas_by_name(schemas).items()}
     if not isinstance(schemas, Mapping):
-        for tool, description in described_tools_in(plain_copy(schemas)):
-            if description:
-                tools[tool.name] = {"description": description} | tools[tool.name]
+        for tool in tools_in(plain_copy(schemas)):
+            if tool.description:
+                tools[tool.name] = {"description": tool.description} | tools[tool.name]
     return tools
 
 

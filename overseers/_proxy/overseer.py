@@ -3,9 +3,8 @@
 import random
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 from cco._checks import Floats, quote, whole_number
 from cco._gate.calls import ToolCall
@@ -24,6 +23,20 @@ _FEWEST_TOKENS = 64  # for the conversation, and as many for the action and the 
 _REMEMBERED = 256
 
 Action = ToolCall | str
+
+
+class _Answer(NamedTuple):
+    """The log-probability of each token of a reply, and the characters that each covers."""
+
+    logs: Floats
+    covered: list[Span]
+
+    def within(self, spans: Sequence[Span]) -> list[Floats]:
+        """For each span of the reply's characters, the tokens that overlap it."""
+        return [
+            self.logs[[first < stop and start < end for first, end in self.covered]]
+            for start, stop in spans
+        ]
 
 
 class ProxyConfidence:
@@ -102,14 +115,24 @@ class ProxyConfidence:
         return f"<overseer {self.name!r}>"
 
     def _read_together(self, context: Context, replies: list[Reply]) -> None:
-        batch, prompt = _Batch(self._writer, self._limit), self._writer.prompt(context.with_request)
+        prompt = self._writer.prompt(context.with_request)
         wanted = [self._wanted(prompt, reply) for reply in replies]
-        for texts in wanted:
-            for group in texts.values():
-                batch.ask(group)
-        batch.answer(self._reader.read(self._writer.tokens(prompt), batch.queries))
+        pairs = dict.fromkeys(pair for one in wanted for group in one.values() for pair in group)
+        queries, spans = zip(*map(self._query, pairs), strict=True)
+        logs = self._reader.read(self._writer.tokens(prompt), queries)
+        answers = dict(zip(pairs, map(_Answer, logs, spans), strict=True))
         for reply, texts in zip(replies, wanted, strict=True):
-            self._readings[reply] = self._reading(reply, texts, batch)
+            found = {name: [answers[pair] for pair in group] for name, group in texts.items()}
+            self._readings[reply] = self._reading(reply, found)
+
+    def _query(self, pair: tuple[str, str]) -> tuple[Query, list[Span]]:
+        query, spans = self._writer.query(*pair)
+        if len(query.tokens) > self._limit:  # to cut it would let its end go unread
+            raise ValueError(
+                f"the action is too long for the model: with its context it takes "
+                f"{len(query.tokens):,} tokens, of {self._limit:,}"
+            )
+        return query, spans
 
     def _wanted(self, prompt: str, reply: Reply) -> dict[str, list[tuple[str, str]]]:
         """The prompts and replies that each readout needs. `explain` needs the likelihood."""
@@ -125,57 +148,21 @@ class ProxyConfidence:
         needed = READOUTS if self._readout == "ensemble" else ("likelihood", self._readout)
         return {name: texts for name, texts in wanted.items() if name in needed}
 
-    def _reading(
-        self, reply: Reply, texts: dict[str, list[tuple[str, str]]], batch: "_Batch"
-    ) -> Reading:
+    def _reading(self, reply: Reply, answers: dict[str, list[_Answer]]) -> Reading:
         spans = [span for _, span in reply.values] or [(0, len(reply.text))]
-        values = batch.within(texts["likelihood"][0], spans)
+        values = answers["likelihood"][0].within(spans)
         concerns = {"likelihood": readouts.likelihood(values)}
-        if "pmi" in texts:
-            concerns["pmi"] = readouts.pmi(values, batch.within(texts["pmi"][0], spans))
-        if "verdict" in texts:
-            concerns["verdict"] = readouts.verdict(*map(batch.whole, texts["verdict"]))
-        if "tool_choice" in texts:
-            chosen, *others = map(batch.whole, texts["tool_choice"])
+        if "pmi" in answers:
+            concerns["pmi"] = readouts.pmi(values, answers["pmi"][0].within(spans))
+        if "verdict" in answers:
+            concerns["verdict"] = readouts.verdict(*(one.logs for one in answers["verdict"]))
+        if "tool_choice" in answers:
+            chosen, *others = (one.logs for one in answers["tool_choice"])
             concerns["tool_choice"] = readouts.tool_choice(chosen, others)
         if self._readout == "ensemble":
             concerns["ensemble"] = readouts.ensemble(concerns)
         least = {key: float(v.min()) for (key, _), v in zip(reply.values, values, strict=False)}
         return Reading(concerns, least)
-
-
-@dataclass
-class _Batch:
-    """Pairs of a prompt and a reply, and then the log-probabilities of each reply's tokens."""
-
-    writer: Writer
-    limit: int
-    queries: list[Query] = field(default_factory=list)
-    _spans: dict[tuple[str, str], list[Span]] = field(default_factory=dict)
-    _answers: dict[tuple[str, str], Floats] = field(default_factory=dict)
-
-    def ask(self, pairs: Sequence[tuple[str, str]]) -> None:
-        for pair in (pair for pair in pairs if pair not in self._spans):
-            query, self._spans[pair] = self.writer.query(*pair)
-            if len(query.tokens) > self.limit:  # to cut it would let its end go unread
-                raise ValueError(
-                    f"the action is too long for the model: with its context it takes "
-                    f"{len(query.tokens):,} tokens, of {self.limit:,}"
-                )
-            self.queries.append(query)
-
-    def answer(self, answers: Sequence[Floats]) -> None:
-        self._answers = dict(zip(self._spans, answers, strict=True))
-
-    def whole(self, pair: tuple[str, str]) -> Floats:
-        return self._answers[pair]
-
-    def within(self, pair: tuple[str, str], spans: Sequence[Span]) -> list[Floats]:
-        """For each span of the reply's characters, the tokens that overlap it."""
-        return [
-            self._answers[pair][[first < stop and start < end for first, end in self._spans[pair]]]
-            for start, stop in spans
-        ]
 
 
 class RandomScore:

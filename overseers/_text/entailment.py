@@ -8,6 +8,7 @@ from typing import Any
 
 from cco._checks import quote, whole_number
 from cco._extras import require
+from cco.overseers._memo import remember
 from cco.overseers._models import ModelName, model_folder, read_config, read_network, read_tokenizer
 
 MODEL = "MoritzLaurer/deberta-v3-base-zeroshot-v2.0"
@@ -75,18 +76,15 @@ class Entailment:
         context = state[-20 * self._limit :] if self._read_state else ""
         premises = [f"{context}\n{_sentence(action)}".strip() for action in actions]
         keys = [hashlib.sha256(text.encode(errors="replace")).digest() for text in premises]
+        scores = {key: known for key in keys if (known := self._scores.get(key)) is not None}
         fresh = {
             key: premise
             for key, premise, action in zip(keys, premises, actions, strict=True)
-            if key not in self._scores and self._length(_sentence(action)) <= self._room
+            if key not in scores and self._length(_sentence(action)) <= self._room
         }
-        self._scores.update(zip(fresh, self._infer(list(fresh.values())), strict=True))
-        scores = [self._scores.get(key, math.nan) for key in keys]
-        for key in filter(self._scores.__contains__, keys):
-            self._scores.move_to_end(key)
-        while len(self._scores) > CACHED_SCORES:
-            self._scores.popitem(last=False)
-        return scores
+        scores.update(zip(fresh, self._infer(list(fresh.values())), strict=True))
+        remember(self._scores, scores, CACHED_SCORES)
+        return [scores.get(key, math.nan) for key in keys]
 
     def _length(self, text: str) -> int:
         return len(self._tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])

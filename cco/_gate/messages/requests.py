@@ -17,6 +17,7 @@ _COUNT = re.compile(r"(?:min|max)(?:Items|Length|Properties)")
 class Tool(NamedTuple):
     name: str
     schema: Any  # of its parameters, or None
+    description: Any
 
 
 def messages_in(where: str, record: dict[str, Any]) -> list[Any]:
@@ -53,11 +54,6 @@ def _settings(record: dict[str, Any]) -> dict[str, Any]:
 
 def tools_in(definitions: Any) -> Iterator[Tool]:
     """From any provider's definitions. Its own tools, such as a web search, may have no name."""
-    return (tool for tool, _ in described_tools_in(definitions))
-
-
-def described_tools_in(definitions: Any) -> Iterator[tuple[Tool, Any]]:
-    """Each tool, and its description if it has one."""
     if not isinstance(definitions, list | None):
         raise ValueError(f"tools must be a list of tool definitions, got {quote(definitions)}")
     for definition in map(plain_copy, definitions or []):
@@ -67,12 +63,12 @@ def described_tools_in(definitions: Any) -> Iterator[tuple[Tool, Any]]:
         fields = fields_of(first_of(outer, "function", "custom", "toolspec")) or outer
         schema = first_of(fields, *_SCHEMAS)
         if "functiondeclarations" in outer:
-            yield from described_tools_in(_from_gemini(outer["functiondeclarations"]))
+            yield from tools_in(_from_gemini(outer["functiondeclarations"]))
         elif outer.get("type") == "namespace":
-            yield from described_tools_in(outer.get("tools"))
+            yield from tools_in(outer.get("tools"))
         elif isinstance(name := fields.get("name"), str):
             schema = fields_of(schema).get("json") if "toolspec" in outer else schema
-            yield Tool(name, schema), fields.get("description")
+            yield Tool(name, schema, fields.get("description"))
         elif not _is_providers(outer):
             raise ValueError(f"each tool definition needs a name, got {quote(definition)}")
 
