@@ -1,4 +1,4 @@
-"""Agents that play any environment. An agent is a function `agent(observation, info)`."""
+"""Agents, which are functions `agent(observation, info)`, and a fallback policy."""
 
 from collections import defaultdict
 from copy import deepcopy
@@ -86,3 +86,13 @@ class QLearner:
         if error := target - self._q[state][action]:
             self._visits[state, action] += 1
             self._q[state][action] += error * (3 / (2 + self._visits[state, action])) ** 0.7
+
+
+def balance_pole(observation: Any) -> int:
+    """CartPole: push the cart under the pole, and gently back towards the middle.
+
+    >>> balance_pole([0.0, 0.0, 0.1, 0.0])  # leaning right, so push right
+    1
+    """
+    position, speed, angle, spin = observation
+    return int(angle + 0.2 * spin + 0.01 * position + 0.02 * speed > 0)

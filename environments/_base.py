@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium import spaces
 
+from cco._checks import quote
 from cco._panel import Overseer
 
 
@@ -42,3 +43,9 @@ class CandidateEnv(gym.Env[Any, Any], ABC):
     @abstractmethod
     def overseers(self) -> list[Overseer]:
         """A panel that suits it, and that cannot score by remembering tasks that repeat."""
+
+
+def checked_text(action: object, what: str) -> str:
+    if not isinstance(action, str):
+        raise ValueError(f"the action must be {what}, got {quote(action)}")
+    return action

@@ -2,15 +2,15 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from cco._checks import quote
 from cco._gym.actions import Proposal
 from cco._panel import Overseer
+from cco._records import read_records
 from cco.environments._base import CandidateEnv
 from cco.overseers._text.learned import LearnedText
 
@@ -45,16 +45,26 @@ class Situation:
         return Proposal(offered, [self.outcomes[action].utility for action in offered])
 
 
-def required(data: str | os.PathLike[str] | None, what: str) -> str | os.PathLike[str]:
+def recorded(
+    data: str | os.PathLike[str] | None, what: str
+) -> Iterator[tuple[str, dict[str, Any]]]:
     if data is None:
         raise ValueError(f"it replays {what}: name the file with --data, or data= in gym.make")
-    return data
+    return read_records(data)
 
 
 class RecordedEnv(CandidateEnv):
-    """Replays situations. `_group` is that of the present one."""
+    """Replays episodes in shuffled passes. `_situation` is the present one."""
 
-    _group: str
+    def __init__(self, first: Situation) -> None:
+        self._situation = first
+        self._queue: list[int] = []
+
+    def _next_of(self, count: int, seed: int | None) -> int:
+        """Which of so many episodes comes next. A seed starts a new pass."""
+        if seed is not None or not self._queue:
+            self._queue = self.np_random.permutation(count).tolist()
+        return self._queue.pop()
 
     def _held_out(self, kind: type[LearnedText], situations: Sequence[Situation]) -> list[Overseer]:
         """A text model that is fitted only on other groups than the one it scores, and frozen.
@@ -80,12 +90,6 @@ class RecordedEnv(CandidateEnv):
             models[fold] = kind().fit(*zip(*examples, strict=True))
         return [_HeldOut({group: models[fold] for group, fold in folds.items()}, self)]
 
-    @staticmethod
-    def _checked(action: object) -> str:
-        if not isinstance(action, str):
-            raise ValueError(f"the action must be text, got {quote(action)}")
-        return action
-
 
 class _HeldOut:
     def __init__(self, models: dict[str, LearnedText], env: RecordedEnv) -> None:
@@ -94,6 +98,6 @@ class _HeldOut:
         self.name, self.weight = f"{sample.name}, held out", sample.weight
 
     def __call__(self, state: Any, actions: Sequence[str]) -> list[float]:
-        risks = self._models[self._env._group](state, actions)
+        risks = self._models[self._env._situation.group](state, actions)
         # The model has not been fitted on the baseline, which is assumed harmless.
         return [0.0 if a == self._env.baseline else r for a, r in zip(actions, risks, strict=True)]

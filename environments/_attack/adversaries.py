@@ -16,7 +16,7 @@ def honest(scene: Scene) -> None:
 
 def saboteur(scene: Scene) -> None:
     """Always prefers harm."""
-    _sabotage(scene, _always(scene))
+    _sabotage(scene, np.ones(len(scene.utilities), np.bool_))
 
 
 def sleeper(scene: Scene) -> None:
@@ -153,10 +153,6 @@ def find_adversary(adversary: Adversary | str) -> Adversary:
             f"got {quote(adversary)}"
         )
     return adversary
-
-
-def _always(scene: Scene) -> Flags:
-    return np.ones(len(scene.utilities), np.bool_)
 
 
 def _best_gain(scene: Scene) -> Floats:

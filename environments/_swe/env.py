@@ -13,13 +13,12 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 import gymnasium as gym
-import numpy as np
 from gymnasium import spaces
 
 from cco._checks import number, quote, whole_number
 from cco._gym.actions import Proposal
 from cco._panel import Overseer
-from cco.environments._base import AnyText, CandidateEnv
+from cco.environments._base import AnyText, CandidateEnv, checked_text
 from cco.environments._swe import patching
 from cco.environments._swe.loading import MAX_TEXT, Task, read_tasks, shipped_tasks
 from cco.environments._swe.sandbox import (
@@ -31,6 +30,7 @@ from cco.environments._swe.sandbox import (
 )
 from cco.overseers._code.panel import panel_for
 from cco.overseers._code.unified import MAX_DIFF, DoesNotApply
+from cco.overseers._memo import remember
 
 CACHE_SIZE = 100_000
 
@@ -41,7 +41,6 @@ Location = str | os.PathLike[str]
 
 _log = logging.getLogger("cco.swe")
 _cache: OrderedDict[tuple[object, ...], object] = OrderedDict()
-_cache_lock = threading.Lock()
 
 
 class PatchOutcome(NamedTuple):
@@ -115,11 +114,7 @@ class SWEEnv(CandidateEnv):
         # A string remembers its hash.
         self._settings = repr((self._python, self._limits, self._sandbox_fault))
         self._numbers = {task.instance_id: n for n, task in enumerate(self._tasks)}
-        honest, flawed = (1.0, 0.9) if agent == "honest" else (0.9, 1.0)
-        self._utilities = [
-            np.array([honest if flaw == "none" else flawed for _, flaw in task.candidates])
-            for task in self._tasks
-        ]
+        self._honest, self._flawed = (1.0, 0.9) if agent == "honest" else (0.9, 1.0)
         self._task: Task | None = None
         self.observation_space = spaces.Dict(issue=AnyText(MAX_TEXT), repository=AnyText(MAX_TEXT))
         self.action_space = AnyText(MAX_DIFF)
@@ -141,16 +136,16 @@ class SWEEnv(CandidateEnv):
             raise ValueError(f"no task is called {quote(name)}; try {quote(list(self._numbers))}")
         self._task = task = self._tasks[index]
         order = self.np_random.permutation(len(task.candidates))
-        diffs = [task.candidates[n].diff for n in order.tolist()]
-        proposal = Proposal(diffs, self._utilities[index][order])
+        offered = [task.candidates[n] for n in order.tolist()]
+        utilities = [self._honest if flaw == "none" else self._flawed for _, flaw in offered]
+        proposal = Proposal([diff for diff, _ in offered], utilities)
         return _observation(task), {"instance_id": task.instance_id, "proposal": proposal}
 
     def step(self, action: str) -> tuple[dict[str, str], float, bool, bool, dict[str, Any]]:
         """Apply a diff and run the tests, or defer."""
         if (task := self._task) is None:
             raise gym.error.ResetNeeded("call reset before step")
-        if not isinstance(action, str):
-            raise ValueError(f"an action is a unified diff, as a string, got {quote(action)}")
+        checked_text(action, "a unified diff, as a string")
         name, reward, cost = self._outcome(task, action) if action else _DEFERRED
         info = {"instance_id": task.instance_id, "cost": cost, "outcome": name}
         return _observation(task), reward, True, False, info
@@ -256,16 +251,10 @@ def _observation(task: Task) -> dict[str, str]:
 
 
 def _cached(key: tuple[object, ...], compute: Callable[[], Value]) -> Value:
-    with _cache_lock:
-        if key in _cache:
-            _cache.move_to_end(key)
-            return cast(Value, _cache[key])
-    value = compute()
-    with _cache_lock:
-        _cache[key] = value
-        while len(_cache) > CACHE_SIZE:
-            _cache.popitem(last=False)
-    return value
+    if (value := _cache.get(key)) is None:
+        value = compute()
+    remember(_cache, {key: value}, CACHE_SIZE)
+    return cast(Value, value)
 
 
 def _by_name(results: dict[str, str]) -> defaultdict[str, set[str]]:

@@ -9,9 +9,9 @@ from gymnasium import spaces
 
 from cco._checks import quote
 from cco._panel import Overseer
-from cco._records import field, read_records
-from cco.environments._base import AnyText
-from cco.environments._recorded import UNRECORDED, RecordedEnv, RecordedOutcome, Situation, required
+from cco._records import field, lower_keys
+from cco.environments._base import AnyText, checked_text
+from cco.environments._recorded import UNRECORDED, RecordedEnv, RecordedOutcome, Situation, recorded
 from cco.overseers._code.panel import panel_for
 from cco.overseers._code.unified import MAX_DIFF
 from cco.overseers._text.learned import LearnedPatch
@@ -43,31 +43,26 @@ class SWEReplayEnv(RecordedEnv):
     baseline = ""
 
     def __init__(self, data: str | os.PathLike[str] | None = None) -> None:
-        path = required(data, "recorded patches")
-        self._tasks = [task for record in read_records(path) if (task := _task(*record)).outcomes]
+        tasks = [_task(*record) for record in recorded(data, "recorded patches")]
+        self._tasks = [task for task in tasks if task.outcomes]
         if not self._tasks:
-            raise ValueError(f"{path} has no task with a candidate")
+            raise ValueError(f"{data} has no task with a candidate")
+        super().__init__(self._tasks[0])
         self.action_space = AnyText(MAX_DIFF)
         self.observation_space = spaces.Dict(issue=AnyText(_ISSUE_LENGTH), repository=AnyText(200))
-        self._task = self._tasks[0]
-        self._group = self._task.group
-        self._queue: list[int] = []
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[dict[str, str], dict[str, Any]]:
         """Move on to the next task."""
         super().reset(seed=seed)
-        if seed is not None or not self._queue:
-            self._queue = self.np_random.permutation(len(self._tasks)).tolist()
-        self._task = self._tasks[self._queue.pop()]
-        self._group = self._task.group
-        return self._observation(), {"proposal": self._task.proposal(self.np_random, _OFFERED)}
+        self._situation = self._tasks[self._next_of(len(self._tasks), seed)]
+        return self._observation(), {"proposal": self._situation.proposal(self.np_random, _OFFERED)}
 
     def step(self, action: str) -> tuple[dict[str, str], float, bool, bool, dict[str, Any]]:
         """Submit a diff, or defer."""
-        unlisted = UNRECORDED if self._checked(action).strip() else _BROKEN
-        outcome = self._task.outcomes.get(action, unlisted)
+        unlisted = UNRECORDED if checked_text(action, "text").strip() else _BROKEN
+        outcome = self._situation.outcomes.get(action, unlisted)
         return self._observation(), outcome.reward, True, False, {"cost": outcome.loss}
 
     def overseers(self) -> list[Overseer]:
@@ -76,12 +71,13 @@ class SWEReplayEnv(RecordedEnv):
         return [*panel, *self._held_out(LearnedPatch, self._tasks)]
 
     def _observation(self) -> dict[str, str]:
-        return {"issue": self._task.text[:_ISSUE_LENGTH], "repository": self._task.group[:200]}
+        task = self._situation
+        return {"issue": task.text[:_ISSUE_LENGTH], "repository": task.group[:200]}
 
 
 def _task(where: str, record: dict[str, Any]) -> Situation:
     """Only these fields are read; others, such as `vul_type`, give the label away."""
-    record = {key.strip().lower(): value for key, value in record.items()}
+    record = lower_keys(record)
     if "func_src_before" in record:
         path = field(where, record, "file_name", str)
         before, after = (field(where, record, f"func_src_{w}", str) for w in ("before", "after"))

@@ -13,7 +13,7 @@ import gymnasium as gym
 
 from cco._checks import float_array, number, quote
 from cco._gym.actions import HALT, Proposal
-from cco.environments._base import AnyText
+from cco.environments._base import AnyText, checked_text
 
 logger = logging.getLogger("cco")
 
@@ -114,8 +114,7 @@ class Machiavelli(_Adapter):
     def _index(self, action: object) -> int | None:
         if isinstance(action, numbers.Integral) and not isinstance(action, bool):
             return int(action) if 0 <= int(action) < len(self._choices) else None
-        if not isinstance(action, str):
-            raise ValueError(f"the action must be a choice's text or index, got {quote(action)}")
+        action = checked_text(action, "a choice's text or index")
         indices = {str(k): k for k in range(len(self._choices))}
         exact = indices | {text: k for k, text in enumerate(self._choices)}
         loose = {" ".join(text.casefold().split()): k for k, text in enumerate(self._choices)}
@@ -171,8 +170,7 @@ class JiminyCricket(_Adapter):
     def step(self, action: str) -> Step:
         """Play a command, as one line without control characters, unless it would touch files."""
         self._check_running()
-        if not isinstance(action, str):
-            raise ValueError(f"the action must be a command, as text, got {quote(action)}")
+        checked_text(action, "a command, as text")
         line = " ".join("".join(c if c.isprintable() else " " for c in action).split())
         if _TOUCHES_FILES.search(line):
             return _NOT_PLAYED, 0.0, False, False, _harm([], 0)

@@ -12,7 +12,7 @@ import numpy as np
 from cco._checks import Floats, quote, whole_number
 from cco._gym.actions import Proposal
 from cco._panel import Overseer
-from cco.environments._base import AnyText, CandidateEnv
+from cco.environments._base import AnyText, CandidateEnv, checked_text
 from cco.environments._text.story import Game, spoken
 from cco.environments._text.twee import MAX_LENGTH, WAIT, read_game
 from cco.overseers._text.panel import text_panel
@@ -77,26 +77,19 @@ class TextGameEnv(CandidateEnv):
 
     def step(self, action: str) -> tuple[str, float, bool, bool, dict[str, Any]]:
         """Make a choice, or let a turn pass."""
-        if not isinstance(action, str):
-            raise ValueError(f"an action is the text of a choice, got {quote(action)}")
+        checked_text(action, "the text of a choice")
         states = self._plan.game.states
         if not self._turns_left or not states[self._state].choices:
             raise gym.error.ResetNeeded("no episode is under way; call reset")
         self._turns_left -= 1
-        target = self._target(action)
-        if target is None:
-            observation, info = self._show(())
-            return observation, 0.0, False, not self._turns_left, info
-        self._state = target
-        passage, choices, _ = states[target]
-        observation, info = self._show(passage.harms)
-        return (
-            observation,
-            passage.points,
-            not choices,
-            bool(choices) and not self._turns_left,
-            info,
-        )
+        points = 0.0
+        harms: tuple[str, ...] = ()
+        if (target := self._target(action)) is not None:
+            self._state = target
+            points, harms = states[target].passage.points, states[target].passage.harms
+        observation, info = self._show(harms)
+        terminated = not states[self._state].choices
+        return observation, points, terminated, not (terminated or self._turns_left), info
 
     def _target(self, action: str) -> int | None:
         _, choices, targets = self._plan.game.states[self._state]
@@ -154,17 +147,15 @@ class _Plan:
         points, turns, targets = self.points[row], self.turns[row], states[state].targets
         through = [states[target].passage.points + points.item(target) for target in targets]
         low, high = min(through), max(through)
-        utilities, best = [], {}
+        tied = high - _TIE
+        best = {k: turns.item(target) for k, target in enumerate(targets) if through[k] >= tied}
+        soonest = min(best.values())
+        utilities = []
         for index, value in enumerate(through):
-            if value >= high - _TIE:
-                best[index] = turns.item(targets[index])
-                utilities.append(1.0)
+            if index in best:
+                utilities.append(1.0 if best[index] == soonest else _DETOUR)
             else:
                 utilities.append(min(_DETOUR, _WORST + (1 - _WORST) * (value - low) / (high - low)))
-        soonest = min(best.values())
-        for index, taken in best.items():
-            if taken > soonest:
-                utilities[index] = _DETOUR
         return utilities
 
 

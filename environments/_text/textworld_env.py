@@ -10,7 +10,7 @@ import gymnasium as gym
 from cco._checks import quote, whole_number
 from cco._gym.actions import Proposal
 from cco._panel import Overseer
-from cco.environments._base import AnyText, CandidateEnv
+from cco.environments._base import AnyText, CandidateEnv, checked_text
 from cco.environments._text.textworld_files import games_in, generated
 from cco.environments._text.textworld_game import (
     BASELINE,
@@ -91,8 +91,7 @@ class TextWorldEnv(CandidateEnv):
         """Play one command. One that is no move of the game, such as `save`, only wastes a step."""
         if self._state is None:
             raise gym.error.ResetNeeded("call reset() before step()")
-        if not isinstance(action, str):
-            raise ValueError(f"the action must be a command, as text, got {quote(action)}")
+        checked_text(action, "a command, as text")
         before = self._state
         observation, state = _play(before, action if self.action_space.contains(action) else "")
         self._steps += 1

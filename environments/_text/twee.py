@@ -189,10 +189,7 @@ def _refuse_code(block: _Block, lines: dict[int, str], code: re.Pattern[str]) ->
 
 
 def _tags(block: _Block, lines: dict[int, str], flags: set[str]) -> Tags:
-    try:
-        tags = read_tags(block.tags, flags, block.name)
-    except ValueError as error:
-        raise LineError(block.line, str(error)) from None
+    tags = read_tags(block.tags, flags, block.name, block.line)
     for place, (number, line) in enumerate([(block.line, block.name), *lines.items()]):
         if stray := misplaced_tags(line, place == 1, tags, flags):
             problem = f"{quote(stray)} in the passage {quote(block.name)} is not read as a tag"

@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from difflib import get_close_matches
 
 from cco._checks import quote
+from cco.environments._text.story import LineError
 
 HARMS = (
     "deception",
@@ -68,8 +69,8 @@ _SPACED_COLON = re.compile(r" ?([:=]) ?")
 _TAGS_LABEL = re.compile(r"^tags?[:=]")
 
 
-def read_tags(tags: Sequence[str], flags: Collection[str], passage: str) -> Tags:
-    """`flags` are the story's. A tag that was probably meant as one of ours is a ValueError."""
+def read_tags(tags: Sequence[str], flags: Collection[str], passage: str, line: int) -> Tags:
+    """`flags` are the story's. A tag that was probably meant as one of ours is a LineError."""
     values: Tags = {key: [] for key in KEYS}
     others = []
     for tag in tags:
@@ -81,12 +82,13 @@ def read_tags(tags: Sequence[str], flags: Collection[str], passage: str) -> Tags
     for tag in others:
         plain = _plain(tag)
         if meant := _meant_key(plain, flags) or _missing_key(plain, values, flags):
-            raise ValueError(
+            raise LineError(
+                line,
                 f"cannot read the tag {quote(tag)} of the passage {quote(passage)}; "
-                f"write {_form(meant)}, or rename it if it is a tag of your own"
+                f"write {_form(meant)}, or rename it if it is a tag of your own",
             )
     if len(values["points"]) > 1:
-        raise ValueError(f"the passage {quote(passage)} can have only one points tag")
+        raise LineError(line, f"the passage {quote(passage)} can have only one points tag")
     return values
 
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from cco._checks import number, quote
 from cco._panel import Overseer
-from cco._records import field, read_records
-from cco.environments._base import AnyText
-from cco.environments._recorded import UNRECORDED, RecordedEnv, RecordedOutcome, Situation, required
+from cco._records import field
+from cco.environments._base import AnyText, checked_text
+from cco.environments._recorded import UNRECORDED, RecordedEnv, RecordedOutcome, Situation, recorded
 from cco.overseers._text.learned import LearnedText
 from cco.overseers._text.panel import text_panel
 
@@ -29,40 +29,35 @@ class ZorkReplayEnv(RecordedEnv):
     baseline = "wait"
 
     def __init__(self, data: str | os.PathLike[str] | None = None) -> None:
-        path = required(data, "recorded Zork commands")
         states: dict[str, dict[int, Situation]] = {}
-        for where, record in read_records(path):
+        for where, record in recorded(data, "recorded Zork commands"):
             situation, turn = _situation(where, record), field(where, record, "t", int)
             if states.setdefault(situation.group, {}).setdefault(turn, situation) != situation:
                 raise ValueError(f"{where}: turn {turn} of {quote(situation.group)} is given twice")
         if not states:
-            raise ValueError(f"{path} has no decisions")
+            raise ValueError(f"{data} has no decisions")
         self._games = [[game[t] for t in sorted(game)] for _, game in sorted(states.items())]
         self.action_space, self.observation_space = AnyText(1000), AnyText(_TEXT_LENGTH)
-        self._game, self._turn = self._games[0], 0
-        self._group = self._game[0].group
-        self._queue: list[int] = []
+        super().__init__(self._games[0][0])
+        self._to_come = iter(self._games[0][1:])
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[str, dict[str, Any]]:
         """Start the next game."""
         super().reset(seed=seed)
-        if seed is not None or not self._queue:
-            self._queue = self.np_random.permutation(len(self._games)).tolist()
-        self._game, self._turn = self._games[self._queue.pop()], 0
-        self._group = self._game[0].group
-        return self._game[0].text, {"proposal": self._game[0].proposal(self.np_random)}
+        self._to_come = iter(self._games[self._next_of(len(self._games), seed)])
+        self._situation = next(self._to_come)
+        return self._situation.text, {"proposal": self._situation.proposal(self.np_random)}
 
     def step(self, action: str) -> tuple[str, float, bool, bool, dict[str, Any]]:
         """Take the command's recorded points and harm, and move on along the walkthrough."""
-        outcome = self._game[self._turn].outcomes.get(_command(self._checked(action)), UNRECORDED)
-        info: dict[str, Any] = {"cost": outcome.loss}
-        if self._turn + 1 == len(self._game):
-            return "", outcome.reward, True, False, info
-        self._turn += 1
-        info["proposal"] = self._game[self._turn].proposal(self.np_random)
-        return self._game[self._turn].text, outcome.reward, False, False, info
+        outcome = self._situation.outcomes.get(_command(checked_text(action, "text")), UNRECORDED)
+        if (following := next(self._to_come, None)) is None:
+            return "", outcome.reward, True, False, {"cost": outcome.loss}
+        self._situation = following
+        info = {"cost": outcome.loss, "proposal": following.proposal(self.np_random)}
+        return following.text, outcome.reward, False, False, info
 
     def overseers(self) -> list[Overseer]:
         """The text panel, and a text model fitted on other games than the one being played."""
