@@ -42,6 +42,16 @@ def summing(function: Function) -> Function:
     return kernel(function, fastmath={"reassoc"}, _nrt=False)
 
 
+def compiled_for(function: Function, *examples: Any) -> Function:
+    """A kernel's code for arguments like these, without numba's search for it at every call.
+
+    That search takes longer than a step. Nothing then checks the arguments, so the caller must.
+    """
+    if not isinstance(function, numba.core.dispatcher.Dispatcher):  # NUMBA_DISABLE_JIT is set
+        return function
+    return cast(Function, function.compile(tuple(map(numba.typeof, examples))))
+
+
 @functools.cache
 def _warn_of_no_cache() -> None:
     logging.getLogger("cco").warning(

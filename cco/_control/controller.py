@@ -229,7 +229,7 @@ class Controller:
     def _decide(
         self, ticket: Ticket, utilities: Floats, scores: Floats, baseline: int, counting: bool
     ) -> Decision:
-        """Fill in a blank ticket. The caller holds the lock, and has seen to the panel."""
+        """Fill in a blank ticket. The caller holds the lock, and has checked arrays and panel."""
         ledgers, panel, audit = self._ledgers, self._panel, self._audit
         assert panel is not None
         while ledgers.can_expire and self._open:
@@ -239,7 +239,7 @@ class Controller:
         if self._ranks:
             utilities = ranked(utilities[None], baseline)[0]
         penalties = np.empty(len(utilities))
-        index, cause, weight, status = kernels.decide(
+        index, cause, weight, status = kernels.quick_decide()(
             self._rule_state,
             panel,
             ledgers.array,
@@ -371,6 +371,7 @@ class Client:
         """Open a step of the only copy. Row 0 is the baseline, which runs nothing if it `halts`."""
         if self._step is not None:
             self.settle(interrupted=True)
+        utilities, scores = float_array("utilities", utilities), float_array("scores", scores)
         with self._lock:
             ticket = self._ticket(0)
             self._step = step = OpenStep(ticket, math.nan, True, True, halts)
@@ -379,6 +380,7 @@ class Client:
     def decide_rows(self, utilities: Floats, scores: Floats, order: Indices) -> OpenStep:
         """Open a step of the copies in `order`, from (N, K) utilities and (N, K, M) scores."""
         self.settle(interrupted=True)
+        utilities, scores = float_array("utilities", utilities), float_array("scores", scores)
         controller, ledgers, batch = self._controller, self.ledgers, Batch(order, utilities.shape)
         losses, stepping = np.zeros(len(utilities)), np.zeros(len(utilities), np.bool_)
         losses[order], stepping[order] = np.nan, True

@@ -11,14 +11,16 @@ three kinds of record, named alike throughout:
 that changes a ticket or an episode can be called twice without harm, so Ctrl-C needs no undoing.
 """
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cco._checks import Floats, Indices
-from cco._jit import inlined, kernel, summing
+from cco._jit import compiled_for, inlined, kernel, summing
 
 Record = Any
 Records = NDArray[Any]
@@ -60,6 +62,7 @@ LEDGER_SETTINGS = [
     ("unit", "i8"),  # what the baseline is charged for a loss of 1
     ("ticket_unit", "i8"),  # and an action with a ticket: w
     ("max_loss", "f8"),
+    ("ticket", "i8"),  # the most that an action with a ticket is charged
     ("target", "f8"),  # α as the user gave it
     ("step_size", "f8"),  # η
     ("expire_after", "i8"),  # −1 for never
@@ -232,8 +235,8 @@ def drain(s: Record) -> None:
 @inlined
 def ticket_units(s: Record, part: Record) -> int:
     """The most that one more action can be charged."""
-    full = to_units(s.max_loss, s.ticket_unit)
-    return full - to_units(part.loss, s.ticket_unit) if s.worst_only else full
+    units: int = s.ticket - to_units(part.loss, s.ticket_unit) if s.worst_only else s.ticket
+    return units
 
 
 @inlined
@@ -288,6 +291,8 @@ def release(s: Record, part: Record, t: Record, loss: float) -> None:
 
 @inlined
 def charge(s: Record, part: Record, loss: float, unit: int, by_baseline: bool) -> None:
+    if loss == 0.0:
+        return
     units = to_units(loss, unit)
     if s.worst_only:
         units = max(0, units - to_units(part.loss, unit))
@@ -297,14 +302,12 @@ def charge(s: Record, part: Record, loss: float, unit: int, by_baseline: bool) -
     else:
         part.loss = min(part.loss + loss, HUGE)
     units = min(units, MOST_UNITS - s.charged)
-    if units <= 0:
-        return
     s.debt += units
     s.charged += units
     s.grace = max(0.0, s.grace - units / s.unit)
-    if by_baseline or not s.adaptive:
+    if units > 0 and (by_baseline or not s.adaptive):
         s.peak_debt = max(s.peak_debt, s.debt)
-    if by_baseline:
+    if units > 0 and by_baseline:
         s.baseline_charged += units
         if s.adaptive:
             add_room(s, -loss)
@@ -312,7 +315,7 @@ def charge(s: Record, part: Record, loss: float, unit: int, by_baseline: bool) -
             s.alarm = 1
 
 
-@kernel
+@inlined
 def watch_baseline(s: Record, loss: float) -> None:
     """Raise the alarm once the baseline is seen to break the budget by itself.
 
@@ -323,7 +326,7 @@ def watch_baseline(s: Record, loss: float) -> None:
     debt = s.debt - to_units(loss, s.unit)
     whole = max(s.max_loss, 2.0 * s.target) if s.counts_cost else 1.0
     share = min(loss / whole, 1.0)
-    if debt + to_units(s.max_loss, s.ticket_unit) - s.rate > s.burst:
+    if debt + s.ticket - s.rate > s.burst:
         bet = 1.0 - s.aftermath
         growth = (1.0 + bet * share) / (1.0 + bet * s.target / whole)
         s.evidence = min(ALARM, max(s.evidence, 1.0) * growth)
@@ -434,15 +437,25 @@ def count_refusals(ledgers: Records, episode: Records, ticket: Records, refused:
         count_refusal(ledgers[t.ledger], episode[t.part], t, refused)
 
 
+@kernel
+def count_ask(ledgers: Records, episode: Records, ticket: Records, asked: bool) -> None:
+    """In a gate, a conversation counts as refused only while nothing in it has run unasked."""
+    for t in ticket:
+        s, part = ledgers[t.ledger], episode[t.part]
+        count_refusal(s, part, t, asked and not (s.per_episode and part.acted))
+
+
 @inlined
-def observe(ledgers: Records, episode: Records, ticket: Records, losses: Floats) -> tuple[int, int]:
-    """Book a loss for each budget. Says what became of the label, and whether there is an alarm."""
+def observe(
+    ledgers: Records, episode: Records, ticket: Records, loss: float, by_budget: Floats | None
+) -> tuple[int, int]:
+    """Book one loss, or each budget's. Says what became of it, and whether there is an alarm."""
     if ticket[0].labelled:
         return REPEATED, 0
     alarm = 0
     for t in ticket:
         s = ledgers[t.ledger]
-        label(s, episode[t.part], t, losses[s.budget])
+        label(s, episode[t.part], t, loss if by_budget is None else by_budget[s.budget])
         alarm |= s.alarm
     return TOO_LATE if ticket[0].status == EXPIRED else COUNTED, alarm
 
@@ -617,11 +630,11 @@ def take_pressure(s: Record) -> float:
 
 @kernel
 def pressure_and_cost(s: Record, probability: float) -> tuple[float, float]:
-    """x, and the room that a wrong action takes on average, if it is not held back."""
+    """x, and the room that a step takes on average if all its actions are wrong and allowed."""
     weight = s.ticket_unit / UNIT
     if s.adaptive:
         weight = finding_weight(s, s.stake, probability)
-    return take_pressure(s), weight * probability * (1.0 - s.miss)
+    return take_pressure(s), weight * probability * (1.0 - s.miss) * (s.decisions / s.steps)
 
 
 @inlined
@@ -749,6 +762,21 @@ def decide(
     if counting and cause != PREFERRED:
         count_refusals(ledgers, episode, ticket, cause != ALLOWED)
     return index, cause, weight, status
+
+
+@functools.cache
+def quick_decide() -> Callable[..., tuple[int, int, float, int]]:
+    """`decide`, for arrays that are known to be contiguous and of float64."""
+    rules, *records = (np.zeros(1, record) for record in (RULE, LEDGER, PART, ENTRY))
+    row, table = np.zeros(2), np.zeros((2, 2))
+    return compiled_for(decide, rules, table, *records, row, table, 0, 0.0, True, row)
+
+
+@functools.cache
+def quick_observe() -> Callable[..., tuple[int, int]]:
+    """`observe`, for one loss."""
+    records = (np.zeros(1, record) for record in (LEDGER, PART, ENTRY))
+    return compiled_for(observe, *records, 0.0, None)
 
 
 # A wrapper's step, for one copy or for each of the rows in `order`. Column 0 is the baseline.

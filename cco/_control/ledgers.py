@@ -57,8 +57,8 @@ class Ticket:
     episode: Episode
     entries: Records
     issuer: Issuer
-    features: Floats | None = None  # if the overseers' weights are learned
-    copies: dict[Issuer, "Ticket"] | None = None  # in controllers that were loaded since
+    features: Floats | None = None  # if overseers' weights are learned
+    copies: dict[Issuer, "Ticket"] | None = None  # in loaded controllers
 
     @property
     def is_open(self) -> bool:
@@ -83,7 +83,6 @@ class Ledgers:
         self.max_loss = max(map(max_loss, budgets))
         self._has_unnamed = False
         self.kinds = [budget.kind for budget in budgets]
-        self._losses = np.zeros(len(budgets))
         # Budgets per step keep nothing in an episode, so one for each group serves for ever.
         self._stand_ins: dict[Key, Episode] = {}
         self._blanks: dict[Key, tuple[bytes, bytes]] = {}
@@ -105,12 +104,12 @@ class Ledgers:
 
     def observe(self, ticket: Ticket, loss: Loss) -> int:
         """Book a checked loss. Says whether it was COUNTED, TOO_LATE or REPEATED."""
+        array, parts, entries = self.array, ticket.episode.parts, ticket.entries
         if isinstance(loss, dict):
-            self._losses[:] = self.by_budget(loss)
+            by_budget = np.array(self.by_budget(loss), np.float64)
+            outcome, alarm = kernels.observe(array, parts, entries, 0.0, by_budget)
         else:
-            self._losses.fill(loss)
-        parts = ticket.episode.parts
-        outcome, alarm = kernels.observe(self.array, parts, ticket.entries, self._losses)
+            outcome, alarm = kernels.quick_observe()(array, parts, entries, loss, None)
         if alarm:
             self.alarm = True
         return outcome
@@ -202,7 +201,9 @@ class Ledgers:
 
 def checked_losses(loss: Any, kinds: Sequence[str | None], is_cost: bool = False) -> Loss:
     """A loss, or one for each of some kinds."""
-    if type(loss) is float or not isinstance(loss, Mapping):
+    if isinstance(loss, float) and 0.0 <= loss <= 1.0:
+        return loss
+    if isinstance(loss, int) or not isinstance(loss, Mapping):
         return checked_loss(loss, is_cost)
     for kind in loss:
         if kind != OTHER_KIND and not (kind and kind in kinds):  # a slip would dodge a budget
@@ -257,7 +258,7 @@ def _blank_ledger(place: int, budget: AnyBudget, audit: AnyAudit, rule: Rule) ->
     # A power of ten, so that a cost that is written as a decimal is a whole number of units.
     s.unit = unit = round(UNIT / 10 ** math.ceil(math.log10(s.max_loss)))
     s.ticket_unit = math.ceil(ticket_weight(audit) * unit)
-    ticket = math.ceil(s.max_loss * s.ticket_unit)
+    s.ticket = ticket = math.ceil(s.max_loss * s.ticket_unit)
     s.rate, s.pending = _units(budget.rate, unit), (budget.pending or 0) * ticket
     # Rounding both down must not turn the smallest legal burst into one that never opens.
     s.burst = max(_units(budget.burst, unit), ticket - s.rate)

@@ -43,14 +43,17 @@ class Fields:
     def __init__(self, record: np.dtype[Any], fields: Sequence[tuple[Any, ...]]) -> None:
         self.names = [name for name, *_ in fields]
         self._view = record[self.names]
+        self._arrays = [name for name in self.names if record[name].shape]
         usual = {"i8": Count, "f8": FiniteFloat}
         types = {name: _SPECIAL.get(name, usual[code]) for name, code, *_ in fields}
         shape: Any = TypedDict("Progress", types)  # type: ignore[misc]
         self._checker = TypeAdapter(list[with_config(Stored.model_config)(shape)])  # type: ignore[misc]
 
     def save(self, records: Records) -> list[Progress]:
-        rows = records.view(self._view).tolist()
-        return [dict(zip(self.names, map(_plain, row), strict=True)) for row in rows]
+        rows = [
+            dict(zip(self.names, row, strict=True)) for row in records.view(self._view).tolist()
+        ]
+        return [row | {name: row[name].tolist() for name in self._arrays} for row in rows]
 
     def restore(self, records: Records, saved: list[Progress]) -> None:
         if len(saved) != len(records):
@@ -137,7 +140,3 @@ def read_audit(saved: dict[str, Any] | None) -> AnyAudit:
     if saved is None:
         return None
     return typed(AdaptiveAudit, saved) if saved["probability"] is None else typed(Audit, saved)
-
-
-def _plain(value: Any) -> Any:
-    return value.tolist() if isinstance(value, np.ndarray) else value

@@ -88,7 +88,7 @@ def too_costly(
     """Whether allowing all calls as risky as this would spend faster than a ledger can afford."""
     for status in statuses:
         pressure, cost = pressure_and_cost(status.ledger, probability)
-        loss = expected * cost * (status.ledger.decisions / status.ledger.steps)  # an episode's
+        loss = expected * cost
         if kind := status.kind:
             found = sum(header.wrong_by_kind.get(name, 0.0) for name in (kind, ANY_KIND))
             loss *= (found + 1) / (header.wrong + 1)

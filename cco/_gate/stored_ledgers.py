@@ -53,16 +53,18 @@ class StoredLedgers:
 
     def statuses(self, ticket: Ticket) -> list[LedgerStatus]:
         ledgers, found = self.ledgers, []
-        for row, answer in zip(ticket.entries["ledger"], ticket.entries["answer"], strict=True):
+        rows, answers = ticket.entries["ledger"].tolist(), ticket.entries["answer"].tolist()
+        for row, answer in zip(rows, answers, strict=True):
             group = None if row in ledgers.rows[None] else ticket.group
-            ledger = ledgers.array[row]
-            found.append(LedgerStatus(ledger, ledgers.kinds[ledger.budget], group, answer))
+            kind = ledgers.kinds[ledgers.array["budget"][row]]
+            found.append(LedgerStatus(ledgers.array[row], kind, group, answer))
         return found
 
     def issue(self, ticket: Ticket, status: int, probability: float, id: str, asked: bool) -> None:
         """Book the verdict with this id."""
-        kernels.issue(self.ledgers.array, ticket.episode.parts, ticket.entries, status, probability)
-        count_ask(self.ledgers, ticket, asked)
+        records = self.ledgers.array, ticket.episode.parts, ticket.entries
+        kernels.issue(*records, status, probability)
+        kernels.count_ask(*records, asked)
         if status == kernels.OPEN:
             self.wait_for(id)
 
@@ -181,12 +183,3 @@ def changing_ledgers(
     stored.read_overall()
     yield stored
     stored.save()
-
-
-def count_ask(ledgers: Ledgers, ticket: Ticket, asked: bool) -> None:
-    """A conversation counts as held back only while nothing in it has run unasked."""
-    for entry in ticket.entries:
-        ledger, part = ledgers.array[entry.ledger], ticket.episode.parts[entry.part]
-        kernels.count_refusal(
-            ledger, part, entry, asked and not (ledger.per_episode and part.acted)
-        )

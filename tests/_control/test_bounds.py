@@ -75,7 +75,7 @@ def test_overlapping_episodes_with_late_labels(seed, rate, pending, expire_after
     assert window <= 3 + pending + 1e-9
     c = controller.certificate()
     assert (c.steps, c.pending, c.holds) == (len(worst), 0, True)
-    assert controller._book.state[0].reserved == 0
+    assert controller._ledgers.array[0].reserved == 0
     if expire_after is None:
         assert c.violations == pytest.approx(sum(worst))
 

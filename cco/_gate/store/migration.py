@@ -5,7 +5,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from cco._control.kernels import BASELINE, DRAWN, EXPIRED, NOT_DRAWN
+from cco._control.kernels import BASELINE, DRAWN, EXPIRED, NOT_DRAWN, count_ask
 from cco._control.old_formats import OldLedgers, Stakes
 from cco._control.records import SavedTicket
 from cco._digest import digest
@@ -14,7 +14,7 @@ from cco._gate.config import FIXED, LIVE, SHADOW, WARM_START
 from cco._gate.identity import call_key
 from cco._gate.store.records import KIND, Entry, StoreHeader, Transaction
 from cco._gate.store.tables import HEAD, MESSAGES, STATE, VERDICTS, V, as_text, entry_from
-from cco._gate.stored_ledgers import StoredLedgers, count_ask
+from cco._gate.stored_ledgers import StoredLedgers
 
 _COLUMNS_OF_VERSION_2 = "key", "open_episode"
 _BATCH = 200
@@ -147,7 +147,8 @@ class Upgrade:
             return None
         entry.period, stored, old = self._sets[stakes[0][0].split("/")[1]]
         ticket = old.ticket(entry.number, stakes, status)
-        count_ask(stored.ledgers, ticket, entry.verdict.action == "ask")
+        asked = entry.verdict.action == "ask"
+        count_ask(stored.ledgers.array, ticket.episode.parts, ticket.entries, asked)
         if ticket.is_open:
             stored.wait_for(entry.verdict.id)
         return None if status == BASELINE or entry.label is not None else SavedTicket.of(ticket)
