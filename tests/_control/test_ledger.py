@@ -1,126 +1,254 @@
-"""Search every state that a small ledger can reach, against an adversary that controls the rest."""
+"""Search every state that small ledgers can reach, against an adversary that controls the rest."""
 
-import functools
 import itertools
+from typing import NamedTuple
 
+import numpy as np
 import pytest
 
 import cco
+from cco import Budget, CostBudget
 from cco._control import kernels
 from cco._control.budget import sized
-from cco._control.kernels import ALLOWED, UNIT
-from cco._control.state import new_state
+from cco._control.kernels import ALLOWED, BASELINE, OPEN
+from cco._control.ledgers import Ledgers
 
 
-def search(budget, admit=kernels.admit, observe=kernels.observe_step):
-    """The largest excess over budget from the start, and in any window, in violations.
+class Node(NamedTuple):
+    """The core's state, and the truth. Each field has an entry for each ledger, slot or ticket."""
 
-    The adversary acts or not whenever the ledger is open, picks each loss, and reports labels
-    when and in what order it likes. Excess counts true losses at the step that caused them.
+    ledgers: tuple  # debt, reserve, and whether it has begun
+    episodes: tuple  # for each ledger: whether it has begun, the loss charged, and labels owed
+    worst: tuple  # each episode's true largest loss
+    tickets: tuple  # slot, group and true loss, of actions whose labels are yet to come
+    excesses: tuple  # over budget from the start, and in the worst window that ends now
+
+
+class Search:
+    """The adversary picks each action's episode, group and loss, and when each label comes.
+
+    It acts or not whenever the ledgers are open. Excess counts true losses at the moment of the
+    action. Only the real kernels change the core's state.
     """
-    state = new_state(budget, cco.DefaultRule(), cco.Penalty())
-    s = state[0]
-    rate, bound = int(s.rate), int(s.burst + s.pending)
-    start_bound, lowest = int(s.head_start + s.pending), int(s.head_start - s.burst)
 
-    def put(debt, reserved, started):
-        s.debt, s.reserved, s.steps = debt, reserved, started
+    def __init__(self, budgets, losses, slots=1, groups=(None,), fault=None):
+        self.core = Ledgers([sized(budget) for budget in budgets], None, cco.DefaultRule())
+        self.losses, self.groups = losses, groups
+        self.episodes = [self.core.new_episode(slot, groups[-1]) for slot in range(slots)]
+        self.array, self.parts = self.core.array, len(self.episodes[0].parts)
+        self.begin, self.observe = kernels.begin, self.core.observe
+        if fault is not None:
+            fault(self)
+        self.rows = [self.array[row] for row in range(self.parts)]
+        self.limits = [(s.head_start + s.pending, s.burst + s.pending) for s in self.rows]
+        self.terms = [
+            (int(s.rate), int(s.unit), int(s.head_start - s.burst), s.budget, s.worst_only)
+            for s in self.rows
+        ]
+        self.blank = ((0, 0.0, 0),) * self.parts
 
-    @functools.cache
-    def after_label(debt, reserved, started, loss):
-        put(debt, reserved, started)
-        observe(state, loss / UNIT, False)
-        return int(s.debt), int(s.reserved)
+    def run(self):
+        """For each ledger, how far the two largest excesses are from their bounds. 0 is exact."""
+        slots, each = len(self.episodes), self.parts
+        start = Node(*self.read(), ((0,) * each,) * slots, (), ((0, 0),) * each)
+        seen, frontier, margins = {start}, [start], np.full((each, 2), -np.inf)
+        while frontier and margins.max() <= 0:
+            node = frontier.pop()
+            for after in (*self.labels(node), *self.ends(node), *self.decisions(node, margins)):
+                if after not in seen:
+                    seen.add(after)
+                    frontier.append(after)
+            assert len(seen) < 300_000
+        return margins
 
-    @functools.cache
-    def after_admitting(debt, reserved, started):
-        put(debt, reserved, started)
-        return admit(s) == ALLOWED, int(s.debt)
+    def labels(self, node):
+        for at, (slot, group, loss) in enumerate(node.tickets):
+            ticket = self.write(node, slot, group)
+            ticket.entries["status"] = OPEN
+            self.observe(ticket, dict(loss) if isinstance(loss, tuple) else loss)
+            rest = node.tickets[:at] + node.tickets[at + 1 :]
+            yield Node(*self.read(), node.worst, rest, node.excesses)
 
-    first = (int(s.debt), 0, 0, (), 0, 0)
-    seen, frontier, worst_prefix, worst_window = {first}, [first], -UNIT, 0
-    while frontier and worst_window <= bound and worst_prefix <= start_bound:
-        debt, reserved, started, unreported, prefix, window = frontier.pop()
-        following = []
-        for position, loss in enumerate(unreported):
-            rest = unreported[:position] + unreported[position + 1 :]
-            ledger = after_label(debt, reserved, started, loss)
-            following.append((*ledger, started, rest, prefix, window))
-        is_open, drained = after_admitting(debt, reserved, started)
-        for loss in (None, 0, UNIT // 2, UNIT) if is_open else (None,):
-            held = unreported if loss is None else tuple(sorted((*unreported, loss)))
-            change = (loss or 0) - rate
-            worst_prefix = max(worst_prefix, prefix + change)
-            worst_window = max(worst_window, window + change)
-            # Raising a prefix that is far under budget only makes the check stricter.
-            excess = max(prefix + change, lowest), max(window + change, 0)
-            following.append((drained, reserved + UNIT * (loss is not None), 1, held, *excess))
-        frontier += [node for node in following if node not in seen]
-        seen.update(following)
-        assert len(seen) < 200_000
-    return worst_prefix / UNIT, worst_window / UNIT
+    def ends(self, node):
+        """An episode that owes labels keeps its slot, whether or not it has ended."""
+        for slot in set(range(len(node.episodes))) - {ticket[0] for ticket in node.tickets}:
+            episodes, worst = list(node.episodes), list(node.worst)
+            episodes[slot], worst[slot] = self.blank, (0,) * self.parts
+            yield node._replace(episodes=tuple(episodes), worst=tuple(worst))
 
+    def decisions(self, node, margins):
+        for slot, group in itertools.product(range(len(node.episodes)), self.groups):
+            for loss in (None, *self.losses):
+                ticket = self.write(node, slot, group)
+                records = self.array, ticket.episode.parts, ticket.entries
+                if self.begin(*records)[0] != ALLOWED and loss is not None:
+                    break
+                kernels.issue(*records, BASELINE if loss is None else OPEN, 1.0)
+                held = node.tickets if loss is None else (*node.tickets, (slot, group, loss))
+                worst, excesses = self.truth(node, ticket, slot, loss, margins)
+                yield Node(*self.read(), worst, tuple(sorted(held, key=repr)), excesses)
 
-SMALL = [
-    sized(cco.Budget(rate, burst=burst, head_start=head_start, pending=pending))
-    for rate, burst, head_start, pending in itertools.product(
-        (0.125, 0.25, 0.5), (1, 1.5, 2), (0, 1), (0, 1, 2)
-    )
-]
+    def truth(self, node, ticket, slot, loss, margins):
+        losses = self.core.by_budget(dict(loss) if isinstance(loss, tuple) else loss or 0)
+        worst, excesses = list(node.worst[slot]), list(node.excesses)
+        for row in ticket.entries["ledger"].tolist():
+            rate, unit, lowest, budget, worst_only = self.terms[row]
+            (prefix, window), lost = excesses[row], round(losses[budget] * unit)
+            if not node.episodes[slot][row][0]:  # a step begins
+                # Raising a prefix that is far under budget only makes the check stricter.
+                prefix, window = max(prefix, lowest) - rate, max(window, 0) - rate
+            if worst_only:
+                lost, worst[row] = max(0, lost - worst[row]), max(lost, worst[row])
+            excesses[row] = prefix + lost, window + lost
+            margins[row] = np.maximum(margins[row], np.subtract(excesses[row], self.limits[row]))
+        return (*node.worst[:slot], tuple(worst), *node.worst[slot + 1 :]), tuple(excesses)
 
+    def write(self, node, slot, group):
+        for name, values in zip(("debt", "reserved", "steps"), zip(*node.ledgers), strict=True):  # noqa: B905
+            self.array[name][: self.parts] = values
+        for episode, parts in zip(self.episodes, node.episodes, strict=True):
+            episode.parts["step"], episode.parts["loss"], episode.parts["unlabelled"] = zip(*parts)  # noqa: B905
+        return self.core.ticket_in(self.episodes[slot], 0, group)
 
-@pytest.mark.parametrize(
-    "budget", SMALL, ids=lambda b: f"{b.rate}-{b.burst}-{b.head_start}-{b.pending}"
-)
-def test_each_bound_is_reached_and_never_exceeded(budget):
-    prefix, window = search(budget)
-    assert prefix == budget.head_start + budget.pending
-    assert window == budget.burst + budget.pending
-
-
-def forgets_open_tickets(s):
-    reserved, s.reserved = s.reserved, 0
-    answer = kernels.admit(s)
-    s.reserved = reserved
-    return answer
-
-
-def drains_twice(s):
-    s.debt = max(0, s.debt - s.rate)
-    return kernels.admit(s)
-
-
-def banks_unspent_budget(s):
-    credit = min(0, max(s.debt - s.rate, -2 * UNIT)) if s.steps else 0
-    answer = kernels.admit(s)
-    s.debt += credit
-    return answer
-
-
-def opens_one_drain_early(s):
-    s.burst += s.rate
-    answer = kernels.admit(s)
-    s.burst -= s.rate
-    return answer
-
-
-def caps_the_debt(state, loss, by_baseline):
-    kernels.observe_step(state, loss, by_baseline)
-    state[0].debt = min(state[0].debt, state[0].burst)
+    def read(self):
+        columns = (self.array[name][: self.parts].tolist() for name in ("debt", "reserved", "steps"))
+        ledgers = tuple((debt, held, min(steps, 1)) for debt, held, steps in zip(*columns))  # noqa: B905
+        kept = self.array["per_episode"][: self.parts], self.array["worst_only"][: self.parts]
+        episodes = (
+            zip(
+                (np.minimum(episode.parts["step"], 1) * kept[0]).tolist(),
+                (episode.parts["loss"] * kept[1]).tolist(),
+                episode.parts["unlabelled"].tolist(),
+                strict=True,
+            )
+            for episode in self.episodes
+        )
+        return ledgers, tuple(map(tuple, episodes))
 
 
-@pytest.mark.parametrize(
-    "fault",
-    [
-        {"admit": forgets_open_tickets},
-        {"admit": drains_twice},
-        {"admit": banks_unspent_budget},
-        {"admit": opens_one_drain_early},
-        {"observe": caps_the_debt},
-    ],
-    ids=lambda fault: next(iter(fault.values())).__name__,
-)
-def test_the_search_catches_a_broken_ledger(fault):
-    budget = sized(cco.Budget(0.25, burst=2, head_start=1, pending=1))
-    prefix, window = search(budget, **fault)
-    assert prefix > 2 or window > 3
+GRADED, COSTS = (0, 0.5, 1), (0, 1, 2)
+LEAK, OTHER = (("leak", 1),), (("other", 1),)
+SIZES = {"burst": 1.5, "head_start": 1, "pending": 1}
+
+WORLDS = {
+    **{
+        f"steps {rate} {burst} {head_start} {pending}": (
+            [Budget(rate, burst=burst, head_start=head_start, pending=pending)],
+            GRADED,
+        )
+        for rate, burst, head_start, pending in itertools.product(
+            (0.125, 0.25, 0.5), (1, 1.5, 2), (0, 1), (0, 1, 2)
+        )
+    },
+    **{
+        f"costs {limit} {per} {burst} {pending}": (
+            [CostBudget(limit, per, 2, burst=burst, head_start=burst // 2, pending=pending)],
+            COSTS,
+            2 if per == "episode" else 1,
+        )
+        for limit, per, burst, pending in [
+            *itertools.product((1, 3), ("step", "episode"), (1, 3), (0, 1)),
+            (3, "episode", 0, 0),
+        ]
+    },
+    "episodes": ([Budget(0.5, "episode", **SIZES)], (0.5, 1), 2),
+    "kinds": ([Budget(0.5, **SIZES), Budget(0.25, kind="leak", **SIZES)], (LEAK, OTHER)),
+    "groups": ([Budget(0.5, group_rate=0.25, **SIZES)], (0, 1), 1, (None, "eu")),
+    "steps and episodes": ([Budget(0.25, **SIZES), Budget(0.5, "episode", **SIZES)], (0, 1)),
+    "costs and steps": ([CostBudget(1, burst=1, pending=1), Budget(0.5, **SIZES)], (0, 1)),
+}
+
+
+@pytest.mark.parametrize("name", WORLDS)
+def test_each_bound_is_reached_and_never_exceeded(name):
+    assert not Search(*WORLDS[name]).run().any()
+
+
+def changing_begin(before=lambda s: None, after=lambda s, noted: None):
+    """A fault that does this to the last ledger, around the real test."""
+
+    def install(search):
+        def begin(*records):
+            noted = before(s := search.array[search.parts - 1])
+            answer = kernels.begin(*records)
+            after(s, noted)
+            return answer
+
+        search.begin = begin
+
+    return install
+
+
+def add(field, amount):
+    def change(s, noted=None):
+        s[field] += (given := amount(s) if noted is None else noted)
+        return -given
+
+    return change
+
+
+def temporarily(field, amount):
+    return changing_begin(add(field, amount), add(field, None))
+
+
+def caps_the_debt(search):
+    def observe(ticket, loss):
+        search.core.observe(ticket, loss)
+        search.array["debt"] = np.minimum(search.array["debt"], search.array["burst"])
+
+    search.observe = observe
+
+
+def weighs_a_ticket_at_one(search):
+    search.array["ticket"] = search.array["unit"]
+
+
+def asks_only_the_first_ledger(search):
+    def begin(ledgers, episode, ticket):
+        kernels.begin(ledgers, episode, ticket)
+        return ticket[0].answer, 1.0
+
+    search.begin = begin
+
+
+def drains_at_every_action(search):
+    def begin(ledgers, episode, ticket):
+        episode["step"] = 0
+        return kernels.begin(ledgers, episode, ticket)
+
+    search.begin = begin
+
+
+def charges_only_the_last_label(search):
+    def observe(ticket, loss):
+        search.core.observe(ticket, loss if ticket.episode.parts[0].unlabelled == 1 else 0)
+
+    search.observe = observe
+
+
+STEPS, COST = "steps 0.25 2 1 1", "costs 3 episode 3 1"
+FAULTS = {
+    "forgets open tickets": (STEPS, temporarily("reserved", lambda s: -s.reserved)),
+    "forgets a group's tickets": ("groups", temporarily("reserved", lambda s: -s.reserved)),
+    "forgets an episode's tickets": ("episodes", temporarily("reserved", lambda s: -s.reserved)),
+    "opens one drain early": (STEPS, temporarily("burst", lambda s: s.rate)),
+    "drains twice": (STEPS, changing_begin(add("debt", lambda s: -min(s.debt, s.rate)))),
+    "banks unspent budget": (
+        STEPS,
+        changing_begin(
+            lambda s: min(0, max(s.debt - s.rate, -2 * s.unit)) if s.steps else 0,
+            add("debt", None),
+        ),
+    ),
+    "caps the debt": (STEPS, caps_the_debt),
+    "weighs a ticket at 1 and not max_cost": (COST, weighs_a_ticket_at_one),
+    "drains at every action": (COST, drains_at_every_action),
+    "charges only an episode's last label": (COST, charges_only_the_last_label),
+    "tests only the first ledger": ("kinds", asks_only_the_first_ledger),
+}
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_the_search_catches_a_broken_ledger(name):
+    world, fault = FAULTS[name]
+    assert Search(*WORLDS[world], fault=fault).run().max() > 0
