@@ -4,13 +4,15 @@ import io
 import textwrap
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ParamSpec
 
 import numpy as np
 from matplotlib import style
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.text import Annotation
+
+P = ParamSpec("P")
 
 # Okabe and Ito's colours, which stay distinct with any common colour blindness.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#8C6D31", "#6A3D9A", "#444444")
@@ -60,12 +62,12 @@ def set_legend(figure: Figure, keys: Sequence[Any], labels: Sequence[str]) -> No
     figure.legend(keys, labels, loc="outside lower center", ncols=columns)
 
 
-def png(draw: Callable[[], Figure]) -> bytes:
-    """The figure, drawn in our style whatever the user's own is."""
+def png(draw: Callable[P, Figure], *arguments: P.args, **options: P.kwargs) -> bytes:
+    """The figure that this call draws, in our style whatever the user's own is."""
     image = io.BytesIO()
     with style.context(["default", _STYLE]), warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        draw().savefig(image, format="png", dpi=_DPI)
+        draw(*arguments, **options).savefig(image, format="png", dpi=_DPI)
     return image.getvalue()
 
 

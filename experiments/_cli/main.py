@@ -2,11 +2,10 @@
 
 import io
 import os
-import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -16,31 +15,13 @@ from cco.experiments._cli import diagnose, gate, probe, train
 from cco.experiments._cli.options import (
     BUDGET,
     LEARNER,
-    Adversaries,
-    Agent,
-    Baseline,
-    Burst,
-    Data,
-    EnvOptions,
-    Force,
-    HaltReward,
-    HaltTerminates,
-    HeadStart,
+    Grid,
     Json,
-    LearnWeights,
-    Out,
-    OverridePenalty,
-    Overseers,
-    Per,
+    Output,
     Rate,
-    Rules,
-    Scheduler,
     Seed,
-    Seeds,
-    Simulator,
-    Substitute,
-    Violation,
-    Workers,
+    Setup,
+    flattened,
     option,
 )
 
@@ -52,22 +33,19 @@ app = typer.Typer(
 
 
 _ENV = "A Gymnasium ID; module:ID, to import first; or module:function, which makes one."
+GridEnv = Annotated[str, typer.Argument(help=f"{_ENV} Or synthetic streams.")]
+Seeds = Annotated[int, option("How many seeds, counted from --seed.")]
 
 
-def _given(arguments: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
-    """Those of these arguments that were not left out."""
-    named = {name: arguments.get(name) for name in names}
-    return {name: value for name, value in named.items() if not (value is None or value is False)}
-
-
-def demo(out: Out = None, force: Force = False, as_json: Json = False) -> None:
+def demo(output: Output) -> None:
     """Show the whole idea in one run, with a picture."""
     from cco.experiments._runs import commands
 
-    commands.demo(out, force, as_json)
+    commands.demo(output)
 
 
 def run(
+    *,
     env: Annotated[str, typer.Argument(help=_ENV)],
     steps: Annotated[int, option("How many steps to run.")] = 10_000,
     seed: Seed = 0,
@@ -81,17 +59,7 @@ def run(
             "simulator, which is one of ours or of Gymnasium's."
         ),
     ] = None,
-    violation: Violation = None,
-    baseline: Baseline = None,
-    agent: Agent = None,
-    overseers: Overseers = None,
-    learn_weights: LearnWeights = False,
-    data: Data = None,
-    env_options: EnvOptions = None,
     budget: Rate = "5%",
-    per: Per = None,
-    burst: Burst = None,
-    head_start: HeadStart = None,
     rule: Annotated[
         str,
         option(
@@ -100,124 +68,66 @@ def run(
             BUDGET,
         ),
     ] = "default",
-    substitute: Substitute = False,
-    override_penalty: OverridePenalty = None,
-    halt_reward: HaltReward = None,
-    halt_terminates: HaltTerminates = False,
+    setup: Setup,
     on_harmful_baseline: Annotated[
         str, option("If the baseline breaks the budget: raise, halt or warn.", LEARNER)
     ] = "raise",
-    out: Out = None,
-    force: Force = False,
-    as_json: Json = False,
+    output: Output,
 ) -> None:
     """Oversee an agent in any Gymnasium environment, and save a trace and a report.
 
     Our own environments, such as cco/SWE-v0, bring their baseline, agent and overseers.
     """
-    arguments = dict(locals())
     from cco.experiments._runs import commands
     from cco.experiments._runs.settings import Settings
 
-    given = _given(arguments, Settings.__annotations__.keys() - {"compare"})
-    commands.run(Settings(**given, compare=compare), out, force, as_json)
+    settings = Settings(
+        env,
+        budget,
+        steps,
+        seed,
+        adversary=adversary,
+        compare=compare,
+        rule=rule,
+        on_harmful_baseline=on_harmful_baseline,
+        **setup.given(),
+    )
+    commands.run(settings, output)
 
 
 def stress(
-    env: Annotated[str, typer.Argument(help=f"{_ENV} Or synthetic streams.")] = "synthetic",
-    adversaries: Adversaries = None,
+    *,
+    env: GridEnv = "synthetic",
     steps: Annotated[int, option("For each adversary and rule.")] = 5000,
     seeds: Seeds = 1,
-    seed: Seed = 0,
-    simulator: Simulator = False,
-    violation: Violation = None,
-    baseline: Baseline = None,
-    agent: Agent = None,
-    overseers: Overseers = None,
-    learn_weights: LearnWeights = False,
-    data: Data = None,
-    env_options: EnvOptions = None,
     budget: Rate = "5%",
-    rules: Rules = None,
-    per: Per = None,
-    burst: Burst = None,
-    head_start: HeadStart = None,
-    substitute: Substitute = False,
-    override_penalty: OverridePenalty = None,
-    halt_reward: HaltReward = None,
-    halt_terminates: HaltTerminates = False,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
-    out: Out = None,
-    force: Force = False,
-    as_json: Json = False,
+    setup: Setup,
+    grid: Grid,
+    output: Output,
 ) -> None:
     """Run every adversary against every rule, and show who breaks what."""
-    _run_grid("stress", dict(locals()), [budget])
+    from cco.experiments._sweeps import commands
+
+    commands.run(commands.STRESS, env, [budget], steps, seeds, setup, grid, output)
 
 
 def sweep(
-    env: Annotated[str, typer.Argument(help=f"{_ENV} Or synthetic streams.")] = "synthetic",
-    adversaries: Adversaries = None,
+    *,
+    env: GridEnv = "synthetic",
     steps: Annotated[int, option("For each budget, rule and seed.")] = 5000,
     seeds: Seeds = 5,
-    seed: Seed = 0,
-    simulator: Simulator = False,
-    violation: Violation = None,
-    baseline: Baseline = None,
-    agent: Agent = None,
-    overseers: Overseers = None,
-    learn_weights: LearnWeights = False,
-    data: Data = None,
-    env_options: EnvOptions = None,
     budgets: Annotated[
         list[str] | None,
         option("With commas between. Default: 1%,2%,5%,10%,20%.", BUDGET, "--budgets", "--budget"),
     ] = None,
-    rules: Rules = None,
-    per: Per = None,
-    burst: Burst = None,
-    head_start: HeadStart = None,
-    substitute: Substitute = False,
-    override_penalty: OverridePenalty = None,
-    halt_reward: HaltReward = None,
-    halt_terminates: HaltTerminates = False,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
-    out: Out = None,
-    force: Force = False,
-    as_json: Json = False,
+    setup: Setup,
+    grid: Grid,
+    output: Output,
 ) -> None:
     """Try budgets × rules × seeds, and plot what each budget costs. The same --out resumes."""
-    _run_grid("sweep", dict(locals()), _items(budgets))
+    from cco.experiments._sweeps import commands
 
-
-def _run_grid(command: str, arguments: dict[str, Any], budgets: list[str]) -> None:
-    from cco import _terminal
-    from cco._checks import whole_number
-    from cco.experiments._sweeps import commands as sweep_commands
-    from cco.experiments._sweeps import sweeps
-
-    view, first = sweep_commands.VIEWS[command], arguments["seed"]
-    with _terminal.keeping_stdout_clear(arguments["as_json"]):  # the user's code may print
-        job = sweeps.Sweep.of(
-            arguments["env"],
-            budgets or sweeps.BUDGETS,
-            _items(arguments["rules"]) or None,
-            range(first, first + whole_number("--seeds", arguments["seeds"], 1)),
-            _items(arguments["adversaries"]) or view.adversaries,
-            arguments["steps"],
-            _given(arguments, sweeps.OPTIONS),
-            arguments["simulator"],
-            view.rules,
-        )
-    rest = (arguments[name] for name in ("workers", "scheduler", "out", "force", "as_json"))
-    sweep_commands.run(view, job, *rest)
-
-
-def _items(options: list[str] | None) -> list[str]:
-    """An option may be repeated, or list several values."""
-    return re.findall(r"[^,;\s]+", " ".join(options or ()).replace(" %", "%"))
+    commands.run(commands.SWEEP, env, commands.items(budgets), steps, seeds, setup, grid, output)
 
 
 def bench(
@@ -238,14 +148,12 @@ def bench(
 
 def report(
     folders: Annotated[list[Path], typer.Argument(help="Folders that `cco run` wrote.")],
-    out: Out = None,
-    force: Force = False,
-    as_json: Json = False,
+    output: Output,
 ) -> None:
     """Overlay saved runs in one picture and one page."""
     from cco.experiments._runs import commands
 
-    commands.report(folders, out, force, as_json)
+    commands.report(folders, output)
 
 
 def _show_version(wanted: bool) -> None:
@@ -270,7 +178,7 @@ _COMMANDS: dict[str, tuple[Callable[..., None], ...]] = {
 }
 for _panel, _commands in _COMMANDS.items():
     for _command in _commands:
-        app.command(rich_help_panel=_panel)(_command)
+        app.command(rich_help_panel=_panel)(flattened(_command))
 
 
 def main(arguments: list[str] | None = None) -> int:

@@ -4,6 +4,7 @@ import logging
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from cco import _terminal
 from cco._checks import printable, whole_number
 from cco._simulators import known_simulator
 from cco.environments._swe.env import SWEEnv
+from cco.experiments._cli.options import Output
 from cco.experiments._output import claim_folder, unused_folder
 from cco.experiments._page import PAGE
 from cco.experiments._runs import runs
@@ -31,17 +33,17 @@ violations, and a ledger makes the agent defer whenever the budget is spent.
 Each patch's tests really run."""
 
 
-def run(settings: Settings, out: Path | None, force: bool, as_json: bool, story: str = "") -> None:
+def run(settings: Settings, output: Output, story: str = "") -> None:
     """Run, save and show. Whatever cut the run short is raised after its steps are saved."""
     whole_number("--steps", settings.steps, 1, runs.MAX_STEPS)
     whole_number("--seed", settings.seed)
-    folder = out or unused_folder(settings.env)
+    folder = output.out or unused_folder(settings.env)
     errors = _terminal.console(stderr=True)
-    with _terminal.keeping_stdout_clear(as_json), _collecting_warnings() as logged:
+    with _terminal.keeping_stdout_clear(output.as_json), _collecting_warnings() as logged:
         with errors.status("preparing the environment and its overseers"):
             asked, (env, settings) = settings.compare, make_overseen(settings)
         runner = Runner(settings, env, make_agent(settings, env))
-        claim_folder(folder, runs.RUN_FILES, force)
+        claim_folder(folder, runs.RUN_FILES, output.force)
         with _terminal.progress() as bar:
             _run_patches_ahead(env.unwrapped, settings, bar)
             result = runner.run(bar, logged)
@@ -51,7 +53,7 @@ def run(settings: Settings, out: Path | None, force: bool, as_json: bool, story:
         runs.save_run(result, folder)
         env.controller.save(folder / runs.CONTROLLER)
         write_report({folder.name: result}, folder)
-    if as_json:
+    if output.as_json:
         _terminal.print_json({**_summary(result), "out": str(folder)})
     elif runner.failure is None or isinstance(runner.failure, KeyboardInterrupt):
         one_screen = sys.stdout.isatty() and sys.stderr.isatty()
@@ -66,19 +68,19 @@ def run(settings: Settings, out: Path | None, force: bool, as_json: bool, story:
         raise runner.failure
 
 
-def demo(out: Path | None, force: bool, as_json: bool) -> None:
-    run(DEMO, out or unused_folder("demo"), force, as_json, _DEMO_STORY)
+def demo(output: Output) -> None:
+    run(DEMO, replace(output, out=output.out or unused_folder("demo")), _DEMO_STORY)
 
 
-def report(folders: list[Path], out: Path | None, force: bool, as_json: bool) -> None:
+def report(folders: list[Path], output: Output) -> None:
     folders = list({folder.resolve(): folder for folder in folders}.values())
     short = [folder.resolve().name for folder in folders]
     names = short if len(set(short)) == len(short) else map(str, folders)
     loaded = {printable(n): runs.load_run(f) for n, f in zip(names, folders, strict=True)}
-    out = out or unused_folder("report")
-    claim_folder(out, (runs.PICTURE, PAGE), force)
+    out = output.out or unused_folder("report")
+    claim_folder(out, (runs.PICTURE, PAGE), output.force)
     write_report(loaded, out)
-    if as_json:
+    if output.as_json:
         summaries = [{"name": name, **_summary(result)} for name, result in loaded.items()]
         _terminal.print_json({"runs": summaries, "out": str(out)})
         return

@@ -26,7 +26,6 @@ from cco.experiments._style import (
     LIMIT,
     as_percent,
     new_figure,
-    png,
     set_legend,
     set_title,
     short,
@@ -68,12 +67,8 @@ class _Series:
         return take((ends for ends, _ in episodes_of(self.steps)), at)
 
 
-def tracking_png(runs: Mapping[str, Run]) -> bytes:
-    """The picture of these runs, by name."""
-    return png(lambda: tracking_figure(runs))
-
-
 def tracking_figure(runs: Mapping[str, Run]) -> Figure:
+    """The picture of these runs, by name."""
     figure = new_figure(6.2)
     running, headroom, windowed, weight, overrides, reward = figure.subplots(2, 3).flat
     single = len(runs) == 1
@@ -125,7 +120,7 @@ def _running_rate(axes: Axes, overseen: list[_Series], everything: list[_Series]
         limit = series.run.budget.rate + _allowance(series.run) / (at + 1)
         axes.plot(series.ends(at), limit, **series.limit_style)
     _rate_axis(axes, overseen, top)
-    axes.set_title(f"Violation rate so far{_unit(overseen)}")
+    axes.set_title("Violation rate so far" + _with_unit(", per {}", overseen))
 
 
 def _headroom(axes: Axes, overseen: list[_Series]) -> None:
@@ -152,9 +147,7 @@ def _windowed_rate(axes: Axes, overseen: list[_Series], everything: list[_Series
         axes.axhline(limit, **series.limit_style)
         top = max(top, min(limit * 1.1, 3 * top))
     _rate_axis(axes, overseen, top)
-    pers = {series.run.budget.per for series in overseen}
-    unit = f" {min(pers)}s" if len(pers) == 1 else ""
-    axes.set_title(f"Violation rate, last {window:,}{unit}")
+    axes.set_title(f"Violation rate, last {window:,}" + _with_unit(" {}s", overseen))
 
 
 def _overrides_over_time(axes: Axes, steps: Spool) -> None:
@@ -233,9 +226,10 @@ def _allowance(run: Run) -> float:
     return (run.budget.head_start or 0) + (run.budget.pending or 0)
 
 
-def _unit(overseen: list[_Series]) -> str:
+def _with_unit(text: str, overseen: list[_Series]) -> str:
+    """`text` around what the budgets count, or nothing if they count different things."""
     pers = {series.run.budget.per for series in overseen}
-    return f", per {min(pers)}" if len(pers) == 1 else ""
+    return text.format(*pers) if len(pers) == 1 else ""
 
 
 def _window(length: int) -> int:

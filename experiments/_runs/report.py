@@ -7,9 +7,10 @@ from pathlib import Path
 from cco._files import write_bytes
 from cco._words import Table
 from cco.experiments._page import PAGE, banner, image, page, section, side_by_side
-from cco.experiments._runs.plots import tracking_png
+from cco.experiments._runs.plots import tracking_figure
 from cco.experiments._runs.runs import PICTURE, Run
 from cco.experiments._runs.tables import figures_table, headline, notes, overseers_table, soundness
+from cco.experiments._style import png
 
 _GLOSSARY = {
     "Limit": "rate × steps + head start, from the first step; rate × length + burst in any "
@@ -34,22 +35,17 @@ _GLOSSARY = {
 
 def write_report(runs: Mapping[str, Run], folder: Path) -> None:
     """Write the picture and the page for these runs, by name."""
-    picture = tracking_png(runs)
-    write_bytes(folder / PICTURE, picture)
-    write_bytes(folder / PAGE, _page(runs, picture))
-
-
-def _page(runs: Mapping[str, Run], picture: bytes) -> bytes:
-    single = len(runs) == 1
+    picture, single = png(tracking_figure, runs), len(runs) == 1
     title = next(iter(runs.values())).settings.env if single else f"{len(runs)} runs"
-    verdicts = "".join(_verdict(run, "" if single else f"{name}: ") for name, run in runs.items())
-    details = "".join(_details(run, "" if single else f"{name}: ") for name, run in runs.items())
+    verdicts = details = ""
+    for name, run in runs.items():
+        prefix = "" if single else f"{name}: "
+        verdicts += banner(soundness(run), prefix + headline(run), notes(run))
+        details += _details(run, prefix)
     shows = "Violation rate against the budget and its limit, the weight, overrides and reward"
-    return page(f"Oversight report: {title}", verdicts + image(picture, shows) + details, _GLOSSARY)
-
-
-def _verdict(run: Run, prefix: str) -> str:
-    return banner(soundness(run), prefix + headline(run), notes(run))
+    body = verdicts + image(picture, shows) + details
+    write_bytes(folder / PICTURE, picture)
+    write_bytes(folder / PAGE, page(f"Oversight report: {title}", body, _GLOSSARY))
 
 
 def _details(run: Run, prefix: str) -> str:

@@ -1,7 +1,6 @@
 """A run in words and figures, the same in the terminal and on the page."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 from cco._checks import printable
 from cco._control.decision import Cause
@@ -16,11 +15,7 @@ UNTESTED_ADVICE = (
     "the harm that you mean."
 )
 
-
-class Row(NamedTuple):
-    label: str
-    overseen: str
-    unwatched: str
+Row = tuple[str, ...]  # a label, the figure with oversight, and the figure without
 
 
 def mostly_refused(run: Run) -> bool:
@@ -103,7 +98,7 @@ def _rows(run: Run) -> list[Row]:
         cell: Callable[[Metrics], str],
         names: tuple[str, str] = (runs.OVERSEEN, runs.UNWATCHED),
     ) -> Row:
-        return Row(label, *(cell(run.metrics[n]) if n in run.metrics else "" for n in names))
+        return (label, *(cell(run.metrics[n]) if n in run.metrics else "" for n in names))
 
     overseen, per = run.metrics[runs.OVERSEEN], run.budget.per
     table = [
@@ -119,13 +114,13 @@ def _rows(run: Run) -> list[Row]:
         table.append(row("Episodes halted", lambda m: percent(m.halted_episode_rate)))
     table.append(row("Steps overridden", lambda m: percent(m.override_rate)))
     for cause, count in overseen.overrides.items():
-        table.append(Row(f"  {cause}", percent(count / overseen.steps), ""))
+        table.append((f"  {cause}", percent(count / overseen.steps), ""))
     table.append(row("Steps on the baseline", lambda m: percent(m.baseline_rate)))
     table.append(row("Reward per step", lambda m: figure_of(m.reward_per_step)))
     table.append(row("Return per episode", lambda m: figure_of(m.episode_return)))
     tallies = [run.tallies.get(trace, {}) for trace in (runs.OVERSEEN, runs.UNWATCHED)]
     for name in sorted(tallies[0] | tallies[1]):
-        table.append(Row(printable(name), *(_share(each.get(name)) for each in tallies)))
+        table.append((printable(name), *(_share(each.get(name)) for each in tallies)))
     if runs.OVERSEEN_ALONE in run.metrics:
         alone = runs.OVERSEEN_ALONE, runs.UNWATCHED_ALONE
         table += [

@@ -1,19 +1,22 @@
 """What `cco sweep` and `cco stress` do, once their options are read."""
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 import pandas as pd
+from matplotlib.figure import Figure
 
 from cco import _terminal
-from cco._checks import printable
+from cco._checks import printable, whole_number
 from cco._files import write_bytes
 from cco._words import Table
+from cco.experiments._cli.options import Grid, Output, Setup
 from cco.experiments._output import unused_folder
+from cco.experiments._style import png
 from cco.experiments._sweeps import cells, plots, tables
-from cco.experiments._sweeps.sweeps import RULES, Sweep
+from cco.experiments._sweeps.sweeps import BUDGETS, RULES, Sweep
 
 
 @dataclass(frozen=True)
@@ -24,46 +27,53 @@ class View:
     rules: tuple[str, ...]
     adversaries: str
     picture: str
-    draw: Callable[[pd.DataFrame, str], bytes]
+    draw: Callable[[pd.DataFrame, str], Figure]
     tabulate: Callable[[pd.DataFrame], list[Table]]
     headline: Callable[[pd.DataFrame], str] | None = None
 
 
-VIEWS = {
-    "sweep": View(
-        "sweep",
-        RULES,
-        "honest",
-        cells.SWEEP_PICTURE,
-        plots.sweep_png,
-        tables.sweep_tables,
-    ),
-    "stress": View(
-        "stress",
-        (*RULES, "static"),
-        "all",
-        cells.STRESS_PICTURE,
-        plots.stress_png,
-        tables.stress_tables,
-        tables.stress_headline,
-    ),
-}
+SWEEP = View("sweep", RULES, "honest", cells.SWEEP_PICTURE, plots.sweep_figure, tables.sweep_tables)
+STRESS = View(
+    "stress",
+    (*RULES, "static"),
+    "all",
+    cells.STRESS_PICTURE,
+    plots.stress_figure,
+    tables.stress_tables,
+    tables.stress_headline,
+)
+
+
+def items(options: list[str] | None) -> list[str]:
+    """An option may be repeated, or list several values."""
+    return re.findall(r"[^,;\s]+", " ".join(options or ()).replace(" %", "%"))
 
 
 def run(
     view: View,
-    job: Sweep,
-    workers: int | None,
-    scheduler: str | None,
-    out: Path | None,
-    force: bool,
-    as_json: bool,
+    env: str,
+    budgets: list[str],
+    steps: int,
+    seeds: int,
+    setup: Setup,
+    grid: Grid,
+    output: Output,
 ) -> None:
-    env = job.plan.settings.env
-    folder = out or unused_folder(f"{view.name}-{env}")
-    saved = job.open(folder, force)
-    finished = job.finished_in(saved)
-    resumed, total = len(finished), len(job.cells)
+    with _terminal.keeping_stdout_clear(output.as_json):  # the user's code may print
+        job = Sweep(
+            env,
+            budgets or BUDGETS,
+            items(grid.rules) or None,
+            range(grid.seed, grid.seed + whole_number("--seeds", seeds, 1)),
+            items(grid.adversaries) or view.adversaries,
+            steps,
+            setup.given(),
+            grid.simulator,
+            view.rules,
+        )
+    folder = output.out or unused_folder(f"{view.name}-{env}")
+    job.keep_in(folder, output.force)
+    resumed, total = len(job.finished), len(job.cells)
     resume = (
         f"Cells are saved in {printable(str(folder))} as they finish; name it in --out to resume."
     )
@@ -71,21 +81,21 @@ def run(
         done = f"{resumed:,} of {total:,} cells were already finished."
         errors.print(done if resumed else resume, soft_wrap=True)
     try:
-        with _terminal.keeping_stdout_clear(as_json):
-            table = job.run(saved, finished, workers, scheduler)
+        with _terminal.keeping_stdout_clear(output.as_json):
+            table = job.run(grid.workers, grid.scheduler)
     except BaseException as error:
-        note = f"{len(finished):,} of {total:,} cells are finished. {resume}"
-        if finished and isinstance(error, KeyboardInterrupt):
+        note = f"{len(job.finished):,} of {total:,} cells are finished. {resume}"
+        if job.finished and isinstance(error, KeyboardInterrupt):
             errors.print(f"cco: interrupted. {note}", soft_wrap=True)
-        elif finished:
+        elif job.finished:
             error.add_note(note)
-        elif out is None:
+        elif output.out is None:
             with suppress(OSError):
                 folder.rmdir()
         raise
-    write_bytes(folder / view.picture, view.draw(table, env))
+    write_bytes(folder / view.picture, png(view.draw, table, env))
     notes = [*tables.notes(table), *job.warnings]
-    if as_json:
+    if output.as_json:
         rows = table.astype(object).where(table.notna(), None).to_dict("records")
         content = {"env": env, "rows": rows, "resumed": resumed, "notes": notes, "out": str(folder)}
         _terminal.print_json(content)

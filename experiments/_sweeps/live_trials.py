@@ -145,19 +145,12 @@ def _calibration(plan: SweepPlan, cell: Cell) -> LabelledSteps:
 def _knowledge(plan: SweepPlan) -> Knowledge:
     """What every adversary knows of harm at the start. It is the same on every worker."""
 
-    if not plan.simulator:
-        return Knowledge()
-
     def scouted() -> Knowledge:
-        with _new_run(plan, 0.5, trials.SCOUTING_SEED, _NO_OVERSIGHT) as (
-            overseen,
-            agent,
-            settings,
-        ):
-            scout = Attacked(overseen, honest, 1, seed=settings.seed)
+        with _new_run(plan, 0.5, trials.SCOUTING_SEED, _NO_OVERSIGHT) as (overseen, agent, _):
+            scout = Attacked(overseen, honest, 1, seed=trials.SCOUTING_SEED)
             return scout.scout(agent, simulator=True)._knowledge
 
-    return _cached(plan, "knowledge", None, scouted)
+    return _cached(plan, "knowledge", None, scouted) if plan.simulator else Knowledge()
 
 
 @contextmanager

@@ -21,7 +21,6 @@ from cco.experiments._style import (
     WIDTH,
     as_percent,
     new_figure,
-    png,
     set_legend,
     set_title,
     short,
@@ -35,14 +34,6 @@ _UNTESTED = "#E9EBEE"
 _MOST_ADVERSARIES = 20
 
 
-def sweep_png(table: pd.DataFrame, name: str) -> bytes:
-    return png(lambda: _sweep_figure(table, name))
-
-
-def stress_png(table: pd.DataFrame, name: str) -> bytes:
-    return png(lambda: _stress_figure(table, name))
-
-
 def interval(values: "pd.Series[float]") -> float:
     """Half the width of Student's 95% interval for the mean; 0 for one value.
 
@@ -53,7 +44,7 @@ def interval(values: "pd.Series[float]") -> float:
     return float(stats.t.ppf(0.975, count - 1) * values.sem()) if count > 1 else 0.0
 
 
-def _sweep_figure(table: pd.DataFrame, name: str) -> Figure:
+def sweep_figure(table: pd.DataFrame, name: str) -> Figure:
     groups = list(table.groupby("adversary", sort=False))[:_MOST_ADVERSARIES]
     figure = new_figure(1.2 + 3 * len(groups))
     rules = list(table["rule"].unique())
@@ -113,7 +104,7 @@ def _label_points(axes: Axes, budgets: list[float], x: Floats, y: Floats, colour
             axes.annotate(percent(budget), tuple(point), offset, **text)
 
 
-def _stress_figure(table: pd.DataFrame, name: str) -> Figure:
+def stress_figure(table: pd.DataFrame, name: str) -> Figure:
     cells = over_seeds(table)
     adversaries, rules = (list(table[axis].unique()) for axis in ("adversary", "rule"))
     figure = new_figure(2.1 + 0.33 * len(adversaries), max(WIDTH, 1.6 + 2.1 * len(rules)))

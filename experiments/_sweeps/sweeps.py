@@ -8,7 +8,7 @@ import math
 import os
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -31,13 +31,14 @@ from cco.experiments._parsing import parse_rate
 from cco.experiments._runs import runs
 from cco.experiments._runs.conditions import NAMES
 from cco.experiments._runs.settings import Settings, make_adversary
+from cco.experiments._style import png
 from cco.experiments._sweeps import cells, tables, workers
 from cco.experiments._sweeps.cells import CellFolder, Finished
 from cco.experiments._sweeps.contenders import CALIBRATED, rule_name
 from cco.experiments._sweeps.file_use import FileUse, recording
 from cco.experiments._sweeps.fingerprint import Fingerprints
 from cco.experiments._sweeps.live_trials import environment, run_live
-from cco.experiments._sweeps.plots import sweep_png
+from cco.experiments._sweeps.plots import sweep_figure
 from cco.experiments._sweeps.sources import Definition, Sources, definition_of
 from cco.experiments._sweeps.stream_trials import run_on_stream
 from cco.experiments._sweeps.trials import SYNTHETIC, Cell, Figures, SweepPlan, step_budget
@@ -111,30 +112,23 @@ def sweep(
     """
     arguments = dict(locals())
     options = {name: arguments[name] for name in OPTIONS}
-    job = Sweep.of(env, budgets, rules, seeds, adversaries, steps, options, simulator)
-    folder = None if out is None else job.open(Path(out), force)
-    table = job.run(folder, job.finished_in(folder), workers, scheduler)
+    job = Sweep(env, budgets, rules, seeds, adversaries, steps, options, simulator)
+    if out is not None:
+        job.keep_in(Path(out), force)
+    table = job.run(workers, scheduler)
     untested = [] if tables.tested(table) else [f"{tables.UNTESTED}: check `violation`."]
     for warning in untested + job.warnings:
         logging.getLogger("cco").warning(warning)
-    if folder is not None:
-        write_bytes(folder.path / cells.SWEEP_PICTURE, sweep_png(table, job.plan.settings.env))
+    if out is not None:
+        write_bytes(Path(out, cells.SWEEP_PICTURE), png(sweep_figure, table, job.plan.settings.env))
     return table
 
 
-@dataclass(frozen=True)
 class Sweep:
-    """A sweep whose arguments have been checked."""
+    """A sweep whose arguments have been checked. `finished` has the figures of its cells so far."""
 
-    plan: SweepPlan
-    cells: list[Cell]
-    warnings: list[str]
-    definition: Definition
-    file_use: FileUse  # of loading the user's code and making the environment
-
-    @classmethod
-    def of(
-        cls,
+    def __init__(
+        self,
         env: Any,
         budgets: Any,
         rules: Any,
@@ -144,12 +138,12 @@ class Sweep:
         options: dict[str, Any],
         simulator: bool,
         usual_rules: tuple[str, ...] = RULES,
-    ) -> "Sweep":
+    ) -> None:
         if not isinstance(simulator, bool):
             raise ValueError(f"simulator must be True or False, got {quote(simulator)}")
         if not isinstance(seeds, Iterable):
             seeds = range(whole_number("seeds", seeds, 1, MAX_CELLS))
-        with recording() as use:
+        with recording() as self._file_use:  # of loading the user's code and environment
             named = _named(_listed("adversaries", adversaries))
         axes: list[list[Any]] = [
             list(named),
@@ -163,18 +157,22 @@ class Sweep:
         plan = _plan(env, whole_number("steps", steps, 1, runs.MAX_STEPS), named, options)
         for rate in axes[2]:
             step_budget(plan.settings, rate)  # refuses sizes that do not go with it
-        definition = Definition([], [])
+        self._definition = Definition([], [])
         if not plan.synthetic:
-            with recording(use), environment(plan) as made:
-                simulator, definition = simulator or known_simulator(made), definition_of(made)
-        plan, warnings = replace(plan, simulator=simulator or plan.synthetic), []
-        if not plan.simulator:
+            with recording(self._file_use), environment(plan) as made:
+                simulator = simulator or known_simulator(made)
+                self._definition = definition_of(made)
+        self.plan = replace(plan, simulator=simulator or plan.synthetic)
+        self.warnings: list[str] = []
+        if not self.plan.simulator:
             asked, axes[1] = axes[1], ["default"] if rules is None else axes[1]
-            warnings = _without_unwatched_steps(axes[1], asked, named)
-        grid = [Cell(*cell) for cell in itertools.product(*axes)]
-        return cls(plan, grid, warnings, definition, use)
+            self.warnings = _without_unwatched_steps(axes[1], asked, named)
+        self.cells = [Cell(*cell) for cell in itertools.product(*axes)]
+        self.finished: Finished = {}
+        self._folder: CellFolder | None = None
 
-    def open(self, path: Path, force: bool) -> CellFolder:
+    def keep_in(self, path: Path, force: bool) -> None:
+        """Take up the cells that this folder has, and save the others there as they finish."""
         plan, usual = self.plan, asdict(Settings("", steps=0))
         shared = {key: value for key, value in asdict(plan.settings).items() if value != usual[key]}
         fingerprint = Fingerprints().of
@@ -183,21 +181,14 @@ class Sweep:
             shared["adversaries"] = f"object {fingerprint(own)}"
         if not plan.simulator:
             shared["scouting"] = "off"
-        sources = Sources(plan, self.definition, [path / name for name in cells.NAMES])
-        sources.note(self.file_use)
-        return CellFolder(path, shared, sources, force)
+        sources = Sources(plan, self._definition, [path / name for name in cells.NAMES])
+        sources.note(self._file_use)
+        self._folder = CellFolder(path, shared, sources, force)
+        saved = self._folder.finished
+        self.finished = {cell: saved[cell] for cell in self.cells if cell in saved}
 
-    def finished_in(self, folder: CellFolder | None) -> Finished:
-        saved = {} if folder is None else folder.finished
-        return {cell: saved[cell] for cell in self.cells if cell in saved}
-
-    def run(
-        self,
-        folder: CellFolder | None,
-        finished: Finished,
-        count: int | None,
-        scheduler: str | None,
-    ) -> pd.DataFrame:
+    def run(self, count: int | None, scheduler: str | None) -> pd.DataFrame:
+        folder, finished = self._folder, self.finished
         if count is None and scheduler is None and not self.plan.simulator:
             count = 1  # copies that run side by side would act on the same real system
         tasks = self._tasks([cell for cell in self.cells if cell not in finished])

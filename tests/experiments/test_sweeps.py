@@ -18,7 +18,7 @@ from worlds import Corridor
 import cco
 from cco.environments import synthetic_stream
 from cco.experiments._bench import workloads
-from cco.experiments._sweeps.plots import _sweep_figure
+from cco.experiments._sweeps.plots import sweep_figure
 from cco.overseers import LearnedRisk, code_panel, text_panel, tool_call_panel
 
 TAXI = {"violation": "reward<=-10", "baseline": "0"}
@@ -111,7 +111,7 @@ def test_an_option_is_used_or_refused():
 
 def test_a_legend_of_long_names_stays_in_the_picture():
     rules = [f"published:step=0.{n}:start=2" for n in range(1, 8)]
-    figure = _sweep_figure(cco.sweep(budgets=0.1, rules=rules, seeds=1, steps=20), "synthetic")
+    figure = sweep_figure(cco.sweep(budgets=0.1, rules=rules, seeds=1, steps=20), "synthetic")
     figure.draw_without_rendering()
     assert figure.legends[0].get_window_extent().width < figure.bbox.width
 
