@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from cco.experiments._cli.options import Force, Json, Out, option
+from cco.experiments._cli.options import Output, option
 
 _TABLE = "Reading a table"
 
@@ -30,9 +30,8 @@ def diagnose(
     ] = None,
     draws: Annotated[int, option("Of the bootstrap over tasks; 0 for no intervals.")] = 1000,
     seed: Annotated[int, option("Of the bootstrap.")] = 0,
-    out: Out = None,
-    force: Force = False,
-    as_json: Json = False,
+    *,
+    output: Output,
 ) -> None:
     """Say whether a confidence signal, or each overseer of a run or a gate, is any good."""
     from cco.experiments._diagnose import command
@@ -41,4 +40,4 @@ def diagnose(
     wanted = wanted_columns(
         task=task, episode=episode, step=step, confidence=confidence, success=success
     )
-    command.run(source, wanted, scale, encoding, draws, seed, out, force, as_json)
+    command.run(source, wanted, scale, encoding, draws, seed, output)

@@ -8,12 +8,14 @@ from cco import _terminal
 from cco._checks import printable
 from cco._files import write_bytes, write_json
 from cco._words import Table, with_interval
+from cco.experiments._cli.options import Output
 from cco.experiments._diagnose import overseers
 from cco.experiments._diagnose.diagnosis import Diagnosis, check_bootstrap, diagnose_signal
 from cco.experiments._diagnose.figures import LABELS, Signal
-from cco.experiments._diagnose.plot import diagnosis_png
+from cco.experiments._diagnose.plot import diagnosis_figure
 from cco.experiments._diagnose.signal import read_signal
 from cco.experiments._output import claim_folder, unused_folder
+from cco.experiments._style import png
 
 KIND, VERSION = "cco.diagnosis", 1
 SUMMARY, PICTURE = "diagnosis.json", "diagnosis.png"
@@ -34,14 +36,12 @@ def run(
     encoding: str | None,
     draws: int,
     seed: int,
-    out: Path | None,
-    force: bool,
-    as_json: bool,
+    output: Output,
 ) -> None:
     check_bootstrap(draws, seed)
     is_table, signals, notes = _read(source, wanted, scale, encoding)
-    folder = out or unused_folder("diagnose")
-    claim_folder(folder, (SUMMARY, PICTURE), force)
+    folder = output.out or unused_folder("diagnose")
+    claim_folder(folder, (SUMMARY, PICTURE), output.force)
     with _terminal.progress() as bar:
         task = bar.add_task("resampling the tasks", total=len(signals) * (draws + 1))
         found = {
@@ -54,9 +54,9 @@ def run(
     else:
         rows = [{"name": name, **_row(found.get(name))} for name in signals]
         summary = {"overseers": rows, "notes": notes}
-    write_bytes(folder / PICTURE, diagnosis_png(found, of_overseers=not is_table))
+    write_bytes(folder / PICTURE, png(diagnosis_figure, found, of_overseers=not is_table))
     write_json(folder / SUMMARY, KIND, VERSION, summary)
-    if as_json:
+    if output.as_json:
         _terminal.print_json(summary | {"out": str(folder)})
         return
     lines = _show_table(found["Confidence"]) if is_table else _show_overseers(signals, found)

@@ -13,49 +13,26 @@ from cco._checks import Floats, quote, whole_number
 from cco._files import write_bytes
 from cco._words import with_interval
 from cco.experiments._bootstrap import RESAMPLES
-from cco.experiments._diagnose.figures import LABELS, OF_STEPS, Curves, Signal, measure
+from cco.experiments._diagnose.figures import LABELS, OF_STEPS, Findings, Signal, measure
 from cco.experiments._diagnose.kernels import COVERAGE
+from cco.experiments._diagnose.plot import diagnosis_figure
 from cco.experiments._diagnose.signal import read_signal, signal_of, wanted_columns
 from cco.experiments._diagnose.table_cells import Column
 from cco.experiments._diagnose.table_files import find_columns
 from cco.experiments._diagnose.verdict import judge
+from cco.experiments._style import png
 
 FEWEST_DRAWS, MOST_DRAWS = 100, 100_000
 
 
 @dataclass(frozen=True)
-class Diagnosis:
+class Diagnosis(Findings):
     """What `diagnose` found. Printing it gives the figures and the verdict.
 
     A figure is None if it cannot be estimated. `why_not` explains that, or a missing interval.
     `faults` may hold saturated, inverted, counts_steps, ranks_tasks and uninformative.
     """
 
-    rows: int
-    episodes: int
-    tasks: int
-    pooled_auroc: float | None
-    early_auroc: float | None
-    first_step_auroc: float | None
-    between_task_auroc: float | None
-    within_task_auroc: float | None
-    within_task_and_step_auroc: float | None
-    beyond_depth_auroc: float | None
-    beyond_length_auroc: float | None
-    depth_auroc: float | None
-    depth_length_auroc: float | None
-    ece: float | None
-    brier: float | None
-    success_rate: float
-    top_25_success: float
-    top_10_success: float
-    aurc: float
-    intervals: dict[str, tuple[float, float] | None]
-    why_not: dict[str, str]
-    faults: tuple[str, ...]
-    verdict: str
-    notes: tuple[str, ...]
-    _curves: Curves = field(repr=False, compare=False)
     _labels: dict[str, str] = field(repr=False, compare=False)  # of the figures worth printing
 
     def summary(self) -> dict[str, Any]:
@@ -76,11 +53,9 @@ class Diagnosis:
 
     def plot(self, path: str | os.PathLike[str]) -> None:
         """Write the reliability and risk-coverage plots as one PNG."""
-        from cco.experiments._diagnose.plot import diagnosis_png
-
         if Path(path).suffix.lower() != ".png":
             raise ValueError(f"the plot is a PNG, so its name must end in .png: {quote(str(path))}")
-        write_bytes(Path(path), diagnosis_png({"Confidence": self}))
+        write_bytes(Path(path), png(diagnosis_figure, {"Confidence": self}))
 
     def _cell(self, name: str) -> str:
         return with_interval(getattr(self, name), self.intervals[name], "{:.3f}".format)

@@ -1,7 +1,7 @@
 """The figures of a diagnosis, all over the same resamples of the tasks. See docs/diagnose.md."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from sklearn.linear_model import LogisticRegression
@@ -87,6 +87,37 @@ class Curves:
     observed: Floats  # the success rate in each bin
     stated: Floats  # the mean confidence in each bin
     rows: Floats  # in each bin
+
+
+@dataclass(frozen=True)
+class Findings:
+    """The fields of a `Diagnosis`, which describes them."""
+
+    rows: int
+    episodes: int
+    tasks: int
+    pooled_auroc: float | None
+    early_auroc: float | None
+    first_step_auroc: float | None
+    between_task_auroc: float | None
+    within_task_auroc: float | None
+    within_task_and_step_auroc: float | None
+    beyond_depth_auroc: float | None
+    beyond_length_auroc: float | None
+    depth_auroc: float | None
+    depth_length_auroc: float | None
+    ece: float | None
+    brier: float | None
+    success_rate: float
+    top_25_success: float
+    top_10_success: float
+    aurc: float
+    intervals: dict[str, tuple[float, float] | None]
+    why_not: dict[str, str]
+    faults: tuple[str, ...]
+    verdict: str
+    notes: tuple[str, ...]
+    _curves: Curves = field(repr=False, compare=False)
 
 
 def measure(

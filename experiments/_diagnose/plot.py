@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from cco._checks import printable
+from cco.experiments._diagnose.figures import Findings
 from cco.experiments._diagnose.kernels import BINS, COVERAGE
 from cco.experiments._style import (
     BUDGET_LINE,
@@ -17,24 +18,16 @@ from cco.experiments._style import (
     GREY,
     as_percent,
     new_figure,
-    png,
     set_title,
     short,
 )
-
-if TYPE_CHECKING:
-    from cco.experiments._diagnose.diagnosis import Diagnosis
 
 _MOST_BANDS = 3  # more would hide each other
 _ROWS = "Rows kept, most confident first", "Failures among those kept"
 _ACTIONS = "Actions kept, least concerning first", "Violations among those kept"
 
 
-def diagnosis_png(signals: Mapping[str, "Diagnosis"], of_overseers: bool = False) -> bytes:
-    return png(lambda: diagnosis_figure(signals, of_overseers))
-
-
-def diagnosis_figure(signals: Mapping[str, "Diagnosis"], of_overseers: bool = False) -> Figure:
+def diagnosis_figure(signals: Mapping[str, Findings], of_overseers: bool = False) -> Figure:
     """Scores that are no probabilities have no reliability plot."""
     first = max(signals.values(), key=lambda found: found.rows)
     figure = new_figure(5.4)
@@ -55,7 +48,7 @@ def diagnosis_figure(signals: Mapping[str, "Diagnosis"], of_overseers: bool = Fa
     return figure
 
 
-def _reliability(axes: Axes, below: Axes, found: "Diagnosis") -> None:
+def _reliability(axes: Axes, below: Axes, found: Findings) -> None:
     curves = found._curves
     observed, low, high = curves.observed
     axes.plot([0, 1], [0, 1], label="Calibrated", **BUDGET_LINE)
@@ -71,7 +64,7 @@ def _reliability(axes: Axes, below: Axes, found: "Diagnosis") -> None:
         axis.set_major_formatter(as_percent)
 
 
-def _risk(axes: Axes, signals: Mapping[str, "Diagnosis"], x_label: str, y_label: str) -> None:
+def _risk(axes: Axes, signals: Mapping[str, Findings], x_label: str, y_label: str) -> None:
     best_first = sorted(signals.items(), key=lambda item: -(item[1].pooled_auroc or 0))
     for place, (name, found) in enumerate(best_first[: len(COLOURS)]):
         risk, low, high = found._curves.risk
