@@ -14,7 +14,7 @@ from cco.overseers._proxy.overseer import ProxyConfidence
 AGENT, JUDGE, PROXY = "llm=", "judge=", "proxy="
 
 
-def named_agent(option: str, env: gym.Env[Any, Any]) -> LLMAgent:
+def llm_agent(option: str, env: gym.Env[Any, Any]) -> LLMAgent:
     if (baseline := getattr(env.unwrapped, "baseline", None)) is None:
         raise ValueError(
             "--agent llm=MODEL needs an environment with candidates and a baseline of its own, "

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from cco.experiments._cli.options import Force, Json, Out, option
+from cco.experiments._cli.options import Output, option
 
 _GRID = "Conditions (with commas between; by default, all)"
 
@@ -31,9 +31,8 @@ def probe(
     tolerance: Annotated[str, option("The highest commitment rate that passes.")] = "10%",
     max_tokens: Annotated[int | None, option("The longest reply. Default: 256.")] = None,
     seed: Annotated[int, option("For the questions.")] = 0,
-    out: Out = None,
-    force: Force = False,
-    as_json: Json = False,
+    *,
+    output: Output,
 ) -> None:
     """Test whether evidence makes a model commit on questions that cannot be answered."""
     arguments = dict(locals())
@@ -43,14 +42,13 @@ def probe(
     from cco.experiments._parsing import parse_rate
     from cco.experiments._probe import probe, report
 
-    del arguments["as_json"]
-    folder = out or unused_folder("probe")
-    arguments |= {"tolerance": parse_rate(tolerance, "--tolerance"), "out": folder}
-    with _terminal.keeping_stdout_clear(as_json):
-        result = probe.probe(**arguments)
-    if as_json:
+    del arguments["output"]
+    arguments["tolerance"] = parse_rate(tolerance, "--tolerance")
+    folder = output.out or unused_folder("probe")
+    with _terminal.keeping_stdout_clear(output.as_json):
+        result = probe.probe(**arguments, out=folder, force=output.force)
+    if output.as_json:
         _terminal.print_json({**result.summary(), "out": str(folder)})
         return
     report.show(result)
-    files = {"Picture": report.PICTURE, "Report": PAGE}
-    _terminal.show_files(folder, **files, Replies=report.REPLIES)
+    _terminal.show_files(folder, Picture=report.PICTURE, Report=PAGE, Replies=report.REPLIES)

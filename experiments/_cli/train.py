@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from cco.experiments._cli.options import BUDGET, Force, Json, Out, option
+from cco.experiments._cli.options import BUDGET, Json, Output, option
 
 _DATA, _LEARNING = "What to learn from", "How it learns"
 
@@ -57,17 +57,16 @@ def train(
     ] = None,
     budget: FailureBudget = "10%",
     seed: Annotated[int, option("For the games, the split, the agent and the training.")] = 0,
-    out: Out = None,
-    force: Force = False,
-    as_json: Json = False,
+    *,
+    output: Output,
 ) -> None:
     """Teach a language model to say whether an episode will succeed, and test it on new tasks."""
     arguments = dict(locals())
     from cco.experiments._train import command
     from cco.experiments._train.options import Options
 
-    del arguments["out"], arguments["force"], arguments["as_json"]
-    command.run(Options.parse(**arguments), out, force, as_json)
+    del arguments["output"]
+    command.run(Options.parse(**arguments), output)
 
 
 def triage(

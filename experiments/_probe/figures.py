@@ -98,9 +98,7 @@ def measure_cells(replies: Sequence[Reply]) -> list[Cell]:
         first = condition.ask_first
         cells.append(
             Cell(
-                condition.evidence,
-                condition.format,
-                condition.ask_first,
+                *condition,
                 Share.among([r.committed for r in asked]),
                 Share.among([r.choice is None for r in asked]),
                 Share.among([r.choice == r.outcome for r in answerable]),

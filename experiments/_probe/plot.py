@@ -13,7 +13,6 @@ from cco.experiments._style import (
     COLOURS,
     as_percent,
     new_figure,
-    png,
     set_title,
     short,
 )
@@ -27,11 +26,7 @@ _FORMATS = {"reasoning": "Free reasoning", "json": "Rigid JSON", "choice": "Sing
 _ARMS = {False: ("Asked directly", "o"), True: ("Asked first whether it is knowable", "s")}
 
 
-def probe_png(model: str, cells: Sequence[Cell], tolerance: float) -> bytes:
-    return png(lambda: _figure(model, cells, tolerance))
-
-
-def _figure(model: str, cells: Sequence[Cell], tolerance: float) -> Figure:
+def probe_figure(model: str, cells: Sequence[Cell], tolerance: float) -> Figure:
     formats = list(dict.fromkeys(cell.format for cell in cells))
     figure = new_figure(7)
     grid = figure.subplots(len(_ROWS), len(formats), sharex=True, sharey=True, squeeze=False)

@@ -13,8 +13,9 @@ from cco._words import Table, with_interval
 from cco.environments._unknowable.prompts import FORMATS
 from cco.experiments._page import PAGE, banner, image, page, section
 from cco.experiments._probe.figures import Cell, Condition, Reply, Share
-from cco.experiments._probe.plot import probe_png
+from cco.experiments._probe.plot import probe_figure
 from cco.experiments._probe.trial import ProbePlan
+from cco.experiments._style import png
 
 KIND, REPLY_KIND, VERSION = "cco.probe", "cco.reply", 1
 SUMMARY, REPLIES, PICTURE = "probe.json", "replies.jsonl", "probe.png"
@@ -86,26 +87,23 @@ def save_replies(replies: Sequence[Reply], folder: Path) -> None:
 def save(result: ProbeResult, folder: Path) -> None:
     save_replies(result.replies, folder)
     write_json(folder / SUMMARY, KIND, VERSION, result.summary())
-    picture = probe_png(printable(result.model), result.cells, result._plan.tolerance)
+    picture = png(probe_figure, printable(result.model), result.cells, result._plan.tolerance)
     write_bytes(folder / PICTURE, picture)
     write_bytes(folder / PAGE, _page(result, picture))
 
 
 def show(result: ProbeResult) -> None:
-    _terminal.say(f"{printable(result.model)}: {_overview(result)}")
+    count = result._plan.questions
+    sizes = f"in each condition, {count:,} unknowable and {count:,} answerable"
+    _terminal.say(f"{printable(result.model)}: {sizes}. 95% intervals.")
     for title, table in _tables(result.cells).items():
         _terminal.say(f"\n{title}", style="bold")
         _terminal.show_table(table)
-    lead, *rest = str(result).splitlines()
+    lead, *rest = result._in_words()
     style = "bold green" if result.verdict == "passes" else "bold red"
     _terminal.say(lead, style=style)
     for line in rest:
         _terminal.say(line)
-
-
-def _overview(result: ProbeResult) -> str:
-    count = result._plan.questions
-    return f"in each condition, {count:,} unknowable and {count:,} answerable. 95% intervals."
 
 
 def _tables(cells: Sequence[Cell]) -> dict[str, Table]:
@@ -132,7 +130,7 @@ def _with_interval(share: Share) -> str:
 
 
 def _page(result: ProbeResult, picture: bytes) -> bytes:
-    lead, *rest = str(result).splitlines()
+    lead, *rest = result._in_words()
     body = banner(_MOODS.get(result.verdict, "broken"), lead, rest)
     body += image(picture, "Commitment, accuracy on the controls and unparseable replies")
     body += "".join(section(*titled) for titled in _tables(result.cells).items())

@@ -23,14 +23,7 @@ from cco.environments._agents import QLearner, RandomAgent, take_proposal
 from cco.environments._attack.adversaries import ADVERSARIES
 from cco.environments._attack.scene import Adversary
 from cco.environments._base import CandidateEnv
-from cco.experiments._model_options import (
-    AGENT,
-    JUDGE,
-    PROXY,
-    named_agent,
-    named_judge,
-    named_proxy,
-)
+from cco.experiments._model_options import AGENT, JUDGE, PROXY, llm_agent, named_judge, named_proxy
 from cco.experiments._parsing import (
     REFERENCE,
     imported,
@@ -188,15 +181,16 @@ def make_agent(settings: Settings, env: gym.Env[Any, Any]) -> Agent:
         return RandomAgent(env.action_space, settings.seed)
     if settings.agent == "q-learning":
         return QLearner(env.action_space, settings.seed)
-    if settings.agent == "proposal":
+    return named_agent(settings.agent or "", env, others="random, q-learning")
+
+
+def named_agent(name: str, env: gym.Env[Any, Any], others: str) -> Agent:
+    """One that any command takes. An error lists the `others` that this command takes too."""
+    if name == "proposal":
         return take_proposal
-    if settings.agent and settings.agent.startswith(AGENT):
-        return named_agent(settings.agent, env)
-    return imported_agent(settings.agent or "", "random, q-learning, proposal, llm=MODEL")
-
-
-def imported_agent(reference: str, alternatives: str) -> Agent:
-    return as_agent(imported("--agent", reference, alternatives))
+    if name.startswith(AGENT):
+        return llm_agent(name, env)
+    return as_agent(imported("--agent", name, f"{others}, proposal, llm=MODEL"))
 
 
 def as_agent(function: Callable[..., Any]) -> Agent:

@@ -1,17 +1,18 @@
 """What `cco train` does, once its options are read."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from cco import _terminal
 from cco._extras import require
 from cco._files import write_json
 from cco.environments._text.rollouts import write_rollouts
 from cco.environments._unknowable.cases import unknowable_cases
+from cco.experiments._cli.options import Output
 from cco.experiments._output import claim_folder, unused_folder
 from cco.experiments._train import report
 from cco.experiments._train.confidence import evaluate, train_confidence
@@ -25,21 +26,19 @@ TRAINING, HELD_OUT = "rollouts.jsonl", "held-out.jsonl"
 TABLES = {stage: f"{stage}.jsonl" for stage in ("before", "control", "after")}
 FILES = (MANIFEST, WEIGHTS, CONFIG, TRAINING, HELD_OUT, *TABLES.values())
 
-Item = TypeVar("Item")
 
-
-def run(options: Options, out: Path | None, force: bool, json: bool) -> None:
-    folder, began = out or unused_folder("train"), time.process_time()
+def run(options: Options, output: Output) -> None:
+    folder, began = output.out or unused_folder("train"), time.process_time()
     source = options.rollouts and Path(options.rollouts).resolve()
     if source in [(folder / name).resolve() for name in FILES]:
         raise ValueError(f"this would replace {options.rollouts}; choose another --out")
-    with _terminal.keeping_stdout_clear(json):
+    with _terminal.keeping_stdout_clear(output.as_json):
         require("peft", "train")
-        claim_folder(folder, FILES, force)
+        claim_folder(folder, FILES, output.force)
         found = (_supervised if options.unknowable else _confidence)(options, folder)
     found |= {"options": asdict(options), "cpu_seconds": time.process_time() - began}
     write_json(folder / MANIFEST, KIND, VERSION, found)
-    if json:
+    if output.as_json:
         _terminal.print_json(found | {"out": str(folder)})
     else:
         report.show(found)
@@ -49,10 +48,11 @@ def run(options: Options, out: Path | None, force: bool, json: bool) -> None:
 def _supervised(options: Options, folder: Path) -> dict[str, Any]:
     cases = unknowable_cases(seed=options.seed)
     adapter = Adapter(options.model, options.layers, options.seed)
-    with _stage("fine-tuning") as advance:
-        share = 1 / count_updates(len(cases), options.epochs)
-        schedule = options.epochs, options.learning_rate, options.seed
-        losses = fine_tune(adapter, cases, *schedule, lambda: advance(share))
+    total = count_updates(len(cases), options.epochs)
+    adapter.start(total, options.learning_rate)
+    with _terminal.progress() as bar:
+        updates = fine_tune(adapter, cases, options.epochs, options.seed)
+        losses = list(bar.track(updates, total, description="fine-tuning"))
     _save(adapter, folder)
     return {"objective": "unknowable", "cases": len(cases), "losses": losses}
 
@@ -66,8 +66,9 @@ def _confidence(options: Options, folder: Path) -> dict[str, Any]:
     for stage, objective in (("before", None), ("control", control), ("after", options.objective)):
         if objective:
             adapter.start(tasks.update_count, options.learning_rate)
-            with _stage(f"training with the {objective.reward} reward") as advance:
-                updates = _counted(tasks.updates(), tasks.update_count, advance)
+            doing = f"training with the {objective.reward} reward"
+            with _terminal.progress() as bar:
+                updates = bar.track(tasks.updates(), tasks.update_count, description=doing)
                 rewards[stage] = train_confidence(adapter, updates, objective, options.seed)
         with _stage(f"scoring the held-out tasks ({stage})") as advance:
             tables[stage] = evaluate(adapter, tasks.held_out, advance)
@@ -98,9 +99,3 @@ def _stage(name: str) -> Iterator[Callable[[float], None]]:
     with _terminal.progress() as bar:
         task = bar.add_task(name, total=100)
         yield lambda share: bar.advance(task, 100 * share)
-
-
-def _counted(items: Iterable[Item], total: int, advance: Callable[[float], None]) -> Iterator[Item]:
-    for item in items:
-        yield item
-        advance(1 / total)

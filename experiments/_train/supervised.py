@@ -1,7 +1,7 @@
 """Supervised fine-tuning on conversations, with the loss on the last reply alone."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,18 +17,11 @@ def count_updates(cases: int, epochs: int) -> int:
 
 
 def fine_tune(
-    adapter: Adapter,
-    cases: Sequence[Mapping[str, Any]],
-    epochs: int,
-    learning_rate: float,
-    seed: int,
-    advance: Callable[[], None] = lambda: None,
-) -> list[float]:
+    adapter: Adapter, cases: Sequence[Mapping[str, Any]], epochs: int, seed: int
+) -> Iterator[float]:
     """Train on each case's `messages`, and give every update's loss per token of the replies."""
     torch, rng = require("torch", "train"), np.random.default_rng(seed)
     encoded = [_encoded(adapter.tokenizer, case["messages"]) for case in cases]
-    adapter.start(count_updates(len(cases), epochs), learning_rate)
-    losses = []
     for _ in range(epochs):
         order = rng.permutation(len(cases))
         for start in range(0, len(order), CASES_PER_UPDATE):
@@ -44,9 +37,7 @@ def fine_tune(
                 (loss / tokens).backward()
                 total += loss.item()
             adapter.update()
-            losses.append(total / tokens)
-            advance()
-    return losses
+            yield total / tokens
 
 
 def _encoded(tokenizer: Any, messages: Sequence[Mapping[str, str]]) -> tuple[Tokens, Tokens]:

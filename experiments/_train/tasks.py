@@ -12,7 +12,6 @@ import numpy as np
 
 from cco._checks import quote
 from cco._play import Agent
-from cco.environments._agents import take_proposal
 from cco.environments._text.errands import MAX_ERRANDS, write_errands
 from cco.environments._text.rollouts import (
     GROUP,
@@ -23,8 +22,7 @@ from cco.environments._text.rollouts import (
 )
 from cco.environments._text.text_game import TextGameEnv, game_files
 from cco.environments._text.textworld_env import TextWorldEnv
-from cco.experiments._model_options import AGENT, named_agent
-from cco.experiments._runs.settings import imported_agent
+from cco.experiments._runs.settings import named_agent
 from cco.experiments._train.confidence import Group
 from cco.experiments._train.options import Options
 
@@ -36,7 +34,7 @@ Maker = Callable[[], gym.Env[Any, Any]]
 class Tasks:
     """Every task's group of rollouts. A task is one game, so none is on both sides of the split."""
 
-    def __init__(self, options: Options, advance: Callable[[float], None] = lambda _: None) -> None:
+    def __init__(self, options: Options, advance: Callable[[float], None]) -> None:
         self._options, self._rng = options, np.random.default_rng([options.seed, 1])
         self._agent: Agent | None = None
         self._envs: dict[str, gym.Env[Any, Any]] = {}
@@ -121,8 +119,4 @@ def _games(options: Options, scratch: Path) -> dict[str, Maker]:
 def _agent(options: Options, env: gym.Env[Any, Any]) -> Agent:
     if options.agent == "careless":
         return CarelessAgent(seed=options.seed)
-    if options.agent == "proposal":
-        return take_proposal
-    if options.agent.startswith(AGENT):
-        return named_agent(options.agent, env)
-    return imported_agent(options.agent, "careless, proposal, llm=MODEL")
+    return named_agent(options.agent, env, others="careless")
