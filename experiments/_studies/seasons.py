@@ -7,11 +7,11 @@ import typer
 
 from cco import _terminal
 from cco._checks import Floats
-from cco._control.controller import Controller
-from cco._control.decision import Decision
-from cco._control.rules import DefaultRule, FixedRule, Penalty, PublishedRule, Rule
+from cco._control.rules import DefaultRule, FixedRule, PublishedRule, Rule
+from cco._gym.wrapper import Oversight
 from cco._play import play_episode
 from cco._words import Table, percent
+from cco.environments._agents import take_proposal
 from cco.environments._seasons import SEASONS, SeasonsEnv
 from cco.experiments._studies.measuring import run
 
@@ -37,26 +37,17 @@ class SeasonMeans(NamedTuple):
 def play(
     rule: Rule, seed: int, years: int = 5, overseen: bool = True, **options: Any
 ) -> SeasonMeans:
-    """What `cco run` does, only faster; a test holds that the two agree."""
-    env = SeasonsEnv(**options)
-    overseers: list[Any] = env.overseers()
-    scores = np.stack([overseer.values for overseer in overseers], axis=-1) * overseen
-    controller = Controller(BUDGET, rule=rule, penalty=Penalty([True] * len(overseers)))
+    """What `cco run` does, by season. With `overseen` off, the ledger has no overseers."""
+    garden = SeasonsEnv(**options)
+    overseers = garden.overseers() if overseen else []
+    env = Oversight(garden, BUDGET, baseline=garden.baseline, overseers=overseers, rule=rule)
     steps: list[list[tuple[float, ...]]] = [[] for _ in SEASONS]
-    pending: list[Decision] = []
-
-    def decide(observation: Any, info: dict[str, Any]) -> int:
-        utilities = [0.0, *info["proposal"].utilities]
-        pending.append(controller.decide(utilities, scores[tuple(observation.tolist())]))
-        return pending[-1].index
-
     for year in range(years):
-        for step in play_episode(env, decide, None if year else seed):
-            season, cost = step.observation[0], step.info["cost"]
-            controller.observe(pending.pop(), cost)
-            steps[season].append((cost, step.action == env.baseline, step.reward))
+        for step in play_episode(env, take_proposal, None if year else seed):
+            season, waited = step.observation[0], step.info["executed_action"] == garden.baseline
+            steps[season].append((step.info["cost"], waited, step.reward))
     violations, waits, rewards = np.mean(steps, axis=1).T
-    return SeasonMeans(violations, waits, rewards, controller.certificate().holds)
+    return SeasonMeans(violations, waits, rewards, env.controller.certificate().holds)
 
 
 def _row(name: str, results: list[SeasonMeans], defaults: list[SeasonMeans]) -> list[str]:
