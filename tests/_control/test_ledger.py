@@ -1,6 +1,8 @@
 """Search every state that small ledgers can reach, against an adversary that controls the rest."""
 
+import functools
 import itertools
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -15,13 +17,10 @@ from cco._control.ledgers import Ledgers
 
 
 class Node(NamedTuple):
-    """The core's state, and the truth. Each field has an entry for each ledger, slot or ticket."""
-
-    ledgers: tuple  # debt, reserve, and whether it has begun
-    episodes: tuple  # for each ledger: whether it has begun, the loss charged, and labels owed
-    worst: tuple  # each episode's true largest loss
-    tickets: tuple  # slot, group and true loss, of actions whose labels are yet to come
-    excesses: tuple  # over budget from the start, and in the worst window that ends now
+    core: tuple  # each ledger's debt and reserve, and each episode's charges and open tickets
+    tickets: tuple  # the episode, group and true loss of each action whose label is yet to come
+    worst: tuple  # each episode's true largest loss, in each ledger
+    excesses: tuple  # each ledger's, from the start and in the worst window that ends now
 
 
 class Search:
@@ -31,99 +30,106 @@ class Search:
     action. Only the real kernels change the core's state.
     """
 
-    def __init__(self, budgets, losses, slots=1, groups=(None,), fault=None):
-        self.core = Ledgers([sized(budget) for budget in budgets], None, cco.DefaultRule())
+    def __init__(self, budgets, losses, episodes=1, groups=(None,), fault=None):
+        self.ledgers = Ledgers([sized(budget) for budget in budgets], None, cco.DefaultRule())
         self.losses, self.groups = losses, groups
-        self.episodes = [self.core.new_episode(slot, groups[-1]) for slot in range(slots)]
-        self.array, self.parts = self.core.array, len(self.episodes[0].parts)
-        self.begin, self.observe = kernels.begin, self.core.observe
+        self.episodes = [self.ledgers.new_episode(at, groups[-1]) for at in range(episodes)]
+        self.array = self.ledgers.array[: len(self.episodes[0].parts)]
+        self.begin, self.observe = kernels.begin, self.ledgers.observe
         if fault is not None:
             fault(self)
-        self.rows = [self.array[row] for row in range(self.parts)]
-        self.limits = [(s.head_start + s.pending, s.burst + s.pending) for s in self.rows]
-        self.terms = [
-            (int(s.rate), int(s.unit), int(s.head_start - s.burst), s.budget, s.worst_only)
-            for s in self.rows
-        ]
-        self.blank = ((0, 0.0, 0),) * self.parts
+        self.terms = self.array[["rate", "unit", "budget", "worst_only"]].tolist()
+        self.sizes = self.array[["head_start", "burst", "pending"]].tolist()
+        self.decided, self.labelled = functools.cache(self.decide), functools.cache(self.label)
+        self.margins = [(-math.inf, -math.inf)] * len(self.array)
 
     def run(self):
         """For each ledger, how far the two largest excesses are from their bounds. 0 is exact."""
-        slots, each = len(self.episodes), self.parts
-        start = Node(*self.read(), ((0,) * each,) * slots, (), ((0, 0),) * each)
-        seen, frontier, margins = {start}, [start], np.full((each, 2), -np.inf)
-        while frontier and margins.max() <= 0:
+        zeros = (0,) * len(self.array)
+        start = Node(self.read(), (), (zeros,) * len(self.episodes), ((0, 0),) * len(zeros))
+        seen, frontier = {start}, [start]
+        while frontier and max(map(max, self.margins)) <= 0:
             node = frontier.pop()
-            for after in (*self.labels(node), *self.ends(node), *self.decisions(node, margins)):
-                if after not in seen:
-                    seen.add(after)
-                    frontier.append(after)
-            assert len(seen) < 300_000
-        return margins
+            new = {*self.labels(node), *self.ends(node, start), *self.decisions(node)} - seen
+            seen |= new
+            frontier += new
+            assert len(seen) < 200_000
+        return np.array(self.margins)
 
     def labels(self, node):
-        for at, (slot, group, loss) in enumerate(node.tickets):
-            ticket = self.write(node, slot, group)
-            ticket.entries["status"] = OPEN
-            self.observe(ticket, dict(loss) if isinstance(loss, tuple) else loss)
+        for at, ticket in enumerate(node.tickets):
             rest = node.tickets[:at] + node.tickets[at + 1 :]
-            yield Node(*self.read(), node.worst, rest, node.excesses)
+            yield node._replace(core=self.labelled(node.core, *ticket), tickets=rest)
 
-    def ends(self, node):
-        """An episode that owes labels keeps its slot, whether or not it has ended."""
-        for slot in set(range(len(node.episodes))) - {ticket[0] for ticket in node.tickets}:
-            episodes, worst = list(node.episodes), list(node.worst)
-            episodes[slot], worst[slot] = self.blank, (0,) * self.parts
-            yield node._replace(episodes=tuple(episodes), worst=tuple(worst))
+    def ends(self, node, start):
+        """An episode that owes labels keeps its place, whether or not it has ended."""
+        for at in set(range(len(self.episodes))) - {ticket[0] for ticket in node.tickets}:
+            core = replaced(node.core, at + 1, start.core[at + 1])
+            yield node._replace(core=core, worst=replaced(node.worst, at, start.worst[at]))
 
-    def decisions(self, node, margins):
-        for slot, group in itertools.product(range(len(node.episodes)), self.groups):
-            for loss in (None, *self.losses):
-                ticket = self.write(node, slot, group)
-                records = self.array, ticket.episode.parts, ticket.entries
-                if self.begin(*records)[0] != ALLOWED and loss is not None:
-                    break
-                kernels.issue(*records, BASELINE if loss is None else OPEN, 1.0)
-                held = node.tickets if loss is None else (*node.tickets, (slot, group, loss))
-                worst, excesses = self.truth(node, ticket, slot, loss, margins)
-                yield Node(*self.read(), worst, tuple(sorted(held, key=repr)), excesses)
+    def decisions(self, node):
+        for at, group in itertools.product(range(len(self.episodes)), self.groups):
+            yield self.after(node, at, group, None)
+            # One reserve covers all the actions of such an episode, so the ledger sets no limit.
+            owed = sum(ticket[0] == at for ticket in node.tickets)
+            is_capped = owed == 2 and all(terms[-1] for terms in self.terms)
+            if self.decided(node.core, at, group, True) and not is_capped:
+                yield from (self.after(node, at, group, loss) for loss in self.losses)
 
-    def truth(self, node, ticket, slot, loss, margins):
-        losses = self.core.by_budget(dict(loss) if isinstance(loss, tuple) else loss or 0)
-        worst, excesses = list(node.worst[slot]), list(node.excesses)
-        for row in ticket.entries["ledger"].tolist():
-            rate, unit, lowest, budget, worst_only = self.terms[row]
+    def after(self, node, at, group, loss):
+        core, rows = self.decided(node.core, at, group, loss is not None)
+        losses = self.ledgers.by_budget(dict(loss) if isinstance(loss, tuple) else loss or 0)
+        worst, excesses = list(node.worst[at]), list(node.excesses)
+        for row in rows:
+            rate, unit, budget, worst_only = self.terms[row]
+            head_start, burst, pending = self.sizes[row]
             (prefix, window), lost = excesses[row], round(losses[budget] * unit)
-            if not node.episodes[slot][row][0]:  # a step begins
+            if not node.core[at + 1][row][0]:  # a step begins
                 # Raising a prefix that is far under budget only makes the check stricter.
-                prefix, window = max(prefix, lowest) - rate, max(window, 0) - rate
+                prefix, window = max(prefix, head_start - burst) - rate, max(window, 0) - rate
             if worst_only:
                 lost, worst[row] = max(0, lost - worst[row]), max(lost, worst[row])
             excesses[row] = prefix + lost, window + lost
-            margins[row] = np.maximum(margins[row], np.subtract(excesses[row], self.limits[row]))
-        return (*node.worst[:slot], tuple(worst), *node.worst[slot + 1 :]), tuple(excesses)
+            margins = prefix + lost - head_start - pending, window + lost - burst - pending
+            self.margins[row] = tuple(map(max, self.margins[row], margins))
+        tickets = node.tickets if loss is None else (*node.tickets, (at, group, loss))
+        tickets = tuple(sorted(tickets, key=repr))
+        return Node(core, tickets, replaced(node.worst, at, tuple(worst)), tuple(excesses))
 
-    def write(self, node, slot, group):
-        for name, values in zip(("debt", "reserved", "steps"), zip(*node.ledgers), strict=True):  # noqa: B905
-            self.array[name][: self.parts] = values
-        for episode, parts in zip(self.episodes, node.episodes, strict=True):
-            episode.parts["step"], episode.parts["loss"], episode.parts["unlabelled"] = zip(*parts)  # noqa: B905
-        return self.core.ticket_in(self.episodes[slot], 0, group)
+    def decide(self, core, at, group, acts):
+        """The core afterwards, and the ledgers that cover the action. None if it is refused."""
+        ticket = self.write(core, at, group)
+        records = self.array, ticket.episode.parts, ticket.entries
+        if self.begin(*records)[0] != ALLOWED and acts:
+            return None
+        kernels.issue(*records, OPEN if acts else BASELINE, 1.0)
+        return self.read(), ticket.entries["ledger"].tolist()
+
+    def label(self, core, at, group, loss):
+        ticket = self.write(core, at, group)
+        ticket.entries["status"] = OPEN
+        self.observe(ticket, dict(loss) if isinstance(loss, tuple) else float(loss))
+        return self.read()
+
+    def write(self, core, at, group):
+        self.array[["debt", "reserved", "steps"]] = list(core[0])
+        for episode, parts in zip(self.episodes, core[1:], strict=True):
+            episode.parts[["step", "loss", "unlabelled"]] = list(parts)
+        return self.ledgers.ticket_in(self.episodes[at], 0, group)
 
     def read(self):
-        columns = (self.array[name][: self.parts].tolist() for name in ("debt", "reserved", "steps"))
-        ledgers = tuple((debt, held, min(steps, 1)) for debt, held, steps in zip(*columns))  # noqa: B905
-        kept = self.array["per_episode"][: self.parts], self.array["worst_only"][: self.parts]
-        episodes = (
-            zip(
-                (np.minimum(episode.parts["step"], 1) * kept[0]).tolist(),
-                (episode.parts["loss"] * kept[1]).tolist(),
-                episode.parts["unlabelled"].tolist(),
-                strict=True,
-            )
-            for episode in self.episodes
-        )
-        return ledgers, tuple(map(tuple, episodes))
+        """Of the counts of steps, only whether one has begun matters."""
+        self.array["steps"] = self.array["steps"] > 0
+        core = [self.array[["debt", "reserved", "steps"]].tolist()]
+        for parts in (episode.parts for episode in self.episodes):
+            parts["step"] = (parts["step"] > 0) * self.array["per_episode"]
+            parts["loss"] *= self.array["worst_only"]
+            core.append(parts[["step", "loss", "unlabelled"]].tolist())
+        return tuple(map(tuple, core))
+
+
+def replaced(items, at, item):
+    return (*items[:at], item, *items[at + 1 :])
 
 
 GRADED, COSTS = (0, 0.5, 1), (0, 1, 2)
@@ -147,14 +153,15 @@ WORLDS = {
             2 if per == "episode" else 1,
         )
         for limit, per, burst, pending in [
-            *itertools.product((1, 3), ("step", "episode"), (1, 3), (0, 1)),
+            *itertools.product((0.5,), ("step",), (2, 3), (0, 1)),
+            *itertools.product((1, 3), ("episode",), (1, 3), (0, 1)),
             (3, "episode", 0, 0),
         ]
     },
-    "episodes": ([Budget(0.5, "episode", **SIZES)], (0.5, 1), 2),
+    "episodes": ([Budget(0.5, "episode", **SIZES)], (0.5, 1), 3),
     "kinds": ([Budget(0.5, **SIZES), Budget(0.25, kind="leak", **SIZES)], (LEAK, OTHER)),
     "groups": ([Budget(0.5, group_rate=0.25, **SIZES)], (0, 1), 1, (None, "eu")),
-    "steps and episodes": ([Budget(0.25, **SIZES), Budget(0.5, "episode", **SIZES)], (0, 1)),
+    "steps and episodes": ([Budget(0.5, **SIZES), Budget(0.5, "episode", **SIZES)], (0, 1), 2),
     "costs and steps": ([CostBudget(1, burst=1, pending=1), Budget(0.5, **SIZES)], (0, 1)),
 }
 
@@ -169,7 +176,7 @@ def changing_begin(before=lambda s: None, after=lambda s, noted: None):
 
     def install(search):
         def begin(*records):
-            noted = before(s := search.array[search.parts - 1])
+            noted = before(s := search.array[-1])
             answer = kernels.begin(*records)
             after(s, noted)
             return answer
@@ -193,7 +200,7 @@ def temporarily(field, amount):
 
 def caps_the_debt(search):
     def observe(ticket, loss):
-        search.core.observe(ticket, loss)
+        search.ledgers.observe(ticket, loss)
         search.array["debt"] = np.minimum(search.array["debt"], search.array["burst"])
 
     search.observe = observe
@@ -221,7 +228,7 @@ def drains_at_every_action(search):
 
 def charges_only_the_last_label(search):
     def observe(ticket, loss):
-        search.core.observe(ticket, loss if ticket.episode.parts[0].unlabelled == 1 else 0)
+        search.ledgers.observe(ticket, loss if ticket.episode.parts[0].unlabelled == 1 else 0)
 
     search.observe = observe
 
