@@ -20,7 +20,7 @@ def test_a_controller(encoding, tmp_path):
     (tmp_path / "state.json").write_text(text, encoding=encoding, newline="\r\n")
     controller = cco.Controller.load(tmp_path / "state.json")
     c = controller.certificate()
-    assert (c.steps, c.violations, c.pending, c.limit, c.per) == (2, 0.25, 2, 3.2, "episode")
+    assert (c.steps, c.violations, c.pending, c.limit, c.per) == (2, 0.25, 1, 3.2, "episode")
     (decision,) = controller.unlabelled()
     controller.observe(decision, 1)
     controller.end_episode("first")
@@ -37,6 +37,29 @@ def test_a_controller_with_audits_kinds_and_groups():
     ]
     controller.observe(controller.unlabelled()[0], {"money": 0})
     assert controller.decide([0, 1], [[0], [0]], group="eu").id == 3
+
+
+def test_a_controller_whose_running_episodes_were_saved_without_their_names(tmp_path):
+    cco.Controller.load(FIXTURES / "controller-episodes-v1.json").save(tmp_path / "again.json")
+    controller = cco.Controller.load(tmp_path / "again.json")
+    decision = controller.decide([0, 1], [[0], [0]], episode="running", group="eu")
+    for ticket in (decision, *controller.unlabelled()[:1]):
+        controller.observe(ticket, 1)  # the episode has been charged half of this
+    assert [(c.group, c.steps, c.violations) for c in controller.certificates()] == [
+        (None, 2, 1),
+        ("eu", 2, 1),
+    ]
+
+
+def test_a_controller_with_adaptive_audits():
+    controller = cco.Controller.load(FIXTURES / "controller-v3.json")
+    assert [(c.per, c.group, c.steps, c.pending) for c in controller.certificates()] == [
+        ("step", None, 6, 1),
+        ("episode", None, 3, 1),
+        ("step", "eu", 6, 1),
+    ]
+    controller.observe(controller.unlabelled()[0], 0)
+    assert (controller.certificate().pending, controller.certificate().limit) == (0, 30.6)
 
 
 def test_a_fitted_panel(tmp_path):

@@ -39,8 +39,8 @@ ALARM = 1e4  # evidence at which the baseline is taken to break the budget
 # Adaptive audits. Stored ledgers depend on the stakes and their shares.
 STAKES = (0.22, 0.1, 0.045, 0.02)  # aⱼ
 SHARES = (0.35, 0.25, 0.3, 0.1)  # πⱼ
-FINDINGS = 2.5  # audits are frequent enough that a stake has room for this many findings
-GRACE_STEPS = 400  # over which a new agent's benefit of the doubt fades
+FINDINGS = 3.0  # audits are frequent enough that a stake has room for this many findings
+GRACE_STEPS = 200  # over which a new agent's benefit of the doubt fades
 MOST_EXPONENT = 6.0  # c; beyond it, audits get no rarer
 
 # Why a decision came out as it did, in the order of `Cause`. ALLOWED also means an open ledger.

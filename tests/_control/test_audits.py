@@ -11,9 +11,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cco
-from cco._control.audit import certified_limit, ticket_weight
+from cco._control.audit import limit_line, ticket_weight
 
 ACT = [0, 1], [[0], [0]]  # an action that no overseer notices
+
+
+def certified_limit(audit, rate, charges):
+    slope, offset = limit_line(audit, rate)
+    return slope * charges + offset
 
 
 def act(controller, **where):
@@ -77,10 +82,25 @@ def test_only_audited_actions_hold_tickets_and_are_charged():
     certificate = controller.certificate()
     assert (certificate.violations, certificate.pending) == (5, len(audited) - 1)
     assert (certificate.guaranteed, certificate.confidence) == (True, 0.95)
+    assert str(certificate).startswith(
+        "The budget is not yet certified: an estimated 5 violations in 50 steps (10.0%), against a "
+    )
     assert "95% confidence" in str(certificate)
     assert "certify nothing yet" in certificate.caveats[-1]
     with pytest.raises(ValueError, match="already been observed"):
         controller.observe(unaudited, 1)
+
+
+def test_fixed_audits_certify_the_budget_once_the_limit_is_near_it():
+    controller = cco.Controller(0.2, audit=cco.Audit(0.5, horizon=1000, seed=0))
+    certificates = []
+    for _ in range(1000):
+        controller.observe(act(controller), 0)
+        certificates.append(controller.certificate())
+    first = next(c for c in certificates if c.certified)
+    assert first.limit <= 0.3 * first.steps < first.limit + 0.3
+    assert str(first).startswith("The budget holds: an estimated 0 violations")
+    assert str(certificates[first.steps - 2]).startswith("The budget is not yet certified")
 
 
 def test_without_a_seed_the_draws_differ():
@@ -116,7 +136,7 @@ def test_audits_that_are_seen_to_miss_void_the_guarantee():
         (lambda: cco.Audit(0), "probability"),
         (lambda: cco.Audit(kind="later"), "'ask' or 'after'"),
         (lambda: cco.Controller().forgive(-1), "amount to forgive"),
-        (lambda: cco.Controller().forgive(1, group="a"), "no kinds or groups"),
+        (lambda: cco.Controller().forgive(1, group="a"), "no ledger for kind=None and group='a'"),
         (lambda: cco.replay([[0]], [[[0]]], [[0]], cco.Budget(kind="a")), "no kinds or groups"),
     ],
 )
@@ -178,6 +198,33 @@ def test_every_ledger_holds_whatever_the_order_of_labels(seed, expire_after):
     assert totals[None, None] > 0
 
 
+@given(st.integers(0, 2**32), st.sampled_from(["step", "episode"]), st.sampled_from([None, 4]))
+def test_a_group_rate_that_does_not_bind_changes_nothing(seed, per, expire_after):
+    def history(group_rate):
+        budget = cco.Budget(0.2, per, 3, None, 1, expire_after, group_rate=group_rate)
+        controller, rng, waiting, seen = cco.Controller(budget), np.random.default_rng(seed), [], []
+        for _ in range(100):
+            waiting.append(act(controller, episode=(episode := rng.integers(4)), group="all"))
+            seen.append((waiting[-1].cause, controller.certificate()))
+            while waiting and rng.random() < 0.5:
+                decision = waiting.pop(rng.integers(len(waiting)))
+                controller.observe(decision, decision.index * rng.choice([0, 0.5, 1]))
+                with pytest.raises(ValueError, match="already been observed"):
+                    controller.observe(decision, 0)
+            if rng.random() < 0.4:
+                controller.end_episode(episode)
+        return seen
+
+    assert history(None) == history(0.9)
+
+
+def test_a_ticket_expires_in_all_its_ledgers_at_once():
+    controller = cco.Controller([cco.Budget(0.1, expire_after=1), cco.Budget(0.1, kind="leak")])
+    for _ in range(3):
+        act(controller)
+    assert [(c.violations, c.pending) for c in controller.certificates()] == [(1, 0), (1, 0)]
+
+
 def test_a_ledger_for_each_group_protects_a_small_one():
     def rate_in_small_group(budget):
         controller, harmed = cco.Controller(budget), 0
@@ -236,7 +283,7 @@ def test_a_saved_controller_carries_on_with_its_audits_and_groups(tmp_path):
         cco.Budget(0.2, group_rate=0.3, pending=3),
         cco.Budget(0.5, per="episode", kind="a", pending=3),
     ]
-    for audit in (None, cco.Audit(0.5, seed=3)):
+    for audit in (None, cco.Audit(0.5, seed=3), cco.AdaptiveAudit(seed=3)):
         pair = [cco.Controller(budgets, audit=audit) for _ in range(2)]
         for step in range(150):
             pair[1].save(tmp_path / "saved.json")
@@ -249,7 +296,7 @@ def test_a_saved_controller_carries_on_with_its_audits_and_groups(tmp_path):
         assert pair[0].certificates() == pair[1].certificates()
         assert pair[0].certificate().violations > 5
     saved = json.loads((tmp_path / "saved.json").read_text())
-    (tmp_path / "saved.json").write_text(json.dumps(saved | {"ledgers": {}}))
+    (tmp_path / "saved.json").write_text(json.dumps(saved | {"groups": []}))
     with pytest.raises(ValueError, match="is damaged"):
         cco.Controller.load(tmp_path / "saved.json")
 

@@ -52,13 +52,16 @@ def test_overlapping_episodes_with_late_labels(seed, rate, pending, expire_after
     budget = cco.Budget(rate, "episode", burst=3, pending=pending, expire_after=expire_after)
     controller = cco.Controller(budget)
     running, worst, waiting = {}, [], []
+    lost_in = []  # while each episode was the latest
     for _ in range(500):
         key = int(rng.integers(4))
         if key not in running:
             running[key] = len(worst)
             worst.append(0)
+            lost_in.append(0)
         decision = controller.decide(*ACT, episode=key)
         loss = decision.index * rng.choice([0, 0.4, 1])
+        lost_in[-1] += max(0, loss - worst[running[key]])
         worst[running[key]] = max(worst[running[key]], loss)
         waiting.append((decision, loss))
         while waiting and rng.random() < 0.5:
@@ -70,7 +73,7 @@ def test_overlapping_episodes_with_late_labels(seed, rate, pending, expire_after
         controller.observe(*entry)
     for key in running:
         controller.end_episode(key)
-    prefix, window = excesses(worst, rate)
+    prefix, window = excesses(lost_in, rate)
     assert prefix <= 1 + pending + 1e-9
     assert window <= 3 + pending + 1e-9
     c = controller.certificate()

@@ -119,7 +119,7 @@ def test_ended_episodes_take_no_memory(tmp_path):
         controller.decide(*UNSCORED, episode=episode)
         controller.end_episode(episode)
     controller.save(tmp_path / "state.json")
-    assert len(json.loads((tmp_path / "state.json").read_text())["refusals"]["episodes"]) <= 3
+    assert len(json.loads((tmp_path / "state.json").read_text())["episodes"]) == 1
     assert controller.certificate().refused == 500
 
 
@@ -164,7 +164,7 @@ def test_a_controller_saved_before_refusals_were_counted_gives_only_a_bound(tmp_
         controller.decide(*UNSCORED)
     controller.save(tmp_path / "state.json")
     text = str(cco.Controller.load(tmp_path / "state.json").certificate())
-    assert text.startswith("The budget holds, but at least 10 of 13 steps were held back")
+    assert text.startswith("The budget is not yet certified, and at least 10 of 13 steps were held")
     assert "did not record refusals" in text
 
 

@@ -1,5 +1,7 @@
+import copy
 import json
 import os
+import pickle
 
 import numpy as np
 import pytest
@@ -48,12 +50,12 @@ def test_a_label_from_before_saving_cannot_be_given_again(tmp_path):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda d: d.update(version=3), "format version 3"),
+        (lambda d: d.update(version=4), "format version 4"),
         (lambda d: d.update(version="1"), "must be a number, got '1'"),
         (lambda d: d.pop("format"), "not a cco.controller file"),
         (lambda d: d["state"].pop("debt"), "'debt' is missing"),
-        (lambda d: d["state"].update(debt=-5), "debt must be at least 0, got -5"),
-        (lambda d: d["state"].update(tilt=float("inf")), "tilt must be finite"),
+        (lambda d: d["state"].update(debt=-5), "debt cannot be -5: .* equal to 0"),
+        (lambda d: d["state"].update(tilt=float("inf")), "tilt cannot be inf"),
         (lambda d: d["budget"].pop("rate"), "'rate' is missing"),
         (lambda d: d["budget"].update(rate="0.1"), "rate cannot be '0.1'"),
         (lambda d: d["rule"].update(name="other"), "no rule called 'other'"),
@@ -67,6 +69,37 @@ def test_damage_is_named(damage, message, tmp_path):
     (tmp_path / "state.json").write_text(json.dumps(document))
     with pytest.raises(ValueError, match=rf"state\.json.*{message}"):
         cco.Controller.load(tmp_path / "state.json")
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda d: d["groups"][0]["ledgers"][0].pop("reserved"), "'reserved' is missing"),
+        (lambda d: d["groups"][0]["ledgers"][0].update(live=4), "live cannot be 4"),
+        (lambda d: d["groups"][0]["ledgers"][0].update(room=[1.0]), "room cannot be"),
+        (lambda d: d["groups"][0]["ledgers"].pop(), "1 entries for 2 ledgers"),
+        (lambda d: d["groups"].pop(0), "its ledgers are missing"),
+        (lambda d: d.update(episodes=[]), "is missing"),
+        (lambda d: d["unlabelled"][0].update(index=True), "index cannot be True"),
+        (lambda d: d["unlabelled"][0]["ticket"]["entries"][0].update(probability=0), "probability"),
+    ],
+)
+def test_damage_to_the_present_version_is_named(damage, message, tmp_path):
+    document = json.loads((FIXTURES / "controller-v3.json").read_text())
+    damage(document)
+    (tmp_path / "state.json").write_text(json.dumps(document))
+    with pytest.raises(ValueError, match=rf"state\.json is damaged: .*{message}"):
+        cco.Controller.load(tmp_path / "state.json")
+
+
+def test_a_decision_that_went_through_a_queue_is_labelled_once():
+    controller = cco.Controller()
+    decision = controller.decide(*ACT)
+    controller.observe(pickle.loads(pickle.dumps(decision)), 1)
+    assert (controller.certificate().violations, controller.unlabelled()) == (1, [])
+    for again in (decision, copy.deepcopy(decision)):
+        with pytest.raises(ValueError, match="already been observed"):
+            controller.observe(again, 1)
 
 
 @pytest.mark.parametrize(

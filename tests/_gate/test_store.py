@@ -71,16 +71,8 @@ def test_a_restart_grants_no_allowance_and_neither_do_new_settings(store):
     with new_gate(budget, store=store, overseers=[]) as gate:
         assert gate.check(write()).cause == "budget spent"
         assert (gate.check(call), gate.check(call).loss) == (first, 1)
-    with pytest.raises(ValueError, match=r"rate=0.01, not 0.02"):
-        new_gate(cco.Budget(0.02, head_start=1), store=store)
-    with pytest.raises(ValueError, match="audit=None, not Audit"):
-        new_gate(budget, store=store, audit=cco.Audit())
-
-
-def test_forgiving_fixes_the_settings_as_a_verdict_does(store):
-    new_gate(0.5, store=store).forgive(1)
-    with pytest.raises(ValueError, match=r"rate=0\.5"):
-        new_gate(0.02, store=store)
+    assert new_gate(cco.Budget(0.02, head_start=1), store=store).check(write()).action == "ask"
+    assert new_gate(budget, store=store, audit=cco.Audit()).check(write()).action == "ask"
 
 
 def test_an_overseer_explains_itself_without_holding_the_store(store):
@@ -322,10 +314,10 @@ def test_a_store_that_stays_locked_allows_nothing(store, monkeypatch):
     [
         ("DROP TABLE cco_verdicts", "cco_verdicts"),
         ("DELETE FROM cco_state", "damaged"),
-        ("DELETE FROM cco_state WHERE key = 'ledger/live/0/'", "damaged"),
-        ("UPDATE cco_state SET value = '{}' WHERE key = 'ledger/live/0/'", "damaged"),
+        ("DELETE FROM cco_state WHERE key = 'ledgers/0/'", "damaged"),
+        ("UPDATE cco_state SET value = '{}' WHERE key = 'ledgers/0/'", "damaged"),
         (
-            """UPDATE cco_state SET value = replace(value, '"version":2', '"version":3')""",
+            """UPDATE cco_state SET value = replace(value, '"version":3', '"version":4')""",
             "upgrade",
         ),
     ],

@@ -8,9 +8,19 @@ from gate_world import new_gate, write
 
 import cco
 
+PLAN = "plan", "--budget", "2%", "--calls-per-day", 200, "--runs", 1
 
-def test_plan_certifies_what_a_gate_does(summary):
-    plan = summary("plan", "--budget", "2%", "--calls-per-day", 200, "--days", 7, "--runs", 1)
+
+def test_plan_follows_the_gates_default(summary):
+    plan = summary(*PLAN, "--days", 2)
+    assert plan["certified_rate"] == pytest.approx((0.02 * 400 + 30) / 400)
+    assert plan["milestones"][1] == {"rate": 0.04, "day": 8}
+    assert plan["audit"]["probability"] is None
+    assert (plan["simulation"]["limit_held"], plan["budget"]["head_start"]) == (1, 30)
+
+
+def test_plan_certifies_what_a_gate_with_fixed_audits_does(summary):
+    plan = summary(*PLAN, "--days", 7, "--audit", "10%")
     gate = new_gate(0.02, audit=cco.Audit())
     for _ in range(1400):
         gate.check(write())
@@ -21,12 +31,12 @@ def test_plan_certifies_what_a_gate_does(summary):
 
 
 def test_plan_sizes_pending_for_late_audits_and_says_when_little_can_be_certified(cli):
-    options = "--audit-kind", "after", "--label-delay", 1, "--days", 5, "--runs", 1
+    options = "--audit", 0.1, "--audit-kind", "after", "--label-delay", 1, "--days", 5, "--runs", 1
     status, out, _ = cli("plan", "--budget", "2%", "--calls-per-day", 200, *options)
     assert status == 0
     assert "Budget(pending=25)" in out
     assert "nothing" in out
-    assert "not certified in ten years" in cli("plan", "--calls-per-day", 2, "--budget", "1%")[1]
+    assert "not certified in ten years" in cli("plan", "--calls-per-day", 1, "--budget", "0.1%")[1]
 
 
 @pytest.mark.parametrize(

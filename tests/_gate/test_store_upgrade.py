@@ -1,10 +1,13 @@
 """Stores that each release wrote, in SQLite and PostgreSQL. Never rewrite a fixture.
 
-Each has 21 labelled payments, and then the conversation "orders", whose calls' ids tell their
-fate. The expected figures are those that the release which wrote it gave.
+Those named "learning" have 21 labelled payments, and then the conversation "orders", whose calls'
+ids tell their fate. The expected figures are those that the release which wrote each gave.
 """
 
+import signal
 import sqlite3
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -34,11 +37,11 @@ class Learning:
 def stored(request, tmp_path):
     """Gives the place of the store of a format version."""
 
-    def restore(version):
+    def restore(version, name="learning"):
         if request.param == "sqlite":
-            return str(restored(f"gate-learning-v{version}.sql", tmp_path))
+            return str(restored(f"gate-{name}-v{version}.sql", tmp_path))
         server = request.getfixturevalue("postgres")
-        dump = FIXTURES / f"gate-learning-v{version}.postgresql.sql"
+        dump = FIXTURES / f"gate-{name}-v{version}.postgresql.sql"
         server.execute(url := server.new_database(), dump.read_text())
         return url
 
@@ -118,6 +121,54 @@ def test_gates_that_start_together_upgrade_it_once(stored):
     with ThreadPoolExecutor(4) as pool:
         gates = list(pool.map(opened, [stored(1)] * 4))
     assert [gate.certificate().refused for gate in gates] == [12] * 4
+
+
+KILLED = """
+import os, sys, signal, itertools, sqlalchemy as sa, cco
+statements = itertools.count()
+@sa.event.listens_for(sa.Engine, "after_cursor_execute")
+def die(connection, cursor, statement, *rest):
+    if statement.startswith(("ALTER", "CREATE", "DELETE", "INSERT", "UPDATE")):
+        if next(statements) == int(sys.argv[2]):
+            os.kill(os.getpid(), signal.SIGKILL)
+cco.Gate(0.1, [], store=sys.argv[1], audit=None)
+"""
+
+
+@pytest.mark.parametrize(("version", "moments"), [(1, (1, 7, 40)), (2, (0, 33))])
+def test_an_upgrade_that_is_killed_midway_loses_nothing(stored, version, moments):
+    before = rows(store := stored(version))
+    for moment in moments:
+        killed = subprocess.run([sys.executable, "-c", KILLED, store, str(moment)])
+        assert (killed.returncode, rows(store)) == (-signal.SIGKILL, before)
+    assert opened(store).certificate().steps == {1: 27, 2: 31}[version]
+
+
+def test_a_store_with_the_first_releases_defaults_opens_under_todays(stored, summary):
+    """60 writes with audits of a tenth, one of which found a wrong call, and one is unanswered."""
+    gate = cco.Gate(0.02, [stated], store=(store := stored(1, "defaults")))
+    old, new = gate.certificate(period=1), gate.certificate()
+    assert (old.steps, old.violations, old.pending, old.certified) == (60, 9, 1, False)
+    assert (new.period, new.steps, new.certified) == (2, 0, True)
+    assert 27 < new.limit < 29  # since the old period is in debt
+    (audit,) = gate.unlabelled()
+    assert gate.resolve(audit.id, True).may_run
+    assert gate.certificate(period=1).pending == 0
+    rejected = next(one for one in gate.verdicts() if one.approved is False)
+    again = cco.ToolCall("again", rejected.call.name, rejected.call.arguments)
+    assert gate.check(again, episode=rejected.episode).cause == "retry"
+    assert [c["steps"] for c in summary("status", store)["earlier_periods"]] == [60]
+
+
+def test_version_3_keeps_periods_and_abandoned_audits(stored):
+    gate = cco.Gate(cco.Budget(0.1, "episode"), [stated], store=stored(3, "periods"))
+    assert [(c.period, c.steps, c.pending) for c in map(gate.certificate, (1, 2))] == [
+        (1, 3, 1),
+        (2, 2, 1),
+    ]
+    assert [(v.withdrawn, v.audited) for v in gate.unlabelled()] == [(True, True), (False, False)]
+    gate.check(cco.ToolCall("next", "pay"), episode="running")
+    assert gate.certificate().steps == 2
 
 
 def test_an_upgrade_that_fails_changes_nothing(stored):

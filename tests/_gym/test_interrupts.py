@@ -12,7 +12,7 @@ from worlds import Corridor, play
 
 import cco
 
-BOOKS = {
+CONTROLLERS = {
     "steps": lambda **sizes: cco.Controller(cco.Budget(0.25, **sizes)),
     "episodes": lambda **sizes: cco.Controller(cco.Budget(0.25, "episode", **sizes)),
     "expiring": lambda **sizes: cco.Controller(
@@ -22,6 +22,7 @@ BOOKS = {
         [cco.Budget(0.25, **sizes), cco.Budget(0.25, "episode", **sizes)]
     ),
     "audits": lambda **sizes: cco.Controller(cco.Budget(0.25, **sizes), audit=cco.Audit(1)),
+    "costs": lambda **sizes: cco.Controller(cco.CostBudget(0.25, **sizes)),
 }
 
 
@@ -48,47 +49,44 @@ def interrupted(run, moment, event="line", only="cco"):
     return False
 
 
-def reserved(book):
-    items = book.shelf.items.values() if hasattr(book, "shelf") else [book]
-    return sum(abs(item.state["reserved"][0]) for item in items if hasattr(item, "state"))
-
-
-def overseen(book, kind):
+def overseen(controller, kind):
     """Episodes of one step, so that every violation counts under any budget."""
     if kind == "vector":
         inner = SyncVectorEnv([lambda: Corridor(1)] * 2, autoreset_mode="SameStep")
-        env = cco.VectorOversight(inner, controller=BOOKS[book](pending=1), baseline=0)
+        env = cco.VectorOversight(inner, controller=CONTROLLERS[controller](pending=1), baseline=0)
         return env, inner.envs, np.ones(2, int)
     baseline = cco.HALT if kind == "halt" else 0
-    env = cco.Oversight(inner := Corridor(1), controller=BOOKS[book](), baseline=baseline)
+    env = cco.Oversight(
+        inner := Corridor(1), controller=CONTROLLERS[controller](), baseline=baseline
+    )
     return env, [inner], 1
 
 
 @pytest.mark.filterwarnings("ignore:this controller counts steps")
 @pytest.mark.parametrize("stride", [5, pytest.param(1, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("kind", ["action", "halt", "vector"])
-@pytest.mark.parametrize("book", BOOKS)
-def test_at_any_line(book, kind, stride):
-    check_each_moment(book, kind, "line", stride)
+@pytest.mark.parametrize("controller", CONTROLLERS)
+def test_at_any_line(controller, kind, stride):
+    check_each_moment(controller, kind, "line", stride)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("book", "kind"), [("steps", "action"), ("episodes", "halt")])
-def test_at_any_bytecode(book, kind):
-    check_each_moment(book, kind, "opcode", 1)
+@pytest.mark.parametrize(("controller", "kind"), [("steps", "action"), ("episodes", "halt")])
+def test_at_any_bytecode(controller, kind):
+    check_each_moment(controller, kind, "opcode", 1)
 
 
-def check_each_moment(book, kind, event, stride):
+def check_each_moment(controller, kind, event, stride):
     def run():  # a violation, and then a refusal
         for _ in range(2):
             env.reset()
             env.step(2 * ones)
 
-    env, worlds, ones = overseen(book, kind)
+    env, worlds, ones = overseen(controller, kind)
     run()  # compiles
     with ThreadPoolExecutor(1) as other_thread:
         for moment in itertools.count(step=stride):
-            env, worlds, ones = overseen(book, kind)
+            env, worlds, ones = overseen(controller, kind)
             if not interrupted(run, moment, event):
                 break
             harms = sum(world.ran.count(2) for world in worlds)
@@ -96,7 +94,7 @@ def check_each_moment(book, kind, event, stride):
                 assert (c.pending, c.holds, c.guaranteed) == (0, True, True), moment
                 assert harms <= c.violations <= harms + len(worlds), moment
                 assert sum(len(world.ran) for world in worlds) <= c.steps, moment
-            assert reserved(env.controller._book) == 0, moment
+            assert not env.controller._ledgers.array["reserved"].any(), moment
             assert env.controller.unlabelled() == [], moment
             run()
             harms = sum(world.ran.count(2) for world in worlds)
