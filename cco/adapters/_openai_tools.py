@@ -205,7 +205,7 @@ class ToolGuard:
             if not _shared.settle(self.gate, verdict.id, True if is_answer else None):
                 rejected = refusals.rejected(name, cause=verdict.cause)
                 return rejected if is_answer else refusals.unapproved(name)
-        return None if runs.claim(self.gate, verdict) else refusals.already_started(name)
+        return _shared.claim(self.gate, verdict)
 
 
 class _Refusal(str):

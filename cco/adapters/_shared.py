@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from cco._checks import printable, quote
-from cco._gate import runs
+from cco._gate import refusals, runs
+from cco._gate.ask_reasons import STARTED
 from cco._gate.gate import Gate
 from cco._gate.privacy import masked_verdict
 from cco._gate.verdict import READ, StoreError, Verdict, is_permitted
@@ -55,6 +56,15 @@ def settle(gate: Gate, id: str, approved: bool | None) -> bool:
             if stored:
                 runs.withdraw(gate, id)
     return approved is not False and is_permitted(gate.verdict(id))
+
+
+def claim(gate: Gate, verdict: Verdict) -> str | None:
+    """Take the right to run a permitted call, or else give what the agent is told."""
+    if runs.claim(gate, verdict):
+        return None
+    now = gate.verdict(verdict.id)
+    came_too_late = now.withdrawn and not now.claimed and now.cause != STARTED.cause
+    return (refusals.unapproved if came_too_late else refusals.already_started)(verdict.call.name)
 
 
 def finish(gate: Gate, verdict: Verdict) -> None:

@@ -216,11 +216,10 @@ async def _conclude(
         return Approval(decision="terminate", explanation=reply.explanation, metadata=metadata)
     name = verdict.call.name
     if may_run and chosen != "modify":
-        if await run_sync(runs.claim, gate, verdict):
+        if (words := await run_sync(_shared.claim, gate, verdict)) is None:
             _running.set(verdict)
             decision: Literal["approve", "modify"] = "approve" if edited is None else "modify"
             return Approval(decision=decision, modified=edited, metadata=metadata)
-        words = refusals.already_started(name)
     elif verdict.action == "deny":
         words = refusals.repeated(name)
     elif approved is None and verdict.approved is None:

@@ -147,8 +147,7 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
             verdict = self._check(request, messages, arguments, edits)
         if verdict.action == "deny":
             return verdict, refusals.repeated(name)
-        is_ours = runs.claim(self._gate, verdict)
-        return verdict, None if is_ours else refusals.already_started(name)
+        return verdict, _shared.claim(self._gate, verdict)
 
     def _check(
         self, request: ToolCallRequest, messages: list[Chat], arguments: Any, edits: int = 0

@@ -86,6 +86,7 @@ def _streams(shrink: int) -> Iterator[Measurement]:
     yield _ratio("replay, published / reading", ns["published"], ns["read"], 2.5, False)
     yield _ratio("numpy loop / replay, default", ns["loop"], ns["default"], 30, True)
     yield _ratio("decide + observe / numpy loop", ns["stepping"], ns["loop"], 1.25, False)
+    yield _ratio("three budgets / one", ns["three"], ns["stepping"], 1.5, False)
     name = "ScaleFreeOGD / decide + observe"
     if "ogd" in ns:
         yield _ratio(name, ns["ogd"], ns["stepping"], 15, True)

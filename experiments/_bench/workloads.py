@@ -12,6 +12,7 @@ import pandas as pd
 
 from cco._batching import batched
 from cco._checks import Floats
+from cco._control.budget import Budget
 from cco._control.controller import Controller
 from cco._control.rules import PublishedRule
 from cco._control.streams import replay
@@ -22,6 +23,8 @@ from cco.environments._attack.synthetic import synthetic_stream
 Workload = tuple[Callable[[], object], int]  # the work, and how many units of it there are
 
 _COPIES = 256
+_THREE_BUDGETS = Budget(0.05), Budget(0.05, kind="privacy"), Budget(0.3, per="episode")
+_EPISODE_STEPS = 10
 
 
 def streams(steps: int) -> dict[str, Workload]:
@@ -34,6 +37,7 @@ def streams(steps: int) -> dict[str, Workload]:
         "published": (partial(replay, *stream, rule=PublishedRule()), steps),
         "default": (partial(replay, *stream), steps),
         "stepping": (partial(step_through, Controller(), *start), few),
+        "three": (partial(step_through_episodes, Controller(_THREE_BUDGETS), *start), few),
     }
     with suppress(ImportError):
         found["ogd"] = _scale_free_ogd(few // 10)
@@ -54,6 +58,12 @@ def step_through(controller: Controller, utilities: Floats, scores: Floats, loss
     for t in range(len(utilities)):
         decision = controller.decide(utilities[t], scores[t])
         controller.observe(decision, losses[t, decision.index])
+
+
+def step_through_episodes(controller: Controller, *stream: Floats) -> None:
+    for start in range(0, len(stream[0]), _EPISODE_STEPS):
+        step_through(controller, *(array[start : start + _EPISODE_STEPS] for array in stream))
+        controller.end_episode()
 
 
 def cart_poles(steps: int) -> dict[str, Workload]:

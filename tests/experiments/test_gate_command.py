@@ -134,7 +134,7 @@ def test_the_figures_are_those_of_the_listed_calls_and_each_is_scored_once(summa
 
 def test_the_replay_decides_as_a_gate_does(summary):
     result = summary("gate", log := traffic(60), "--budget", "2%", "--seed", 3)
-    gate, expected = cco.Gate(0.02, audit=cco.Audit(0.1, seed=3)), []
+    gate, expected = cco.Gate(0.02, audit=cco.AdaptiveAudit(seed=3)), []
     for one in cco.read_log(log):
         for call, history, label in one.steps():
             verdict = gate.check(call, history, episode=one.id)
