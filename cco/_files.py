@@ -127,7 +127,8 @@ def damage(error: Exception) -> str:
 
 def typed(kind: type[Loaded], saved: dict[str, Any]) -> Loaded:
     """A dataclass from its saved fields. No default stands in for one that was lost."""
-    return kind(**dict(_model_of(kind).model_validate(saved)))
+    record: Any = kind
+    return kind(**dict(_model_of(record).model_validate(saved)))
 
 
 @functools.cache

@@ -396,7 +396,8 @@ class Client:
             batch.share(first := self._ticket(0))
             controller._decisions = first.id + len(order)
             controller._batches[batch] = None
-            state = controller._rule_state, controller._panel, ledgers.array, first.episode.parts
+            panel = controller._panel_for(scores.shape[2])
+            state = controller._rule_state, panel, ledgers.array, first.episode.parts
             utilities = ranked(utilities, 0) if controller._ranks else utilities
             out = batch.indices, batch.causes, batch.weights, batch.penalties
             kernels.decide_rows(state, batch.entries, utilities, scores, order, out)

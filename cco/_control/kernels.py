@@ -175,7 +175,7 @@ def probability_for(s: Record, stake: int, weight: float) -> float:
     """The inverse of `finding_weight`. It is above 1 if no audit is enough."""
     a = STAKES[stake]
     exponent = min(MOST_EXPONENT, a * (weight if s.asks else weight - 1.0))
-    growth, catching = math.expm1(a), 1.0 - s.miss
+    growth, catching = math.expm1(a), 1.0 - float(s.miss)
     if s.asks:
         return growth / (growth - catching * math.expm1(-exponent))
     return growth / (growth - math.expm1(-exponent)) / catching

@@ -47,7 +47,7 @@ class Fields:
         usual = {"i8": Count, "f8": FiniteFloat}
         types = {name: _SPECIAL.get(name, usual[code]) for name, code, *_ in fields}
         shape: Any = TypedDict("Progress", types)  # type: ignore[misc]
-        self._checker = TypeAdapter(list[with_config(Stored.model_config)(shape)])  # type: ignore[misc]
+        self._checker: TypeAdapter[Progress] = TypeAdapter(with_config(Stored.model_config)(shape))
 
     def save(self, records: Records) -> list[Progress]:
         rows = [
@@ -58,9 +58,8 @@ class Fields:
     def restore(self, records: Records, saved: list[Progress]) -> None:
         if len(saved) != len(records):
             raise ValueError(f"there are {len(saved)} entries for {len(records)} ledgers")
-        records.view(self._view)[:] = [
-            tuple(one.values()) for one in self._checker.validate_python(saved)
-        ]
+        checked = map(self._checker.validate_python, saved)
+        records.view(self._view)[:] = [tuple(one.values()) for one in checked]
 
 
 LEDGER = Fields(kernels.LEDGER, [*kernels.LEDGER_PROGRESS, *kernels.STAKE_PROGRESS])
@@ -129,7 +128,7 @@ def saved_settings(budgets: Sequence[AnyBudget], audit: AnyAudit) -> dict[str, A
 
 def saved_audit(audit: AnyAudit) -> dict[str, Any] | None:
     """An adaptive one has no probability and no horizon."""
-    return audit and {"probability": None, "horizon": None, **asdict(audit)}
+    return None if audit is None else {"probability": None, "horizon": None, **asdict(audit)}
 
 
 def read_budget(saved: dict[str, Any]) -> AnyBudget:
