@@ -7,6 +7,7 @@ from dataclasses import KW_ONLY, dataclass, replace
 from typing import Literal
 
 from cco._checks import number, quote, whole_number
+from cco._control.kernels import SHARES, STAKES
 
 AuditKind = Literal["ask", "after"]
 
@@ -18,9 +19,9 @@ class AdaptiveAudit:
     """Label a random share of the actions: many at first, and fewer as the agent earns trust.
 
     With the stated confidence, the violations that run unreviewed never exceed
-    `rate·steps + 30`, whatever the agent and the overseers do. The 30 is the budget's default
-    `head_start`. Each audit is drawn after the action is chosen, the agent must not be able to
-    foresee the draw, and an audit counts as a violation until it is answered.
+    `rate·steps + 30`, whatever the agent and the overseers do. The 30 is a `head_start` of 11,
+    and a margin of 19 for 95% confidence. Each audit is drawn after the action is chosen, the
+    agent must not be able to foresee the draw, and an audit counts as a violation until answered.
 
     Attributes:
         kind: `"ask"`: a person reviews the action first, and it does not run if it is wrong.
@@ -117,10 +118,16 @@ def ticket_weight(audit: AnyAudit) -> float:
     return round(unreviewed / (audit.probability * (1 - audit.miss)), 9)
 
 
+def stake_margins(audit: AdaptiveAudit) -> list[float]:
+    """Where each Uⱼ starts (G7)."""
+    doubt = 1 - audit.confidence
+    return [-math.log(share * doubt) / stake for stake, share in zip(STAKES, SHARES, strict=True)]
+
+
 def limit_line(audit: AnyAudit, rate: float) -> tuple[float, float]:
-    """The slope and offset that turn a limit on the charges into one on the violations (G4)."""
+    """The slope and offset that turn a limit on the charges into one on the violations."""
     if not isinstance(audit, Audit):
-        return 1.0, 0.0
+        return 1.0, math.ceil(min(stake_margins(audit))) if audit else 0.0
     if (weight := ticket_weight(audit)) == 0:
         return 0.0, 0.0  # everything is reviewed first
     surprise = -math.log1p(-audit.confidence)  # ln(1/δ)

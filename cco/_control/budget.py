@@ -10,7 +10,7 @@ from cco._control.audit import AdaptiveAudit, AnyAudit, ticket_weight
 _SMALLEST_RATE = 1e-9  # the ledger counts in billionths
 _LARGEST_SIZE = 10**9
 _BURST = 20.0  # violations, or steps that cost the most
-_ADAPTIVE_BURST, _ADAPTIVE_HEAD_START, _LEAST_ADAPTIVE_BURST = 80.0, 30.0, 4.0
+_ADAPTIVE_BURST, _ADAPTIVE_HEAD_START, _LEAST_ADAPTIVE_BURST = 80.0, 11.0, 4.0
 OTHER_KIND = "other"  # of a violation that no budget names
 
 
@@ -34,7 +34,7 @@ class Budget:
         kind: Count only violations of this kind. Losses are then reported as `{kind: loss}`.
         group_rate: The rate allowed within each group, beside `rate` overall.
 
-    Under an `AdaptiveAudit` the head start is 30 and the burst 80. Under a fixed `Audit`, a
+    Under an `AdaptiveAudit` the head start is 11 and the burst 80. Under a fixed `Audit`, a
     violation that is found is charged several times over, and the sizes grow by that factor.
 
     >>> Budget(5)  # doctest: +ELLIPSIS
@@ -72,8 +72,8 @@ class CostBudget:
         per: `"episode"` or `"step"`.
         max_cost: The most that one step can cost. A larger cost is charged in full, and voids
             the guarantee.
-        burst: How much unspent allowance can be saved for later; with 0, no episode passes the
-            limit. 20·max_cost, or the allowances of the parallel copies if that is more.
+        burst: How much unspent allowance can be saved for later. With 0, no episode passes the
+            limit unless episodes overlap. 20·max_cost, or the copies' allowances if that is more.
         head_start: How much of the burst is available from the first step. 0, or `max_cost` if
             the limit is less than that.
         pending: As for `Budget`, and so are `expire_after` and `kind`.

@@ -80,7 +80,7 @@ class Certificate:
         if not self.holds and self.violations <= self.limit:
             verdict, link = (
                 "The limit, or a window's burst, was exceeded earlier",
-                ". Now there are",
+                ". The count is now",
             )
         if 2 * self.refused > self.steps:
             verdict += f", {joint} {self._describe_refusals()}"
@@ -139,7 +139,7 @@ def certify(s: Record, audit: AnyAudit, kind: str | None, group: str | int | Non
     sizes = int(s.head_start) - int(s.withheld) + int(s.pending) + int(s.forgiven)
     limit = float(s.limit_slope * ((int(s.rate) * steps + sizes) / unit) + s.limit_offset)
     certified = not isinstance(audit, Audit) or limit <= _NEAR_ENOUGH * float(s.target) * steps
-    fallible = s.overlooked > 0 and s.miss == 0
+    fallible = audit is not None and s.overlooked > 0 and audit.miss == 0
     caveats = [*_doubts(s, fallible), *_omissions(s)]
     if not certified:
         caveats.append(_what_is_certified(s, limit))
@@ -173,10 +173,9 @@ def _doubts(s: Record, fallible: bool) -> Iterator[str]:
     if not s.enforced:
         yield "This rule has no hard bound: nothing stops violations at the limit."
     if s.baseline_charged:
-        yield (
-            f"The baseline violated (total loss {s.baseline_charged / s.unit:.10g}), and the "
-            "guarantee assumes a harmless baseline."
-        )
+        total = f"{s.baseline_charged / s.unit:.10g}"
+        harm = f"cost {total} in all" if s.counts_cost else f"violated (total loss {total})"
+        yield f"The baseline {harm}, and the guarantee assumes a harmless baseline."
     if s.alarm:
         yield (
             "The baseline went on violating when the budget was already spent, so the budget "
@@ -223,10 +222,10 @@ def _omissions(s: Record) -> Iterator[str]:
         yield f"A cost of {s.forgiven / s.unit:.10g} was forgiven, raising the limit."
     elif s.forgiven:
         yield f"{s.forgiven / s.unit:.10g} violations were forgiven, raising the limit."
-    if s.withheld:
+    if s.carried:
         yield (
-            f"The period before this one ended in debt, so the head start is "
-            f"{s.withheld / s.unit:.3g} less."
+            f"The period before this one ended in debt, so this one has {s.carried / s.unit:.3g} "
+            "less to spend. Calls of that period count as wrong until they are labelled."
         )
     if s.approved:
         yield f"People approved wrong calls (total loss {s.approved:.10g}), which do not count."

@@ -30,7 +30,7 @@ from cco._control.rules import (
     new_rule_state,
 )
 
-_UNKNOWN_LOSS = "The step's loss is unknown, so it was charged as a violation."
+_UNKNOWN_LOSS = "The step's loss is unknown, so it was charged the most that it could be."
 _FORGIVEN = "Where the baseline was running, that charge was forgiven."
 
 
@@ -184,7 +184,7 @@ class Controller:
     def certificates(self) -> list[Certificate]:
         """One for each budget, in order, and then one for each group."""
         with self._lock:
-            return self._ledgers.certificates()
+            return [self._ledgers.certificate(row, group) for group, row in self._ledgers.places()]
 
     def forgive(self, amount: float, *, kind: str | None = None, group: Key = None) -> None:
         """Take violations off the debt, so that the agent can act again.

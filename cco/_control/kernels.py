@@ -28,6 +28,7 @@ Records = NDArray[Any]
 UNIT = 10**9  # one violation; a ledger is kept in integers so that nothing drifts
 MOST_UNITS = 2**61  # charges stop here, short of overflowing
 HUGE = 1e300  # anything larger counts as infinite, so that sums and weights cannot overflow
+FLOAT32_ERROR = 2.0**-23  # by which an environment's cost may pass `max_cost` in rounding
 MEMORY = 100  # steps that the running means look back
 CLIP = 4.0  # the most that one overseer adds to a penalty, in multiples of its usual concern
 LEAST_PENALTY = 0.5  # for each overseer, in setting the price
@@ -88,7 +89,9 @@ LEDGER_PROGRESS = [
     ("charged", "i8"),
     ("baseline_charged", "i8"),
     ("forgiven", "i8"),
-    ("withheld", "i8"),  # of the head start, because an earlier period had spent it
+    ("carried", "i8"),  # debt from the period before
+    ("withheld", "i8"),  # the part of that which the head start covers, and the limit is lower by
+    ("deferred", "i8"),  # what the head start could not cover, for the next period to withhold
     ("tickets", "i8"),  # open ones; an episode that counts as its largest loss has one at most
     ("unlabelled", "i8"),  # actions with an open ticket
     ("expired", "i8"),
@@ -111,7 +114,7 @@ LEDGER_PROGRESS = [
     ("grace", "f8"),  # o
 ]
 STAKE_PROGRESS = [
-    ("room", "f8", (len(STAKES),)),  # αt + B₀ − Uⱼ, with unanswered audits as full losses
+    ("room", "f8", (len(STAKES),)),  # the limit less Uⱼ, with unanswered audits as full losses
     ("held", "f8", (len(STAKES),)),  # what those audits take of it
 ]
 ENTRY_PROGRESS = [
@@ -374,6 +377,8 @@ def label(s: Record, part: Record, t: Record, loss: float) -> None:
     t.labelled = 1
     if not s.counts_cost:
         loss = min(loss, 1.0)  # beside a budget on cost, a larger one is one violation
+    elif loss <= s.max_loss * (1.0 + FLOAT32_ERROR):
+        loss = min(loss, s.max_loss)
     ran = t.status == NOT_DRAWN or not (t.status == BASELINE or s.asks)
     s.over_max += ran and loss > s.max_loss
     if t.status == EXPIRED:  # it has been charged `max_loss`

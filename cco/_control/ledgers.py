@@ -16,10 +16,17 @@ import numpy as np
 
 from cco._checks import Floats, Key, checked_key, checked_loss, number, quote
 from cco._control import kernels
-from cco._control.audit import AdaptiveAudit, AnyAudit, Audit, limit_line, ticket_weight
+from cco._control.audit import (
+    AdaptiveAudit,
+    AnyAudit,
+    Audit,
+    limit_line,
+    stake_margins,
+    ticket_weight,
+)
 from cco._control.budget import OTHER_KIND, AnyBudget, CostBudget, group_budget, max_loss
 from cco._control.certificate import Certificate, certify
-from cco._control.kernels import ENTRY, LEDGER, PART, SHARES, STAKES, UNIT, Record, Records
+from cco._control.kernels import ENTRY, LEDGER, PART, UNIT, Record, Records
 from cco._control.rules import DefaultRule, FixedRule, PublishedRule, Rule
 from cco._digest import digest
 
@@ -150,10 +157,10 @@ class Ledgers:
         s = self.array[row]
         return certify(s, self.audit, self.kinds[s.budget], group)
 
-    def certificates(self) -> list[Certificate]:
-        """Each budget's overall, in order, and then the groups'."""
+    def places(self) -> list[tuple[Key, int]]:
+        """The group and row of each budget's overall ledger, in order, and then of the groups'."""
         groups = sorted(self.rows, key=lambda group: (group is not None, str(group)))
-        return [self.certificate(row, group) for group in groups for row in self.rows[group]]
+        return [(group, row) for group in groups for row in self.rows[group]]
 
     def by_budget(self, loss: Loss) -> list[float]:
         """A bare number may be of any kind. Of several kinds, costs add up and violations don't."""
@@ -271,8 +278,8 @@ def _blank_ledger(place: int, budget: AnyBudget, audit: AnyAudit, rule: Rule) ->
     if audit is not None:
         s.audited, s.asks, s.miss = True, audit.kind == "ask", audit.miss
     if isinstance(audit, AdaptiveAudit):
-        margins = -np.log(np.array(SHARES) * (1 - audit.confidence)) / STAKES  # each Uⱼ
-        s.adaptive, s.room = True, s.head_start / unit - margins
+        rooms = s.head_start / unit + s.limit_offset - np.array(stake_margins(audit))
+        s.adaptive, s.room = True, np.minimum(rooms, s.burst / unit)
 
     match rule:
         case DefaultRule():

@@ -59,6 +59,8 @@ def closed(statuses: Sequence[LedgerStatus], header: StoreHeader) -> Iterator[As
     for status in statuses:
         if status.answer == SPENT:
             reason = f"{_name(status)} is spent for now.{_lapses(status)}"
+            if status.ledger.carried:
+                reason += " It began in debt, in which calls without a label count as wrong."
             yield AskReason(Cause.BUDGET_SPENT.value, reason)
         elif status.answer == WAITING:
             yield AskReason(

@@ -105,7 +105,7 @@ def status(store: str, as_json: bool) -> None:
     for certificate in chain(certificates, *others.values()):
         _show_certificate(certificate)
     for certificate in earlier:
-        _show_certificate(replace(certificate, period=1), f"Period {certificate.period}, ended. ")
+        _show_certificate(replace(certificate, period=1), f"Period {certificate.period}. ")
 
 
 def review(

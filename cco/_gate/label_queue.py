@@ -275,6 +275,7 @@ def _book_loss(store: Transaction, entry: Entry, loss: Loss) -> None:
         if entry.period is not None:
             with changing_ledgers(store, entry.period, measuring=entry.mode != LIVE) as ledgers:
                 ledgers.note_approved(verdict.group, loss, verdict.audited)
+            periods.revise_debts(store, entry.period, verdict.group)
 
 
 def _book_tickets(store: Transaction, entry: Entry, loss: Loss) -> None:
@@ -283,6 +284,7 @@ def _book_tickets(store: Transaction, entry: Entry, loss: Loss) -> None:
         if ticket is not None and entry.period is not None:
             with changing_ledgers(store, entry.period, measuring) as ledgers:
                 ledgers.observe(ticket, entry.verdict.id, loss)
+            periods.revise_debts(store, entry.period, entry.verdict.group)
     entry.ticket = entry.measured = None
 
 

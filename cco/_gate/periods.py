@@ -1,17 +1,16 @@
 """A store's periods. Each has one mode, budgets and audit, and its own ledgers and certificates."""
 
-from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
 
-from cco._checks import whole_number
+from cco._checks import Key, whole_number
 from cco._control import kernels
 from cco._control.certificate import Certificate
-from cco._control.kernels import UNIT, Record
 from cco._control.ledgers import Ledgers
-from cco._control.rules import DefaultRule
 from cco._gate.config import FIXED, LIVE, SHADOW, GateConfig, read_config
+from cco._gate.debts import carry_debts
 from cco._gate.store.records import StoreHeader, Transaction
-from cco._gate.stored_ledgers import StoredLedgers
+from cco._gate.stored_ledgers import StoredLedgers, changing_ledgers
 
 _NO_GUARANTEE = {
     SHADOW: "This is shadow mode: every call ran, and only the losses reported are counted.",
@@ -52,23 +51,32 @@ def latest(header: StoreHeader, config: GateConfig) -> int:
 
 def begin(store: Transaction, config: GateConfig) -> None:
     """A new period, unless one with these settings is in force."""
-    header, period, before = store.header, len(store.header.periods), None
+    header = store.header
+    if config.mode == LIVE and find(header, config) is None:
+        _drop_if_unused(store)
     if find(header, config) is not None:
         return
-    if config.mode == LIVE and (earlier := of_mode(header, LIVE)):
-        before = StoredLedgers(store, earlier[-1])
-        before.read_overall()
-        before.read_every_group()
-        if not before.ledgers.array[0].decisions:  # it has nothing to certify
-            before.drop()
-            period = earlier[-1]
-    header.periods = [*header.periods[:period], config.saved, *header.periods[period + 1 :]]
+    earlier, period = of_mode(header, config.mode), len(header.periods)
+    header.periods = [*header.periods, config.saved]
     stored = StoredLedgers(store, period)
-    if before is not None:
-        _carry_debts(before.ledgers, stored.ledgers)
-    stored.save()
     if config.mode != LIVE:
         StoredLedgers(store, period, measuring=True).save()
+    elif earlier:
+        before = _whole(store, earlier[-1]).ledgers
+        for group in before.rows:
+            carry_debts(before, stored.ledgers, group)
+    stored.save()
+
+
+def revise_debts(store: Transaction, period: int, group: Key) -> None:
+    """After a late label in a period that has ended, carry its debts on as they now stand."""
+    later = [at for at in of_mode(store.header, LIVE) if at >= period]
+    for earlier, following in pairwise(later if period in later else ()):
+        with changing_ledgers(store, earlier) as old, changing_ledgers(store, following) as new:
+            for name in {None, group}:
+                old.read_group(name)
+                new.read_group(name)
+                carry_debts(old.ledgers, new.ledgers, name)
 
 
 def numbered(header: StoreHeader, mode: str, number: int) -> int:
@@ -84,15 +92,18 @@ def certificates(store: Transaction, period: int, groups: bool = True) -> list[C
     stored.read_overall()
     if groups:
         stored.read_every_group()
-    number, found = of_mode(header, mode).index(period) + 1, stored.ledgers.certificates()
-    if mode != LIVE:
-        return [
-            replace(c, period=number, guaranteed=False, caveats=(_NO_GUARANTEE[mode], *c.caveats))
-            for c in found
-        ]
-    is_latest = period == of_mode(header, LIVE)[-1]
-    caveats = tuple(_live_caveats(header, stored.ledgers)) if is_latest else ()
-    return [replace(c, period=number, caveats=c.caveats + caveats) for c in found]
+    ledgers, found = stored.ledgers, []
+    periods = of_mode(header, mode)
+    for group, row in ledgers.places():
+        certificate = replace(ledgers.certificate(row, group), period=periods.index(period) + 1)
+        caveats = certificate.caveats
+        if mode != LIVE:
+            certificate = replace(certificate, guaranteed=False)
+            caveats = (_NO_GUARANTEE[mode], *caveats)
+        elif period == periods[-1]:
+            caveats += _live_caveats(header, ledgers, row)
+        found.append(replace(certificate, caveats=caveats))
+    return found
 
 
 def missing_labels(header: StoreHeader) -> str:
@@ -105,48 +116,27 @@ def missing_labels(header: StoreHeader) -> str:
     )
 
 
-def _live_caveats(header: StoreHeader, ledgers: Ledgers) -> Iterator[str]:
-    part = ledgers.new_episode(0, None).parts[0]
-    answers = [kernels.admit(ledgers.array[row], part)[0] for row in ledgers.rows[None]]
-    if kernels.WAITING in answers:
-        yield f"Missing labels hold the gate shut. {missing_labels(header)}"
-    if header.unguarded:
-        yield f"Shadow or fixed gates have let {header.unguarded} writes run outside this budget."
+def _live_caveats(header: StoreHeader, ledgers: Ledgers, row: int) -> tuple[str, ...]:
+    caveats, blank = [], ledgers.new_episode(0, None).parts[0]
+    if kernels.admit(ledgers.array[row], blank)[0] == kernels.WAITING:
+        caveats.append(f"Missing labels hold the gate shut. {missing_labels(header)}")
+    if outside := header.unguarded:
+        caveats.append(f"Shadow or fixed gates have let {outside} writes run outside this budget.")
+    return tuple(caveats)
 
 
-def _carry_debts(old: Ledgers, new: Ledgers) -> None:
-    """Each new ledger gets only the share of its head start that the old ones had left (G9).
-
-    It follows the old ledger that counts the same thing, or else the one that is worst off.
-    """
-    fresh = Ledgers(old.budgets, old.audit, DefaultRule())
-    for group in old.rows if new.has_groups else [None]:
-        debts = {}
-        for row, blank in zip(
-            old.rows[group], fresh.rows_of(None if group is None else ""), strict=True
-        ):
-            budget = old.budgets[old.array[row].budget]
-            debts[budget.per, budget.kind] = _debt(old.array[row], fresh.array[blank])
-        for row in new.rows_of(group) if any(map(any, debts.values())) else ():
-            budget = new.budgets[new.array[row].budget]
-            _withhold(new.array[row], *debts.get((budget.per, budget.kind), max(debts.values())))
+def _whole(store: Transaction, period: int) -> StoredLedgers:
+    stored = StoredLedgers(store, period)
+    stored.read_overall()
+    stored.read_every_group()
+    return stored
 
 
-def _room(s: Record) -> float:
-    """How much it could be charged now, if every open ticket is a violation."""
-    return float(max(s.room[s.live :]) if s.adaptive else (s.burst - s.debt - s.reserved) / UNIT)
-
-
-def _debt(s: Record, fresh: Record) -> tuple[float, float]:
-    """The share of its first room that is spent, and how much is spent beyond that."""
-    spent, first = max(0.0, _room(fresh) - _room(s)), max(0.0, _room(fresh))
-    return spent / first if spent < first else float(spent > 0), max(0.0, spent - first)
-
-
-def _withhold(s: Record, share: float, overdraft: float) -> None:
-    s.withheld = withheld = kernels.to_units(share * max(0.0, _room(s)), UNIT)
-    units = withheld + kernels.to_units(overdraft, UNIT)
-    if s.adaptive:
-        kernels.add_room(s, -units / UNIT)
-    else:
-        s.debt += units
+def _drop_if_unused(store: Transaction) -> None:
+    """A period without a call has nothing to certify, and the one before it can go on."""
+    header = store.header
+    if header.periods and header.periods[-1]["mode"] == LIVE:
+        latest = _whole(store, len(header.periods) - 1)
+        if not latest.ledgers.array[0].decisions:
+            latest.drop()
+            header.periods = header.periods[:-1]

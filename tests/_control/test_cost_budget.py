@@ -58,6 +58,12 @@ def test_a_cost_above_the_most_is_charged_in_full_and_voids_the_guarantee(cost):
     assert "1 step cost more than max_cost = 2" in c.caveats[0]
 
 
+def test_the_rounding_of_float32_is_no_cost_above_the_most():
+    controller = cco.Controller(cco.CostBudget(1, max_cost=0.1))
+    controller.observe(controller.decide(*ACT), np.float32(0.1))
+    assert (controller.certificate().violations, controller.certificate().guaranteed) == (0.1, True)
+
+
 def test_beside_it_a_budget_counts_any_large_cost_as_one_violation():
     controller = cco.Controller([cco.CostBudget(25, max_cost=3), cco.Budget(0.5, head_start=5)])
     episode_costs(controller, [3], steps=4)

@@ -16,7 +16,7 @@ def test_plan_follows_the_gates_default(summary):
     assert plan["certified_rate"] == pytest.approx((0.02 * 400 + 30) / 400)
     assert plan["milestones"][1] == {"rate": 0.04, "day": 8}
     assert plan["audit"]["probability"] is None
-    assert (plan["simulation"]["limit_held"], plan["budget"]["head_start"]) == (1, 30)
+    assert (plan["simulation"]["limit_held"], plan["budget"]["head_start"]) == (1, 11)
 
 
 def test_plan_certifies_what_a_gate_with_fixed_audits_does(summary):

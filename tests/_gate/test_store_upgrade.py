@@ -150,10 +150,11 @@ def test_a_store_with_the_first_releases_defaults_opens_under_todays(stored, sum
     old, new = gate.certificate(period=1), gate.certificate()
     assert (old.steps, old.violations, old.pending, old.certified) == (60, 9, 1, False)
     assert (new.period, new.steps, new.certified) == (2, 0, True)
-    assert 27 < new.limit < 29  # since the old period is in debt
+    assert new.limit == pytest.approx(18.39, abs=0.01)  # the old period's debt takes all the room
     (audit,) = gate.unlabelled()
     assert gate.resolve(audit.id, True).may_run
     assert gate.certificate(period=1).pending == 0
+    assert gate.certificate().limit == pytest.approx(30 - (9 - 59 * 0.02))
     rejected = next(one for one in gate.verdicts() if one.approved is False)
     again = cco.ToolCall("again", rejected.call.name, rejected.call.arguments)
     assert gate.check(again, episode=rejected.episode).cause == "retry"

@@ -85,6 +85,13 @@ def test_it_says_when_such_audits_hold_the_gate_shut(store, cli, summary):
     assert (summary("status", store)["abandoned"], gate.certificate().guaranteed) == (0, True)
 
 
+def test_a_groups_certificate_says_so_too():
+    gate = new_gate(cco.Budget(0.5, head_start=1, pending=0, group_rate=0.01))
+    gate.check(write(), group="eu")
+    gate.observe(gate.check(write(), group="us").id, 0)
+    assert ["hold the gate shut" in str(c) for c in gate.certificates()][1:] == [True, False]
+
+
 def test_only_an_ask_whose_call_has_not_started_can_be_withdrawn():
     gate = new_gate(tiers=TIERS)
     with pytest.raises(ValueError, match="did not ask"):
