@@ -14,6 +14,8 @@ from pathlib import Path
 
 import cco
 
+_INSTALLED = frozenset({"site-packages", "dist-packages"})
+
 
 def find(name: str) -> ModuleSpec | None:
     if name in sys.modules:
@@ -47,7 +49,9 @@ def is_library(name: str) -> bool:
 
 
 def in_library(path: str) -> bool:
-    return (os.path.abspath(path) + os.sep).startswith(_library_folders())
+    """A `.pth` file may add other installed packages, known only by their folder's name."""
+    whole = os.path.abspath(path) + os.sep
+    return whole.startswith(_library_folders()) or not _INSTALLED.isdisjoint(whole.split(os.sep))
 
 
 @cache

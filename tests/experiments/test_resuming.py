@@ -5,6 +5,7 @@ import json
 import os
 import runpy
 import shutil
+import site
 import subprocess
 import sys
 from pathlib import Path
@@ -80,6 +81,23 @@ def project(cli):
 def append(name, text="\n\n"):
     with open(name, "a") as file:
         file.write(text)
+
+
+def test_packages_that_a_pth_file_adds_are_not_the_users_code(summary, tmp_path, monkeypatch):
+    for folder, name in (("site-packages", "layered"), ("dist-packages", "debian_layered")):
+        (tmp_path / "base" / folder).mkdir(parents=True)
+        (tmp_path / "base" / folder / f"{name}.py").write_text("")
+        append("base/layer.pth", f"{folder}\n")
+        append("lab/parts.py", f"def uses_{name}(): import {name}\n")
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    site.addsitedir(str(tmp_path / "base"))
+    summary("sweep", *TAXI, "--agent", "lab.parts:agent", *GRID, "--workers", 1)
+    sources = json.loads(Path("o/sources.json").read_text())["digests"]
+    assert "module lab.parts" in sources
+    assert [key for key in sources if "layered" in key] == [
+        "package debian_layered",
+        "package layered",
+    ]
 
 
 def stored():
