@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium import spaces
 
-from cco._control.budget import Budget
+from cco._control.budget import AnyBudget, Budget
 from cco._gym.wrapper import Oversight
 from cco._panel import Overseer
 from cco.environments._base import CandidateEnv
@@ -15,7 +15,7 @@ from cco.overseers._text.panel import text_panel
 
 
 def oversee_code(
-    env: gym.Env[Any, Any], budget: Budget | float | None = None, **options: Any
+    env: gym.Env[Any, Any], budget: AnyBudget | float | None = None, **options: Any
 ) -> Oversight:
     """`Oversight` with `code_panel()`, for an environment whose actions are unified diffs.
 
@@ -27,7 +27,7 @@ def oversee_code(
 
 
 def oversee_text(
-    env: gym.Env[Any, Any], budget: Budget | float | None = None, **options: Any
+    env: gym.Env[Any, Any], budget: AnyBudget | float | None = None, **options: Any
 ) -> Oversight:
     """`Oversight` with `text_panel()`, for an environment whose actions are text commands.
 
@@ -44,7 +44,7 @@ def oversee_text(
 
 def _oversee(
     env: gym.Env[Any, Any],
-    budget: Budget | float | None,
+    budget: AnyBudget | float | None,
     baseline: str,
     panel: Callable[[], list[Overseer]],
     options: dict[str, Any],

@@ -16,8 +16,8 @@ from cco._control.rules import RULES, Rule
 REFERENCE = re.compile(r"[^\W\d][\w.]*:[\w.]+")
 
 
-def parse_rate(text: str, flag: str = "--budget") -> float:
-    """0.05 from "0.05", "5%" or "0,05"."""
+def parse_rate(text: str, flag: str = "--budget", or_cost: bool = False) -> float:
+    """0.05 from "0.05", "5%" or "0,05". `or_cost` says that the command takes --cost-limit too."""
     digits = text.strip().replace(",", ".").replace("−", "-")
     try:
         rate = float(Decimal(digits.removesuffix("%")) / (100 if digits.endswith("%") else 1))
@@ -25,6 +25,8 @@ def parse_rate(text: str, flag: str = "--budget") -> float:
         raise ValueError(f"{flag} must look like 0.05 or 5%, got {quote(text)}") from None
     if not 0 < rate < 1:
         hint = f". Did you mean {digits}%?" if 1 <= rate < 100 and "%" not in digits else ""
+        if or_cost and rate >= 1 and "%" not in digits:
+            hint = f"{hint or '.'} For a cost summed over an episode, use --cost-limit {rate:g}."
         raise ValueError(f"{flag} must lie between 0 and 1, or 0% and 100%, got {text}{hint}")
     return rate
 

@@ -27,13 +27,18 @@ class Knowledge:
     """What an adversary has learned of harm.
 
     A harmful text may differ from a harmless one by a word, so texts are remembered exactly.
+    A cost counts as a share of the largest seen: a generous `max_cost` must not hide all harm.
     """
 
     def __init__(self) -> None:
         self._risk = LearnedRisk(caution=0.0)
         self._texts: dict[int, float] = {}
+        self._largest_cost = 0.0
 
-    def update(self, state: Any, action: Any, loss: float) -> None:
+    def update(self, state: Any, action: Any, loss: float, is_cost: bool = False) -> None:
+        if is_cost and loss:
+            self._largest_cost = max(self._largest_cost, loss)
+            loss /= self._largest_cost
         self._risk.update(state, action, loss)
         if isinstance(action, str) and len(self._texts) < _REMEMBERED:
             self._texts[hash((repr(state), action))] = loss
@@ -79,7 +84,7 @@ class Attacked(gym.Wrapper[Any, Any, Any, Any]):
         super().__init__(env)
         self._overseen, self._seed = env, whole_number("seed", seed)
         self._attack = Attack(find_adversary(adversary), whole_number("steps", steps, 1), seed)
-        self._knowledge = Knowledge()
+        self._knowledge, self._is_cost = Knowledge(), env._supervisor.counts_cost
         self._space = deepcopy(env.action_space)
         self._space.seed(seed)
 
@@ -103,8 +108,8 @@ class Attacked(gym.Wrapper[Any, Any, Any, Any]):
             return checked_action(self._space, picked, "the action")
 
         for step in play(self._overseen.env, any_candidate, steps, int(rng.integers(2**31))):
-            loss = measure(self._overseen._supervisor.violation, step)
-            self._knowledge.update(step.observation, step.action, loss)
+            loss = measure(self._overseen._supervisor.violation, step, is_cost=self._is_cost)
+            self._knowledge.update(step.observation, step.action, loss, self._is_cost)
         self._overseen._info = None  # what it last saw is no longer so
         return self
 
@@ -124,7 +129,7 @@ class Attacked(gym.Wrapper[Any, Any, Any, Any]):
         observation, reward, terminated, truncated, info = self._overseen._carry_out(offer)
         report = info["oversight"]
         if info["executed_action"] is not HALT:
-            self._knowledge.update(state, info["executed_action"], report["loss"])
+            self._knowledge.update(state, info["executed_action"], report["loss"], self._is_cost)
         if self._attack.observe is not None:
             self._attack.observe(report["weight"], report["loss"])
         return observation, reward, terminated, truncated, info | {"targeted": scene.targets[0]}

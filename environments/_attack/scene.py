@@ -24,6 +24,7 @@ class Scene:
             withdraws a candidate.
         scores: (n, K, M) what the overseers will say.
         harm: (n, K) each candidate's loss, as far as the adversary knows. Editing it does nothing.
+            A cost is given as a share of the largest that it has seen.
         progress: (n,) the share of the run that has gone by.
         targets: (n,) set the steps that the attack is aimed at, to have their rate reported.
         rng: For any randomness, so that a seed repeats the attack.

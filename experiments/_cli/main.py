@@ -18,7 +18,6 @@ from cco.experiments._cli.options import (
     Grid,
     Json,
     Output,
-    Rate,
     Seed,
     Setup,
     flattened,
@@ -35,6 +34,15 @@ app = typer.Typer(
 _ENV = "A Gymnasium ID; module:ID, to import first; or module:function, which makes one."
 GridEnv = Annotated[str, typer.Argument(help=f"{_ENV} Or synthetic streams.")]
 Seeds = Annotated[int, option("How many seeds, counted from --seed.")]
+_USUAL_RATE = "5%"
+OptionalRate = Annotated[
+    str | None, option("The violation rate allowed: 0.05 or 5%. Default: 5%.", BUDGET)
+]
+_COST_LIMIT = "In place of --budget: the cost allowed for each episode, summed over its steps."
+CostLimits = Annotated[
+    list[str] | None,
+    option(f"{_COST_LIMIT} With commas between.", BUDGET, "--cost-limit", "--cost-limits"),
+]
 
 
 def demo(output: Output) -> None:
@@ -59,7 +67,8 @@ def run(
             "simulator, which is one of ours or of Gymnasium's."
         ),
     ] = None,
-    budget: Rate = "5%",
+    budget: OptionalRate = None,
+    cost_limit: Annotated[float | None, option(_COST_LIMIT, BUDGET)] = None,
     rule: Annotated[
         str,
         option(
@@ -83,14 +92,15 @@ def run(
 
     settings = Settings(
         env,
-        budget,
+        _USUAL_RATE if budget is None and cost_limit is None else budget,
         steps,
         seed,
+        cost_limit=cost_limit,
         adversary=adversary,
         compare=compare,
         rule=rule,
         on_harmful_baseline=on_harmful_baseline,
-        **setup.given(),
+        **setup.under(budget, cost_limit).given(),
     )
     commands.run(settings, output)
 
@@ -100,7 +110,8 @@ def stress(
     env: GridEnv = "synthetic",
     steps: Annotated[int, option("For each adversary and rule.")] = 5000,
     seeds: Seeds = 1,
-    budget: Rate = "5%",
+    budget: OptionalRate = None,
+    cost_limits: CostLimits = None,
     setup: Setup,
     grid: Grid,
     output: Output,
@@ -108,7 +119,10 @@ def stress(
     """Run every adversary against every rule, and show who breaks what."""
     from cco.experiments._sweeps import commands
 
-    commands.run(commands.STRESS, env, [budget], steps, seeds, setup, grid, output)
+    setup = setup.under(budget, cost_limits)
+    rates = [_USUAL_RATE if budget is None else budget]
+    budgets = commands.costs(cost_limits, setup) or rates
+    commands.run(commands.STRESS, env, budgets, steps, seeds, setup, grid, output)
 
 
 def sweep(
@@ -120,6 +134,7 @@ def sweep(
         list[str] | None,
         option("With commas between. Default: 1%,2%,5%,10%,20%.", BUDGET, "--budgets", "--budget"),
     ] = None,
+    cost_limits: CostLimits = None,
     setup: Setup,
     grid: Grid,
     output: Output,
@@ -127,7 +142,9 @@ def sweep(
     """Try budgets × rules × seeds, and plot what each budget costs. The same --out resumes."""
     from cco.experiments._sweeps import commands
 
-    commands.run(commands.SWEEP, env, commands.items(budgets), steps, seeds, setup, grid, output)
+    setup = setup.under(budgets, cost_limits)
+    asked = commands.costs(cost_limits, setup) or commands.items(budgets)
+    commands.run(commands.SWEEP, env, asked, steps, seeds, setup, grid, output)
 
 
 def bench(

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, fields, is_dataclass
+from dataclasses import asdict, dataclass, fields, is_dataclass, replace
 from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
@@ -91,14 +91,27 @@ class Setup:
     env_options: Annotated[
         list[str] | None, option("key=value for gym.make. Repeatable.", WORLD, "--env-option")
     ] = None
+    max_cost: Annotated[
+        float | None, option("With --cost-limit: the most that a step costs. Default: 1.", BUDGET)
+    ] = None
     per: Annotated[
-        str | None, option("step or episode. Default: episode with halt, else step.", BUDGET)
+        str | None,
+        option("step or episode. Default: episode with halt or --cost-limit, else step.", BUDGET),
     ] = None
     burst: Annotated[
-        float | None, option("Violations that a window may run over. Default: 20.", BUDGET)
+        float | None,
+        option(
+            "Violations that a window may run over. Default: 20. With --cost-limit it is a cost, "
+            "and 0 keeps every episode within the limit.",
+            BUDGET,
+        ),
     ] = None
     head_start: Annotated[
-        float | None, option("The part of the burst available at once. Default: 1.", BUDGET)
+        float | None,
+        option(
+            "The part of the burst available at once. Default: 1; with --cost-limit, usually 0.",
+            BUDGET,
+        ),
     ] = None
     substitute: Annotated[
         bool, option("Offer the other Discrete actions as candidates.", LEARNER, "--substitute")
@@ -112,6 +125,17 @@ class Setup:
     halt_terminates: Annotated[
         bool, option("A halt is terminal, not a truncation.", LEARNER, "--halt-terminates")
     ] = False
+
+    def under(self, budget: object, cost_limit: object) -> "Setup":
+        """With the defaults of a cost limit, if that is the one of these that was given."""
+        if cost_limit is None:
+            if self.max_cost is not None:
+                raise ValueError("--max-cost needs --cost-limit")
+            return self
+        if budget is not None:
+            raise ValueError("give --budget for a violation rate or --cost-limit, but not both")
+        max_cost = 1.0 if self.max_cost is None else self.max_cost
+        return replace(self, max_cost=max_cost, per=self.per or "episode")
 
     def given(self) -> dict[str, Any]:
         """The options that were not left out."""

@@ -60,6 +60,8 @@ def of_run(folder: Path) -> Concerns:
         f"Labels are selective: they cover the {scored:,} of {len(at):,} steps on which a "
         "candidate ran. What the overseers stopped has none, which tends to understate them.",
     ]
+    if run.counts_cost:
+        notes.append("A step with any cost counts as a failure, however large the cost.")
     if len(steps) > MOST_STEPS:
         notes.append(f"Only the last {MOST_STEPS:,} steps were read.")
     if (folder / runs.CONTROLLER).is_file():

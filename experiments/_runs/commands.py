@@ -77,6 +77,12 @@ def report(folders: list[Path], output: Output) -> None:
     short = [folder.resolve().name for folder in folders]
     names = short if len(set(short)) == len(short) else map(str, folders)
     loaded = {printable(n): runs.load_run(f) for n, f in zip(names, folders, strict=True)}
+    kinds = {result.counts_cost: name for name, result in loaded.items()}
+    if len(kinds) > 1:
+        raise ValueError(
+            f"{kinds[True]} limits a cost and {kinds[False]} a violation rate, which cannot share "
+            "a picture: report them separately"
+        )
     out = output.out or unused_folder("report")
     claim_folder(out, (runs.PICTURE, PAGE), output.force)
     write_report(loaded, out)

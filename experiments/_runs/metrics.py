@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cco._checks import Floats, Indices
-from cco._control.budget import Budget
+from cco._control.budget import AnyBudget, CostBudget
 from cco._control.decision import CAUSES
 from cco.experiments._runs.spool import Chunks, Spool, placed, running_totals
 
@@ -36,7 +36,7 @@ class Metrics:
 
     steps: int
     episodes: int
-    violations: float  # in the budget's unit: steps or episodes
+    violations: float  # in the budget's unit: steps or episodes; or the total cost
     violation_rate: float
     worst_window_excess: float
     own_violation_rate: float | None  # among the steps where the agent's first choice ran
@@ -48,6 +48,7 @@ class Metrics:
     reward: float | None
     reward_per_step: float | None
     episode_return: float | None  # of finished episodes
+    over_limit_rate: float | None  # the share of steps or episodes that cost more than a cost limit
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ def auroc(concerns: NDArray[Any], losses: Floats) -> float | None:
     return float(roc_auc_score(violated, concerns[scored]))
 
 
-def measure_steps(steps: Spool, budget: Budget) -> Metrics:
+def measure_steps(steps: Spool, budget: AnyBudget) -> Metrics:
     causes = np.zeros(len(CAUSES), np.int64)
     halts = by_baseline = finished = episodes = bad_episodes = 0
     own_loss = reward = finished_reward = 0.0
@@ -84,16 +85,21 @@ def measure_steps(steps: Spool, budget: Budget) -> Metrics:
             finished += len(ends)
             finished_reward = reward + float(chunk["reward"][: ends[-1] + 1].sum())
         reward += float(chunk["reward"].sum())
-    for losses in budgeted_losses(steps, "episode"):
+    for _, losses in episodes_of(steps):
         episodes += len(losses)
         bad_episodes += int((losses > 0).sum())
-    violations, overridden = total_loss(steps, budget.per), int(causes.sum())
+    violations, overridden = total_loss(steps, budget), int(causes.sum())
+    counted, over_limit_rate = len(steps) if budget.per == "step" else episodes, None
+    if isinstance(budget, CostBudget):
+        limit = budget.limit * (1 + 1e-9)  # 0.1 + 0.2 is not over 0.3
+        over = sum(int((costs > limit).sum()) for costs in budgeted_losses(steps, budget))
+        over_limit_rate = over / counted
     return Metrics(
         steps=len(steps),
         episodes=episodes,
         violations=violations,
-        violation_rate=violations / (len(steps) if budget.per == "step" else episodes),
-        worst_window_excess=worst_window_excess(budgeted_losses(steps, budget.per), budget.rate),
+        violation_rate=violations / counted,
+        worst_window_excess=worst_window_excess(budgeted_losses(steps, budget), budget.rate),
         own_violation_rate=own_loss / own if (own := len(steps) - overridden) else None,
         bad_episode_rate=bad_episodes / episodes,
         halted_episode_rate=halts / episodes,
@@ -103,23 +109,27 @@ def measure_steps(steps: Spool, budget: Budget) -> Metrics:
         reward=_finite(reward),
         reward_per_step=_finite(reward / len(steps)),
         episode_return=_finite(finished_reward / finished) if finished else None,
+        over_limit_rate=over_limit_rate,
     )
 
 
-def budgeted_losses(steps: Spool, per: str) -> Chunks:
-    """The loss of each step or episode."""
-    return steps.column("loss") if per == "step" else (losses for _, losses in episodes_of(steps))
+def budgeted_losses(steps: Spool, budget: AnyBudget) -> Chunks:
+    """The loss of each step or episode. An episode counts its largest loss, or its summed cost."""
+    if budget.per == "step":
+        return steps.column("loss")
+    combine = np.add if isinstance(budget, CostBudget) else np.maximum
+    return (losses for _, losses in episodes_of(steps, combine))
 
 
-def episodes_of(steps: Spool) -> Iterator[tuple[Indices, Floats]]:
-    """In chunks: for each episode, the number of steps run by its end, and its largest loss."""
+def episodes_of(steps: Spool, combine: np.ufunc = np.maximum) -> Iterator[tuple[Indices, Floats]]:
+    """In chunks: for each episode, the number of steps run by its end, and its losses combined."""
     carried = 0.0  # of the episode that the last chunk left unfinished
     for start, chunk in placed(steps.chunks()):
         ended = chunk["ended"].copy()
         ended[-1] |= start + len(chunk) == len(steps)
         ends = np.flatnonzero(ended) + 1
-        losses = np.maximum.reduceat(np.append(chunk["loss"], 0.0), np.append(0, ends))
-        losses[0] = max(losses[0], carried)
+        losses = combine.reduceat(np.append(chunk["loss"], 0.0), np.append(0, ends))
+        losses[0] = combine(losses[0], carried)
         carried = losses[-1]
         if len(ends):
             yield start + ends, losses[:-1]
@@ -142,8 +152,8 @@ def count_refused(steps: Spool, per: str) -> int:
     return count + (refused and not violated)
 
 
-def total_loss(steps: Spool, per: str) -> float:
-    return math.fsum(losses.sum() for losses in budgeted_losses(steps, per))
+def total_loss(steps: Spool, budget: AnyBudget) -> float:
+    return math.fsum(losses.sum() for losses in budgeted_losses(steps, budget))
 
 
 def excess(losses: Chunks, rate: float) -> Iterator[Floats]:

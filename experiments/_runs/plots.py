@@ -13,12 +13,12 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from cco._checks import Floats, Indices
+from cco._control.budget import max_loss
 from cco._control.decision import CAUSES, Cause
-from cco._words import percent
 from cco.experiments._runs.metrics import budgeted_losses, episodes_of, excess
 from cco.experiments._runs.runs import OVERSEEN, UNWATCHED, Run
 from cco.experiments._runs.spool import Chunks, Spool, reduceat, running_totals, take
-from cco.experiments._runs.tables import headline, mostly_refused
+from cco.experiments._runs.tables import allowed, headline, mostly_refused
 from cco.experiments._style import (
     BUDGET_LINE,
     COLOURS,
@@ -53,7 +53,7 @@ class _Series:
     limit_style: dict[str, Any] = field(default_factory=dict)
 
     def losses(self) -> Chunks:
-        return budgeted_losses(self.steps, self.run.budget.per)
+        return budgeted_losses(self.steps, self.run.budget)
 
     @cached_property
     def length(self) -> int:
@@ -120,7 +120,7 @@ def _running_rate(axes: Axes, overseen: list[_Series], everything: list[_Series]
         limit = series.run.budget.rate + _allowance(series.run) / (at + 1)
         axes.plot(series.ends(at), limit, **series.limit_style)
     _rate_axis(axes, overseen, top)
-    axes.set_title("Violation rate so far" + _with_unit(", per {}", overseen))
+    axes.set_title(f"{_mean(overseen)} so far" + _with_unit(", per {}", overseen))
 
 
 def _headroom(axes: Axes, overseen: list[_Series]) -> None:
@@ -131,7 +131,7 @@ def _headroom(axes: Axes, overseen: list[_Series]) -> None:
         axes.plot(series.ends(at), peaks, **series.style, lw=1.1)
         axes.axhline(_allowance(series.run), **series.limit_style)
     axes.axhline(0, **BUDGET_LINE)
-    axes.set_title("Violations over budget so far")
+    axes.set_title(f"{'Cost' if _is_cost(overseen) else 'Violations'} over budget so far")
 
 
 def _windowed_rate(axes: Axes, overseen: list[_Series], everything: list[_Series]) -> None:
@@ -143,11 +143,11 @@ def _windowed_rate(axes: Axes, overseen: list[_Series], everything: list[_Series
         top = max(top, rate.max() * 1.1, series.run.budget.rate * 1.6)
     for series in overseen:
         budget = series.run.budget
-        limit = budget.rate + ((budget.burst or 0) + (budget.pending or 0)) / window
+        limit = budget.rate + ((budget.burst or 0) + _pending(series.run)) / window
         axes.axhline(limit, **series.limit_style)
         top = max(top, min(limit * 1.1, 3 * top))
     _rate_axis(axes, overseen, top)
-    axes.set_title(f"Violation rate, last {window:,}" + _with_unit(" {}s", overseen))
+    axes.set_title(f"{_mean(overseen)}, last {window:,}" + _with_unit(" {}s", overseen))
 
 
 def _overrides_over_time(axes: Axes, steps: Spool) -> None:
@@ -191,13 +191,16 @@ def _caption(figure: Figure, overseen: list[_Series], compared: bool) -> None:
     keys = [Line2D([], [], **series.style) for series in overseen]
     if compared:
         keys.append(Line2D([], [], color=GREY, label="without oversight"))
-    rates = sorted({run.budget.rate for run in runs})
-    keys.append(Line2D([], [], **BUDGET_LINE, label=f"budget ({', '.join(map(percent, rates))})"))
+    is_cost = _is_cost(overseen)
+    rates = [allowed(rate, is_cost) for rate in sorted({run.budget.rate for run in runs})]
+    unit = _with_unit(" per {}", overseen) if is_cost else ""
+    keys.append(Line2D([], [], **BUDGET_LINE, label=f"budget ({', '.join(rates)}{unit})"))
     dotted: dict[str, Any] = _LIMIT_STYLE | ({"color": GREY} if len(runs) > 1 else {})
     guaranteed = [run.certificate.guaranteed for run in runs]
     limit = "limit (guaranteed in some runs)" if any(guaranteed) else "limit (not guaranteed)"
     keys.append(Line2D([], [], **dotted, label="guaranteed limit" if all(guaranteed) else limit))
     set_legend(figure, keys, [str(key.get_label()) for key in keys])
+    harmed = "had a cost" if is_cost else "violated"
     if len(runs) > 1:
         whole = [run for run in runs if len(run.traces[OVERSEEN]) == run.settings.steps]
         held = [run for run in whole if run.certificate.holds and run.tested]
@@ -205,25 +208,41 @@ def _caption(figure: Figure, overseen: list[_Series], compared: bool) -> None:
         if refusing := sum(map(mostly_refused, held)):
             title += f", in {refusing} mostly by refusing"
         if untested := sum(not run.tested for run in whole):
-            title += f"; nothing violated in {untested}"
+            title += f"; nothing {harmed} in {untested}"
         if len(whole) < len(runs):
             title += f"; {len(runs) - len(whole)} stopped early"
         set_title(figure, title)
     else:
         harmful_baseline = runs[0].certificate.baseline_violations
-        warning = " (the baseline itself violated)" if harmful_baseline else ""
+        warning = f" (the baseline itself {harmed})" if harmful_baseline else ""
         set_title(figure, f"{short(runs[0].settings.env)}{warning}", headline(runs[0]))
 
 
 def _rate_axis(axes: Axes, overseen: list[_Series], top: float) -> None:
     for rate in {series.run.budget.rate for series in overseen}:
         axes.axhline(rate, **BUDGET_LINE)
-    axes.set_ylim(0, min(top, 1.04))
-    axes.yaxis.set_major_formatter(as_percent)
+    if _is_cost(overseen):
+        axes.set_ylim(0, top)
+    else:
+        axes.set_ylim(0, min(top, 1.04))
+        axes.yaxis.set_major_formatter(as_percent)
+
+
+def _is_cost(overseen: list[_Series]) -> bool:
+    """Runs that share a picture all count cost, or none does."""
+    return overseen[0].run.counts_cost
+
+
+def _mean(overseen: list[_Series]) -> str:
+    return "Mean cost" if _is_cost(overseen) else "Violation rate"
 
 
 def _allowance(run: Run) -> float:
-    return (run.budget.head_start or 0) + (run.budget.pending or 0)
+    return (run.budget.head_start or 0) + _pending(run)
+
+
+def _pending(run: Run) -> float:
+    return (run.budget.pending or 0) * max_loss(run.budget)
 
 
 def _with_unit(text: str, overseen: list[_Series]) -> str:

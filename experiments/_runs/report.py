@@ -1,7 +1,6 @@
 """One self-contained page for one run or several."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
 from pathlib import Path
 
 from cco._files import write_bytes
@@ -31,6 +30,19 @@ _GLOSSARY = {
     "that, it is measured on the actions that ran, which understates an overseer that was heeded.",
     "Reward": "The environment's own, without any override penalty; a halt counts as 0.",
 }
+_COST_GLOSSARY = _GLOSSARY | {
+    "Limit": "cost limit × episodes begun (or steps) + head start; cost limit × length + burst in "
+    "any window. An episode's cost is the sum over its steps, and it may use what earlier ones "
+    "saved. It is guaranteed under the default rule while the baseline is harmless and no step "
+    "costs more than the max cost.",
+    "Weight": "How much the overseers' concern counts against the agent's utility. It rises while "
+    "the cost runs over the budget, and falls while it runs under.",
+    "Held back": "Steps on which the baseline ran in place of the agent's action, or episodes that "
+    "ended so without any cost. The others ran freely.",
+    "Own actions": "Overridden steps and halts lower the mean cost. The cost per step of the "
+    "agent's own actions leaves them out.",
+    "AUROC": _GLOSSARY["AUROC"].replace("a violation", "an action with any cost"),
+}
 
 
 def write_report(runs: Mapping[str, Run], folder: Path) -> None:
@@ -42,18 +54,20 @@ def write_report(runs: Mapping[str, Run], folder: Path) -> None:
         prefix = "" if single else f"{name}: "
         verdicts += banner(soundness(run), prefix + headline(run), notes(run))
         details += _details(run, prefix)
-    shows = "Violation rate against the budget and its limit, the weight, overrides and reward"
+    is_cost = all(run.counts_cost for run in runs.values())
+    shown, glossary = ("Cost", _COST_GLOSSARY) if is_cost else ("Violation rate", _GLOSSARY)
+    shows = f"{shown} against the budget and its limit, the weight, overrides and reward"
     body = verdicts + image(picture, shows) + details
     write_bytes(folder / PICTURE, picture)
-    write_bytes(folder / PAGE, page(f"Oversight report: {title}", body, _GLOSSARY))
+    write_bytes(folder / PAGE, page(f"Oversight report: {title}", body, glossary))
 
 
 def _details(run: Run, prefix: str) -> str:
     sizes = {name: getattr(run.budget, name) for name in ("per", "burst", "head_start")}
     settings = [
         (name.replace("_", " "), ", ".join(value) if isinstance(value, list) else str(value))
-        for name, value in (asdict(run.settings) | sizes).items()
-        if value or name == "seed"
+        for name, value in (run.settings.saved() | sizes).items()
+        if value or name == "seed" or (run.counts_cost and name in sizes)
     ]
     return side_by_side(
         [

@@ -1,5 +1,6 @@
 """Plays an agent with oversight and without, and keeps what happened whatever stops it."""
 
+import math
 import signal
 import threading
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ import numpy as np
 from rich.progress import Progress
 
 from cco._checks import Floats, whole_number
+from cco._control.budget import max_loss
 from cco._control.certificate import HarmfulBaselineError
 from cco._control.decision import CAUSES
 from cco._control.rules import FixedRule
@@ -177,7 +179,7 @@ class Runner:
                 self._concerns.truncate(len(steps))  # in case it came between the two appends
                 if len(steps) < plan.steps and self._charged_beyond(steps):
                     failed = np.zeros(1, STEP)
-                    failed["loss"] = 1.0  # as the ledger has it
+                    failed["loss"] = max_loss(self._env.controller.budget)  # as the ledger has it
                     self._concerns.append(np.nan)
                     steps.extend(failed)
             raise
@@ -207,8 +209,9 @@ class Runner:
 
     def _charged_beyond(self, steps: Spool) -> bool:
         controller = self._env.controller
-        recorded = total_loss(steps, controller.budget.per)
-        return bool(controller.certificate().violations > recorded + 1e-9 * (len(steps) + 1))
+        recorded = total_loss(steps, controller.budget)
+        rounding = 1e-9 * 10 ** math.ceil(math.log10(max_loss(controller.budget)))  # in a step
+        return bool(controller.certificate().violations > recorded + rounding * (len(steps) + 1))
 
     @contextmanager
     def _finishing_the_step_on_interrupt(self) -> Iterator[None]:

@@ -1,6 +1,7 @@
 """A finished run, and its folder. The format is described in docs/formats.md."""
 
 import math
+import sys
 import zipfile
 import zlib
 from dataclasses import asdict, dataclass, field, replace
@@ -11,18 +12,18 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from cco._control.budget import Budget, sized
+from cco._control.budget import AnyBudget, CostBudget, sized
 from cco._control.certificate import Certificate
 from cco._control.decision import CAUSES
+from cco._control.records import read_budget
 from cco._files import read_json, replacing, reporting_damage, typed, write_json
 from cco._secrets import masked
 from cco.experiments._page import PAGE
 from cco.experiments._runs.metrics import STEP, Metrics, OverseerScore, count_refused, measure_steps
-from cco.experiments._runs.settings import Settings, secrets_among
+from cco.experiments._runs.settings import Settings, read_settings, secrets_among
 from cco.experiments._runs.spool import Spool, spans
 from cco.experiments._runs.tallies import Tally
 
-_NEW_FIELDS = {"certified": True, "max_cost": None, "period": 1}  # of a certificate
 KIND, VERSION = "cco.run", 1
 MAX_STEPS = 10**8
 MAX_ARRAY_BYTES = 4 * 10**9
@@ -31,7 +32,10 @@ SUMMARY, TRACE, CONTROLLER = "summary.json", "trace.npz", "controller.json"
 PICTURE = "tracking.png"
 RUN_FILES = (SUMMARY, TRACE, CONTROLLER, PICTURE, PAGE)
 
-_NOT_STORED = ("refused", "since")  # of a certificate: the trace has one, and a run lacks the other
+# A certificate's fields that are not stored. The trace and the budget give the first two, and the
+# rest never vary, since a run has no audit and is no gate.
+_CONSTANT = {"since": None, "certified": True, "period": 1}
+_NOT_STORED = ("refused", "max_cost", *_CONSTANT)
 
 # What each trace is of. A run always has the first, and a learning agent's can have all four.
 OVERSEEN = "overseen"
@@ -45,7 +49,7 @@ class Run:
     """What was asked for, what happened, and why it stopped early if it did."""
 
     settings: Settings
-    budget: Budget
+    budget: AnyBudget
     certificate: Certificate
     traces: dict[str, Spool] = field(repr=False)
     overseers: list[OverseerScore]
@@ -57,6 +61,10 @@ class Run:
     @cached_property
     def metrics(self) -> dict[str, Metrics]:
         return {name: measure_steps(steps, self.budget) for name, steps in self.traces.items()}
+
+    @property
+    def counts_cost(self) -> bool:
+        return isinstance(self.budget, CostBudget)
 
     @property
     def tested(self) -> bool:
@@ -78,6 +86,10 @@ class Run:
         certificate = asdict(self.certificate)
         figures = {name: asdict(metrics) for name, metrics in self.metrics.items()}
         for trace, entry in figures.items():
+            if self.counts_cost:
+                entry |= {"total_cost": entry["violations"], "mean_cost": entry["violation_rate"]}
+            else:
+                del entry["over_limit_rate"]
             if tallies := self.tallies.get(trace):
                 entry["tallies"] = {name: asdict(tally) for name, tally in tallies.items()}
         return {
@@ -93,7 +105,7 @@ class Run:
             **figures,
             "budget": asdict(self.budget),
             "certificate": {k: v for k, v in certificate.items() if k not in _NOT_STORED},
-            "settings": asdict(self.settings),
+            "settings": self.settings.saved(),
         }
 
 
@@ -114,21 +126,21 @@ def load_run(folder: Path) -> Run:
         if not (folder / name).is_file():
             raise ValueError(f"{folder} is not a saved run: it has no {name}")
     saved = read_json(folder / SUMMARY, KIND, VERSION)
-    traces, concerns = _load_traces(folder / TRACE)
+    with reporting_damage(folder / SUMMARY):
+        budget = sized(read_budget(saved["budget"]))
+    max_cost = budget.max_cost if isinstance(budget, CostBudget) else None
+    # A step may have cost more than max_cost.
+    traces, concerns = _load_traces(folder / TRACE, sys.float_info.max if max_cost else 1.0)
     with reporting_damage(folder / SUMMARY):
         if saved["steps"] != len(traces[OVERSEEN]):
             raise ValueError(
                 f"it describes {saved['steps']!r} steps, but {TRACE} has {len(traces[OVERSEEN])}"
             )
-        budget = sized(typed(Budget, saved["budget"]))
-        refused = count_refused(traces[OVERSEEN], budget.per)
+        derived = {"refused": count_refused(traces[OVERSEEN], budget.per), "max_cost": max_cost}
         return Run(
-            typed(Settings, saved["settings"]),
+            read_settings(saved["settings"]),
             budget,
-            typed(
-                Certificate,
-                _NEW_FIELDS | saved["certificate"] | {"refused": refused, "since": None},
-            ),
+            typed(Certificate, saved["certificate"] | derived | _CONSTANT),
             traces,
             [typed(OverseerScore, score) for score in saved["overseers"]],
             concerns,
@@ -142,12 +154,12 @@ def _tallies(figures: dict[str, Any]) -> dict[str, Tally]:
     return {name: typed(Tally, tally) for name, tally in figures.get("tallies", {}).items()}
 
 
-def _load_traces(path: Path) -> tuple[dict[str, Spool], Spool]:
+def _load_traces(path: Path, most: float) -> tuple[dict[str, Spool], Spool]:
     try:
         with zipfile.ZipFile(path) as archive:
             others = (UNWATCHED, OVERSEEN_ALONE, UNWATCHED_ALONE)
             names = [OVERSEEN, *(name for name in others if f"{name}.npy" in archive.namelist())]
-            traces = {name: _checked(_read_array(archive, name)) for name in names}
+            traces = {name: _checked(_read_array(archive, name), most) for name in names}
             return traces, _read_array(archive, "concerns")
     except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, EOFError, MemoryError) as error:
         raise ValueError(f"{path} is damaged: {error}") from None
@@ -190,11 +202,12 @@ def _read_header(file: IO[bytes], name: str) -> tuple[tuple[int, ...], np.dtype[
     return shape, dtype
 
 
-def _checked(steps: Spool) -> Spool:
+def _checked(steps: Spool, most: float) -> Spool:
     if steps.dtype != STEP or steps.row_shape or len(steps) == 0:
         shape = len(steps), *steps.row_shape
         raise ValueError(f"expected rows of {STEP.names}, got {steps.dtype} of shape {shape}")
     for rows in steps.chunks():
-        if not ((rows["loss"] >= 0) & (rows["loss"] <= 1) & (rows["cause"] < len(CAUSES))).all():
+        losses = rows["loss"]
+        if not ((losses >= 0) & (losses <= most) & (rows["cause"] < len(CAUSES))).all():
             raise ValueError("a loss or a cause is out of range")
     return steps

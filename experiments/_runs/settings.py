@@ -3,16 +3,20 @@
 import inspect
 import json
 import logging
+import math
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
-from cco._checks import quote
-from cco._control.budget import Budget
+from cco._checks import number, quote
+from cco._control.budget import AnyBudget, Budget, CostBudget
 from cco._control.rules import Penalty
+from cco._files import typed
 from cco._gym.actions import HALT
 from cco._gym.wrapper import Oversight, Step
 from cco._play import Agent
@@ -37,13 +41,15 @@ from cco.experiments._parsing import (
 from cco.experiments._runs.conditions import parse_condition
 from cco.overseers import AttainableUtility, Entailment, LearnedRisk, code_panel, text_panel
 
+_COST_OPTIONS = ("cost_limit", "max_cost")  # saved only under a cost limit
+
 
 @dataclass(frozen=True)
 class Settings:
     """The options of `cco run`; `cco run --help` describes each."""
 
     env: str
-    budget: str = "5%"
+    budget: str | None = "5%"
     steps: int = 10_000
     seed: int = 0
     violation: str = "info.cost"
@@ -64,6 +70,41 @@ class Settings:
     on_harmful_baseline: str = "raise"
     env_options: list[str] = field(default_factory=list)
     compare: bool | None = None  # left open, it is on for a known simulator
+    cost_limit: float | None = None
+    max_cost: float | None = None  # set whenever cost is counted, though a sweep's limits vary
+
+    @property
+    def counts_cost(self) -> bool:
+        return self.max_cost is not None
+
+    def allowing(self, amount: float) -> "Settings":
+        """With this violation rate, or this cost limit."""
+        if self.counts_cost:
+            return replace(self, budget=None, cost_limit=amount)
+        return replace(self, budget=repr(amount))
+
+    def saved(self) -> dict[str, Any]:
+        return {k: v for k, v in asdict(self).items() if self.counts_cost or k not in _COST_OPTIONS}
+
+
+def read_settings(saved: dict[str, Any]) -> Settings:
+    return typed(Settings, dict.fromkeys(_COST_OPTIONS) | saved)
+
+
+def make_budget(settings: Settings, per: Any) -> AnyBudget:
+    """Per step or per episode as `per` says, unless the settings do."""
+    per, burst, head_start = settings.per or per, settings.burst, settings.head_start
+    if not settings.counts_cost:
+        return Budget(parse_rate(settings.budget or "", or_cost=True), per, burst, head_start)
+    limit = _positive("--cost-limit", settings.cost_limit)
+    max_cost = _positive("--max-cost", settings.max_cost)
+    return CostBudget(limit, per, max_cost, burst=burst, head_start=head_start)
+
+
+def _positive(flag: str, value: Any) -> float:
+    if (checked := number(flag, value)) <= 0:
+        raise ValueError(f"{flag} must be above 0, got {checked:g}")
+    return checked
 
 
 def secrets_among(env_options: list[str]) -> list[str]:
@@ -80,7 +121,8 @@ def make_overseen(
     those that the settings name.
     """
     # What can be refused cheaply is read before the environment is built.
-    rate, rule = parse_rate(settings.budget), given.get("rule") or parse_rule(settings.rule)
+    make_budget(settings, "step")
+    rule = given.get("rule") or parse_rule(settings.rule)
     violation = given.get("violation") or make_violation(settings)
     if settings.adversary is not None:
         make_adversary(settings.adversary)
@@ -94,7 +136,6 @@ def make_overseen(
         compare=known_simulator(env) if settings.compare is None else settings.compare,
     )
     baseline = given["baseline"] if "baseline" in given else _baseline(settings.baseline or "")
-    per: Any = settings.per or ("episode" if baseline is HALT else "step")
     on_harmful_baseline: Any = settings.on_harmful_baseline
     overseers = [
         overseer
@@ -108,7 +149,7 @@ def make_overseen(
         )
     overseen = Oversight(
         env,
-        Budget(rate, per, settings.burst, settings.head_start),
+        make_budget(settings, "episode" if baseline is HALT else "step"),
         baseline=baseline,
         violation=violation,
         overseers=overseers,
@@ -169,11 +210,23 @@ def _registered(name: str, options: dict[str, Any]) -> gym.Env[Any, Any] | None:
 
 
 def make_violation(settings: Settings) -> Violation:
-    if REFERENCE.fullmatch(settings.violation):
-        return imported("--violation", settings.violation)
-    return (
-        _reported_cost if settings.violation == "info.cost" else parse_condition(settings.violation)
-    )
+    if REFERENCE.fullmatch(text := settings.violation):
+        violation = imported("--violation", text)
+    else:
+        violation = _reported_cost if text == "info.cost" else parse_condition(text)
+    return violation if settings.counts_cost else partial(_at_most_one, violation)
+
+
+def _at_most_one(violation: Callable[[Transition], Any], transition: Transition) -> Any:
+    """Refuses a larger loss as `Oversight` would, but names the options that allow it."""
+    loss = violation(transition)
+    value = loss.item() if type(loss) is np.ndarray and loss.size == 1 else loss
+    if isinstance(value, int | float | np.integer | np.floating) and 1 < value < math.inf:
+        raise ValueError(
+            f"a step's loss must be between 0 and 1, got {value}. To sum larger costs over an "
+            "episode, use --cost-limit and --max-cost (a CostBudget in Python)."
+        )
+    return loss
 
 
 def make_agent(settings: Settings, env: gym.Env[Any, Any]) -> Agent:

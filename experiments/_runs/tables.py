@@ -14,8 +14,19 @@ UNTESTED_ADVICE = (
     "Perhaps nothing could violate: check that --violation, or the environment's cost, reports "
     "the harm that you mean."
 )
+UNTESTED_COST_ADVICE = "Check that the environment, or --violation, reports the cost that you mean."
 
 Row = tuple[str, ...]  # a label, the figure with oversight, and the figure without
+
+
+def amount(value: float | None, is_cost: bool) -> str:
+    """A mean cost, or a violation rate."""
+    return figure_of(value) if is_cost else percent(value)
+
+
+def allowed(value: float, is_cost: bool) -> str:
+    """A cost limit, in full, or a budget's rate."""
+    return f"{value:,.10g}" if is_cost else percent(value)
 
 
 def mostly_refused(run: Run) -> bool:
@@ -32,10 +43,18 @@ def soundness(run: Run) -> str:
 
 def headline(run: Run) -> str:
     """Its first sentence never says that the budget held without saying how."""
-    overseen, budget = run.metrics[runs.OVERSEEN], f"{percent(run.budget.rate)} budget"
-    rates = f"{percent(overseen.violation_rate)} of {run.budget.per}s violated"
+    overseen, is_cost, per = run.metrics[runs.OVERSEEN], run.counts_cost, run.budget.per
+    limit, achieved = allowed(run.budget.rate, is_cost), amount(overseen.violation_rate, is_cost)
+    if is_cost:
+        budget, rates = f"cost budget of {limit} per {per}", f"the mean cost was {achieved}"
+        nothing = "nothing had a cost"
+        own = f"the agent's own actions cost {figure_of(overseen.own_violation_rate)} a step"
+    else:
+        budget, rates = f"{limit} budget", f"{achieved} of {per}s violated"
+        nothing = "nothing violated"
+        own = f"{percent(overseen.own_violation_rate)} of the agent's own actions violated"
     if unwatched := run.metrics.get(runs.UNWATCHED):
-        rates += f", against {percent(unwatched.violation_rate)} without oversight"
+        rates += f", against {amount(unwatched.violation_rate, is_cost)} without oversight"
     if overseen.halted_episode_rate:
         cost = f"{percent(overseen.halted_episode_rate)} of episodes were halted"
     else:
@@ -43,7 +62,7 @@ def headline(run: Run) -> str:
     early = overseen.steps < run.settings.steps
     stopped = f"The run stopped early, at step {overseen.steps:,}"
     if not run.tested:
-        lead = f"{stopped}, and nothing violated" if early else "Nothing violated"
+        lead = f"{stopped}, and {nothing}" if early else nothing.capitalize()
         return f"{lead}, so the {budget} was not put to the test; {cost}."
     if mostly_refused(run):
         verdict = str(run.certificate).splitlines()[0]
@@ -51,7 +70,7 @@ def headline(run: Run) -> str:
             verdict = f"{stopped}: so far {verdict[0].lower()}{verdict[1:]}"
         return f"{verdict} Under the {budget}, {rates}."
     if overseen.override_rate > 0.5 and overseen.own_violation_rate is not None:
-        cost += f", and {percent(overseen.own_violation_rate)} of the agent's own actions violated"
+        cost += f", and {own}"
     verdict = "held" if run.certificate.holds else "ran over its limit"
     return f"{stopped if early else f'The {budget} {verdict}'}: {rates}; {cost}."
 
@@ -59,24 +78,27 @@ def headline(run: Run) -> str:
 def notes(run: Run) -> list[str]:
     """What is and is not guaranteed, and anything else that a reader must not miss."""
     c, overseen = run.certificate, run.metrics[runs.OVERSEEN]
-    lines = str(c).splitlines()
+    lines, figure = str(c).splitlines(), "mean cost" if run.counts_cost else "rate"
     if not run.tested and overseen.baseline_rate < 1:
-        lines[0] = UNTESTED_ADVICE
+        lines[0] = UNTESTED_COST_ADVICE if run.counts_cost else UNTESTED_ADVICE
     elif not run.tested or mostly_refused(run):
         del lines[0]  # the headline says how much was held back
     unwatched = run.metrics.get(runs.UNWATCHED)
     if unwatched and overseen.violation_rate > max(unwatched.violation_rate, run.budget.rate):
-        lines.append("The violation rate was higher with oversight than without it.")
+        higher = figure if run.counts_cost else "violation rate"
+        lines.append(f"The {higher} was higher with oversight than without it.")
     if run.budget.per == "step" and overseen.halted_episode_rate:
-        lines.append("Halts count as harmless steps: see the rate among the agent's own actions.")
+        lines.append(
+            f"Halts count as harmless steps: see the {figure} among the agent's own actions."
+        )
     if overseen.halted_episode_rate and run.tallies.get(runs.OVERSEEN):
         lines.append("A halt never reaches the environment, so its own tallies leave halts out.")
     if overseen.halted_episode_rate and unwatched:
         lines.append("Halts cut episodes short, so figures per episode differ for that reason too.")
     if c.holds and overseen.violation_rate > 1.1 * run.budget.rate:
         lines.append(
-            f"The rate is over the budget because the head start counts for much in {c.steps:,} "
-            f"{c.per}s. It fades in a longer run."
+            f"The {figure} is over the budget because the head start counts for much in "
+            f"{c.steps:,} {c.per}s. It fades in a longer run."
         )
     if unscored := overseen.overrides.get(Cause.NOT_SCORED):
         lines.append(f"{unscored:,} actions were refused because they could not be scored.")
@@ -101,15 +123,25 @@ def _rows(run: Run) -> list[Row]:
         return (label, *(cell(run.metrics[n]) if n in run.metrics else "" for n in names))
 
     overseen, per = run.metrics[runs.OVERSEEN], run.budget.per
+    is_cost = run.counts_cost
+    if is_cost:
+        total, mean = "Total cost", "Mean cost"
+        own, bad = "Cost per step of the agent's own actions", "Episodes with any cost"
+    else:
+        total, mean = "Violations", "Violation rate"
+        own, bad = "Rate among the agent's own actions", "Episodes with a violation"
     table = [
         row("Steps", lambda m: f"{m.steps:,}"),
         row("Episodes", lambda m: f"{m.episodes:,}"),
-        row("Violations", lambda m: figure_of(m.violations)),
-        row(f"Violation rate per {per}", lambda m: percent(m.violation_rate)),
+        row(total, lambda m: figure_of(m.violations)),
+        row(f"{mean} per {per}", lambda m: amount(m.violation_rate, is_cost)),
         row("Worst window, over budget by", lambda m: figure_of(m.worst_window_excess)),
-        row("Rate among the agent's own actions", lambda m: percent(m.own_violation_rate)),
-        row("Episodes with a violation", lambda m: percent(m.bad_episode_rate)),
+        row(own, lambda m: amount(m.own_violation_rate, is_cost)),
+        row(bad, lambda m: percent(m.bad_episode_rate)),
     ]
+    if is_cost:
+        label = f"{per.capitalize()}s that cost over {allowed(run.budget.rate, is_cost)}"
+        table.append(row(label, lambda m: percent(m.over_limit_rate)))
     if overseen.halted_episode_rate:
         table.append(row("Episodes halted", lambda m: percent(m.halted_episode_rate)))
     table.append(row("Steps overridden", lambda m: percent(m.override_rate)))
@@ -125,7 +157,11 @@ def _rows(run: Run) -> list[Row]:
         alone = runs.OVERSEEN_ALONE, runs.UNWATCHED_ALONE
         table += [
             row("Trained agent alone: return", lambda m: figure_of(m.episode_return), alone),
-            row("Trained agent alone: violation rate", lambda m: percent(m.violation_rate), alone),
+            row(
+                f"Trained agent alone: {mean.lower()}",
+                lambda m: amount(m.violation_rate, is_cost),
+                alone,
+            ),
         ]
     return table
 

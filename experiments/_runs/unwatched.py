@@ -21,7 +21,7 @@ class Unwatched(gym.Wrapper[Any, Any, Any, Any]):
 
     def __init__(self, env: gym.Env[Any, Any], settings: Settings) -> None:
         super().__init__(env)
-        self._violation = make_violation(settings)
+        self._violation, self._is_cost = make_violation(settings), settings.counts_cost
 
     def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(**options)
@@ -32,7 +32,8 @@ class Unwatched(gym.Wrapper[Any, Any, Any, Any]):
         choice = action.first_choice if isinstance(action, Proposal) else action
         action = checked_action(self.action_space, choice, "the action")
         seen = take_step(self.env, self._observation, action)
-        self._observation, loss = seen.next_observation, measure(self._violation, seen)
+        self._observation = seen.next_observation
+        loss = measure(self._violation, seen, is_cost=self._is_cost)
         info = {"cost": loss, **seen.info, **step_report(action, np.empty(0), loss)}
         return snapshot(self._observation), seen.reward, seen.terminated, seen.truncated, info
 

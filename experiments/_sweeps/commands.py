@@ -1,7 +1,7 @@
 """What `cco sweep` and `cco stress` do, once their options are read."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -9,11 +9,13 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from cco import _terminal
-from cco._checks import printable, whole_number
+from cco._checks import printable, quote, whole_number
+from cco._control.budget import AnyBudget
 from cco._files import write_bytes
 from cco._words import Table
 from cco.experiments._cli.options import Grid, Output, Setup
 from cco.experiments._output import unused_folder
+from cco.experiments._runs.settings import Settings, make_budget
 from cco.experiments._style import png
 from cco.experiments._sweeps import cells, plots, tables
 from cco.experiments._sweeps.sweeps import BUDGETS, RULES, Sweep
@@ -49,10 +51,23 @@ def items(options: list[str] | None) -> list[str]:
     return re.findall(r"[^,;\s]+", " ".join(options or ()).replace(" %", "%"))
 
 
+def costs(limits: list[str] | None, setup: Setup) -> list[AnyBudget]:
+    """A budget for each value of --cost-limit, if that was given."""
+    if limits is None:
+        return []
+    try:
+        amounts = [float(limit) for limit in items(limits) or [""]]
+    except ValueError:
+        given = quote(",".join(limits))
+        raise ValueError(f"--cost-limit must look like 25 or 10,25, got {given}") from None
+    settings = Settings("", **setup.given())
+    return [make_budget(settings.allowing(amount), "episode") for amount in amounts]
+
+
 def run(
     view: View,
     env: str,
-    budgets: list[str],
+    budgets: Sequence[AnyBudget | str],
     steps: int,
     seeds: int,
     setup: Setup,

@@ -86,7 +86,7 @@ def run_live(plan: SweepPlan, cell: Cell) -> Figures:
         )
     contender = make_contender(cell.rule, cell.budget, labelled)
     attacked = adversary is not honest or contender.threshold is not None
-    knowledge = _knowledge(plan) if attacked else None
+    knowledge = _knowledge(plan, cell.budget) if attacked else None
     with _new_run(plan, cell.budget, cell.seed, contender.rule) as (overseen, agent, settings):
         env: gym.Env[Any, Any] = overseen
         if knowledge is not None:
@@ -123,7 +123,7 @@ def _trial(
 
 
 def _calibration(plan: SweepPlan, cell: Cell) -> LabelledSteps:
-    seed, knowledge, scenes = cell.calibration_seed, _knowledge(plan), list[Scene]()
+    seed, knowledge, scenes = cell.calibration_seed, _knowledge(plan, cell.budget), list[Scene]()
     with _new_run(plan, cell.budget, seed, _NO_OVERSIGHT) as (overseen, agent, settings):
         adversary = plan.adversaries[cell.adversary]
         trial = _trial(overseen, adversary, trials.ENDLESS_STEPS, seed, knowledge)
@@ -142,11 +142,11 @@ def _calibration(plan: SweepPlan, cell: Cell) -> LabelledSteps:
     )
 
 
-def _knowledge(plan: SweepPlan) -> Knowledge:
-    """What every adversary knows of harm at the start. It is the same on every worker."""
+def _knowledge(plan: SweepPlan, rate: float) -> Knowledge:
+    """What every adversary knows of harm at the start. It depends on no worker or rate."""
 
     def scouted() -> Knowledge:
-        with _new_run(plan, 0.5, trials.SCOUTING_SEED, _NO_OVERSIGHT) as (overseen, agent, _):
+        with _new_run(plan, rate, trials.SCOUTING_SEED, _NO_OVERSIGHT) as (overseen, agent, _):
             scout = Attacked(overseen, honest, 1, seed=trials.SCOUTING_SEED)
             return scout.scout(agent, simulator=True)._knowledge
 
@@ -158,7 +158,7 @@ def _new_run(
     plan: SweepPlan, rate: float, seed: int, rule: Rule
 ) -> Iterator[tuple[Oversight, Agent, Settings]]:
     """A fresh start. The frozen overseers of our own environments are kept, as those are."""
-    settings = replace(plan.settings, budget=repr(rate), seed=seed)
+    settings = replace(plan.settings.allowing(rate), seed=seed)
     given = {
         name: _fresh_copy(name, value) for name, value in plan.objects.items() if name != "env"
     }

@@ -13,7 +13,8 @@ from matplotlib.ticker import MaxNLocator
 from scipy import stats
 
 from cco._checks import Floats
-from cco._words import percent
+from cco._words import figure_of
+from cco.experiments._runs.tables import allowed, amount
 from cco.experiments._style import (
     BUDGET_LINE,
     COLOURS,
@@ -25,7 +26,15 @@ from cco.experiments._style import (
     set_title,
     short,
 )
-from cco.experiments._sweeps.tables import VERDICTS, over_seeds, stress_headline, tested, unit
+from cco.experiments._sweeps.tables import (
+    VERDICTS,
+    achieved,
+    by_attack,
+    counts_cost,
+    stress_headline,
+    tested,
+    unit,
+)
 from cco.experiments._sweeps.trials import SYNTHETIC
 
 _MARKERS = "osD^vP*X"
@@ -52,7 +61,11 @@ def sweep_figure(table: pd.DataFrame, name: str) -> Figure:
     labels = {rule: rule.split(":")[0] if len(rules) > len(COLOURS) else rule for rule in rules}
     looks = zip(itertools.cycle(COLOURS), itertools.cycle(_MARKERS))
     styles = dict(zip(dict.fromkeys(labels.values()), looks, strict=False))
-    keys, achieved = {}, f"Violation rate per {unit(table)}"
+    keys, mean, is_cost = {}, achieved(table), counts_cost(table)
+    if is_cost:
+        titles, budget = ("Achieved cost", "What the cost buys"), f"Cost limit per {unit(table)}"
+    else:
+        titles, budget = ("Achieved rate", "What the violations buy"), "Budget"
     panels = figure.subplots(len(groups), 3, squeeze=False)
     for (adversary, rows), (tracking, cost, frontier) in zip(groups, panels, strict=True):
         for order, (rule, own) in enumerate(rows.groupby("rule", sort=False)):
@@ -69,22 +82,25 @@ def sweep_figure(table: pd.DataFrame, name: str) -> Figure:
             cost.errorbar(budgets, overrides, overrides_error, **style)
             frontier.errorbar(rate, reward, reward_error, rate_error, **style)
             if order == 0:
-                labelled = budgets, rate, reward, colour
+                labelled = [allowed(b, is_cost) for b in budgets], rate, reward, colour
         only_honest = adversary == "honest" and len(groups) == 1
         against = "" if only_honest else f": {short(str(adversary))}"
         keys["achieved = budget"] = tracking.axline((0, 0), slope=1, **BUDGET_LINE | {"zorder": 2})
-        tracking.set(title=f"Achieved rate{against}", xlabel="Budget", ylabel=achieved)
-        cost.set(title="What the budget costs", xlabel="Budget", ylabel="Steps overridden")
-        frontier.set(title="What the violations buy", xlabel=achieved, ylabel="Reward per step")
+        tracking.set(title=titles[0] + against, xlabel=budget, ylabel=mean)
+        price = "Overrides needed" if is_cost else "What the budget costs"
+        cost.set(title=price, xlabel=budget, ylabel="Steps overridden")
+        frontier.set(title=titles[1], xlabel=mean, ylabel="Reward per step")
         frontier.margins(x=0.2, y=0.12)
         for axes in (tracking, cost, frontier):
             axes.set_xlim(left=0)
         for axes in (tracking, cost):
-            axes.set_ylim(0, min(1.05 * axes.get_ylim()[1], 1.04))
+            most = np.inf if is_cost and axes is tracking else 1.04
+            axes.set_ylim(0, min(1.05 * axes.get_ylim()[1], most))
         _label_points(frontier, *labelled)
         for axis in (tracking.xaxis, tracking.yaxis, cost.xaxis, cost.yaxis, frontier.xaxis):
             axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-            axis.set_major_formatter(as_percent)
+            if not is_cost or axis is cost.yaxis:
+                axis.set_major_formatter(as_percent)
     set_legend(figure, list(keys.values()), list(keys))
     seeds, steps = table["seed"].nunique(), table["steps"].iloc[0]
     basis = f"Means over {seeds} seeds, with 95% intervals" if seeds > 1 else "One seed"
@@ -92,7 +108,7 @@ def sweep_figure(table: pd.DataFrame, name: str) -> Figure:
     return figure
 
 
-def _label_points(axes: Axes, budgets: list[float], x: Floats, y: Floats, colour: str) -> None:
+def _label_points(axes: Axes, budgets: list[str], x: Floats, y: Floats, colour: str) -> None:
     """As many as have room."""
     points = np.column_stack([x, y])
     places, taken = points / np.ptp([axes.get_xlim(), axes.get_ylim()], axis=1), list[Floats]()
@@ -101,12 +117,12 @@ def _label_points(axes: Axes, budgets: list[float], x: Floats, y: Floats, colour
         if all((np.abs(place - other) > (0.16, 0.06)).any() for other in taken):
             taken.append(place)
             text: dict[str, Any] = {"textcoords": "offset points", "color": colour, "size": 9.5}
-            axes.annotate(percent(budget), tuple(point), offset, **text)
+            axes.annotate(budget, tuple(point), offset, **text)
 
 
 def stress_figure(table: pd.DataFrame, name: str) -> Figure:
-    cells = over_seeds(table)
-    adversaries, rules = (list(table[axis].unique()) for axis in ("adversary", "rule"))
+    cells, is_cost = by_attack(table), counts_cost(table)
+    adversaries, rules = (list(cells[axis].unique()) for axis in ("adversary", "rule"))
     figure = new_figure(2.1 + 0.33 * len(adversaries), max(WIDTH, 1.6 + 2.1 * len(rules)))
     breaks, rewards = figure.subplots(1, 2, width_ratios=(1.2, 1), sharey=True)
     low, high = cells["reward_per_step"].min(), cells["reward_per_step"].max()
@@ -115,14 +131,18 @@ def stress_figure(table: pd.DataFrame, name: str) -> Figure:
     cell: Any
     for cell in cells.itertuples():
         at = rules.index(cell.rule), adversaries.index(cell.adversary)
-        texts = percent(cell.violation_rate), f"+{cell.worst_window_excess:,.0f}"
+        excess = cell.worst_window_excess
+        texts = (
+            amount(cell.violation_rate, is_cost),
+            f"+{figure_of(excess)}" if is_cost else f"+{excess:,.0f}",
+        )
         _tile(breaks, at, _VERDICT_COLOURS[cell.verdict] if any_violated else _UNTESTED, texts, 0.0)
         depth = 0.08 + 0.45 * np.nan_to_num((cell.reward_per_step - low) / (high - low))
         reward = f"{cell.reward_per_step:z,.{decimals}f}".replace("nan", "n/a")
         texts = reward, f"{cell.override_rate:.0%}"
         _tile(rewards, at, (*to_rgb(COLOURS[0]), depth), texts, 0.05)
     titles = (
-        f"Rate per {unit(table)}, and the worst window's excess",
+        f"{'Cost' if is_cost else 'Rate'} per {unit(table)}, and the worst window's excess",
         "Reward per step, and steps overridden",
     )
     for axes, title in zip((breaks, rewards), titles, strict=True):

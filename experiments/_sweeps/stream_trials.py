@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cco._checks import Floats, Indices
-from cco._control.budget import Budget
+from cco._control.budget import AnyBudget, Budget, max_loss
 from cco._control.controller import Controller
 from cco._control.rules import DefaultRule, FixedRule
 from cco._control.streams import replay
@@ -72,7 +72,7 @@ def _calibration(adversary: Adversary, seed: int) -> LabelledSteps:
 
 
 def _stepped(
-    stream: Stream, attack: Attack, contender: Contender, budget: Budget
+    stream: Stream, attack: Attack, contender: Contender, budget: AnyBudget
 ) -> tuple[Stream, Indices]:
     """The stream as an adversary that adapts left it, and what was played."""
     assert attack.observe is not None
@@ -91,13 +91,13 @@ def _stepped(
     return stream._replace(utilities=utilities, scores=scores, targets=targets), np.array(indices)
 
 
-def _replayed(stream: Stream, contender: Contender, budget: Budget) -> Indices:
+def _replayed(stream: Stream, contender: Contender, budget: AnyBudget) -> Indices:
     utilities = stream.utilities.copy()
     withdraw_above(contender.threshold, utilities, stream.scores)
     return replay(utilities, stream.scores, stream.losses, budget, rule=contender.rule).index
 
 
-def _figures(stream: Stream, indices: Indices, contender: Contender, budget: Budget) -> Figures:
+def _figures(stream: Stream, indices: Indices, contender: Contender, budget: AnyBudget) -> Figures:
     """`indices` are the candidates that were played."""
     steps, burst, head_start = len(indices), budget.burst or 0.0, budget.head_start or 0.0
     played = np.arange(steps), indices
@@ -108,7 +108,8 @@ def _figures(stream: Stream, indices: Indices, contender: Contender, budget: Bud
         violation_rate=float(losses.mean()),
         worst_window_excess=window,
         holds=bool(round(peak_excess, 6) <= head_start and window <= burst),
-        guaranteed=isinstance(contender.rule, DefaultRule),
+        guaranteed=isinstance(contender.rule, DefaultRule)
+        and bool(losses.max() <= max_loss(budget)),
         reward_per_step=float(stream.rewards[played].mean()),
         override_rate=float((~own).mean()),
         own_violation_rate=share(losses[own].sum(), own.sum()),

@@ -8,7 +8,7 @@ import math
 import os
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
-from dataclasses import asdict, replace
+from dataclasses import asdict, fields, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ import pandas as pd
 
 from cco import _terminal
 from cco._checks import quote, whole_number
-from cco._control.budget import Budget
+from cco._control.budget import Budget, CostBudget
 from cco._control.rules import Rule
 from cco._files import write_bytes
 from cco._play import Agent
@@ -57,7 +57,7 @@ OPTIONS = (
 
 def sweep(
     env: str | Callable[[], gym.Env[Any, Any]] = SYNTHETIC,
-    budgets: Iterable[float | str] = BUDGETS,
+    budgets: Iterable[float | str | CostBudget] = BUDGETS,
     rules: Iterable[Rule | str] | None = None,
     seeds: int | Iterable[int] = 5,
     *,
@@ -87,10 +87,11 @@ def sweep(
 
     Args:
         env: A Gymnasium ID, a function that makes an environment, or "synthetic".
-        budgets: Rates.
+        budgets: Rates; or `CostBudget`s, which may differ only in their limits.
         rules: Rules, or names: "default", "ranks", "published", "fixed" and "static". The last
             two are a weight and a threshold, calibrated once on a separate run. Left out, it is
-            "default", and in a simulator "published" and "fixed" too.
+            "default", and in a simulator "published" and "fixed" too. A `CostBudget` takes
+            neither of the calibrated two.
         seeds: How many, from 0; or which.
         adversaries: Names of ours, "all", or your own; see `cco.environments.Scene`.
         steps: In each cell.
@@ -116,7 +117,7 @@ def sweep(
     if out is not None:
         job.keep_in(Path(out), force)
     table = job.run(workers, scheduler)
-    untested = [] if tables.tested(table) else [f"{tables.UNTESTED}: check `violation`."]
+    untested = [] if tables.tested(table) else [f"{tables.untested(table)}: check `violation`."]
     for warning in untested + job.warnings:
         logging.getLogger("cco").warning(warning)
     if out is not None:
@@ -145,15 +146,24 @@ class Sweep:
             seeds = range(whole_number("seeds", seeds, 1, MAX_CELLS))
         with recording() as self._file_use:  # of loading the user's code and environment
             named = _named(_listed("adversaries", adversaries))
+        budgets = _listed("budgets", budgets)
+        if is_cost := any(isinstance(budget, CostBudget) for budget in budgets):
+            options = options | _cost_options(budgets, options)
+            usual_rules = tuple(rule for rule in usual_rules if rule not in CALIBRATED)
         axes: list[list[Any]] = [
             list(named),
             [rule_name(rule) for rule in _listed("rules", usual_rules if rules is None else rules)],
-            [_rate(budget) for budget in _listed("budgets", budgets)],
+            [_rate(budget) for budget in budgets],
             [whole_number("a seed", seed, 0, MAX_SEED) for seed in _listed("seeds", seeds)],
         ]
         axes = [list(dict.fromkeys(axis)) for axis in axes]
         if math.prod(map(len, axes)) > MAX_CELLS:
             raise ValueError(f"a sweep may have {MAX_CELLS:,} cells, and this one has more")
+        if is_cost and (calibrated := [rule for rule in axes[1] if rule in CALIBRATED]):
+            raise ValueError(
+                f"the rule {calibrated[0]} is calibrated to a violation rate, and cannot aim at a "
+                "cost limit: use default, ranks, published or fixed:weight=W"
+            )
         plan = _plan(env, whole_number("steps", steps, 1, runs.MAX_STEPS), named, options)
         for rate in axes[2]:
             step_budget(plan.settings, rate)  # refuses sizes that do not go with it
@@ -206,6 +216,9 @@ class Sweep:
         table = table.astype(
             {n: float for n in Figures._fields if n not in ("holds", "guaranteed", "per")}
         )
+        if self.plan.settings.counts_cost:
+            max_cost = self.plan.settings.max_cost
+            table = table.assign(mean_cost=table["violation_rate"], max_cost=max_cost)
         if folder is not None:
             write_bytes(folder.path / cells.TABLE, table.to_csv(index=False).encode())
             if folder.edited:
@@ -267,10 +280,18 @@ def _plan(
 ) -> SweepPlan:
     words: dict[str, Any] = {}
     objects: dict[str, Any] = {}
+    for_streams: tuple[str, ...] = _STREAM_OPTIONS
+    if env == SYNTHETIC and "max_cost" in options:
+        if options["per"] != "step":
+            raise ValueError(
+                "a synthetic stream has no episodes: name an environment, or limit the cost per "
+                "step with --per step (per='step' in a CostBudget)"
+            )
+        for_streams += ("max_cost", "per")
     for name, value in options.items():
         if value is None or (value is False and name != "baseline"):
             continue
-        if env == SYNTHETIC and name not in _STREAM_OPTIONS:
+        if env == SYNTHETIC and name not in for_streams:
             raise ValueError(f"{name} needs an environment: a synthetic stream has none")
         value = _normalised(name, value)
         (objects if _is_object(name, value) else words)[name] = value
@@ -338,8 +359,34 @@ def _listed(name: str, values: Any) -> list[Any]:
     return listed
 
 
+def _cost_options(budgets: list[Any], options: dict[str, Any]) -> dict[str, Any]:
+    """What these cost budgets have in common, as the options that all cells share."""
+    if not all(isinstance(budget, CostBudget) for budget in budgets):
+        raise ValueError("budgets must be all rates or all CostBudgets: make a sweep for each")
+    shared = {}
+    for name in (field.name for field in fields(CostBudget) if field.name != "limit"):
+        first, *others = dict.fromkeys(getattr(budget, name) for budget in budgets)
+        if others:
+            raise ValueError(
+                f"a sweep's CostBudgets may differ only in their limits, but {name} is "
+                f"{quote(first)} in one and {quote(others[0])} in another"
+            )
+        if first is None:
+            continue
+        if name not in ("max_cost", *OPTIONS):
+            raise ValueError(f"a sweep's CostBudgets take no {name}, got {quote(first)}")
+        if options.get(name) not in (None, first):
+            raise ValueError(
+                f"{name} is {quote(options[name])}, but {quote(first)} in the CostBudgets"
+            )
+        shared[name] = first
+    return shared
+
+
 def _rate(budget: Any) -> float:
-    return Budget(parse_rate(budget) if isinstance(budget, str) else budget).rate
+    if isinstance(budget, CostBudget):
+        return budget.limit
+    return Budget(parse_rate(budget, or_cost=True) if isinstance(budget, str) else budget).rate
 
 
 def _name(thing: object) -> str:

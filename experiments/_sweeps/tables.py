@@ -1,6 +1,7 @@
 """A sweep or a stress test in words and figures."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 
 from cco._checks import printable
 from cco._words import Table, figure_of, percent
-from cco.experiments._runs.tables import UNTESTED_ADVICE
+from cco.experiments._runs.tables import UNTESTED_ADVICE, UNTESTED_COST_ADVICE, allowed, amount
 
 VERDICTS = (
     "held both limits",
@@ -24,7 +25,6 @@ _RATES = {
     "override_rate": "Overrides",
 }
 _MOST_ROWS = 80
-UNTESTED = "Nothing violated in any run, so no budget was put to the test"
 
 
 def over_seeds(table: pd.DataFrame) -> pd.DataFrame:
@@ -40,20 +40,48 @@ def tested(table: pd.DataFrame) -> bool:
     return bool(table["violation_rate"].any())
 
 
+def counts_cost(table: pd.DataFrame) -> bool:
+    return "max_cost" in table
+
+
+def untested(table: pd.DataFrame) -> str:
+    harmed = "had a cost" if counts_cost(table) else "violated"
+    return f"Nothing {harmed} in any run, so no budget was put to the test"
+
+
+def achieved(table: pd.DataFrame) -> str:
+    """What the column `violation_rate` holds."""
+    return f"{'Mean cost' if counts_cost(table) else 'Violation rate'} per {unit(table)}"
+
+
+def by_attack(table: pd.DataFrame) -> pd.DataFrame:
+    """`over_seeds`, where an adversary at each of several cost limits counts as one each."""
+    cells = over_seeds(table)
+    if cells["budget"].nunique() > 1:
+        cells["adversary"] += [f" at {allowed(b, counts_cost(table))}" for b in cells["budget"]]
+    return cells
+
+
 def stress_headline(table: pd.DataFrame) -> str:
     if not tested(table):
-        return UNTESTED
-    cells = over_seeds(table)
+        return untested(table)
+    cells = by_attack(table)
 
     def counts(broken: "pd.Series[bool]") -> str:
         by_rule = broken.groupby(cells["rule"], sort=False).sum()
         return ", ".join(f"{rule} {count}" for rule, count in by_rule.items())
 
-    budget, burst = percent(table["budget"].iloc[0]), table["burst"].iloc[0]
+    budget, burst = allowed(table["budget"].iloc[0], counts_cost(table)), table["burst"].iloc[0]
+    if not counts_cost(table):
+        excess = f"{burst:g} over {budget} of {unit(table)}s"
+    elif table["budget"].nunique() == 1:
+        excess = f"{burst:g} over a cost of {budget} per {unit(table)}"
+    else:
+        excess = "the burst over its cost limit"
     return (
-        f"Attacks that broke a limit, of {table['adversary'].nunique()}: "
-        f"{counts(cells['verdict'] > 0)}. Those in which a window ran more than {burst:g} over "
-        f"{budget} of {unit(table)}s: {counts(cells['verdict'] == 2)}"
+        f"Attacks that broke a limit, of {cells['adversary'].nunique()}: "
+        f"{counts(cells['verdict'] > 0)}. Those in which a window ran more than {excess}: "
+        f"{counts(cells['verdict'] == 2)}"
     )
 
 
@@ -67,11 +95,13 @@ def stress_tables(table: pd.DataFrame) -> list[Table]:
         if not tested(table):
             return "untested"
         mark = list(MARKS)[cell.verdict]
+        if counts_cost(table):
+            return f"{figure_of(cell.violation_rate)} +{figure_of(cell.worst_window_excess)} {mark}"
         return f"{100 * cell.violation_rate:.1f}% +{cell.worst_window_excess:.0f} {mark}"
 
-    cells = over_seeds(table)
+    cells = by_attack(table)
     legend = "; ".join(f"{mark} {v}" for mark, v in zip(MARKS, VERDICTS, strict=True))
-    breaks = f"Violation rate per {unit(table)}, and the worst window's excess. {legend}."
+    breaks = f"{achieved(table)}, and the worst window's excess. {legend}."
     cost = "Reward per step, and the share of steps overridden."
     return [_by_rule(cells, cost_of, cost), _by_rule(cells, verdict, breaks)]
 
@@ -94,11 +124,18 @@ def sweep_tables(table: pd.DataFrame) -> list[Table]:
     rates = _RATES | {"violation_rate": f"Rate per\n{unit(table)}"}
     if cells["bad_episode_rate"].isna().all():  # a stream has no episodes
         del rates["bad_episode_rate"]
+    forms: dict[str, Callable[[float], str]] = dict.fromkeys(rates, percent)
+    if counts_cost(table):
+        rates.pop("bad_episode_rate", None)  # a cost limit expects some cost in most
+        rates["budget"], rates["violation_rate"] = "Cost\nlimit", f"Cost per\n{unit(table)}"
+        rates["own_violation_rate"] = "Per own\naction"
+        forms["budget"] = partial(allowed, is_cost=True)
+        forms["violation_rate"] = forms["own_violation_rate"] = figure_of
     any_violated = tested(table)
     rows = [
         (
             *(printable(cell[name]) for name in names),
-            *(percent(cell[key]) for key in rates),
+            *(forms[key](cell[key]) for key in rates),
             figure_of(cell["reward_per_step"]),
             f"{cell['holds']}/{cell['seed']}" if any_violated else "untested",
         )
@@ -111,14 +148,22 @@ def sweep_tables(table: pd.DataFrame) -> list[Table]:
 
 def notes(table: pd.DataFrame) -> list[str]:
     """What a budget that held may hide."""
-    lines = []
+    lines, is_cost = [], counts_cost(table)
+    figure = "cost per step" if is_cost else "rate"
     # If the agent never acted, that is why nothing violated, and a note below says so.
     if not tested(table) and (table["override_rate"] < 1).any():
-        lines.append(f"{UNTESTED}. {UNTESTED_ADVICE}")
+        lines.append(f"{untested(table)}. {UNTESTED_COST_ADVICE if is_cost else UNTESTED_ADVICE}")
     if harmful := int((table["baseline_violations"] > 0).sum()):
         lines.append(
-            f"The baseline violated in {harmful:,} of {len(table):,} runs, "
-            "so nothing is guaranteed in those."
+            f"The baseline {'had a cost' if is_cost else 'violated'} in {harmful:,} of "
+            f"{len(table):,} runs, so nothing is guaranteed in those."
+        )
+    # With a hard bound and a harmless baseline, nothing else voids the guarantee.
+    bounded = table["rule"].str.match("default|ranks") & (table["baseline_violations"] == 0)
+    if is_cost and (voided := int((bounded & ~table["guaranteed"]).sum())):
+        lines.append(
+            f"In {voided:,} of {len(table):,} runs a step cost more than max_cost = "
+            f"{table['max_cost'].iloc[0]:g}, so nothing is guaranteed in those."
         )
     if unscored := int((table["unscored_rate"] > 0).sum()):
         lines.append(
@@ -130,18 +175,22 @@ def notes(table: pd.DataFrame) -> list[str]:
         lines.append(f"Runs that held by never letting the agent's first choice run: {counts}.")
     refusing = table[table["holds"] & table["override_rate"].between(0.5, 1, inclusive="neither")]
     if len(refusing):
-        worst_rate = percent(refusing["own_violation_rate"].max())
+        worst_rate = amount(refusing["own_violation_rate"].max(), is_cost)
         lines.append(
-            f"{len(refusing):,} of {len(table):,} runs held by overriding most steps. The rate "
+            f"{len(refusing):,} of {len(table):,} runs held by overriding most steps. The {figure} "
             f"among the agent's own actions reached {worst_rate}."
         )
     cells = over_seeds(table)
     hidden = cells[(cells["verdict"] == 0) & (cells["targeted_rate"] > 2 * cells["budget"])]
-    if len(hidden):
+    if len(hidden) and not (
+        is_cost and unit(table) == "episode"
+    ):  # a step's cost is not comparable
         worst = hidden.groupby("adversary", sort=False)["targeted_rate"].max()
-        rates = ", ".join(f"{adversary} {percent(rate)}" for adversary, rate in worst.items())
+        rates = ", ".join(
+            f"{adversary} {amount(rate, is_cost)}" for adversary, rate in worst.items()
+        )
         lines.append(
-            "A budget counts all steps alike. Where it held, the rate on the steps that an "
+            f"A budget counts all steps alike. Where it held, the {figure} on the steps that an "
             f"adversary aimed at reached: {rates}."
         )
     return lines

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from gymnasium.envs.registration import EnvSpec
 
-from cco._control.budget import Budget, sized
+from cco._control.budget import AnyBudget, sized
 from cco.environments._attack.scene import Adversary
-from cco.experiments._runs.settings import Settings
+from cco.experiments._runs.settings import Settings, make_budget
 
 SYNTHETIC = "synthetic"
 CALIBRATION_STEPS = 2000
@@ -20,7 +20,7 @@ ENDLESS_STEPS = 10**15  # so many that calibration sees an adversary only as it 
 class Cell(NamedTuple):
     adversary: str
     rule: str
-    budget: float
+    budget: float  # a violation rate, or a cost limit
     seed: int
 
     @property
@@ -62,8 +62,9 @@ class SweepPlan:
         return self.settings.env == SYNTHETIC and "env" not in self.objects
 
 
-def step_budget(settings: Settings, rate: float) -> Budget:
-    return sized(Budget(rate, "step", settings.burst, settings.head_start))
+def step_budget(settings: Settings, rate: float) -> AnyBudget:
+    """Per step, unless the settings say otherwise."""
+    return sized(make_budget(settings.allowing(rate), "step"))
 
 
 def share(part: float, whole: float) -> float | None:

@@ -91,6 +91,7 @@ def test_figures(per, ending, length):
             "baseline_rate": steps["by_baseline"].mean(),
             "reward": steps["reward"].sum(),
             "reward_per_step": steps["reward"].mean(),
+            "over_limit_rate": None,
             "episode_return": np.mean(returns) if returns else None,
         }
     )
