@@ -30,7 +30,7 @@ from cco._control.rules import (
     new_rule_state,
 )
 
-_UNKNOWN_LOSS = "The step's loss is unknown, so it was charged the most that it could be."
+_UNKNOWN_LOSS = "The step's loss is unknown, so it was charged as a violation, or as max_cost."
 _FORGIVEN = "Where the baseline was running, that charge was forgiven."
 
 

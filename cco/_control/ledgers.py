@@ -284,7 +284,7 @@ def _blank_ledger(place: int, budget: AnyBudget, audit: AnyAudit, rule: Rule) ->
     match rule:
         case DefaultRule():
             s.enforced, s.tilt = True, _FIRST_TILT
-            s.grace = max(0.0, (s.burst / 2 - (0 if s.adaptive else s.head_start)) / unit)
+            s.grace = max(0.0, (s.burst if s.adaptive else s.burst / 2 - s.head_start) / unit)
         case PublishedRule():
             s.weight, s.step_size = rule.start, rule.step
         case FixedRule():
