@@ -112,6 +112,8 @@ def load(path: str | os.PathLike[str]) -> ControllerState:
             panel[: len(LEARNED)] = [progress.overseers[name] for name in LEARNED]
         unlabelled = [_restored_decision(one, ledgers, episodes) for one in progress.unlabelled]
         _check_decisions(unlabelled, ledgers, progress.decisions, panel)
+        if unknown := ledgers.rows.keys() - {saved.group for saved in progress.groups}:
+            raise ValueError(f"the ledgers of the group {quote(unknown.pop())} are missing")
     learned = rule, penalty, rule_state, panel
     return ControllerState(ledgers, *learned, progress.decisions, unlabelled)
 

@@ -203,6 +203,14 @@ def test_an_answer_given_elsewhere_is_honoured_and_a_rejection_wins(app, world, 
     assert world.paid == [("mallory", 10)] * (stored and given is None)
 
 
+def test_an_approval_of_a_withdrawn_ask_runs_nothing_and_the_agent_is_told_so(app, world):
+    (pause,) = app.start([pay("mallory")])
+    world.gate.withdraw(pause.value["verdict"])
+    assert not app.resume(answer(pause, approved=True))
+    assert world.paid == []
+    assert "did not get it" in app.results[0].content
+
+
 def test_an_unclear_answer_is_asked_for_again(app, world):
     (pause,) = app.start([pay("mallory")])
     id = pause.value["verdict"]
