@@ -5,8 +5,7 @@ from dataclasses import asdict
 from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, TypeAdapter, with_config
-from typing_extensions import TypedDict
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, create_model
 
 from cco._checks import Key
 from cco._control import kernels
@@ -45,9 +44,10 @@ class Fields:
         self._view = record[self.names]
         self._arrays = [name for name in self.names if record[name].shape]
         usual = {"i8": Count, "f8": FiniteFloat}
-        types = {name: _SPECIAL.get(name, usual[code]) for name, code, *_ in fields}
-        shape: Any = TypedDict("Progress", types)  # type: ignore[misc]
-        self._checker: TypeAdapter[Progress] = TypeAdapter(with_config(Stored.model_config)(shape))
+        types: dict[str, Any] = {
+            name: (_SPECIAL.get(name, usual[code]), ...) for name, code, *_ in fields
+        }
+        self._model = create_model("Progress", __base__=Stored, **types)
 
     def save(self, records: Records) -> list[Progress]:
         rows = [
@@ -58,8 +58,8 @@ class Fields:
     def restore(self, records: Records, saved: list[Progress]) -> None:
         if len(saved) != len(records):
             raise ValueError(f"there are {len(saved)} entries for {len(records)} ledgers")
-        checked = map(self._checker.validate_python, saved)
-        records.view(self._view)[:] = [tuple(one.values()) for one in checked]
+        checked = map(self._model.model_validate, saved)
+        records.view(self._view)[:] = [tuple(vars(one).values()) for one in checked]
 
 
 LEDGER = Fields(kernels.LEDGER, [*kernels.LEDGER_PROGRESS, *kernels.STAKE_PROGRESS])
