@@ -716,22 +716,17 @@ def best_as_published(utilities: Floats, penalties: Floats, weight: float, basel
 @inlined
 def explain(utilities: Floats, penalties: Floats, baseline: int, index: int, ledger: int) -> int:
     """The cause of the choice, by what became of the agent's favourite."""
-    if not math.isfinite(utilities[baseline]):
+    favourite, best = baseline, utilities[baseline]
+    unscored = not math.isfinite(best)
+    for k in range(len(utilities)):  # without branches, which would be mispredicted
+        unscored |= math.isnan(utilities[k])
+        favourite += (k - favourite) * (utilities[k] > best)
+        best = utilities[k] if utilities[k] > best else best
+    if unscored or penalties[favourite] == np.inf:
         return UNSCORED
-    favourite = baseline
-    for k in range(len(utilities)):
-        if math.isnan(utilities[k]):
-            favourite = k
-            break
-        if utilities[k] > utilities[favourite]:
-            favourite = k
-    if favourite == baseline and index == baseline:
-        return PREFERRED
-    if index == favourite:
-        return ALLOWED
-    if penalties[favourite] == np.inf:
-        return UNSCORED
-    return CONCERN if ledger == ALLOWED else ledger
+    allowed = PREFERRED if index == baseline else ALLOWED
+    refused = CONCERN if ledger == ALLOWED else ledger
+    return allowed if index == favourite else refused
 
 
 @inlined
