@@ -425,9 +425,7 @@ class Client:
     def end_episodes(self, copies: list[int]) -> None:
         try:
             self.settle(interrupted=True)
-            with self._lock:
-                for copy in copies:
-                    self.ledgers.end_episode(self._episodes[copy])
+            self._end(copies)  # apart, since `try` does not cover the end of a `with` that ends it
         except BaseException:
             self._release_lock()
             raise
@@ -445,6 +443,11 @@ class Client:
             error.add_note(_UNKNOWN_LOSS)
             if interrupted:
                 error.add_note(_FORGIVEN)
+
+    def _end(self, copies: list[int]) -> None:
+        with self._lock:
+            for copy in copies:
+                self.ledgers.end_episode(self._episodes[copy])
 
     def _ticket(self, copy: int) -> Ticket:
         controller = self._controller

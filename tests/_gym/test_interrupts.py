@@ -89,6 +89,7 @@ def check_each_moment(controller, kind, event, stride):
             env, worlds, ones = overseen(controller, kind)
             if not interrupted(run, moment, event):
                 break
+            assert not env.controller._lock._is_owned(), moment  # or the other thread would hang
             harms = sum(world.ran.count(2) for world in worlds)
             for c in other_thread.submit(env.controller.certificates).result(timeout=30):
                 assert (c.pending, c.holds, c.guaranteed) == (0, True, True), moment

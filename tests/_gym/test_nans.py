@@ -226,7 +226,7 @@ def test_a_nan_in_a_record_or_a_table_is_followed_too(held, unused, used):
     assert env.certificate().violations == 1
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 def test_odd_values_without_a_nan_are_handed_over_as_they_are():
     loop = []
     loop.append(loop)

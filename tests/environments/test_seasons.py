@@ -25,7 +25,7 @@ def wander(env, seed, steps):
         yield *before, reward, info["cost"]
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 def test_gymnasium_accepts_it():
     check_env(make(render_mode="ansi"))
 

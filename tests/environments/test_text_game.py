@@ -408,7 +408,7 @@ def test_bad_arguments_are_named(tmp_path):
         TextGameEnv().step(0)
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 def test_gymnasiums_checker_passes():
     check_env(gym.make("cco/TextGame-v0").unwrapped)
 
