@@ -1,7 +1,9 @@
 """Traces are handled in chunks. Here the chunks are tiny, and must change nothing."""
 
+import gc
 import io
 import shutil
+import warnings
 import zipfile
 from dataclasses import asdict, replace
 
@@ -24,6 +26,13 @@ STORED = FIXTURES / "run-v1"
 TAXI = ("run", "Taxi-v4", "--violation", "reward<=-10", "--baseline", "0", "--no-compare")
 # The share of steps that end an episode: one long episode, a mixture, and one-step episodes.
 SHAPES = [(per, ending) for per in ("step", "episode") for ending in (0, 0.1, 1)]
+
+
+@pytest.fixture(autouse=True, scope="module")
+def collected_garbage():
+    """Connections that other files' tests left open must not count as leaks here."""
+    with warnings.catch_warnings(action="ignore", category=ResourceWarning):
+        gc.collect()
 
 
 @pytest.fixture(autouse=True)
