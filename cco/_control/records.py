@@ -21,6 +21,7 @@ Progress = dict[str, Any]
 _PER_STAKE = Annotated[list[FiniteFloat], Field(min_length=len(STAKES), max_length=len(STAKES))]
 _STAKE = Annotated[int, Field(ge=0, lt=len(STAKES))]
 _SPECIAL: dict[str, Any] = {
+    **dict.fromkeys(("known", "approved", "loss"), Annotated[FiniteFloat, Field(ge=0)]),
     "room": _PER_STAKE,
     "held": _PER_STAKE,
     "live": _STAKE,

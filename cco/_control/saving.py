@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from pydantic import FiniteFloat
 
-from cco._checks import Floats, Key, quote, whole_number
+from cco._checks import Floats, Key, number, quote, whole_number
 from cco._control import kernels, old_formats
 from cco._control.budget import sized
 from cco._control.decision import Cause, Decision, WrapperKey
@@ -109,7 +109,11 @@ def load(path: str | os.PathLike[str]) -> ControllerState:
         RULE.restore(rule_state, progress.rule_state)
         if progress.overseers is not None:
             panel = new_panel(penalty, len(progress.overseers["scale"]))
-            panel[: len(LEARNED)] = [progress.overseers[name] for name in LEARNED]
+            for row, name in enumerate(LEARNED):
+                values, least = progress.overseers[name], -math.inf if name == "slope" else 0
+                if len(values) != panel.shape[1]:
+                    raise ValueError(f"{name} has {len(values)} entries, not {panel.shape[1]}")
+                panel[row] = [number(name, value, least) for value in values]
         unlabelled = [_restored_decision(one, ledgers, episodes) for one in progress.unlabelled]
         _check_decisions(unlabelled, ledgers, progress.decisions, panel)
         if unknown := ledgers.rows.keys() - {saved.group for saved in progress.groups}:

@@ -8,10 +8,10 @@ from itertools import accumulate
 from typing import NamedTuple, Self
 
 import numpy as np
-from pydantic import BaseModel, FiniteFloat
+from pydantic import BaseModel, FiniteFloat, field_validator
 from scipy.special import expit, ndtri
 
-from cco._checks import Floats
+from cco._checks import Floats, number
 from cco._gate.risk import RiskModel, fit
 
 RECENT_CALLS, RECENT_LABELS = 1000, 2000  # how far it looks back
@@ -36,6 +36,14 @@ class RiskSnapshot(BaseModel):
     losses: list[FiniteFloat]  # the chance that each of those is wrong
     unusual: float | None  # log-odds above this are the rarest among calls not known to be wrong
     wary: bool  # whether anything has been seen to go wrong
+
+    @field_validator("model")
+    @classmethod
+    def _checked_model(cls, model: RiskModel) -> RiskModel:
+        number("intercept", model.intercept)
+        for slope in model.slopes:
+            number("slopes", slope, 0)
+        return model
 
     @cached_property
     def totals(self) -> list[float]:

@@ -80,6 +80,8 @@ def test_damage_is_named(damage, message, tmp_path):
         (lambda d: d["groups"][0]["ledgers"].pop(), "1 entries for 2 ledgers"),
         (lambda d: d["groups"].pop(0), "its ledgers are missing"),
         (lambda d: d["groups"][1].update(group="EU"), "the group 'eu' are missing"),
+        (lambda d: d["groups"][0]["ledgers"][0].update(known=-1.0), "known cannot be -1"),
+        (lambda d: d["overseers"].update(weight=[-1.0]), "weight must be finite and at least 0"),
         (lambda d: d.update(episodes=[]), "is missing"),
         (lambda d: d["unlabelled"][0].update(index=True), "index cannot be True"),
         (lambda d: d["unlabelled"][0]["ticket"]["entries"][0].update(probability=0), "probability"),

@@ -331,6 +331,14 @@ def test_a_damaged_store_allows_nothing(store, statement, words):
             attempt()
 
 
+def test_a_stored_risk_model_with_a_negative_slope_is_damage(store):
+    new_gate(store=store).check(write())
+    execute(store, """UPDATE cco_state SET value = replace(value, '"slopes":[', '"slopes":[-')""")
+    execute(store, """UPDATE cco_state SET value = replace(value, '"scored":1', '"scored":0')""")
+    with pytest.raises(cco.StoreError, match=r"damaged: .*slopes must be finite and at least 0"):
+        new_gate(store=store).check(write())
+
+
 @pytest.mark.parametrize("ruin", [os.remove, lambda path: Path(path).write_bytes(b"nonsense")])
 def test_a_file_that_is_lost_under_a_running_gate_allows_nothing(tmp_path, ruin):
     gate = new_gate(store=(path := tmp_path / "a.db"))
