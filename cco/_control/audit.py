@@ -102,9 +102,9 @@ def checked_audit(audit: AnyAudit, kind: AuditKind) -> AnyAudit:
     return audit and replace(audit, kind=audit.kind or kind)
 
 
-def draw(audit: AnyAudit, decision: int) -> float:
+def draw(audit: AdaptiveAudit | Audit, decision: int) -> float:
     """Uniform in [0, 1). It keeps no state, so that restarts and forks cannot repeat a draw."""
-    if audit is None or audit.seed is None:
+    if audit.seed is None:
         return secrets.randbits(48) / 2**48
     digest = hashlib.blake2b(f"{audit.seed}/{decision}".encode(), digest_size=6)
     return int.from_bytes(digest.digest()) / 2**48

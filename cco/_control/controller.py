@@ -63,7 +63,7 @@ class Controller:
         penalty: Penalty | None = None,
         audit: AnyAudit = None,
     ) -> None:
-        self._audit = audit = checked_audit(audit, "after")
+        audit = checked_audit(audit, "after")
         self._rule, self._penalty = checked_settings(rule, penalty)
         budgets = [sized(one, audit=audit) for one in listed(budget)]
         self._ledgers = Ledgers(budgets, audit, self._rule)
@@ -230,7 +230,7 @@ class Controller:
         self, ticket: Ticket, utilities: Floats, scores: Floats, baseline: int, counting: bool
     ) -> Decision:
         """Fill in a blank ticket. The caller holds the lock, and has checked arrays and panel."""
-        ledgers, panel, audit = self._ledgers, self._panel, self._audit
+        ledgers, panel, audit = self._ledgers, self._panel, self._ledgers.audit
         assert panel is not None
         while ledgers.can_expire and self._open:
             if not ledgers.expire(next(iter(self._open.values()))._ticket, ticket):
@@ -307,7 +307,7 @@ class Controller:
                 "this controller belongs to another process, and a forked copy would spend the "
                 "whole budget again. Wrap the vector environment in VectorOversight instead."
             )
-        if self._audit and self._audit.kind == "ask":
+        if (audit := self._ledgers.audit) and audit.kind == "ask":
             raise ValueError("a wrapper runs every action at once, so it cannot audit by asking")
         with self._lock:
             panel = self._panel_for(len(two_sided))

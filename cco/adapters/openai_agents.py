@@ -7,7 +7,6 @@ import json
 import math
 import weakref
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from typing import Any
 
 from cco._checks import quote
@@ -97,7 +96,7 @@ class GateApprovals:
 
         A call whose verdict is gone, or that was started and never ended, is asked about anew.
         """
-        fields = _read(saved)
+        fields = parse_json(saved, "the saved pause", _KIND, _VERSION, _upgraded)
         with reporting_damage("the saved pause"):
             ids, outer = list(fields["verdicts"]), list(fields["running"])
             notes, state = dict(fields["feedback"]), fields["state"]
@@ -243,11 +242,9 @@ class Pause:
         return Checked(verdict, run, self._notes.get(verdict.id, ""), **progress)
 
 
-def _read(saved: str) -> dict[str, Any]:
-    """In the present version. Version 1 did not keep the user's words from before a handoff."""
-    with suppress(ValueError):  # any fault other than its version is raised again below
-        return parse_json(saved, "the saved pause", _KIND, 1) | {"user_before_handoff": None}
-    return parse_json(saved, "the saved pause", _KIND, _VERSION)
+def _upgraded(old: dict[str, Any], version: int) -> dict[str, Any]:
+    """Version 1 did not keep the user's words from before a handoff."""
+    return old | {"user_before_handoff": None}
 
 
 def _call(item: ToolApprovalItem) -> Call:
