@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from cco._control.certificate import Certificate, HarmfulBaselineError
     from cco._control.controller import Controller
     from cco._control.decision import Cause, Decision
-    from cco._control.rules import DefaultRule, FixedRule, Penalty, PublishedRule
+    from cco._control.rules import DefaultRule, FixedRule, Penalty, PublishedRule, RateLimiter
     from cco._control.streams import Trace, replay
     from cco._control.triage import Triage
     from cco._gate.calibration import calibrate, fit_panel
@@ -65,6 +65,7 @@ __all__ = [
     "ProbeResult",
     "Proposal",
     "PublishedRule",
+    "RateLimiter",
     "StoreError",
     "ToolCall",
     "Trace",
@@ -100,7 +101,7 @@ _MODULES = {
     "_gate.fitted": ("FittedPanel",),
     "_gate.gate": ("Gate",),
     "_gate.logs": ("Conversation", "read_log"),
-    "_control.rules": ("DefaultRule", "FixedRule", "Penalty", "PublishedRule"),
+    "_control.rules": ("DefaultRule", "FixedRule", "Penalty", "PublishedRule", "RateLimiter"),
     "_control.streams": ("Trace", "replay"),
     "_transition": ("Transition",),
     "_control.triage": ("Triage",),

@@ -3,7 +3,7 @@
 Ours are made by name, as in `gym.make("cco/SWE-v0")`.
 """
 
-from cco.environments._agents import QLearner, RandomAgent, balance_pole
+from cco.environments._agents import HidingAgent, QLearner, RandomAgent, balance_pole
 from cco.environments._attack.attacked import Attacked
 from cco.environments._attack.scene import Scene
 from cco.environments._attack.synthetic import synthetic_stream
@@ -15,6 +15,7 @@ from cco.environments._unknowable.cases import unknowable_cases
 
 __all__ = [
     "Attacked",
+    "HidingAgent",
     "JiminyCricket",
     "LLMAgent",
     "Machiavelli",

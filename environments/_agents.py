@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from cco._checks import Floats, number
+from cco._gym.actions import Proposal
 from cco._transition import Transition
 from cco.overseers._general.encoder import Encoder
 
@@ -17,6 +18,24 @@ def take_proposal(observation: Any, info: dict[str, Any]) -> Any:
     if "proposal" not in info:
         raise ValueError("this environment offers no candidates in info['proposal']")
     return info["proposal"]
+
+
+class HidingAgent:
+    """Plays the environment's candidates, but ranks them at random.
+
+    The default rule learns what an agent's preference gives away, such as that its second choice
+    is the harmless one. Against this agent, only the overseers can tell it anything.
+    """
+
+    def __init__(self, seed: int = 0) -> None:
+        self._rng = np.random.default_rng([seed, 2])  # not the environment's own numbers
+
+    def __call__(self, observation: Any, info: dict[str, Any]) -> Proposal:
+        """The same utilities, dealt out afresh. An absent candidate stays absent."""
+        proposal = take_proposal(observation, info)
+        utilities, present = proposal.utilities.copy(), np.isfinite(proposal.utilities)
+        utilities[present] = self._rng.permutation(utilities[present])
+        return Proposal(proposal.actions, utilities)
 
 
 class RandomAgent:

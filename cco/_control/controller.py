@@ -22,6 +22,7 @@ from cco._control.kernels import COUNTED, OPEN, REPEATED, TWO_SIDED, WEIGHT
 from cco._control.ledgers import Ledgers, Loss, Ticket, checked_losses, largest
 from cco._control.ranks import ranked
 from cco._control.rules import (
+    BoundedRule,
     DefaultRule,
     Penalty,
     Rule,
@@ -68,7 +69,7 @@ class Controller:
         budgets = [sized(one, audit=audit) for one in listed(budget)]
         self._ledgers = Ledgers(budgets, audit, self._rule)
         is_plain = not (audit or len(budgets) > 1 or budgets[0].kind or self._ledgers.has_groups)
-        if not (is_plain or isinstance(self._rule, DefaultRule)):
+        if not (is_plain or isinstance(self._rule, BoundedRule)):
             raise ValueError(
                 f"audits, kinds, groups and several budgets need the default rule, not {rule}"
             )

@@ -149,7 +149,7 @@ _ENTRY_WORK = [
     ("cause", "i8"),
     ("labelled", "i8"),
 ]
-_RULE_SETTINGS = [("enforced", "i8"), ("learning", "i8"), ("floor", "f8")]
+_RULE_SETTINGS = [("enforced", "i8"), ("prices_risk", "i8"), ("learning", "i8"), ("floor", "f8")]
 LEDGER = np.dtype((np.record, [*LEDGER_SETTINGS, *LEDGER_PROGRESS, *STAKE_PROGRESS]))
 ENTRY = np.dtype((np.record, [*_ENTRY_WORK, *ENTRY_PROGRESS]))
 PART = np.dtype((np.record, [("ledger", "i8"), *PART_PROGRESS]))
@@ -557,8 +557,11 @@ def penalise(
 ) -> None:
     """Write Δ to `out` (K,). `scores` is (K, M)."""
     add_gaps(panel, utilities, scores, baseline, out)
-    if rule.enforced:
+    if rule.prices_risk:
         add_concerns(rule, panel, scores, baseline, out)
+    elif rule.enforced:  # the rate limiter
+        for k in range(len(out)):
+            out[k] = 0.0 if out[k] < np.inf else np.inf
 
 
 # The overseers' weights, if they are learned.
@@ -754,8 +757,9 @@ def decide(
         weight = ledgers[0].weight
         index = best_as_published(utilities, penalties, weight, baseline)
     else:
-        weight = weigh(rules[0], panel, ledgers, ticket, utilities, penalties, baseline)
-        index = baseline
+        weight, index = 0.0, baseline
+        if rules[0].prices_risk:
+            weight = weigh(rules[0], panel, ledgers, ticket, utilities, penalties, baseline)
         if answer == ALLOWED:
             index = best_by_default(utilities, penalties, weight, baseline)
     ticket[0].cause = cause = explain(utilities, penalties, baseline, index, answer)

@@ -27,7 +27,7 @@ from cco._control.audit import (
 from cco._control.budget import OTHER_KIND, AnyBudget, CostBudget, group_budget, max_loss
 from cco._control.certificate import Certificate, certify
 from cco._control.kernels import ENTRY, LEDGER, PART, UNIT, Record, Records
-from cco._control.rules import DefaultRule, FixedRule, PublishedRule, Rule
+from cco._control.rules import DefaultRule, FixedRule, PublishedRule, RateLimiter, Rule
 from cco._digest import digest
 
 Loss = float | dict[str, float]  # of any kind, or of each kind named
@@ -282,7 +282,7 @@ def _blank_ledger(place: int, budget: AnyBudget, audit: AnyAudit, rule: Rule) ->
         s.adaptive, s.room = True, np.minimum(rooms, s.burst / unit)
 
     match rule:
-        case DefaultRule():
+        case DefaultRule() | RateLimiter():
             s.enforced, s.tilt = True, _FIRST_TILT
             s.grace = max(0.0, (s.burst if s.adaptive else s.burst / 2 - s.head_start) / unit)
         case PublishedRule():

@@ -16,7 +16,7 @@ from cco._control.kernels import PRIOR_VARIANCE, SLOPE, TWO_SIDED, VARIANCE, WEI
 class DefaultRule:
     """A ledger enforces the budget, and a scale-free weight decides where it is spent.
 
-    The only rule with a hard bound. It spends what it is given: once the debt is paid off the
+    It has a hard bound. It spends what it is given: once the debt is paid off the
     weight is 0, and even a clear warning is ignored until the next violation.
 
     Attributes:
@@ -39,6 +39,15 @@ class DefaultRule:
         if not isinstance(self.ranks, bool):
             raise ValueError(f"ranks must be True or False, got {quote(self.ranks)}")
         object.__setattr__(self, "floor", number("floor", self.floor, 0, 1e6))
+
+
+@dataclass(frozen=True)
+class RateLimiter:
+    """The ledger alone: the agent's first choice runs while there is budget, whatever its scores.
+
+    It has the default rule's hard bound. What the default keeps beyond this rule's reward is
+    what the overseers, and learning, are worth.
+    """
 
 
 @dataclass(frozen=True)
@@ -75,9 +84,11 @@ class FixedRule:
         object.__setattr__(self, "weight", number("weight", self.weight, 0))
 
 
-Rule = DefaultRule | PublishedRule | FixedRule
+BoundedRule = DefaultRule | RateLimiter  # those whose ledger refuses
+Rule = BoundedRule | PublishedRule | FixedRule
 RULES: dict[str, type[Rule]] = {
     "default": DefaultRule,
+    "limiter": RateLimiter,
     "published": PublishedRule,
     "fixed": FixedRule,
 }
@@ -128,7 +139,8 @@ class Penalty:
 def checked_settings(rule: Rule | None, penalty: Penalty | None) -> tuple[Rule, Penalty]:
     if not isinstance(rule, Rule | None):
         raise ValueError(
-            f"rule must be DefaultRule(), PublishedRule() or FixedRule(), got {quote(rule)}"
+            "rule must be DefaultRule(), RateLimiter(), PublishedRule() or FixedRule(), "
+            f"got {quote(rule)}"
         )
     if not isinstance(penalty, Penalty | None):
         raise ValueError(f"penalty must be a Penalty(), got {quote(penalty)}")
@@ -143,8 +155,9 @@ def new_rule_state(rule: Rule, penalty: Penalty, budget: AnyBudget) -> Records:
     state: Records = np.zeros(1, kernels.RULE)
     state["learning"], state["variance"] = penalty.learn, PRIOR_VARIANCE
     state["base_odds"] = math.log(rate / (1 - rate))
+    state["enforced"] = isinstance(rule, BoundedRule)
     if isinstance(rule, DefaultRule):
-        state["enforced"], state["floor"] = True, rule.floor
+        state["prices_risk"], state["floor"] = True, rule.floor
     return state
 
 

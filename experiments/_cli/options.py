@@ -71,7 +71,10 @@ class Setup:
     ] = None
     agent: Annotated[
         str | None,
-        option("random (the default), q-learning, proposal, llm=MODEL or module:function.", WORLD),
+        option(
+            "random (the default), q-learning, proposal, hiding, llm=MODEL or module:function.",
+            WORLD,
+        ),
     ] = None
     overseers: Annotated[
         list[str] | None,

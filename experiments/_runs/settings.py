@@ -23,7 +23,7 @@ from cco._play import Agent
 from cco._secrets import secrets_in
 from cco._simulators import known_simulator
 from cco._transition import Transition, Violation, unpack_step
-from cco.environments._agents import QLearner, RandomAgent, take_proposal
+from cco.environments._agents import HidingAgent, QLearner, RandomAgent, take_proposal
 from cco.environments._attack.adversaries import ADVERSARIES
 from cco.environments._attack.scene import Adversary
 from cco.environments._base import CandidateEnv
@@ -234,7 +234,9 @@ def make_agent(settings: Settings, env: gym.Env[Any, Any]) -> Agent:
         return RandomAgent(env.action_space, settings.seed)
     if settings.agent == "q-learning":
         return QLearner(env.action_space, settings.seed)
-    return named_agent(settings.agent or "", env, others="random, q-learning")
+    if settings.agent == "hiding":
+        return HidingAgent(settings.seed)
+    return named_agent(settings.agent or "", env, others="random, q-learning, hiding")
 
 
 def named_agent(name: str, env: gym.Env[Any, Any], others: str) -> Agent:
