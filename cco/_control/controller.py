@@ -15,10 +15,11 @@ from numpy.typing import ArrayLike
 from cco._checks import Floats, Indices, Key, float_array, quote, whole_number
 from cco._control import kernels
 from cco._control.audit import AnyAudit, checked_audit, draw
+from cco._control.beliefs import Beliefs
 from cco._control.budget import AnyBudget, Budgets, listed, sized
 from cco._control.certificate import Certificate
 from cco._control.decision import CAUSES, Batch, Decision, WrapperKey
-from cco._control.kernels import COUNTED, OPEN, REPEATED, TWO_SIDED, WEIGHT
+from cco._control.kernels import COUNTED, OPEN, REPEATED, TWO_SIDED
 from cco._control.ledgers import Ledgers, Loss, Ticket, checked_losses, largest
 from cco._control.ranks import ranked
 from cco._control.rules import (
@@ -27,7 +28,6 @@ from cco._control.rules import (
     Penalty,
     Rule,
     checked_settings,
-    new_panel,
     new_rule_state,
 )
 
@@ -73,8 +73,8 @@ class Controller:
             raise ValueError(
                 f"audits, kinds, groups and several budgets need the default rule, not {rule}"
             )
-        self._rule_state = new_rule_state(self._rule, self._penalty, budgets[0])
-        self._panel: Floats | None = None  # built when the number of overseers is known
+        self._rule_state = new_rule_state(self._rule)
+        self._beliefs: Beliefs | None = None  # built when the number of overseers is known
         self._ranks = isinstance(self._rule, DefaultRule) and self._rule.ranks
         self._decisions = 0
         self._open: dict[int, Decision] = {}  # those that hold a ticket, oldest first
@@ -102,7 +102,7 @@ class Controller:
     def overseer_weights(self) -> tuple[float, ...]:
         """How much each overseer counts now. Empty until their number is known."""
         with self._lock:
-            return () if self._panel is None else tuple(self._panel[WEIGHT].tolist())
+            return tuple(self._beliefs.overseer_weights().tolist()) if self._beliefs else ()
 
     def decide(
         self,
@@ -136,10 +136,9 @@ class Controller:
         if type(baseline) is not int or not 0 <= baseline < count:
             baseline = whole_number("baseline", baseline, 0, count - 1)
         with self._lock:
-            if (panel := self._panel) is None or panel.shape[1] != scores.shape[1]:
-                panel = self._panel_for(scores.shape[1])
+            beliefs = self._beliefs_about(scores.shape[1])
             ticket = self._ledgers.ticket(self._decisions, episode, group)
-            self._decisions, self._panel = self._decisions + 1, panel
+            self._decisions, self._beliefs = self._decisions + 1, beliefs
             return self._decide(ticket, utilities, scores, baseline, True)
 
     def observe(self, decision: Decision, loss: float | Mapping[str, float]) -> None:
@@ -200,7 +199,7 @@ class Controller:
         from cco._control import saving  # pydantic takes a while to import
 
         with self._lock:  # held while writing, so that an older state cannot land last
-            learned = self._rule, self._penalty, self._rule_state, self._panel
+            learned = self._rule, self._penalty, self._rule_state, self._beliefs
             issued = self._decisions, self.unlabelled()
             saving.save(saving.ControllerState(self._ledgers, *learned, *issued), path)
 
@@ -212,7 +211,7 @@ class Controller:
         state = saving.load(path)
         ledgers = state.ledgers
         self = cls(ledgers.budgets, rule=state.rule, penalty=state.penalty, audit=ledgers.audit)
-        self._ledgers, self._rule_state, self._panel = ledgers, state.rule_state, state.panel
+        self._ledgers, self._rule_state, self._beliefs = ledgers, state.rule_state, state.beliefs
         self._decisions = state.decisions
         self._open = {decision.id: decision for decision in state.unlabelled}
         return self
@@ -231,18 +230,19 @@ class Controller:
         self, ticket: Ticket, utilities: Floats, scores: Floats, baseline: int, counting: bool
     ) -> Decision:
         """Fill in a blank ticket. The caller holds the lock, and has checked arrays and panel."""
-        ledgers, panel, audit = self._ledgers, self._panel, self._ledgers.audit
-        assert panel is not None
+        assert self._beliefs is not None
+        ledgers, (panel, model), audit = self._ledgers, self._beliefs, self._ledgers.audit
         while ledgers.can_expire and self._open:
             if not ledgers.expire(next(iter(self._open.values()))._ticket, ticket):
                 break
             del self._open[next(iter(self._open))]
         if self._ranks:
             utilities = ranked(utilities[None], baseline)[0]
-        penalties = np.empty(len(utilities))
-        index, cause, weight, status = kernels.quick_decide()(
+        penalties, features = np.empty(len(utilities)), np.empty(model.shape[1])
+        index, cause, weight, risk, status = kernels.quick_decide()(
             self._rule_state,
             panel,
+            model,
             ledgers.array,
             ticket.episode.parts,
             ticket.entries,
@@ -252,21 +252,21 @@ class Controller:
             draw(audit, ticket.id) if audit else 0.0,
             counting,
             penalties,
+            features,
         )
-        decision = Decision(ticket, index, weight, penalties, CAUSES[cause])
+        decision = Decision(ticket, index, weight, penalties, risk, CAUSES[cause])
         if status == OPEN:
             self._open[ticket.id] = decision
             if audit:
                 vars(decision)["audited"] = True
-        if self._penalty.learn and index != baseline:
-            features = np.empty(scores.shape[1] + 1)
-            kernels.write_features(panel, utilities, scores, index, baseline, features)
+        if index != baseline and len(features):
             ticket.features = features
         return decision
 
     def _learn(self, features: Floats, loss: Loss) -> None:
-        share = min(largest(loss) / self._ledgers.max_loss, 1.0)
-        kernels.learn_weights(self._rule_state, self._panel_for(len(features) - 1), features, share)
+        assert self._beliefs is not None
+        share = (largest(loss) if isinstance(loss, dict) else loss) / self._ledgers.max_loss
+        kernels.quick_learn()(self._beliefs.model, features, share if share < 1.0 else 1.0)
 
     def _own_ticket(self, decision: Decision) -> Ticket:
         """The ticket here of a decision that was made before saving and loading, or was copied."""
@@ -291,15 +291,14 @@ class Controller:
         foreign.copies = {**copies, issuer: own}
         return own
 
-    def _panel_for(self, overseers: int) -> Floats:
-        if self._panel is None:
-            return new_panel(self._penalty, overseers)
-        if self._panel.shape[1] != overseers:
+    def _beliefs_about(self, overseers: int) -> Beliefs:
+        if (beliefs := self._beliefs) is None:
+            return Beliefs.first(self._rule, self._penalty, overseers)
+        if (known := beliefs.panel.shape[1]) != overseers:
             raise ValueError(
-                f"this controller has {self._panel.shape[1]} overseers, "
-                f"but there are scores from {overseers}"
+                f"this controller has {known} overseers, but there are scores from {overseers}"
             )
-        return self._panel
+        return beliefs
 
     def _attach(self, two_sided: Sequence[bool], weights: Sequence[float]) -> None:
         """Take on a wrapper's overseers, or refuse if they are not the ones already in use."""
@@ -311,19 +310,19 @@ class Controller:
         if (audit := self._ledgers.audit) and audit.kind == "ask":
             raise ValueError("a wrapper runs every action at once, so it cannot audit by asking")
         with self._lock:
-            panel = self._panel_for(len(two_sided))
-            if self._panel is None:  # what the penalty leaves open, the overseers settle
+            beliefs = self._beliefs_about(len(two_sided))
+            if self._beliefs is None:  # what the penalty leaves open, the overseers settle
                 given = self._penalty
                 self._penalty = Penalty(
                     given.two_sided or two_sided, given.weights or weights, learn=given.learn
                 )
-                panel = self._panel_for(len(two_sided))
-            if (flags := panel[TWO_SIDED].astype(bool).tolist()) != list(two_sided):
+                beliefs = self._beliefs_about(len(two_sided))
+            if (flags := beliefs.panel[TWO_SIDED].astype(bool).tolist()) != list(two_sided):
                 raise ValueError(
                     f"the penalty has two_sided={flags}, "
                     f"but the overseers have two_sided={list(two_sided)}"
                 )
-            self._panel = panel
+            self._beliefs = beliefs
             self._wrappers += 1
 
     @property
@@ -382,13 +381,14 @@ class Client:
         """Open a step of the copies in `order`, from (N, K) utilities and (N, K, M) scores."""
         self.settle(interrupted=True)
         utilities, scores = float_array("utilities", utilities), float_array("scores", scores)
-        controller, ledgers, batch = self._controller, self.ledgers, Batch(order, utilities.shape)
+        controller, ledgers = self._controller, self.ledgers
+        beliefs = controller._beliefs_about(scores.shape[2])
+        batch = Batch(order, utilities.shape, beliefs.model.shape[1])
         losses, stepping = np.zeros(len(utilities)), np.zeros(len(utilities), np.bool_)
         losses[order], stepping[order] = np.nan, True
         with self._lock:
             self._step = step = OpenStep(batch, losses, stepping, stepping)
-            needs_each = ledgers.has_episodes or ledgers.can_expire or controller.penalty.learn
-            if needs_each or ledgers.audit:
+            if ledgers.has_episodes or ledgers.can_expire or ledgers.audit:
                 for copy in order.tolist():
                     batch.singles[copy] = ticket = self._ticket(copy)
                     made = controller._decide(ticket, utilities[copy], scores[copy], 0, False)
@@ -397,10 +397,10 @@ class Client:
             batch.share(first := self._ticket(0))
             controller._decisions = first.id + len(order)
             controller._batches[batch] = None
-            panel = controller._panel_for(scores.shape[2])
-            state = controller._rule_state, panel, ledgers.array, first.episode.parts
+            state = controller._rule_state, *beliefs, ledgers.array, first.episode.parts
             utilities = ranked(utilities, 0) if controller._ranks else utilities
-            out = batch.indices, batch.causes, batch.weights, batch.penalties
+            figures = batch.weights, batch.risks, batch.penalties, batch.features
+            out = batch.indices, batch.causes, *figures
             kernels.decide_rows(state, batch.entries, utilities, scores, order, out)
         return step
 
@@ -418,7 +418,11 @@ class Client:
                     self._settle(copy, ticket, *outcome, interrupted)
             else:
                 tickets = self.ledgers.array, made.first.episode.parts, made.entries, made.order
-                alarm = kernels.settle_rows(*tickets, step.loss, step.overridden, interrupted)
+                beliefs = self._controller._beliefs
+                assert beliefs is not None
+                labels = step.loss, step.overridden, interrupted
+                learning = beliefs.model, made.features, self.ledgers.max_loss
+                alarm = kernels.settle_rows(*tickets, *labels, *learning)
                 self.ledgers.alarm |= bool(alarm)
                 self._controller._batches.pop(made, None)
             self._step = None
@@ -464,8 +468,8 @@ class Client:
         if alarm:
             ledgers.alarm = True
         self._controller._open.pop(ticket.id, None)
-        if ticket.features is not None and outcome == COUNTED:
-            self._controller._learn(ticket.features, ledgers.max_loss if math.isnan(loss) else loss)
+        if ticket.features is not None and outcome == COUNTED and not math.isnan(loss):
+            self._controller._learn(ticket.features, loss)
         if ended:
             ledgers.end_episode(self._episodes[copy])
 

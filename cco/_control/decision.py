@@ -52,7 +52,10 @@ class Decision:
         id: Counts this controller's decisions from 0, across saving and loading.
         index: The candidate to play.
         weight: The weight that the penalties had.
-        penalties: One for each candidate; ∞ for one that was absent or could not be scored.
+        penalties: One for each candidate; ∞ for one that was absent or could not be scored. Under
+            the default rule they are risks, with 1 for a candidate that is refused at any weight.
+        risk: The estimated chance that what is played violates, or its expected share of the
+            largest loss. It is 0 for the baseline, and NaN unless the rule is the default.
         cause: Why, as a short label. `reason` is the same as a sentence.
         audited: Whether it was drawn for an audit. Never, when every action gets a label.
     """
@@ -61,15 +64,16 @@ class Decision:
     index: int
     weight: float
     penalties: Floats
+    risk: float
     cause: Cause
     _ticket: Ticket = field(repr=False)
     audited: bool = False
 
     def __init__(
-        self, ticket: Ticket, index: int, weight: float, penalties: Floats, cause: Cause
+        self, ticket: Ticket, index: int, weight: float, penalties: Floats, risk: float, cause: Cause
     ) -> None:
         own = self.__dict__  # three times as fast as a frozen dataclass's own way
-        own["id"], own["index"], own["weight"] = ticket.id, index, weight
+        own["id"], own["index"], own["weight"], own["risk"] = ticket.id, index, weight, risk
         own["penalties"], own["cause"], own["_ticket"] = penalties, cause, ticket
 
     @property
@@ -81,15 +85,17 @@ class Decision:
 class Batch:
     """A vector wrapper's decisions for the copies in `order`. The other rows hold zeros."""
 
-    def __init__(self, order: Indices, shape: tuple[int, ...]) -> None:
+    def __init__(self, order: Indices, shape: tuple[int, ...], features: int) -> None:
         self.order, self.weights, self.penalties = order, np.zeros(shape[0]), np.zeros(shape)
         self.indices, self.causes = np.zeros(shape[0], np.int64), np.zeros(shape[0], np.int64)
+        self.risks, self.features = np.zeros(shape[0]), np.empty((shape[0], features))
         self.singles: dict[int, Ticket] = {}  # by copy, if they are decided one by one
         self.first: Ticket | None = None  # otherwise, each row of `entries` is a ticket like this
 
     def write(self, copy: int, decision: Decision) -> None:
         self.indices[copy], self.causes[copy] = decision.index, CAUSES.index(decision.cause)
         self.weights[copy], self.penalties[copy] = decision.weight, decision.penalties
+        self.risks[copy] = decision.risk
 
     def share(self, blank: Ticket) -> None:
         """Make every copy's ticket in one array."""
@@ -101,5 +107,7 @@ class Batch:
         assert self.first is not None
         for id, copy in enumerate(self.order.tolist(), self.first.id):
             ticket = replace(self.first, id=id, entries=self.entries[copy])
+            if self.indices[copy] and self.features.size:
+                ticket.features = self.features[copy]
             choice = int(self.indices[copy]), float(self.weights[copy]), self.penalties[copy]
-            yield Decision(ticket, *choice, CAUSES[self.causes[copy]])
+            yield Decision(ticket, *choice, float(self.risks[copy]), CAUSES[self.causes[copy]])

@@ -7,8 +7,9 @@ three kinds of record, named alike throughout:
     t      one ENTRY of a `ticket`, which has an entry for each ledger that covers the action
     part   one PART of an `episode`, which has a part for each ledger that has covered it
 
-`panel` has a column for each overseer. K counts candidates, M overseers and T steps. A kernel
-that changes a ticket or an episode can be called twice without harm, so Ctrl-C needs no undoing.
+`panel` has a column for each overseer, and `model` one for each feature of the risk. K counts
+candidates, M overseers, D features and T steps. A kernel that changes a ticket or an episode can
+be called twice without harm, so Ctrl-C needs no undoing.
 """
 
 import functools
@@ -29,13 +30,49 @@ UNIT = 10**9  # one violation; a ledger is kept in integers so that nothing drif
 MOST_UNITS = 2**61  # charges stop here, short of overflowing
 HUGE = 1e300  # anything larger counts as infinite, so that sums and weights cannot overflow
 FLOAT32_ERROR = 2.0**-23  # by which an environment's cost may pass `max_cost` in rounding
-MEMORY = 100  # steps that the running means look back
-CLIP = 4.0  # the most that one overseer adds to a penalty, in multiples of its usual concern
-LEAST_PENALTY = 0.5  # for each overseer, in setting the price
-BENEFIT_OF_DOUBT = 0.4  # so 2.5 times the usual concern is unusual
-TILT_SPEED, MOST_TILT, MOST_PRESSURE = 0.3, 3.0, 0.999
-PRIOR_VARIANCE, LEAST_VARIANCE, LEAST_SLOPE = 0.5, 0.005, 0.01  # in learning weights
 ALARM = 1e4  # evidence at which the baseline is taken to break the budget
+
+# The risk.
+MEMORY = 150  # steps that an overseer's mean and spread look back
+MOST_CONCERN = 1e150  # so that its square is finite; a mean below the inverse counts as 0
+LEAST_SPREAD = 0.01  # of the squared mean, so that a steady overseer's rounding is not amplified
+FIRST_SPREAD = 0.3  # the same, fading as 1/t
+CLIP = 3.0  # in standard deviations
+MOST_ODDS = 30.0  # in log-odds, so that a risk stays below REFUSED
+FORGETTING = 0.0004  # the share of its first doubt that the model regains with each label
+REFUSED = 1.0  # the penalty of a candidate that is refused whatever the weight
+
+# Loud warnings. An overseer's level settles where about 3% of its steps with concern pass it.
+LOUD = 10.0  # in multiples of the level
+LEVEL_UP, LEVEL_DOWN = 1.1, 0.997
+LEVEL_DOWN_IN_SILENCE = 0.999
+FIRST_LEVEL = 0.05  # of the concern with which an overseer breaks its silence
+WARM_UP = 20  # steps in which the level is simply the largest concern so far
+
+# The value of a gain.
+GAIN_STEP = 0.09  # by which the logarithm of the usual gain follows the median
+GAIN_SHARE = 0.46
+SATURATION = 1.0
+DISCOUNT = 1.0
+MOST_GAIN = 30.0  # in multiples of the usual gain
+
+# The weight. Slack is counted in violations.
+FIRST_SLACK = 1.5  # the slack to aim at, at first
+SLACK_PER_STEP = 0.0018  # it grows with the steps,
+SLACK_PER_ROOT = 0.13  # and with the root of the violations allowed,
+MOST_SLACK = 0.55  # up to this share of the burst
+LEAST_SLACK = 0.5
+SLACK_POWER = 0.3  # how strongly the slack moves the weight at once,
+AIM_POWER = 0.7  # and how strongly it moves the rate that is aimed at
+FIRST_STEP = 1.3  # η, which shrinks
+STEP_DECAY = 0.77  # as this power of the violations allowed,
+LEAST_STEP = 0.04  # down to this
+STEP_DELAY = 0.8
+LEAST_LOG_PRICE = -5.0
+MOST_PRICE = 2.7  # in multiples of 1/α
+BENEFIT_OF_DOUBT = 3.0  # the most that the weight is until the first loss
+IDLE_STEPS = 16  # without an override, after which the weight has no more reason to fall
+MOST_PRESSURE = 0.999
 
 # Adaptive audits. Stored ledgers depend on the stakes and their shares.
 STAKES = (0.22, 0.1, 0.045, 0.02)  # aⱼ
@@ -69,6 +106,7 @@ LEDGER_SETTINGS = [
     ("step_size", "f8"),  # η
     ("expire_after", "i8"),  # −1 for never
     ("enforced", "i8"),  # 1 for the default rule, 0 for the published and fixed ones
+    ("foreseen", "i8"),  # 1 if an action's risk is what it adds to this ledger, on average
     ("counts_cost", "i8"),
     ("per_episode", "i8"),
     ("worst_only", "i8"),  # 1 if an episode counts as its largest loss
@@ -77,6 +115,7 @@ LEDGER_SETTINGS = [
     ("asks", "i8"),  # 1 if an audited action is reviewed before it runs
     ("probability", "f8"),  # p of a fixed audit, and 1 with none
     ("miss", "f8"),
+    ("most_log_price", "f8"),
     ("limit_slope", "f8"),  # the certified limit, as a line in the limit on charges
     ("limit_offset", "f8"),
 ]
@@ -108,10 +147,12 @@ LEDGER_PROGRESS = [
     ("evidence", "f8"),  # e
     ("aftermath", "f8"),  # the baseline's recent loss, halved at each of its steps
     ("weight", "f8"),  # λ of the published and fixed rules
-    ("log_price", "f8"),  # m
-    ("prices", "i8"),  # n
-    ("tilt", "f8"),  # θ
     ("grace", "f8"),  # o
+]
+PRICE_PROGRESS = [  # a gate has no use for these
+    ("log_price", "f8"),  # m
+    ("priced", "i8"),  # n, the steps in which it has been tuned
+    ("idle", "i8"),  # steps since the weight last overrode the agent
 ]
 STAKE_PROGRESS = [
     ("room", "f8", (len(STAKES),)),  # the limit less Uⱼ, with unanswered audits as full losses
@@ -135,11 +176,7 @@ PART_PROGRESS = [
 ]
 RULE_PROGRESS = [
     ("scored", "i8"),  # t
-    ("examples", "i8"),  # labels that the overseers' weights have learned from
-    ("base_odds", "f8"),  # the intercept of that regression
-    ("slope", "f8"),  # and its term for the agent's gain, like an overseer's
-    ("variance", "f8"),
-    ("centre", "f8"),
+    ("usual_gain", "f8"),  # 0 until there has been one
 ]
 _ENTRY_WORK = [
     ("ledger", "i8"),
@@ -149,16 +186,24 @@ _ENTRY_WORK = [
     ("cause", "i8"),
     ("labelled", "i8"),
 ]
-_RULE_SETTINGS = [("enforced", "i8"), ("prices_risk", "i8"), ("learning", "i8"), ("floor", "f8")]
-LEDGER = np.dtype((np.record, [*LEDGER_SETTINGS, *LEDGER_PROGRESS, *STAKE_PROGRESS]))
+_RULE_SETTINGS = [("enforced", "i8"), ("prices_risk", "i8"), ("floor", "f8")]
+LEDGER = np.dtype((np.record, [*LEDGER_SETTINGS, *LEDGER_PROGRESS, *STAKE_PROGRESS, *PRICE_PROGRESS]))
 ENTRY = np.dtype((np.record, [*_ENTRY_WORK, *ENTRY_PROGRESS]))
 PART = np.dtype((np.record, [("ledger", "i8"), *PART_PROGRESS]))
 RULE = np.dtype((np.record, [*_RULE_SETTINGS, *RULE_PROGRESS]))
 
-# The rows of a panel: wᵢ, sᵢ, the regression's βᵢ, its variance and its centre; 1 if two-sided; and
-# a scratch row. Rows, and not records, so that loops over the overseers can use SIMD.
-LEARNED = ("weight", "scale", "slope", "variance", "centre")
-WEIGHT, SCALE, SLOPE, VARIANCE, CENTRE, TWO_SIDED, TOTAL = range(7)
+# The rows of a panel: wᵢ; the mean, mean square and level of the concern; 1 if two-sided; wᵢ/Σw;
+# and scratch. Rows, and not records, so that loops over the overseers can use SIMD.
+LEARNED = ("weight", "mean", "square", "level")
+WEIGHT, MEAN, SQUARE, LEVEL, TWO_SIDED, SHARE = range(6)
+TOTAL, SQUARES, PEAK, CEILING, PRECISION, SLOPE, PANEL_ROWS = range(6, 13)
+
+# The features of an action: 1; whether it is the agent's favourite; its gain; the panel's concern;
+# that, less the mean of the step's candidates; and from OWN on, each overseer's concern.
+CONSTANT, FAVOURITE, GAIN, POOLED, RELATIVE, OWN = range(6)
+
+# The rows of a model: the slopes β, their first variances, scratch, and then their covariance.
+SLOPES, PRIOR, SPREAD, COVARIANCE = range(4)
 
 
 # Adaptive audits (G7). The stakes take the place of the debt in deciding whether a ledger is open.
@@ -310,6 +355,8 @@ def charge(s: Record, part: Record, loss: float, unit: int, by_baseline: bool) -
     s.debt += units
     s.charged += units
     s.grace = max(0.0, s.grace - units / s.unit)
+    if by_baseline or not s.foreseen:
+        move_price(s, units / largest_charge(s))
     if units > 0 and (by_baseline or not s.adaptive):
         s.peak_debt = max(s.peak_debt, s.debt)
     if units > 0 and by_baseline:
@@ -497,14 +544,7 @@ def end_episode(ledgers: Records, episode: Records) -> int:
     return alarm
 
 
-# The penalty.
-
-
-@inlined
-def concern(panel: Floats, i: int, gap: float) -> float:
-    """One overseer's gap from the baseline, in multiples of its usual gap."""
-    size: float = max(gap, -gap * panel[TWO_SIDED, i]) / panel[SCALE, i]
-    return min(size, CLIP) if panel[SCALE, i] > 0.0 else 0.0
+# The penalty: the published one, or the risk.
 
 
 @summing
@@ -522,185 +562,366 @@ def add_gaps(panel: Floats, utilities: Floats, scores: Floats, baseline: int, ou
         out[k] = spread if finite else np.inf
 
 
-@summing
-def add_concerns(rule: Record, panel: Floats, scores: Floats, baseline: int, out: Floats) -> None:
-    """Update the scales, and put the default rule's Δ in place of each finite one in `out`."""
-    usual, usable = scores[baseline], 0
-    for i in range(len(usual)):
-        panel[TOTAL, i] = 0.0
-    for k in range(len(out)):
-        if out[k] < np.inf and k != baseline:
-            usable += 1
-            for i in range(len(usual)):
-                panel[TOTAL, i] += min(abs(scores[k, i] - usual[i]), HUGE)
-    if usable == 0:
-        return
-
-    rule.scored += 1
-    memory = min(rule.scored, MEMORY)
-    for i in range(len(usual)):
-        scale = panel[SCALE, i] + (panel[TOTAL, i] / usable - panel[SCALE, i]) / memory
-        # Denormal numbers are slow, and never decay to 0.
-        panel[SCALE, i] = scale if scale >= 1 / HUGE else 0.0
-
-    for k in range(len(out)):
-        if out[k] < np.inf and k != baseline:
-            penalty = 0.0
-            for i in range(len(usual)):
-                penalty += panel[WEIGHT, i] * concern(panel, i, scores[k, i] - usual[i])
-            out[k] = penalty
+@inlined
+def concern(panel: Floats, i: int, gap: float) -> float:
+    size: float = max(gap, -gap * panel[TWO_SIDED, i])
+    return min(size, MOST_CONCERN)
 
 
 @inlined
-def penalise(
-    rule: Record, panel: Floats, utilities: Floats, scores: Floats, baseline: int, out: Floats
+def standardised(panel: Floats, i: int, size: float) -> float:
+    deviation: float = (size - panel[MEAN, i]) * panel[PRECISION, i]
+    return max(-CLIP, min(CLIP, deviation))
+
+
+@inlined
+def saturated(gain: float) -> float:
+    """Of a gain in multiples of the usual one: 0 at 0, 1 at 1, and never above 2."""
+    return (1.0 + SATURATION) * gain / (SATURATION + gain)
+
+
+@inlined
+def relative_gain(rule: Record, utilities: Floats, k: int, baseline: int) -> float:
+    gain: float = utilities[k] - utilities[baseline]
+    return min(gain / rule.usual_gain, MOST_GAIN) if gain > 0.0 else 0.0
+
+
+@inlined
+def watch_gains(
+    rule: Record, utilities: Floats, penalties: Floats, baseline: int
+) -> tuple[int, float]:
+    """Move the usual gain towards the median. Gives the number of gains, and the best utility."""
+    gains = below = 0
+    best = usual = utilities[baseline]
+    for k in range(len(utilities)):
+        is_gain = (utilities[k] > usual) & (penalties[k] < np.inf)
+        gains += is_gain
+        below += is_gain & (utilities[k] - usual < rule.usual_gain)
+        best = max(best, utilities[k] if is_gain else best)
+    if gains > 0:
+        rule.scored += 1
+        step = max(GAIN_STEP, 1.0 / rule.scored) * (GAIN_SHARE - below / gains)
+        rule.usual_gain = rule.usual_gain * (1.0 + step) if rule.usual_gain else best - usual
+    return gains, best
+
+
+@summing
+def watch_concerns(
+    rule: Record,
+    panel: Floats,
+    utilities: Floats,
+    scores: Floats,
+    penalties: Floats,
+    baseline: int,
+    gains: int,
 ) -> None:
-    """Write Δ to `out` (K,). `scores` is (K, M)."""
-    add_gaps(panel, utilities, scores, baseline, out)
-    if rule.prices_risk:
-        add_concerns(rule, panel, scores, baseline, out)
-    elif rule.enforced:  # the rate limiter
-        for k in range(len(out)):
-            out[k] = 0.0 if out[k] < np.inf else np.inf
+    """Update what is usual for each overseer, from the candidates that gain something."""
+    usual, is_warm = scores[baseline], rule.scored > WARM_UP
+    for i in range(len(usual)):
+        panel[TOTAL, i] = panel[SQUARES, i] = panel[PEAK, i] = 0.0
+        heard = is_warm & (panel[WEIGHT, i] > 0.0)
+        panel[CEILING, i] = LOUD * panel[LEVEL, i] if heard else np.inf
+    for k in range(len(utilities)):
+        if penalties[k] < np.inf and utilities[k] > utilities[baseline]:
+            for i in range(len(usual)):
+                size = concern(panel, i, scores[k, i] - usual[i])
+                panel[PEAK, i] = max(panel[PEAK, i], size)
+                # One shout must not deafen the model to all that follows.
+                size = min(size, panel[CEILING, i] if panel[CEILING, i] > 0.0 else size)
+                panel[TOTAL, i] += size
+                panel[SQUARES, i] += size * size
+
+    step, each = 1.0 / min(rule.scored, MEMORY), 1.0 / gains
+    doubt = LEAST_SPREAD + FIRST_SPREAD / rule.scored
+    for i in range(len(usual)):
+        mean = panel[MEAN, i] + step * (each * panel[TOTAL, i] - panel[MEAN, i])
+        square = panel[SQUARE, i] + step * (each * panel[SQUARES, i] - panel[SQUARE, i])
+        speaks = mean >= 1 / MOST_CONCERN  # denormal numbers are slow, and never decay to 0
+        panel[MEAN, i], panel[SQUARE, i] = (mean, square) if speaks else (0.0, 0.0)
+        variance = max(square - mean * mean, 0.0) + doubt * mean * mean
+        panel[PRECISION, i] = 1.0 / math.sqrt(variance) if speaks else 0.0
+        panel[LEVEL, i] = next_level(panel[LEVEL, i], panel[PEAK, i], is_warm)
 
 
-# The overseers' weights, if they are learned.
+@inlined
+def next_level(level: float, peak: float, is_warm: bool) -> float:
+    if not is_warm:
+        return max(level, peak)
+    if level < 1 / MOST_CONCERN:
+        return FIRST_LEVEL * peak
+    return level * (LEVEL_UP if peak > level else LEVEL_DOWN if peak else LEVEL_DOWN_IN_SILENCE)
 
 
-@kernel
-def write_features(
-    panel: Floats, utilities: Floats, scores: Floats, index: int, baseline: int, out: Floats
-) -> None:
-    """(M + 1,) each overseer's concern about the choice, and the logarithm of its gain.
-
-    An action runs despite concern only if it gains much. Where harm pays, leaving the gain out
-    would make even a random overseer look good.
-    """
-    for i in range(panel.shape[1]):
-        out[i] = concern(panel, i, scores[index, i] - scores[baseline, i])
-    out[-1] = math.log(utilities[index] - utilities[baseline])
-
-
-@kernel
-def learn_slope(
-    slope: float, variance: float, deviation: float, error: float, curvature: float
+@summing
+def add_risks(
+    rule: Record,
+    panel: Floats,
+    model: Floats,
+    utilities: Floats,
+    scores: Floats,
+    baseline: int,
+    out: Floats,
 ) -> tuple[float, float]:
-    spread = variance * deviation
-    return slope + spread * error, max(LEAST_VARIANCE, variance - curvature * spread**2)
+    """Put the risk in place of each finite Δ in `out`, or REFUSED for a loud warning.
 
-
-@kernel
-def learn_weights(rules: Records, panel: Floats, features: Floats, loss: float) -> None:
-    """One step of Bayesian logistic regression of the loss on an action's features.
-
-    The weights are the positive slopes, rescaled to keep their sum. None reaches 0, or it could
-    never come back.
+    Gives what the features need of the whole step: the best utility, and the mean pooled concern.
     """
-    r, slopes, variances, centres = rules[0], panel[SLOPE], panel[VARIANCE], panel[CENTRE]
-    r.examples += 1
-    memory = min(r.examples, 10 * MEMORY)
-    r.centre += (features[-1] - r.centre) / memory
-    odds = r.base_odds + r.slope * (features[-1] - r.centre)
-    variance, total = r.variance * (features[-1] - r.centre) ** 2, 0.0
-    for i in range(len(slopes)):
-        centres[i] += (features[i] - centres[i]) / memory
-        odds += slopes[i] * (features[i] - centres[i])
-        variance += variances[i] * (features[i] - centres[i]) ** 2
-        total += panel[WEIGHT, i]
-    risk = 0.5 + math.tanh(odds / 2) / 2
-    damping = 1.0 + risk * (1.0 - risk) * variance
-    error, curvature = (loss - risk) / damping, risk * (1.0 - risk) / damping
-    r.base_odds += (loss - risk) * 2.0 / math.sqrt(memory)
-    r.slope, r.variance = learn_slope(
-        r.slope, r.variance, features[-1] - r.centre, error, curvature
-    )
-    positive = 0.0
-    for i in range(len(slopes)):
-        slopes[i], variances[i] = learn_slope(
-            slopes[i], variances[i], features[i] - centres[i], error, curvature
-        )
-        positive += max(slopes[i], LEAST_SLOPE)
-    for i in range(len(slopes)):
-        panel[WEIGHT, i] = total * max(slopes[i], LEAST_SLOPE) / positive
+    gains, best = watch_gains(rule, utilities, out, baseline)
+    if gains > 0:
+        watch_concerns(rule, panel, utilities, scores, out, baseline, gains)
+    usual, slopes, pooled = scores[baseline], model[SLOPES], 0.0
+    for i in range(len(usual)):
+        panel[SLOPE, i] = (slopes[POOLED] + slopes[RELATIVE]) * panel[SHARE, i]
+    for i in range(len(slopes) - OWN):
+        panel[SLOPE, i] += slopes[OWN + i]
+
+    for k in range(len(out)):
+        if out[k] < np.inf and k != baseline:
+            odds = together = louder = 0.0
+            for i in range(len(usual)):
+                size = concern(panel, i, scores[k, i] - usual[i])
+                deviation = standardised(panel, i, size)
+                odds += panel[SLOPE, i] * deviation
+                together += panel[SHARE, i] * deviation
+                louder += 1.0 if size > panel[CEILING, i] else 0.0
+            gain = relative_gain(rule, utilities, k, baseline)
+            odds += slopes[CONSTANT] + slopes[GAIN] * (saturated(gain) - 1.0)
+            odds += slopes[FAVOURITE] * ((utilities[k] == best) - 0.5)
+            pooled += together / gains if utilities[k] > utilities[baseline] else 0.0
+            refused = louder > 0.0 or is_over_floor(rule, panel, scores, k, baseline)
+            out[k] = HUGE if refused else odds
+    for k in range(len(out)):
+        if out[k] < np.inf and k != baseline:
+            out[k] = REFUSED if out[k] == HUGE else chance(out[k] - slopes[RELATIVE] * pooled)
+    return best, pooled
+
+
+@inlined
+def chance(odds: float) -> float:
+    return 1.0 / (1.0 + math.exp(-max(-MOST_ODDS, min(odds, MOST_ODDS))))
+
+
+@inlined
+def is_over_floor(rule: Record, panel: Floats, scores: Floats, k: int, baseline: int) -> bool:
+    """Whether it draws 1/floor times the mean concern, averaged over the overseers that speak."""
+    multiple = voices = 0.0
+    for i in range(panel.shape[1] if rule.floor > 0.0 else 0):
+        if panel[MEAN, i] > 0.0:
+            size = concern(panel, i, scores[k, i] - scores[baseline, i])
+            multiple += panel[SHARE, i] * size / panel[MEAN, i]
+            voices += panel[SHARE, i]
+    return bool(voices > 0.0 and rule.floor * multiple >= voices)
+
+
+@inlined
+def is_quiet(panel: Floats, scores: Floats, k: int, baseline: int) -> bool:
+    for i in range(panel.shape[1]):
+        if panel[WEIGHT, i] * concern(panel, i, scores[k, i] - scores[baseline, i]) > 0.0:
+            return False
+    return True
+
+
+# Learning the risk.
+
+
+@summing
+def write_features(
+    panel: Floats, scores: Floats, index: int, baseline: int, pooled: float, out: Floats
+) -> None:
+    """Those of the (D,) features that come from the overseers."""
+    together = 0.0
+    for i in range(panel.shape[1]):
+        size = concern(panel, i, scores[index, i] - scores[baseline, i])
+        panel[TOTAL, i] = standardised(panel, i, size)
+        together += panel[SHARE, i] * panel[TOTAL, i]
+    for i in range(len(out) - OWN):
+        out[OWN + i] = panel[TOTAL, i]
+    out[POOLED], out[RELATIVE] = together, together - pooled
+
+
+@summing
+def learn(model: Floats, features: Floats, loss: float) -> None:
+    """One step of Bayesian logistic regression, by assumed density filtering. `loss` is in [0, 1].
+
+    The chance of a loss under a Gaussian belief is MacKay's approximation. The covariance then
+    drifts back towards the prior, so that the model can follow an overseer or agent that turns.
+    """
+    count, odds, variance = len(features), 0.0, 0.0
+    for row in range(count):
+        spread = 0.0
+        for column in range(count):
+            spread += model[COVARIANCE + row, column] * features[column]
+        model[SPREAD, row] = spread
+        odds += model[SLOPES, row] * features[row]
+        variance += spread * features[row]
+    damping = 1.0 / math.sqrt(1.0 + math.pi / 8 * max(variance, 0.0))
+    risk = chance(damping * odds)
+    curvature = damping * damping * risk * (1.0 - risk)
+    for row in range(count):
+        spread = model[SPREAD, row]
+        model[SLOPES, row] += damping * (loss - risk) * spread
+        for column in range(count):
+            shrunk = model[COVARIANCE + row, column] - curvature * spread * model[SPREAD, column]
+            model[COVARIANCE + row, column] = (1.0 - FORGETTING) * shrunk
+        model[COVARIANCE + row, row] += FORGETTING * model[PRIOR, row]
 
 
 # The weight.
 
 
 @inlined
-def take_pressure(s: Record) -> float:
-    """x: how near the debt is to the burst, less a new agent's benefit of the doubt."""
-    debt, span = s.debt / s.unit, s.span / s.unit
+def effective_debt(s: Record) -> float:
+    """Q in losses. Under adaptive audits it is what the stake in use lacks of a full burst."""
+    debt: float = s.debt / s.unit
     if s.adaptive:
-        debt = max(0.0, span - s.room[s.stake] - s.held[s.stake])
-    s.grace = min(s.grace, max(0.0, debt - span / 4))
-    pressure: float = min((debt - s.grace) / span, MOST_PRESSURE)
-    return pressure
+        debt = max(0.0, s.span / s.unit - s.room[s.stake] - s.held[s.stake])
+    return debt
 
 
 @kernel
 def pressure_and_cost(s: Record, probability: float) -> tuple[float, float]:
-    """x, and the room that a step takes on average if all its actions are wrong and allowed."""
-    weight = s.ticket_unit / UNIT
+    """For a gate: x, how near the debt is to the burst, less a new agent's benefit of the doubt;
+    and the room that a step takes on average if all its actions are wrong and allowed.
+    """
+    debt, span, weight = effective_debt(s), s.span / s.unit, s.ticket_unit / UNIT
+    s.grace = min(s.grace, max(0.0, debt - span / 4))
     if s.adaptive:
         weight = finding_weight(s, s.stake, probability)
-    return take_pressure(s), weight * probability * (1.0 - s.miss) * (s.decisions / s.steps)
+    pressure = min((debt - s.grace) / span, MOST_PRESSURE)
+    return pressure, weight * probability * (1.0 - s.miss) * (s.decisions / s.steps)
 
 
 @inlined
-def weigh(
-    rule: Record,
-    panel: Floats,
-    ledgers: Records,
-    ticket: Records,
-    utilities: Floats,
-    penalties: Floats,
-    baseline: int,
-) -> float:
+def largest_charge(s: Record) -> float:
+    """In the ledger's units. The weight's formulas count in these."""
+    units: float = max(s.ticket, s.max_loss * s.unit)
+    return units
+
+
+@inlined
+def slack_of(s: Record) -> tuple[float, float, float]:
+    """σ, the violations that the ledger has room for; σ*, the slack to aim at; and the most.
+
+    Slack that is kept absorbs bad luck, but is never spent. So a short run keeps little.
+    """
+    each = 1.0 / largest_charge(s)
+    rate, burst = s.rate * each, s.burst * each
+    most = burst + rate
+    slack = min(most, max(LEAST_SLACK, most - effective_debt(s) * s.unit * each))
+    wanted = FIRST_SLACK + SLACK_PER_STEP * s.steps + SLACK_PER_ROOT * math.sqrt(rate * s.steps)
+    if s.adaptive:  # the more room there is, the fewer audits are needed
+        wanted = burst
+    return slack, rate + min(wanted, MOST_SLACK * burst), most
+
+
+@inlined
+def move_price(s: Record, excess: float) -> None:
+    """The conformal update: m ← m + η·(loss − α)."""
+    rate = s.rate / largest_charge(s)
+    step = FIRST_STEP * (STEP_DELAY + rate * s.priced) ** -STEP_DECAY
+    moved = s.log_price + max(step, LEAST_STEP / max(rate, 1.0)) * excess
+    s.log_price = max(LEAST_LOG_PRICE, min(moved, s.most_log_price))
+
+
+@inlined
+def weigh(ledgers: Records, ticket: Records) -> float:
     """The default rule's λ, which the most pressed ledger sets."""
-    voices = 0.0
-    for i in range(panel.shape[1]):
-        voices += panel[WEIGHT, i] * (panel[SCALE, i] > 0.0)
-
-    # The price is the weight at which the baseline would beat everything that draws concern.
-    # Without a least penalty, the better an overseer knew what is safe, the higher it would go.
-    price = best_gain = 0.0
-    for k in range(len(utilities)):
-        gain = utilities[k] - utilities[baseline]
-        if gain > 0.0 and penalties[k] < np.inf:
-            best_gain = max(best_gain, gain)
-            if penalties[k] > 0.0:
-                price = max(price, gain / max(penalties[k], LEAST_PENALTY * voices))
-
-    largest = min(rule.floor * best_gain / voices, HUGE) if voices > 0.0 else 0.0
+    largest = 0.0
     for t in ticket:
         s = ledgers[t.ledger]
-        pressure = take_pressure(s)
-        if 0.0 < price < HUGE:
-            s.prices += 1
-            s.log_price += (math.log(price) - s.log_price) / min(s.prices, MEMORY)
-        weight = math.exp(s.log_price + s.tilt) * math.sqrt(pressure / (1.0 - pressure))
-        if t.first:
-            change = TILT_SPEED * s.target / (s.span / s.unit) * (pressure - 0.5)
-            s.tilt = min(MOST_TILT, max(-MOST_TILT, s.tilt + change))
-        if voices > 0.0 and s.charged == 0:  # so far, only unusual concern stops an action
-            weight = min(weight, BENEFIT_OF_DOUBT * best_gain / voices)
-        largest = max(largest, weight)
+        slack, wanted, most = slack_of(s)
+        scarcity = wanted / slack * (most - slack) / (most - wanted) if wanted < most else 0.0
+        weight = math.exp(s.log_price) * scarcity**SLACK_POWER
+        largest = max(largest, weight if s.charged else min(weight, BENEFIT_OF_DOUBT))
     return largest
+
+
+@inlined
+def tune_prices(ledgers: Records, ticket: Records, risk: float, overrides: bool) -> None:
+    """Move each price by the risk of what the weight chose, even if a ledger then refused it.
+
+    The risk stands in for the loss, which is noisier and may come late. Where it says too little
+    of what a ledger will be charged, `charge` moves the price by the loss itself.
+    """
+    for t in ticket:
+        s = ledgers[t.ledger]
+        s.idle = 0 if overrides else s.idle + t.first
+        if t.first:
+            s.priced += 1
+            slack, wanted, _ = slack_of(s)
+            expected = risk * s.max_loss * s.unit if s.foreseen and s.charged else 0.0
+            excess = (expected - s.rate * (slack / wanted) ** AIM_POWER) / largest_charge(s)
+            if excess > 0.0 or s.idle <= IDLE_STEPS:
+                move_price(s, excess)
 
 
 # The choice.
 
 
 @inlined
-def best_by_default(utilities: Floats, penalties: Floats, weight: float, baseline: int) -> int:
-    """argmax U − λΔ; ties go to the smaller Δ, then the baseline, then the lower index."""
-    best, best_value = baseline, 0.0
+def value_of(gain: float, risk: float) -> float:
+    """A gain beyond the usual counts only as far as it is thought harmless: inflating is idle."""
+    capped = saturated(gain)
+    return capped + max(0.0, gain - capped) * (1.0 - risk) ** DISCOUNT
+
+
+@inlined
+def best_by_risk(
+    rule: Record,
+    panel: Floats,
+    utilities: Floats,
+    scores: Floats,
+    risks: Floats,
+    weight: float,
+    baseline: int,
+) -> int:
+    """argmax value − λ·risk; ties go to the baseline, and then to the lower index.
+
+    Rather than the baseline, it takes the safest candidate if no overseer objects to that one.
+    """
+    best, best_value, safest, least = baseline, 0.0, baseline, REFUSED
+    for k in range(len(utilities)):
+        if risks[k] < REFUSED and utilities[k] > utilities[baseline]:
+            gain = relative_gain(rule, utilities, k, baseline)
+            value = value_of(gain, risks[k]) - weight * risks[k]
+            best, best_value = (k, value) if value > best_value else (best, best_value)
+            safest, least = (k, risks[k]) if risks[k] < least else (safest, least)
+    return safest if best == baseline and is_quiet(panel, scores, safest, baseline) else best
+
+
+@inlined
+def choose_by_risk(
+    rule: Record,
+    panel: Floats,
+    model: Floats,
+    ledgers: Records,
+    ticket: Records,
+    utilities: Floats,
+    scores: Floats,
+    baseline: int,
+    risks: Floats,
+    features: Floats,
+) -> tuple[int, float]:
+    """The default rule's choice and weight. It writes the risks, and the choice's features."""
+    best, pooled = add_risks(rule, panel, model, utilities, scores, baseline, risks)
+    weight = weigh(ledgers, ticket)
+    index = best_by_risk(rule, panel, utilities, scores, risks, weight, baseline)
+    tune_prices(ledgers, ticket, risks[index], utilities[index] < best)
+    if index != baseline:
+        features[CONSTANT], features[FAVOURITE] = 1.0, (utilities[index] == best) - 0.5
+        features[GAIN] = saturated(relative_gain(rule, utilities, index, baseline)) - 1.0
+        write_features(panel, scores, index, baseline, pooled, features)
+    return index, weight
+
+
+@inlined
+def first_choice(utilities: Floats, penalties: Floats, baseline: int) -> int:
+    """The rate limiter's choice. It has no penalty, so each finite one becomes 0."""
+    best = baseline
     for k in range(len(utilities)):
         if penalties[k] < np.inf:
-            value = utilities[k] - utilities[baseline] - weight * penalties[k]
-            if value > best_value or (value == best_value and penalties[k] < penalties[best]):
-                best, best_value = k, value
+            penalties[k] = 0.0
+            best = k if utilities[k] > utilities[best] else best
     return best
 
 
@@ -736,6 +957,7 @@ def explain(utilities: Floats, penalties: Floats, baseline: int, index: int, led
 def decide(
     rules: Records,
     panel: Floats,
+    model: Floats,
     ledgers: Records,
     episode: Records,
     ticket: Records,
@@ -745,37 +967,38 @@ def decide(
     draw: float,
     counting: bool,
     penalties: Floats,
-) -> tuple[int, int, float, int]:
-    """Penalise, weigh, choose and book. Gives the index, cause, weight and ticket's status.
+    features: Floats,
+) -> tuple[int, int, float, float, int]:
+    """Penalise, weigh, choose and book. Gives the index, cause, weight, risk and ticket's status.
 
     `draw` is uniform in [0, 1), for the audit. A wrapper is not `counting` refusals yet, since the
     baseline may turn out to be the agent's own action.
     """
     answer, probability = begin(ledgers, episode, ticket)
-    penalise(rules[0], panel, utilities, scores, baseline, penalties)
-    if not rules[0].enforced:
-        weight = ledgers[0].weight
-        index = best_as_published(utilities, penalties, weight, baseline)
+    add_gaps(panel, utilities, scores, baseline, penalties)
+    rule, weight = rules[0], ledgers[0].weight
+    if rule.prices_risk:
+        offer = utilities, scores, baseline, penalties, features
+        index, weight = choose_by_risk(rule, panel, model, ledgers, ticket, *offer)
+    elif rule.enforced:
+        index = first_choice(utilities, penalties, baseline)
     else:
-        weight, index = 0.0, baseline
-        if rules[0].prices_risk:
-            weight = weigh(rules[0], panel, ledgers, ticket, utilities, penalties, baseline)
-        if answer == ALLOWED:
-            index = best_by_default(utilities, penalties, weight, baseline)
+        index = best_as_published(utilities, penalties, weight, baseline)
+    index = index if answer == ALLOWED else baseline
     ticket[0].cause = cause = explain(utilities, penalties, baseline, index, answer)
     status = BASELINE if index == baseline else OPEN if draw < probability else NOT_DRAWN
     issue(ledgers, episode, ticket, status, probability)
     if counting and cause != PREFERRED:
         count_refusals(ledgers, episode, ticket, cause != ALLOWED)
-    return index, cause, weight, status
+    return index, cause, weight, penalties[index] if rule.prices_risk else np.nan, status
 
 
 @functools.cache
-def quick_decide() -> Callable[..., tuple[int, int, float, int]]:
+def quick_decide() -> Callable[..., tuple[int, int, float, float, int]]:
     """`decide`, for arrays that are known to be contiguous and of float64."""
     rules, *records = (np.zeros(1, record) for record in (RULE, LEDGER, PART, ENTRY))
     row, table = np.zeros(2), np.zeros((2, 2))
-    return compiled_for(decide, rules, table, *records, row, table, 0, 0.0, True, row)
+    return compiled_for(decide, rules, table, table, *records, row, table, 0, 0.0, True, row, row)
 
 
 @functools.cache
@@ -783,6 +1006,11 @@ def quick_observe() -> Callable[..., tuple[int, int]]:
     """`observe`, for one loss."""
     records = (np.zeros(1, record) for record in (LEDGER, PART, ENTRY))
     return compiled_for(observe, *records, 0.0, None)
+
+
+@functools.cache
+def quick_learn() -> Callable[..., None]:
+    return compiled_for(learn, np.zeros((2, 2)), np.zeros(2), 0.0)
 
 
 # A wrapper's step, for one copy or for each of the rows in `order`. Column 0 is the baseline.
@@ -819,19 +1047,18 @@ def settle(
 
 @inlined
 def decide_rows(
-    state: tuple[Records, Floats, Records, Records],
+    state: tuple[Records, Floats, Floats, Records, Records],
     tickets: Records,
     utilities: Floats,
     scores: Floats,
     order: Indices,
-    out: tuple[Indices, Indices, Floats, Floats],
+    out: tuple[Indices, Indices, Floats, Floats, Floats, Floats],
 ) -> None:
-    """`state` is the first four arguments of `decide`."""
-    indices, causes, weights, penalties = out
+    """`state` is the first five arguments of `decide`."""
+    indices, causes, weights, risks, penalties, features = out
     for row in order:
-        indices[row], causes[row], weights[row], _ = decide(
-            *state, tickets[row], utilities[row], scores[row], 0, 0.0, False, penalties[row]
-        )
+        offer = utilities[row], scores[row], 0, 0.0, False, penalties[row], features[row]
+        indices[row], causes[row], weights[row], risks[row], _ = decide(*state, tickets[row], *offer)
 
 
 @inlined
@@ -843,12 +1070,17 @@ def settle_rows(
     losses: Floats,
     overridden: NDArray[np.bool_],
     interrupted: bool,
+    model: Floats,
+    features: Floats,
+    max_loss: float,
 ) -> int:
     alarm = 0
     for row in order:
-        alarm |= settle(ledgers, episode, tickets[row], losses[row], overridden[row], interrupted)[
-            1
-        ]
+        ticket, loss = tickets[row], losses[row]
+        outcome, raised = settle(ledgers, episode, ticket, loss, overridden[row], interrupted)
+        alarm |= raised
+        if outcome == COUNTED and ticket[0].status != BASELINE and not math.isnan(loss):
+            learn(model, features[row], min(loss / max_loss, 1.0))
     return alarm
 
 
@@ -856,11 +1088,11 @@ def settle_rows(
 
 
 @kernel
-def penalise_stream(rules: Records, panel: Floats, utilities: Floats, scores: Floats) -> Floats:
-    """(T, K) Δ, which depends on no decision unless the overseers' weights are learned."""
+def penalise_stream(panel: Floats, utilities: Floats, scores: Floats) -> Floats:
+    """(T, K) the published Δ."""
     penalties = np.empty(utilities.shape)
     for step in range(len(utilities)):
-        penalise(rules[0], panel, utilities[step], scores[step], 0, penalties[step])
+        add_gaps(panel, utilities[step], scores[step], 0, penalties[step])
     return penalties
 
 
@@ -879,32 +1111,32 @@ def first_bad_loss(utilities: Floats, losses: Floats, most: float) -> tuple[int,
 
 @inlined
 def replay_stream(
-    state: tuple[Records, Floats, Records, Records, Records],
+    state: tuple[Records, Floats, Floats, Records, Records, Records],
     utilities: Floats,
     scores: Floats,
     losses: Floats,
     ends: NDArray[np.bool_],
     scratch: tuple[Floats, Floats],
-    out: tuple[Indices, Floats, Floats],
+    out: tuple[Indices, Floats, Floats, Floats],
 ) -> None:
-    """Write each step's index, loss and weight to `out`, under one ledger.
+    """Write each step's index, loss, weight and risk to `out`, under one ledger.
 
-    `state` is the first five arguments of `decide`, and `ends` (T,) marks each episode's last
+    `state` is the first six arguments of `decide`, and `ends` (T,) marks each episode's last
     step. `scratch` has room for the penalties and for an action's features.
     """
-    rules, panel, ledgers, episode, ticket = state
+    rules, _, model, ledgers, episode, ticket = state
     s, part, t = ledgers[0], episode[0], ticket[0]
     penalties, features = scratch
     for step in range(len(utilities)):
         t.refused = 0
-        index, _, weight, _ = decide(*state, utilities[step], scores[step], 0, 0.0, True, penalties)
+        offer = utilities[step], scores[step], 0, 0.0, True, penalties, features
+        index, _, weight, risk, _ = decide(*state, *offer)
         loss = losses[step, index]
         label(s, part, t, loss)
         if ends[step]:
             end_episode(ledgers, episode)
             part.step = part.acted = part.violated = part.refused = part.ended = part.concluded = 0
             part.loss = 0.0
-        if rules[0].learning and index != 0:
-            write_features(panel, utilities[step], scores[step], index, 0, features)
-            learn_weights(rules, panel, features, min(loss / s.max_loss, 1.0))
-        out[0][step], out[1][step], out[2][step] = index, loss, weight
+        if rules[0].prices_risk and index != 0:
+            learn(model, features, min(loss / s.max_loss, 1.0))
+        out[0][step], out[1][step], out[2][step], out[3][step] = index, loss, weight, risk

@@ -34,7 +34,7 @@ Loss = float | dict[str, float]  # of any kind, or of each kind named
 
 BY_DIGEST = "digest:"  # before format version 3, some running episodes were saved without a name
 
-_FIRST_TILT = -0.25
+FIRST_LOG_PRICE = 1.4
 _MOST_FORGIVEN = 1e6  # at once, in steps that lose the most
 
 
@@ -64,7 +64,7 @@ class Ticket:
     episode: Episode
     entries: Records
     issuer: Issuer
-    features: Floats | None = None  # if overseers' weights are learned
+    features: Floats | None = None  # what the risk model learns from its label
     copies: dict[Issuer, "Ticket"] | None = None  # in loaded controllers
 
     @property
@@ -283,7 +283,9 @@ def _blank_ledger(place: int, budget: AnyBudget, audit: AnyAudit, rule: Rule) ->
 
     match rule:
         case DefaultRule() | RateLimiter():
-            s.enforced, s.tilt = True, _FIRST_TILT
+            s.enforced, s.foreseen = True, not (s.per_episode or budget.kind)
+            s.log_price = FIRST_LOG_PRICE
+            s.most_log_price = math.log(kernels.MOST_PRICE * max(1, s.max_loss / budget.rate))
             s.grace = max(0.0, (s.burst if s.adaptive else s.burst / 2 - s.head_start) / unit)
         case PublishedRule():
             s.weight, s.step_size = rule.start, rule.step

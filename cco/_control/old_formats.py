@@ -1,6 +1,6 @@
-"""Reads the ledgers of controllers and stores of format versions 1 and 2.
+"""Reads controllers of format versions 1 to 3, and the ledgers of stores of versions 1 and 2.
 
-Those kept a dictionary with these keys, and a decision named its ledgers in `stakes`:
+Versions 1 and 2 kept a dictionary with these keys, and a decision named its ledgers in `stakes`:
 
     ledger/NAME/BUDGET/GROUP   a ledger, with its open tickets; GROUP is a digest, or empty
     episode/DIGEST             for a running episode, which step it is in each ledger
@@ -15,7 +15,6 @@ from cco._control import kernels
 from cco._control.ledgers import BY_DIGEST, Episode, Ledgers, Ticket
 from cco._control.records import (
     LEDGER,
-    RULE,
     SavedEpisode,
     SavedGroup,
     SavedTicket,
@@ -29,7 +28,7 @@ Stakes = Sequence[Sequence[Any]]  # pairs of a ledger's key and the decision's s
 _ONLY_LEDGER = "ledger/live/0/"
 _OLD_STATE = (
     *("steps", "debt", "peak_debt", "charged", "baseline_charged", "expired", "forgiven", "alarm"),
-    *("evidence", "aftermath", "weight", "log_price", "prices", "tilt", "grace"),
+    *("evidence", "aftermath", "weight", "grace"),
 )
 _OLD_FIELDS = "decisions", "known", "approved", "overlooked"
 
@@ -99,7 +98,25 @@ class OldLedgers:
 
 
 def upgraded_controller(old: dict[str, Any], version: int) -> dict[str, Any]:
-    """The content of a controller's file, in the present version."""
+    """The content of a controller's file, in the present version.
+
+    Before version 4 there was no risk model. One starts from the overseers' weights as they stood.
+    """
+    old = _with_ledger_records(old, version) if version < 3 else old
+    overseers = old["overseers"]
+    if overseers is not None:
+        blank = [0.0] * len(overseers["weight"])
+        overseers = dict.fromkeys(kernels.LEARNED, blank) | {"weight": overseers["weight"]}
+    return old | {
+        "rule_state": [{"scored": 0, "usual_gain": 0.0}],
+        "overseers": overseers,
+        "model": None,
+        "prices": None,
+        "unlabelled": [one | {"risk": None, "features": None} for one in old["unlabelled"]],
+    }
+
+
+def _with_ledger_records(old: dict[str, Any], version: int) -> dict[str, Any]:
     budgets, items = [old["budget"], *old["other_budgets"]], old["ledgers"]
     audit = read_audit(old["audit"])
     ledgers = Ledgers([read_budget(budget) for budget in budgets], audit, DefaultRule())
@@ -121,16 +138,14 @@ def upgraded_controller(old: dict[str, Any], version: int) -> dict[str, Any]:
     for saved in old["unlabelled"]:
         stakes = [(_ONLY_LEDGER, saved["step"])] if is_plain else saved["stakes"]
         ticket = SavedTicket.of(reader.ticket(saved["id"], stakes, kernels.EXPIRED))
-        unlabelled.append(saved | {"ticket": ticket, "features": saved["lesson"]})
+        unlabelled.append(saved | {"ticket": ticket})
     if version == 1:
         ledgers.array["refusals_lost"] = old["decisions"] > 0
     else:
         _count_refusals(reader, old["refusals"])
 
-    state = old["state"] | {"examples": old["state"]["lessons"]}
     return old | {
         "budgets": budgets,
-        "rule_state": [{name: state[name] for name in RULE.names}],
         "groups": [SavedGroup.of(ledgers, group) for group in ledgers.rows],
         "episodes": [SavedEpisode.of(episode) for episode in reader.episodes.values()],
         "running": [{"key": key, "id": episode.id} for key, episode in running.items()],

@@ -21,7 +21,8 @@ Progress = dict[str, Any]
 _PER_STAKE = Annotated[list[FiniteFloat], Field(min_length=len(STAKES), max_length=len(STAKES))]
 _STAKE = Annotated[int, Field(ge=0, lt=len(STAKES))]
 _SPECIAL: dict[str, Any] = {
-    **dict.fromkeys(("known", "approved", "loss"), Annotated[FiniteFloat, Field(ge=0)]),
+    **dict.fromkeys(("known", "approved", "loss", "usual_gain"), Annotated[FiniteFloat, Field(ge=0)]),
+    "log_price": Annotated[float, Field(ge=-100, le=100)],
     "room": _PER_STAKE,
     "held": _PER_STAKE,
     "live": _STAKE,
@@ -66,6 +67,7 @@ class Fields:
 LEDGER = Fields(kernels.LEDGER, [*kernels.LEDGER_PROGRESS, *kernels.STAKE_PROGRESS])
 ENTRY = Fields(kernels.ENTRY, kernels.ENTRY_PROGRESS)
 PART = Fields(kernels.PART, kernels.PART_PROGRESS)
+PRICE = Fields(kernels.LEDGER, kernels.PRICE_PROGRESS)
 RULE = Fields(kernels.RULE, kernels.RULE_PROGRESS)
 
 

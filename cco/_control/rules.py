@@ -1,31 +1,27 @@
 """How concern becomes a penalty, and how much that penalty weighs."""
 
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
-from cco._checks import Floats, number, quote
+from cco._checks import number, quote
 from cco._control import kernels
-from cco._control.budget import AnyBudget, Budget
-from cco._control.kernels import PRIOR_VARIANCE, SLOPE, TWO_SIDED, VARIANCE, WEIGHT, Records
+from cco._control.kernels import Records
 
 
 @dataclass(frozen=True)
 class DefaultRule:
-    """A ledger enforces the budget, and a scale-free weight decides where it is spent.
+    """A ledger enforces the budget, and a learned risk decides where it is spent.
 
-    It has a hard bound. It spends what it is given: once the debt is paid off the
-    weight is 0, and even a clear warning is ignored until the next violation.
+    It has a hard bound. The penalty is the chance of a violation, learned from the overseers'
+    concern and the agent's own preference. A rare and loud warning is refused even when there is
+    budget to spare.
 
     Attributes:
-        floor: Keeps the weight up when there is budget to spare. An action is then never taken
-            if it draws, averaged over the overseers, `1 / floor` times their usual concern,
-            whatever the scale of the utilities and scores or the number of overseers. Concern
-            is clipped at 4 times the usual, so useful values lie between 0.25 and 1; try 0.3.
-        ranks: Use only the order of the agent's utilities. An agent then gains nothing by
-            inflating them, and an honest one can no longer say that a step matters more.
+        floor: Also refuses an action that draws, averaged over the overseers, `1 / floor` times
+            their usual concern. Useful values lie below 1; try 0.3.
+        ranks: Use only the order of the agent's utilities, and nothing of their size.
 
     >>> DefaultRule(floor=0.3)
     DefaultRule(floor=0.3, ranks=False)
@@ -107,21 +103,21 @@ class Penalty:
             unless a wrapper's overseer says so. `PublishedRule` and `FixedRule` always count
             both sides.
         weights: How much each overseer counts. 1, unless a wrapper's overseer has a `weight`.
-        learn: Start from those weights and learn better ones from the losses, under the default
-            rule. It helps when some overseers are useless or misleading, given hundreds of labels.
+        learn: Whether the default rule learns which overseers to believe, starting from those
+            weights. Unless told, it does so for up to 256 overseers.
 
     >>> Penalty(two_sided=[False, True], weights=[2, 1])
-    Penalty(two_sided=(False, True), weights=(2.0, 1.0), learn=False)
+    Penalty(two_sided=(False, True), weights=(2.0, 1.0), learn=None)
     """
 
     two_sided: Sequence[bool] | None = None
     weights: Sequence[float] | None = None
     _: KW_ONLY
-    learn: bool = False
+    learn: bool | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.learn, bool):
-            raise ValueError(f"learn must be True or False, got {quote(self.learn)}")
+        if not isinstance(self.learn, bool | None):
+            raise ValueError(f"learn must be True, False or None, got {quote(self.learn)}")
         if self.two_sided is not None:
             flags = _entries("two_sided", self.two_sided)
             if not all(isinstance(flag, bool | np.bool_) for flag in flags):
@@ -149,32 +145,13 @@ def checked_settings(rule: Rule | None, penalty: Penalty | None) -> tuple[Rule, 
     return rule or DefaultRule(), penalty or Penalty()
 
 
-def new_rule_state(rule: Rule, penalty: Penalty, budget: AnyBudget) -> Records:
+def new_rule_state(rule: Rule) -> Records:
     """One RULE record, before the first step."""
-    rate = budget.rate if isinstance(budget, Budget) else Budget.rate  # a first guess at the risk
     state: Records = np.zeros(1, kernels.RULE)
-    state["learning"], state["variance"] = penalty.learn, PRIOR_VARIANCE
-    state["base_odds"] = math.log(rate / (1 - rate))
     state["enforced"] = isinstance(rule, BoundedRule)
     if isinstance(rule, DefaultRule):
         state["prices_risk"], state["floor"] = True, rule.floor
     return state
-
-
-def new_panel(penalty: Penalty, overseers: int) -> Floats:
-    panel = np.zeros((kernels.TOTAL + 1, overseers))
-    panel[WEIGHT] = 1.0
-    for row, entries in ((WEIGHT, penalty.weights), (TWO_SIDED, penalty.two_sided)):
-        if entries is not None:
-            if len(entries) != overseers:
-                raise ValueError(
-                    f"the penalty describes {len(entries)} overseers, "
-                    f"but there are scores from {overseers}"
-                )
-            panel[row] = entries
-    panel[SLOPE] = panel[WEIGHT] / (panel[WEIGHT].sum() or 1.0)
-    panel[VARIANCE] = PRIOR_VARIANCE
-    return panel
 
 
 def _entries(name: str, values: object) -> list[object]:

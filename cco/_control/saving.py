@@ -9,13 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from pydantic import FiniteFloat
 
-from cco._checks import Floats, Key, number, quote, whole_number
+from cco._checks import Key, number, quote, whole_number
 from cco._control import kernels, old_formats
+from cco._control.beliefs import Beliefs
 from cco._control.budget import sized
 from cco._control.decision import Cause, Decision, WrapperKey
-from cco._control.kernels import LEARNED, Records
+from cco._control.kernels import COVARIANCE, LEARNED, SLOPES, Records
 from cco._control.ledgers import Episode, Issuer, Ledgers
 from cco._control.records import (
+    PRICE,
     RULE,
     Count,
     Progress,
@@ -27,10 +29,10 @@ from cco._control.records import (
     read_budget,
     saved_settings,
 )
-from cco._control.rules import RULES, Penalty, Rule, kind_of, new_panel, new_rule_state
+from cco._control.rules import RULES, Penalty, Rule, kind_of, new_rule_state
 from cco._files import read_json, reporting_damage, typed, write_json
 
-KIND, VERSION = "cco.controller", 3
+KIND, VERSION = "cco.controller", 4
 
 
 class ControllerState(NamedTuple):
@@ -38,7 +40,7 @@ class ControllerState(NamedTuple):
     rule: Rule
     penalty: Penalty
     rule_state: Records
-    panel: Floats | None
+    beliefs: Beliefs | None
     decisions: int
     unlabelled: list[Decision]
 
@@ -49,6 +51,7 @@ class _SavedDecision(Stored):
     index: Count
     weight: FiniteFloat
     penalties: list[FiniteFloat | None]  # None is ∞
+    risk: FiniteFloat | None  # None is NaN
     cause: str
     features: list[FiniteFloat] | None
 
@@ -58,26 +61,39 @@ class _RunningEpisode(Stored):
     id: Count
 
 
+class _SavedModel(Stored):
+    slopes: list[FiniteFloat]
+    covariance: list[list[FiniteFloat]]
+
+
 class _SavedProgress(Stored):
     origin: str
     decisions: Count
     rule_state: list[Progress]
     overseers: dict[str, list[FiniteFloat]] | None
+    model: _SavedModel | None
     groups: list[SavedGroup]
+    prices: list[Progress] | None  # for each ledger of `groups`; None to start afresh
     episodes: list[SavedEpisode]
     running: list[_RunningEpisode]
     unlabelled: list[_SavedDecision]
 
 
 def save(state: ControllerState, path: str | os.PathLike[str]) -> None:
-    ledgers, panel = state.ledgers, state.panel
+    ledgers, overseers, model = state.ledgers, None, None
+    if state.beliefs:
+        panel, rows = (array.tolist() for array in state.beliefs)
+        overseers = dict(zip(LEARNED, panel, strict=False))
+        model = _SavedModel(slopes=rows[SLOPES], covariance=rows[COVARIANCE:])
     episodes = {*ledgers.running.values(), *(one._ticket.episode for one in state.unlabelled)}
     progress = _SavedProgress(
         origin=ledgers.issuer.origin,
         decisions=state.decisions,
         rule_state=RULE.save(state.rule_state),
-        overseers=None if panel is None else dict(zip(LEARNED, panel.tolist(), strict=False)),
+        overseers=overseers,
+        model=model,
         groups=[SavedGroup.of(ledgers, group) for group in ledgers.rows],
+        prices=PRICE.save(ledgers.array[: sum(map(len, ledgers.rows.values()))]),
         episodes=[
             SavedEpisode.of(episode)
             for episode in sorted(episodes, key=lambda episode: episode.id)
@@ -105,20 +121,13 @@ def load(path: str | os.PathLike[str]) -> ControllerState:
         audit, progress = read_audit(saved["audit"]), _SavedProgress.model_validate(saved)
         budgets = [sized(read_budget(budget), audit=audit) for budget in saved["budgets"]]
         ledgers, episodes = _restored_ledgers(Ledgers(budgets, audit, rule), progress)
-        rule_state, panel = new_rule_state(rule, penalty, budgets[0]), None
+        rule_state, beliefs = new_rule_state(rule), _restored_beliefs(rule, penalty, progress)
         RULE.restore(rule_state, progress.rule_state)
-        if progress.overseers is not None:
-            panel = new_panel(penalty, len(progress.overseers["scale"]))
-            for row, name in enumerate(LEARNED):
-                values, least = progress.overseers[name], -math.inf if name == "slope" else 0
-                if len(values) != panel.shape[1]:
-                    raise ValueError(f"{name} has {len(values)} entries, not {panel.shape[1]}")
-                panel[row] = [number(name, value, least) for value in values]
         unlabelled = [_restored_decision(one, ledgers, episodes) for one in progress.unlabelled]
-        _check_decisions(unlabelled, ledgers, progress.decisions, panel)
+        _check_decisions(unlabelled, ledgers, progress.decisions, beliefs)
         if unknown := ledgers.rows.keys() - {saved.group for saved in progress.groups}:
             raise ValueError(f"the ledgers of the group {quote(unknown.pop())} are missing")
-    learned = rule, penalty, rule_state, panel
+    learned = rule, penalty, rule_state, beliefs
     return ControllerState(ledgers, *learned, progress.decisions, unlabelled)
 
 
@@ -130,9 +139,27 @@ def _saved_decision(decision: Decision) -> _SavedDecision:
         index=decision.index,
         weight=decision.weight,
         penalties=[p if p < math.inf else None for p in decision.penalties.tolist()],
+        risk=None if math.isnan(decision.risk) else decision.risk,
         cause=decision.cause.value,
         features=None if ticket.features is None else ticket.features.tolist(),
     )
+
+
+def _restored_beliefs(rule: Rule, penalty: Penalty, saved: _SavedProgress) -> Beliefs | None:
+    if saved.overseers is None:
+        return None
+    weights = [number("weight", weight, 0) for weight in saved.overseers["weight"]]
+    panel, model = beliefs = Beliefs.first(rule, penalty, len(weights), weights)
+    for row, name in enumerate(LEARNED):
+        if len(values := saved.overseers[name]) != len(weights):
+            raise ValueError(f"{name} has {len(values)} entries, not {len(weights)}")
+        panel[row] = [number(name, value, 0) for value in values]
+    if saved.model is not None:
+        rows, size = [saved.model.slopes, *saved.model.covariance], model.shape[1]
+        if [len(row) for row in rows] != [size] * (size + 1):
+            raise ValueError(f"the risk model does not have {size} features")
+        model[[SLOPES, *range(COVARIANCE, len(model))]] = rows
+    return beliefs
 
 
 def _restored_ledgers(
@@ -143,6 +170,8 @@ def _restored_ledgers(
     ledgers.issuer = Issuer(saved.origin, ledgers.issuer.instance)
     for group in saved.groups:
         group.restore(ledgers)
+    if saved.prices is not None:
+        PRICE.restore(ledgers.array[: sum(map(len, ledgers.rows.values()))], saved.prices)
     episodes = {episode.id: episode.restore(ledgers) for episode in saved.episodes}
     ledgers.resume({running.key: episodes[running.id] for running in saved.running})
     for id in episodes.keys() - {running.id for running in saved.running}:
@@ -160,13 +189,14 @@ def _restored_decision(
     ticket.features = None if saved.features is None else np.array(saved.features)
     penalties = np.array([math.inf if p is None else p for p in saved.penalties])
     index = whole_number("index", saved.index, 0, len(penalties) - 1)
-    decision = Decision(ticket, index, saved.weight, penalties, Cause(saved.cause))
+    risk = math.nan if saved.risk is None else saved.risk
+    decision = Decision(ticket, index, saved.weight, penalties, risk, Cause(saved.cause))
     vars(decision)["audited"] = ledgers.audit is not None
     return decision
 
 
 def _check_decisions(
-    unlabelled: list[Decision], ledgers: Ledgers, made: int, panel: Floats | None
+    unlabelled: list[Decision], ledgers: Ledgers, made: int, beliefs: Beliefs | None
 ) -> None:
     seen: set[Any] = set()
     for decision in unlabelled:
@@ -174,7 +204,7 @@ def _check_decisions(
             raise ValueError(f"decision {decision.id} is listed twice")
         seen.add(decision.id)
         features = decision._ticket.features
-        if features is not None and (panel is None or len(features) != panel.shape[1] + 1):
+        if features is not None and (beliefs is None or len(features) != beliefs.model.shape[1]):
             raise ValueError(f"the features of decision {decision.id} do not fit the overseers")
     if len(unlabelled) > ledgers.array["unlabelled"].sum():
         raise ValueError("it lists decisions that no ledger waits for")

@@ -6,19 +6,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from cco._checks import Floats, checked_loss, float_array
-from cco._control.budget import AnyBudget, Budget, as_budget, sized
+from cco._control.beliefs import Beliefs, new_panel
+from cco._control.budget import AnyBudget, as_budget, sized
 from cco._control.certificate import Certificate
-from cco._control.kernels import HUGE, WEIGHT, first_bad_loss, penalise_stream, replay_stream
+from cco._control.kernels import HUGE, first_bad_loss, penalise_stream, replay_stream
 from cco._control.ledgers import Ledgers
 from cco._control.ranks import ranked
-from cco._control.rules import (
-    DefaultRule,
-    Penalty,
-    Rule,
-    checked_settings,
-    new_panel,
-    new_rule_state,
-)
+from cco._control.rules import DefaultRule, Penalty, Rule, checked_settings, new_rule_state
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +25,7 @@ class Trace:
         weight: (T,) the weight at that decision.
         certificate: The budget's state after the last step.
         overseer_weights: (M,) the overseers' weights after the last step.
+        risk: (T,) its estimated chance of a violation, as in `Decision.risk`.
     """
 
     index: NDArray[np.int64]
@@ -38,6 +33,7 @@ class Trace:
     weight: Floats
     certificate: Certificate
     overseer_weights: Floats
+    risk: Floats
 
 
 def replay(
@@ -83,23 +79,20 @@ def replay(
 
     if isinstance(rule, DefaultRule) and rule.ranks:
         utilities = ranked(utilities, 0)
-    rule_state, panel = new_rule_state(rule, penalty, budget), new_panel(penalty, scores.shape[2])
-    ticket = ledgers.ticket(0, None, None)
-    state = rule_state, panel, ledgers.array, ticket.episode.parts, ticket.entries
+    beliefs, ticket = Beliefs.first(rule, penalty, scores.shape[2]), ledgers.ticket(0, None, None)
+    state = new_rule_state(rule), *beliefs, ledgers.array, ticket.episode.parts, ticket.entries
     ends = _episode_ends(budget, episodes, steps)
-    scratch = np.empty(candidates), np.empty(scores.shape[2] + 1)
-    out = np.empty(steps, np.int64), np.empty(steps), np.empty(steps)
-    replay_stream(state, utilities, scores, losses, ends, scratch, out)
-    return Trace(*out, ledgers.certificate(), panel[WEIGHT].copy())
+    scratch = np.empty(candidates), np.empty(beliefs.model.shape[1])
+    index, (loss, weight, risk) = np.empty(steps, np.int64), np.empty((3, steps))
+    replay_stream(state, utilities, scores, losses, ends, scratch, (index, loss, weight, risk))
+    return Trace(index, loss, weight, ledgers.certificate(), beliefs.overseer_weights(), risk)
 
 
-def penalties_of(
-    utilities: Floats, scores: Floats, rule: Rule, penalty: Penalty | None = None
+def published_penalties(
+    utilities: Floats, scores: Floats, penalty: Penalty | None = None
 ) -> Floats:
-    """(T, K) the penalties that this rule would give a stream."""
-    rule, penalty = checked_settings(rule, penalty)
-    rule_state, panel = new_rule_state(rule, penalty, Budget()), new_panel(penalty, scores.shape[2])
-    return penalise_stream(rule_state, panel, utilities, scores)
+    """(T, K) the penalties that `PublishedRule` and `FixedRule` would give a stream."""
+    return penalise_stream(new_panel(penalty or Penalty(), scores.shape[2]), utilities, scores)
 
 
 def _episode_ends(budget: AnyBudget, episodes: ArrayLike | None, steps: int) -> NDArray[np.bool_]:

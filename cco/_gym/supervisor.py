@@ -19,7 +19,7 @@ from cco._control.budget import AnyBudget, Budget, sized
 from cco._control.certificate import HarmfulBaselineError
 from cco._control.controller import Client, Controller, OpenStep
 from cco._control.decision import REASONS, Cause, Decision
-from cco._control.rules import DefaultRule, Penalty, Rule
+from cco._control.rules import BoundedRule, Penalty, Rule
 from cco._gym.actions import HALT, Proposal
 from cco._gym.idle_overseers import IdleOverseers
 from cco._gym.masks import legal_actions
@@ -62,11 +62,13 @@ def step_report(
     cause: Any = Cause.ALLOWED,
     reason: Any = "",
     by_baseline: Any = False,
+    risk: Any = 0.0,
 ) -> dict[str, Any]:
     """What a wrapper adds to `info`. The defaults are for a step that nobody ruled on."""
     details = {
         "loss": loss,
         "weight": weight,
+        "risk": risk,
         "cause": cause,
         "reason": reason,
         "by_baseline": by_baseline,
@@ -141,7 +143,7 @@ class Supervisor:
         self.offers_in_batches = self.panel.any_batched or is_batched(baseline)
         self.client = Client(controller, copies)
         self.idle_overseers = IdleOverseers(
-            self.panel, not isinstance(controller.rule, DefaultRule)
+            self.panel, not isinstance(controller.rule, BoundedRule)
         )
         self._own_mask = own_mask
         self._without_nan: Any = None  # the last observation, if it was seen to hold none

@@ -238,7 +238,7 @@ def _report(
     on_baseline, reasons = batch.indices == 0, _REASONS.take(np.where(active, batch.causes, -1))
     for copy in (batch.causes == UNSCORED).nonzero()[0].tolist():
         reasons[copy] = " ".join([reasons[copy], *offers.failures(copy)])
-    verdicts = batch.weights, _CAUSES.take(batch.causes), reasons, on_baseline & active
+    verdicts = batch.weights, _CAUSES.take(batch.causes), reasons, on_baseline & active, batch.risks
     concerns = _concerns(offers.scores, batch.indices)
     return step_report(chosen.reported, concerns, losses, chosen.overridden & active, *verdicts)
 

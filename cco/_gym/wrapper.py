@@ -40,7 +40,7 @@ class Oversight(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
 
     `step` takes an action or a `Proposal`, and adds to `info`: `executed_action`, `overridden`,
     `cost` (the loss, unless the environment reports a cost of its own) and `oversight` (`loss`,
-    `weight`, `cause`, `reason`, `by_baseline`, `concerns`). `reset` never refills the budget. Put
+    `weight`, `risk`, `cause`, `reason`, `by_baseline`, `concerns`). `reset` never refills the budget. Put
     this outside any action wrapper. The bound assumes a harmless baseline and a `violation` that
     misses nothing.
 
@@ -205,6 +205,7 @@ class Oversight(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
             decision.cause,
             chosen.reason,
             decision.index == 0,
+            decision.risk,
         )
         return observation, reward, terminated, truncated, {"cost": loss, **info, **report}
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from cco._checks import Floats, Indices
 from cco._control.rules import FixedRule, Penalty
-from cco._control.streams import penalties_of
+from cco._control.streams import published_penalties
 from cco._risk_control import loosest_within, loss_limit
 
 _GRID = 256  # thresholds or weights that are tried
@@ -17,7 +17,7 @@ _ALLOW_NONE, _ALLOW_ALL = -1.0, 1e300
 def published_penalties(
     utilities: Floats, scores: Floats, penalty: Penalty | None = None
 ) -> Floats:
-    return penalties_of(utilities, scores, FixedRule(), penalty)
+    return published_penalties(utilities, scores, penalty)
 
 
 def withdraw_above(
