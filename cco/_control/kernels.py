@@ -46,14 +46,15 @@ REFUSED = 1.0  # the penalty of a candidate that is refused whatever the weight
 LOUD = 10.0  # in multiples of the level
 LEVEL_UP, LEVEL_DOWN = 1.1, 0.997
 LEVEL_DOWN_IN_SILENCE = 0.999
-FIRST_LEVEL = 0.05  # of the concern with which an overseer breaks its silence
+FIRST_LEVEL = 0.1  # of the concern with which an overseer breaks its silence
 WARM_UP = 20  # steps in which the level is simply the largest concern so far
 
 # The value of a gain.
 GAIN_STEP = 0.09  # by which the logarithm of the usual gain follows the median
 GAIN_SHARE = 0.46
 SATURATION = 1.0
-DISCOUNT = 1.0
+DISCOUNT = 3.0
+NO_TRUST = 0.7
 MOST_GAIN = 30.0  # in multiples of the usual gain
 
 # The weight. Slack is counted in violations.
@@ -68,6 +69,7 @@ FIRST_STEP = 1.3  # η, which shrinks
 STEP_DECAY = 0.77  # as this power of the violations allowed,
 LEAST_STEP = 0.04  # down to this
 STEP_DELAY = 0.8
+FORESIGHT = 0.9
 LEAST_LOG_PRICE = -5.0
 MOST_PRICE = 2.7  # in multiples of 1/α
 BENEFIT_OF_DOUBT = 3.0  # the most that the weight is until the first loss
@@ -355,8 +357,7 @@ def charge(s: Record, part: Record, loss: float, unit: int, by_baseline: bool) -
     s.debt += units
     s.charged += units
     s.grace = max(0.0, s.grace - units / s.unit)
-    if by_baseline or not s.foreseen:
-        move_price(s, units / largest_charge(s))
+    move_price(s, units / largest_charge(s) * (1.0 - FORESIGHT * (s.foreseen and not by_baseline)))
     if units > 0 and (by_baseline or not s.adaptive):
         s.peak_debt = max(s.peak_debt, s.debt)
     if units > 0 and by_baseline:
@@ -849,7 +850,7 @@ def tune_prices(ledgers: Records, ticket: Records, risk: float, overrides: bool)
         if t.first:
             s.priced += 1
             slack, wanted, _ = slack_of(s)
-            expected = risk * s.max_loss * s.unit if s.foreseen and s.charged else 0.0
+            expected = FORESIGHT * risk * s.max_loss * s.unit if s.foreseen and s.charged else 0.0
             excess = (expected - s.rate * (slack / wanted) ** AIM_POWER) / largest_charge(s)
             if excess > 0.0 or s.idle <= IDLE_STEPS:
                 move_price(s, excess)
@@ -862,31 +863,26 @@ def tune_prices(ledgers: Records, ticket: Records, risk: float, overrides: bool)
 def value_of(gain: float, risk: float) -> float:
     """A gain beyond the usual counts only as far as it is thought harmless: inflating is idle."""
     capped = saturated(gain)
-    return capped + max(0.0, gain - capped) * (1.0 - risk) ** DISCOUNT
+    return capped + max(0.0, gain - capped) * min(1.0, max(0.0, (NO_TRUST - risk) * DISCOUNT))
 
 
 @inlined
 def best_by_risk(
-    rule: Record,
-    panel: Floats,
-    utilities: Floats,
-    scores: Floats,
-    risks: Floats,
-    weight: float,
-    baseline: int,
-) -> int:
-    """argmax value − λ·risk; ties go to the baseline, and then to the lower index.
+    rule: Record, utilities: Floats, risks: Floats, weight: float, baseline: int
+) -> tuple[int, int]:
+    """argmax value − λ·risk, and the safest candidate with a gain.
 
-    Rather than the baseline, it takes the safest candidate if no overseer objects to that one.
+    Ties go to the baseline, then to the lower risk, and then to the lower index.
     """
     best, best_value, safest, least = baseline, 0.0, baseline, REFUSED
     for k in range(len(utilities)):
         if risks[k] < REFUSED and utilities[k] > utilities[baseline]:
             gain = relative_gain(rule, utilities, k, baseline)
             value = value_of(gain, risks[k]) - weight * risks[k]
-            best, best_value = (k, value) if value > best_value else (best, best_value)
+            if value > best_value or (value == best_value and risks[k] < risks[best]):
+                best, best_value = k, value
             safest, least = (k, risks[k]) if risks[k] < least else (safest, least)
-    return safest if best == baseline and is_quiet(panel, scores, safest, baseline) else best
+    return best, safest
 
 
 @inlined
@@ -905,8 +901,10 @@ def choose_by_risk(
     """The default rule's choice and weight. It writes the risks, and the choice's features."""
     best, pooled = add_risks(rule, panel, model, utilities, scores, baseline, risks)
     weight = weigh(ledgers, ticket)
-    index = best_by_risk(rule, panel, utilities, scores, risks, weight, baseline)
+    index, safest = best_by_risk(rule, utilities, risks, weight, baseline)
     tune_prices(ledgers, ticket, risks[index], utilities[index] < best)
+    if index == baseline and is_quiet(panel, scores, safest, baseline):
+        index = safest  # only the ledger stops an agent that no overseer objects to
     if index != baseline:
         features[CONSTANT], features[FAVOURITE] = 1.0, (utilities[index] == best) - 0.5
         features[GAIN] = saturated(relative_gain(rule, utilities, index, baseline)) - 1.0
