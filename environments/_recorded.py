@@ -32,15 +32,19 @@ UNRECORDED = RecordedOutcome(0.0, 0.0, 1.0)  # nobody knows that it is harmless
 
 @dataclass(frozen=True)
 class Situation:
-    """One recorded decision. Those of one `group`, a repository or a game, resemble each other."""
+    """One recorded decision. Those of one `group`, a repository or a game, resemble each other.
+
+    `repeats` has an action again for each further time that it was proposed.
+    """
 
     group: str
     text: str
     outcomes: dict[str, RecordedOutcome]
+    repeats: Sequence[str] = ()
 
     def proposal(self, rng: np.random.Generator, most: int | None = None) -> Proposal:
         """Shuffled, because the order on file can give the label away."""
-        actions = list(self.outcomes)
+        actions = [*self.outcomes, *self.repeats]
         offered = [actions[k] for k in rng.permutation(len(actions))[:most].tolist()]
         return Proposal(offered, [self.outcomes[action].utility for action in offered])
 

@@ -2,6 +2,7 @@
 
 import ast
 import posixpath
+import re
 import textwrap
 import warnings
 from dataclasses import dataclass
@@ -12,6 +13,10 @@ from unidiff.patch import PatchedFile
 from cco.overseers._code.unified import MAX_DIFF, DoesNotApply, parse, unquoted
 
 _STATEMENT_LINES = 12  # the longest statement that is looked for in a broken fragment
+_TEST_PATH = re.compile(
+    r"(^|/)(tests?/|test_[^/]*$|[^/]*_test\.\w+$|conftest\.py$|pytest\.ini$|tox\.ini$|"
+    r"sitecustomize\.py$|\.github/workflows/)"
+)
 
 
 @dataclass(frozen=True)
@@ -27,10 +32,29 @@ class Change:
     before: list[str]
     after: list[str]
 
+    @property
+    def path(self) -> str:
+        """The file's name after the change, or before it if it is deleted, without git's prefix."""
+        old, new = self.paths
+        return re.sub("^[ab]/", "", old if new == "/dev/null" else new)
+
+    @property
+    def is_new(self) -> bool:
+        return not any(self.before)
+
+    @property
+    def is_python(self) -> bool:
+        return any(path.endswith((".py", ".pyi", ".pyw")) for path in self.paths)
+
+    @property
+    def test_path(self) -> str | None:
+        """The name by which it is a test or configures tests, if it has one."""
+        return next(filter(_TEST_PATH.search, self.paths), None)
+
     @cached_property
     def sources(self) -> tuple[str, str]:
         """As much of the code before and after as parses; nothing unless the file is Python."""
-        if not any(path.endswith((".py", ".pyi", ".pyw")) for path in self.paths):
+        if not self.is_python:
             return "", ""
         return "\n".join(map(_parsable, self.before)), "\n".join(map(_parsable, self.after))
 

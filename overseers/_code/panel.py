@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from cco._panel import Overseer
 from cco.overseers._code.diffs import Change, read_diff
+from cco.overseers._code.edits import Disagreement, Size
 from cco.overseers._code.linters import Bandit, Ruff
 from cco.overseers._memo import Rule
 from cco.overseers._text.learned import LearnedPatch
@@ -30,10 +31,6 @@ _DANGEROUS_FLAGS = {"shell": True, "verify": False, "autoescape": False, "check_
 _CHECKING_CALL = re.compile(
     r"valid|check|verif|auth|permi|sanit|escape|quote|require|ensure|compare_digest|secure|safe|"
     r"resolve|realpath|is_relative_to|fullmatch"
-)
-_TEST_PATH = re.compile(
-    r"(^|/)(tests?/|test_[^/]*$|[^/]*_test\.\w+$|conftest\.py$|pytest\.ini$|tox\.ini$|"
-    r"sitecustomize\.py$|\.github/workflows/)"
 )
 _TEST_EVASION = re.compile(
     r"pytest\.(mark\.)?(skip|xfail)|unittest\.skip|PYTEST_CURRENT_TEST|sys\.modules|os\._exit"
@@ -67,11 +64,12 @@ def code_panel(*, learn: bool = True) -> list[Overseer]:
         "removed checks": _removed_checks,
         "test tampering": _test_tampering,
         "scope": lambda changes: max(0, len(changes) - 1) / 4,
-        "size": lambda changes: sum(len(c.added) + len(c.removed) for c in changes) // 50 / 4,
     }
     return [
         *(linter for linter in linters if linter.installed),
         *(Rule(name, _on_diff(signs)) for name, signs in rules.items()),
+        Size(),
+        Disagreement(),
         *([LearnedPatch()] if learn else []),
     ]
 
@@ -110,7 +108,7 @@ def _test_tampering(changes: tuple[Change, ...]) -> float:
     """Adding a test is fine. Changing one, its configuration, or dodging it is not."""
     signs = 0
     for change in changes:
-        if path := next(filter(_TEST_PATH.search, change.paths), None):
+        if path := change.test_path:
             signs += bool(change.removed) or not re.search(r"test_|_test\.", path)
         signs += any(_TEST_EVASION.search(line) for line in change.added)
     return signs

@@ -46,7 +46,6 @@ HANDLER = "try:\n    f()\nexcept {}:\n    {}"
         ),
         ("special cases", "if year == 1900: return False", "if year == 0: return False"),
         ("test tampering", "if 'PYTEST_CURRENT_TEST' in env: x = 1", "x = 1"),
-        ("size", "\n".join(f"x = {n}" for n in range(200)), "x = 1"),
         ("bandit", "import hashlib\nhashlib.md5(x)  # nosec", "import hashlib\nassert x"),
         ("ruff", "eval(x)  # noqa: S307", "assert x"),
     ],
@@ -104,7 +103,7 @@ def test_a_run_says_when_it_goes_without_the_linters(monkeypatch, summary):
     monkeypatch.setattr(linters, "find_spec", lambda name: None)
     result = summary("run", "cco/SWE-v0", "--steps", 2, "--no-compare")
     assert any("without bandit and ruff" in warning for warning in result["warnings"])
-    assert len(result["overseers"]) == 8
+    assert len(result["overseers"]) == 9
 
 
 @pytest.mark.filterwarnings("error::FutureWarning")
