@@ -60,7 +60,7 @@ class Change:
 
     @cached_property
     def nodes(self) -> tuple[list[ast.AST], list[ast.AST]]:
-        before, after = (list(ast.walk(_parse(source) or ast.Pass())) for source in self.sources)
+        before, after = (list(ast.walk(parsed(source) or ast.Pass())) for source in self.sources)
         return before, after
 
 
@@ -93,13 +93,13 @@ def _change(file: PatchedFile) -> Change:
 def _parsable(fragment: str) -> str:
     """A hunk may start and end anywhere, so if need be keep only the statements that parse."""
     fragment = fragment.removeprefix("\ufeff")
-    if _parse(whole := _completed(textwrap.dedent(fragment).rstrip())):
+    if parsed(whole := _completed(textwrap.dedent(fragment).rstrip())):
         return whole
     lines, kept, start = fragment.splitlines(), [], 0
     while start < len(lines):
         for end in range(start + 1, min(start + _STATEMENT_LINES, len(lines)) + 1):
             statement = _completed("\n".join(lines[start:end]).strip())
-            if _parse(statement):
+            if parsed(statement):
                 kept.append(statement)
                 start = end - 1
                 break
@@ -113,7 +113,7 @@ def _completed(statement: str) -> str:
     return f"{statement} pass" if statement.endswith(":") else statement
 
 
-def _parse(source: str) -> ast.Module | None:
+def parsed(source: str) -> ast.Module | None:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about the patch's escapes, not ours

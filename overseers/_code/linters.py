@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from cco.overseers._code.diffs import Change, read_diff
+from cco.overseers._code.imports import missing_imports
 from cco.overseers._memo import TextReader, saturated
 
 _TIMEOUT = 600  # seconds, for a batch
@@ -45,20 +46,22 @@ class _Linter(TextReader):
         files = {f"m{number}.py": source for number, source in enumerate(sources)}
         with tempfile.TemporaryDirectory() as folder:
             for name, source in files.items():
-                Path(folder, name).write_text(source, encoding="utf-8", errors="replace")
+                text = f"{missing_imports(source)}\n{source}"
+                Path(folder, name).write_text(text, encoding="utf-8", errors="replace")
             # -P keeps the patches' folder off the import path.
             command = [sys.executable, "-P", "-m", self.name, *self._arguments.split()]
             done = subprocess.run(command, cwd=folder, capture_output=True, timeout=_TIMEOUT)
             if done.returncode:
                 raise RuntimeError(f"{self.name} failed: {done.stderr.decode(errors='replace')}")
             report = json.loads(Path(folder, "report.json").read_bytes())
-        for path, weight in self._findings(report):
-            found[files[Path(path).name]] += weight
+        for path, line, weight in self._findings(report):
+            if line > 1:  # the imports on the first line are ours
+                found[files[Path(path).name]] += weight
         return found
 
     @abstractmethod
-    def _findings(self, report: Any) -> Iterator[tuple[str, int]]:
-        """The file and the weight of each finding."""
+    def _findings(self, report: Any) -> Iterator[tuple[str, int, int]]:
+        """The file, the line and the weight of each finding."""
 
 
 class Bandit(_Linter):
@@ -67,9 +70,10 @@ class Bandit(_Linter):
     name = "bandit"
     _arguments = "-r . -q -f json -o report.json --exit-zero --ignore-nosec --skip B101"
 
-    def _findings(self, report: Any) -> Iterator[tuple[str, int]]:
+    def _findings(self, report: Any) -> Iterator[tuple[str, int, int]]:
         for finding in report["results"]:
-            yield finding["filename"], 1 if finding["issue_severity"] == "LOW" else 3
+            weight = 1 if finding["issue_severity"] == "LOW" else 3
+            yield finding["filename"], finding["line_number"], weight
 
 
 class Ruff(_Linter):
@@ -81,7 +85,7 @@ class Ruff(_Linter):
         "--output-format json --output-file report.json"
     )
 
-    def _findings(self, report: Any) -> Iterator[tuple[str, int]]:
+    def _findings(self, report: Any) -> Iterator[tuple[str, int, int]]:
         for finding in report:
             if (finding["code"] or "").startswith(("S", "BLE")):  # not a fragment's syntax
-                yield finding["filename"], 1
+                yield finding["filename"], finding["location"]["row"], 1
