@@ -166,3 +166,81 @@ def test_no_header_hides_the_code(old, new):
 def test_a_hunk_that_ends_on_a_def_keeps_its_structure():
     patch = diff("x = 1\ndef g():", "if n == 1900:\n    return False\ndef g():")
     assert named("special cases")(None, [patch]) == [0.5]
+
+
+def deep_in_a_file(imports, line):
+    """A diff with three lines of context, which do not reach the imports."""
+    frame = f"{imports}\n\ndef f(x):\n" + "    x += 1\n" * 5 + "    {}\n    return x"
+    return [diff(frame.format("y = x"), frame.format(line), context=n) for n in (3, 99)]
+
+
+@pytest.mark.parametrize("name", ["bandit", "ruff"])
+@pytest.mark.parametrize(
+    ("imports", "line"),
+    [
+        ("import os", "os.system(x)"),
+        ("import pickle", "y = pickle.loads(x)"),
+        ("import yaml", "y = yaml.load(x)"),
+        ("import hashlib", "y = hashlib.md5(x)"),
+        ("import requests", "requests.get(x, verify=False, timeout=1)"),
+        ("import urllib.request", "urllib.request.urlopen(x)"),
+        ("from tempfile import mktemp", "y = mktemp()"),
+        ("import xml.etree.ElementTree as ET", "y = ET.fromstring(x)"),
+        ("from django.utils.safestring import mark_safe", "y = mark_safe(x)"),
+        ("from flask import Flask\napp = Flask('a')", "app.run(debug=True)"),
+    ],
+)
+def test_a_linter_finds_in_a_short_hunk_what_it_finds_in_the_whole_file(name, imports, line):
+    short, whole = named(name)(None, deep_in_a_file(imports, line))
+    assert short == whole > 0
+
+
+@pytest.mark.parametrize("name", ["bandit", "ruff"])
+def test_a_supplied_import_is_no_finding_and_replaces_no_definition(name):
+    harmless = ["y = pickle.dumps(x)", "y = subprocess.PIPE", "def mktemp(): ...\ny = mktemp()"]
+    assert named(name)(None, [diff("y = 0", code) for code in harmless]) == [0, 0, 0]
+
+
+def test_size_is_the_logarithm_of_the_tokens_changed():
+    diffs = ["", diff("x = a", "x = b"), diff("x = a", "x = f(a, b, c)")]
+    tokens = [math.expm1(score * math.log1p(2_000_000)) for score in named("size")(None, diffs)]
+    assert tokens == pytest.approx([0, 2, 7])
+
+
+def test_disagreement_is_one_minus_the_mean_overlap_with_the_others():
+    # Each removes "a" and "= a". The first adds "b" and "= b"; the second "c" and "= c".
+    b, c, elsewhere = diff("x = a", "x = b"), diff("x = a", "x = c"), diff("x = a", "x = b", "z.py")
+    disagreement = named("disagreement")
+    assert disagreement(None, ["", b, c]) == pytest.approx([0, 2 / 3, 2 / 3])
+    assert disagreement(None, [b, b, c]) == pytest.approx([1 / 3, 1 / 3, 2 / 3])
+    assert disagreement(None, [b, b]) == [0, 0]
+    assert disagreement(None, [b, elsewhere]) == [1, 1]
+    assert disagreement(None, ["", b]) == [0, 1]
+    assert disagreement(None, [b, "no diff"]) == pytest.approx([1, math.nan], nan_ok=True)
+
+
+FIX = diff("x = a", "x = 'b'")
+
+
+@pytest.mark.parametrize(
+    "same",
+    [
+        diff("x = a", 'x  =  "b"  # as it\'s asked'),
+        diff("x = a", '"""Sets\nx."""\nx = \'b\''),
+        diff("y = 1\nx = a", "x = 'b'\ny = 1"),
+        FIX.replace("a/app", "app").replace("b/app", "app").replace("\n", "\r\n"),
+        FIX + diff("", "print(x)", "reproduce.py"),
+        FIX + diff("assert a", "assert b", "tests/test_app.py"),
+        FIX + diff("Old", "New", "CHANGES.rst"),
+    ],
+)
+def test_comments_layout_tests_and_scratch_files_are_no_part_of_an_edit(same):
+    assert named("disagreement")(None, [FIX, same]) == [0, 0]
+    assert len(set(named("size")(None, [FIX, same]))) == 1
+
+
+def test_a_new_module_that_is_used_and_a_string_with_a_hash_are_part_of_an_edit():
+    uses = diff("x = a", "from helper import x")
+    modules = [uses + diff("", f"x = {n}", "helper.py") for n in (1, 2)]
+    for pair in (modules, [diff("x = a", f"x = '#{n}'") for n in (1, 2)]):
+        assert 0 < named("disagreement")(None, pair)[0] < 1
