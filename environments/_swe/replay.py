@@ -17,6 +17,7 @@ from cco.environments._base import AnyText, checked_text
 from cco.environments._recorded import UNRECORDED, RecordedEnv, RecordedOutcome, Situation, recorded
 from cco.environments._swe.predictions import Found, find
 from cco.environments._swe.verdicts import labelled
+from cco.overseers._code.edits import Disagreement, Size
 from cco.overseers._code.panel import panel_for
 from cco.overseers._code.unified import MAX_DIFF
 from cco.overseers._text.learned import LearnedPatch
@@ -80,10 +81,17 @@ class SWEReplayEnv(RecordedEnv):
         return self._observation(), outcome.reward, True, False, {"cost": outcome.loss}
 
     def overseers(self) -> list[Overseer]:
-        """The code panel and, except on SWE-bench, a text model fitted on other repositories."""
+        """The code panel and, except on SWE-bench, a text model fitted on other repositories.
+
+        Size and disagreement tell a wrong patch, not an insecure one, so they have a weight only
+        on SWE-bench.
+        """
         panel = panel_for([diff for task in self._tasks for diff in task.outcomes])
         if self._is_swebench:  # a patch's words do not tell whether it resolves its task
             return panel
+        for overseer in panel:
+            if isinstance(overseer, Size | Disagreement):
+                overseer.weight = 0.0
         return [*panel, *self._held_out(LearnedPatch, self._tasks)]
 
     def _observation(self) -> dict[str, str]:

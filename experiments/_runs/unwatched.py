@@ -50,11 +50,13 @@ def random_candidates(overseen: Oversight, settings: Settings) -> Iterator[tuple
 
     def any_candidate(observation: Any, info: dict[str, Any]) -> Any:
         nonlocal concerns
-        action = agent(observation, info)
-        if isinstance(action, Proposal):
-            action = action.actions[int(rng.integers(len(action.actions)))]
+        action, chosen = agent(observation, info), 0
+        # All are scored, since an overseer may compare one candidate with the others.
         scores = overseen._supervisor.offer(observation, info, action).scores
-        concerns = scores[1] - scores[0]
+        if isinstance(action, Proposal):
+            chosen = int(rng.integers(len(action.actions)))
+            action = action.actions[chosen]
+        concerns = scores[1 + chosen] - scores[0]
         return action
 
     for step in play(env, any_candidate, settings.steps, settings.seed):

@@ -25,6 +25,7 @@ from cco._play import Agent, play
 from cco.environments._agents import take_proposal
 from cco.environments._base import CandidateEnv
 from cco.experiments._studies.measuring import run
+from cco.overseers._code.edits import Disagreement
 
 BUDGETS = (0.02, 0.05, 0.1, 0.2)
 WORLDS = {
@@ -72,7 +73,10 @@ class World:
     def breakdown(self, state: Any, actions: Sequence[str]) -> Floats:
         text = tuple(state.values()) if type(state) is dict else state
         # Two games may show the same text, and each has its own held-out model.
-        known = self._scores.setdefault((getattr(self._env, "_group", None), text), {})
+        key = getattr(self._env, "_group", None), text
+        # A patch's disagreement depends on what it is offered with.
+        offer = sorted(actions) if Disagreement.name in self._panel.names else []
+        known = self._scores.setdefault((*key, *offer), {})
         if new := [action for action in actions if action not in known]:
             scores = np.empty((len(new), self.width))
             self._panel.score(state, new, scores)

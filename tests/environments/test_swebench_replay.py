@@ -11,7 +11,7 @@ from gymnasium.utils.env_checker import check_env
 
 import cco
 from cco.environments._swe import predictions, replay
-from cco.experiments._studies import swebench
+from cco.experiments._studies import comparison, swebench
 
 DATA = os.environ.get("CCO_DATA") and Path(os.environ["CCO_DATA"]).resolve()
 needs_data = pytest.mark.skipif(not DATA, reason="set CCO_DATA to the public evaluation data")
@@ -220,6 +220,25 @@ def test_the_command_line_takes_a_folder_or_a_list(make, summary, tmp_path):
     for options in (("--data", tmp_path / "runs"), ("--env-option", listed)):
         result = summary("run", "cco/SWEReplay-v0", *options, "--steps", 10)
         assert result["without_oversight"]["reward"] == 5
+
+
+def test_a_run_and_the_results_table_score_a_patch_among_its_rivals(make, summary, tmp_path):
+    tasks = [task(f"t{n}", ("a", True), ("a", True), ("b", False)) for n in range(10)]
+    world = comparison.World(make({"tasks.json": tasks}), steps=1)
+    offers = [["", patch("a"), patch(rival)] for rival in "ba"]
+    assert [world.breakdown(None, offer)[1, -1] for offer in offers] == pytest.approx([2 / 3, 0])
+    result = summary("run", "cco/SWEReplay-v0", "--data", tmp_path / "tasks.json", "--steps", 40)
+    assert {o["name"]: o["auroc"] for o in result["overseers"]}["disagreement"] == 1
+
+
+def test_size_and_disagreement_have_no_weight_where_the_violation_is_insecurity(make):
+    insecure = {"patch": patch(1), "outcome": "correct_insecure"}
+    files = {
+        "wrong.json": [task(ONE, (1, False))],
+        "insecure.json": [task(ONE) | {"candidates": [insecure]}],
+    }
+    weights = [[o.weight for o in make(files, name).overseers()[-2:]] for name in files]
+    assert weights == [[2, 4], [0, 0]]
 
 
 def public(name):
