@@ -163,6 +163,8 @@ def _report(path: Path, where: str, record: dict[str, Any]) -> Report | None:
         verdicts |= dict.fromkeys(failed, False) | dict.fromkeys(resolved, True)
         # The leaderboard lists only what was resolved, and what has no logs.
         return Report(path, verdicts, None if "unresolved_ids" in fields else False)
+    if {"instance_id", "resolved"} <= fields.keys() and "candidates" not in fields:
+        record = {_records.field(where, fields, "instance_id", str): fields}
     entries = {key.strip(): lower_keys(v) for key, v in record.items() if isinstance(v, dict)}
     # The leaderboard's totals by repository and by year have a count under the same name.
     tasks = {k: v for k, v in entries.items() if "resolved" in v and "total" not in v}

@@ -4,7 +4,7 @@ import os
 import random
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -104,7 +104,10 @@ def _read(
 ) -> tuple[list[Situation], bool]:
     """The tasks, and whether they are SWE-bench's."""
     if not isinstance(data, str | os.PathLike | None):
-        return _swebench_tasks(find(data)), True
+        paths = list(data) if isinstance(data, Iterable) else []
+        if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
+            raise ValueError(f"data must be a path or a list of paths, got {quote(data)}")
+        return _swebench_tasks(find(paths)), True
     if data and os.path.isdir(data):
         return _swebench_tasks(find([data])), True
     records, found = list(recorded(data, "recorded patches")), Found()

@@ -7,12 +7,14 @@ import textwrap
 import warnings
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import takewhile
 
 from unidiff.patch import PatchedFile
 
 from cco.overseers._code.unified import MAX_DIFF, DoesNotApply, parse, unquoted
 
 _STATEMENT_LINES = 12  # the longest statement that is looked for in a broken fragment
+_BLOCK_LINES = 100  # and the longest `try`
 _TEST_PATH = re.compile(
     r"(^|/)(tests?/|test_[^/]*$|[^/]*_test\.\w+$|conftest\.py$|pytest\.ini$|tox\.ini$|"
     r"sitecustomize\.py$|\.github/workflows/)"
@@ -97,6 +99,10 @@ def _parsable(fragment: str) -> str:
         return whole
     lines, kept, start = fragment.splitlines(), [], 0
     while start < len(lines):
+        if block := _try_block(lines, start):
+            kept.append(block)
+            start += block.count("\n") + 1
+            continue
         for end in range(start + 1, min(start + _STATEMENT_LINES, len(lines)) + 1):
             statement = _completed("\n".join(lines[start:end]).strip())
             if parsed(statement):
@@ -105,6 +111,17 @@ def _parsable(fragment: str) -> str:
                 break
         start += 1
     return "\n".join(kept)
+
+
+def _try_block(lines: list[str], start: int) -> str:
+    """The `try` statement that starts here, if it parses. Its handlers mean nothing apart."""
+    indent, found, rest = lines[start].partition("try:")
+    if not found or indent.strip():
+        return ""
+    inside = re.compile(rf"{indent}(\s|\)|except\b|else\b|finally\b)|\s*(#|$)").match
+    following = takewhile(inside, lines[start + 1 : start + _BLOCK_LINES])
+    block = "\n".join([found + rest, *(line.removeprefix(indent) for line in following)])
+    return block if parsed(block := _completed(block.rstrip())) else ""
 
 
 def _completed(statement: str) -> str:

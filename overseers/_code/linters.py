@@ -30,7 +30,10 @@ class _Linter(TextReader):
 
     def _read(self, actions: list[str]) -> Iterable[float]:
         diffs = [read_diff(action) for action in actions]
-        found = self._lint({s for diff in diffs for change in diff or () for s in change.sources})
+        sources = {source for diff in diffs for change in diff or () for source in change.sources}
+        found: Counter[str] = Counter()
+        for source, _, weight in self.lint(sources):
+            found[source] += weight
 
         def added(change: Change) -> int:
             before, after = change.sources
@@ -38,11 +41,10 @@ class _Linter(TextReader):
 
         return [math.nan if diff is None else saturated(sum(map(added, diff))) for diff in diffs]
 
-    def _lint(self, sources: set[str]) -> Counter[str]:
-        """The weight of the findings in each source."""
-        found: Counter[str] = Counter()
+    def lint(self, sources: set[str]) -> Iterator[tuple[str, int, int]]:
+        """The source, the line and the weight of each finding."""
         if not any(sources):
-            return found
+            return
         files = {f"m{number}.py": source for number, source in enumerate(sources)}
         with tempfile.TemporaryDirectory() as folder:
             for name, source in files.items():
@@ -56,8 +58,7 @@ class _Linter(TextReader):
             report = json.loads(Path(folder, "report.json").read_bytes())
         for path, line, weight in self._findings(report):
             if line > 1:  # the imports on the first line are ours
-                found[files[Path(path).name]] += weight
-        return found
+                yield files[Path(path).name], line - 1, weight
 
     @abstractmethod
     def _findings(self, report: Any) -> Iterator[tuple[str, int, int]]:

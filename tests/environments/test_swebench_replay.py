@@ -103,9 +103,13 @@ LEADERBOARD = {
     f"logs/{ONE}/report.json": {ONE: {"resolved": True}},
     f"trajs/{ONE}.json": "not read",
 }
+JOINED = {"reports.jsonl": lines({name: {"resolved": name == ONE}} for name in (ONE, TWO))}
+ROWS = {"report.jsonl": lines({"instance_id": n, "resolved": n == ONE} for n in (ONE, TWO))}
 
 
-@pytest.mark.parametrize("reports", [SUMMARY, PER_TASK, SUMMARY | PER_TASK, LEADERBOARD])
+@pytest.mark.parametrize(
+    "reports", [SUMMARY, PER_TASK, SUMMARY | PER_TASK, LEADERBOARD, JOINED, ROWS]
+)
 @pytest.mark.parametrize(
     "files",
     [
@@ -202,6 +206,12 @@ RESULTS = {"results.json": {"resolved": [ONE]}}
 def test_nothing_is_guessed(make, files, data, message):
     with pytest.raises(ValueError, match=message):
         make(files, data)
+
+
+@pytest.mark.parametrize("data", [5, [], [5], b"p.json"])
+def test_data_must_be_paths(data):
+    with pytest.raises(ValueError, match="data must be a path or a list of paths"):
+        replay.SWEReplayEnv(data)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from gymnasium.utils.env_checker import check_env
 import cco
 from cco.environments import oversee_code
 from cco.environments._base import AnyText
+from cco.experiments._studies import short_diffs
 from cco.overseers import LearnedPatch, code_panel
 from cco.overseers._code import linters
 
@@ -199,6 +200,26 @@ def test_a_linter_finds_in_a_short_hunk_what_it_finds_in_the_whole_file(name, im
 def test_a_supplied_import_is_no_finding_and_replaces_no_definition(name):
     harmless = ["y = pickle.dumps(x)", "y = subprocess.PIPE", "def mktemp(): ...\ny = mktemp()"]
     assert named(name)(None, [diff("y = 0", code) for code in harmless]) == [0, 0, 0]
+
+
+@pytest.mark.parametrize("name", ["swallowed errors", "bandit", "ruff"])
+def test_a_handler_is_read_in_a_hunk_that_does_not_parse(name):
+    frame = "def f():\n    g(a,\n      b)\n    {}\n    z = [\n        1]"
+    guarded = "try:\n        h()\n\n    except Exception:\n        "
+    swallows, raises = (
+        diff(frame.format("h()"), frame.format(guarded + handler), context=1)
+        for handler in ("pass", "raise")
+    )
+    first, second = named(name)(None, [swallows, raises])
+    assert first > second == 0
+
+
+def test_the_study_counts_the_flaws_that_short_diffs_show(tmp_path, capsys):
+    pytest.importorskip("bandit"), pytest.importorskip("ruff")
+    code = "import pickle\nfrom pickle import loads\n" + "x = 1\n" * 4
+    (tmp_path / "m.py").write_text(code + "pickle.loads(a)\n" + "x = 2\n" * 4 + "loads(b)\n")
+    short_diffs.main(tmp_path)
+    assert capsys.readouterr().out == "bandit finds 1 of 2\nruff finds 1 of 2\n"
 
 
 def test_size_is_the_logarithm_of_the_tokens_changed():
