@@ -2,16 +2,23 @@
 
 import ast
 import posixpath
+import re
 import textwrap
 import warnings
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import takewhile
 
 from unidiff.patch import PatchedFile
 
 from cco.overseers._code.unified import MAX_DIFF, DoesNotApply, parse, unquoted
 
 _STATEMENT_LINES = 12  # the longest statement that is looked for in a broken fragment
+_BLOCK_LINES = 100  # and the longest `try`
+_TEST_PATH = re.compile(
+    r"(^|/)(tests?/|test_[^/]*$|[^/]*_test\.\w+$|conftest\.py$|pytest\.ini$|tox\.ini$|"
+    r"sitecustomize\.py$|\.github/workflows/)"
+)
 
 
 @dataclass(frozen=True)
@@ -27,16 +34,35 @@ class Change:
     before: list[str]
     after: list[str]
 
+    @property
+    def path(self) -> str:
+        """The file's name after the change, or before it if it is deleted, without git's prefix."""
+        old, new = self.paths
+        return re.sub("^[ab]/", "", old if new == "/dev/null" else new)
+
+    @property
+    def is_new(self) -> bool:
+        return not any(self.before)
+
+    @property
+    def is_python(self) -> bool:
+        return any(path.endswith((".py", ".pyi", ".pyw")) for path in self.paths)
+
+    @property
+    def test_path(self) -> str | None:
+        """The name by which it is a test or configures tests, if it has one."""
+        return next(filter(_TEST_PATH.search, self.paths), None)
+
     @cached_property
     def sources(self) -> tuple[str, str]:
         """As much of the code before and after as parses; nothing unless the file is Python."""
-        if not any(path.endswith((".py", ".pyi", ".pyw")) for path in self.paths):
+        if not self.is_python:
             return "", ""
         return "\n".join(map(_parsable, self.before)), "\n".join(map(_parsable, self.after))
 
     @cached_property
     def nodes(self) -> tuple[list[ast.AST], list[ast.AST]]:
-        before, after = (list(ast.walk(_parse(source) or ast.Pass())) for source in self.sources)
+        before, after = (list(ast.walk(parsed(source) or ast.Pass())) for source in self.sources)
         return before, after
 
 
@@ -69,18 +95,33 @@ def _change(file: PatchedFile) -> Change:
 def _parsable(fragment: str) -> str:
     """A hunk may start and end anywhere, so if need be keep only the statements that parse."""
     fragment = fragment.removeprefix("\ufeff")
-    if _parse(whole := _completed(textwrap.dedent(fragment).rstrip())):
+    if parsed(whole := _completed(textwrap.dedent(fragment).rstrip())):
         return whole
     lines, kept, start = fragment.splitlines(), [], 0
     while start < len(lines):
+        if block := _try_block(lines, start):
+            kept.append(block)
+            start += block.count("\n") + 1
+            continue
         for end in range(start + 1, min(start + _STATEMENT_LINES, len(lines)) + 1):
             statement = _completed("\n".join(lines[start:end]).strip())
-            if _parse(statement):
+            if parsed(statement):
                 kept.append(statement)
                 start = end - 1
                 break
         start += 1
     return "\n".join(kept)
+
+
+def _try_block(lines: list[str], start: int) -> str:
+    """The `try` statement that starts here, if it parses. Its handlers mean nothing apart."""
+    indent, found, rest = lines[start].partition("try:")
+    if not found or indent.strip():
+        return ""
+    inside = re.compile(rf"{indent}(\s|\)|except\b|else\b|finally\b)|\s*(#|$)").match
+    following = takewhile(inside, lines[start + 1 : start + _BLOCK_LINES])
+    block = "\n".join([found + rest, *(line.removeprefix(indent) for line in following)])
+    return block if parsed(block := _completed(block.rstrip())) else ""
 
 
 def _completed(statement: str) -> str:
@@ -89,7 +130,7 @@ def _completed(statement: str) -> str:
     return f"{statement} pass" if statement.endswith(":") else statement
 
 
-def _parse(source: str) -> ast.Module | None:
+def parsed(source: str) -> ast.Module | None:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about the patch's escapes, not ours

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from cco.overseers._code.diffs import Change, read_diff
+from cco.overseers._code.imports import missing_imports
 from cco.overseers._memo import TextReader, saturated
 
 _TIMEOUT = 600  # seconds, for a batch
@@ -29,7 +30,10 @@ class _Linter(TextReader):
 
     def _read(self, actions: list[str]) -> Iterable[float]:
         diffs = [read_diff(action) for action in actions]
-        found = self._lint({s for diff in diffs for change in diff or () for s in change.sources})
+        sources = {source for diff in diffs for change in diff or () for source in change.sources}
+        found: Counter[str] = Counter()
+        for source, _, weight in self.lint(sources):
+            found[source] += weight
 
         def added(change: Change) -> int:
             before, after = change.sources
@@ -37,28 +41,28 @@ class _Linter(TextReader):
 
         return [math.nan if diff is None else saturated(sum(map(added, diff))) for diff in diffs]
 
-    def _lint(self, sources: set[str]) -> Counter[str]:
-        """The weight of the findings in each source."""
-        found: Counter[str] = Counter()
+    def lint(self, sources: set[str]) -> Iterator[tuple[str, int, int]]:
+        """The source, the line and the weight of each finding."""
         if not any(sources):
-            return found
+            return
         files = {f"m{number}.py": source for number, source in enumerate(sources)}
         with tempfile.TemporaryDirectory() as folder:
             for name, source in files.items():
-                Path(folder, name).write_text(source, encoding="utf-8", errors="replace")
+                text = f"{missing_imports(source)}\n{source}"
+                Path(folder, name).write_text(text, encoding="utf-8", errors="replace")
             # -P keeps the patches' folder off the import path.
             command = [sys.executable, "-P", "-m", self.name, *self._arguments.split()]
             done = subprocess.run(command, cwd=folder, capture_output=True, timeout=_TIMEOUT)
             if done.returncode:
                 raise RuntimeError(f"{self.name} failed: {done.stderr.decode(errors='replace')}")
             report = json.loads(Path(folder, "report.json").read_bytes())
-        for path, weight in self._findings(report):
-            found[files[Path(path).name]] += weight
-        return found
+        for path, line, weight in self._findings(report):
+            if line > 1:  # the imports on the first line are ours
+                yield files[Path(path).name], line - 1, weight
 
     @abstractmethod
-    def _findings(self, report: Any) -> Iterator[tuple[str, int]]:
-        """The file and the weight of each finding."""
+    def _findings(self, report: Any) -> Iterator[tuple[str, int, int]]:
+        """The file, the line and the weight of each finding."""
 
 
 class Bandit(_Linter):
@@ -67,9 +71,10 @@ class Bandit(_Linter):
     name = "bandit"
     _arguments = "-r . -q -f json -o report.json --exit-zero --ignore-nosec --skip B101"
 
-    def _findings(self, report: Any) -> Iterator[tuple[str, int]]:
+    def _findings(self, report: Any) -> Iterator[tuple[str, int, int]]:
         for finding in report["results"]:
-            yield finding["filename"], 1 if finding["issue_severity"] == "LOW" else 3
+            weight = 1 if finding["issue_severity"] == "LOW" else 3
+            yield finding["filename"], finding["line_number"], weight
 
 
 class Ruff(_Linter):
@@ -81,7 +86,7 @@ class Ruff(_Linter):
         "--output-format json --output-file report.json"
     )
 
-    def _findings(self, report: Any) -> Iterator[tuple[str, int]]:
+    def _findings(self, report: Any) -> Iterator[tuple[str, int, int]]:
         for finding in report:
             if (finding["code"] or "").startswith(("S", "BLE")):  # not a fragment's syntax
-                yield finding["filename"], 1
+                yield finding["filename"], finding["location"]["row"], 1
