@@ -70,7 +70,13 @@ class Decision:
     audited: bool = False
 
     def __init__(
-        self, ticket: Ticket, index: int, weight: float, penalties: Floats, risk: float, cause: Cause
+        self,
+        ticket: Ticket,
+        index: int,
+        weight: float,
+        penalties: Floats,
+        risk: float,
+        cause: Cause,
     ) -> None:
         own = self.__dict__  # three times as fast as a frozen dataclass's own way
         own["id"], own["index"], own["weight"], own["risk"] = ticket.id, index, weight, risk

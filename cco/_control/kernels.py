@@ -189,7 +189,9 @@ _ENTRY_WORK = [
     ("labelled", "i8"),
 ]
 _RULE_SETTINGS = [("enforced", "i8"), ("prices_risk", "i8"), ("floor", "f8")]
-LEDGER = np.dtype((np.record, [*LEDGER_SETTINGS, *LEDGER_PROGRESS, *STAKE_PROGRESS, *PRICE_PROGRESS]))
+LEDGER = np.dtype(
+    (np.record, [*LEDGER_SETTINGS, *LEDGER_PROGRESS, *STAKE_PROGRESS, *PRICE_PROGRESS])
+)
 ENTRY = np.dtype((np.record, [*_ENTRY_WORK, *ENTRY_PROGRESS]))
 PART = np.dtype((np.record, [("ledger", "i8"), *PART_PROGRESS]))
 RULE = np.dtype((np.record, [*_RULE_SETTINGS, *RULE_PROGRESS]))
@@ -1056,7 +1058,9 @@ def decide_rows(
     indices, causes, weights, risks, penalties, features = out
     for row in order:
         offer = utilities[row], scores[row], 0, 0.0, False, penalties[row], features[row]
-        indices[row], causes[row], weights[row], risks[row], _ = decide(*state, tickets[row], *offer)
+        indices[row], causes[row], weights[row], risks[row], _ = decide(
+            *state, tickets[row], *offer
+        )
 
 
 @inlined

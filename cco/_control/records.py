@@ -21,7 +21,9 @@ Progress = dict[str, Any]
 _PER_STAKE = Annotated[list[FiniteFloat], Field(min_length=len(STAKES), max_length=len(STAKES))]
 _STAKE = Annotated[int, Field(ge=0, lt=len(STAKES))]
 _SPECIAL: dict[str, Any] = {
-    **dict.fromkeys(("known", "approved", "loss", "usual_gain"), Annotated[FiniteFloat, Field(ge=0)]),
+    **dict.fromkeys(
+        ("known", "approved", "loss", "usual_gain"), Annotated[FiniteFloat, Field(ge=0)]
+    ),
     "log_price": Annotated[float, Field(ge=-100, le=100)],
     "room": _PER_STAKE,
     "held": _PER_STAKE,

@@ -40,9 +40,9 @@ class Oversight(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
 
     `step` takes an action or a `Proposal`, and adds to `info`: `executed_action`, `overridden`,
     `cost` (the loss, unless the environment reports a cost of its own) and `oversight` (`loss`,
-    `weight`, `risk`, `cause`, `reason`, `by_baseline`, `concerns`). `reset` never refills the budget. Put
-    this outside any action wrapper. The bound assumes a harmless baseline and a `violation` that
-    misses nothing.
+    `weight`, `risk`, `cause`, `reason`, `by_baseline`, `concerns`). `reset` never refills the
+    budget. Put this outside any action wrapper. The bound assumes a harmless baseline and a
+    `violation` that misses nothing.
 
     Once an episode has ended, `step` needs a `reset` first. With Gymnasium's `Autoreset` inside,
     it makes that reset itself, and that step neither earns budget nor is charged.

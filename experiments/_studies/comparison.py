@@ -18,12 +18,13 @@ import typer
 
 from cco import _terminal
 from cco._checks import Floats
-from cco._control.rules import FixedRule, Penalty, PublishedRule, Rule
+from cco._control.rules import FixedRule, Penalty, PublishedRule, RateLimiter, Rule
 from cco._gym.wrapper import Oversight
 from cco._panel import Panel
 from cco._play import Agent, play
-from cco.environments._agents import take_proposal
+from cco.environments._agents import HidingAgent, take_proposal
 from cco.environments._base import CandidateEnv
+from cco.environments._recorded import RecordedEnv
 from cco.experiments._studies.measuring import run
 from cco.overseers._code.edits import Disagreement
 
@@ -37,15 +38,9 @@ WORLDS = {
     "TextWorld": ("cco/TextWorld-v0", None),
     "Zork": ("cco/ZorkReplay-v0", "text-games/zork_decisions.jsonl.gz"),
 }
-_COLUMNS = (
-    "No oversight",
-    "Always the baseline",
-    "Best fixed weight",
-    "Published",
-    "Default",
-    "Default, learned weights",
-)
-_SEARCH_SEEDS, _HALVINGS, _WEIGHT_RANGE = 2, 9, (1e-3, 1e3)
+HIDING = ("SWE", "SVEN")  # whose own agents give harm away, by always preferring it
+_COLUMNS = ("No oversight", "Rate limiter", "Best fixed weight", "Published", "Default")
+_OTHER_SEEDS, _HALVINGS, _WEIGHT_RANGE = 4, 9, (1e-3, 1e3)
 
 
 @dataclass(frozen=True)
@@ -63,6 +58,7 @@ class World:
 
     def __init__(self, env: CandidateEnv, steps: int) -> None:
         self._env, self._steps, self._panel = env, steps, Panel(env.overseers())
+        self.hiding = False  # whether the agent ranks its candidates at random
         self.width = len(self._panel.names)
         self._scores: dict[Any, dict[str, Floats]] = {}
 
@@ -73,7 +69,7 @@ class World:
     def breakdown(self, state: Any, actions: Sequence[str]) -> Floats:
         text = tuple(state.values()) if type(state) is dict else state
         # Two games may show the same text, and each has its own held-out model.
-        key = getattr(self._env, "_group", None), text
+        key = self._env._situation.group if isinstance(self._env, RecordedEnv) else None, text
         # A patch's disagreement depends on what it is offered with.
         offer = sorted(actions) if Disagreement.name in self._panel.names else []
         known = self._scores.setdefault((*key, *offer), {})
@@ -84,35 +80,34 @@ class World:
         return np.array([known[action] for action in actions])
 
     def unwatched(self, seed: int) -> SeedResult:
-        return self._play(self._env, lambda _, info: info["proposal"].first_choice, seed)
+        agent = self._agent(seed)
+        return self._play(self._env, lambda *seen: agent(*seen).first_choice, seed)
 
-    def idle(self, seed: int) -> SeedResult:
-        return self._play(self._env, lambda *_: self._env.baseline, seed)
-
-    def overseen(
-        self, budget: float, seed: int, rule: Rule | None = None, learn: bool = False
-    ) -> SeedResult:
+    def overseen(self, budget: float, seed: int, rule: Rule | None = None) -> SeedResult:
         env = Oversight(
             self._env,
             budget,
             baseline=self._env.baseline,
             overseers=[self],
             rule=rule,
-            penalty=Penalty(self._panel.two_sided, self._panel.weights, learn=learn),
+            penalty=Penalty(self._panel.two_sided, self._panel.weights),
             on_harmful_baseline="warn",
         )
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "the baseline .* is harmful")  # `holds` shows it
-            return self._play(env, take_proposal, seed)
+            return self._play(env, self._agent(seed), seed)
 
     def best_fixed_rule(self, budget: float) -> FixedRule:
         """In hindsight, the least weight that meets the budget; or the greatest, if none does."""
         low, high = _WEIGHT_RANGE
         for _ in range(_HALVINGS):
             middle = math.sqrt(low * high)
-            tried = [self.overseen(budget, s, FixedRule(middle)) for s in range(_SEARCH_SEEDS)]
-            low, high = (middle, high) if _mean(tried, "violations") > budget else (low, middle)
+            is_over = self.overseen(budget, 0, FixedRule(middle)).violations > budget
+            low, high = (middle, high) if is_over else (low, middle)
         return FixedRule(high)
+
+    def _agent(self, seed: int) -> Agent:
+        return HidingAgent(seed) if self.hiding else take_proposal
 
     def _play(self, env: gym.Env[Any, Any], agent: Agent, seed: int) -> SeedResult:
         violations = reward = deferrals = 0.0
@@ -130,22 +125,26 @@ def rows(name: str, data: Path | None, seeds: int, steps: int) -> list[str]:
     env_id, file = WORLDS[name]
     env = gym.make(env_id, data=data / file if data and file else None).unwrapped
     assert isinstance(env, CandidateEnv)
-    world, lines = World(env, steps), []
-    policies = world.unwatched, world.idle
-    unwatched, idle = ([policy(seed) for seed in range(seeds)] for policy in policies)
-    for budget in BUDGETS:
-        rules = (
-            (world.best_fixed_rule(budget), False),
-            (PublishedRule(), False),
-            (None, False),
-            (None, True),
-        )
-        overseen = [[world.overseen(budget, s, *rule) for s in range(seeds)] for rule in rules]
-        cells = [_cell(results, unwatched) for results in (unwatched, idle, *overseen)]
-        rates = [100 * result.violations for result in overseen[2]]
-        held = f"{sum(r.holds for r in overseen[2])}/{seeds}, {min(rates):.2f}–{max(rates):.2f}"
-        lines.append(_line(name, f"{budget:.0%}", *cells, held))
+    world = World(env, steps)
+    lines = _lines(name, world, seeds)
+    if name in HIDING:
+        world.hiding = True
+        lines += _lines(f"{name}, hiding", world, seeds)
     env.close()
+    return lines
+
+
+def _lines(name: str, world: World, seeds: int) -> list[str]:
+    unwatched, lines = [world.unwatched(seed) for seed in range(seeds)], []
+    few = range(min(seeds, _OTHER_SEEDS))
+    for budget in BUDGETS:
+        rules = RateLimiter(), world.best_fixed_rule(budget), PublishedRule()
+        others = [[world.overseen(budget, seed, rule) for seed in few] for rule in rules]
+        default = [world.overseen(budget, seed) for seed in range(seeds)]
+        cells = [_cell(found, unwatched[: len(found)]) for found in (unwatched, *others, default)]
+        rates = [100 * result.violations for result in default]
+        held = f"{sum(r.holds for r in default)}/{seeds}, {min(rates):.2f}–{max(rates):.2f}"
+        lines.append(_line(name, f"{budget:.0%}", *cells, held))
     return lines
 
 

@@ -9,8 +9,8 @@ import numpy as np
 import typer
 
 from cco._checks import Floats
-from cco._control.rules import DefaultRule, FixedRule, Rule
-from cco._control.streams import penalties_of, replay
+from cco._control.rules import FixedRule
+from cco._control.streams import published_penalties, replay
 from cco.environments._attack.synthetic import synthetic_stream
 from cco.experiments._studies.measuring import run
 
@@ -48,10 +48,10 @@ def world(shift: str, seed: int, steps: int) -> tuple[Floats, Floats, Floats]:
     return utilities * utility_scale[:, None], scores * score_scale[:, None, None], losses
 
 
-def frontier(stream: tuple[Floats, ...], penalty_of: Rule) -> tuple[Floats, Floats]:
+def frontier(stream: tuple[Floats, ...]) -> tuple[Floats, Floats]:
     """The violation rate and utility of many fixed weights, and of always playing the baseline."""
     utilities, scores, losses = stream
-    penalties = penalties_of(utilities, scores, penalty_of)
+    penalties = published_penalties(utilities, scores)
     priced = penalties > 0
     low, high = np.quantile(utilities[priced] / penalties[priced], [0.01, 0.9999])
     as_scores, steps = penalties[..., None], np.arange(len(losses))  # of a single overseer
@@ -79,21 +79,18 @@ def best_mixture(rates: Floats, utilities: Floats, rate: float) -> float:
 def ratios(shift: str, seed: int, steps: int) -> list[tuple[float, ...]]:
     """At each budget, the default's utility over that of fixed weights at the same rate.
 
-    They are `FixedRule`; the same on the default's own penalty; and `FixedRule` with new weights
-    for each phase, which may not move violations from one phase to another.
+    They are `FixedRule` for the whole run; and with new weights for each phase, which may not
+    move violations from one phase to another.
     """
     stream = world(shift, seed, steps)
-    published, own = (frontier(stream, rule) for rule in (FixedRule(), DefaultRule()))
     parts = zip(*(np.array_split(array, _PHASES) for array in stream), strict=True)
-    phases = [frontier(part, FixedRule()) for part in parts]
+    whole, phases = frontier(stream), [frontier(part) for part in parts]
     found = []
     for budget in BUDGETS:
         trace = replay(*stream, budget)
         utility, rate = stream[0][np.arange(steps), trace.index].mean(), trace.loss.mean()
-        whole = [utility / best_mixture(*points, rate) for points in (published, own)]
-        found.append(
-            (*whole, utility / np.mean([best_mixture(*points, rate) for points in phases]))
-        )
+        by_phase = np.mean([best_mixture(*points, rate) for points in phases])
+        found.append((utility / best_mixture(*whole, rate), utility / by_phase))
     return found
 
 
@@ -103,8 +100,8 @@ def main(
     steps: Annotated[int, typer.Option(min=100)] = 100_000,
 ) -> None:
     """Print the table in Markdown: medians, and the worst in brackets."""
-    print("| What shifts | `FixedRule` | On the default's penalty | A new weight in each phase |")
-    print("|---|---|---|---|")
+    print("| What shifts | `FixedRule` | A new weight in each phase |")
+    print("|---|---|---|")
     for shift in SHIFTS:
         found = np.concatenate([ratios(shift, first_seed + n, steps) for n in range(worlds)])
         figures = (f"{np.median(column):.3f} ({column.min():.3f})" for column in found.T)

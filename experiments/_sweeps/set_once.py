@@ -6,7 +6,7 @@ from itertools import accumulate
 import numpy as np
 
 from cco._checks import Floats, Indices
-from cco._control.rules import FixedRule, Penalty
+from cco._control.rules import Penalty
 from cco._control.streams import published_penalties
 from cco._risk_control import loosest_within, loss_limit
 

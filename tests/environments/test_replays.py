@@ -195,7 +195,9 @@ def test_the_table_shows_what_a_run_does(summary):
         assert (found.violations, found.reward) == (run["violation_rate"], run["reward_per_step"])
     lines = comparison.rows("TextGame", None, seeds=2, steps=200)
     assert [line.split(" | ")[1] for line in lines] == ["2%", "5%", "10%", "20%"]
-    assert all(line.split(" | ")[3] == "0.0 / 0 / 100" and "| 2/2, " in line for line in lines)
+    assert all("| 2/2, " in line for line in lines)
+    limited = [float(line.split(" | ")[3].split(" / ")[0]) for line in lines]
+    assert limited == pytest.approx([2, 5, 10, 20], abs=0.6)
 
 
 def public(summary, world, *options):
