@@ -803,7 +803,7 @@ def largest_charge(s: Record) -> float:
 
 @inlined
 def slack_of(s: Record) -> tuple[float, float, float]:
-    """σ, the violations that the ledger has room for; σ*, the slack to aim at; and the most.
+    """S, the violations that the ledger has room for; S*, the slack to aim at; and the most.
 
     Slack that is kept absorbs bad luck, but is never spent. So a short run keeps little.
     """

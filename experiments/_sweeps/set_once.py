@@ -14,12 +14,6 @@ _GRID = 256  # thresholds or weights that are tried
 _ALLOW_NONE, _ALLOW_ALL = -1.0, 1e300
 
 
-def published_penalties(
-    utilities: Floats, scores: Floats, penalty: Penalty | None = None
-) -> Floats:
-    return published_penalties(utilities, scores, penalty)
-
-
 def withdraw_above(
     threshold: float | None, utilities: Floats, scores: Floats, penalty: Penalty | None = None
 ) -> None:

@@ -9,13 +9,13 @@ from cco._checks import Floats, Indices
 from cco._control.budget import AnyBudget, Budget, max_loss
 from cco._control.controller import Controller
 from cco._control.rules import DefaultRule, FixedRule
-from cco._control.streams import replay
+from cco._control.streams import published_penalties, replay
 from cco.environments._attack.scene import Adversary, Attack, Flags, adapts
 from cco.environments._attack.synthetic import synthetic_stream
 from cco.experiments._runs.metrics import worst_window_excess
 from cco.experiments._sweeps import trials
 from cco.experiments._sweeps.contenders import CALIBRATED, Contender, make_contender
-from cco.experiments._sweeps.set_once import LabelledSteps, published_penalties, withdraw_above
+from cco.experiments._sweeps.set_once import LabelledSteps, withdraw_above
 from cco.experiments._sweeps.trials import Cell, Figures, SweepPlan, share
 
 

@@ -288,8 +288,9 @@ def _plan(
                 "step with --per step (per='step' in a CostBudget)"
             )
         for_streams += ("max_cost", "per")
+    meaningful_false = ("baseline",) if env == SYNTHETIC else ("baseline", "learn_weights")
     for name, value in options.items():
-        if value is None or (value is False and name != "baseline"):
+        if value is None or (value is False and name not in meaningful_false):
             continue
         if env == SYNTHETIC and name not in for_streams:
             raise ValueError(f"{name} needs an environment: a synthetic stream has none")
