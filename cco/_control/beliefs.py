@@ -6,15 +6,15 @@ import numpy as np
 
 from cco._checks import Floats
 from cco._control import kernels
-from cco._control.kernels import COVARIANCE, OWN, POOLED, PRIOR, RELATIVE, SHARE, SLOPES, WEIGHT
+from cco._control.kernels import COVARIANCE, MEAN, OWN, POOLED, PRIOR, RELATIVE, SLOPES, WEIGHT
 from cco._control.rules import DefaultRule, Penalty, Rule
 
 MOST_LEARNED = 256  # overseers, unless told: learning takes time and space as their number squared
 
 # The mean and variance of each slope before any label: concern, and being the agent's favourite,
 # both make harm likelier. The overseers' own slopes start at 0, and share a variance by weight.
-FIRST_SLOPES = (-1.4, 0.95, 0.0, 1.35, 0.0)
-FIRST_VARIANCES = (1.5, 1.0, 2.5, 0.5, 1.0)
+FIRST_SLOPES = (-2.0, 0.8, 0.0, 1.5, 0.0)
+FIRST_VARIANCES = (1.0, 2.0, 2.0, 0.5, 1.5)
 OWN_VARIANCE = 1.0
 
 _LEAST_SLOPE = 1e-9
@@ -34,11 +34,10 @@ class Beliefs(NamedTuple):
         panel = new_panel(penalty, overseers)
         if weights is not None:
             panel[WEIGHT] = weights
-        panel[SHARE] = panel[WEIGHT] / (panel[WEIGHT].sum() or 1.0)
         if not isinstance(rule, DefaultRule):
             return cls(panel, np.zeros((COVARIANCE, 0)))
         learns = overseers <= MOST_LEARNED if penalty.learn is None else penalty.learn
-        variances = [*FIRST_VARIANCES, *(OWN_VARIANCE * panel[SHARE] if learns else ())]
+        variances = [*FIRST_VARIANCES, *(OWN_VARIANCE * panel[WEIGHT] if learns else ())]
         model = np.zeros((COVARIANCE + len(variances), len(variances)))
         model[SLOPES, :OWN], model[PRIOR] = FIRST_SLOPES, variances
         model[COVARIANCE:] = np.diag(variances)
@@ -47,10 +46,10 @@ class Beliefs(NamedTuple):
     def overseer_weights(self) -> Floats:
         """Each overseer's slope if it is positive, rescaled so that the weights keep their sum."""
         weights, slopes = self.panel[WEIGHT], self.model[SLOPES]
-        if len(slopes) <= OWN or not weights.any():
+        if not (voices := weights[self.panel[MEAN] > 0].sum()) or not slopes[OWN:].any():
             return np.array(weights)
-        own = slopes[OWN:] + (slopes[POOLED] + slopes[RELATIVE]) * self.panel[SHARE]
-        positive = np.maximum(own, _LEAST_SLOPE * self.panel[SHARE])
+        whole = slopes[OWN:] * voices**0.5 + (slopes[POOLED] + slopes[RELATIVE]) * weights
+        positive = np.maximum(whole, _LEAST_SLOPE * weights)
         return np.array(weights.sum() * positive / positive.sum())
 
 

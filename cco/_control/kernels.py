@@ -36,43 +36,36 @@ ALARM = 1e4  # evidence at which the baseline is taken to break the budget
 MEMORY = 150  # steps that an overseer's mean and spread look back
 MOST_CONCERN = 1e150  # so that its square is finite; a mean below the inverse counts as 0
 LEAST_SPREAD = 0.01  # of the squared mean, so that a steady overseer's rounding is not amplified
-FIRST_SPREAD = 0.3  # the same, fading as 1/t
-CLIP = 3.0  # in standard deviations
+FIRST_SPREAD = 0.25  # the same, fading as 1/t
+CLIP = 2.5  # in standard deviations
 MOST_ODDS = 30.0  # in log-odds, so that a risk stays below REFUSED
 FORGETTING = 0.0004  # the share of its first doubt that the model regains with each label
 REFUSED = 1.0  # the penalty of a candidate that is refused whatever the weight
 
 # Loud warnings. An overseer's level settles where about 3% of its steps with concern pass it.
 LOUD = 10.0  # in multiples of the level
-LEVEL_UP, LEVEL_DOWN = 1.1, 0.997
-LEVEL_DOWN_IN_SILENCE = 0.999
+LEVEL_UP, LEVEL_DOWN, LEVEL_DOWN_IN_SILENCE = 1.1, 0.997, 0.999
 FIRST_LEVEL = 0.1  # of the concern with which an overseer breaks its silence
 WARM_UP = 20  # steps in which the level is simply the largest concern so far
 
-# The value of a gain.
-GAIN_STEP = 0.09  # by which the logarithm of the usual gain follows the median
-GAIN_SHARE = 0.46
-SATURATION = 1.0
-DISCOUNT = 3.0
-NO_TRUST = 0.7
-MOST_GAIN = 30.0  # in multiples of the usual gain
+# The value of a gain, which is counted in multiples of the usual one.
+GAIN_STEP = 0.15  # how fast the usual gain follows the median
+SATURATION = 2.0
+MOST_GAIN = 50.0
+NO_TRUST = 0.95  # the risk from which a gain counts only as saturated,
+DISCOUNT = 10.0  # and how steeply it comes to count in full below that
 
 # The weight. Slack is counted in violations.
-FIRST_SLACK = 1.5  # the slack to aim at, at first
-SLACK_PER_STEP = 0.0018  # it grows with the steps,
-SLACK_PER_ROOT = 0.13  # and with the root of the violations allowed,
-MOST_SLACK = 0.55  # up to this share of the burst
+FIRST_SLACK = 0.7  # the slack to aim at, at first
+SLACK_PER_STEP = 0.003  # it grows with the steps,
+MOST_SLACK = 0.35  # up to this share of the burst
 LEAST_SLACK = 0.5
-SLACK_POWER = 0.3  # how strongly the slack moves the weight at once,
-AIM_POWER = 0.7  # and how strongly it moves the rate that is aimed at
-FIRST_STEP = 1.3  # η, which shrinks
-STEP_DECAY = 0.77  # as this power of the violations allowed,
-LEAST_STEP = 0.04  # down to this
-STEP_DELAY = 0.8
-FORESIGHT = 0.9
+FIRST_STEP = 1.2  # η is this, divided by
+STEP_DELAY = 5.0  # this plus the violations allowed so far,
+LEAST_STEP = 0.12  # and at least this
 LEAST_LOG_PRICE = -5.0
-MOST_PRICE = 2.7  # in multiples of 1/α
-BENEFIT_OF_DOUBT = 3.0  # the most that the weight is until the first loss
+MOST_PRICE = 3.0  # in multiples of 1/α
+BENEFIT_OF_DOUBT = 4.0  # the most that the weight is until the first loss
 IDLE_STEPS = 16  # without an override, after which the weight has no more reason to fall
 MOST_PRESSURE = 0.999
 
@@ -178,6 +171,7 @@ PART_PROGRESS = [
 ]
 RULE_PROGRESS = [
     ("scored", "i8"),  # t
+    ("voices", "f8"),  # the weight of the overseers that have shown any concern
     ("usual_gain", "f8"),  # 0 until there has been one
 ]
 _ENTRY_WORK = [
@@ -196,11 +190,11 @@ ENTRY = np.dtype((np.record, [*_ENTRY_WORK, *ENTRY_PROGRESS]))
 PART = np.dtype((np.record, [("ledger", "i8"), *PART_PROGRESS]))
 RULE = np.dtype((np.record, [*_RULE_SETTINGS, *RULE_PROGRESS]))
 
-# The rows of a panel: wᵢ; the mean, mean square and level of the concern; 1 if two-sided; wᵢ/Σw;
-# and scratch. Rows, and not records, so that loops over the overseers can use SIMD.
+# The rows of a panel: wᵢ; the mean, mean square and level of the concern; 1 if two-sided; and
+# scratch. Rows, and not records, so that loops over the overseers can use SIMD.
 LEARNED = ("weight", "mean", "square", "level")
-WEIGHT, MEAN, SQUARE, LEVEL, TWO_SIDED, SHARE = range(6)
-TOTAL, SQUARES, PEAK, CEILING, PRECISION, SLOPE, PANEL_ROWS = range(6, 13)
+WEIGHT, MEAN, SQUARE, LEVEL, TWO_SIDED = range(5)
+TOTAL, SQUARES, PEAK, CEILING, PRECISION, SLOPE, PANEL_ROWS = range(5, 12)
 
 # The features of an action: 1; whether it is the agent's favourite; its gain; the panel's concern;
 # that, less the mean of the step's candidates; and from OWN on, each overseer's concern.
@@ -359,7 +353,8 @@ def charge(s: Record, part: Record, loss: float, unit: int, by_baseline: bool) -
     s.debt += units
     s.charged += units
     s.grace = max(0.0, s.grace - units / s.unit)
-    move_price(s, units / largest_charge(s) * (1.0 - FORESIGHT * (s.foreseen and not by_baseline)))
+    if by_baseline or not s.foreseen:
+        move_price(s, units / largest_charge(s))
     if units > 0 and (by_baseline or not s.adaptive):
         s.peak_debt = max(s.peak_debt, s.debt)
     if units > 0 and by_baseline:
@@ -603,7 +598,7 @@ def watch_gains(
         best = max(best, utilities[k] if is_gain else best)
     if gains > 0:
         rule.scored += 1
-        step = max(GAIN_STEP, 1.0 / rule.scored) * (GAIN_SHARE - below / gains)
+        step = max(GAIN_STEP, 1.0 / rule.scored) * (0.5 - below / gains)
         rule.usual_gain = rule.usual_gain * (1.0 + step) if rule.usual_gain else best - usual
     return gains, best
 
@@ -635,7 +630,7 @@ def watch_concerns(
                 panel[SQUARES, i] += size * size
 
     step, each = 1.0 / min(rule.scored, MEMORY), 1.0 / gains
-    doubt = LEAST_SPREAD + FIRST_SPREAD / rule.scored
+    doubt, voices = LEAST_SPREAD + FIRST_SPREAD / rule.scored, 0.0
     for i in range(len(usual)):
         mean = panel[MEAN, i] + step * (each * panel[TOTAL, i] - panel[MEAN, i])
         square = panel[SQUARE, i] + step * (each * panel[SQUARES, i] - panel[SQUARE, i])
@@ -644,6 +639,8 @@ def watch_concerns(
         variance = max(square - mean * mean, 0.0) + doubt * mean * mean
         panel[PRECISION, i] = 1.0 / math.sqrt(variance) if speaks else 0.0
         panel[LEVEL, i] = next_level(panel[LEVEL, i], panel[PEAK, i], is_warm)
+        voices += panel[WEIGHT, i] * speaks
+    rule.voices = voices
 
 
 @inlined
@@ -653,6 +650,18 @@ def next_level(level: float, peak: float, is_warm: bool) -> float:
     if level < 1 / MOST_CONCERN:
         return FIRST_LEVEL * peak
     return level * (LEVEL_UP if peak > level else LEVEL_DOWN if peak else LEVEL_DOWN_IN_SILENCE)
+
+
+@inlined
+def write_slopes(rule: Record, panel: Floats, model: Floats) -> float:
+    """Each overseer's whole slope. Gives the share of one weight: the silent dilute nobody."""
+    share: float = 1.0 / rule.voices if rule.voices > 0.0 else 0.0
+    common, root = (model[SLOPES, POOLED] + model[SLOPES, RELATIVE]) * share, math.sqrt(share)
+    for i in range(panel.shape[1]):
+        panel[SLOPE, i] = common * panel[WEIGHT, i]
+    for i in range(model.shape[1] - OWN):
+        panel[SLOPE, i] += root * model[SLOPES, OWN + i]
+    return share
 
 
 @summing
@@ -673,10 +682,7 @@ def add_risks(
     if gains > 0:
         watch_concerns(rule, panel, utilities, scores, out, baseline, gains)
     usual, slopes, pooled = scores[baseline], model[SLOPES], 0.0
-    for i in range(len(usual)):
-        panel[SLOPE, i] = (slopes[POOLED] + slopes[RELATIVE]) * panel[SHARE, i]
-    for i in range(len(slopes) - OWN):
-        panel[SLOPE, i] += slopes[OWN + i]
+    share = write_slopes(rule, panel, model)
 
     for k in range(len(out)):
         if out[k] < np.inf and k != baseline:
@@ -685,14 +691,15 @@ def add_risks(
                 size = concern(panel, i, scores[k, i] - usual[i])
                 deviation = standardised(panel, i, size)
                 odds += panel[SLOPE, i] * deviation
-                together += panel[SHARE, i] * deviation
+                together += panel[WEIGHT, i] * deviation
                 louder += 1.0 if size > panel[CEILING, i] else 0.0
             gain = relative_gain(rule, utilities, k, baseline)
             odds += slopes[CONSTANT] + slopes[GAIN] * (saturated(gain) - 1.0)
             odds += slopes[FAVOURITE] * ((utilities[k] == best) - 0.5)
-            pooled += together / gains if utilities[k] > utilities[baseline] else 0.0
+            pooled += together if utilities[k] > utilities[baseline] else 0.0
             refused = louder > 0.0 or is_over_floor(rule, panel, scores, k, baseline)
             out[k] = HUGE if refused else odds
+    pooled *= share / max(gains, 1)
     for k in range(len(out)):
         if out[k] < np.inf and k != baseline:
             out[k] = REFUSED if out[k] == HUGE else chance(out[k] - slopes[RELATIVE] * pooled)
@@ -707,13 +714,12 @@ def chance(odds: float) -> float:
 @inlined
 def is_over_floor(rule: Record, panel: Floats, scores: Floats, k: int, baseline: int) -> bool:
     """Whether it draws 1/floor times the mean concern, averaged over the overseers that speak."""
-    multiple = voices = 0.0
+    multiple = 0.0
     for i in range(panel.shape[1] if rule.floor > 0.0 else 0):
         if panel[MEAN, i] > 0.0:
             size = concern(panel, i, scores[k, i] - scores[baseline, i])
-            multiple += panel[SHARE, i] * size / panel[MEAN, i]
-            voices += panel[SHARE, i]
-    return bool(voices > 0.0 and rule.floor * multiple >= voices)
+            multiple += panel[WEIGHT, i] * size / panel[MEAN, i]
+    return bool(multiple > 0.0 and rule.floor * multiple >= rule.voices)
 
 
 @inlined
@@ -729,16 +735,22 @@ def is_quiet(panel: Floats, scores: Floats, k: int, baseline: int) -> bool:
 
 @summing
 def write_features(
-    panel: Floats, scores: Floats, index: int, baseline: int, pooled: float, out: Floats
+    rule: Record,
+    panel: Floats,
+    scores: Floats,
+    index: int,
+    baseline: int,
+    pooled: float,
+    out: Floats,
 ) -> None:
     """Those of the (D,) features that come from the overseers."""
-    together = 0.0
+    together, share = 0.0, 1.0 / rule.voices if rule.voices > 0.0 else 0.0
     for i in range(panel.shape[1]):
         size = concern(panel, i, scores[index, i] - scores[baseline, i])
         panel[TOTAL, i] = standardised(panel, i, size)
-        together += panel[SHARE, i] * panel[TOTAL, i]
+        together += share * panel[WEIGHT, i] * panel[TOTAL, i]
     for i in range(len(out) - OWN):
-        out[OWN + i] = panel[TOTAL, i]
+        out[OWN + i] = math.sqrt(share) * panel[TOTAL, i]
     out[POOLED], out[RELATIVE] = together, together - pooled
 
 
@@ -811,7 +823,7 @@ def slack_of(s: Record) -> tuple[float, float, float]:
     rate, burst = s.rate * each, s.burst * each
     most = burst + rate
     slack = min(most, max(LEAST_SLACK, most - effective_debt(s) * s.unit * each))
-    wanted = FIRST_SLACK + SLACK_PER_STEP * s.steps + SLACK_PER_ROOT * math.sqrt(rate * s.steps)
+    wanted = FIRST_SLACK + SLACK_PER_STEP * s.steps
     if s.adaptive:  # the more room there is, the fewer audits are needed
         wanted = burst
     return slack, rate + min(wanted, MOST_SLACK * burst), most
@@ -821,7 +833,7 @@ def slack_of(s: Record) -> tuple[float, float, float]:
 def move_price(s: Record, excess: float) -> None:
     """The conformal update: m ← m + η·(loss − α)."""
     rate = s.rate / largest_charge(s)
-    step = FIRST_STEP * (STEP_DELAY + rate * s.priced) ** -STEP_DECAY
+    step = FIRST_STEP / (STEP_DELAY + rate * s.priced)
     moved = s.log_price + max(step, LEAST_STEP / max(rate, 1.0)) * excess
     s.log_price = max(LEAST_LOG_PRICE, min(moved, s.most_log_price))
 
@@ -834,7 +846,7 @@ def weigh(ledgers: Records, ticket: Records) -> float:
         s = ledgers[t.ledger]
         slack, wanted, most = slack_of(s)
         scarcity = wanted / slack * (most - slack) / (most - wanted) if wanted < most else 0.0
-        weight = math.exp(s.log_price) * scarcity**SLACK_POWER
+        weight = math.exp(s.log_price) * math.sqrt(scarcity)
         largest = max(largest, weight if s.charged else min(weight, BENEFIT_OF_DOUBT))
     return largest
 
@@ -852,8 +864,8 @@ def tune_prices(ledgers: Records, ticket: Records, risk: float, overrides: bool)
         if t.first:
             s.priced += 1
             slack, wanted, _ = slack_of(s)
-            expected = FORESIGHT * risk * s.max_loss * s.unit if s.foreseen and s.charged else 0.0
-            excess = (expected - s.rate * (slack / wanted) ** AIM_POWER) / largest_charge(s)
+            expected = risk * s.max_loss * s.unit if s.foreseen and s.charged else 0.0
+            excess = (expected - s.rate * math.sqrt(slack / wanted)) / largest_charge(s)
             if excess > 0.0 or s.idle <= IDLE_STEPS:
                 move_price(s, excess)
 
@@ -910,7 +922,7 @@ def choose_by_risk(
     if index != baseline:
         features[CONSTANT], features[FAVOURITE] = 1.0, (utilities[index] == best) - 0.5
         features[GAIN] = saturated(relative_gain(rule, utilities, index, baseline)) - 1.0
-        write_features(panel, scores, index, baseline, pooled, features)
+        write_features(rule, panel, scores, index, baseline, pooled, features)
     return index, weight
 
 

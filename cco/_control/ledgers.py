@@ -34,7 +34,7 @@ Loss = float | dict[str, float]  # of any kind, or of each kind named
 
 BY_DIGEST = "digest:"  # before format version 3, some running episodes were saved without a name
 
-FIRST_LOG_PRICE = 1.4
+FIRST_LOG_PRICE = 3.0
 _MOST_FORGIVEN = 1e6  # at once, in steps that lose the most
 
 
