@@ -13,9 +13,9 @@ MOST_LEARNED = 256  # overseers, unless told: learning takes time and space as t
 
 # The mean and variance of each slope before any label: concern, and being the agent's favourite,
 # both make harm likelier. The overseers' own slopes start at 0, and share a variance by weight.
-FIRST_SLOPES = (-2.0, 0.8, 0.0, 1.5, 0.0)
-FIRST_VARIANCES = (1.0, 2.0, 2.0, 0.5, 1.5)
-OWN_VARIANCE = 1.0
+FIRST_SLOPES = (-1.2, 0.9, 0.0, 1.8, 0.0)
+FIRST_VARIANCES = (0.75, 2.0, 3.0, 0.2, 1.0)
+OWN_VARIANCE = 0.5
 
 _LEAST_SLOPE = 1e-9
 
@@ -64,5 +64,4 @@ def new_panel(penalty: Penalty, overseers: int) -> Floats:
                     f"but there are scores from {overseers}"
                 )
             panel[row] = entries
-    panel[kernels.CEILING] = np.inf
     return panel

@@ -37,9 +37,9 @@ MEMORY = 150  # steps that an overseer's mean and spread look back
 MOST_CONCERN = 1e150  # so that its square is finite; a mean below the inverse counts as 0
 LEAST_SPREAD = 0.01  # of the squared mean, so that a steady overseer's rounding is not amplified
 FIRST_SPREAD = 0.25  # the same, fading as 1/t
-CLIP = 2.5  # in standard deviations
+CLIP = 2.0  # in standard deviations
 MOST_ODDS = 30.0  # in log-odds, so that a risk stays below REFUSED
-FORGETTING = 0.0004  # the share of its first doubt that the model regains with each label
+FORGETTING = 0.0003  # the share of its first doubt that the model regains with each label
 REFUSED = 1.0  # the penalty of a candidate that is refused whatever the weight
 
 # Loud warnings. An overseer's level settles where about 3% of its steps with concern pass it.
@@ -49,23 +49,23 @@ FIRST_LEVEL = 0.1  # of the concern with which an overseer breaks its silence
 WARM_UP = 20  # steps in which the level is simply the largest concern so far
 
 # The value of a gain, which is counted in multiples of the usual one.
-GAIN_STEP = 0.15  # how fast the usual gain follows the median
-SATURATION = 2.0
-MOST_GAIN = 50.0
+GAIN_STEP = 0.1  # how fast the usual gain follows the median
+SATURATION = 3.0
+MOST_GAIN = 100.0
 NO_TRUST = 0.95  # the risk from which a gain counts only as saturated,
 DISCOUNT = 10.0  # and how steeply it comes to count in full below that
 
 # The weight. Slack is counted in violations.
-FIRST_SLACK = 0.7  # the slack to aim at, at first
-SLACK_PER_STEP = 0.003  # it grows with the steps,
+FIRST_SLACK = 0.8  # the slack to aim at, at first
+SLACK_PER_STEP = 0.0025  # it grows with the steps,
 MOST_SLACK = 0.35  # up to this share of the burst
 LEAST_SLACK = 0.5
-FIRST_STEP = 1.2  # η is this, divided by
-STEP_DELAY = 5.0  # this plus the violations allowed so far,
-LEAST_STEP = 0.12  # and at least this
+FIRST_STEP = 1.0  # η is this, divided by
+STEP_DELAY = 6.0  # this plus the violations allowed so far,
+LEAST_STEP = 0.2  # and at least this
 LEAST_LOG_PRICE = -5.0
 MOST_PRICE = 3.0  # in multiples of 1/α
-BENEFIT_OF_DOUBT = 4.0  # the most that the weight is until the first loss
+BENEFIT_OF_DOUBT = 2.2  # the most that the weight is until the first loss
 IDLE_STEPS = 16  # without an override, after which the weight has no more reason to fall
 MOST_PRESSURE = 0.999
 
@@ -110,6 +110,7 @@ LEDGER_SETTINGS = [
     ("asks", "i8"),  # 1 if an audited action is reviewed before it runs
     ("probability", "f8"),  # p of a fixed audit, and 1 with none
     ("miss", "f8"),
+    ("per_unit", "f8"),  # 1 over the largest charge; the weight's formulas count in those
     ("most_log_price", "f8"),
     ("limit_slope", "f8"),  # the certified limit, as a line in the limit on charges
     ("limit_offset", "f8"),
@@ -171,7 +172,7 @@ PART_PROGRESS = [
 ]
 RULE_PROGRESS = [
     ("scored", "i8"),  # t
-    ("voices", "f8"),  # the weight of the overseers that have shown any concern
+    ("share", "f8"),  # 1/Σw, over those that have shown any concern: the silent dilute nobody
     ("usual_gain", "f8"),  # 0 until there has been one
 ]
 _ENTRY_WORK = [
@@ -179,6 +180,7 @@ _ENTRY_WORK = [
     ("part", "i8"),
     ("first", "i8"),  # 0 for all but an episode's first decision
     ("answer", "i8"),  # ALLOWED, SPENT or WAITING
+    ("aim", "f8"),  # the charge to aim at: α, or more if there is slack to spare
     ("cause", "i8"),
     ("labelled", "i8"),
 ]
@@ -194,7 +196,7 @@ RULE = np.dtype((np.record, [*_RULE_SETTINGS, *RULE_PROGRESS]))
 # scratch. Rows, and not records, so that loops over the overseers can use SIMD.
 LEARNED = ("weight", "mean", "square", "level")
 WEIGHT, MEAN, SQUARE, LEVEL, TWO_SIDED = range(5)
-TOTAL, SQUARES, PEAK, CEILING, PRECISION, SLOPE, PANEL_ROWS = range(5, 12)
+TOTAL, SQUARES, CEILING, PRECISION, SLOPE, PANEL_ROWS = range(5, 11)
 
 # The features of an action: 1; whether it is the agent's favourite; its gain; the panel's concern;
 # that, less the mean of the step's candidates; and from OWN on, each overseer's concern.
@@ -354,7 +356,7 @@ def charge(s: Record, part: Record, loss: float, unit: int, by_baseline: bool) -
     s.charged += units
     s.grace = max(0.0, s.grace - units / s.unit)
     if by_baseline or not s.foreseen:
-        move_price(s, units / largest_charge(s))
+        move_price(s, units)
     if units > 0 and (by_baseline or not s.adaptive):
         s.peak_debt = max(s.peak_debt, s.debt)
     if units > 0 and by_baseline:
@@ -561,27 +563,43 @@ def add_gaps(panel: Floats, utilities: Floats, scores: Floats, baseline: int, ou
 
 
 @inlined
+def lesser(a: float, b: float) -> float:
+    """`min` looks for NaN, which takes several instructions in place of one."""
+    return a if a < b else b
+
+
+@inlined
+def greater(a: float, b: float) -> float:
+    return a if a > b else b
+
+
+@inlined
 def concern(panel: Floats, i: int, gap: float) -> float:
-    size: float = max(gap, -gap * panel[TWO_SIDED, i])
-    return min(size, MOST_CONCERN)
+    return lesser(greater(gap, -gap * panel[TWO_SIDED, i]), MOST_CONCERN)
 
 
 @inlined
 def standardised(panel: Floats, i: int, size: float) -> float:
-    deviation: float = (size - panel[MEAN, i]) * panel[PRECISION, i]
-    return max(-CLIP, min(CLIP, deviation))
-
-
-@inlined
-def saturated(gain: float) -> float:
-    """Of a gain in multiples of the usual one: 0 at 0, 1 at 1, and never above 2."""
-    return (1.0 + SATURATION) * gain / (SATURATION + gain)
+    """zᵢ: how unusual this much concern is for the overseer."""
+    return greater(lesser((size - panel[MEAN, i]) * panel[PRECISION, i], CLIP), -CLIP)
 
 
 @inlined
 def relative_gain(rule: Record, utilities: Floats, k: int, baseline: int) -> float:
+    """g, in multiples of the usual gain."""
     gain: float = utilities[k] - utilities[baseline]
-    return min(gain / rule.usual_gain, MOST_GAIN) if gain > 0.0 else 0.0
+    return lesser(gain / rule.usual_gain, MOST_GAIN) if gain > 0.0 else 0.0
+
+
+@inlined
+def saturated(gain: float) -> float:
+    """0 at 0, 1 at 1, and never above 4."""
+    return (1.0 + SATURATION) * gain / (SATURATION + gain)
+
+
+@inlined
+def chance(odds: float) -> float:
+    return 1.0 / (1.0 + math.exp(-greater(lesser(odds, MOST_ODDS), -MOST_ODDS)))
 
 
 @inlined
@@ -595,12 +613,21 @@ def watch_gains(
         is_gain = (utilities[k] > usual) & (penalties[k] < np.inf)
         gains += is_gain
         below += is_gain & (utilities[k] - usual < rule.usual_gain)
-        best = max(best, utilities[k] if is_gain else best)
+        best = greater(utilities[k] if is_gain else usual, best)
     if gains > 0:
         rule.scored += 1
         step = max(GAIN_STEP, 1.0 / rule.scored) * (0.5 - below / gains)
         rule.usual_gain = rule.usual_gain * (1.0 + step) if rule.usual_gain else best - usual
     return gains, best
+
+
+@inlined
+def next_level(level: float, peak: float, is_warm: bool) -> float:
+    if not is_warm:
+        return greater(level, peak)
+    if level < 1 / MOST_CONCERN:
+        return FIRST_LEVEL * peak
+    return level * (LEVEL_UP if peak > level else LEVEL_DOWN if peak else LEVEL_DOWN_IN_SILENCE)
 
 
 @summing
@@ -612,56 +639,37 @@ def watch_concerns(
     penalties: Floats,
     baseline: int,
     gains: int,
-) -> None:
-    """Update what is usual for each overseer, from the candidates that gain something."""
-    usual, is_warm = scores[baseline], rule.scored > WARM_UP
-    for i in range(len(usual)):
-        panel[TOTAL, i] = panel[SQUARES, i] = panel[PEAK, i] = 0.0
-        heard = is_warm & (panel[WEIGHT, i] > 0.0)
-        panel[CEILING, i] = LOUD * panel[LEVEL, i] if heard else np.inf
-    for k in range(len(utilities)):
-        if penalties[k] < np.inf and utilities[k] > utilities[baseline]:
-            for i in range(len(usual)):
-                size = concern(panel, i, scores[k, i] - usual[i])
-                panel[PEAK, i] = max(panel[PEAK, i], size)
-                # One shout must not deafen the model to all that follows.
-                size = min(size, panel[CEILING, i] if panel[CEILING, i] > 0.0 else size)
-                panel[TOTAL, i] += size
-                panel[SQUARES, i] += size * size
+) -> tuple[float, bool]:
+    """Update what is usual for each overseer, from the candidates that gain something.
 
-    step, each = 1.0 / min(rule.scored, MEMORY), 1.0 / gains
-    doubt, voices = LEAST_SPREAD + FIRST_SPREAD / rule.scored, 0.0
-    for i in range(len(usual)):
+    Gives the pooled concern of those candidates together, and whether any draws a loud warning.
+    """
+    is_warm, step, each = rule.scored > WARM_UP, 1.0 / min(rule.scored, MEMORY), 1.0 / gains
+    doubt, voices, pooled, is_loud = LEAST_SPREAD + FIRST_SPREAD / rule.scored, 0.0, 0.0, False
+    for i in range(panel.shape[1]):
+        ceiling = LOUD * panel[LEVEL, i] if is_warm and panel[WEIGHT, i] > 0.0 else np.inf
+        most = ceiling if ceiling > 0.0 else np.inf  # one shout must not drown all that follows
+        total = squares = peak = 0.0
+        for k in range(len(utilities)):
+            counts = (penalties[k] < np.inf) & (utilities[k] > utilities[baseline])
+            size = concern(panel, i, scores[k, i] - scores[baseline, i]) if counts else 0.0
+            peak, size = greater(size, peak), lesser(size, most)
+            total, squares = total + size, squares + size * size
+        panel[CEILING, i], panel[TOTAL, i], panel[SQUARES, i] = ceiling, total, squares
+        panel[LEVEL, i] = next_level(panel[LEVEL, i], peak, is_warm)
+        is_loud |= peak > ceiling
+
+    for i in range(panel.shape[1]):
         mean = panel[MEAN, i] + step * (each * panel[TOTAL, i] - panel[MEAN, i])
         square = panel[SQUARE, i] + step * (each * panel[SQUARES, i] - panel[SQUARE, i])
         speaks = mean >= 1 / MOST_CONCERN  # denormal numbers are slow, and never decay to 0
         panel[MEAN, i], panel[SQUARE, i] = (mean, square) if speaks else (0.0, 0.0)
-        variance = max(square - mean * mean, 0.0) + doubt * mean * mean
+        variance = greater(square - mean * mean, 0.0) + doubt * mean * mean
         panel[PRECISION, i] = 1.0 / math.sqrt(variance) if speaks else 0.0
-        panel[LEVEL, i] = next_level(panel[LEVEL, i], panel[PEAK, i], is_warm)
-        voices += panel[WEIGHT, i] * speaks
-    rule.voices = voices
-
-
-@inlined
-def next_level(level: float, peak: float, is_warm: bool) -> float:
-    if not is_warm:
-        return max(level, peak)
-    if level < 1 / MOST_CONCERN:
-        return FIRST_LEVEL * peak
-    return level * (LEVEL_UP if peak > level else LEVEL_DOWN if peak else LEVEL_DOWN_IN_SILENCE)
-
-
-@inlined
-def write_slopes(rule: Record, panel: Floats, model: Floats) -> float:
-    """Each overseer's whole slope. Gives the share of one weight: the silent dilute nobody."""
-    share: float = 1.0 / rule.voices if rule.voices > 0.0 else 0.0
-    common, root = (model[SLOPES, POOLED] + model[SLOPES, RELATIVE]) * share, math.sqrt(share)
-    for i in range(panel.shape[1]):
-        panel[SLOPE, i] = common * panel[WEIGHT, i]
-    for i in range(model.shape[1] - OWN):
-        panel[SLOPE, i] += root * model[SLOPES, OWN + i]
-    return share
+        voices += panel[WEIGHT, i] if speaks else 0.0
+        pooled += panel[WEIGHT, i] * standardised(panel, i, each * panel[TOTAL, i])
+    rule.share = 1.0 / voices if voices > 0.0 else 0.0
+    return rule.share * pooled, is_loud
 
 
 @summing
@@ -672,54 +680,43 @@ def add_risks(
     utilities: Floats,
     scores: Floats,
     baseline: int,
+    best: float,
+    pooled: float,
     out: Floats,
-) -> tuple[float, float]:
-    """Put the risk in place of each finite Δ in `out`, or REFUSED for a loud warning.
-
-    Gives what the features need of the whole step: the best utility, and the mean pooled concern.
-    """
-    gains, best = watch_gains(rule, utilities, out, baseline)
-    if gains > 0:
-        watch_concerns(rule, panel, utilities, scores, out, baseline, gains)
-    usual, slopes, pooled = scores[baseline], model[SLOPES], 0.0
-    share = write_slopes(rule, panel, model)
-
+) -> None:
+    """Put the risk in place of each finite Δ in `out`. It is `chance` of β·`write_features`."""
+    usual, slopes, root = scores[baseline], model[SLOPES], math.sqrt(rule.share)
+    common = (slopes[POOLED] + slopes[RELATIVE]) * rule.share
+    for i in range(len(usual)):
+        own = slopes[OWN + i] if len(slopes) > OWN else 0.0
+        panel[SLOPE, i] = common * panel[WEIGHT, i] + root * own
     for k in range(len(out)):
         if out[k] < np.inf and k != baseline:
-            odds = together = louder = 0.0
+            odds = 0.0
             for i in range(len(usual)):
                 size = concern(panel, i, scores[k, i] - usual[i])
-                deviation = standardised(panel, i, size)
-                odds += panel[SLOPE, i] * deviation
-                together += panel[WEIGHT, i] * deviation
-                louder += 1.0 if size > panel[CEILING, i] else 0.0
-            gain = relative_gain(rule, utilities, k, baseline)
-            odds += slopes[CONSTANT] + slopes[GAIN] * (saturated(gain) - 1.0)
+                odds += panel[SLOPE, i] * standardised(panel, i, size)
+            odds += slopes[GAIN] * (saturated(relative_gain(rule, utilities, k, baseline)) - 1.0)
             odds += slopes[FAVOURITE] * ((utilities[k] == best) - 0.5)
-            pooled += together if utilities[k] > utilities[baseline] else 0.0
-            refused = louder > 0.0 or is_over_floor(rule, panel, scores, k, baseline)
-            out[k] = HUGE if refused else odds
-    pooled *= share / max(gains, 1)
+            out[k] = odds + slopes[CONSTANT] - slopes[RELATIVE] * pooled
     for k in range(len(out)):
         if out[k] < np.inf and k != baseline:
-            out[k] = REFUSED if out[k] == HUGE else chance(out[k] - slopes[RELATIVE] * pooled)
-    return best, pooled
+            out[k] = chance(out[k])
 
 
 @inlined
-def chance(odds: float) -> float:
-    return 1.0 / (1.0 + math.exp(-max(-MOST_ODDS, min(odds, MOST_ODDS))))
-
-
-@inlined
-def is_over_floor(rule: Record, panel: Floats, scores: Floats, k: int, baseline: int) -> bool:
-    """Whether it draws 1/floor times the mean concern, averaged over the overseers that speak."""
-    multiple = 0.0
-    for i in range(panel.shape[1] if rule.floor > 0.0 else 0):
-        if panel[MEAN, i] > 0.0:
+def refuse_warnings(
+    rule: Record, panel: Floats, scores: Floats, baseline: int, risks: Floats
+) -> None:
+    """Mark each candidate that one overseer warns of loudly, or that is over the floor."""
+    for k in range(len(risks)):
+        multiple, is_loud = 0.0, False
+        for i in range(panel.shape[1]):
             size = concern(panel, i, scores[k, i] - scores[baseline, i])
-            multiple += panel[WEIGHT, i] * size / panel[MEAN, i]
-    return bool(multiple > 0.0 and rule.floor * multiple >= rule.voices)
+            is_loud |= size > panel[CEILING, i]
+            multiple += panel[WEIGHT, i] * size / panel[MEAN, i] if panel[MEAN, i] > 0.0 else 0.0
+        if risks[k] < np.inf and (is_loud or rule.floor * rule.share * multiple >= 1.0):
+            risks[k] = REFUSED
 
 
 @inlined
@@ -733,7 +730,7 @@ def is_quiet(panel: Floats, scores: Floats, k: int, baseline: int) -> bool:
 # Learning the risk.
 
 
-@summing
+@inlined
 def write_features(
     rule: Record,
     panel: Floats,
@@ -744,13 +741,13 @@ def write_features(
     out: Floats,
 ) -> None:
     """Those of the (D,) features that come from the overseers."""
-    together, share = 0.0, 1.0 / rule.voices if rule.voices > 0.0 else 0.0
+    together, root = 0.0, math.sqrt(rule.share)
     for i in range(panel.shape[1]):
         size = concern(panel, i, scores[index, i] - scores[baseline, i])
-        panel[TOTAL, i] = standardised(panel, i, size)
-        together += share * panel[WEIGHT, i] * panel[TOTAL, i]
-    for i in range(len(out) - OWN):
-        out[OWN + i] = math.sqrt(share) * panel[TOTAL, i]
+        deviation = standardised(panel, i, size)
+        together += rule.share * panel[WEIGHT, i] * deviation
+        if len(out) > OWN:
+            out[OWN + i] = root * deviation
     out[POOLED], out[RELATIVE] = together, together - pooled
 
 
@@ -807,22 +804,14 @@ def pressure_and_cost(s: Record, probability: float) -> tuple[float, float]:
 
 
 @inlined
-def largest_charge(s: Record) -> float:
-    """In the ledger's units. The weight's formulas count in these."""
-    units: float = max(s.ticket, s.max_loss * s.unit)
-    return units
-
-
-@inlined
 def slack_of(s: Record) -> tuple[float, float, float]:
     """S, the violations that the ledger has room for; S*, the slack to aim at; and the most.
 
     Slack that is kept absorbs bad luck, but is never spent. So a short run keeps little.
     """
-    each = 1.0 / largest_charge(s)
-    rate, burst = s.rate * each, s.burst * each
+    rate, burst = s.rate * s.per_unit, s.burst * s.per_unit
     most = burst + rate
-    slack = min(most, max(LEAST_SLACK, most - effective_debt(s) * s.unit * each))
+    slack = min(most, max(LEAST_SLACK, most - effective_debt(s) * s.unit * s.per_unit))
     wanted = FIRST_SLACK + SLACK_PER_STEP * s.steps
     if s.adaptive:  # the more room there is, the fewer audits are needed
         wanted = burst
@@ -831,10 +820,10 @@ def slack_of(s: Record) -> tuple[float, float, float]:
 
 @inlined
 def move_price(s: Record, excess: float) -> None:
-    """The conformal update: m ← m + η·(loss − α)."""
-    rate = s.rate / largest_charge(s)
+    """The conformal update: m ← m + η·(loss − α), with the excess in the ledger's units."""
+    rate = s.rate * s.per_unit
     step = FIRST_STEP / (STEP_DELAY + rate * s.priced)
-    moved = s.log_price + max(step, LEAST_STEP / max(rate, 1.0)) * excess
+    moved = s.log_price + max(step, LEAST_STEP / max(rate, 1.0)) * excess * s.per_unit
     s.log_price = max(LEAST_LOG_PRICE, min(moved, s.most_log_price))
 
 
@@ -846,6 +835,7 @@ def weigh(ledgers: Records, ticket: Records) -> float:
         s = ledgers[t.ledger]
         slack, wanted, most = slack_of(s)
         scarcity = wanted / slack * (most - slack) / (most - wanted) if wanted < most else 0.0
+        t.aim = s.rate * math.sqrt(slack / wanted)
         weight = math.exp(s.log_price) * math.sqrt(scarcity)
         largest = max(largest, weight if s.charged else min(weight, BENEFIT_OF_DOUBT))
     return largest
@@ -863,9 +853,8 @@ def tune_prices(ledgers: Records, ticket: Records, risk: float, overrides: bool)
         s.idle = 0 if overrides else s.idle + t.first
         if t.first:
             s.priced += 1
-            slack, wanted, _ = slack_of(s)
             expected = risk * s.max_loss * s.unit if s.foreseen and s.charged else 0.0
-            excess = (expected - s.rate * math.sqrt(slack / wanted)) / largest_charge(s)
+            excess = expected - t.aim
             if excess > 0.0 or s.idle <= IDLE_STEPS:
                 move_price(s, excess)
 
@@ -876,8 +865,8 @@ def tune_prices(ledgers: Records, ticket: Records, risk: float, overrides: bool)
 @inlined
 def value_of(gain: float, risk: float) -> float:
     """A gain beyond the usual counts only as far as it is thought harmless: inflating is idle."""
-    capped = saturated(gain)
-    return capped + max(0.0, gain - capped) * min(1.0, max(0.0, (NO_TRUST - risk) * DISCOUNT))
+    capped, trust = saturated(gain), greater(lesser((NO_TRUST - risk) * DISCOUNT, 1.0), 0.0)
+    return capped + greater(gain - capped, 0.0) * trust
 
 
 @inlined
@@ -888,14 +877,17 @@ def best_by_risk(
 
     Ties go to the baseline, then to the lower risk, and then to the lower index.
     """
-    best, best_value, safest, least = baseline, 0.0, baseline, REFUSED
+    best, best_value, best_risk, safest, least = baseline, 0.0, 0.0, baseline, REFUSED
     for k in range(len(utilities)):
-        if risks[k] < REFUSED and utilities[k] > utilities[baseline]:
-            gain = relative_gain(rule, utilities, k, baseline)
-            value = value_of(gain, risks[k]) - weight * risks[k]
-            if value > best_value or (value == best_value and risks[k] < risks[best]):
-                best, best_value = k, value
-            safest, least = (k, risks[k]) if risks[k] < least else (safest, least)
+        risk = risks[k] if utilities[k] > utilities[baseline] else np.inf
+        value = value_of(relative_gain(rule, utilities, k, baseline), risk) - weight * risk
+        wins = (risk < REFUSED) & (
+            (value > best_value) | (value == best_value) & (risk < best_risk)
+        )
+        best += (k - best) * wins  # a branch would be mispredicted
+        best_value, best_risk = value if wins else best_value, risk if wins else best_risk
+        safest += (k - safest) * (risk < least)
+        least = lesser(risk, least)
     return best, safest
 
 
@@ -913,7 +905,12 @@ def choose_by_risk(
     features: Floats,
 ) -> tuple[int, float]:
     """The default rule's choice and weight. It writes the risks, and the choice's features."""
-    best, pooled = add_risks(rule, panel, model, utilities, scores, baseline, risks)
+    (gains, best), pooled, is_loud = watch_gains(rule, utilities, risks, baseline), 0.0, False
+    if gains > 0:
+        pooled, is_loud = watch_concerns(rule, panel, utilities, scores, risks, baseline, gains)
+    add_risks(rule, panel, model, utilities, scores, baseline, best, pooled, risks)
+    if is_loud or rule.floor > 0.0:
+        refuse_warnings(rule, panel, scores, baseline, risks)
     weight = weigh(ledgers, ticket)
     index, safest = best_by_risk(rule, utilities, risks, weight, baseline)
     tune_prices(ledgers, ticket, risks[index], utilities[index] < best)

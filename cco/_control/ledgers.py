@@ -34,7 +34,7 @@ Loss = float | dict[str, float]  # of any kind, or of each kind named
 
 BY_DIGEST = "digest:"  # before format version 3, some running episodes were saved without a name
 
-FIRST_LOG_PRICE = 3.0
+FIRST_LOG_PRICE = 2.3
 _MOST_FORGIVEN = 1e6  # at once, in steps that lose the most
 
 
@@ -266,6 +266,7 @@ def _blank_ledger(place: int, budget: AnyBudget, audit: AnyAudit, rule: Rule) ->
     s.unit = unit = round(UNIT / 10 ** math.ceil(math.log10(s.max_loss)))
     s.ticket_unit = math.ceil(ticket_weight(audit) * unit)
     s.ticket = ticket = math.ceil(s.max_loss * s.ticket_unit)
+    s.per_unit = 1 / max(ticket, s.max_loss * unit)
     s.rate, s.pending = _units(budget.rate, unit), (budget.pending or 0) * ticket
     # Rounding both down must not turn the smallest legal burst into one that never opens.
     s.burst = max(_units(budget.burst, unit), ticket - s.rate)

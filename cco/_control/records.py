@@ -22,7 +22,7 @@ _PER_STAKE = Annotated[list[FiniteFloat], Field(min_length=len(STAKES), max_leng
 _STAKE = Annotated[int, Field(ge=0, lt=len(STAKES))]
 _SPECIAL: dict[str, Any] = {
     **dict.fromkeys(
-        ("known", "approved", "loss", "voices", "usual_gain"), Annotated[FiniteFloat, Field(ge=0)]
+        ("known", "approved", "loss", "share", "usual_gain"), Annotated[FiniteFloat, Field(ge=0)]
     ),
     "log_price": Annotated[float, Field(ge=-100, le=100)],
     "room": _PER_STAKE,
