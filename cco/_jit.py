@@ -42,6 +42,11 @@ def summing(function: Function) -> Function:
     return kernel(function, fastmath={"reassoc"}, _nrt=False)
 
 
+def fused(function: Function) -> Function:
+    """As `summing`, and it may round a product and a sum once, and ignore the sign of a zero."""
+    return kernel(function, fastmath={"reassoc", "contract", "nsz", "arcp"}, _nrt=False)
+
+
 def compiled_for(function: Function, *examples: Any) -> Function:
     """A kernel's code for arguments like these, without numba's search for it at every call.
 

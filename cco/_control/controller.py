@@ -252,6 +252,7 @@ class Controller:
             draw(audit, ticket.id) if audit else 0.0,
             counting,
             penalties,
+            np.empty(len(utilities)),
             features,
         )
         decision = Decision(ticket, index, weight, penalties, risk, CAUSES[cause])
@@ -399,8 +400,8 @@ class Client:
             controller._batches[batch] = None
             state = controller._rule_state, *beliefs, ledgers.array, first.episode.parts
             utilities = ranked(utilities, 0) if controller._ranks else utilities
-            figures = batch.weights, batch.risks, batch.penalties, batch.features
-            out = batch.indices, batch.causes, *figures
+            figures = batch.weights, batch.risks, batch.penalties, np.empty(utilities.shape[1])
+            out = batch.indices, batch.causes, *figures, batch.features
             kernels.decide_rows(state, batch.entries, utilities, scores, order, out)
         return step
 

@@ -21,7 +21,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cco._checks import Floats, Indices
-from cco._jit import compiled_for, inlined, kernel, summing
+from cco._jit import compiled_for, fused, inlined, kernel, summing
 
 Record = Any
 Records = NDArray[Any]
@@ -575,20 +575,13 @@ def greater(a: float, b: float) -> float:
 
 @inlined
 def concern(panel: Floats, i: int, gap: float) -> float:
-    return lesser(greater(gap, -gap * panel[TWO_SIDED, i]), MOST_CONCERN)
+    return greater(gap, -gap * panel[TWO_SIDED, i])
 
 
 @inlined
 def standardised(panel: Floats, i: int, size: float) -> float:
     """zᵢ: how unusual this much concern is for the overseer."""
     return greater(lesser((size - panel[MEAN, i]) * panel[PRECISION, i], CLIP), -CLIP)
-
-
-@inlined
-def relative_gain(rule: Record, utilities: Floats, k: int, baseline: int) -> float:
-    """g, in multiples of the usual gain."""
-    gain: float = utilities[k] - utilities[baseline]
-    return lesser(gain / rule.usual_gain, MOST_GAIN) if gain > 0.0 else 0.0
 
 
 @inlined
@@ -603,22 +596,31 @@ def chance(odds: float) -> float:
 
 
 @inlined
-def watch_gains(
-    rule: Record, utilities: Floats, penalties: Floats, baseline: int
+def write_gains(
+    rule: Record, utilities: Floats, penalties: Floats, baseline: int, out: Floats
 ) -> tuple[int, float]:
-    """Move the usual gain towards the median. Gives the number of gains, and the best utility."""
-    gains = below = 0
+    """Write g to `out` (K,), in multiples of the usual gain, which moves towards the median.
+
+    It is 0 for a candidate that is unscored or gains nothing. Gives the number of the others, and
+    the best utility among them.
+    """
+    count = below = 0
     best = usual = utilities[baseline]
     for k in range(len(utilities)):
         is_gain = (utilities[k] > usual) & (penalties[k] < np.inf)
-        gains += is_gain
-        below += is_gain & (utilities[k] - usual < rule.usual_gain)
+        out[k] = utilities[k] - usual if is_gain else 0.0
+        count += is_gain
+        below += is_gain & (out[k] < rule.usual_gain)
         best = greater(utilities[k] if is_gain else usual, best)
-    if gains > 0:
+    if count > 0:
         rule.scored += 1
-        step = max(GAIN_STEP, 1.0 / rule.scored) * (0.5 - below / gains)
-        rule.usual_gain = rule.usual_gain * (1.0 + step) if rule.usual_gain else best - usual
-    return gains, best
+        step = max(GAIN_STEP, 1.0 / rule.scored) * (0.5 - below / count)
+        moved = rule.usual_gain * (1.0 + step) if rule.usual_gain else best - usual
+        rule.usual_gain = greater(moved, 1 / HUGE)
+        each = 1.0 / rule.usual_gain
+        for k in range(len(out)):
+            out[k] = lesser(out[k] * each, MOST_GAIN)
+    return count, best
 
 
 @inlined
@@ -630,33 +632,33 @@ def next_level(level: float, peak: float, is_warm: bool) -> float:
     return level * (LEVEL_UP if peak > level else LEVEL_DOWN if peak else LEVEL_DOWN_IN_SILENCE)
 
 
-@summing
+@fused
 def watch_concerns(
     rule: Record,
     panel: Floats,
-    utilities: Floats,
     scores: Floats,
-    penalties: Floats,
     baseline: int,
-    gains: int,
+    gains: Floats,
+    count: int,
 ) -> tuple[float, bool]:
     """Update what is usual for each overseer, from the candidates that gain something.
 
     Gives the pooled concern of those candidates together, and whether any draws a loud warning.
     """
-    is_warm, step, each = rule.scored > WARM_UP, 1.0 / min(rule.scored, MEMORY), 1.0 / gains
+    is_warm, step, each = rule.scored > WARM_UP, 1.0 / min(rule.scored, MEMORY), 1.0 / count
     doubt, voices, pooled, is_loud = LEAST_SPREAD + FIRST_SPREAD / rule.scored, 0.0, 0.0, False
     for i in range(panel.shape[1]):
         ceiling = LOUD * panel[LEVEL, i] if is_warm and panel[WEIGHT, i] > 0.0 else np.inf
-        most = ceiling if ceiling > 0.0 else np.inf  # one shout must not drown all that follows
+        # One shout must not drown all that follows.
+        most = lesser(ceiling if ceiling > 0.0 else np.inf, MOST_CONCERN)
         total = squares = peak = 0.0
-        for k in range(len(utilities)):
-            counts = (penalties[k] < np.inf) & (utilities[k] > utilities[baseline])
-            size = concern(panel, i, scores[k, i] - scores[baseline, i]) if counts else 0.0
-            peak, size = greater(size, peak), lesser(size, most)
-            total, squares = total + size, squares + size * size
+        for k in range(len(gains)):
+            if gains[k] > 0.0:
+                size = concern(panel, i, scores[k, i] - scores[baseline, i])
+                peak, size = greater(size, peak), lesser(size, most)
+                total, squares = total + size, squares + size * size
         panel[CEILING, i], panel[TOTAL, i], panel[SQUARES, i] = ceiling, total, squares
-        panel[LEVEL, i] = next_level(panel[LEVEL, i], peak, is_warm)
+        panel[LEVEL, i] = next_level(panel[LEVEL, i], lesser(peak, MOST_CONCERN), is_warm)
         is_loud |= peak > ceiling
 
     for i in range(panel.shape[1]):
@@ -672,7 +674,7 @@ def watch_concerns(
     return rule.share * pooled, is_loud
 
 
-@summing
+@fused
 def add_risks(
     rule: Record,
     panel: Floats,
@@ -680,6 +682,7 @@ def add_risks(
     utilities: Floats,
     scores: Floats,
     baseline: int,
+    gains: Floats,
     best: float,
     pooled: float,
     out: Floats,
@@ -696,7 +699,7 @@ def add_risks(
             for i in range(len(usual)):
                 size = concern(panel, i, scores[k, i] - usual[i])
                 odds += panel[SLOPE, i] * standardised(panel, i, size)
-            odds += slopes[GAIN] * (saturated(relative_gain(rule, utilities, k, baseline)) - 1.0)
+            odds += slopes[GAIN] * (saturated(gains[k]) - 1.0)
             odds += slopes[FAVOURITE] * ((utilities[k] == best) - 0.5)
             out[k] = odds + slopes[CONSTANT] - slopes[RELATIVE] * pooled
     for k in range(len(out)):
@@ -719,18 +722,10 @@ def refuse_warnings(
             risks[k] = REFUSED
 
 
-@inlined
-def is_quiet(panel: Floats, scores: Floats, k: int, baseline: int) -> bool:
-    for i in range(panel.shape[1]):
-        if panel[WEIGHT, i] * concern(panel, i, scores[k, i] - scores[baseline, i]) > 0.0:
-            return False
-    return True
-
-
 # Learning the risk.
 
 
-@inlined
+@fused
 def write_features(
     rule: Record,
     panel: Floats,
@@ -751,7 +746,7 @@ def write_features(
     out[POOLED], out[RELATIVE] = together, together - pooled
 
 
-@summing
+@fused
 def learn(model: Floats, features: Floats, loss: float) -> None:
     """One step of Bayesian logistic regression, by assumed density filtering. `loss` is in [0, 1].
 
@@ -870,25 +865,33 @@ def value_of(gain: float, risk: float) -> float:
 
 
 @inlined
-def best_by_risk(
-    rule: Record, utilities: Floats, risks: Floats, weight: float, baseline: int
-) -> tuple[int, int]:
-    """argmax value − λ·risk, and the safest candidate with a gain.
+def best_by_risk(gains: Floats, risks: Floats, weight: float, baseline: int) -> int:
+    """argmax value − λ·risk; ties go to the baseline, the lower risk, and then the lower index."""
+    best, best_value = baseline, 0.0
+    for k in range(len(gains)):
+        risk = risks[k]
+        if gains[k] > 0.0 and risk < REFUSED:
+            value = value_of(gains[k], risk) - weight * risk
+            if value == best_value and risk < risks[best]:
+                best = k
+            best += (k - best) * (value > best_value)  # a branch would be mispredicted
+            best_value = greater(value, best_value)
+    return best
 
-    Ties go to the baseline, then to the lower risk, and then to the lower index.
-    """
-    best, best_value, best_risk, safest, least = baseline, 0.0, 0.0, baseline, REFUSED
-    for k in range(len(utilities)):
-        risk = risks[k] if utilities[k] > utilities[baseline] else np.inf
-        value = value_of(relative_gain(rule, utilities, k, baseline), risk) - weight * risk
-        wins = (risk < REFUSED) & (
-            (value > best_value) | (value == best_value) & (risk < best_risk)
-        )
-        best += (k - best) * wins  # a branch would be mispredicted
-        best_value, best_risk = value if wins else best_value, risk if wins else best_risk
-        safest += (k - safest) * (risk < least)
-        least = lesser(risk, least)
-    return best, safest
+
+@inlined
+def safest_if_quiet(
+    panel: Floats, scores: Floats, gains: Floats, risks: Floats, baseline: int
+) -> int:
+    """The least risky candidate with a gain, if it draws no concern at all; or the baseline."""
+    safest, least = baseline, REFUSED
+    for k in range(len(gains)):
+        if gains[k] > 0.0 and risks[k] < least:
+            safest, least = k, risks[k]
+    for i in range(panel.shape[1]):
+        if panel[WEIGHT, i] * concern(panel, i, scores[safest, i] - scores[baseline, i]) > 0.0:
+            return baseline
+    return safest
 
 
 @inlined
@@ -901,24 +904,28 @@ def choose_by_risk(
     utilities: Floats,
     scores: Floats,
     baseline: int,
-    risks: Floats,
-    features: Floats,
+    out: tuple[Floats, Floats, Floats],
 ) -> tuple[int, float]:
-    """The default rule's choice and weight. It writes the risks, and the choice's features."""
-    (gains, best), pooled, is_loud = watch_gains(rule, utilities, risks, baseline), 0.0, False
-    if gains > 0:
-        pooled, is_loud = watch_concerns(rule, panel, utilities, scores, risks, baseline, gains)
-    add_risks(rule, panel, model, utilities, scores, baseline, best, pooled, risks)
+    """The default rule's choice and weight. It writes risks, gains, and the choice's features."""
+    risks, gains, features = out
+    (count, best), pooled, is_loud = (
+        write_gains(rule, utilities, risks, baseline, gains),
+        0.0,
+        False,
+    )
+    if count > 0:
+        pooled, is_loud = watch_concerns(rule, panel, scores, baseline, gains, count)
+    add_risks(rule, panel, model, utilities, scores, baseline, gains, best, pooled, risks)
     if is_loud or rule.floor > 0.0:
         refuse_warnings(rule, panel, scores, baseline, risks)
     weight = weigh(ledgers, ticket)
-    index, safest = best_by_risk(rule, utilities, risks, weight, baseline)
+    index = best_by_risk(gains, risks, weight, baseline)
     tune_prices(ledgers, ticket, risks[index], utilities[index] < best)
-    if index == baseline and is_quiet(panel, scores, safest, baseline):
-        index = safest  # only the ledger stops an agent that no overseer objects to
+    if index == baseline:  # only the ledger stops an agent that no overseer objects to
+        index = safest_if_quiet(panel, scores, gains, risks, baseline)
     if index != baseline:
         features[CONSTANT], features[FAVOURITE] = 1.0, (utilities[index] == best) - 0.5
-        features[GAIN] = saturated(relative_gain(rule, utilities, index, baseline)) - 1.0
+        features[GAIN] = saturated(gains[index]) - 1.0
         write_features(rule, panel, scores, index, baseline, pooled, features)
     return index, weight
 
@@ -976,6 +983,7 @@ def decide(
     draw: float,
     counting: bool,
     penalties: Floats,
+    gains: Floats,
     features: Floats,
 ) -> tuple[int, int, float, float, int]:
     """Penalise, weigh, choose and book. Gives the index, cause, weight, risk and ticket's status.
@@ -987,7 +995,7 @@ def decide(
     add_gaps(panel, utilities, scores, baseline, penalties)
     rule, weight = rules[0], ledgers[0].weight
     if rule.prices_risk:
-        offer = utilities, scores, baseline, penalties, features
+        offer = utilities, scores, baseline, (penalties, gains, features)
         index, weight = choose_by_risk(rule, panel, model, ledgers, ticket, *offer)
     elif rule.enforced:
         index = first_choice(utilities, penalties, baseline)
@@ -1007,7 +1015,9 @@ def quick_decide() -> Callable[..., tuple[int, int, float, float, int]]:
     """`decide`, for arrays that are known to be contiguous and of float64."""
     rules, *records = (np.zeros(1, record) for record in (RULE, LEDGER, PART, ENTRY))
     row, table = np.zeros(2), np.zeros((2, 2))
-    return compiled_for(decide, rules, table, table, *records, row, table, 0, 0.0, True, row, row)
+    return compiled_for(
+        decide, rules, table, table, *records, row, table, 0, 0.0, True, row, row, row
+    )
 
 
 @functools.cache
@@ -1061,12 +1071,12 @@ def decide_rows(
     utilities: Floats,
     scores: Floats,
     order: Indices,
-    out: tuple[Indices, Indices, Floats, Floats, Floats, Floats],
+    out: tuple[Indices, Indices, Floats, Floats, Floats, Floats, Floats],
 ) -> None:
     """`state` is the first five arguments of `decide`."""
-    indices, causes, weights, risks, penalties, features = out
+    indices, causes, weights, risks, penalties, gains, features = out
     for row in order:
-        offer = utilities[row], scores[row], 0, 0.0, False, penalties[row], features[row]
+        offer = utilities[row], scores[row], 0, 0.0, False, penalties[row], gains, features[row]
         indices[row], causes[row], weights[row], risks[row], _ = decide(
             *state, tickets[row], *offer
         )
@@ -1127,20 +1137,20 @@ def replay_stream(
     scores: Floats,
     losses: Floats,
     ends: NDArray[np.bool_],
-    scratch: tuple[Floats, Floats],
+    scratch: tuple[Floats, Floats, Floats],
     out: tuple[Indices, Floats, Floats, Floats],
 ) -> None:
     """Write each step's index, loss, weight and risk to `out`, under one ledger.
 
     `state` is the first six arguments of `decide`, and `ends` (T,) marks each episode's last
-    step. `scratch` has room for the penalties and for an action's features.
+    step. `scratch` has room for the penalties, the gains and an action's features.
     """
     rules, _, model, ledgers, episode, ticket = state
     s, part, t = ledgers[0], episode[0], ticket[0]
-    penalties, features = scratch
+    penalties, gains, features = scratch
     for step in range(len(utilities)):
         t.refused = 0
-        offer = utilities[step], scores[step], 0, 0.0, True, penalties, features
+        offer = utilities[step], scores[step], 0, 0.0, True, penalties, gains, features
         index, _, weight, risk, _ = decide(*state, *offer)
         loss = losses[step, index]
         label(s, part, t, loss)

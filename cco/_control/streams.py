@@ -82,7 +82,7 @@ def replay(
     beliefs, ticket = Beliefs.first(rule, penalty, scores.shape[2]), ledgers.ticket(0, None, None)
     state = new_rule_state(rule), *beliefs, ledgers.array, ticket.episode.parts, ticket.entries
     ends = _episode_ends(budget, episodes, steps)
-    scratch = np.empty(candidates), np.empty(beliefs.model.shape[1])
+    scratch = np.empty(candidates), np.empty(candidates), np.empty(beliefs.model.shape[1])
     index, (loss, weight, risk) = np.empty(steps, np.int64), np.empty((3, steps))
     replay_stream(state, utilities, scores, losses, ends, scratch, (index, loss, weight, risk))
     return Trace(index, loss, weight, ledgers.certificate(), beliefs.overseer_weights(), risk)
