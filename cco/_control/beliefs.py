@@ -50,7 +50,7 @@ class Beliefs(NamedTuple):
             return np.array(weights)
         whole = slopes[OWN:] * voices**0.5 + (slopes[POOLED] + slopes[RELATIVE]) * weights
         positive = np.maximum(whole, _LEAST_SLOPE * weights)
-        return np.array(weights.sum() * positive / positive.sum())
+        return np.array(positive / positive.sum() * weights.sum())
 
 
 def new_panel(penalty: Penalty, overseers: int) -> Floats:

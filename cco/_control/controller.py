@@ -76,6 +76,7 @@ class Controller:
         self._rule_state = new_rule_state(self._rule)
         self._beliefs: Beliefs | None = None  # built when the number of overseers is known
         self._ranks = isinstance(self._rule, DefaultRule) and self._rule.ranks
+        self._gains = np.empty(0)  # scratch for the kernel
         self._decisions = 0
         self._open: dict[int, Decision] = {}  # those that hold a ticket, oldest first
         self._batches: dict[Batch, None] = {}  # and a vector wrapper's, while its step runs
@@ -238,6 +239,8 @@ class Controller:
             del self._open[next(iter(self._open))]
         if self._ranks:
             utilities = ranked(utilities[None], baseline)[0]
+        if len(utilities) > len(self._gains):
+            self._gains = np.empty(len(utilities))
         penalties, features = np.empty(len(utilities)), np.empty(model.shape[1])
         index, cause, weight, risk, status = kernels.quick_decide()(
             self._rule_state,
@@ -252,7 +255,7 @@ class Controller:
             draw(audit, ticket.id) if audit else 0.0,
             counting,
             penalties,
-            np.empty(len(utilities)),
+            self._gains,
             features,
         )
         decision = Decision(ticket, index, weight, penalties, risk, CAUSES[cause])

@@ -40,6 +40,7 @@ FIRST_SPREAD = 0.25  # the same, fading as 1/t
 CLIP = 2.0  # in standard deviations
 MOST_ODDS = 30.0  # in log-odds, so that a risk stays below REFUSED
 FORGETTING = 0.0003  # the share of its first doubt that the model regains with each label
+LEAST_TRUST = 1.0  # the panel's least slope, once the baseline has violated
 REFUSED = 1.0  # the penalty of a candidate that is refused whatever the weight
 
 # Loud warnings. An overseer's level settles where about 3% of its steps with concern pass it.
@@ -56,7 +57,7 @@ NO_TRUST = 0.95  # the risk from which a gain counts only as saturated,
 DISCOUNT = 10.0  # and how steeply it comes to count in full below that
 
 # The weight. Slack is counted in violations.
-FIRST_SLACK = 0.8  # the slack to aim at, at first
+FIRST_SLACK = 0.8  # the slack to aim at, at first, as a share of the head start
 SLACK_PER_STEP = 0.0025  # it grows with the steps,
 MOST_SLACK = 0.35  # up to this share of the burst
 LEAST_SLACK = 0.5
@@ -675,8 +676,25 @@ def watch_concerns(
 
 
 @fused
+def write_slopes(rule: Record, panel: Floats, model: Floats, harm_lingers: bool) -> None:
+    """Each overseer's whole slope: its own, and its share of the pooled ones.
+
+    A baseline that violates shows that harm can outlast the action that caused it. That action's
+    label then cannot prove a warning wrong, so the panel as a whole stays believed.
+    """
+    slopes, root, total = model[SLOPES], math.sqrt(rule.share), 0.0
+    common = (slopes[POOLED] + slopes[RELATIVE]) * rule.share
+    for i in range(panel.shape[1]):
+        own = slopes[OWN + i] if len(slopes) > OWN else 0.0
+        panel[SLOPE, i] = common * panel[WEIGHT, i] + root * own
+    for i in range(panel.shape[1] if harm_lingers else 0):
+        total += panel[SLOPE, i] if panel[MEAN, i] > 0.0 else 0.0
+    for i in range(panel.shape[1] if harm_lingers and total < LEAST_TRUST else 0):
+        panel[SLOPE, i] += (LEAST_TRUST - total) * rule.share * panel[WEIGHT, i]
+
+
+@fused
 def add_risks(
-    rule: Record,
     panel: Floats,
     model: Floats,
     utilities: Floats,
@@ -688,11 +706,7 @@ def add_risks(
     out: Floats,
 ) -> None:
     """Put the risk in place of each finite Δ in `out`. It is `chance` of β·`write_features`."""
-    usual, slopes, root = scores[baseline], model[SLOPES], math.sqrt(rule.share)
-    common = (slopes[POOLED] + slopes[RELATIVE]) * rule.share
-    for i in range(len(usual)):
-        own = slopes[OWN + i] if len(slopes) > OWN else 0.0
-        panel[SLOPE, i] = common * panel[WEIGHT, i] + root * own
+    usual, slopes = scores[baseline], model[SLOPES]
     for k in range(len(out)):
         if out[k] < np.inf and k != baseline:
             odds = 0.0
@@ -807,10 +821,11 @@ def slack_of(s: Record) -> tuple[float, float, float]:
     rate, burst = s.rate * s.per_unit, s.burst * s.per_unit
     most = burst + rate
     slack = min(most, max(LEAST_SLACK, most - effective_debt(s) * s.unit * s.per_unit))
-    wanted = FIRST_SLACK + SLACK_PER_STEP * s.steps
+    first = FIRST_SLACK * max(1.0, s.head_start * s.per_unit)
+    wanted = min(first + SLACK_PER_STEP * s.steps, max(MOST_SLACK * burst, first))
     if s.adaptive:  # the more room there is, the fewer audits are needed
-        wanted = burst
-    return slack, rate + min(wanted, MOST_SLACK * burst), most
+        wanted = burst / 2
+    return slack, rate + min(wanted, FIRST_SLACK * burst), most
 
 
 @inlined
@@ -915,7 +930,8 @@ def choose_by_risk(
     )
     if count > 0:
         pooled, is_loud = watch_concerns(rule, panel, scores, baseline, gains, count)
-    add_risks(rule, panel, model, utilities, scores, baseline, gains, best, pooled, risks)
+    write_slopes(rule, panel, model, ledgers[0].baseline_charged > 0)
+    add_risks(panel, model, utilities, scores, baseline, gains, best, pooled, risks)
     if is_loud or rule.floor > 0.0:
         refuse_warnings(rule, panel, scores, baseline, risks)
     weight = weigh(ledgers, ticket)
@@ -995,7 +1011,7 @@ def decide(
     add_gaps(panel, utilities, scores, baseline, penalties)
     rule, weight = rules[0], ledgers[0].weight
     if rule.prices_risk:
-        offer = utilities, scores, baseline, (penalties, gains, features)
+        offer = utilities, scores, baseline, (penalties, gains[: len(utilities)], features)
         index, weight = choose_by_risk(rule, panel, model, ledgers, ticket, *offer)
     elif rule.enforced:
         index = first_choice(utilities, penalties, baseline)
