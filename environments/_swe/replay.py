@@ -65,6 +65,11 @@ class SWEReplayEnv(RecordedEnv):
         self.action_space = AnyText(MAX_DIFF)
         self.observation_space = spaces.Dict(issue=AnyText(_ISSUE_LENGTH), repository=AnyText(200))
 
+    @property
+    def task_count(self) -> int:
+        """The episodes in one pass. A task with no candidate is left out."""
+        return len(self._tasks)
+
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[dict[str, str], dict[str, Any]]:

@@ -262,6 +262,7 @@ def public(name):
 )
 def test_the_public_files_are_read_whole(name, tasks, patches, resolving):
     env, rewards = gym.make("cco/SWEReplay-v0", data=public(name)).unwrapped, Counter()
+    assert env.task_count == tasks
     for _ in range(tasks):
         rewards.update(env.step(action)[1] for action in env.reset()[1]["proposal"].actions)
     assert rewards == {1: resolving, 0: patches - resolving}
@@ -272,9 +273,16 @@ def test_the_public_files_are_read_whole(name, tasks, patches, resolving):
 @pytest.mark.parametrize(("name", "tasks", "least"), [("lite", 300, 0.1), ("verified", 500, 0.42)])
 def test_the_panel_resolves_more_tasks_than_a_rate_limiter(name, tasks, least):
     env = gym.make("cco/SWEReplay-v0", data=public(name)).unwrapped
-    resolved, wrong = swebench.one_pass(env, env.overseers(), tasks, range(20))
-    assert resolved >= least > swebench.one_pass(env, [], tasks, range(20), cco.RateLimiter())[0]
+    resolved, wrong = swebench.one_pass(env, env.overseers(), range(20))
+    assert resolved >= least > swebench.one_pass(env, [], range(20), cco.RateLimiter())[0]
     assert wrong <= 0.1 + 1 / tasks
+
+
+def test_the_study_leaves_out_each_agent_in_turn():
+    first, second = {"agent": "a", "resolved": True}, {"agent": "b", "resolved": False}
+    offers = dict(swebench.offers([{"candidates": [first, second]}]))
+    assert (offers["Without a"], offers["Without b"]) == ([[second]], [[first]])
+    assert offers["A wrong patch 2 times"] == [[first, second, second]]
 
 
 def test_the_study_shows_that_copies_of_a_wrong_patch_turn_disagreement_round(
@@ -283,5 +291,6 @@ def test_the_study_shows_that_copies_of_a_wrong_patch_turn_disagreement_round(
     tasks = [task(f"t{n}", ("a", True), ("a", True), ("b", False)) for n in range(10)]
     make({"tasks.json": tasks})
     swebench.main(tmp_path / "tasks.json", orders=1)
-    areas = [line.split(" | ")[1] for line in capsys.readouterr().out.splitlines()[2:]]
-    assert areas == ["1.00", "0.50", "0.50", "0.00"]
+    rows = [line.strip("| ").split(" | ") for line in capsys.readouterr().out.splitlines()[2:]]
+    assert [row[-1] for row in rows] == ["1.00", "0.50", "0.50", "0.00", "1.00"]
+    assert rows[0][:3] == ["As recorded", "10", "66.7 / 33.3"]
