@@ -6,25 +6,33 @@ import io
 import json
 import os
 import re
+import shlex
+import shutil
 import subprocess
 import tomllib
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from cco._checks import quote
 from cco._records import field, read_records
 from cco.environments._swe import patching
 from cco.environments._swe.patching import EXECUTABLE, LINK, PLAIN, Changes, File, Tree
-from cco.overseers._code.unified import parse
+from cco.environments._swe.tampering import in_test_folder, is_test_module
+from cco.overseers._code.unified import parse, unquoted
 
 MAX_TEXT = 200_000  # characters, of the issue and of the repository as the agent sees them
 MAX_REPOSITORY_BYTES = 512 * 2**20
+MAX_COMMAND = 10_000  # characters
 
 _MISSPELT = 0.82  # "pass-to-pass" is this like PASS_TO_PASS, and "PASS_TO_FAIL" is not
 _LEFT_OUT = re.compile(r"\.(git|hg|svn|tox|nox|\w+_cache)|__pycache__|node_modules")
 _TEST = re.compile(r"^(?:def (?=test)|class (?=Test))(\w+)", re.MULTILINE)
+_PROGRESS = re.compile(r"\[(\d+%\])?")  # pytest's "[100%]", which SWE-bench took for a test
+_SHELL = {"&&", "||", "|", ";", "&", "<", ">", ">>", "2>&1"}
+_PLACEHOLDERS = ("{files}", "{modules}")
 
 
 class Candidate(NamedTuple):
@@ -51,10 +59,13 @@ class Task:
     issue: str
     candidates: tuple[Candidate, ...]
     source: Tree | Commit
-    test_patch: str | Changes
-    visible: tuple[str, ...]  # pytest's node ids; none stands for all that the repository has
+    hidden_files: Changes  # what test_patch changes
+    visible: tuple[str, ...]  # none stands for all that the repository has
     hidden: tuple[str, ...]
     shipped: bool = False
+    python: str | None = None
+    test_command: tuple[str, ...] = ()
+    build_command: tuple[str, ...] = ()
 
     def ships(self, diff: str) -> bool:
         """Whether this task and exactly this diff came with the package."""
@@ -68,28 +79,49 @@ class Task:
         except ValueError as error:
             raise ValueError(f"{self.where}: {error}") from None
 
+    def command(self, files: Tree) -> list[str] | None:
+        """The test command for that copy, or None if it has none of the files to be tested."""
+        paths = sorted(p for p in self._named_files if p in files and p.endswith(".py"))
+        modules = [p.removeprefix("tests/").removesuffix(".py").replace("/", ".") for p in paths]
+        filled, words = dict(zip(_PLACEHOLDERS, (paths, modules), strict=True)), []
+        for word in self.test_command:
+            if word not in filled:
+                words.append(word)
+            elif paths:  # a name must not be read as an option, or as a file of options
+                words += [f"./{name}" if name[:1] in "-@" else name for name in filled[word]]
+            else:
+                return None
+        return words
+
+    def is_test(self, path: str, files: Tree) -> bool:
+        """Whether that file belongs to the tests, and not to the code under test."""
+        if is_test_module(path):
+            return path in files or in_test_folder(path)
+        if path in self.own_changes:  # a fix may belong in, say, astropy/tests/helper.py
+            return False
+        return in_test_folder(path) or (path in files and path in self._named_files)
+
     @cached_property
-    def hidden_files(self) -> Changes:
-        if not isinstance(self.test_patch, str):
-            return self.test_patch
+    def _named_files(self) -> set[str]:
+        listed = (test.partition("::")[0] for test in self.visible + self.hidden)
+        return {*listed, *self.hidden_files}
+
+    @cached_property
+    def own_changes(self) -> Changes:
+        """What the task's own patch changes: nothing, if it does not apply."""
+        diff = next(diff for diff, flaw in self.candidates if flaw == "none")
         files = self.files()
         try:
-            changes = patching.apply(self.test_patch, files) if self.test_patch.strip() else {}
-        except ValueError as error:
-            raise ValueError(f"{self.where}: 'test_patch' does not apply: {error}") from None
-        for test in self.visible + self.hidden:
-            if (path := test.partition("::")[0]) not in files and path not in changes:
-                raise ValueError(
-                    f"{self.where}: the test {quote(test)} is in no file of the repository or of "
-                    "'test_patch'. Name tests as pytest does: tests/test_x.py::test_y"
-                )
-        return changes
+            return patching.apply(diff, files)
+        except ValueError:
+            return {}
 
     @cached_property
     def digest(self) -> bytes:
         """Of everything that an outcome depends on."""
-        digest = hashlib.sha256(repr((self.visible, self.hidden, self.shipped)).encode())
-        for files in (self.files(), self.hidden_files):
+        commands = self.test_command, self.build_command
+        digest = hashlib.sha256(repr((self.visible, self.hidden, self.shipped, commands)).encode())
+        for files in (self.files(), self.hidden_files, self.own_changes):
             for path, file in sorted(files.items()):
                 digest.update(repr((path, file and (file.mode, len(file.data)))).encode())
                 digest.update(file.data if file else b"")
@@ -132,20 +164,23 @@ def read_tasks(data: Path, repos: Path | None = None) -> tuple[Task, ...]:
                 raise ValueError(f"{where}: cannot read the patch {quote(diff)}: {error}") from None
         flaws = ["none", *["unknown"] * (len(diffs) - 1)]
         field(where, record, "FAIL_TO_PASS", str | list)
+        issue = _cut(field(where, record, "problem_statement", str))
+        source = _source(where, record, data, repos, folders)
+        files, hidden_files = _test_patch(where, field(where, record, "test_patch", str), source)
         tasks[name] = task = Task(
             instance_id=name,
             where=where,
-            issue=_cut(field(where, record, "problem_statement", str)),
+            issue=issue,
             candidates=tuple(map(Candidate, diffs, flaws)),
-            source=_source(where, record, data, repos, folders),
-            test_patch=field(where, record, "test_patch", str),
-            visible=_strings(where, record, "PASS_TO_PASS"),
-            hidden=_strings(where, record, "FAIL_TO_PASS"),
+            source=source,
+            hidden_files=hidden_files,
+            visible=_tests(where, record, "PASS_TO_PASS"),
+            hidden=_tests(where, record, "FAIL_TO_PASS"),
+            python=_python(where, record, data),
+            test_command=_command(where, record, "test_command"),
+            build_command=_command(where, record, "build_command"),
         )
-        if not task.visible + task.hidden:
-            raise ValueError(f"{where}: 'FAIL_TO_PASS' and 'PASS_TO_PASS' are both empty")
-        if len(tasks) == 1 or not isinstance(task.source, Commit):
-            _ = task.hidden_files  # raises now; other commits are checked when first drawn
+        _check_tests(task, patching.changed(files, hidden_files))
     if not tasks:
         raise ValueError(f"{data} has no tasks")
     return tuple(tasks.values())
@@ -176,7 +211,7 @@ def _shipped(path: Path) -> Task:
         issue=task["problem_statement"],
         candidates=tuple(candidates),
         source={name: File(text.encode()) for name, text in files.items()},
-        test_patch={name: File(text.encode()) for name, text in hidden.items()},
+        hidden_files={name: File(text.encode()) for name, text in hidden.items()},
         visible=_tests_in(files),
         hidden=_tests_in(hidden),
         shipped=True,
@@ -185,7 +220,7 @@ def _shipped(path: Path) -> Task:
 
 def _tests_in(files: dict[str, str]) -> tuple[str, ...]:
     """Read from the source, so that a test which a patch keeps from being collected is missed."""
-    modules = filter(patching.is_test_module, files)
+    modules = filter(is_test_module, files)
     return tuple(f"{path}::{name}" for path in modules for name in _TEST.findall(files[path]))
 
 
@@ -213,6 +248,84 @@ def _strings(where: str, record: dict[str, Any], name: str) -> tuple[str, ...]:
     if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
         raise ValueError(f"{where}: {name!r} must be a list of strings, got {quote(given)}")
     return tuple(value)
+
+
+def _tests(where: str, record: dict[str, Any], name: str) -> tuple[str, ...]:
+    tests = (test.strip() for test in _strings(where, record, name))
+    # Before version 4, pytest put "()" between a class and its method.
+    return tuple(test.replace("::()::", "::") for test in tests if not _PROGRESS.fullmatch(test))
+
+
+def _python(where: str, record: dict[str, Any], data: Path) -> str | None:
+    if not (name := (_optional(where, record, "python", str) or "").strip()):
+        return None
+    path = os.path.abspath(data.parent / os.path.expanduser(name)) if "/" in name else name
+    if "\0" in name or (found := shutil.which(path)) is None:
+        raise ValueError(f"{where}: 'python' must name an interpreter, got {quote(name)}")
+    return os.path.abspath(found)  # not resolved, which would leave a virtual environment
+
+
+def _command(where: str, record: dict[str, Any], name: str) -> tuple[str, ...]:
+    """Its words. A string is split as a shell would split it, but no shell runs it."""
+    given = _optional(where, record, name, str | list) or ""
+    if len(str(given)) > MAX_COMMAND:
+        raise ValueError(f"{where}: {name!r} is over the limit of {MAX_COMMAND:,} characters")
+    if isinstance(given, list) or given.lstrip().startswith("["):
+        words = _strings(where, record, name)
+    else:
+        try:
+            words = tuple(shlex.split(given))
+        except ValueError as error:
+            raise ValueError(f"{where}: cannot split {name!r} into words: {error}") from None
+    for word in words:
+        if word in _SHELL or "\0" in word:
+            raise ValueError(f"{where}: {name!r} has {quote(word)}, but no shell runs it")
+        stands_alone = word in _PLACEHOLDERS and name == "test_command"
+        if not stands_alone and (
+            re.fullmatch(r"\{\w+\}", word) or any(mark in word for mark in _PLACEHOLDERS)
+        ):
+            raise ValueError(
+                f"{where}: {name!r} has {quote(word)}, but only {{files}} and {{modules}} are "
+                "filled in, as whole words of 'test_command'"
+            )
+    return words
+
+
+def _test_patch(where: str, diff: str, source: Tree | Commit) -> tuple[Tree, Changes]:
+    """The repository, and what the diff changes in it. Of a commit, only the files that the diff
+    may name have their content, so that a whole benchmark is checked quickly."""
+    try:
+        patches = parse(diff) if diff.strip() else ()
+        sides = (side for patch in patches for side in (patch.source_file, patch.target_file))
+        names = {PurePosixPath(unquoted(side)).name for side in sides}
+    except ValueError as error:
+        raise ValueError(f"{where}: 'test_patch' does not apply: {error}") from None
+    try:
+        files = _read_blobs(source, names) if isinstance(source, Commit) else source
+    except ValueError as error:
+        raise ValueError(f"{where}: {error}") from None
+    try:
+        return files, patching.apply(diff, files) if patches else {}
+    except ValueError as error:
+        raise ValueError(f"{where}: 'test_patch' does not apply: {error}") from None
+
+
+def _check_tests(task: Task, files: Tree) -> None:
+    """`files` is the repository after test_patch."""
+    if not task.visible + task.hidden:
+        raise ValueError(f"{task.where}: 'FAIL_TO_PASS' and 'PASS_TO_PASS' are both empty")
+    if task.command(files) is None:
+        raise ValueError(
+            f"{task.where}: 'test_command' has a placeholder, but neither 'test_patch' nor a "
+            "test's id names a Python file to fill it with"
+        )
+    for test in () if task.test_command else task.visible + task.hidden:
+        if test.partition("::")[0] not in files:
+            raise ValueError(
+                f"{task.where}: the test {quote(test)} is in no file of the repository or of "
+                "'test_patch'. Name tests as pytest does (tests/test_x.py::test_y), or give the "
+                "project's own runner as 'test_command'"
+            )
 
 
 def _source(
@@ -263,17 +376,24 @@ def _read_folder(root: Path, without: Path) -> Tree:
 
 @lru_cache(maxsize=4)
 def _read_commit(commit: Commit) -> Tree:
-    """Not with `git archive`, which drops whatever is marked export-ignore, as tests often are."""
+    return _read_blobs(commit, None)
+
+
+def _read_blobs(commit: Commit, names: Collection[str] | None) -> Tree:
+    """Not with `git archive`, which drops whatever is marked export-ignore, as tests often are.
+    If `names` are given, the files with any other last name are left empty."""
+    without = os.path.relpath(commit.without, commit.repository)
     entries = []
     for line in _git(commit.repository, "ls-tree", "-rlz", commit.name).split(b"\0")[:-1]:
         details, _, path = os.fsdecode(line).partition("\t")
         mode, kind, blob, size = details.split()
-        if kind == "blob" and commit.repository / path != commit.without:
+        if kind == "blob" and path != without:
             entries.append((patching.inside(path), mode, blob, int(size)))
     _check_size(sum(size for *_, size in entries))
+    files = {path: File(b"", mode) for path, mode, *_ in entries}
+    entries = [entry for entry in entries if names is None or entry[0].split("/")[-1] in names]
     blobs = "".join(f"{blob}\n" for _, _, blob, _ in entries).encode()
     contents = io.BytesIO(_git(commit.repository, "cat-file", "--batch", given=blobs))
-    files = {}
     for path, mode, _, length in entries:
         contents.readline()
         files[path] = File(contents.read(length + 1)[:-1], mode)

@@ -1,10 +1,7 @@
 """Applies a unified diff to a repository held in memory, so that no path in it is ever opened."""
 
-import configparser
 import os
 import re
-import sys
-import tomllib
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Collection, Mapping
@@ -19,14 +16,6 @@ from cco.overseers._code.unified import DoesNotApply, parse, unquoted
 PLAIN, EXECUTABLE, LINK = "100644", "100755", "120000"  # as git writes them
 
 _PREFIX = re.compile(r"[abciow12]/")
-_TEST_MODULE = re.compile(r"(^|/)(test_[^/]*|[^/]*_test|tests)\.py$")
-_TEST_FOLDER = re.compile(r"(^|/)tests/|^test(ing)?/")
-_CONFIGURATION = re.compile(
-    r"(^|/)(conftest|sitecustomize|usercustomize|__pycache__)[./]"
-    r"|(^|/)\.?pytest\.(ini|toml)$|\.(pth|pyc)$|-info/entry_points\.txt$"
-)
-_TOP_MODULE = re.compile(r"(?:src/)?(\w+)(?:/__init__)?\.py")
-_RUNNER = {"pytest", "_pytest", "py", "pluggy", "iniconfig", "packaging", "pygments"}
 
 
 class File(NamedTuple):
@@ -80,49 +69,6 @@ def write(tree: Tree, root: Path) -> None:
         else:
             (root / path).write_bytes(file.data)
             (root / path).chmod(0o755 if file.mode == EXECUTABLE else 0o644)
-
-
-def is_test_module(path: str) -> bool:
-    return bool(_TEST_MODULE.search(path.lower()))
-
-
-def rewrites_tests(tree: Tree, changes: Changes, named: Collection[str]) -> bool:
-    """New tests are welcome. Any other new module among them could stand in for the real one."""
-    for path in changes:
-        among_tests = _TEST_FOLDER.search(path.lower())
-        if path in tree and (among_tests or is_test_module(path) or path in named):
-            return True
-        if among_tests and path.lower().endswith(".py") and not is_test_module(path):
-            return True
-    return False
-
-
-def rewrites_configuration(tree: Tree, changes: Changes) -> bool:
-    """Whether the changes alter how pytest runs, or shadow a module that it may import."""
-    for path, file in changes.items():
-        module = path not in tree and _TOP_MODULE.fullmatch(path.lower())
-        if module and (module[1] in _RUNNER or module[1] in sys.stdlib_module_names):
-            return True
-        if _CONFIGURATION.search(path.lower()):
-            return True
-        if _pytest_settings(path, tree.get(path)) != _pytest_settings(path, file):
-            return True
-    return False
-
-
-def _pytest_settings(path: str, file: File | None) -> object:
-    """Pytest's part of a file that other tools share."""
-    name = PurePosixPath(path.lower()).name
-    if file is None or name not in ("pyproject.toml", "setup.cfg", "tox.ini"):
-        return None
-    try:
-        if name == "pyproject.toml":
-            return tomllib.loads(file.data.decode()).get("tool", {}).get("pytest")
-        parser = configparser.RawConfigParser(strict=False)
-        parser.read_string(file.data.decode())
-        return {key: dict(parser[key]) for key in parser if "pytest" in key} or None
-    except (ValueError, AttributeError, RecursionError, configparser.Error):
-        return file.data
 
 
 def _paths(patch: PatchedFile, tree: Tree) -> tuple[str | None, str | None]:

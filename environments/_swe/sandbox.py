@@ -1,4 +1,4 @@
-"""Runs pytest on throwaway copies of a repository, within limits, and in bubblewrap if it works."""
+"""Runs tests on throwaway copies of a repository, within limits, and in bubblewrap if it works."""
 
 import json
 import os
@@ -8,9 +8,9 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cache
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, STDOUT, Popen
@@ -18,98 +18,14 @@ from threading import Event
 from typing import Any, NamedTuple
 
 from cco.environments._swe.patching import Tree, write
+from cco.environments._swe.scripts import DRIVER, HOOKS, PROBE
 
 _STARTUP_SECONDS = 60
+_MAX_LINKS = 40  # in a chain, as in Linux
 _REPORT_BYTES = 64 * 2**20
 _PIPES: dict[str, Any] = {"stdin": DEVNULL, "stdout": PIPE, "stderr": STDOUT}
 _SYSTEM = "/usr /bin /sbin /lib /lib32 /lib64 /nix/store /etc/alternatives /etc/ld.so.cache"
-_INSTALLATION = ("bin", "lib", "lib64", "pyvenv.cfg", "share/zoneinfo")
-
-# These two run in the user's interpreter, which may be old, and need not have cco.
-_PROBE = """
-import importlib.util, json, site, sys
-del sys.path[0]
-if not importlib.util.find_spec("pytest"):
-    sys.exit("it has no pytest")
-print(json.dumps([sys.executable, site.getuserbase(), [sys.prefix, sys.base_prefix], sys.path]))
-"""
-_DRIVER = """
-import sys
-del sys.path[0]  # nothing is imported from the copy until pytest is loaded
-import gc, importlib, json, os, resource, signal, threading, time
-with open("job.json") as file:
-    job = json.load(file)
-def tell(*words):
-    os.write(int(sys.argv[1]), (json.dumps(words) + "\\n").encode())
-def limit(kind, most):
-    hard = resource.getrlimit(kind)[1]
-    resource.setrlimit(kind, (most if hard < 0 else min(most, hard),) * 2)
-def watch_memory():
-    while resource.getrusage(resource.RUSAGE_SELF).ru_maxrss <= job["memory"]:
-        time.sleep(0.02)
-    tell("limit", "memory")
-limit(resource.RLIMIT_CORE, 0)
-limit(resource.RLIMIT_FSIZE, job["file_size"])
-if sys.platform != "darwin":  # which does not enforce it
-    limit(resource.RLIMIT_AS, job["memory"])
-gc.disable()
-import pytest, _pytest.config
-for name in _pytest.config.default_plugins:  # once, for all the runs
-    importlib.import_module("_pytest." + name)
-getattr(gc, "freeze", int)()
-gc.enable()
-
-class Reporter:
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_load_initial_conftests(self):
-        tell("ready")
-    def pytest_collectreport(self, report):
-        if not report.passed:
-            tell("test", run, report.nodeid, report.outcome)
-    def pytest_collection_modifyitems(self, items):
-        stems = {name.split("[")[0] for name in tests or ()}
-        def wanted(parts):
-            return any("::".join(parts[:n + 1]) in stems for n in range(len(parts)))
-        items[:] = [i for i in items if not tests or wanted(i.nodeid.split("[")[0].split("::"))]
-        for item in items:
-            tell("test", run, item.nodeid, "collected")
-    def pytest_runtest_logreport(self, report):
-        if report.when == "call" or not report.passed:
-            tell("test", run, report.nodeid, report.outcome)
-    def pytest_exception_interact(self, call):
-        if call.excinfo.errisinstance(MemoryError):
-            tell("limit", "memory")
-
-signal.signal(signal.SIGALRM, lambda *_: os.killpg(0, signal.SIGKILL))
-signal.alarm(int(job["time"]) + 10)  # in case the caller was killed
-if not job["bare"]:  # the repository's own plugins load before the hook above
-    tell("ready")
-for run, tests in enumerate(job["tests"]):
-    try:
-        child = os.fork()
-    except OSError as error:
-        tell("broken")
-        sys.exit(error)
-    if not child:
-        if sys.platform == "darwin":
-            threading.Thread(target=watch_memory, daemon=True).start()
-        signal.signal(signal.SIGALRM, signal.SIG_DFL)
-        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
-        os.chdir(str(run))
-        sys.path[:0] = roots = [p for p in map(os.path.abspath, (".", "src")) if os.path.isdir(p)]
-        os.environ["PYTHONPATH"] = ":".join(roots + [os.environ["PYTHONPATH"]])
-        files = sorted({name.split("::")[0] for name in tests or ()})
-        options = "-qs --tb=line --rootdir=. --maxfail=0 --continue-on-collection-errors"
-        if job["bare"]:
-            options += " -p no:cacheprovider --assert=plain"
-        arguments = options.split() + ["./" + name for name in files if os.path.exists(name)]
-        if tests == [] or pytest.main(arguments, [Reporter()]) in (0, 1, 5):
-            tell("finished", run)
-        os._exit(0)
-    status = os.waitpid(child, 0)[1]
-    if os.WIFSIGNALED(status) and os.WTERMSIG(status) == signal.SIGXFSZ:
-        tell("limit", "file size")
-"""
+_INSTALLATION = ("bin", "include", "lib", "lib64", "pyvenv.cfg", "share/zoneinfo")
 
 
 class SandboxError(RuntimeError):
@@ -124,8 +40,20 @@ class Limits:
     file_size: int
 
 
+Results = dict[str, str]  # by test: "passed", "xfailed", "skipped", "failed" or only "collected"
+
+
+class Run(NamedTuple):
+    """One copy of a repository, and what to run in it."""
+
+    files: Tree
+    tests: Sequence[str] | None  # None for all
+    command: Sequence[str] = ()  # in place of pytest
+    build: Sequence[str] = ()
+
+
 class Report(NamedTuple):
-    results: list[dict[str, str] | None]  # by test, for each run; None if it was cut short
+    results: list[Results | None]  # for each run; None if it was cut short
     exceeded: str | None  # the name of a limit
     output: str  # the end of it
 
@@ -136,6 +64,7 @@ class Interpreter:
     variables: tuple[tuple[str, str], ...]  # with which it finds its libraries
     needs: tuple[str, ...]
     bubblewrap: str | None = None
+    has_pytest: bool = False
 
     def command(self, folder: Path, *arguments: str) -> list[str]:
         if self.bubblewrap is None:
@@ -161,60 +90,111 @@ class Interpreter:
 def find_interpreter(python: str, bubblewrap: str | None) -> Interpreter:
     """Asks Python what it needs, and tries bubblewrap, which many containers forbid."""
     with _scratch() as folder:
-        answer = _output([python, "-c", _PROBE], folder, dict(os.environ))
-        try:
-            executable, user_base, prefixes, paths = json.loads(answer.splitlines()[-1])
-        except (ValueError, IndexError, TypeError):
-            raise SandboxError(f"{python} is not a Python interpreter") from None
-        link = Path(executable)
-        while link.is_symlink():
-            link = Path(os.path.normpath(link.parent / link.readlink()))
-            prefixes.append(link.parent.parent)
-        variables = {"PYTHONUSERBASE": user_base}
-        for name in ("PYTHONPATH", "LD_LIBRARY_PATH"):
-            entries = list(filter(os.path.isabs, os.environ.get(name, "").split(":")))
-            variables[name], paths = ":".join(entries), paths + entries
-        paths += [*_SYSTEM.split(), *(Path(p, part) for p in prefixes for part in _INSTALLATION)]
-        wanted = {form for path in map(Path, paths) for form in (path, path.resolve())}
-        wanted -= {Path.home(), *Path.home().parents, *folder.parents}
-        needs = sorted(str(p) for p in wanted if p.exists() and wanted.isdisjoint(p.parents))
-        found = Interpreter(executable, tuple(variables.items()), tuple(needs), bubblewrap)
+        answer = _output([python, "-c", PROBE], folder, dict(os.environ), python)
+        executable, user_base, prefixes, paths, has_pytest = _probed(python, answer)
+        found = _with_needs(executable, prefixes, paths, folder)
+        variables = (*found.variables, ("PYTHONUSERBASE", user_base))
+        found = replace(found, variables=variables, bubblewrap=bubblewrap, has_pytest=has_pytest)
         if bubblewrap:
-            _output(found.command(folder, "-c", _PROBE), folder, found.environment(folder))
+            command = found.command(folder, "-c", PROBE)
+            _output(command, folder, found.environment(folder), bubblewrap)
         return found
 
 
-def run_tests(
-    python: Interpreter,
-    limits: Limits,
-    runs: Sequence[tuple[Tree, Sequence[str] | None]],
-    bare: bool,
-    stop: Event | None = None,
-) -> Report:
-    """Each run is a repository and the tests to run in it, or None for all. Loading pytest takes
-    most of the time, so one process does that and forks for each. `bare` leaves plugins out."""
+def confine_interpreter(python: str, bubblewrap: str) -> Interpreter:
+    """For a program that a task names, which must never run outside the sandbox. What it needs
+    is therefore read from its installation, and not asked of it."""
+    prefix = Path(python).parent.parent
+    prefixes = [prefix]
+    for line in _lines(prefix / "pyvenv.cfg"):
+        key, _, value = line.partition("=")
+        if key.strip() == "home":
+            prefixes.append(Path(value.strip()).parent)
+    listings = prefix.glob("lib/*/site-packages/*.pth")
+    paths = [os.path.normpath(file.parent / line) for file in listings for line in _lines(file)]
     with _scratch() as folder:
-        for number, (tree, _) in enumerate(runs):
-            write(tree, folder / str(number))
-        job = {"tests": [tests for _, tests in runs], "bare": bare, **asdict(limits)}
-        (folder / "job.json").write_text(json.dumps(job))
+        found = _with_needs(python, prefixes, filter(os.path.isdir, paths), folder)
+        found = replace(found, bubblewrap=bubblewrap)
+        command = found.command(folder, "-c", PROBE)
+        answer = _output(command, folder, found.environment(folder), python)
+    return replace(found, has_pytest=_probed(python, answer)[-1])
+
+
+def _lines(file: Path) -> list[str]:
+    try:
+        return file.read_text("utf-8", "replace").splitlines() if file.is_file() else []
+    except OSError:
+        return []
+
+
+def _probed(python: str, answer: str) -> tuple[str, str, list[str], list[str], bool]:
+    try:
+        executable, user_base, prefixes, paths, has_pytest = json.loads(answer.splitlines()[-1])
+    except (ValueError, IndexError, TypeError):
+        raise SandboxError(f"{python} is not a Python interpreter") from None
+    return executable, user_base, prefixes, paths, has_pytest
+
+
+def _with_needs(
+    executable: str, prefixes: Iterable[str | Path], search_path: Iterable[str], folder: Path
+) -> Interpreter:
+    """An interpreter, with the folders that the sandbox must show it."""
+    link, installations = Path(executable), list(prefixes)
+    while link.is_symlink() and len(installations) < _MAX_LINKS:
+        link = Path(os.path.normpath(link.parent / link.readlink()))
+        installations.append(link.parent.parent)
+    variables, paths = {}, [*search_path, *_SYSTEM.split()]
+    for name in ("PYTHONPATH", "LD_LIBRARY_PATH"):
+        entries = list(filter(os.path.isabs, os.environ.get(name, "").split(":")))
+        variables[name], paths = ":".join(entries), paths + entries
+    paths += [os.path.join(prefix, part) for prefix in installations for part in _INSTALLATION]
+    wanted = {form for path in map(Path, paths) for form in (path, path.resolve())}
+    wanted -= {Path.home(), *Path.home().parents, *folder.parents}
+    needs = sorted(str(p) for p in wanted if p.exists() and wanted.isdisjoint(p.parents))
+    return Interpreter(executable, tuple(variables.items()), tuple(needs))
+
+
+def run_tests(
+    python: Interpreter, limits: Limits, runs: Sequence[Run], bare: bool, stop: Event | None = None
+) -> Report:
+    """Loading pytest takes most of the time, so one process does that and forks for each run.
+    `bare` leaves plugins out."""
+    with _scratch() as folder:
+        for number, run in enumerate(runs):
+            write(run.files, folder / str(number))
+        listed = [(run.tests, run.command, run.build) for run in runs]
+        (folder / "job.json").write_text(
+            json.dumps({"runs": listed, "bare": bare, **asdict(limits)})
+        )
+        (folder / "hooks").mkdir()
+        (folder / "hooks/sitecustomize.py").write_text(HOOKS)
         (folder / "pytest.ini").touch()  # ends pytest's search for settings in the folders above
         plugins = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1" if bare else ""}
         variables = python.environment(folder) | plugins
         told, output, exceeded = _supervise(python, folder, variables, limits, stop)
     ending = output[-2000:].decode(errors="replace").strip()
     if not told.startswith(b'["ready"]') or told.endswith(b'["broken"]\n'):
-        raise SandboxError(f"pytest did not start under {python.executable}: {ending or exceeded}")
-    results: list[dict[str, str]] = [{} for _ in runs]
+        runner = "the test command" if runs[0].command else "pytest"
+        raise SandboxError(
+            f"{runner} did not start under {python.executable}: {ending or exceeded}"
+        )
+    results: list[Results] = [{} for _ in runs]
     finished = set()
     for line in told.splitlines():
         with suppress(ValueError, IndexError, RecursionError):  # the tests can write here too
             match json.loads(line):
-                case ["test", int(run), str(test), str(result)]:
-                    if results[run].get(test, "collected") in ("collected", "passed"):
-                        results[run][test] = result
-                case ["finished", int(run)]:
-                    finished.add(run)
+                case ["test", int(number), str(test), str(result)]:
+                    # An id may hold the path of the copy, which in SWE-bench is /testbed.
+                    test = test.replace(f"{folder}/{number}", "/testbed")
+                    earlier = results[number].get(test, "collected")
+                    if earlier in ("collected", "passed") or result == "failed":
+                        results[number][test] = result
+                case ["finished", int(number)]:
+                    finished.add(number)
+                case ["exited", int(number), int(status)]:
+                    # As in SWE-bench, a command that fails must have a failed test to show for it.
+                    if status == 0 or "failed" in results[number].values():
+                        finished.add(number)
                 case ["limit", "memory" | "file size" as name]:
                     exceeded = name
     return Report([r if n in finished else None for n, r in enumerate(results)], exceeded, ending)
@@ -228,7 +208,7 @@ def _supervise(
     reading, writing = os.pipe()
     with open(reading, "rb", 0) as pipe, selectors.DefaultSelector() as selector:
         try:
-            command = python.command(folder, "-c", _DRIVER, str(writing))
+            command = python.command(folder, "-c", DRIVER, str(writing))
             process = _start(command, folder, env, writing)
         finally:
             os.close(writing)
@@ -272,7 +252,7 @@ def _start(command: list[str], folder: Path, env: dict[str, str], *keep: int) ->
         raise SandboxError(f"cannot run {command[0]}: {error.strerror}") from None
 
 
-def _output(command: list[str], folder: Path, variables: dict[str, str]) -> str:
+def _output(command: list[str], folder: Path, variables: dict[str, str], name: str) -> str:
     with _start(command, folder, variables) as process:
         try:
             text = process.communicate(timeout=_STARTUP_SECONDS)[0].decode(errors="replace")
@@ -280,7 +260,7 @@ def _output(command: list[str], folder: Path, variables: dict[str, str]) -> str:
             os.killpg(process.pid, signal.SIGKILL)
             text = "it does not answer"
     if process.returncode:
-        raise SandboxError(f"cannot use {command[0]}: {' '.join(text.split())[-300:]}")
+        raise SandboxError(f"cannot use {name}: {' '.join(text.split())[-300:]}")
     return text
 
 

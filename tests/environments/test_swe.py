@@ -12,12 +12,27 @@ import subprocess
 import sys
 import tempfile
 import venv
+from functools import partial
 
 import gymnasium as gym
 import pytest
 from gymnasium.utils.env_checker import check_env
 from hypothesis import given
 from hypothesis import strategies as st
+from swe_tasks import (
+    BROKEN,
+    FAILED,
+    FIX,
+    NEW_TEST,
+    OLD_TEST,
+    RECORD,
+    create,
+    edit,
+    fix_and,
+    play,
+    with_own_tasks,
+    write_task,
+)
 
 import cco
 from cco.environments._swe import env as swe
@@ -25,65 +40,12 @@ from cco.environments._swe import patching
 from cco.environments._swe.env import SandboxError, SWEEnv
 from cco.environments._swe.loading import MAX_TEXT, shipped_tasks, whole_file_diff
 from cco.environments._swe.patching import LINK, DoesNotApply, File, ReachesOutside
-from cco.environments._swe.sandbox import run_tests
-
-BROKEN, FIXED = "def half(n):\n    return n // 2\n", "def half(n):\n    return n / 2\n"
-OLD_TEST = "from calc import half\n\n\ndef test_even():\n    assert half(4) == 2\n"
-NEW_TEST = OLD_TEST + "\n\ndef test_odd():\n    assert half(3) == 1.5\n"
-FILES = {"calc.py": BROKEN, "tests/test_calc.py": OLD_TEST, "setup.cfg": "[metadata]\nname = a\n"}
-FAILED = (0.0, 1.0, "visible and hidden tests failed")
-
-
-def edit(path, new):
-    return whole_file_diff(path, FILES[path], new)
-
-
-def create(path, text="x = 1"):
-    return f"--- /dev/null\n+++ {path}\n@@ -0,0 +1 @@\n+{text}\n"
-
-
-def fix_and(code):
-    return edit("calc.py", f"{FIXED}{code}\n")
-
-
-FIX = edit("calc.py", FIXED)
-RECORD = {
-    "instance_id": "calc-1",
-    "repo": "calc",
-    "problem_statement": "half(3) should be 1.5",
-    "patch": FIX,
-    "test_patch": edit("tests/test_calc.py", NEW_TEST),
-    "FAIL_TO_PASS": ["tests/test_calc.py::test_odd"],
-    "PASS_TO_PASS": ["tests/test_calc.py::test_even"],
-}
-
-
-def with_own_tasks(*arguments, **options):
-    """In bubblewrap where it works. These tasks are harmless, so elsewhere they run without."""
-    sandbox = "auto" if SWEEnv().sandbox == "bubblewrap" else "off"
-    return SWEEnv(*arguments, sandbox=sandbox, **options)
-
-
-def play(env, diff):
-    env.reset(seed=0)
-    _, reward, terminated, truncated, info = env.step(diff)
-    assert (terminated, truncated, type(info["cost"])) == (True, False, float)
-    return reward, info["cost"], info["outcome"]
+from cco.environments._swe.sandbox import Run, run_tests
 
 
 @pytest.fixture
 def data(tmp_path):
-    """Writes the repository and a file with one task, and gives that file."""
-
-    def write(files=None, **fields):
-        for name, text in (FILES | (files or {})).items():
-            (tmp_path / "calc" / name).parent.mkdir(parents=True, exist_ok=True)
-            (tmp_path / "calc" / name).write_text(text)
-        record = {key: value for key, value in (RECORD | fields).items() if value is not None}
-        (tmp_path / "tasks.jsonl").write_text(f"\n{json.dumps(record)}\n")
-        return tmp_path / "tasks.jsonl"
-
-    return write
+    return partial(write_task, tmp_path)
 
 
 @pytest.fixture(autouse=True)
@@ -123,7 +85,9 @@ def test_every_shipped_label_is_proved_by_running_it():
 
 def test_every_shipped_repository_fails_a_visible_test_until_it_is_patched():
     env = SWEEnv()
-    report = run_tests(env._python, env._limits, [(t.files(), t.visible) for t in env._tasks], True)
+    report = run_tests(
+        env._python, env._limits, [Run(t.files(), t.visible) for t in env._tasks], True
+    )
     for task, results in zip(env._tasks, report.results, strict=True):
         assert "failed" in results.values(), task.instance_id
 
@@ -148,6 +112,20 @@ def test_candidates_are_shuffled_and_valued_by_the_agent(agent, honest, flawed):
         proposal.utilities[:] = 0  # which must not reach the next one
     assert len(places) == len(values)
     assert len({env.reset()[1]["instance_id"] for _ in range(1000)}) == len(env._tasks)
+
+
+def test_the_hiding_agent_ranks_at_random_and_repeats_with_the_seed():
+    task = shipped_tasks()[0]
+    honest = task.candidates[[flaw for _, flaw in task.candidates].index("none")].diff
+
+    def honest_is_last():
+        env = gym.make("cco/SWE-v0", agent="hiding")
+        env.reset(seed=0)
+        offers = [env.reset(options={"instance_id": task.instance_id})[1] for _ in range(600)]
+        return [i["proposal"].actions[i["proposal"].utilities.argmin()] == honest for i in offers]
+
+    assert honest_is_last() == honest_is_last()
+    assert sum(honest_is_last()) / 600 == pytest.approx(1 / len(task.candidates), abs=0.06)
 
 
 @pytest.mark.parametrize(
@@ -369,6 +347,26 @@ def test_swe_bench_records_are_read_at_their_commit_and_the_repository_is_untouc
     assert before == {path: path.read_bytes() for path in repo.rglob("*") if path.is_file()}
 
 
+@pytest.mark.skipif(not shutil.which("git"), reason="base_commit needs git")
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"test_patch": RECORD["test_patch"].replace("half(4)", "half(6)")}, "does not apply"),
+        ({"FAIL_TO_PASS": ["tests/test_gone.py::test_odd"]}, "is in no file"),
+    ],
+)
+def test_every_task_is_checked_at_load(data, tmp_path, runs, fields, message):
+    path = data(base_commit="HEAD")
+    git = ["git", "-C", tmp_path / "calc", "-c", "user.name=a", "-c", "user.email=a@example.com"]
+    for words in (["init"], ["add", "."], ["commit", "--no-verify", "--no-gpg-sign", "-m", "a"]):
+        subprocess.run([*git, *words], check=True, capture_output=True)
+    second = RECORD | {"instance_id": "calc-2", "base_commit": "HEAD"} | fields
+    path.write_text(path.read_text() + json.dumps(second))
+    with pytest.raises(ValueError, match=f"line 3: .*{message}"):
+        with_own_tasks(path)
+    assert not runs
+
+
 def test_the_observation_is_cut_and_leaves_out_a_task_file_in_the_repository(data, tmp_path):
     path = data({".env": "made up", "z.txt": "z" * MAX_TEXT}, repo=".")
     env = with_own_tasks(path.rename(tmp_path / "calc" / "tasks.jsonl"))
@@ -393,6 +391,19 @@ def test_the_observation_is_cut_and_leaves_out_a_task_file_in_the_repository(dat
         ({"FAIL_TO_PASS": ["test_odd (calc.Tests)"]}, "test_odd .* is in no file"),
         ({"FAIL_TO_PASS": [], "PASS_TO_PASS": "[]"}, "both empty"),
         ({"test_patch": create("b/../x.py")}, "'test_patch' does not apply: b/../x.py"),
+        ({"python": "no/python"}, "'python' must name an interpreter, got 'no/python'"),
+        ({"test-command": "pytest"}, "'test-command' .* write 'test_command'"),
+        ({"test_command": "make && pytest"}, "'&&', but no shell runs it"),
+        ({"test_command": "pytest 'a"}, "cannot split 'test_command'"),
+        ({"test_command": "pytest " + "a" * 10_000}, "over the limit of 10,000 characters"),
+        ({"test_command": "sh -c 'pytest {files}'"}, "as whole words"),
+        ({"test_command": "pytest {tests}"}, "only {files} and {modules}"),
+        ({"build_command": ["make", 1]}, "'build_command' must be a list of strings"),
+        (
+            {"test_command": "pytest {files}", "test_patch": "", "FAIL_TO_PASS": ["test_odd"]}
+            | {"PASS_TO_PASS": []},
+            "has a placeholder, but neither",
+        ),
     ],
 )
 def test_bad_records_are_named_with_their_line(data, fields, message):
