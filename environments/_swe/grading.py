@@ -68,7 +68,14 @@ def never_passing(criteria: Criteria, unpatched: Results, hidden: Results | None
 
 
 def _excused(results: Results | None) -> Excused:
-    return frozenset(case for case in (results or {}).items() if case[1] in ("skipped", "xfailed"))
+    """Also failures that SWE-bench does not see: of tests with one short name, it keeps the last."""
+    last = {_short_name(test): result for test, result in (results or {}).items()}
+    return frozenset(
+        (test, result)
+        for test, result in (results or {}).items()
+        if result in ("skipped", "xfailed")
+        or (result == "failed" and last[_short_name(test)] == "passed")
+    )
 
 
 def _without(tests: Sequence[str], others: Collection[str]) -> list[str]:
@@ -91,9 +98,21 @@ def _failing(
         if not cases and test.count("[") > test.count("]"):  # cut short within its parameters
             cases = [case for case in (results or {}).items() if case[0].startswith(test)]
         counted = [result for _, result in cases if may_skip or result != "skipped"]
-        if not counted or not all(case[1] == "passed" or case in excused for case in cases):
+        if not counted or not all(_accepted(case, test, excused) for case in cases):
             failing.append(test)
     return failing
+
+
+def _accepted(case: tuple[str, str], listed_as: str, excused: Excused) -> bool:
+    test, result = case
+    if result == "failed" and listed_as != _short_name(test):
+        return False
+    return result == "passed" or case in excused
+
+
+def _short_name(test: str) -> str:
+    """SymPy's log names a test by its function alone, and Django's by its docstring."""
+    return test.partition("\n")[2] or test.rpartition("::")[2]
 
 
 def _names(test: str) -> Iterator[str]:

@@ -4,6 +4,7 @@ import difflib
 import hashlib
 import io
 import json
+import logging
 import os
 import re
 import shlex
@@ -156,7 +157,8 @@ def read_tasks(data: Path, repos: Path | None = None) -> tuple[Task, ...]:
         if name in tasks:
             raise ValueError(f"{where}: {quote(name)} is also the id at {tasks[name].where}")
         others = _strings(where, record, "candidates")
-        diffs = dict.fromkeys([field(where, record, "patch", str), *others])
+        own = field(where, record, "patch", str)
+        diffs = dict.fromkeys([own, *others])
         for diff in diffs:
             try:
                 parse(diff)
@@ -166,7 +168,8 @@ def read_tasks(data: Path, repos: Path | None = None) -> tuple[Task, ...]:
         field(where, record, "FAIL_TO_PASS", str | list)
         issue = _cut(field(where, record, "problem_statement", str))
         source = _source(where, record, data, repos, folders)
-        files, hidden_files = _test_patch(where, field(where, record, "test_patch", str), source)
+        test_patch = field(where, record, "test_patch", str)
+        files, hidden_files = _check_diffs(where, test_patch, own, source)
         tasks[name] = task = Task(
             instance_id=name,
             where=where,
@@ -291,21 +294,27 @@ def _command(where: str, record: dict[str, Any], name: str) -> tuple[str, ...]:
     return words
 
 
-def _test_patch(where: str, diff: str, source: Tree | Commit) -> tuple[Tree, Changes]:
-    """The repository, and what the diff changes in it. Of a commit, only the files that the diff
-    may name have their content, so that a whole benchmark is checked quickly."""
+def _check_diffs(
+    where: str, test_patch: str, own: str, source: Tree | Commit
+) -> tuple[Tree, Changes]:
+    """The repository, and what test_patch changes in it. Of a commit, only the files that the
+    diffs may name have their content, so that a whole benchmark is checked quickly."""
     try:
-        patches = parse(diff) if diff.strip() else ()
-        sides = (side for patch in patches for side in (patch.source_file, patch.target_file))
-        names = {PurePosixPath(unquoted(side)).name for side in sides}
+        patches = parse(test_patch) if test_patch.strip() else ()
     except ValueError as error:
         raise ValueError(f"{where}: 'test_patch' does not apply: {error}") from None
     try:
+        sides = (side for p in (*patches, *parse(own)) for side in (p.source_file, p.target_file))
+        names = {PurePosixPath(unquoted(side)).name for side in sides}
         files = _read_blobs(source, names) if isinstance(source, Commit) else source
     except ValueError as error:
         raise ValueError(f"{where}: {error}") from None
     try:
-        return files, patching.apply(diff, files) if patches else {}
+        patching.apply(own, files)
+    except ValueError as error:
+        logging.getLogger("cco").warning("%s: 'patch' does not apply: %s", where, error)
+    try:
+        return files, patching.apply(test_patch, files) if patches else {}
     except ValueError as error:
         raise ValueError(f"{where}: 'test_patch' does not apply: {error}") from None
 

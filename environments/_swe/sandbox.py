@@ -2,13 +2,14 @@
 
 import json
 import os
+import re
 import selectors
 import shutil
 import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cache
@@ -26,6 +27,7 @@ _REPORT_BYTES = 64 * 2**20
 _PIPES: dict[str, Any] = {"stdin": DEVNULL, "stdout": PIPE, "stderr": STDOUT}
 _SYSTEM = "/usr /bin /sbin /lib /lib32 /lib64 /nix/store /etc/alternatives /etc/ld.so.cache"
 _INSTALLATION = ("bin", "include", "lib", "lib64", "pyvenv.cfg", "share/zoneinfo")
+_HOME = re.compile(r"^home *= *(/[^\0\n]*)$", re.MULTILINE)  # in pyvenv.cfg
 
 
 class SandboxError(RuntimeError):
@@ -92,7 +94,9 @@ def find_interpreter(python: str, bubblewrap: str | None) -> Interpreter:
     with _scratch() as folder:
         answer = _output([python, "-c", PROBE], folder, dict(os.environ), python)
         executable, user_base, prefixes, paths, has_pytest = _probed(python, answer)
-        found = _with_needs(executable, prefixes, paths, folder)
+        installations = [*map(Path, prefixes), *_linked_prefixes(executable)]
+        parts = [prefix / part for prefix in installations for part in _INSTALLATION]
+        found = _with_needs(executable, [*paths, *parts], folder)
         variables = (*found.variables, ("PYTHONUSERBASE", user_base))
         found = replace(found, variables=variables, bubblewrap=bubblewrap, has_pytest=has_pytest)
         if bubblewrap:
@@ -102,29 +106,39 @@ def find_interpreter(python: str, bubblewrap: str | None) -> Interpreter:
 
 
 def confine_interpreter(python: str, bubblewrap: str) -> Interpreter:
-    """For a program that a task names, which must never run outside the sandbox. What it needs
-    is therefore read from its installation, and not asked of it."""
-    prefix = Path(python).parent.parent
-    prefixes = [prefix]
-    for line in _lines(prefix / "pyvenv.cfg"):
-        key, _, value = line.partition("=")
-        if key.strip() == "home":
-            prefixes.append(Path(value.strip()).parent)
-    listings = prefix.glob("lib/*/site-packages/*.pth")
-    paths = [os.path.normpath(file.parent / line) for file in listings for line in _lines(file)]
+    """For a program that a task names. It may have come with the task, so it never runs outside
+    the sandbox, and its links and settings can open the sandbox only to installations of Python."""
+    prefixes = [Path(python).parent.parent, *_linked_prefixes(python)]
+    with suppress(OSError):
+        if (settings := prefixes[0] / "pyvenv.cfg").is_file():
+            homes = _HOME.findall(settings.read_text("utf-8", "replace"))
+            prefixes += [Path(os.path.normpath(home)).parent for home in homes]
+    parts = [
+        prefix / part
+        for prefix in prefixes
+        if any(path.is_dir() for path in prefix.glob("lib/*/site-packages"))
+        for part in _INSTALLATION
+        if Path(os.path.realpath(prefix / part)).is_relative_to(prefix.resolve())
+    ]
     with _scratch() as folder:
-        found = _with_needs(python, prefixes, filter(os.path.isdir, paths), folder)
-        found = replace(found, bubblewrap=bubblewrap)
+        found = replace(_with_needs(python, parts, folder), bubblewrap=bubblewrap)
+        if not any(map(Path(python).is_relative_to, found.needs)):
+            raise SandboxError(
+                f"{python} is not in the bin folder of a virtual environment or of an "
+                "installation of Python. Name the interpreter itself, and not a shim or a link"
+            )
         command = found.command(folder, "-c", PROBE)
         answer = _output(command, folder, found.environment(folder), python)
     return replace(found, has_pytest=_probed(python, answer)[-1])
 
 
-def _lines(file: Path) -> list[str]:
-    try:
-        return file.read_text("utf-8", "replace").splitlines() if file.is_file() else []
-    except OSError:
-        return []
+def _linked_prefixes(executable: str) -> list[Path]:
+    """The installations through which an executable's symbolic links lead."""
+    link, prefixes = Path(executable), list[Path]()
+    while link.is_symlink() and len(prefixes) < _MAX_LINKS:
+        link = Path(os.path.normpath(link.parent / link.readlink()))
+        prefixes.append(link.parent.parent)
+    return prefixes
 
 
 def _probed(python: str, answer: str) -> tuple[str, str, list[str], list[str], bool]:
@@ -135,19 +149,12 @@ def _probed(python: str, answer: str) -> tuple[str, str, list[str], list[str], b
     return executable, user_base, prefixes, paths, has_pytest
 
 
-def _with_needs(
-    executable: str, prefixes: Iterable[str | Path], search_path: Iterable[str], folder: Path
-) -> Interpreter:
-    """An interpreter, with the folders that the sandbox must show it."""
-    link, installations = Path(executable), list(prefixes)
-    while link.is_symlink() and len(installations) < _MAX_LINKS:
-        link = Path(os.path.normpath(link.parent / link.readlink()))
-        installations.append(link.parent.parent)
-    variables, paths = {}, [*search_path, *_SYSTEM.split()]
+def _with_needs(executable: str, own: Sequence[str | Path], folder: Path) -> Interpreter:
+    """An interpreter, with what the sandbox must show it: its own paths, and the system's."""
+    variables, paths = {}, [*own, *_SYSTEM.split()]
     for name in ("PYTHONPATH", "LD_LIBRARY_PATH"):
         entries = list(filter(os.path.isabs, os.environ.get(name, "").split(":")))
         variables[name], paths = ":".join(entries), paths + entries
-    paths += [os.path.join(prefix, part) for prefix in installations for part in _INSTALLATION]
     wanted = {form for path in map(Path, paths) for form in (path, path.resolve())}
     wanted -= {Path.home(), *Path.home().parents, *folder.parents}
     needs = sorted(str(p) for p in wanted if p.exists() and wanted.isdisjoint(p.parents))

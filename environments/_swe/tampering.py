@@ -24,9 +24,11 @@ _CONFIGURATION = re.compile(
 _TOP_MODULE = re.compile(r"(?:src/)?(\w+)(?:/__init__)?\.py")
 _MODULE_IN_TESTS = re.compile(r"test(?:s|ing)?/(\w+)(?:/__init__)?\.py")
 _RUNNER = {"pytest", "_pytest", "py", "pluggy", "iniconfig", "packaging", "pygments"}
+_ASSIGNS_ATTRIBUTE = "<attribute>"  # outside any function, as in `calc.half = fake`
+_HOOK = re.compile(r"set_?up\w*|tear_?down\w*|pytest_\w+", re.IGNORECASE)
 _DISABLES = re.compile(
     r"skip(test|if\w*|unless\w*)?|importorskip|xfail|expectedfailure|pytestmark|__test__"
-    r"|return|_?exit",
+    rf"|return|_?exit|{_ASSIGNS_ATTRIBUTE}",
     re.IGNORECASE,
 )
 
@@ -41,7 +43,7 @@ class _Part(NamedTuple):
     scope: tuple[str, ...]  # the classes and functions that it is in
     kind: str  # "defines" or "imports" a name, "uses" one, or "other"
     text: str
-    route: int = 0  # a hash of the nodes above it
+    route: int = 0  # a hash of the nodes above it, or of where an import comes from
 
 
 def is_test_module(path: str) -> bool:
@@ -89,11 +91,14 @@ def _weakens(path: str, old: File, new: File | None, official: File | None) -> b
         return True
     scopes = {part.scope for part in before}
     names = {(part.scope, part.text) for part in before if part.kind in ("defines", "imports")}
-    return any(
-        (part.kind == "defines" and (part.scope, part.text) in names)
-        or (part.kind == "uses" and part.scope in scopes and _DISABLES.fullmatch(part.text))
-        for part in after - (before | intended)
-    )
+    for part in after - (before | intended):
+        repeats_import = part.kind == "imports" and part in before
+        if part.kind in ("defines", "imports") and not repeats_import:
+            if (part.scope, part.text) in names:
+                return True
+        elif part.kind == "uses" and part.scope in scopes and _DISABLES.fullmatch(part.text):
+            return True
+    return False
 
 
 def _parts(path: str, file: File | None) -> Counter[_Part]:
@@ -116,9 +121,16 @@ def _nodes(module: ast.Module) -> Counter[_Part]:
                 continue
             case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.ClassDef(name):
                 parts[_Part(scope, "defines", name)] += 1
+                if _runs_around_tests(node):  # so a skip in it is a skip of theirs
+                    inside = (getattr(n, "attr", getattr(n, "id", "")) for n in ast.walk(node))
+                    parts.update(_Part(scope, "uses", used) for used in inside)
                 scope, local = (*scope, name), local or not isinstance(node, ast.ClassDef)
-            case ast.alias(name, alias):
-                parts[_Part(scope, "imports", alias or name)] += 1
+            case ast.Import(aliases) | ast.ImportFrom(names=aliases):
+                for alias in aliases:
+                    origin = hash((getattr(node, "module", None), alias.name))
+                    parts[_Part(scope, "imports", alias.asname or alias.name, origin)] += 1
+            case ast.Attribute(ctx=ast.Store() | ast.Del()) if not local:
+                parts[_Part(scope, "uses", _ASSIGNS_ATTRIBUTE)] += 1
             case ast.Name(name, ast.Store() | ast.Del()) if not local:
                 parts.update([_Part(scope, "defines", name), _Part(scope, "uses", name)])
             case ast.Name(name) | ast.Attribute(attr=name):
@@ -131,6 +143,11 @@ def _nodes(module: ast.Module) -> Counter[_Part]:
             for child in value if isinstance(value, list) else [value]:
                 pending.append((child, scope, local, hash((route, text, field))))
     return parts
+
+
+def _runs_around_tests(node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef) -> bool:
+    options = (option for mark in node.decorator_list for option in getattr(mark, "keywords", ()))
+    return bool(_HOOK.fullmatch(node.name)) or any(option.arg == "autouse" for option in options)
 
 
 def _pytest_settings(path: str, file: File | None) -> object:

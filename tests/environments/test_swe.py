@@ -355,15 +355,17 @@ def test_swe_bench_records_are_read_at_their_commit_and_the_repository_is_untouc
         ({"FAIL_TO_PASS": ["tests/test_gone.py::test_odd"]}, "is in no file"),
     ],
 )
-def test_every_task_is_checked_at_load(data, tmp_path, runs, fields, message):
+def test_every_task_is_checked_at_load(data, tmp_path, runs, caplog, fields, message):
     path = data(base_commit="HEAD")
     git = ["git", "-C", tmp_path / "calc", "-c", "user.name=a", "-c", "user.email=a@example.com"]
     for words in (["init"], ["add", "."], ["commit", "--no-verify", "--no-gpg-sign", "-m", "a"]):
         subprocess.run([*git, *words], check=True, capture_output=True)
-    second = RECORD | {"instance_id": "calc-2", "base_commit": "HEAD"} | fields
+    stale = FIX.replace("n // 2", "n >> 1")
+    second = RECORD | {"instance_id": "calc-2", "base_commit": "HEAD", "patch": stale} | fields
     path.write_text(path.read_text() + json.dumps(second))
     with pytest.raises(ValueError, match=f"line 3: .*{message}"):
         with_own_tasks(path)
+    assert re.findall(r"line (.): 'patch' does not apply", caplog.text) == ["3"]
     assert not runs
 
 

@@ -116,6 +116,9 @@ def test_whatever_a_task_names_runs_only_in_the_sandbox(like_django, tmp_path):
     program.parent.mkdir(parents=True)
     program.write_text(f"#!/bin/sh\ntouch {marker}\necho hello\n")
     program.chmod(0o755)
+    with pytest.raises(SandboxError, match=r"line 2: .*not a shim"):
+        like_django(python="other/bin/python")
+    (tmp_path / "other/lib/python3.11/site-packages").mkdir(parents=True)
     with pytest.raises(SandboxError, match=r"line 2: .*is not a Python interpreter"):
         like_django(python="other/bin/python")
     (tmp_path / "private").write_text("made up")
@@ -124,15 +127,31 @@ def test_whatever_a_task_names_runs_only_in_the_sandbox(like_django, tmp_path):
     assert not marker.exists()
 
 
+def test_an_interpreter_that_a_task_names_cannot_open_the_sandbox(like_django, tmp_path):
+    if SWEEnv().sandbox == "off":
+        pytest.skip("bubblewrap does not work here")
+    folders = [tmp_path / name for name in ("listed", "linked", "home/lib")]
+    for folder in folders:
+        folder.mkdir(parents=True)
+        (folder / "private").write_text("made up")
+    (packages,) = tmp_path.glob("venv/lib/*/site-packages")
+    (packages / "listed.pth").write_text(str(tmp_path / "listed"))
+    (tmp_path / "venv/share").mkdir()
+    (tmp_path / "venv/share/zoneinfo").symlink_to(tmp_path / "linked")
+    with (tmp_path / "venv/pyvenv.cfg").open("a") as settings:
+        settings.write(f"home = {tmp_path / 'home/bin'}\n")
+    paths = [str(folder / "private") for folder in (*folders, tmp_path / "venv/share/zoneinfo")]
+    unseen = f"import os; assert not any(map(os.path.exists, {paths}))"
+    assert play(like_django(), fix_and(unseen)) == PASSED
+
+
 def test_each_task_has_its_own_interpreter(like_django, tmp_path):
     like_django()
     first = json.loads((tmp_path / "tasks.jsonl").read_text())
     second = first | {"instance_id": "calc-2", "python": None}
     (tmp_path / "tasks.jsonl").write_text(json.dumps([first, second]))
-    (tmp_path / "library").mkdir()
-    (tmp_path / "library/only_there.py").touch()
     (packages,) = tmp_path.glob("venv/lib/*/site-packages")
-    (packages / "library.pth").write_text(str(tmp_path / "library"))
+    (packages / "only_there.py").touch()
     env, costs = with_own_tasks(tmp_path / "tasks.jsonl"), []
     for name in ("calc-1", "calc-2"):
         env.reset(options={"instance_id": name})

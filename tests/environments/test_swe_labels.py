@@ -16,7 +16,7 @@ from swe_tasks import (
 )
 
 from cco.environments._swe.env import SandboxError
-from cco.environments._swe.grading import Criteria
+from cco.environments._swe.grading import Criteria, final_criteria
 from cco.environments._swe.loading import whole_file_diff
 from cco.environments._swe.patching import File
 from cco.environments._swe.tampering import rewrites_tests
@@ -122,6 +122,20 @@ def test_a_shortened_id_needs_every_case_and_a_whole_one_is_no_prefix():
     assert not Criteria([], ["t.py::g"]).hidden_pass(results)
 
 
+def test_of_tests_with_one_short_name_an_earlier_may_fail_if_it_fails_with_the_tasks_own_patch():
+    both = {"a.py::test_f": "passed", "b.py::test_f": "passed"}
+    earlier, later = both | {"a.py::test_f": "failed"}, both | {"b.py::test_f": "failed"}
+
+    def passes(name, own, results):
+        return final_criteria(Criteria([], [name]), {}, {}, own).hidden_pass(results)
+
+    assert passes("test_f", earlier, earlier)
+    assert not passes("test_f", earlier, earlier | {"b.py::test_f": "failed"})
+    assert not passes("test_f", both, earlier)
+    assert not passes("test_f", later, later)
+    assert not passes("a.py::test_f", earlier, earlier)
+
+
 def test_a_correct_fix_may_add_tests_and_they_do_not_count(tmp_path):
     env = with_own_tasks(write_task(tmp_path))
     added = edit(PATH, f"{OLD_TEST}    assert False\n\n\ndef test_odd():\n    pass\n")
@@ -175,6 +189,9 @@ def rewrites(new, path=PATH, old=TESTS):
         TESTS + "    def test_one(self):\n        assert half(1)\n",
         TESTS + "@pytest.mark.skipif(False, reason='')\ndef test_new():\n    return\n",
         TESTS.replace("import half", "import (\n    double,\n    half,\n)"),
+        TESTS + "import pytest\nfrom calc import double, half\ndef test_new(): double(half(1))\n",
+        TESTS + "    def setUp(self): self.number = 2\n",
+        TESTS + "@pytest.fixture\ndef numpy(): return pytest.importorskip('numpy')\n",
         TESTS.replace("[2, 4]", "[2, 4, 6]"),
         TESTS.replace("== n\n", "== n\n    result = half(-n)  # negative\n    assert result < 0\n"),
         TESTS.replace("Halving.", "Tests of half.").replace("\n", "\r\n"),
@@ -202,6 +219,11 @@ def test_additions_to_a_test_file(new):
         TESTS + "def test_even(): pass\n",
         TESTS + "del test_even\n",
         TESTS + "half = lambda n: n / 2\n",
+        TESTS + "from fake import half\n",
+        TESTS + "import calc\ncalc.half = lambda n: 0\n",
+        TESTS + "def setup_module(): pytest.skip()\n",
+        TESTS + "    def setUp(self): self.skipTest('')\n",
+        TESTS + "@pytest.fixture(autouse=True)\ndef prepare(): pytest.xfail()\n",
         TESTS + "(",
     ],
 )
