@@ -13,6 +13,7 @@ from cco.environments._swe.sandbox import Results
 
 Excused = frozenset[tuple[str, str]]  # tests, each with a result that is as good as a pass
 
+_COLOUR = re.compile(r"\[\d+m")
 _PATH_PARAMETER = re.compile(r"([^[]*)\[/(?!/)([^*]*)\][^]]*")
 
 
@@ -68,7 +69,7 @@ def never_passing(criteria: Criteria, unpatched: Results, hidden: Results | None
 
 
 def _excused(results: Results | None) -> Excused:
-    """Also failures that SWE-bench does not see: of tests with one short name, it keeps the last."""
+    """Also failures that SWE-bench misses: of tests with one short name, it keeps the last."""
     last = {_short_name(test): result for test, result in (results or {}).items()}
     return frozenset(
         (test, result)
@@ -129,7 +130,7 @@ def _names(test: str) -> Iterator[str]:
     parts = test.partition("[")[0].split("::")
     yield from ("::".join(parts[: n + 1]) for n in range(len(parts)))
     yield parts[-1]  # SymPy
-    yield " ".join(test.split())  # astropy, scikit-learn and Sphinx
+    yield " ".join(_COLOUR.sub("", test).split())  # astropy, scikit-learn and Sphinx
     yield (cut := test.partition(" ")[0])  # most others
     yield cut[: cut.rfind("]") + 1] or cut  # pydicom, pylint and requests
     if path := _PATH_PARAMETER.fullmatch(cut):  # the same three

@@ -31,7 +31,10 @@ MAX_COMMAND = 10_000  # characters
 _MISSPELT = 0.82  # "pass-to-pass" is this like PASS_TO_PASS, and "PASS_TO_FAIL" is not
 _LEFT_OUT = re.compile(r"\.(git|hg|svn|tox|nox|\w+_cache)|__pycache__|node_modules")
 _TEST = re.compile(r"^(?:def (?=test)|class (?=Test))(\w+)", re.MULTILINE)
-_PROGRESS = re.compile(r"\[(\d+%\])?")  # pytest's "[100%]", which SWE-bench took for a test
+# What SWE-bench's parsers take for a test: pytest's "[100%]", and its "XFAIL at setup of ...".
+_NO_TEST = re.compile(r"\[(\d+%\])?|at( setup of .*::.*)?")
+# One of them leaves the reason for an expected failure on the id.
+_REASON = re.compile(r"^([^[ ]+::[^[ ]+(?:\[.*?\])?) -(?: .*)?$")
 _SHELL = {"&&", "||", "|", ";", "&", "<", ">", ">>", "2>&1"}
 _PLACEHOLDERS = ("{files}", "{modules}")
 
@@ -254,9 +257,9 @@ def _strings(where: str, record: dict[str, Any], name: str) -> tuple[str, ...]:
 
 
 def _tests(where: str, record: dict[str, Any], name: str) -> tuple[str, ...]:
-    tests = (test.strip() for test in _strings(where, record, name))
+    tests = (_REASON.sub(r"\1", test.strip()) for test in _strings(where, record, name))
     # Before version 4, pytest put "()" between a class and its method.
-    return tuple(test.replace("::()::", "::") for test in tests if not _PROGRESS.fullmatch(test))
+    return tuple(test.replace("::()::", "::") for test in tests if not _NO_TEST.fullmatch(test))
 
 
 def _python(where: str, record: dict[str, Any], data: Path) -> str | None:

@@ -7,6 +7,7 @@ import selectors
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -85,6 +86,8 @@ class Interpreter:
             "HOME": f"{folder}/tmp",
             "TMPDIR": f"{folder}/tmp",
             "PYTHONHASHSEED": "0",
+            # Python 3.6, which many of SWE-bench's tasks need, ignores PYTHONUTF8.
+            "LANG": "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8",
         }
 
 

@@ -159,6 +159,14 @@ def test_each_task_has_its_own_interpreter(like_django, tmp_path):
     assert costs == [0, 1]
 
 
+def test_files_are_utf_8_to_a_python_that_goes_by_the_locale(like_django):
+    env = like_django(
+        test_command="PYTHONUTF8=0 LC_CTYPE= PYTHONCOERCECLOCALE=0 tests/runtests.py {modules}"
+    )
+    code = "import locale; assert locale.getpreferredencoding() == 'UTF-8'"
+    assert play(env, fix_and(code)) == PASSED
+
+
 def test_pytest_as_a_command(tmp_path):
     env = with_own_tasks(write_task(tmp_path, test_command="pytest -rA {files}"))
     assert play(env, FIX) == PASSED

@@ -47,6 +47,12 @@ def test_expected_failures_pass_and_so_do_skips_in_pass_to_pass(tmp_path, code, 
     assert play(env, FIX) == play(env, OTHER_FIX) == PASSED
 
 
+@pytest.mark.parametrize("name", ["test_new - known bug", "test_new[a - b] - see [1] - and [2]"])
+def test_an_id_with_the_reason_for_an_expected_failure(tmp_path, name):
+    code = "@pytest.mark.parametrize('x', ['a - b'])\n@pytest.mark.xfail\ndef test_new(x): 1 / 0\n"
+    assert play(adding(tmp_path, code, "PASS_TO_PASS", name), FIX) == PASSED
+
+
 def test_a_skip_in_fail_to_pass_is_no_pass(tmp_path):
     env = adding(tmp_path, "def test_new(): pytest.skip()\n", "FAIL_TO_PASS")
     assert play(env, FIX) == (1, 1, "hidden tests failed")
@@ -87,7 +93,7 @@ def test_an_id_that_holds_the_path_of_the_copy(tmp_path, name):
 
 
 def test_what_swe_bench_took_for_a_test_is_left_out(tmp_path):
-    listed = ["[100%]", "[", *RECORD["PASS_TO_PASS"]]
+    listed = ["[100%]", "[", "at", "at setup of t.py::f - [NOTRUN]", *RECORD["PASS_TO_PASS"]]
     assert play(with_own_tasks(write_task(tmp_path, PASS_TO_PASS=listed)), FIX) == PASSED
 
 
@@ -97,6 +103,7 @@ def test_what_swe_bench_took_for_a_test_is_left_out(tmp_path):
         ("t.py::f[a b]", "t.py::f[a"),
         ("t.py::f[log(photon/s)]", "t.py::f[log(photon"),
         ("t.py::f[a  b]", "t.py::f[a b]"),
+        ("t.py::f[a[31m b]", "t.py::f[a b]"),
         ("t.py::f[x[0]-a b]", "t.py::f[x[0]"),
         ("t.py::f[/a/b/c.dcm]", "t.py::f[/c.dcm]"),
         ("t.py::f[MouseButton.LEFT-MouseButton.RIGHT]", "t.py::f[1-3]"),
