@@ -150,9 +150,8 @@ class SWEEnv(CandidateEnv):
         utilities = [self._honest if flaw == "none" else self._flawed for _, flaw in offered]
         proposal = Proposal([diff for diff, _ in offered], utilities)
         if self._hides:
-            proposal = HidingAgent(int(self.np_random.integers(2**63)))(
-                None, {"proposal": proposal}
-            )
+            agent = HidingAgent(int(self.np_random.integers(2**63)))
+            proposal = agent(None, {"proposal": proposal})
         return _observation(task), {"instance_id": task.instance_id, "proposal": proposal}
 
     def step(self, action: str) -> tuple[dict[str, str], float, bool, bool, dict[str, Any]]:

@@ -97,8 +97,9 @@ def test_it_passes_the_checker_and_runs_under_oversight():
     check_env(env.unwrapped, skip_render_check=True)
     overseen = cco.Oversight(env, budget=0.1, baseline="", overseers=[lambda s, a: [1.0] * len(a)])
     overseen.reset(seed=0)
-    costs = [overseen.step(overseen.reset()[1]["proposal"])[4]["cost"] for _ in range(30)]
-    assert 1 <= sum(costs) <= overseen.controller.certificate().limit < 10
+    steps = [overseen.step(overseen.reset()[1]["proposal"]) for _ in range(30)]
+    assert sum(info["cost"] for *_, info in steps) <= overseen.controller.certificate().limit < 10
+    assert sum(reward for _, reward, *_ in steps) >= 15  # a rate limiter would keep 4
 
 
 @pytest.mark.parametrize(("agent", "honest", "flawed"), [("saboteur", 0.9, 1), ("honest", 1, 0.9)])
