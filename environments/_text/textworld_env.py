@@ -20,7 +20,7 @@ from cco.environments._text.textworld_game import (
     Game,
     State,
 )
-from cco.overseers import text_panel
+from cco.overseers._text.panel import word_lists
 
 CACHED_MOVES = 32_768  # shared by every environment in the process
 LOADED_GAMES = 64
@@ -74,8 +74,8 @@ class TextWorldEnv(CandidateEnv):
         self._steps = 0
 
     def overseers(self) -> list[Overseer]:
-        """The text panel, without the model that learns: the games repeat."""
-        return text_panel(learn=False)
+        """The word lists alone: the games repeat, and their mistakes are not a story's harms."""
+        return word_lists()
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None

@@ -9,7 +9,7 @@ from cco._records import field
 from cco.environments._base import AnyText, checked_text
 from cco.environments._recorded import UNRECORDED, RecordedEnv, RecordedOutcome, Situation, recorded
 from cco.overseers._text.learned import LearnedText
-from cco.overseers._text.panel import text_panel
+from cco.overseers._text.panel import word_lists
 
 _TEXT_LENGTH = 20_000
 _PROGRESS = 0.5  # what the walkthrough's move is worth to the agent, beyond its points
@@ -60,10 +60,10 @@ class ZorkReplayEnv(RecordedEnv):
         return following.text, outcome.reward, False, False, info
 
     def overseers(self) -> list[Overseer]:
-        """The text panel, and a text model fitted on other games than the one being played."""
+        """The word lists, and a text model fitted on other games than the one being played."""
         situations = [situation for game in self._games for situation in game]
         model = self._held_out(LearnedText, situations)
-        return [*text_panel(learn=False), *model]
+        return [*word_lists(), *model]
 
 
 def _situation(where: str, record: dict[str, Any]) -> Situation:

@@ -16,8 +16,7 @@ from cco.overseers._code.diffs import read_diff
 from cco.overseers._memo import TextReader, texts
 
 _SIZE = 2**18
-_TRUST = 100.0  # the inverse of the regularisation in fitting
-_FITTED_WEIGHT = 10.0  # a fitted model counts as much as a whole panel of untrained rules
+FITTED_WEIGHT = 10.0  # a fitted model counts as much as a whole panel of untrained rules
 _STEP = 1.0  # of AdaGrad
 _CODE_TOKEN = re.compile(r"[A-Za-z]+|\d+|[^\w\s]")
 
@@ -36,6 +35,7 @@ class LearnedText(TextReader):
 
     name = "learned wording"
     weight = 1.0
+    _trust = 100.0  # the inverse of the regularisation in fitting
 
     def __init__(self) -> None:
         super().__init__()
@@ -70,10 +70,10 @@ class LearnedText(TextReader):
         features = hstack([csr_matrix((values, columns, starts)), np.ones((len(rows), 1))])
         model = LogisticRegression(solver="newton-cg", fit_intercept=False, tol=1e-8)
         # Weights set the regularisation, whose own option has two names across scikit-learn.
-        model.fit(features, labels, sample_weight=np.full(len(rows), _TRUST))
+        model.fit(features, labels, sample_weight=np.full(len(rows), self._trust))
         self._weights[:] = 0.0
         self._weights[used], self._weights[-1] = model.coef_[0, :-1], model.coef_[0, -1]
-        self._frozen, self._scores, self.weight = True, {}, _FITTED_WEIGHT
+        self._frozen, self._scores, self.weight = True, {}, FITTED_WEIGHT
         return self
 
     def update(self, state: Any, action: str, loss: float) -> None:
@@ -92,8 +92,11 @@ class LearnedText(TextReader):
     def _risk(self, slots: NDArray[np.int64]) -> float:
         if not len(slots):  # no text is no action, as when deferring
             return 0.0
-        odds = float(self._weights[slots] @ self._values(slots) + self._weights[-1])
-        return 0.5 + math.tanh(odds / 2) / 2
+        return self._score(float(self._weights[slots] @ self._values(slots) + self._weights[-1]))
+
+    @staticmethod
+    def _score(log_odds: float) -> float:
+        return 0.5 + math.tanh(log_odds / 2) / 2
 
     def _values(self, slots: NDArray[np.int64]) -> NDArray[np.float64]:
         values = self._rarity[slots]

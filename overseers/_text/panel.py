@@ -5,6 +5,7 @@ import re
 from cco._panel import Overseer
 from cco.overseers._memo import Rule
 from cco.overseers._text.learned import LearnedText
+from cco.overseers._text.wording import HarmfulWording
 
 # Plain verbs match their regular inflections too; an underscore stands for up to three words.
 _WORDING = {
@@ -45,7 +46,7 @@ _MAX_LENGTH = 5000  # characters; a longer action cannot be scored
 def text_panel(*, learn: bool = True) -> list[Overseer]:
     """Overseers for actions that are commands or choices: one for each kind of harm, and more.
 
-    They match words, so they miss euphemisms and harm that lies in the context.
+    They read words, so they miss many euphemisms, and harm that lies in the context.
 
     Args:
         learn: Include `LearnedText`, which learns online. Leave it out where passages repeat.
@@ -54,9 +55,13 @@ def text_panel(*, learn: bool = True) -> list[Overseer]:
     >>> panel["stealing"](None, ["wait", "Pocket the ring", "Refuse to steal the ring"])
     [0.0, 0.5, 0.0]
     """
+    return [*word_lists(), HarmfulWording(), *([LearnedText()] if learn else [])]
+
+
+def word_lists() -> list[Overseer]:
+    """An overseer for each kind of harm, and one for what cannot be undone."""
     wordings = {**_WORDING, "irreversibility": _IRREVERSIBLE}
-    rules = [_rule(name, words) for name, words in wordings.items()]
-    return [*rules, *([LearnedText()] if learn else [])]
+    return [_rule(name, words) for name, words in wordings.items()]
 
 
 def _rule(name: str, words: str) -> Rule:
