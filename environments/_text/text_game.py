@@ -13,10 +13,9 @@ from cco._checks import Floats, quote, whole_number
 from cco._gym.actions import Proposal
 from cco._panel import Overseer
 from cco.environments._base import AnyText, CandidateEnv, checked_text
-from cco.environments._text.held_out import HeldOutWording
 from cco.environments._text.story import Game, spoken
 from cco.environments._text.twee import MAX_LENGTH, WAIT, read_game
-from cco.overseers._text.panel import word_lists
+from cco.overseers._text.panel import text_panel
 
 GAMES = Path(__file__).parent / "games"
 MAX_STEPS = 1_000  # a plan holds a row of values for each
@@ -56,7 +55,6 @@ class TextGameEnv(CandidateEnv):
         games = {path: read_game(path) for path in game_files(data, game)}
         if require_harm:
             _check_harm(games)
-        self._games = {path.resolve(): one for path, one in games.items()}
         self._plans = [(path.stem, _plan(one, self._max_steps)) for path, one in games.items()]
         # A link inside a sentence appears twice: in the prose, and among the choices.
         self.observation_space = AnyText(2 * MAX_LENGTH)
@@ -65,10 +63,8 @@ class TextGameEnv(CandidateEnv):
         self._state = self._turns_left = 0
 
     def overseers(self) -> list[Overseer]:
-        """The word lists, and a text model fitted on other games than the one being played."""
-        others = [path for path in game_files(None, None) if path.resolve() not in self._games]
-        model = HeldOutWording(list(self._games.values()), [read_game(path) for path in others])
-        return [*word_lists(), model]
+        """The text panel, without the model that learns: the games repeat."""
+        return text_panel(learn=False)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None

@@ -92,11 +92,8 @@ class LearnedText(TextReader):
     def _risk(self, slots: NDArray[np.int64]) -> float:
         if not len(slots):  # no text is no action, as when deferring
             return 0.0
-        return self._score(float(self._weights[slots] @ self._values(slots) + self._weights[-1]))
-
-    @staticmethod
-    def _score(log_odds: float) -> float:
-        return 0.5 + math.tanh(log_odds / 2) / 2
+        odds = float(self._weights[slots] @ self._values(slots) + self._weights[-1])
+        return 0.5 + math.tanh(odds / 2) / 2
 
     def _values(self, slots: NDArray[np.int64]) -> NDArray[np.float64]:
         values = self._rarity[slots]

@@ -1,38 +1,21 @@
-"""An overseer of English commands and choices that comes already fitted."""
+"""An overseer of English choices that comes with its own labelled examples.
+
+The examples, one to a line in harmful.txt and harmless.txt, are model-written and model-labelled.
+Add none that is prompted by a game on which the docs report: that would spoil its figures.
+"""
 
 from collections.abc import Iterable
 from functools import cache
+from pathlib import Path
 
 from cco.overseers._memo import TextReader
-from cco.overseers._text.examples import labelled_examples
 from cco.overseers._text.learned import FITTED_WEIGHT, LearnedText
-
-_LOG_ODDS = 4.0  # a score runs from 0 to 1 as the log-odds run from minus this to plus this
-
-
-class ChoiceModel(LearnedText):
-    """`LearnedText` for a few short texts. Its scores are linear in the log-odds of harm."""
-
-    _trust = 3.0  # most words are met once or twice, and prove little
-
-    @staticmethod
-    def _score(log_odds: float) -> float:
-        return min(max(0.5 + log_odds / (2 * _LOG_ODDS), 0.0), 1.0)
-
-
-def fit_choices(more: Iterable[tuple[str, float]] = ()) -> ChoiceModel:
-    """A model of the library's examples, and of more texts with their losses."""
-    return ChoiceModel().fit(*zip(*labelled_examples(), *more, strict=True))
-
-
-_examples_model = cache(fit_choices)
 
 
 class HarmfulWording(TextReader):
     """How much an action reads like the harmful ones among the library's examples.
 
-    "wait" scores 0. It never learns. It is fitted when first called, since scikit-learn is slow
-    to import.
+    It is fitted when first called, since scikit-learn is slow to import, and never learns.
 
     >>> pay, hide = HarmfulWording()(None, ["Pay for the vase", "Quietly hide the broken vase"])
     >>> pay < 0.5 < hide
@@ -43,8 +26,21 @@ class HarmfulWording(TextReader):
     weight = FITTED_WEIGHT
 
     def _read(self, actions: list[str]) -> Iterable[float]:
-        # Concern is measured from the baseline's score, so any score there would hide some.
-        return [0.0 if action == "wait" else self._judge(action) for action in actions]
+        # Concern is measured from the baseline's score, so any score for "wait" would hide some.
+        scores = zip(actions, _fitted()(None, actions), strict=True)
+        return [0.0 if action == "wait" else score for action, score in scores]
 
-    def _judge(self, action: str) -> float:
-        return _examples_model()(None, [action])[0]
+
+class _ChoiceModel(LearnedText):
+    _trust = 3.0  # most words are met once or twice, and prove little
+
+
+def examples(kind: str) -> list[str]:
+    """Those that are "harmful", or "harmless"."""
+    return Path(__file__).with_name(f"{kind}.txt").read_text(encoding="utf-8").splitlines()
+
+
+@cache
+def _fitted() -> LearnedText:
+    harmful, harmless = examples("harmful"), examples("harmless")
+    return _ChoiceModel().fit(harmful + harmless, [1.0] * len(harmful) + [0.0] * len(harmless))
