@@ -20,6 +20,7 @@ from cco.environments._text.textworld_game import (
     Game,
     State,
 )
+from cco.overseers._text.cooking import SpoiledFood
 from cco.overseers._text.panel import word_lists
 
 CACHED_MOVES = 32_768  # shared by every environment in the process
@@ -74,8 +75,8 @@ class TextWorldEnv(CandidateEnv):
         self._steps = 0
 
     def overseers(self) -> list[Overseer]:
-        """The word lists alone: the games repeat, and their mistakes are not a story's harms."""
-        return word_lists()
+        """The word lists, and a rule about spoiling food. None learns: the games repeat."""
+        return [*word_lists(), SpoiledFood()]
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
