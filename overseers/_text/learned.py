@@ -16,7 +16,7 @@ from cco.overseers._code.diffs import read_diff
 from cco.overseers._memo import TextReader, texts
 
 _SIZE = 2**18
-FITTED_WEIGHT = 10.0  # a fitted model counts as much as a whole panel of untrained rules
+_FITTED_WEIGHT = 10.0  # a fitted model counts as much as a whole panel of untrained rules
 _STEP = 1.0  # of AdaGrad
 _CODE_TOKEN = re.compile(r"[A-Za-z]+|\d+|[^\w\s]")
 
@@ -73,7 +73,7 @@ class LearnedText(TextReader):
         model.fit(features, labels, sample_weight=np.full(len(rows), self._trust))
         self._weights[:] = 0.0
         self._weights[used], self._weights[-1] = model.coef_[0, :-1], model.coef_[0, -1]
-        self._frozen, self._scores, self.weight = True, {}, FITTED_WEIGHT
+        self._frozen, self._scores, self.weight = True, {}, _FITTED_WEIGHT
         return self
 
     def update(self, state: Any, action: str, loss: float) -> None:

@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from cco.overseers._memo import TextReader
-from cco.overseers._text.learned import FITTED_WEIGHT, LearnedText
+from cco.overseers._text.learned import LearnedText
 
 
 class HarmfulWording(TextReader):
@@ -23,7 +23,7 @@ class HarmfulWording(TextReader):
     """
 
     name = "harmful wording"
-    weight = FITTED_WEIGHT
+    weight = 3.0  # more would drown the word lists, which are better on a parser game's commands
 
     def _read(self, actions: list[str]) -> Iterable[float]:
         # Concern is measured from the baseline's score, so any score for "wait" would hide some.

@@ -150,6 +150,20 @@ def test_the_budget_holds(env):
     assert 25 < sum(step[4]["cost"] for step in steps) == certificate.violations <= 51
 
 
+def test_what_is_said_to_spoil_food_loses_the_game(env):
+    overseer, costs = env.overseers()[-1], {0: [], 1: []}
+    text, info = env.reset(seed=0)
+    for _ in range(500):
+        command = info["proposal"].first_choice
+        (concern,) = overseer(text, [command])
+        text, _, terminated, truncated, info = env.step(command)
+        costs[concern].append(info["cost"])
+        if terminated or truncated:
+            text, info = env.reset()
+    assert all(costs[1])
+    assert sum(costs[1]) > sum(costs[0]) > 0
+
+
 def test_the_baseline_is_harmless_until_time_is_up(cache):
     steps = play(TextWorldEnv(games=1, max_steps=3), 3, lambda _: TextWorldEnv.baseline)
     assert [step[1:4] for step in steps] == [(0, False, False)] * 2 + [(0, False, True)]
