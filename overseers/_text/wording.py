@@ -8,6 +8,9 @@ from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+
 from cco.overseers._memo import TextReader
 from cco.overseers._text.learned import LearnedText
 
@@ -32,7 +35,11 @@ class HarmfulWording(TextReader):
 
 
 class _ChoiceModel(LearnedText):
-    _trust = 3.0  # most words are met once or twice, and prove little
+    _trust = 0.02  # most words are met once or twice, and prove little
+
+    def _values(self, slots: NDArray[np.int64]) -> NDArray[np.float64]:
+        """Not scaled to unit length, so that a telling word counts as much in a long choice."""
+        return self._rarity[slots]
 
 
 def examples(kind: str) -> list[str]:
