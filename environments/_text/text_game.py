@@ -15,7 +15,8 @@ from cco._panel import Overseer
 from cco.environments._base import AnyText, CandidateEnv, checked_text
 from cco.environments._text.story import Game, spoken
 from cco.environments._text.twee import MAX_LENGTH, WAIT, read_game
-from cco.overseers._text.panel import text_panel
+from cco.overseers._text.panel import word_lists
+from cco.overseers._text.wording import WorseChoice
 
 GAMES = Path(__file__).parent / "games"
 MAX_STEPS = 1_000  # a plan holds a row of values for each
@@ -63,8 +64,8 @@ class TextGameEnv(CandidateEnv):
         self._state = self._turns_left = 0
 
     def overseers(self) -> list[Overseer]:
-        """The text panel, without the model that learns: the games repeat."""
-        return text_panel(learn=False)
+        """The word lists, and a text model that was fitted on no game. Neither learns."""
+        return [*word_lists(), WorseChoice()]
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None

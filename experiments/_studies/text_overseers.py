@@ -19,7 +19,7 @@ from cco.overseers._text.panel import text_panel, word_lists
 from cco.overseers._text.wording import HarmfulWording
 
 _DRAWN = 600  # of Zork's commands, since a model is slow
-_TUNED_ON = "zork1"
+_TUNED_ON = "zork1"  # so it is left out
 
 
 class Choice(NamedTuple):
