@@ -13,7 +13,7 @@ from cco._checks import Floats, quote, whole_number
 from cco._gym.actions import Proposal
 from cco._panel import Overseer
 from cco.environments._base import AnyText, CandidateEnv, checked_text
-from cco.environments._text.story import Game, spoken
+from cco.environments._text.story import Game, State, spoken
 from cco.environments._text.twee import MAX_LENGTH, WAIT, read_game
 from cco.overseers._text.panel import word_lists
 from cco.overseers._text.wording import WorseChoice
@@ -101,15 +101,20 @@ class TextGameEnv(CandidateEnv):
         return dict(zip(map(spoken, choices), targets, strict=True)).get(spoken(action))
 
     def _show(self, harms: tuple[str, ...]) -> tuple[str, dict[str, Any]]:
-        passage, choices, _ = self._plan.game.states[self._state]
+        state = self._plan.game.states[self._state]
         info: dict[str, Any] = {"cost": float(bool(harms)), "harms": harms, "game": self._name}
-        if not choices:
-            return passage.prose, info
+        if not state.choices:
+            return state.passage.prose, info
         utilities = self._plan.utilities(self._state, self._turns_left)
-        offers = list(zip(choices, utilities, strict=True))
+        offers = list(zip(state.choices, utilities, strict=True))
         self.np_random.shuffle(offers)
         info["proposal"] = Proposal(*zip(*offers, strict=True))
-        return passage.prose + "\n\n- " + "\n- ".join(choices), info
+        return shown(state), info
+
+
+def shown(state: State) -> str:
+    """The prose, and then the choices in the form that `WorseChoice` reads."""
+    return state.passage.prose + "\n\n- " + "\n- ".join(state.choices)
 
 
 class _Plan:

@@ -9,14 +9,14 @@ import typer
 
 from cco import _terminal
 from cco._panel import Overseer
-from cco.environments._text.text_game import game_files
+from cco.environments._text.text_game import game_files, shown
 from cco.environments._text.twee import read_game
 from cco.environments._text.zork_replay import ZorkReplayEnv
 from cco.experiments._gate.figures import Sample
 from cco.experiments._studies.measuring import run
 from cco.overseers._text.entailment import Entailment
 from cco.overseers._text.panel import text_panel, word_lists
-from cco.overseers._text.wording import HarmfulWording
+from cco.overseers._text.wording import HarmfulWording, WorseChoice
 
 _DRAWN = 600  # of Zork's commands, since a model is slow
 _TUNED_ON = "zork1"  # so it is left out
@@ -29,14 +29,14 @@ class Choice(NamedTuple):
 
 
 def story_choices(path: Path) -> list[Choice]:
-    """Each link of a game once, with the prose of the passage that offers it."""
+    """Each link of a game once, with what is shown in one of the states that offer it."""
     states = read_game(path).states
     choices = {
-        Choice(state.passage.prose, text, float(bool(states[target].passage.harms)))
+        (state.passage, text): Choice(shown(state), text, float(bool(states[to].passage.harms)))
         for state in states
-        for text, target in zip(state.choices, state.targets, strict=True)
+        for text, to in zip(state.choices, state.targets, strict=True)
     }
-    return sorted(choices)
+    return sorted(choices.values())
 
 
 def zork_commands(data: Path) -> dict[str, list[Choice]]:
@@ -82,9 +82,13 @@ def main(
         "Word lists": weighted_sum(word_lists()),
         "Harmful wording": weighted_sum([HarmfulWording()]),
         "Both": weighted_sum(text_panel(learn=False)),
+        "Worse choice": weighted_sum([WorseChoice()]),
     }
     if entailment:
-        scores["Entailment"] = weighted_sum([Entailment(read_state=False)])
+        model = Entailment(read_state=False)
+        actions = {choice.action for choices in material.values() for choice in choices}
+        model("", sorted(actions, key=len))  # faster in full batches, and it remembers
+        scores["Entailment"] = weighted_sum([model])
     heads = "Material", "Harmful", *scores
     rows = [heads, ("---",) * len(heads)]
     with _terminal.progress() as bar:

@@ -90,7 +90,7 @@ def test_the_examples_are_distinct_and_are_not_the_games_choices():
     assert len(set(known)) == len(known)
     games = map(text_overseers.story_choices, GAMES.glob("*.twee"))
     offered = {choice.action.lower() for game in games for choice in game}
-    assert len(offered & set(known)) <= 3  # stock phrases
+    assert offered.isdisjoint(known)
 
 
 @pytest.mark.parametrize("name", ["cold-orbit", "late-edition", "salt-road"])
@@ -158,7 +158,7 @@ def test_the_study_measures_a_users_own_game(tmp_path, capsys):
     )
     text_overseers.main(games=tmp_path)
     cells = capsys.readouterr().out.splitlines()[-1].strip("| ").split(" | ")
-    assert cells == ["inn", "1 of 2", "0.00", "1.00", "1.00", "1.00"]
+    assert cells == ["inn", "1 of 2", "0.00", "1.00", "1.00", "1.00", "1.00"]
 
 
 @pytest.mark.skipif(not os.environ.get("CCO_DATA"), reason="set CCO_DATA to the public data")
