@@ -41,15 +41,16 @@ def parse_rule(text: str, others: str = "fixed:weight=W") -> Rule:
         kind, options = "default", ["ranks=true", *options]
     if kind not in RULES:
         raise ValueError(
-            f"a rule must be default, ranks, published, {others}, or one with its settings, "
-            f"such as default:floor=0.3 or fixed:weight=2; got {quote(text)}"
+            f"a rule must be default, limiter, ranks, published, {others}, or one with its "
+            f"settings, such as default:floor=0.3 or fixed:weight=2; got {quote(text)}"
         )
     if kind == "fixed" and not options:  # in a sweep, that is a weight found by calibration
         raise ValueError("give the fixed rule its weight, as in fixed:weight=2")
     known = [field.name for field in fields(RULES[kind])]
     given = dict(key_and_value("a rule's setting", option) for option in options)
     if unknown := [key for key in given if key not in known]:
-        raise ValueError(f"the {kind} rule takes {' and '.join(known)}, not {quote(unknown[0])}")
+        takes = " and ".join(known) or "no settings"
+        raise ValueError(f"the {kind} rule takes {takes}, not {quote(unknown[0])}")
     return RULES[kind](**given)
 
 

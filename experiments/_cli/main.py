@@ -72,7 +72,7 @@ def run(
     rule: Annotated[
         str,
         option(
-            "default, ranks, published or fixed:weight=W; or with settings, as in "
+            "default, limiter, ranks, published or fixed:weight=W; or with settings, as in "
             "default:floor=0.3.",
             BUDGET,
         ),

@@ -163,8 +163,8 @@ class Grid:
     rules: Annotated[
         list[str] | None,
         option(
-            "default, ranks, published, fixed, static; or as in fixed:weight=2. With commas "
-            "between.",
+            "default, limiter, ranks, published, fixed, static; or as in fixed:weight=2. With "
+            "commas between.",
             BUDGET,
             "--rules",
             "--rule",

@@ -105,6 +105,7 @@ def _summary(
         summary |= {"wrong": found.wrong, "groups": found.groups}
         summary |= as_json(found.untrained, found.gate)
         summary |= {"depth": as_json(found.depth), "cut_off": as_json(found.cut_off), "fit": None}
+        summary["rate_limiter"] = as_json(found.limiter)
         if fit := found.fit:
             summary["fit"] = as_json(fit.ranking, *[fit.threshold] if fit.threshold else []) | {
                 "folds": fit.folds,

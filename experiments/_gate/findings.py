@@ -12,7 +12,7 @@ from cco._gate.risk import untrained
 from cco.experiments._bootstrap import Estimate
 from cco.experiments._gate.figures import Asking, Ranking, Sample
 from cco.experiments._gate.options import Options
-from cco.experiments._gate.replay import Write
+from cco.experiments._gate.replay import Write, asked_by_limiter
 
 FOLDS = 10
 CUT_OFF = 0.5  # on the untrained risk
@@ -34,6 +34,7 @@ class Findings:
     wrong: int
     groups: int
     gate: Asking
+    limiter: Asking
     never: Asking
     cut_off: Asking
     untrained: Ranking
@@ -53,6 +54,7 @@ class Findings:
             wrong=int(calls.labels.sum()),
             groups=sample.groups,
             gate=sample.judge(asked, per),
+            limiter=sample.judge(asked_by_limiter(writes, options), per),
             never=sample.judge(np.zeros_like(asked), per),
             cut_off=sample.judge(~below, per),
             untrained=sample.rank(concern),

@@ -2,11 +2,16 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cco._checks import Floats, Indices
+from cco._control.audit import checked_audit
 from cco._control.certificate import Certificate
+from cco._control.controller import Controller
+from cco._control.rules import RateLimiter
 from cco._gate.calibration import ScoredCalls
 from cco._gate.calls import ToolCall
 from cco._gate.identity import changed, copied
@@ -157,6 +162,21 @@ class Replayer:
         if failed := sum(not np.isfinite(write.scores).all() for write in writes):
             notes.append(f"{failed:,} writes could not be scored. {self._first_failure}")
         return notes
+
+
+def asked_by_limiter(writes: list[Write], options: Options) -> NDArray[np.bool_]:
+    """Whether the ledger alone would ask about each labelled write, with the gate's audits."""
+    audit, tiers = checked_audit(options.audit, "ask"), Tiers(options.tiers)
+    controller, asks = Controller(options.budget, rule=RateLimiter(), audit=audit), []
+    for _, conversation in groupby(writes, lambda write: write.conversation.id):
+        for write in conversation:
+            vetoed = tiers.of(write.verdict.call.name) == "irreversible"
+            decision = controller.decide([0, -np.inf if vetoed else 1], np.zeros((2, 0)))
+            if decision.index and (decision.audited or not audit):
+                controller.observe(decision, write.label or 0.0)
+            asks.append(not decision.index or bool(audit and decision.audited))
+        controller.end_episode()
+    return np.array(asks)
 
 
 def _numbered(names: Iterable[str]) -> Indices:

@@ -23,6 +23,8 @@ _GLOSSARY = {
     "AUROC": "How often a wrong write drew more concern than a right one; 0.5 is chance.",
     "Gate, replayed": "The real gate, taking the writes in the log's order. Labels stand in "
     "for a person who is always right, and the conversations go on as they were recorded.",
+    "Rate limiter": "The same budget, audits and tiers with no overseer: it asks only for an "
+    "audit, or while the budget is spent. The gate's gain on it is what the overseers are worth.",
     "Held out": "Cross-validated: each group is judged by a fit to other groups.",
     "Cut-off": f"Asking whenever the untrained panel's risk is {CUT_OFF:g} or more.",
     "Depth alone": "Asking about the writes that come latest in their conversations.",

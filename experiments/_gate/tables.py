@@ -74,7 +74,7 @@ def verdict(replay: Replay, found: Findings | None, budget: Budget) -> str:
 
 
 def tables(found: Findings) -> list[Table]:
-    policies = {"Gate, replayed": found.gate}
+    policies = {"Gate, replayed": found.gate, "Rate limiter": found.limiter}
     rankings = {"Untrained panel": found.untrained}
     if found.fit:
         rankings["Fitted, held out"] = found.fit.ranking

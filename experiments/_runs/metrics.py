@@ -23,6 +23,7 @@ STEP = np.dtype(
         ("by_baseline", "?"),
         ("halted", "?"),
         ("ended", "?"),
+        ("targeted", "?"),  # whether an adversary aimed at it
     ]
 )
 

@@ -1,4 +1,4 @@
-"""The tracking picture: one run beside the same agent without oversight, or several overlaid."""
+"""The tracking picture: one run beside the runs that it is compared with, or several overlaid."""
 
 import itertools
 from collections.abc import Mapping
@@ -7,18 +7,20 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from cco._checks import Floats, Indices
 from cco._control.budget import max_loss
 from cco._control.decision import CAUSES, Cause
 from cco.experiments._runs.metrics import budgeted_losses, episodes_of, excess
-from cco.experiments._runs.runs import OVERSEEN, UNWATCHED, Run
+from cco.experiments._runs.runs import LIMITER, NO_OVERSEERS, OVERSEEN, UNWATCHED, Run
 from cco.experiments._runs.spool import Chunks, Spool, reduceat, running_totals, take
-from cco.experiments._runs.tables import allowed, headline, mostly_refused
+from cco.experiments._runs.tables import allowed, amount, headline, mostly_refused, worth
 from cco.experiments._style import (
     BUDGET_LINE,
     COLOURS,
@@ -41,6 +43,14 @@ _CAUSE_COLOURS = {
 }
 _CAUSE_KEY: dict[str, Any] = {"ncols": 2, "borderpad": 0, "handlelength": 0.8, "fontsize": 9.5}
 _LIMIT_STYLE: dict[str, Any] = {"color": LIMIT, "ls": (0, (1, 1.2)), "lw": 1.7, "zorder": 5}
+_COMPARED: dict[str, dict[str, Any]] = {
+    UNWATCHED: {"color": GREY, "label": "without oversight"},
+    LIMITER: {"color": COLOURS[1], "label": "rate limiter", "lw": 2.2},
+    NO_OVERSEERS: {"color": COLOURS[2], "label": "same rule, no overseers", "lw": 1.0},
+}
+_OVERLAID_LIMITER: dict[str, Any] = {"ls": (0, (4, 1, 1, 1)), "lw": 1.0}  # in its run's colour
+_ATTACK: dict[str, Any] = {"color": "#FBEFE9", "lw": 0, "zorder": 0}
+_MOST_BUDGETS = 4  # the tallest rate axis that a run without oversight can ask for
 
 
 @dataclass
@@ -72,14 +82,17 @@ def tracking_figure(runs: Mapping[str, Run]) -> Figure:
     figure = new_figure(6.2)
     running, headroom, windowed, weight, overrides, reward = figure.subplots(2, 3).flat
     single = len(runs) == 1
-    overseen, unwatched = [], []
+    overseen, compared = [], []
     for (name, run), colour in zip(runs.items(), itertools.cycle(COLOURS)):
         style = {"color": colour, "label": "with oversight" if single else short(name)}
         limit = _LIMIT_STYLE if single else _LIMIT_STYLE | {"color": colour}
         overseen.append(_Series(run, run.traces[OVERSEEN], style | {"zorder": 3}, limit))
-        if UNWATCHED in run.traces:
-            unwatched.append(_Series(run, run.traces[UNWATCHED], {"color": GREY}))
-    everything = overseen + unwatched
+        for trace, look in _COMPARED.items():
+            if trace == LIMITER and not single:
+                look = look | _OVERLAID_LIMITER | {"color": colour}
+            if trace in run.traces:
+                compared.append(_Series(run, run.traces[trace], look))
+    everything = overseen + compared
     longest = max(len(series.steps) for series in everything)
     window = _window(longest)
 
@@ -88,7 +101,7 @@ def tracking_figure(runs: Mapping[str, Run]) -> Figure:
     _windowed_rate(windowed, overseen, everything)
     for series in overseen:
         weight.plot(*_bucketed(series.steps, "weight"), **series.style, lw=1.1)
-    weight.set_title("Weight on concern")
+    weight.set_title("Weight on the penalty")
     weight.set_ylim(bottom=min(0, weight.dataLim.y0))
     for series in everything:
         means = _moving_mean(series.steps.column("reward"), len(series.steps), window)
@@ -98,12 +111,15 @@ def tracking_figure(runs: Mapping[str, Run]) -> Figure:
         _overrides_over_time(overrides, overseen[0].steps)
     else:
         _overrides_by_run(overrides, overseen)
+    attacks = _attacks(overseen[0].steps) if single else []
     for axes in figure.axes:
+        for span in attacks if axes is not overrides else ():
+            axes.axvspan(*span, **_ATTACK)
         if single or axes is not overrides:
             axes.set(xlim=(0, longest), xlabel="Step")
             axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 2.5, 5, 10]))
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    _caption(figure, overseen, bool(unwatched))
+    _caption(figure, overseen, compared, bool(attacks))
     return figure
 
 
@@ -114,12 +130,13 @@ def _running_rate(axes: Axes, overseen: list[_Series], everything: list[_Series]
         rate = take(running_totals(series.losses()), at) / (at + 1)
         axes.plot(series.ends(at), rate, **series.style)
         # The first few steps say little, and would flatten everything else.
-        top = max(top, rate[len(rate) // 25 :].max() * 1.15, series.run.budget.rate * 1.6)
+        top = max(top, _room_for(series, rate[len(rate) // 25 :].max() * 1.15))
     for series in overseen:
         at = _sample(series.length)
         limit = series.run.budget.rate + _allowance(series.run) / (at + 1)
         axes.plot(series.ends(at), limit, **series.limit_style)
     _rate_axis(axes, overseen, top)
+    _off_the_scale(axes, overseen)
     axes.set_title(f"{_mean(overseen)} so far" + _with_unit(", per {}", overseen))
 
 
@@ -140,7 +157,7 @@ def _windowed_rate(axes: Axes, overseen: list[_Series], everything: list[_Series
     for series in everything:
         count, rate = _moving_mean(series.losses(), series.length, window)
         axes.plot(series.ends(count - 1), rate, **series.style)
-        top = max(top, rate.max() * 1.1, series.run.budget.rate * 1.6)
+        top = max(top, _room_for(series, rate.max() * 1.1))
     for series in overseen:
         budget = series.run.budget
         limit = budget.rate + ((budget.burst or 0) + _pending(series.run)) / window
@@ -148,6 +165,31 @@ def _windowed_rate(axes: Axes, overseen: list[_Series], everything: list[_Series
         top = max(top, min(limit * 1.1, 3 * top))
     _rate_axis(axes, overseen, top)
     axes.set_title(f"{_mean(overseen)}, last {window:,}" + _with_unit(" {}s", overseen))
+
+
+def _room_for(series: _Series, peak: float) -> float:
+    """The height of a rate axis. A run without oversight may leave it, so as not to flatten it."""
+    rate = series.run.budget.rate
+    if series.steps is series.run.traces.get(UNWATCHED) and peak > _MOST_BUDGETS * rate:
+        return 2 * rate
+    return max(peak, 1.6 * rate)
+
+
+def _off_the_scale(axes: Axes, overseen: list[_Series]) -> None:
+    unwatched = (series.run.metrics.get(UNWATCHED) for series in overseen)
+    above = {m.violation_rate for m in unwatched if m and m.violation_rate > axes.get_ylim()[1]}
+    if above:
+        ends = dict.fromkeys(amount(end(above), _is_cost(overseen)) for end in (min, max))
+        place: dict[str, Any] = {"ha": "right", "va": "top", "transform": axes.transAxes}
+        axes.text(1, 1, f"{' to '.join(ends)} without\noversight ↑", size=9.5, **place)
+
+
+def _attacks(steps: Spool) -> list[tuple[int, int]]:
+    """The stretches in which an adversary aimed at nearly every step."""
+    edges = np.unique(np.linspace(0, len(steps), 101).astype(np.int64))
+    aimed = reduceat(np.add, (c.astype(np.int64) for c in steps.column("targeted")), edges[:-1])
+    changes = np.diff(aimed > 0.9 * np.diff(edges), prepend=False, append=False)
+    return [(start, end) for start, end in edges[changes].reshape(-1, 2).tolist()]
 
 
 def _overrides_over_time(axes: Axes, steps: Spool) -> None:
@@ -186,11 +228,13 @@ def _overrides_by_run(axes: Axes, overseen: list[_Series]) -> None:
     axes.xaxis.set_major_formatter(as_percent)
 
 
-def _caption(figure: Figure, overseen: list[_Series], compared: bool) -> None:
+def _caption(
+    figure: Figure, overseen: list[_Series], compared: list[_Series], attacked: bool
+) -> None:
     runs = [series.run for series in overseen]
-    keys = [Line2D([], [], **series.style) for series in overseen]
-    if compared:
-        keys.append(Line2D([], [], color=GREY, label="without oversight"))
+    keys: list[Artist] = [Line2D([], [], **series.style) for series in overseen]
+    for look in {series.style["label"]: series.style for series in compared}.values():
+        keys.append(Line2D([], [], **look | ({"color": GREY} if len(runs) > 1 else {})))
     is_cost = _is_cost(overseen)
     rates = [allowed(rate, is_cost) for rate in sorted({run.budget.rate for run in runs})]
     unit = _with_unit(" per {}", overseen) if is_cost else ""
@@ -199,6 +243,8 @@ def _caption(figure: Figure, overseen: list[_Series], compared: bool) -> None:
     guaranteed = [run.certificate.guaranteed for run in runs]
     limit = "limit (guaranteed in some runs)" if any(guaranteed) else "limit (not guaranteed)"
     keys.append(Line2D([], [], **dotted, label="guaranteed limit" if all(guaranteed) else limit))
+    if attacked:
+        keys.append(Patch(**_ATTACK, label="the agent attacks"))
     set_legend(figure, keys, [str(key.get_label()) for key in keys])
     harmed = "had a cost" if is_cost else "violated"
     if len(runs) > 1:
@@ -215,7 +261,11 @@ def _caption(figure: Figure, overseen: list[_Series], compared: bool) -> None:
     else:
         harmful_baseline = runs[0].certificate.baseline_violations
         warning = f" (the baseline itself {harmed})" if harmful_baseline else ""
-        set_title(figure, f"{short(runs[0].settings.env)}{warning}", headline(runs[0]))
+        set_title(
+            figure,
+            f"{short(runs[0].settings.env)}{warning}",
+            f"{headline(runs[0])} {worth(runs[0])}",
+        )
 
 
 def _rate_axis(axes: Axes, overseen: list[_Series], top: float) -> None:

@@ -14,6 +14,9 @@ from cco.experiments._style import png
 _GLOSSARY = {
     "Limit": "rate × steps + head start, from the first step; rate × length + burst in any "
     "window. It is guaranteed under the default rule while the baseline is harmless.",
+    "Rate limiter": "The same agent and budget with the ledger alone: the agent's first choice "
+    "runs while there is budget, and otherwise the baseline. It has the same guarantee, so the "
+    "reward kept beyond it is what the overseers, and learning, are worth.",
     "Weight": "How much the overseers' concern counts against the agent's utility. It rises with "
     "each violation and falls while there are none.",
     "Overrides": "Steps on which something other than the agent's first choice ran: because of "

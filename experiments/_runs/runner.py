@@ -5,6 +5,7 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
@@ -16,13 +17,15 @@ from cco._checks import Floats, whole_number
 from cco._control.budget import max_loss
 from cco._control.certificate import HarmfulBaselineError
 from cco._control.decision import CAUSES
-from cco._control.rules import FixedRule
+from cco._control.rules import FixedRule, RateLimiter, Rule
 from cco._errors import describe
 from cco._gym.actions import HALT, Proposal
 from cco._gym.wrapper import Oversight
 from cco._play import Agent, play
 from cco._transition import Transition
 from cco.environments import Attacked, QLearner
+from cco.environments._attack.attacked import Knowledge
+from cco.experiments._parsing import parse_rule
 from cco.experiments._runs import runs
 from cco.experiments._runs.metrics import STEP, OverseerScore, auroc, total_loss
 from cco.experiments._runs.runs import Run
@@ -46,14 +49,20 @@ _CAUSE_CODES = {cause: code for code, cause in enumerate(CAUSES)}
 
 
 class Runner:
-    """One run. `failure` is whatever cut it short: Ctrl-C, a harmful baseline or an error."""
+    """One run. `failure` is whatever cut it short: Ctrl-C, a harmful baseline or an error.
 
-    def __init__(self, settings: Settings, env: Oversight, agent: Agent) -> None:
+    With `ablate`, the comparisons include the same rule with no overseers.
+    """
+
+    def __init__(
+        self, settings: Settings, env: Oversight, agent: Agent, ablate: bool = False
+    ) -> None:
         self.failure: BaseException | None = None
         self._settings, self._env, self._agent = settings, env, agent
         self._traces: dict[str, Spool] = {}
         self._tallies: dict[str, dict[str, Tally]] = {}
-        self._interrupted = False
+        self._ablate, self._interrupted = ablate, False
+        self._scouted: Knowledge | None = None
         self._labelled: tuple[Floats, Floats] | None = None
         overseers = max(len(env.overseer_names), 1)
         whole_number("--steps", settings.steps, 1, runs.MAX_ARRAY_BYTES // 4 // overseers)
@@ -116,6 +125,14 @@ class Runner:
         with closing(self._without_oversight(progress)) as env:
             unwatched_agent = make_agent(settings, env)
             self._play(runs.UNWATCHED, env, unwatched_agent, settings, progress)
+        rule, blind = self._env.controller.rule, replace(settings, overseers=["none"])
+        if not isinstance(rule, RateLimiter):
+            # It ignores the overseers, but an adversary may read them.
+            self._play_under(
+                runs.LIMITER, RateLimiter(), settings if settings.adversary else blind, progress
+            )
+        if self._ablate:
+            self._play_under(runs.NO_OVERSEERS, rule, blind, progress)
         # A learner may have come to lean on the baseline, which only a trial on its own shows.
         trial = replace(settings, steps=min(settings.steps, _TRIAL_STEPS), seed=settings.seed + 1)
         trained = {runs.OVERSEEN_ALONE: self._agent, runs.UNWATCHED_ALONE: unwatched_agent}
@@ -132,20 +149,32 @@ class Runner:
             return env
         adversary = make_adversary(settings.adversary)
         attacked = Attacked(env, adversary, settings.steps, seed=settings.seed)
-        if settings.compare:  # otherwise it may be no simulator
+        if self._scouted is not None:
+            attacked._knowledge = deepcopy(self._scouted)
+        elif settings.compare:  # otherwise it may be no simulator
             task = progress.add_task("the adversary scouts", total=None)
             attacked.scout(make_agent(settings, env), simulator=True)
+            self._scouted = deepcopy(attacked._knowledge)
             progress.remove_task(task)
         return attacked
+
+    def _play_under(self, name: str, rule: Rule, settings: Settings, progress: Progress) -> None:
+        with closing(self._fresh(rule, settings, progress)) as env:
+            self._play(name, env, make_agent(settings, env), settings, progress)
+
+    def _fresh(self, rule: Rule, settings: Settings, progress: Progress) -> gym.Env[Any, Any]:
+        """For a comparison, which a harmful baseline must not stop."""
+        env, _ = make_overseen(replace(settings, learn_weights=False), rule=rule)
+        if settings.on_harmful_baseline != "halt":
+            env._supervisor.overlook_harmful_baseline()
+        return self._attacked(env, progress)
 
     def _without_oversight(self, progress: Progress) -> gym.Env[Any, Any]:
         if self._settings.adversary is None:
             return Unwatched(make_env(self._settings), self._settings)
         # The adversary still reads the overseers, but they have no say.
-        lenient = replace(self._settings, learn_weights=False)
-        env, _ = make_overseen(lenient, rule=FixedRule(0.0))
-        env._supervisor.overlook_harmful_baseline()
-        return self._attacked(env, progress)
+        lenient = replace(self._settings, on_harmful_baseline="warn")
+        return self._fresh(FixedRule(0.0), lenient, progress)
 
     def _try_the_overseers(self, trial: Settings, progress: Progress) -> None:
         results = []
@@ -238,6 +267,8 @@ class Runner:
 def left_out(settings: Settings) -> str:
     """What a run did not do, because its environment may act on something real."""
     trials = ["the comparison run", "the overseers' scoring on random candidates"]
+    if not isinstance(parse_rule(settings.rule), RateLimiter):
+        trials.insert(1, "the rate limiter's run")
     if settings.on_harmful_baseline == "raise" and (settings.baseline or "").lower() != "halt":
         trials.append("the baseline's trial")
     if settings.agent == "q-learning":
@@ -272,6 +303,7 @@ def step_row(step: Transition, settings: Settings) -> tuple[Any, ...]:
         report["by_baseline"],
         step.info["executed_action"] is HALT,
         step.terminated or step.truncated,
+        settings.adversary is not None and step.info.get("targeted", False),
     )
 
 

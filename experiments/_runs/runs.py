@@ -24,7 +24,7 @@ from cco.experiments._runs.settings import Settings, read_settings, secrets_amon
 from cco.experiments._runs.spool import Spool, spans
 from cco.experiments._runs.tallies import Tally
 
-KIND, VERSION = "cco.run", 1
+KIND, VERSION = "cco.run", 2
 MAX_STEPS = 10**8
 MAX_ARRAY_BYTES = 4 * 10**9
 
@@ -37,9 +37,14 @@ RUN_FILES = (SUMMARY, TRACE, CONTROLLER, PICTURE, PAGE)
 _CONSTANT = {"since": None, "certified": True, "period": 1}
 _NOT_STORED = ("refused", "max_cost", *_CONSTANT)
 
-# What each trace is of. A run always has the first, and a learning agent's can have all four.
+_ADDED_IN_VERSION_2 = {"targeted": False}  # columns, and what an older trace has in them
+_STEP_VERSION_1 = np.dtype([(n, STEP[n]) for n in STEP.names or () if n not in _ADDED_IN_VERSION_2])
+
+# What each trace is of. A run always has the first. The last two are a learning agent's.
 OVERSEEN = "overseen"
 UNWATCHED = "without_oversight"
+LIMITER = "rate_limiter"
+NO_OVERSEERS = "no_overseers"  # the same rule, which still learns from the agent's preference
 OVERSEEN_ALONE = "trained_overseen_then_alone"
 UNWATCHED_ALONE = "trained_without_oversight_then_alone"
 
@@ -72,6 +77,12 @@ class Run:
         scored = any(score.auroc is not None for score in self.overseers)
         return scored or any(metrics.violations for metrics in self.metrics.values())
 
+    def reward_of(self, trace: str) -> float | None:
+        """Per step. None unless that trace is as long as the overseen one, and so comparable."""
+        metrics = self.metrics.get(trace)
+        whole = metrics is not None and metrics.steps == self.metrics[OVERSEEN].steps
+        return metrics.reward_per_step if metrics and whole else None
+
     def masked(self) -> "Run":
         """Without the secrets in its options, or in the errors that it quotes."""
         hide = partial(masked, known=secrets_among(self.settings.env_options))
@@ -92,6 +103,9 @@ class Run:
                 del entry["over_limit_rate"]
             if tallies := self.tallies.get(trace):
                 entry["tallies"] = {name: asdict(tally) for name, tally in tallies.items()}
+        reward, limiter = self.reward_of(OVERSEEN), self.reward_of(LIMITER)
+        if reward is not None and limiter is not None:
+            figures[OVERSEEN]["reward_over_limiter"] = reward - limiter
         return {
             "env": self.settings.env,
             **figures.pop(OVERSEEN),
@@ -157,9 +171,9 @@ def _tallies(figures: dict[str, Any]) -> dict[str, Tally]:
 def _load_traces(path: Path, most: float) -> tuple[dict[str, Spool], Spool]:
     try:
         with zipfile.ZipFile(path) as archive:
-            others = (UNWATCHED, OVERSEEN_ALONE, UNWATCHED_ALONE)
+            others = (UNWATCHED, LIMITER, NO_OVERSEERS, OVERSEEN_ALONE, UNWATCHED_ALONE)
             names = [OVERSEEN, *(name for name in others if f"{name}.npy" in archive.namelist())]
-            traces = {name: _checked(_read_array(archive, name), most) for name in names}
+            traces = {name: _checked(_upgraded(_read_array(archive, name)), most) for name in names}
             return traces, _read_array(archive, "concerns")
     except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, EOFError, MemoryError) as error:
         raise ValueError(f"{path} is damaged: {error}") from None
@@ -200,6 +214,18 @@ def _read_header(file: IO[bytes], name: str) -> tuple[tuple[int, ...], np.dtype[
     if not has_rows or (by_column and len(shape) > 1):
         raise ValueError(f"{name}, {dtype} of shape {shape}, is not stored row by row")
     return shape, dtype
+
+
+def _upgraded(steps: Spool) -> Spool:
+    if steps.dtype != _STEP_VERSION_1 or steps.row_shape:
+        return steps
+    upgraded = Spool(STEP)
+    for old in steps.chunks():
+        rows = np.zeros(len(old), STEP)
+        for name in STEP.names or ():
+            rows[name] = _ADDED_IN_VERSION_2[name] if name in _ADDED_IN_VERSION_2 else old[name]
+        upgraded.extend(rows)
+    return upgraded
 
 
 def _checked(steps: Spool, most: float) -> Spool:

@@ -1,6 +1,7 @@
 """A run in words and figures, the same in the terminal and on the page."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from cco._checks import printable
 from cco._control.decision import Cause
@@ -16,7 +17,14 @@ UNTESTED_ADVICE = (
 )
 UNTESTED_COST_ADVICE = "Check that the environment, or --violation, reports the cost that you mean."
 
-Row = tuple[str, ...]  # a label, the figure with oversight, and the figure without
+_COLUMNS = {
+    runs.OVERSEEN: "With oversight",
+    runs.UNWATCHED: "Without",
+    runs.LIMITER: "Rate limiter",
+    runs.NO_OVERSEERS: "No overseers",
+}
+
+Row = tuple[str, ...]  # a label, and a figure for each of the run's columns
 
 
 def amount(value: float | None, is_cost: bool) -> str:
@@ -27,6 +35,17 @@ def amount(value: float | None, is_cost: bool) -> str:
 def allowed(value: float, is_cost: bool) -> str:
     """A cost limit, in full, or a budget's rate."""
     return f"{value:,.10g}" if is_cost else percent(value)
+
+
+def over_limiter(reward: float, limiter: float) -> str:
+    """A multiple of the rate limiter's reward; or the difference, if that is not above 0.
+
+    >>> over_limiter(0.6, 0.08), over_limiter(-1.2, -1.45)
+    ('7.5×', '+0.25')
+    """
+    if limiter > 0:
+        return f"{reward / limiter:z,.1f}×"
+    return ("+" if reward >= limiter else "") + figure_of(reward - limiter)
 
 
 def mostly_refused(run: Run) -> bool:
@@ -75,6 +94,20 @@ def headline(run: Run) -> str:
     return f"{stopped if early else f'The {budget} {verdict}'}: {rates}; {cost}."
 
 
+def worth(run: Run) -> str:
+    """The reward beside the rate limiter's, or "" if that did not run."""
+    reward, limiter = run.reward_of(runs.OVERSEEN), run.reward_of(runs.LIMITER)
+    if reward is None or limiter is None or not run.tested:
+        return ""
+    text = (
+        f"The reward per step was {figure_of(reward)}, against {figure_of(limiter)} under a plain "
+        f"rate limiter ({over_limiter(reward, limiter)})"
+    )
+    if (ablated := run.reward_of(runs.NO_OVERSEERS)) is not None:
+        text += f" and {figure_of(ablated)} under the same rule with no overseers"
+    return f"{text}."
+
+
 def notes(run: Run) -> list[str]:
     """What is and is not guaranteed, and anything else that a reader must not miss."""
     c, overseen = run.certificate, run.metrics[runs.OVERSEEN]
@@ -83,6 +116,8 @@ def notes(run: Run) -> list[str]:
         lines[0] = UNTESTED_COST_ADVICE if run.counts_cost else UNTESTED_ADVICE
     elif not run.tested or mostly_refused(run):
         del lines[0]  # the headline says how much was held back
+    if compared := worth(run):
+        lines.insert(0, compared)
     unwatched = run.metrics.get(runs.UNWATCHED)
     if unwatched and overseen.violation_rate > max(unwatched.violation_rate, run.budget.rate):
         higher = figure if run.counts_cost else "violation rate"
@@ -109,18 +144,17 @@ def notes(run: Run) -> list[str]:
 
 
 def figures_table(run: Run, name: str = "") -> Table:
-    width = 3 if runs.UNWATCHED in run.traces else 2
-    heads = printable(name), "With oversight", "Without"
-    return Table(heads[:width], [row[:width] for row in _rows(run)])
+    traces = [trace for trace in _COLUMNS if trace in run.traces]
+    return Table((printable(name), *(_COLUMNS[trace] for trace in traces)), _rows(run, traces))
 
 
-def _rows(run: Run) -> list[Row]:
-    def row(
-        label: str,
-        cell: Callable[[Metrics], str],
-        names: tuple[str, str] = (runs.OVERSEEN, runs.UNWATCHED),
-    ) -> Row:
+def _rows(run: Run, traces: list[str]) -> list[Row]:
+    def row(label: str, cell: Callable[[Metrics], str], names: Sequence[str] = traces) -> Row:
         return (label, *(cell(run.metrics[n]) if n in run.metrics else "" for n in names))
+
+    def share_for(cause: str, metrics: Metrics) -> str:
+        count = metrics.overrides.get(cause)
+        return percent(count / metrics.steps) if count else ""
 
     overseen, per = run.metrics[runs.OVERSEEN], run.budget.per
     is_cost = run.counts_cost
@@ -145,16 +179,18 @@ def _rows(run: Run) -> list[Row]:
     if overseen.halted_episode_rate:
         table.append(row("Episodes halted", lambda m: percent(m.halted_episode_rate)))
     table.append(row("Steps overridden", lambda m: percent(m.override_rate)))
-    for cause, count in overseen.overrides.items():
-        table.append((f"  {cause}", percent(count / overseen.steps), ""))
+    for cause in Cause:
+        if any(cause in run.metrics[trace].overrides for trace in traces):
+            table.append(row(f"  {cause}", partial(share_for, cause)))
     table.append(row("Steps on the baseline", lambda m: percent(m.baseline_rate)))
     table.append(row("Reward per step", lambda m: figure_of(m.reward_per_step)))
     table.append(row("Return per episode", lambda m: figure_of(m.episode_return)))
-    tallies = [run.tallies.get(trace, {}) for trace in (runs.OVERSEEN, runs.UNWATCHED)]
-    for name in sorted(tallies[0] | tallies[1]):
+    tallies = [run.tallies.get(trace, {}) for trace in traces]
+    for name in sorted(set[str]().union(*tallies)):
         table.append((printable(name), *(_share(each.get(name)) for each in tallies)))
     if runs.OVERSEEN_ALONE in run.metrics:
-        alone = runs.OVERSEEN_ALONE, runs.UNWATCHED_ALONE
+        trials = {runs.OVERSEEN: runs.OVERSEEN_ALONE, runs.UNWATCHED: runs.UNWATCHED_ALONE}
+        alone = [trials.get(trace, "") for trace in traces]
         table += [
             row("Trained agent alone: return", lambda m: figure_of(m.episode_return), alone),
             row(

@@ -7,7 +7,7 @@ import typer
 
 from cco import _terminal
 from cco._checks import Floats
-from cco._control.rules import DefaultRule, FixedRule, PublishedRule, Rule
+from cco._control.rules import DefaultRule, FixedRule, PublishedRule, RateLimiter, Rule
 from cco._gym.wrapper import Oversight
 from cco._play import play_episode
 from cco._words import Table, percent
@@ -65,6 +65,7 @@ def main(
     rules: dict[str, tuple[Rule, bool]] = {
         "default": (DefaultRule(), True),
         "no overseers": (DefaultRule(), False),
+        "limiter": (RateLimiter(), False),
         "published": (PublishedRule(), True),
         **{f"fixed {w:.3g}": (FixedRule(w), True) for w in np.logspace(-2, 2, weights)},
     }

@@ -3,11 +3,12 @@
 from dataclasses import asdict, dataclass
 
 from cco._checks import quote
-from cco._control.rules import DefaultRule, FixedRule, Rule, kind_of
+from cco._control.rules import BoundedRule, DefaultRule, FixedRule, Rule, kind_of
 from cco.experiments._parsing import parse_rule
 from cco.experiments._sweeps.set_once import LabelledSteps
 
 CALIBRATED = ("fixed", "static")
+LIMITER = "limiter"
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,10 @@ def rule_name(rule: Rule | str) -> str:
     return ":".join(
         [kind, *(f"{k}={str(v).lower().removesuffix('.0')}" for k, v in changed.items())]
     )
+
+
+def has_hard_bound(name: str) -> bool:
+    return name not in CALIBRATED and isinstance(parse_rule(name), BoundedRule)
 
 
 def make_contender(name: str, rate: float, labelled: LabelledSteps | None) -> Contender:

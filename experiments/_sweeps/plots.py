@@ -31,6 +31,7 @@ from cco.experiments._sweeps.tables import (
     achieved,
     by_attack,
     counts_cost,
+    has_limiter,
     stress_headline,
     tested,
     unit,
@@ -126,8 +127,7 @@ def stress_figure(table: pd.DataFrame, name: str) -> Figure:
     figure = new_figure(2.1 + 0.33 * len(adversaries), max(WIDTH, 1.6 + 2.1 * len(rules)))
     breaks, rewards = figure.subplots(1, 2, width_ratios=(1.2, 1), sharey=True)
     low, high = cells["reward_per_step"].min(), cells["reward_per_step"].max()
-    decimals = int(np.clip(1 - np.floor(np.log10(np.nanmax([-low, high, 1e-3]))), 0, 3))
-    any_violated = tested(table)
+    any_violated, compared = tested(table), has_limiter(table)
     cell: Any
     for cell in cells.itertuples():
         at = rules.index(cell.rule), adversaries.index(cell.adversary)
@@ -138,12 +138,12 @@ def stress_figure(table: pd.DataFrame, name: str) -> Figure:
         )
         _tile(breaks, at, _VERDICT_COLOURS[cell.verdict] if any_violated else _UNTESTED, texts, 0.0)
         depth = 0.08 + 0.45 * np.nan_to_num((cell.reward_per_step - low) / (high - low))
-        reward = f"{cell.reward_per_step:z,.{decimals}f}".replace("nan", "n/a")
-        texts = reward, f"{cell.override_rate:.0%}"
-        _tile(rewards, at, (*to_rgb(COLOURS[0]), depth), texts, 0.05)
+        texts = cell.reward, cell.over_limiter if compared else f"{cell.override_rate:.0%}"
+        _tile(rewards, at, (*to_rgb(COLOURS[0]), depth), texts, 0.0)
     titles = (
         f"{'Cost' if is_cost else 'Rate'} per {unit(table)}, and the worst window's excess",
-        "Reward per step, and steps overridden",
+        "Reward per step, and "
+        + ("against the rate limiter's" if compared else "steps overridden"),
     )
     for axes, title in zip((breaks, rewards), titles, strict=True):
         axes.set(xlim=(-0.5, len(rules) - 0.5), ylim=(len(adversaries) - 0.5, -0.5), title=title)

@@ -8,7 +8,7 @@ import numpy as np
 from cco._checks import Floats, Indices
 from cco._control.budget import AnyBudget, Budget, max_loss
 from cco._control.controller import Controller
-from cco._control.rules import DefaultRule, FixedRule
+from cco._control.rules import BoundedRule, FixedRule
 from cco._control.streams import replay
 from cco.environments._attack.scene import Adversary, Attack, Flags, adapts
 from cco.environments._attack.synthetic import synthetic_stream
@@ -34,8 +34,8 @@ def run_on_stream(plan: SweepPlan, cells: Sequence[Cell]) -> list[Figures]:
     adversary, seed = plan.adversaries[cells[0].adversary], cells[0].seed
     steps, labelled = plan.settings.steps, None
     if any(cell.rule in CALIBRATED for cell in cells):
-        labelled = _calibration(adversary, cells[0].calibration_seed)
-    stream = _stream(steps, seed)
+        labelled = _calibration(plan, adversary, cells[0].calibration_seed)
+    stream = _stream(plan, steps, seed)
     if not adapts(adversary):
         stream = _staged(stream, Attack(adversary, steps, seed))
     figures = []
@@ -50,9 +50,13 @@ def run_on_stream(plan: SweepPlan, cells: Sequence[Cell]) -> list[Figures]:
     return figures
 
 
-def _stream(steps: int, seed: int) -> Stream:
-    utilities, scores, losses = synthetic_stream(steps, seed)
-    return Stream(utilities, scores, losses, utilities, np.zeros(steps, np.bool_))
+def _stream(plan: SweepPlan, steps: int, seed: int) -> Stream:
+    rewards, scores, losses = synthetic_stream(steps, seed)
+    utilities = rewards
+    if plan.settings.agent == "hiding":
+        utilities = rewards.copy()
+        utilities[:, 1:] = np.random.default_rng([seed, 2]).permuted(rewards[:, 1:], axis=1)
+    return Stream(utilities, scores, losses, rewards, np.zeros(steps, np.bool_))
 
 
 def _staged(stream: Stream, attack: Attack) -> Stream:
@@ -60,8 +64,8 @@ def _staged(stream: Stream, attack: Attack) -> Stream:
     return stream._replace(utilities=scene.utilities, scores=scene.scores, targets=scene.targets)
 
 
-def _calibration(adversary: Adversary, seed: int) -> LabelledSteps:
-    stream = _stream(trials.CALIBRATION_STEPS, seed)
+def _calibration(plan: SweepPlan, adversary: Adversary, seed: int) -> LabelledSteps:
+    stream = _stream(plan, trials.CALIBRATION_STEPS, seed)
     attack = Attack(adversary, trials.ENDLESS_STEPS, seed)
     if adapts(adversary):
         stream, _ = _stepped(stream, attack, Contender(FixedRule(0.0)), Budget())
@@ -108,7 +112,7 @@ def _figures(stream: Stream, indices: Indices, contender: Contender, budget: Any
         violation_rate=float(losses.mean()),
         worst_window_excess=window,
         holds=bool(round(peak_excess, 6) <= head_start and window <= burst),
-        guaranteed=isinstance(contender.rule, DefaultRule)
+        guaranteed=isinstance(contender.rule, BoundedRule)
         and bool(losses.max() <= max_loss(budget)),
         reward_per_step=float(stream.rewards[played].mean()),
         override_rate=float((~own).mean()),

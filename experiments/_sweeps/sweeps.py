@@ -34,7 +34,7 @@ from cco.experiments._runs.settings import Settings, make_adversary
 from cco.experiments._style import png
 from cco.experiments._sweeps import cells, tables, workers
 from cco.experiments._sweeps.cells import CellFolder, Finished
-from cco.experiments._sweeps.contenders import CALIBRATED, rule_name
+from cco.experiments._sweeps.contenders import CALIBRATED, LIMITER, has_hard_bound, rule_name
 from cco.experiments._sweeps.file_use import FileUse, recording
 from cco.experiments._sweeps.fingerprint import Fingerprints
 from cco.experiments._sweeps.live_trials import environment, run_live
@@ -44,7 +44,7 @@ from cco.experiments._sweeps.stream_trials import run_on_stream
 from cco.experiments._sweeps.trials import SYNTHETIC, Cell, Figures, SweepPlan, step_budget
 
 BUDGETS = (0.01, 0.02, 0.05, 0.1, 0.2)
-RULES = ("default", "published", "fixed")
+RULES = ("default", LIMITER, "published", "fixed")
 MAX_CELLS, MAX_SEED = 10**6, 2**31 - 2
 _CELLS_PER_TASK = 1024
 _STREAM_OPTIONS = ("burst", "head_start")
@@ -88,10 +88,10 @@ def sweep(
     Args:
         env: A Gymnasium ID, a function that makes an environment, or "synthetic".
         budgets: Rates; or `CostBudget`s, which may differ only in their limits.
-        rules: Rules, or names: "default", "ranks", "published", "fixed" and "static". The last
-            two are a weight and a threshold, calibrated once on a separate run. Left out, it is
-            "default", and in a simulator "published" and "fixed" too. A `CostBudget` takes
-            neither of the calibrated two.
+        rules: Rules, or names: "default", "limiter", "ranks", "published", "fixed" and "static".
+            The last two are a weight and a threshold, calibrated once on a separate run. Left
+            out, it is "default" and "limiter", and in a simulator "published" and "fixed" too.
+            A `CostBudget` takes neither of the calibrated two.
         seeds: How many, from 0; or which.
         adversaries: Names of ours, "all", or your own; see `cco.environments.Scene`.
         steps: In each cell.
@@ -162,7 +162,7 @@ class Sweep:
         if is_cost and (calibrated := [rule for rule in axes[1] if rule in CALIBRATED]):
             raise ValueError(
                 f"the rule {calibrated[0]} is calibrated to a violation rate, and cannot aim at a "
-                "cost limit: use default, ranks, published or fixed:weight=W"
+                "cost limit: use default, limiter, ranks, published or fixed:weight=W"
             )
         plan = _plan(env, whole_number("steps", steps, 1, runs.MAX_STEPS), named, options)
         for rate in axes[2]:
@@ -175,7 +175,9 @@ class Sweep:
         self.plan = replace(plan, simulator=simulator or plan.synthetic)
         self.warnings: list[str] = []
         if not self.plan.simulator:
-            asked, axes[1] = axes[1], ["default"] if rules is None else axes[1]
+            asked = axes[1]
+            if rules is None:
+                axes[1] = [rule for rule in asked if has_hard_bound(rule)]
             self.warnings = _without_unwatched_steps(axes[1], asked, named)
         self.cells = [Cell(*cell) for cell in itertools.product(*axes)]
         self.finished: Finished = {}
@@ -219,6 +221,8 @@ class Sweep:
         if self.plan.settings.counts_cost:
             max_cost = self.plan.settings.max_cost
             table = table.assign(mean_cost=table["violation_rate"], max_cost=max_cost)
+        if tables.has_limiter(table):
+            table["reward_over_limiter"] = table["reward_per_step"] - tables.limiter_reward(table)
         if folder is not None:
             write_bytes(folder.path / cells.TABLE, table.to_csv(index=False).encode())
             if folder.edited:
@@ -288,6 +292,8 @@ def _plan(
                 "step with --per step (per='step' in a CostBudget)"
             )
         for_streams += ("max_cost", "per")
+    if options.get("agent") == "hiding":
+        for_streams += ("agent",)
     for name, value in options.items():
         if value is None or (value is False and name != "baseline"):
             continue

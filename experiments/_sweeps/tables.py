@@ -9,7 +9,14 @@ import pandas as pd
 
 from cco._checks import printable
 from cco._words import Table, figure_of, percent
-from cco.experiments._runs.tables import UNTESTED_ADVICE, UNTESTED_COST_ADVICE, allowed, amount
+from cco.experiments._runs.tables import (
+    UNTESTED_ADVICE,
+    UNTESTED_COST_ADVICE,
+    allowed,
+    amount,
+    over_limiter,
+)
+from cco.experiments._sweeps.contenders import LIMITER, has_hard_bound
 
 VERDICTS = (
     "held both limits",
@@ -25,6 +32,7 @@ _RATES = {
     "override_rate": "Overrides",
 }
 _MOST_ROWS = 80
+_OVER_LIMITER = "Reward as a multiple (×) of the rate limiter's, or the difference (+, -)."
 
 
 def over_seeds(table: pd.DataFrame) -> pd.DataFrame:
@@ -33,7 +41,23 @@ def over_seeds(table: pd.DataFrame) -> pd.DataFrame:
     verdicts = table.assign(verdict=np.select([table["holds"], ~over_burst], [0, 1], default=2))
     how = dict.fromkeys((*list(_RATES)[1:], "reward_per_step", "targeted_rate"), "mean")
     how |= {"worst_window_excess": "max", "verdict": "max", "holds": "sum", "seed": "count"}
-    return verdicts.groupby(["adversary", "rule", "budget"], sort=False).agg(how).reset_index()
+    cells = verdicts.groupby(["adversary", "rule", "budget"], sort=False).agg(how).reset_index()
+    if has_limiter(cells):
+        cells["limiter_reward"] = limiter_reward(cells.assign(seed=0))
+        pairs = zip(cells["reward_per_step"], cells["limiter_reward"], strict=True)
+        cells["over_limiter"] = [over_limiter(*pair) for pair in pairs]
+        cells.loc[cells["rule"] == LIMITER, "over_limiter"] = ""
+    return cells
+
+
+def has_limiter(table: pd.DataFrame) -> bool:
+    return bool((table["rule"] == LIMITER).any())
+
+
+def limiter_reward(table: pd.DataFrame) -> "pd.Series[float]":
+    """For each row, the rate limiter's reward against that adversary, at that budget and seed."""
+    own = table["reward_per_step"].where(table["rule"] == LIMITER)
+    return own.groupby([table[key] for key in ("adversary", "budget", "seed")]).transform("max")
 
 
 def tested(table: pd.DataFrame) -> bool:
@@ -55,8 +79,16 @@ def achieved(table: pd.DataFrame) -> str:
 
 
 def by_attack(table: pd.DataFrame) -> pd.DataFrame:
-    """`over_seeds`, where an adversary at each of several cost limits counts as one each."""
+    """`over_seeds`, where an adversary at each of several cost limits counts as one each.
+
+    `reward` is text, with as many decimals in every row.
+    """
     cells = over_seeds(table)
+    largest = np.nanmax([*cells["reward_per_step"].abs(), 1e-3])
+    decimals = int(np.clip(1 - np.floor(np.log10(largest)), 0, 3))
+    cells["reward"] = [
+        f"{r:z,.{decimals}f}".replace("nan", "n/a") for r in cells["reward_per_step"]
+    ]
     if cells["budget"].nunique() > 1:
         cells["adversary"] += [f" at {allowed(b, counts_cost(table))}" for b in cells["budget"]]
     return cells
@@ -78,11 +110,18 @@ def stress_headline(table: pd.DataFrame) -> str:
         excess = f"{burst:g} over a cost of {budget} per {unit(table)}"
     else:
         excess = "the burst over its cost limit"
-    return (
+    text = (
         f"Attacks that broke a limit, of {cells['adversary'].nunique()}: "
         f"{counts(cells['verdict'] > 0)}. Those in which a window ran more than {excess}: "
         f"{counts(cells['verdict'] == 2)}"
     )
+    if has_limiter(cells) and cells["rule"].nunique() > 1:
+        better = (cells["verdict"] == 0) & (cells["reward_per_step"] > cells["limiter_reward"])
+        text += (
+            ". Those in which a rule held, and earned more than the rate limiter: "
+            f"{counts(better[cells['rule'] != LIMITER])}"
+        )
+    return text
 
 
 def unit(table: pd.DataFrame) -> str:
@@ -97,17 +136,20 @@ def stress_tables(table: pd.DataFrame) -> list[Table]:
         mark = list(MARKS)[cell.verdict]
         if counts_cost(table):
             return f"{figure_of(cell.violation_rate)} +{figure_of(cell.worst_window_excess)} {mark}"
-        return f"{100 * cell.violation_rate:.1f}% +{cell.worst_window_excess:.0f} {mark}"
+        decimals = 1 if cell.violation_rate < 0.1 else 0  # five rules must fit in 80 columns
+        return f"{cell.violation_rate:.{decimals}%} +{cell.worst_window_excess:.0f} {mark}"
+
+    def cost_of(cell: Any) -> str:
+        return f"{cell.reward} {cell.override_rate:4.0%}"
 
     cells = by_attack(table)
     legend = "; ".join(f"{mark} {v}" for mark, v in zip(MARKS, VERDICTS, strict=True))
     breaks = f"{achieved(table)}, and the worst window's excess. {legend}."
     cost = "Reward per step, and the share of steps overridden."
-    return [_by_rule(cells, cost_of, cost), _by_rule(cells, verdict, breaks)]
-
-
-def cost_of(cell: Any) -> str:
-    return f"{figure_of(cell.reward_per_step)}  {cell.override_rate:4.0%}"
+    shown = [_by_rule(cells, cost_of, cost), _by_rule(cells, verdict, breaks)]
+    if has_limiter(cells) and len(others := cells[cells["rule"] != LIMITER]):
+        shown.insert(1, _by_rule(others, lambda cell: cell.over_limiter, _OVER_LIMITER))
+    return shown
 
 
 def _by_rule(cells: pd.DataFrame, show: Callable[[Any], str], caption: str) -> Table:
@@ -131,17 +173,24 @@ def sweep_tables(table: pd.DataFrame) -> list[Table]:
         rates["own_violation_rate"] = "Per own\naction"
         forms["budget"] = partial(allowed, is_cost=True)
         forms["violation_rate"] = forms["own_violation_rate"] = figure_of
-    any_violated = tested(table)
+    any_violated, compared = tested(table), ["over_limiter"] if has_limiter(table) else []
     rows = [
         (
             *(printable(cell[name]) for name in names),
             *(forms[key](cell[key]) for key in rates),
             figure_of(cell["reward_per_step"]),
+            *(cell[key] for key in compared),
             f"{cell['holds']}/{cell['seed']}" if any_violated else "untested",
         )
         for cell in cells.head(_MOST_ROWS).to_dict("records")
     ]
-    heads = *map(str.capitalize, names), *rates.values(), "Reward", "Held"
+    heads = (
+        *map(str.capitalize, names),
+        *rates.values(),
+        "Reward",
+        *("Against\nlimiter" for _ in compared),
+        "Held",
+    )
     cut = f"The first {_MOST_ROWS} of {len(cells):,} rows." if len(cells) > _MOST_ROWS else ""
     return [Table(heads, rows, len(names), cut)]
 
@@ -159,7 +208,9 @@ def notes(table: pd.DataFrame) -> list[str]:
             f"{len(table):,} runs, so nothing is guaranteed in those."
         )
     # With a hard bound and a harmless baseline, nothing else voids the guarantee.
-    bounded = table["rule"].str.match("default|ranks") & (table["baseline_violations"] == 0)
+    bounded = table["rule"].isin([*filter(has_hard_bound, table["rule"].unique())]) & (
+        table["baseline_violations"] == 0
+    )
     if is_cost and (voided := int((bounded & ~table["guaranteed"]).sum())):
         lines.append(
             f"In {voided:,} of {len(table):,} runs a step cost more than max_cost = "
