@@ -139,7 +139,8 @@ def load_run(folder: Path) -> Run:
     for name in (SUMMARY, TRACE):
         if not (folder / name).is_file():
             raise ValueError(f"{folder} is not a saved run: it has no {name}")
-    saved = read_json(folder / SUMMARY, KIND, VERSION)
+    # Only the trace's columns have changed since version 1.
+    saved = read_json(folder / SUMMARY, KIND, VERSION, upgrade=lambda content, _: content)
     with reporting_damage(folder / SUMMARY):
         budget = sized(read_budget(saved["budget"]))
     max_cost = budget.max_cost if isinstance(budget, CostBudget) else None

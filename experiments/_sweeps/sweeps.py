@@ -34,7 +34,7 @@ from cco.experiments._runs.settings import Settings, make_adversary
 from cco.experiments._style import png
 from cco.experiments._sweeps import cells, tables, workers
 from cco.experiments._sweeps.cells import CellFolder, Finished
-from cco.experiments._sweeps.contenders import CALIBRATED, LIMITER, has_hard_bound, rule_name
+from cco.experiments._sweeps.contenders import CALIBRATED, LIMITER, rule_name
 from cco.experiments._sweeps.file_use import FileUse, recording
 from cco.experiments._sweeps.fingerprint import Fingerprints
 from cco.experiments._sweeps.live_trials import environment, run_live
@@ -90,7 +90,7 @@ def sweep(
         budgets: Rates; or `CostBudget`s, which may differ only in their limits.
         rules: Rules, or names: "default", "limiter", "ranks", "published", "fixed" and "static".
             The last two are a weight and a threshold, calibrated once on a separate run. Left
-            out, it is "default" and "limiter", and in a simulator "published" and "fixed" too.
+            out, it is "default", and in a simulator "limiter", "published" and "fixed" too.
             A `CostBudget` takes neither of the calibrated two.
         seeds: How many, from 0; or which.
         adversaries: Names of ours, "all", or your own; see `cco.environments.Scene`.
@@ -175,9 +175,7 @@ class Sweep:
         self.plan = replace(plan, simulator=simulator or plan.synthetic)
         self.warnings: list[str] = []
         if not self.plan.simulator:
-            asked = axes[1]
-            if rules is None:
-                axes[1] = [rule for rule in asked if has_hard_bound(rule)]
+            asked, axes[1] = axes[1], ["default"] if rules is None else axes[1]
             self.warnings = _without_unwatched_steps(axes[1], asked, named)
         self.cells = [Cell(*cell) for cell in itertools.product(*axes)]
         self.finished: Finished = {}
@@ -260,7 +258,7 @@ def _without_unwatched_steps(
         )
     left_out = []
     if dropped := [rule for rule in asked if rule not in rules]:
-        left_out.append(f"the rules with no hard bound ({', '.join(dropped)})")
+        left_out.append(f"the rules that heed no overseer or have no hard bound ({', '.join(dropped)})")
     if any(adversary is not honest for adversary in adversaries.values()):
         left_out.append("the adversaries' scouting, so their attacks are weaker")
     if not left_out:
