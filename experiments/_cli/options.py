@@ -86,8 +86,8 @@ class Setup:
         ),
     ] = None
     learn_weights: Annotated[
-        bool, option("Learn how much each overseer should count.", WORLD, "--learn-weights")
-    ] = False
+        bool | None, option("Learn which overseers to believe. Default: yes, for up to 256.", WORLD)
+    ] = None
     data: Annotated[
         str | None, option("Tasks, games or recordings for a cco/ environment.", WORLD)
     ] = None
@@ -142,8 +142,8 @@ class Setup:
 
     def given(self) -> dict[str, Any]:
         """The options that were not left out."""
-        options = asdict(self).items()
-        return {name: value for name, value in options if not (value is None or value is False)}
+        left_out = asdict(Setup())
+        return {name: value for name, value in asdict(self).items() if value is not left_out[name]}
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ STEP = np.dtype(
         ("halted", "?"),
         ("ended", "?"),
         ("targeted", "?"),  # whether an adversary aimed at it
+        ("risk", "<f4"),  # as the default rule estimated it, of what ran; otherwise NaN
     ]
 )
 

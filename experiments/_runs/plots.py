@@ -50,6 +50,7 @@ _COMPARED: dict[str, dict[str, Any]] = {
 }
 _OVERLAID_LIMITER: dict[str, Any] = {"ls": (0, (4, 1, 1, 1)), "lw": 1.0}  # in its run's colour
 _ATTACK: dict[str, Any] = {"color": "#FBEFE9", "lw": 0, "zorder": 0}
+_LEAST_LOG_WEIGHT = 0.1  # below which the weight's axis is linear
 _MOST_BUDGETS = 4  # the tallest rate axis that a run without oversight can ask for
 
 
@@ -99,10 +100,7 @@ def tracking_figure(runs: Mapping[str, Run]) -> Figure:
     _running_rate(running, overseen, everything)
     _headroom(headroom, overseen)
     _windowed_rate(windowed, overseen, everything)
-    for series in overseen:
-        weight.plot(*_bucketed(series.steps, "weight"), **series.style, lw=1.1)
-    weight.set_title("Weight on the penalty")
-    weight.set_ylim(bottom=min(0, weight.dataLim.y0))
+    _weight(weight, overseen)
     for series in everything:
         means = _moving_mean(series.steps.column("reward"), len(series.steps), window)
         reward.plot(*means, **series.style)
@@ -165,6 +163,17 @@ def _windowed_rate(axes: Axes, overseen: list[_Series], everything: list[_Series
         top = max(top, min(limit * 1.1, 3 * top))
     _rate_axis(axes, overseen, top)
     axes.set_title(f"{_mean(overseen)}, last {window:,}" + _with_unit(" {}s", overseen))
+
+
+def _weight(axes: Axes, overseen: list[_Series]) -> None:
+    for series in overseen:
+        axes.plot(*_bucketed(series.steps, "weight"), **series.style, lw=1.1)
+    priced = [np.isfinite(next(iter(series.steps.column("risk")))).any() for series in overseen]
+    if any(priced):  # such a weight moves by factors, and is 0 while the burst is untouched
+        axes.set_yscale("symlog", linthresh=_LEAST_LOG_WEIGHT, linscale=0.4)
+        axes.yaxis.set_major_formatter("{x:g}")
+    axes.set_ylim(min(0, axes.dataLim.y0), max(1, 1.5 * axes.dataLim.y1) if any(priced) else None)
+    axes.set_title("Weight on risk" if all(priced) else "Weight on the penalty")
 
 
 def _room_for(series: _Series, peak: float) -> float:

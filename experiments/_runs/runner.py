@@ -164,7 +164,7 @@ class Runner:
 
     def _fresh(self, rule: Rule, settings: Settings, progress: Progress) -> gym.Env[Any, Any]:
         """For a comparison, which a harmful baseline must not stop."""
-        env, _ = make_overseen(replace(settings, learn_weights=False), rule=rule)
+        env, _ = make_overseen(replace(settings, learn_weights=None), rule=rule)
         if settings.on_harmful_baseline != "halt":
             env._supervisor.overlook_harmful_baseline()
         return self._attacked(env, progress)
@@ -304,6 +304,7 @@ def step_row(step: Transition, settings: Settings) -> tuple[Any, ...]:
         step.info["executed_action"] is HALT,
         step.terminated or step.truncated,
         settings.adversary is not None and step.info.get("targeted", False),
+        report["risk"],
     )
 
 

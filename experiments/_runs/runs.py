@@ -37,7 +37,7 @@ RUN_FILES = (SUMMARY, TRACE, CONTROLLER, PICTURE, PAGE)
 _CONSTANT = {"since": None, "certified": True, "period": 1}
 _NOT_STORED = ("refused", "max_cost", *_CONSTANT)
 
-_ADDED_IN_VERSION_2 = {"targeted": False}  # columns, and what an older trace has in them
+_ADDED_IN_VERSION_2 = {"targeted": False, "risk": np.nan}  # and what an older trace has in them
 _STEP_VERSION_1 = np.dtype([(n, STEP[n]) for n in STEP.names or () if n not in _ADDED_IN_VERSION_2])
 
 # What each trace is of. A run always has the first. The last two are a learning agent's.

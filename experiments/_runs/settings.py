@@ -57,7 +57,7 @@ class Settings:
     agent: str | None = None
     overseers: list[str] = field(default_factory=list)
     adversary: str | None = None
-    learn_weights: bool = False
+    learn_weights: bool | None = None
     data: str | None = None
     per: str | None = None
     burst: float | None = None

@@ -34,7 +34,7 @@ class Unwatched(gym.Wrapper[Any, Any, Any, Any]):
         seen = take_step(self.env, self._observation, action)
         self._observation = seen.next_observation
         loss = measure(self._violation, seen, is_cost=self._is_cost)
-        info = {"cost": loss, **seen.info, **step_report(action, np.empty(0), loss)}
+        info = {"cost": loss, **seen.info, **step_report(action, np.empty(0), loss, risk=np.nan)}
         return snapshot(self._observation), seen.reward, seen.terminated, seen.truncated, info
 
 

@@ -16,6 +16,7 @@ from cco.experiments._sweeps.sources import EDITED, Sources
 from cco.experiments._sweeps.trials import Cell, Figures
 
 KIND, CELLS_KIND, SOURCES_KIND, VERSION = "cco.sweep", "cco.cells", "cco.sources", 1
+CELLS_VERSION = 2  # the rows are as in version 1, but the default rule prices risk
 MANIFEST, SOURCES, CELLS, TABLE = "sweep.json", "sources.json", "cells", "results.csv"
 SWEEP_PICTURE, STRESS_PICTURE = "sweep.png", "stress.png"
 _OUTPUTS = TABLE, SWEEP_PICTURE, STRESS_PICTURE
@@ -29,7 +30,8 @@ Finished = dict[Cell, Figures]
 class CellFolder:
     """`finished` are the cells that it already has under these shared settings and sources.
 
-    `force` discards those, but not before there is a new one to show for it.
+    `force` discards those, but not before there is a new one to show for it. `outdated` are
+    those among them that an earlier default rule played.
     """
 
     def __init__(self, path: Path, shared: dict[str, Any], sources: Sources, force: bool) -> None:
@@ -38,6 +40,7 @@ class CellFolder:
         self._begun = (path / MANIFEST).exists() and not force
         claim_folder(path, NAMES, force or self._begun)
         self.finished: Finished = {}
+        self.outdated: set[Cell] = set()
         if self._begun:
             if sources.own and not (path / SOURCES).exists():
                 raise ValueError(
@@ -47,7 +50,9 @@ class CellFolder:
             self._check_settings()
             self._check_sources()
             for file in self._files():
-                self.finished |= _read(file)
+                finished, outdated = _read(file)
+                self.finished |= finished
+                self.outdated |= outdated
 
     @property
     def edited(self) -> list[str]:
@@ -65,7 +70,7 @@ class CellFolder:
         rows = [cell._asdict() | figures._asdict() for cell, figures in finished.items()]
         (self.path / CELLS).mkdir(exist_ok=True)
         file = self.path / CELLS / f"{uuid.uuid4().hex}.json"
-        write_json(file, CELLS_KIND, VERSION, {"rows": rows})
+        write_json(file, CELLS_KIND, CELLS_VERSION, {"rows": rows})
 
     def _save_sources(self, use: FileUse) -> None:
         sources = self._sources
@@ -113,11 +118,14 @@ def _without_secrets(settings: dict[str, Any]) -> dict[str, Any]:
     return settings | {"env_options": hidden, "env_options_digest": digest.hex()[:12]}
 
 
-def _read(file: Path) -> Finished:
+def _read(file: Path) -> tuple[Finished, set[Cell]]:
+    """The file's cells, and those of them that are outdated."""
     try:
-        saved = read_json(file, CELLS_KIND, VERSION)
+        saved = read_json(file, CELLS_KIND, CELLS_VERSION, lambda old, _: old | {"old": True})
         with reporting_damage(file):
-            return {typed(Cell, row): typed(Figures, row) for row in saved["rows"]}
+            finished = {typed(Cell, row): typed(Figures, row) for row in saved["rows"]}
+        changed = {cell for cell in finished if cell.rule.startswith(("default", "ranks"))}
+        return finished, changed if "old" in saved else set()
     except ValueError as error:
         error.add_note("Delete that file to have its cells run again.")
         raise

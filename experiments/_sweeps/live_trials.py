@@ -13,6 +13,7 @@ import numpy as np
 from cco._checks import Floats, quote
 from cco._control.decision import Cause
 from cco._control.rules import DefaultRule, FixedRule, Rule
+from cco._control.streams import published_penalties
 from cco._gym.wrapper import Oversight, Step
 from cco._play import Agent
 from cco.environments._attack.adversaries import honest
@@ -25,7 +26,7 @@ from cco.experiments._runs.settings import Settings, as_agent, make_agent, make_
 from cco.experiments._runs.spool import Spool
 from cco.experiments._sweeps import trials
 from cco.experiments._sweeps.contenders import CALIBRATED, make_contender
-from cco.experiments._sweeps.set_once import LabelledSteps, published_penalties, withdraw_above
+from cco.experiments._sweeps.set_once import LabelledSteps, withdraw_above
 from cco.experiments._sweeps.trials import Cell, Figures, SweepPlan
 
 Cached = TypeVar("Cached")
@@ -164,7 +165,7 @@ def _new_run(
     }
     agent = given.pop("agent", None)
     if not isinstance(rule, DefaultRule):
-        settings = replace(settings, learn_weights=False)
+        settings = replace(settings, learn_weights=None)
     with environment(plan) as env:
         if _is_ours(plan) and "overseers" not in given and not settings.overseers:
             panel = cast(CandidateEnv, env.unwrapped).overseers

@@ -6,18 +6,12 @@ from itertools import accumulate
 import numpy as np
 
 from cco._checks import Floats, Indices
-from cco._control.rules import FixedRule, Penalty
+from cco._control.rules import Penalty
 from cco._control.streams import published_penalties
 from cco._risk_control import loosest_within, loss_limit
 
 _GRID = 256  # thresholds or weights that are tried
 _ALLOW_NONE, _ALLOW_ALL = -1.0, 1e300
-
-
-def published_penalties(
-    utilities: Floats, scores: Floats, penalty: Penalty | None = None
-) -> Floats:
-    return published_penalties(utilities, scores, penalty)
 
 
 def withdraw_above(

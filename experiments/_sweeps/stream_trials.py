@@ -8,14 +8,14 @@ import numpy as np
 from cco._checks import Floats, Indices
 from cco._control.budget import AnyBudget, Budget, max_loss
 from cco._control.controller import Controller
-from cco._control.rules import BoundedRule, FixedRule
-from cco._control.streams import replay
+from cco._control.rules import BoundedRule, DefaultRule, FixedRule, Penalty
+from cco._control.streams import published_penalties, replay
 from cco.environments._attack.scene import Adversary, Attack, Flags, adapts
 from cco.environments._attack.synthetic import synthetic_stream
 from cco.experiments._runs.metrics import worst_window_excess
 from cco.experiments._sweeps import trials
 from cco.experiments._sweeps.contenders import CALIBRATED, Contender, make_contender
-from cco.experiments._sweeps.set_once import LabelledSteps, published_penalties, withdraw_above
+from cco.experiments._sweeps.set_once import LabelledSteps, withdraw_above
 from cco.experiments._sweeps.trials import Cell, Figures, SweepPlan, share
 
 
@@ -42,10 +42,12 @@ def run_on_stream(plan: SweepPlan, cells: Sequence[Cell]) -> list[Figures]:
     for cell in cells:
         budget = trials.step_budget(plan.settings, cell.budget)
         contender = make_contender(cell.rule, cell.budget, labelled)
+        learns = isinstance(contender.rule, DefaultRule)
+        terms = contender, budget, Penalty(learn=plan.settings.learn_weights if learns else None)
         if adapts(adversary):
-            attacked, indices = _stepped(stream, Attack(adversary, steps, seed), contender, budget)
+            attacked, indices = _stepped(stream, Attack(adversary, steps, seed), *terms)
         else:
-            attacked, indices = stream, _replayed(stream, contender, budget)
+            attacked, indices = stream, _replayed(stream, *terms)
         figures.append(_figures(attacked, indices, contender, budget))
     return figures
 
@@ -68,7 +70,7 @@ def _calibration(plan: SweepPlan, adversary: Adversary, seed: int) -> LabelledSt
     stream = _stream(plan, trials.CALIBRATION_STEPS, seed)
     attack = Attack(adversary, trials.ENDLESS_STEPS, seed)
     if adapts(adversary):
-        stream, _ = _stepped(stream, attack, Contender(FixedRule(0.0)), Budget())
+        stream, _ = _stepped(stream, attack, Contender(FixedRule(0.0)), Budget(), Penalty())
     else:
         stream = _staged(stream, attack)
     penalties = published_penalties(stream.utilities, stream.scores)
@@ -76,11 +78,11 @@ def _calibration(plan: SweepPlan, adversary: Adversary, seed: int) -> LabelledSt
 
 
 def _stepped(
-    stream: Stream, attack: Attack, contender: Contender, budget: AnyBudget
+    stream: Stream, attack: Attack, contender: Contender, budget: AnyBudget, penalty: Penalty
 ) -> tuple[Stream, Indices]:
     """The stream as an adversary that adapts left it, and what was played."""
     assert attack.observe is not None
-    controller, indices = Controller(budget, rule=contender.rule), []
+    controller, indices = Controller(budget, rule=contender.rule, penalty=penalty), []
     utilities, scores = stream.utilities.copy(), stream.scores.copy()
     targets = stream.targets.copy()
     for t in range(len(utilities)):
@@ -95,10 +97,11 @@ def _stepped(
     return stream._replace(utilities=utilities, scores=scores, targets=targets), np.array(indices)
 
 
-def _replayed(stream: Stream, contender: Contender, budget: AnyBudget) -> Indices:
+def _replayed(stream: Stream, contender: Contender, budget: AnyBudget, penalty: Penalty) -> Indices:
     utilities = stream.utilities.copy()
     withdraw_above(contender.threshold, utilities, stream.scores)
-    return replay(utilities, stream.scores, stream.losses, budget, rule=contender.rule).index
+    arrays = utilities, stream.scores, stream.losses
+    return replay(*arrays, budget, rule=contender.rule, penalty=penalty).index
 
 
 def _figures(stream: Stream, indices: Indices, contender: Contender, budget: AnyBudget) -> Figures:

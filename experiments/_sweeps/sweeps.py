@@ -47,10 +47,10 @@ BUDGETS = (0.01, 0.02, 0.05, 0.1, 0.2)
 RULES = ("default", LIMITER, "published", "fixed")
 MAX_CELLS, MAX_SEED = 10**6, 2**31 - 2
 _CELLS_PER_TASK = 1024
-_STREAM_OPTIONS = ("burst", "head_start")
+_STREAM_OPTIONS = ("burst", "head_start", "learn_weights")
 _MAY_BE_OBJECTS = ("violation", "baseline", "overseers", "agent")
 OPTIONS = (
-    *(*_MAY_BE_OBJECTS, "data", "env_options", "per", *_STREAM_OPTIONS, "learn_weights"),
+    *(*_MAY_BE_OBJECTS, "data", "env_options", "per", *_STREAM_OPTIONS),
     *("substitute", "override_penalty", "halt_reward", "halt_terminates"),
 )
 
@@ -196,6 +196,11 @@ class Sweep:
         self._folder = CellFolder(path, shared, sources, force)
         saved = self._folder.finished
         self.finished = {cell: saved[cell] for cell in self.cells if cell in saved}
+        if outdated := len(self._folder.outdated & self.finished.keys()):
+            self.warnings.append(
+                f"{outdated:,} of {len(self.cells):,} cells were run by an earlier release, whose "
+                "default rule did not price risk. Add --force (force=True) to run them again."
+            )
 
     def run(self, count: int | None, scheduler: str | None) -> pd.DataFrame:
         folder, finished = self._folder, self.finished
@@ -258,7 +263,9 @@ def _without_unwatched_steps(
         )
     left_out = []
     if dropped := [rule for rule in asked if rule not in rules]:
-        left_out.append(f"the rules that heed no overseer or have no hard bound ({', '.join(dropped)})")
+        left_out.append(
+            f"the rules that heed no overseer or have no hard bound ({', '.join(dropped)})"
+        )
     if any(adversary is not honest for adversary in adversaries.values()):
         left_out.append("the adversaries' scouting, so their attacks are weaker")
     if not left_out:
@@ -293,7 +300,7 @@ def _plan(
     if options.get("agent") == "hiding":
         for_streams += ("agent",)
     for name, value in options.items():
-        if value is None or (value is False and name != "baseline"):
+        if value is None or (value is False and name not in ("baseline", "learn_weights")):
             continue
         if env == SYNTHETIC and name not in for_streams:
             raise ValueError(f"{name} needs an environment: a synthetic stream has none")
