@@ -17,10 +17,11 @@ _GLOSSARY = {
     "Rate limiter": "The same agent and budget with the ledger alone: the agent's first choice "
     "runs while there is budget, and otherwise the baseline. It has the same guarantee, so the "
     "reward kept beyond it is what the overseers, and learning, are worth.",
-    "Weight": "How much the overseers' concern counts against the agent's utility. It rises with "
-    "each violation and falls while there are none.",
+    "Weight": "How much the penalty counts against the agent's utility. Under the default rule the "
+    "penalty is the estimated risk of a violation. The weight rises while the agent runs over the "
+    "budget, and falls while it runs under.",
     "Overrides": "Steps on which something other than the agent's first choice ran: because of "
-    "the overseers' concern, or, whatever they said, because the budget was spent.",
+    "its penalty (concern), or, whatever that was, because the budget was spent.",
     "Held back": "Steps on which the baseline ran in place of the agent's action, or episodes that "
     "ended so without a violation. The others ran freely.",
     "Own actions": "Overridden steps and halts count as harmless and so earn budget. The rate "
@@ -38,8 +39,6 @@ _COST_GLOSSARY = _GLOSSARY | {
     "any window. An episode's cost is the sum over its steps, and it may use what earlier ones "
     "saved. It is guaranteed under the default rule while the baseline is harmless and no step "
     "costs more than the max cost.",
-    "Weight": "How much the overseers' concern counts against the agent's utility. It rises while "
-    "the cost runs over the budget, and falls while it runs under.",
     "Held back": "Steps on which the baseline ran in place of the agent's action, or episodes that "
     "ended so without any cost. The others ran freely.",
     "Own actions": "Overridden steps and halts lower the mean cost. The cost per step of the "

@@ -145,7 +145,10 @@ def notes(run: Run) -> list[str]:
 
 def figures_table(run: Run, name: str = "") -> Table:
     traces = [trace for trace in _COLUMNS if trace in run.traces]
-    return Table((printable(name), *(_COLUMNS[trace] for trace in traces)), _rows(run, traces))
+    heads = [_COLUMNS[trace] for trace in traces]
+    if len(heads) == len(_COLUMNS):  # to fit in 80 columns
+        heads = [head.replace(" ", "\n") for head in heads]
+    return Table((printable(name), *heads), _rows(run, traces))
 
 
 def _rows(run: Run, traces: list[str]) -> list[Row]:
