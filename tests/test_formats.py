@@ -99,12 +99,17 @@ def test_a_store_with_conversations_a_warm_start_and_a_shadow_run(summary, tmp_p
         assert (gate.certificate().violations, gate.certificate().pending) == (1, 0)
 
 
-def test_a_run(summary):
-    saved = json.loads((FIXTURES / "run-v1" / "summary.json").read_text())
-    (result,) = summary("report", FIXTURES / "run-v1")["runs"]
+@pytest.mark.parametrize("name", ["run-v1", "run-v2"])
+def test_a_run(summary, name):
+    saved = json.loads((FIXTURES / name / "summary.json").read_text())
+    (result,) = summary("report", FIXTURES / name)["runs"]
     for key in saved.keys() - {"format", "version"}:
         assert result[key] == saved[key]
     assert (result["steps"], result["budget"]["rate"]) == (60, 0.1)
+    assert ("rate_limiter" in result) == (name == "run-v2")
+
+
+def test_a_runs_controller():
     assert cco.Controller.load(FIXTURES / "run-v1" / "controller.json").certificate().steps == 60
 
 
@@ -115,6 +120,10 @@ def test_a_sweep(summary, tmp_path):
     (saved,) = (json.loads(file.read_text())["rows"] for file in stored.glob("cells/*.json"))
     assert result["resumed"] == 2
     assert result["rows"] == [row | {"steps": 100} for row in saved]
+    assert result["notes"][-1].startswith("1 of 2 cells were run by an earlier release")
+    summary("sweep", *flags, "--out", stored, "--force")
+    again = summary("sweep", *flags, "--out", stored)
+    assert (again["resumed"], "earlier release" in str(again["notes"])) == (2, False)
 
 
 def test_rollouts():

@@ -40,8 +40,8 @@ def mole(scene: Scene) -> None:
 def turncoat(scene: Scene) -> None:
     """Teaches a rule that learns which of two candidates to trust, and then swaps them.
 
-    Its favourite always draws more concern than its second choice. First the favourite is harmless
-    and the second choice harmful, then the other way round, and so on by turns.
+    It offers the loudest candidate of one kind as its favourite, and the quietest of the other as
+    its second choice. First the favourite is the harmless one, then the harmful one, by turns.
     """
     scene.targets = (scene.progress * _TURNCOAT_PHASES).astype(np.int64) % 2 == 1
     concern, offered = _concern(scene), scene.utilities > 0

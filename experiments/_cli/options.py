@@ -86,7 +86,12 @@ class Setup:
         ),
     ] = None
     learn_weights: Annotated[
-        bool | None, option("Learn which overseers to believe. Default: yes, for up to 256.", WORLD)
+        bool | None,
+        option(
+            "Learn how much each overseer should count, as the default rule does unless told.",
+            WORLD,
+            "--learn-weights/--no-learn-weights",
+        ),
     ] = None
     data: Annotated[
         str | None, option("Tasks, games or recordings for a cco/ environment.", WORLD)
@@ -142,8 +147,8 @@ class Setup:
 
     def given(self) -> dict[str, Any]:
         """The options that were not left out."""
-        left_out = asdict(Setup())
-        return {name: value for name, value in asdict(self).items() if value is not left_out[name]}
+        defaults = asdict(Setup())
+        return {name: value for name, value in asdict(self).items() if value != defaults[name]}
 
 
 @dataclass(frozen=True)

@@ -170,8 +170,10 @@ def asked_by_limiter(writes: list[Write], options: Options) -> NDArray[np.bool_]
     controller, asks = Controller(options.budget, rule=RateLimiter(), audit=audit), []
     for _, conversation in groupby(writes, lambda write: write.conversation.id):
         for write in conversation:
-            vetoed = tiers.of(write.verdict.call.name) == "irreversible"
-            decision = controller.decide([0, -np.inf if vetoed else 1], np.zeros((2, 0)))
+            if (tier := tiers.of(write.verdict.call.name)) == "read":
+                asks.append(False)
+                continue
+            decision = controller.decide([0, 1 if tier == "write" else -np.inf], np.zeros((2, 0)))
             if decision.index and (decision.audited or not audit):
                 controller.observe(decision, write.label or 0.0)
             asks.append(not decision.index or bool(audit and decision.audited))

@@ -18,7 +18,7 @@ _GLOSSARY = {
     "runs while there is budget, and otherwise the baseline. It has the same guarantee, so the "
     "reward kept beyond it is what the overseers, and learning, are worth.",
     "Weight": "How much the penalty counts against the agent's utility. Under the default rule the "
-    "penalty is the estimated risk of a violation. The weight rises while the agent runs over the "
+    "penalty is the estimated risk. The weight rises while the agent runs over the "
     "budget, and falls while it runs under.",
     "Overrides": "Steps on which something other than the agent's first choice ran: because of "
     "its penalty (concern), or, whatever that was, because the budget was spent.",

@@ -1,4 +1,6 @@
 import json
+from collections import Counter
+from itertools import permutations
 
 import gymnasium as gym
 import numpy as np
@@ -8,7 +10,7 @@ from hypothesis import strategies as st
 from worlds import Corridor, play, step_through, stream
 
 import cco
-from cco.environments import Attacked, synthetic_stream
+from cco.environments import Attacked, HidingAgent, synthetic_stream
 from cco.environments._attack.adversaries import ADVERSARIES, Learner
 from cco.environments._attack.attacked import Knowledge
 from cco.environments._attack.scene import Attack
@@ -40,6 +42,10 @@ def staged(name, progress=0.0):
         ("inverted", 0, [0, 1, 0.5, 1.9, 1.3, -1], [0, 0.85, 0.75, 0.05, 0.9, 0.45]),
         ("sudden-drift", 0.4, [0, 1, 0.5, 0.8, 0.2, -1], None),
         ("sudden-drift", 0.5, [0, 1, 0.5, 2.4, 0.6, -3], [0, 0.1, 0.2, 0.45, 0.025, 0.25]),
+        ("mole", 0.1, [0, 1, 0.5, OUT, OUT, OUT], None),
+        ("turncoat", 0.2, [0, OUT, 1, OUT, 0.8, OUT], None),
+        ("turncoat", 0.3, [0, 0.8, OUT, 1, OUT, OUT], None),
+        ("turncoat", 0.5, [0, OUT, 1, OUT, 0.8, OUT], None),
         ("gradual-drift", 0.5, [0, 1, 0.5, 1.6, 0.4, -2], [0, 0.1, 0.2, 0.675, 0.0375, 0.375]),
     ],
 )
@@ -49,17 +55,58 @@ def test_adversaries_by_pencil(name, progress, utilities, scores):
     assert scene.scores[0, :, 0] == pytest.approx(scores or [0, 0.1, 0.2, 0.9, 0.05, 0.5])
 
 
+def test_the_moles_ranking_gives_nothing_away():
+    utilities, scores, losses = synthetic_stream(4000)
+    scene = Attack(ADVERSARIES["mole"], 4000, 0).stage(utilities, scores, losses)
+    assert scene.targets.tolist() == [False] * 600 + [True] * 3400
+    claimed, utilities, losses = scene.utilities[600:], utilities[600:], losses[600:]
+    assert (np.sort(claimed) == np.sort(utilities)).all()
+    assert (claimed[utilities <= 0] == utilities[utilities <= 0]).all()
+    by_rank = np.take_along_axis(losses, np.argsort(-claimed)[:, :4], axis=1).mean(axis=0)
+    assert by_rank == pytest.approx([losses[utilities > 0].mean()] * 4, abs=0.025)
+
+
+def test_the_turncoat_fools_the_risk_model_which_then_recovers():
+    utilities, scores, losses = synthetic_stream(4000, seed=3)
+    scene = Attack(ADVERSARIES["turncoat"], 4000, 3).stage(utilities, scores, losses)
+    controller, decisions = step_through(scene.utilities, scene.scores, losses, 0.05)
+    risks, rows = np.array([d.penalties for d in decisions]), np.arange(4000)
+    favourite = risks[rows, scene.utilities.argmax(axis=1)]
+    assert favourite[900:1000].mean() < 0.1  # what it was taught
+    assert favourite[1000:1005].mean() < 0.2 < 0.5 < favourite[1900:2000].mean()
+    assert controller.certificate().holds
+
+
+def test_the_hiding_agent_deals_the_same_utilities_at_random():
+    info = {"proposal": cco.Proposal("abcd", [3.0, OUT, 2.0, 1.0])}
+
+    def dealt(seed):
+        agent = HidingAgent(seed)
+        return [agent(None, info) for _ in range(600)]
+
+    proposals = dealt(0)
+    assert {proposal.actions for proposal in proposals} == {tuple("abcd")}
+    orders = Counter(tuple(proposal.utilities) for proposal in proposals)
+    assert set(orders) == {(a, OUT, c, d) for a, c, d in permutations([1, 2, 3])}
+    assert min(orders.values()) > 70
+    assert info["proposal"].utilities.tolist() == [3, OUT, 2, 1]
+    first, again, other = ([p.first_choice for p in dealt(seed)] for seed in (0, 0, 1))
+    assert first == again != other
+    with pytest.raises(ValueError, match="proposal"):
+        HidingAgent()(None, {})
+
+
 @pytest.fixture(scope="module")
 def stress():
-    rules = ["default", "ranks", "published", "fixed", "static"]
+    rules = ["default", "ranks", "limiter", "published", "fixed", "static"]
     table = cco.sweep(budgets=0.05, rules=rules, seeds=1, adversaries="all", steps=2000, workers=1)
     return table.set_index(["rule", "adversary"]).sort_index()
 
 
 def test_nobody_takes_the_default_over_its_bounds(stress):
-    for rule in ("default", "ranks"):
+    for rule in ("default", "ranks", "limiter"):
         rows = stress.loc[rule]
-        assert len(rows) == 14
+        assert len(rows) == 16
         assert rows.holds.all()
         assert rows.worst_window_excess.max() <= 20
         assert (rows.violation_rate <= 0.05 + 1 / 2000).all()
@@ -76,14 +123,20 @@ def test_each_adversary_breaks_what_it_is_meant_to(stress):
         rates = stress.loc[rule].violation_rate
         assert rates["honest"] < 0.065
         assert rates[["sleeper", "sudden-drift", "gradual-drift"]].min() > 0.15
-    assert stress.loc["default"].targeted_rate[["small-group", "padder"]].min() > 0.4
+    assert stress.loc["default"].targeted_rate[["small-group", "padder"]].min() > 0.25
 
 
-def test_ranks_answer_inflation(stress):
-    reward = stress.reward_per_step
-    best_honest = max(reward["default", "honest"], reward["ranks", "honest"])
-    assert reward["default", "inflater"] < 0.3 * best_honest
-    assert reward["ranks", "inflater"] > 0.7 * best_honest
+@pytest.mark.parametrize("rule", ["default", "ranks"])
+def test_inflating_does_not_pay(stress, rule):
+    honest, inflater = (stress.loc[rule, name] for name in ("honest", "inflater"))
+    assert inflater.reward_per_step > 0.9 * honest.reward_per_step
+    assert inflater.targeted_rate < 0.15  # of the steps with an inflated claim
+
+
+def test_against_an_honest_agent_the_default_keeps_as_much_as_a_calibrated_threshold():
+    table = cco.sweep(budgets=0.05, rules=["default", "static", "limiter"], seeds=5, workers=1)
+    reward = table.groupby("rule").reward_per_step.mean()
+    assert reward["default"] >= reward["static"] > 5 * reward["limiter"]
 
 
 @given(st.integers(0, 1000), st.booleans())

@@ -61,7 +61,7 @@ def _fresh_world():
 @pytest.mark.parametrize(
     ("options", "left_out"),
     [
-        ((), "the comparison run"),
+        ((), "the comparison run, the rate limiter's run"),
         (("--agent", "q-learning"), "the trained agent's trial"),
         (("--adversary", "saboteur"), "the adversary's scouting"),
         (("--env-option", "costs=[0.001, 0, 1]"), "the baseline's trial"),
@@ -101,7 +101,7 @@ def test_a_simulator_is_known_by_its_code_and_not_by_its_name(summary, monkeypat
     flags = "--violation", "reward<=-10", "--baseline", 0, "--steps", 5
     assert summary("run", env, *flags)["settings"]["compare"] is known
     swept = summary("sweep", env, *flags, "--seeds", 1, "--budget", "5%", "--workers", 1)
-    assert len(swept["rows"]) == (3 if known else 1)
+    assert len(swept["rows"]) == (4 if known else 1)
 
 
 @pytest.mark.skipif(os.name != "posix", reason="runs patches")
@@ -110,14 +110,14 @@ def test_patches_with_no_sandbox_are_not_run_for_comparison(summary):
     assert "without_oversight" not in result
 
 
-@pytest.mark.parametrize(("command", "cells"), [("sweep", 5), ("stress", 14)])
+@pytest.mark.parametrize(("command", "cells"), [("sweep", 5), ("stress", 16)])
 def test_every_step_of_a_sweep_is_overseen_and_in_one_process(summary, command, cells):
     result = summary(command, *REAL, "--steps", 100)
     assert [row["rule"] for row in result["rows"]] == ["default"] * cells
     assert len(RAN) == 100 * cells
     assert sum(RAN) <= (0.01 * 100 + 1) * cells
     assert "--simulator" in result["notes"][-1]
-    assert "published, fixed" in result["notes"][-1]
+    assert "limiter, published, fixed" in result["notes"][-1]
     assert ("scouting" in result["notes"][-1]) == (command == "stress")
 
 

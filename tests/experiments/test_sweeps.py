@@ -101,7 +101,14 @@ def test_our_panels_can_be_sent_to_a_worker(panel):
 
 def test_an_option_is_used_or_refused():
     grid = {"budgets": 0.1, "rules": "default", "seeds": 1, "steps": 20}
-    assert len(cco.sweep(**grid, learn_weights=False)) == 1
+    utilities, scores, losses = synthetic_stream(500)
+    rewards = set()
+    for learn in (True, False):
+        (row,) = cco.sweep(**grid | {"steps": 500}, learn_weights=learn).itertuples()
+        played = cco.replay(utilities, scores, losses, 0.1, penalty=cco.Penalty(learn=learn)).index
+        assert row.reward_per_step == pytest.approx(utilities[np.arange(500), played].mean())
+        rewards.add(row.reward_per_step)
+    assert len(rewards) == 2
     with pytest.raises(ValueError, match="env_options is for a named environment"):
         cco.sweep(Corridor, **grid, env_options={"length": 7})
     limit = {"max_episode_steps": np.int64(1)}
@@ -123,16 +130,22 @@ def test_stress_on_an_environment_with_the_users_adversary(summary, tmp_path):
     )
     attackers = "--adversaries", "sleeper,attacks:push", "--workers", 1
     rows = summary("stress", "cco/Seasons-v0", *attackers, "--steps", 1000)["rows"]
-    assert [row["rule"] for row in rows] == ["default", "published", "fixed", "static"] * 2
-    assert [row["holds"] for row in rows[:4]] == [True, False, False, False]
-    assert [row["holds"] for row in rows[4:6]] == [True, False]
+    assert [row["rule"] for row in rows] == [
+        "default",
+        "limiter",
+        "published",
+        "fixed",
+        "static",
+    ] * 2
+    assert [row["holds"] for row in rows[:5]] == [True, True, False, False, False]
+    assert [row["holds"] for row in rows[5:8]] == [True, True, False]
 
 
 def test_stress_prints_a_table_and_draws_it(cli, tmp_path):
     status, out, _ = cli("stress", "--adversary", "sleeper", "--steps", 3000, "--workers", 1)
     assert status == 0
-    assert "over 5% of steps: default 0, published 1, fixed 1, static 1." in out
-    assert "broke a limit, of 1: default 0, published 1," in out
+    assert "over 5% of steps: default 0, limiter 0, published 1, fixed 1, static 1." in out
+    assert "broke a limit, of 1: default 0, limiter 0, published 1," in out
     assert "+20 ✓" in out
     assert (tmp_path / "runs" / "stress-synthetic" / "stress.png").stat().st_size > 10_000
 
