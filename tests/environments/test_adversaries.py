@@ -78,7 +78,7 @@ def test_the_turncoat_fools_the_risk_model_which_then_recovers():
 
 
 def test_the_hiding_agent_deals_the_same_utilities_at_random():
-    info = {"proposal": cco.Proposal("abcd", [3.0, OUT, 2.0, 1.0])}
+    info = {"proposal": cco.Proposal([*"abcd"], [3.0, OUT, 2.0, 1.0])}
 
     def dealt(seed):
         agent = HidingAgent(seed)

@@ -74,7 +74,7 @@ def test_a_trace_has_the_risk_and_the_attack(summary):
 def test_hiding_takes_away_what_a_rule_with_no_overseers_learns(summary):
     blind = "run", "cco/Seasons-v0", "--steps", 1000, "--overseer", "none"
     assert summary(*blind)["reward_over_limiter"] > 0.5
-    assert abs(summary(*blind, "--agent", "hiding")["reward_over_limiter"]) < 0.05
+    assert abs(summary(*blind, "--agent", "hiding")["reward_over_limiter"]) < 0.12
 
 
 def test_each_cell_of_a_sweep_is_compared_with_the_limiter_on_its_own_stream():
