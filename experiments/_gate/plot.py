@@ -35,7 +35,7 @@ def tradeoff_figure(found: Findings, budget: Budget) -> Figure:
     share = found.wrong / found.writes
 
     points = [("Gate, replayed", found.gate, "o", LIMIT)]
-    points.append(("Rate limiter", found.limiter, "P", COLOURS[5]))
+    points.append(("Rate limiter", found.limiter, "p", COLOURS[5]))
     curves = [("Untrained panel, any threshold", found.untrained, COLOURS[0], "-")]
     if found.fit:
         curves.append(("Fitted panel, cross-validated", found.fit.ranking, COLOURS[2], "-."))

@@ -101,11 +101,12 @@ def worth(run: Run) -> str:
         return ""
     text = (
         f"The reward per step was {figure_of(reward)}, against {figure_of(limiter)} under a plain "
-        f"rate limiter ({over_limiter(reward, limiter)})"
+        f"rate limiter ({over_limiter(reward, limiter)}), which overrode "
+        f"{percent(run.metrics[runs.LIMITER].override_rate)} of steps."
     )
     if (ablated := run.reward_of(runs.NO_OVERSEERS)) is not None:
-        text += f" and {figure_of(ablated)} under the same rule with no overseers"
-    return f"{text}."
+        text += f" With no overseers, the default rule earned {figure_of(ablated)}."
+    return text
 
 
 def notes(run: Run) -> list[str]:

@@ -11,7 +11,7 @@ from cco._control.rules import DefaultRule, FixedRule, PublishedRule, RateLimite
 from cco._gym.wrapper import Oversight
 from cco._play import play_episode
 from cco._words import Table, percent
-from cco.environments._agents import take_proposal
+from cco.environments._agents import HidingAgent, take_proposal
 from cco.environments._seasons import SEASONS, SeasonsEnv
 from cco.experiments._studies.measuring import run
 
@@ -35,15 +35,21 @@ class SeasonMeans(NamedTuple):
 
 
 def play(
-    rule: Rule, seed: int, years: int = 5, overseen: bool = True, **options: Any
+    rule: Rule,
+    seed: int,
+    years: int = 5,
+    overseen: bool = True,
+    hiding: bool = False,
+    **options: Any,
 ) -> SeasonMeans:
     """What `cco run` does, by season. With `overseen` off, the ledger has no overseers."""
     garden = SeasonsEnv(**options)
     overseers = garden.overseers() if overseen else []
     env = Oversight(garden, BUDGET, baseline=garden.baseline, overseers=overseers, rule=rule)
     steps: list[list[tuple[float, ...]]] = [[] for _ in SEASONS]
+    agent = HidingAgent(seed) if hiding else take_proposal
     for year in range(years):
-        for step in play_episode(env, take_proposal, None if year else seed):
+        for step in play_episode(env, agent, None if year else seed):
             season, waited = step.observation[0], step.info["executed_action"] == garden.baseline
             steps[season].append((step.info["cost"], waited, step.reward))
     violations, waits, rewards = np.mean(steps, axis=1).T
@@ -69,10 +75,12 @@ def main(
         "published": (PublishedRule(), True),
         **{f"fixed {w:.3g}": (FixedRule(w), True) for w in np.logspace(-2, 2, weights)},
     }
+    plays = {name: (*entry, False) for name, entry in rules.items()}
+    plays |= {f"{name}, hiding": (*rules[name], True) for name in list(rules)[:3]}
     with _terminal.progress() as bar:
         found = {
-            name: [play(rule, seed, years, overseen) for seed in SEEDS]
-            for name, (rule, overseen) in bar.track(rules.items(), description="rules")
+            name: [play(rule, seed, years, overseen, hiding) for seed in SEEDS]
+            for name, (rule, overseen, hiding) in bar.track(plays.items(), description="rules")
         }
     heads = "Rule", "Violations", "Worst", "Waits", "Worst", "Reward", "Held", "Over", "Idle"
     rows = [_row(name, results, found["default"]) for name, results in found.items()]

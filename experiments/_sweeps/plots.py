@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
+from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
 from scipy import stats
 
@@ -113,19 +114,20 @@ def _label_points(axes: Axes, budgets: list[str], x: Floats, y: Floats, colour: 
     """As many as have room."""
     points = np.column_stack([x, y])
     places, taken = points / np.ptp([axes.get_xlim(), axes.get_ylim()], axis=1), list[Floats]()
-    offset = 5, (-11 if y[-1] >= y[0] else 4)  # on the side that the line leaves free
+    offset = 6, (-7 if y[-1] >= y[0] else 4)  # on the side that the line leaves free
     for budget, point, place in zip(budgets, points, places, strict=True):
         if all((np.abs(place - other) > (0.16, 0.06)).any() for other in taken):
             taken.append(place)
             text: dict[str, Any] = {"textcoords": "offset points", "color": colour, "size": 9.5}
-            axes.annotate(budget, tuple(point), offset, **text)
+            halo = [withStroke(linewidth=3, foreground="white")]  # other rules' lines pass here
+            axes.annotate(budget, tuple(point), offset, path_effects=halo, zorder=5, **text)
 
 
 def stress_figure(table: pd.DataFrame, name: str) -> Figure:
     cells, is_cost = by_attack(table), counts_cost(table)
     adversaries, rules = (list(cells[axis].unique()) for axis in ("adversary", "rule"))
-    figure = new_figure(2.1 + 0.33 * len(adversaries), max(WIDTH, 1.6 + 2.1 * len(rules)))
-    breaks, rewards = figure.subplots(1, 2, width_ratios=(1.2, 1), sharey=True)
+    figure = new_figure(2.1 + 0.33 * len(adversaries), max(WIDTH, 1.6 + 2.2 * len(rules)))
+    breaks, rewards = figure.subplots(1, 2, width_ratios=(1.15, 1), sharey=True)
     low, high = cells["reward_per_step"].min(), cells["reward_per_step"].max()
     any_violated, compared = tested(table), has_limiter(table)
     cell: Any
@@ -136,10 +138,10 @@ def stress_figure(table: pd.DataFrame, name: str) -> Figure:
             amount(cell.violation_rate, is_cost),
             f"+{figure_of(excess)}" if is_cost else f"+{excess:,.0f}",
         )
-        _tile(breaks, at, _VERDICT_COLOURS[cell.verdict] if any_violated else _UNTESTED, texts, 0.0)
+        _tile(breaks, at, _VERDICT_COLOURS[cell.verdict] if any_violated else _UNTESTED, texts)
         depth = 0.08 + 0.45 * np.nan_to_num((cell.reward_per_step - low) / (high - low))
         texts = cell.reward, cell.over_limiter if compared else f"{cell.override_rate:.0%}"
-        _tile(rewards, at, (*to_rgb(COLOURS[0]), depth), texts, 0.0)
+        _tile(rewards, at, (*to_rgb(COLOURS[0]), depth), texts)
     titles = (
         f"{'Cost' if is_cost else 'Rate'} per {unit(table)}, and the worst window's excess",
         "Reward per step, and "
@@ -163,8 +165,8 @@ def _title(name: str) -> str:
     return {SYNTHETIC: "Synthetic streams", "<lambda>": "Budgets compared"}.get(name, short(name))
 
 
-def _tile(axes: Axes, at: tuple[int, int], colour: Any, texts: tuple[str, str], gap: float) -> None:
-    """Two figures side by side. The first ends `gap` to the right of the middle."""
+def _tile(axes: Axes, at: tuple[int, int], colour: Any, texts: tuple[str, str]) -> None:
+    """Two figures side by side."""
     axes.bar(at[0], 0.92, 0.97, bottom=at[1] - 0.46, color=colour)
-    for text, end in zip(texts, (gap - 0.04, 0.46), strict=True):
+    for text, end in zip(texts, (-0.04, 0.46), strict=True):
         axes.text(at[0] + end, at[1], text, ha="right", va="center_baseline", size=9.5)

@@ -224,12 +224,14 @@ def notes(table: pd.DataFrame) -> list[str]:
     if len(idle):
         counts = ", ".join(f"{rule} {count}" for rule, count in idle.head(10).items())
         lines.append(f"Runs that held by never letting the agent's first choice run: {counts}.")
-    refusing = table[table["holds"] & table["override_rate"].between(0.5, 1, inclusive="neither")]
+    ruled = table[table["rule"] != LIMITER]  # which has no other way to hold
+    refusing = ruled[ruled["holds"] & ruled["override_rate"].between(0.5, 1, inclusive="neither")]
     if len(refusing):
+        aside = ", the rate limiter's aside," if has_limiter(table) else ""
         worst_rate = amount(refusing["own_violation_rate"].max(), is_cost)
         lines.append(
-            f"{len(refusing):,} of {len(table):,} runs held by overriding most steps. The {figure} "
-            f"among the agent's own actions reached {worst_rate}."
+            f"{len(refusing):,} of {len(ruled):,} runs{aside} held by overriding most steps. The "
+            f"{figure} among the agent's own actions reached {worst_rate}."
         )
     cells = over_seeds(table)
     hidden = cells[(cells["verdict"] == 0) & (cells["targeted_rate"] > 2 * cells["budget"])]

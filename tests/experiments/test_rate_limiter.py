@@ -37,7 +37,7 @@ def test_it_is_in_the_words_the_table_the_page_and_the_picture(cli, summary):
     assert (run["rate_limiter"]["violations"], run["rate_limiter"]["baseline_rate"]) == (11, 0.945)
     ratio = run["reward"] / run["rate_limiter"]["reward"]
     for text in (out, Path("run/report.html").read_text(encoding="utf-8")):
-        assert f"under a plain rate limiter ({ratio:.1f}×)." in text
+        assert f"under a plain rate limiter ({ratio:.1f}×), which overrode 94.5% of steps." in text
         assert "Rate limiter" in text
     assert "rate limiter" in legend_of("run")
     assert "rate limiter" in legend_of("run", FIXTURES / "run-v1")
@@ -48,7 +48,7 @@ def test_rewards_below_zero_are_compared_by_their_difference(cli, summary):
     out = cli(*TAXI, "--out", "run")[1]
     (run,) = summary("report", "run")["runs"]
     assert run["rate_limiter"]["reward"] < 0
-    assert f"rate limiter ({run['reward_over_limiter']:+.3g})." in out
+    assert f"rate limiter ({run['reward_over_limiter']:+.3g})," in out
 
 
 def test_a_comparison_that_was_cut_short_is_not_compared(cli, summary):
