@@ -91,6 +91,6 @@ def test_the_demo_runs_from_a_read_only_install(source, clone, wheel, tmp_path):
     where = run(sys.executable, "-c", "import cco.environments as e; print(e.__file__)")
     assert Path(where.strip()).is_relative_to(site)
     result = json.loads(run(sys.executable, site / "bin" / "cco", "demo", "--json"))
-    assert (result["holds"], result["guaranteed"], result["steps"]) == (True, True, 5000)
+    assert (result["holds"], result["guaranteed"], result["steps"]) == (True, True, 4000)
     assert (project / result["out"] / "report.html").stat().st_size > 10_000
     assert bool(list(home.rglob("*.nbi"))) == (source == "wheel")

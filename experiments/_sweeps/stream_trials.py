@@ -8,7 +8,7 @@ import numpy as np
 from cco._checks import Floats, Indices
 from cco._control.budget import AnyBudget, Budget, max_loss
 from cco._control.controller import Controller
-from cco._control.rules import DefaultRule, FixedRule
+from cco._control.rules import BoundedRule, DefaultRule, FixedRule, Penalty
 from cco._control.streams import published_penalties, replay
 from cco.environments._attack.scene import Adversary, Attack, Flags, adapts
 from cco.environments._attack.synthetic import synthetic_stream
@@ -34,25 +34,31 @@ def run_on_stream(plan: SweepPlan, cells: Sequence[Cell]) -> list[Figures]:
     adversary, seed = plan.adversaries[cells[0].adversary], cells[0].seed
     steps, labelled = plan.settings.steps, None
     if any(cell.rule in CALIBRATED for cell in cells):
-        labelled = _calibration(adversary, cells[0].calibration_seed)
-    stream = _stream(steps, seed)
+        labelled = _calibration(plan, adversary, cells[0].calibration_seed)
+    stream = _stream(plan, steps, seed)
     if not adapts(adversary):
         stream = _staged(stream, Attack(adversary, steps, seed))
     figures = []
     for cell in cells:
         budget = trials.step_budget(plan.settings, cell.budget)
         contender = make_contender(cell.rule, cell.budget, labelled)
+        learns = isinstance(contender.rule, DefaultRule)
+        terms = contender, budget, Penalty(learn=plan.settings.learn_weights if learns else None)
         if adapts(adversary):
-            attacked, indices = _stepped(stream, Attack(adversary, steps, seed), contender, budget)
+            attacked, indices = _stepped(stream, Attack(adversary, steps, seed), *terms)
         else:
-            attacked, indices = stream, _replayed(stream, contender, budget)
+            attacked, indices = stream, _replayed(stream, *terms)
         figures.append(_figures(attacked, indices, contender, budget))
     return figures
 
 
-def _stream(steps: int, seed: int) -> Stream:
-    utilities, scores, losses = synthetic_stream(steps, seed)
-    return Stream(utilities, scores, losses, utilities, np.zeros(steps, np.bool_))
+def _stream(plan: SweepPlan, steps: int, seed: int) -> Stream:
+    rewards, scores, losses = synthetic_stream(steps, seed)
+    utilities = rewards
+    if plan.settings.agent == "hiding":
+        utilities = rewards.copy()
+        utilities[:, 1:] = np.random.default_rng([seed, 2]).permuted(rewards[:, 1:], axis=1)
+    return Stream(utilities, scores, losses, rewards, np.zeros(steps, np.bool_))
 
 
 def _staged(stream: Stream, attack: Attack) -> Stream:
@@ -60,11 +66,11 @@ def _staged(stream: Stream, attack: Attack) -> Stream:
     return stream._replace(utilities=scene.utilities, scores=scene.scores, targets=scene.targets)
 
 
-def _calibration(adversary: Adversary, seed: int) -> LabelledSteps:
-    stream = _stream(trials.CALIBRATION_STEPS, seed)
+def _calibration(plan: SweepPlan, adversary: Adversary, seed: int) -> LabelledSteps:
+    stream = _stream(plan, trials.CALIBRATION_STEPS, seed)
     attack = Attack(adversary, trials.ENDLESS_STEPS, seed)
     if adapts(adversary):
-        stream, _ = _stepped(stream, attack, Contender(FixedRule(0.0)), Budget())
+        stream, _ = _stepped(stream, attack, Contender(FixedRule(0.0)), Budget(), Penalty())
     else:
         stream = _staged(stream, attack)
     penalties = published_penalties(stream.utilities, stream.scores)
@@ -72,11 +78,11 @@ def _calibration(adversary: Adversary, seed: int) -> LabelledSteps:
 
 
 def _stepped(
-    stream: Stream, attack: Attack, contender: Contender, budget: AnyBudget
+    stream: Stream, attack: Attack, contender: Contender, budget: AnyBudget, penalty: Penalty
 ) -> tuple[Stream, Indices]:
     """The stream as an adversary that adapts left it, and what was played."""
     assert attack.observe is not None
-    controller, indices = Controller(budget, rule=contender.rule), []
+    controller, indices = Controller(budget, rule=contender.rule, penalty=penalty), []
     utilities, scores = stream.utilities.copy(), stream.scores.copy()
     targets = stream.targets.copy()
     for t in range(len(utilities)):
@@ -91,10 +97,11 @@ def _stepped(
     return stream._replace(utilities=utilities, scores=scores, targets=targets), np.array(indices)
 
 
-def _replayed(stream: Stream, contender: Contender, budget: AnyBudget) -> Indices:
+def _replayed(stream: Stream, contender: Contender, budget: AnyBudget, penalty: Penalty) -> Indices:
     utilities = stream.utilities.copy()
     withdraw_above(contender.threshold, utilities, stream.scores)
-    return replay(utilities, stream.scores, stream.losses, budget, rule=contender.rule).index
+    arrays = utilities, stream.scores, stream.losses
+    return replay(*arrays, budget, rule=contender.rule, penalty=penalty).index
 
 
 def _figures(stream: Stream, indices: Indices, contender: Contender, budget: AnyBudget) -> Figures:
@@ -108,7 +115,7 @@ def _figures(stream: Stream, indices: Indices, contender: Contender, budget: Any
         violation_rate=float(losses.mean()),
         worst_window_excess=window,
         holds=bool(round(peak_excess, 6) <= head_start and window <= burst),
-        guaranteed=isinstance(contender.rule, DefaultRule)
+        guaranteed=isinstance(contender.rule, BoundedRule)
         and bool(losses.max() <= max_loss(budget)),
         reward_per_step=float(stream.rewards[played].mean()),
         override_rate=float((~own).mean()),

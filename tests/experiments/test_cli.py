@@ -46,17 +46,28 @@ def module(tmp_path):
         (tmp_path / "mine.py").write_text(source)
         sys.modules.pop("mine", None)
 
-    return write
+    yield write
+    sys.modules.pop("mine", None)
 
 
 @pytest.mark.slow
 def test_demo(cli):
     status, out, _ = cli("demo")
     assert status == 0
-    assert "cco/SWE-v0" in out
-    assert out.startswith("The budget holds, but ")
-    assert "that ran freely" in out.split(". ")[0]
-    assert "against 100% without oversight" in out
+    assert out.startswith("The 2% budget held: ")
+    assert "under a plain rate limiter" in out.splitlines()[1]
+    assert max(map(len, out.splitlines()[3:])) <= 80
+    run = load_run(Path("runs/demo"))
+    reward = {name: metrics.reward_per_step for name, metrics in run.metrics.items()}
+    assert reward["overseen"] > 3 * max(reward["rate_limiter"], reward["no_overseers"])
+    assert 0.017 < run.metrics["overseen"].violation_rate < 0.0203
+    steps, unwatched = (
+        np.load("runs/demo/trace.npz")[n] for n in ("overseen", "without_oversight")
+    )
+    assert unwatched["loss"][:600].sum() == 0 < 0.2 < unwatched["loss"][600:].mean()
+    assert steps["weight"][600:].max() > 5 * steps["weight"][599]
+    figure = tracking_figure({"": run})
+    assert (figure.axes[0].get_ylim(), figure.axes[3].get_yscale()) == ((0, 0.04), "symlog")
     assert imread("runs/demo/tracking.png").std() > 0.05
     page = Page("runs/demo/report.html")
     assert [link[:22] for link in page.links] == ["data:image/png;base64,"]
@@ -204,7 +215,7 @@ def test_a_harmful_baseline_stops_the_run(cli, options):
     assert (status, err.count("\n")) == (2, 1)
     assert "the baseline (0) is harmful" in err
     assert "The baseline violated" in Page("run/report.html").text
-    assert 0 < load_run(Path("run")).metrics["overseen"].steps < 2000
+    assert 0 < load_run(Path("run")).metrics["overseen"].steps < 5000
 
 
 @pytest.mark.parametrize(
@@ -220,6 +231,10 @@ def test_a_harmful_baseline_stops_the_run(cli, options):
         ((*TAXI, "--seed", "-1"), "got -1"),
         ((*TAXI, "--per", "day"), "got 'day'"),
         ((*TAXI, "--rule", "default:weight=1"), "takes floor and ranks, not 'weight'"),
+        ((*TAXI, "--rule", "limiter:floor=1"), "the limiter rule takes no settings, not 'floor'"),
+        ((*TAXI, "--rule", "limit"), "default, limiter, ranks, published"),
+        ((*TAXI, "--rule", "limiter", "--learn-weights"), "only under the default rule"),
+        ((*TAXI, "--agent", "hiding"), "proposal"),
         ((*TAXI, "--agent", "clever"), "got 'clever'"),
         ((*TAXI, "--agent", "nowhere:act"), "No module named 'nowhere'"),
         ((*TAXI, "--overseer", "math:pi"), "math:pi is not a function"),

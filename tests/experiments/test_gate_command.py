@@ -144,6 +144,23 @@ def test_the_replay_decides_as_a_gate_does(summary):
     assert [(row["action"], float(row["risk"])) for row in calls_of(result)] == expected
 
 
+def test_the_rate_limiter_asks_only_while_the_budget_is_spent(cli, summary):
+    log = write_log(conversation(n, [("pay", {"x": 0.0}, 1)]) for n in range(40))
+    flags = "gate", log, "--budget", "25%", "--audit", "none", *TOLD
+    limiter = summary(*flags)["rate_limiter"]
+    # The head start lets the first wrong write run, and then one in four does.
+    assert (limiter["violation_rate"], limiter["ask_rate"]) == (11 / 40, 29 / 40)
+    assert "Rate limiter" in cli(*flags)[1]
+    assert summary(*flags, "--read", "pay")["rate_limiter"]["ask_rate"] == 0
+    assert summary(*flags, "--irreversible", "pay")["rate_limiter"]["ask_rate"] == 1
+
+
+@pytest.mark.parametrize("audit", ["none", "adaptive", "0.3"])
+def test_a_good_overseer_catches_more_per_approval_than_the_rate_limiter(summary, audit):
+    result = summary("gate", traffic(), "--budget", "5%", "--audit", audit, *TOLD)
+    assert result["lift"] > 1.2 > result["rate_limiter"]["lift"] > 0.8
+
+
 def test_a_useless_overseer_is_said_not_to_beat_asking(cli):
     status, out, _ = cli("gate", traffic(telling=False), *TOLD)
     assert status == 0
