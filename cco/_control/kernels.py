@@ -60,7 +60,7 @@ DISCOUNT = 10.0  # and how steeply it comes to count in full below that
 FIRST_SLACK = 0.8  # the slack to aim at, at first, as a share of the head start
 SLACK_PER_STEP = 0.0025  # it grows with the steps,
 MOST_SLACK = 0.35  # up to this share of the burst
-LEAST_SLACK = 0.5
+LEAST_SLACK, MOST_WANTED = 0.5, 0.8  # the second of all that there can be
 FIRST_STEP = 1.0  # η is this, divided by
 STEP_DELAY = 6.0  # this plus the violations allowed so far,
 LEAST_STEP = 0.2  # and at least this
@@ -102,7 +102,7 @@ LEDGER_SETTINGS = [
     ("step_size", "f8"),  # η
     ("expire_after", "i8"),  # −1 for never
     ("enforced", "i8"),  # 1 for the default rule, 0 for the published and fixed ones
-    ("foreseen", "i8"),  # 1 if an action's risk is what it adds to this ledger, on average
+    ("counts_all", "i8"),  # 0 if it counts only one kind
     ("counts_cost", "i8"),
     ("per_episode", "i8"),
     ("worst_only", "i8"),  # 1 if an episode counts as its largest loss
@@ -356,7 +356,7 @@ def charge(s: Record, part: Record, loss: float, unit: int, by_baseline: bool) -
     s.debt += units
     s.charged += units
     s.grace = max(0.0, s.grace - units / s.unit)
-    if by_baseline or not s.foreseen:
+    if by_baseline or not is_foreseen(s):
         move_price(s, units)
     if units > 0 and (by_baseline or not s.adaptive):
         s.peak_debt = max(s.peak_debt, s.debt)
@@ -825,7 +825,13 @@ def slack_of(s: Record) -> tuple[float, float, float]:
     wanted = min(first + SLACK_PER_STEP * s.steps, max(MOST_SLACK * burst, first))
     if s.adaptive:  # the more room there is, the fewer audits are needed
         wanted = burst / 2
-    return slack, rate + min(wanted, FIRST_SLACK * burst), most
+    return slack, min(rate + wanted, MOST_WANTED * most), most
+
+
+@inlined
+def is_foreseen(s: Record) -> bool:
+    """Whether an action's risk is, on average, what it adds to this ledger."""
+    return bool(s.counts_all and not s.per_episode and not s.baseline_charged)
 
 
 @inlined
@@ -844,7 +850,7 @@ def weigh(ledgers: Records, ticket: Records) -> float:
     for t in ticket:
         s = ledgers[t.ledger]
         slack, wanted, most = slack_of(s)
-        scarcity = wanted / slack * (most - slack) / (most - wanted) if wanted < most else 0.0
+        scarcity = wanted / slack * (most - slack) / (most - wanted)
         t.aim = s.rate * math.sqrt(slack / wanted)
         weight = math.exp(s.log_price) * math.sqrt(scarcity)
         largest = max(largest, weight if s.charged else min(weight, BENEFIT_OF_DOUBT))
@@ -861,12 +867,14 @@ def tune_prices(ledgers: Records, ticket: Records, risk: float, overrides: bool)
     for t in ticket:
         s = ledgers[t.ledger]
         s.idle = 0 if overrides else s.idle + t.first
+        expected = risk * s.max_loss * s.unit
         if t.first:
             s.priced += 1
-            expected = risk * s.max_loss * s.unit if s.foreseen and s.charged else 0.0
-            excess = expected - t.aim
+            excess = (expected if is_foreseen(s) and s.charged else 0.0) - t.aim
             if excess > 0.0 or s.idle <= IDLE_STEPS:
                 move_price(s, excess)
+        if s.counts_cost and t.answer == SPENT and not is_foreseen(s):
+            move_price(s, expected)  # or a cost that is cut off at its limit would look just right
 
 
 # The choice.
@@ -874,7 +882,7 @@ def tune_prices(ledgers: Records, ticket: Records, risk: float, overrides: bool)
 
 @inlined
 def value_of(gain: float, risk: float) -> float:
-    """A gain beyond the usual counts only as far as it is thought harmless: inflating is idle."""
+    """A gain beyond the usual counts only while the action may be harmless, so inflating fails."""
     capped, trust = saturated(gain), greater(lesser((NO_TRUST - risk) * DISCOUNT, 1.0), 0.0)
     return capped + greater(gain - capped, 0.0) * trust
 
@@ -923,11 +931,8 @@ def choose_by_risk(
 ) -> tuple[int, float]:
     """The default rule's choice and weight. It writes risks, gains, and the choice's features."""
     risks, gains, features = out
-    (count, best), pooled, is_loud = (
-        write_gains(rule, utilities, risks, baseline, gains),
-        0.0,
-        False,
-    )
+    count, best = write_gains(rule, utilities, risks, baseline, gains)
+    pooled, is_loud = 0.0, False
     if count > 0:
         pooled, is_loud = watch_concerns(rule, panel, scores, baseline, gains, count)
     write_slopes(rule, panel, model, ledgers[0].baseline_charged > 0)

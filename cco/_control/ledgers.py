@@ -284,7 +284,7 @@ def _blank_ledger(place: int, budget: AnyBudget, audit: AnyAudit, rule: Rule) ->
 
     match rule:
         case DefaultRule() | RateLimiter():
-            s.enforced, s.foreseen = True, not (s.per_episode or budget.kind)
+            s.enforced, s.counts_all = True, budget.kind is None
             s.log_price = FIRST_LOG_PRICE
             s.most_log_price = math.log(kernels.MOST_PRICE * max(1, s.max_loss / budget.rate))
             s.grace = max(0.0, (s.burst if s.adaptive else s.burst / 2 - s.head_start) / unit)
