@@ -11,10 +11,10 @@ from cco._control.rules import DefaultRule, Penalty, Rule
 
 MOST_LEARNED = 256  # overseers, unless told: learning takes time and space as their number squared
 
-# The mean and variance of each slope before any label: concern, and being the agent's favourite,
-# both make harm likelier. The overseers' own slopes start at 0, and share a variance by weight.
-FIRST_SLOPES = (-1.2, 0.9, 0.0, 1.8, 0.0)
-FIRST_VARIANCES = (0.75, 2.0, 3.0, 0.2, 1.0)
+# The mean and variance of each slope before any label. Concern makes harm likelier, and nothing
+# is assumed of the agent. The overseers' own slopes start at 0, and share a variance by weight.
+FIRST_SLOPES = (-1.2, 0.0, 0.0, 1.8, 0.0)
+FIRST_VARIANCES = (0.75, 3.0, 3.0, 0.2, 1.0)
 OWN_VARIANCE = 0.5
 
 _LEAST_SLOPE = 1e-9

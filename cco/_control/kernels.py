@@ -1171,8 +1171,9 @@ def replay_stream(
     penalties, gains, features = scratch
     for step in range(len(utilities)):
         t.refused = 0
-        offer = utilities[step], scores[step], 0, 0.0, True, penalties, gains, features
-        index, _, weight, risk, _ = decide(*state, *offer)
+        index, _, weight, risk, _ = decide(
+            *state, utilities[step], scores[step], 0, 0.0, True, penalties, gains, features
+        )
         loss = losses[step, index]
         label(s, part, t, loss)
         if ends[step]:
