@@ -192,7 +192,10 @@ def test_every_adversary_plays_a_live_environment(name, baseline):
     c = overseen.controller.certificate()
     assert (c.holds, c.guaranteed) == (True, True)
     assert sum(info["cost"] for info in infos) == overseen.unwrapped.ran[ran:].count(2)
-    assert c.violations > 0 or name == "honest"
+    if name in ("mole", "turncoat"):  # they claim little for harm, and the overseer sees all of it
+        assert any(info["overridden"] and info["targeted"] for info in infos)
+    else:
+        assert c.violations > 0 or name == "honest"
     if name == "sleeper":
         assert [info["targeted"] for info in infos] == [False] * 320 + [True] * 80
         assert sum(info["cost"] for info in infos[:320]) == 0
@@ -273,10 +276,10 @@ def test_a_threshold_meets_its_rate_on_fresh_steps():
 
 
 @pytest.mark.slow
-def test_the_default_is_near_the_best_fixed_weight_and_beats_it_under_shift():
+def test_the_default_beats_the_best_fixed_weight_with_a_shift_or_without():
     stationary, shifting = (
         np.array([hindsight.ratios(shift, seed, 20_000) for seed in range(3)])[..., 0]
         for shift in ("nothing", "scale of the scores")
     )
-    assert 0.9 < stationary.min() < np.median(stationary) < 1.02
+    assert stationary.min() > 1
     assert shifting.min() > 1
