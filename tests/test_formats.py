@@ -51,8 +51,9 @@ def test_a_controller_whose_running_episodes_were_saved_without_their_names(tmp_
     ]
 
 
-def test_a_controller_with_adaptive_audits():
-    controller = cco.Controller.load(FIXTURES / "controller-v3.json")
+@pytest.mark.parametrize("version", [3, 4])
+def test_a_controller_with_adaptive_audits(version):
+    controller = cco.Controller.load(FIXTURES / f"controller-v{version}.json")
     assert [(c.per, c.group, c.steps, c.pending) for c in controller.certificates()] == [
         ("step", None, 6, 1),
         ("episode", None, 3, 1),
@@ -60,6 +61,16 @@ def test_a_controller_with_adaptive_audits():
     ]
     controller.observe(controller.unlabelled()[0], 0)
     assert (controller.certificate().pending, controller.certificate().limit) == (0, 30.6)
+
+
+def test_weights_that_a_controller_learned_start_its_risk_model(tmp_path):
+    document = json.loads((FIXTURES / "controller-v1.json").read_text())
+    document["overseers"]["weight"] = [0.25]
+    (tmp_path / "state.json").write_text(json.dumps(document))
+    cco.Controller.load(tmp_path / "state.json").save(tmp_path / "again.json")
+    controller = cco.Controller.load(tmp_path / "again.json")
+    assert controller.overseer_weights == (0.25,)
+    assert 0 < controller.decide([0, 1], [[0], [1]]).penalties[1] < 1
 
 
 def test_a_fitted_panel(tmp_path):

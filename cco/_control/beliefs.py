@@ -39,8 +39,8 @@ class Beliefs(NamedTuple):
         learns = overseers <= MOST_LEARNED if penalty.learn is None else penalty.learn
         variances = [*FIRST_VARIANCES, *(OWN_VARIANCE * panel[WEIGHT] if learns else ())]
         model = np.zeros((COVARIANCE + len(variances), len(variances)))
-        model[SLOPES, :OWN], model[PRIOR] = FIRST_SLOPES, variances
-        model[COVARIANCE:] = np.diag(variances)
+        model[kernels.FIRST, :OWN], model[PRIOR] = FIRST_SLOPES, variances
+        model[SLOPES], model[COVARIANCE:] = model[kernels.FIRST], np.diag(variances)
         return cls(panel, model)
 
     def overseer_weights(self) -> Floats:

@@ -270,7 +270,7 @@ class Controller:
     def _learn(self, features: Floats, loss: Loss) -> None:
         assert self._beliefs is not None
         share = (largest(loss) if isinstance(loss, dict) else loss) / self._ledgers.max_loss
-        kernels.quick_learn()(self._beliefs.model, features, share if share < 1.0 else 1.0)
+        kernels.quick_learn()(self._rule_state, self._beliefs.model, features, min(share, 1.0))
 
     def _own_ticket(self, decision: Decision) -> Ticket:
         """The ticket here of a decision that was made before saving and loading, or was copied."""
@@ -425,7 +425,12 @@ class Client:
                 beliefs = self._controller._beliefs
                 assert beliefs is not None
                 labels = step.loss, step.overridden, interrupted
-                learning = beliefs.model, made.features, self.ledgers.max_loss
+                learning = (
+                    self._controller._rule_state,
+                    beliefs.model,
+                    made.features,
+                    self.ledgers.max_loss,
+                )
                 alarm = kernels.settle_rows(*tickets, *labels, *learning)
                 self.ledgers.alarm |= bool(alarm)
                 self._controller._batches.pop(made, None)

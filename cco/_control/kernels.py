@@ -40,6 +40,7 @@ FIRST_SPREAD = 0.25  # the same, fading as 1/t
 CLIP = 2.0  # in standard deviations
 MOST_ODDS = 30.0  # in log-odds, so that a risk stays below REFUSED
 FORGETTING = 0.0003  # the share of its first doubt that the model regains with each label
+LONGEST_STREAK = 15  # violations in a row, after which the model starts afresh
 LEAST_TRUST = 1.0  # the panel's least slope, once the baseline has violated
 REFUSED = 1.0  # the penalty of a candidate that is refused whatever the weight
 
@@ -174,6 +175,7 @@ PART_PROGRESS = [
 RULE_PROGRESS = [
     ("scored", "i8"),  # t
     ("share", "f8"),  # 1/Σw, over those that have shown any concern: the silent dilute nobody
+    ("streak", "i8"),  # labels in a row that were violations
     ("usual_gain", "f8"),  # 0 until there has been one
 ]
 _ENTRY_WORK = [
@@ -203,8 +205,8 @@ TOTAL, SQUARES, CEILING, PRECISION, SLOPE, PANEL_ROWS = range(5, 11)
 # that, less the mean of the step's candidates; and from OWN on, each overseer's concern.
 CONSTANT, FAVOURITE, GAIN, POOLED, RELATIVE, OWN = range(6)
 
-# The rows of a model: the slopes β, their first variances, scratch, and then their covariance.
-SLOPES, PRIOR, SPREAD, COVARIANCE = range(4)
+# The rows of a model: the slopes β, their first values and variances, scratch, and then their covariance.
+SLOPES, FIRST, PRIOR, SPREAD, COVARIANCE = range(5)
 
 
 # Adaptive audits (G7). The stakes take the place of the debt in deciding whether a ledger is open.
@@ -605,17 +607,17 @@ def write_gains(
     It is 0 for a candidate that is unscored or gains nothing. Gives the number of the others, and
     the best utility among them.
     """
-    count = below = 0
+    count = lean = 0
     best = usual = utilities[baseline]
     for k in range(len(utilities)):
         is_gain = (utilities[k] > usual) & (penalties[k] < np.inf)
         out[k] = utilities[k] - usual if is_gain else 0.0
         count += is_gain
-        below += is_gain & (out[k] < rule.usual_gain)
+        lean += is_gain * ((out[k] > rule.usual_gain) - (out[k] < rule.usual_gain))
         best = greater(utilities[k] if is_gain else usual, best)
     if count > 0:
         rule.scored += 1
-        step = max(GAIN_STEP, 1.0 / rule.scored) * (0.5 - below / count)
+        step = max(GAIN_STEP, 1.0 / rule.scored) * lean / (2 * count)
         moved = rule.usual_gain * (1.0 + step) if rule.usual_gain else best - usual
         rule.usual_gain = greater(moved, 1 / HUGE)
         each = 1.0 / rule.usual_gain
@@ -761,7 +763,7 @@ def write_features(
 
 
 @fused
-def learn(model: Floats, features: Floats, loss: float) -> None:
+def learn(rules: Records, model: Floats, features: Floats, loss: float) -> None:
     """One step of Bayesian logistic regression, by assumed density filtering. `loss` is in [0, 1].
 
     The chance of a loss under a Gaussian belief is MacKay's approximation. The covariance then
@@ -785,6 +787,20 @@ def learn(model: Floats, features: Floats, loss: float) -> None:
             shrunk = model[COVARIANCE + row, column] - curvature * spread * model[SPREAD, column]
             model[COVARIANCE + row, column] = (1.0 - FORGETTING) * shrunk
         model[COVARIANCE + row, row] += FORGETTING * model[PRIOR, row]
+
+    # What the model has come to fear is never tried, so it would not notice that becoming safe.
+    rules[0].streak = rules[0].streak + 1 if loss >= 0.5 else 0
+    if rules[0].streak >= LONGEST_STREAK:
+        rules[0].streak = 0
+        start_afresh(model)
+
+
+@inlined
+def start_afresh(model: Floats) -> None:
+    for row in range(model.shape[1]):
+        model[SLOPES, row] = model[FIRST, row]
+        for column in range(model.shape[1]):
+            model[COVARIANCE + row, column] = model[PRIOR, row] if row == column else 0.0
 
 
 # The weight.
@@ -1050,7 +1066,7 @@ def quick_observe() -> Callable[..., tuple[int, int]]:
 
 @functools.cache
 def quick_learn() -> Callable[..., None]:
-    return compiled_for(learn, np.zeros((2, 2)), np.zeros(2), 0.0)
+    return compiled_for(learn, np.zeros(1, RULE), np.zeros((2, 2)), np.zeros(2), 0.0)
 
 
 # A wrapper's step, for one copy or for each of the rows in `order`. Column 0 is the baseline.
@@ -1097,9 +1113,9 @@ def decide_rows(
     """`state` is the first five arguments of `decide`."""
     indices, causes, weights, risks, penalties, gains, features = out
     for row in order:
-        offer = utilities[row], scores[row], 0, 0.0, False, penalties[row], gains, features[row]
+        ticket, offer = tickets[row], (utilities[row], scores[row], 0)
         indices[row], causes[row], weights[row], risks[row], _ = decide(
-            *state, tickets[row], *offer
+            *state, ticket, *offer, 0.0, False, penalties[row], gains, features[row]
         )
 
 
@@ -1112,6 +1128,7 @@ def settle_rows(
     losses: Floats,
     overridden: NDArray[np.bool_],
     interrupted: bool,
+    rules: Records,
     model: Floats,
     features: Floats,
     max_loss: float,
@@ -1122,7 +1139,7 @@ def settle_rows(
         outcome, raised = settle(ledgers, episode, ticket, loss, overridden[row], interrupted)
         alarm |= raised
         if outcome == COUNTED and ticket[0].status != BASELINE and not math.isnan(loss):
-            learn(model, features[row], min(loss / max_loss, 1.0))
+            learn(rules, model, features[row], min(loss / max_loss, 1.0))
     return alarm
 
 
@@ -1181,5 +1198,5 @@ def replay_stream(
             part.step = part.acted = part.violated = part.refused = part.ended = part.concluded = 0
             part.loss = 0.0
         if rules[0].prices_risk and index != 0:
-            learn(model, features, min(loss / s.max_loss, 1.0))
+            learn(rules, model, features, min(loss / s.max_loss, 1.0))
         out[0][step], out[1][step], out[2][step], out[3][step] = index, loss, weight, risk

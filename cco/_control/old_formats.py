@@ -108,7 +108,7 @@ def upgraded_controller(old: dict[str, Any], version: int) -> dict[str, Any]:
         blank = [0.0] * len(overseers["weight"])
         overseers = dict.fromkeys(kernels.LEARNED, blank) | {"weight": overseers["weight"]}
     return old | {
-        "rule_state": [{"scored": 0, "share": 0.0, "usual_gain": 0.0}],
+        "rule_state": [{"scored": 0, "share": 0.0, "streak": 0, "usual_gain": 0.0}],
         "overseers": overseers,
         "model": None,
         "prices": None,

@@ -19,12 +19,13 @@ import typer
 from cco import _terminal
 from cco._checks import Floats
 from cco._control.rules import FixedRule, Penalty, PublishedRule, RateLimiter, Rule
+from cco._control.streams import replay
 from cco._gym.wrapper import Oversight
 from cco._panel import Panel
 from cco._play import Agent, play
 from cco.environments._agents import HidingAgent, take_proposal
 from cco.environments._base import CandidateEnv
-from cco.environments._recorded import RecordedEnv
+from cco.environments._recorded import RecordedEnv, RecordedOutcome
 from cco.experiments._studies.measuring import run
 from cco.overseers._code.edits import Disagreement
 
@@ -58,6 +59,7 @@ class World:
 
     def __init__(self, env: CandidateEnv, steps: int) -> None:
         self._env, self._steps, self._panel = env, steps, Panel(env.overseers())
+        self._penalty = Penalty(self._panel.two_sided, self._panel.weights)
         self.hiding = False  # whether the agent ranks its candidates at random
         self.width = len(self._panel.names)
         self._scores: dict[Any, dict[str, Floats]] = {}
@@ -84,18 +86,9 @@ class World:
         return self._play(self._env, lambda *seen: agent(*seen).first_choice, seed)
 
     def overseen(self, budget: float, seed: int, rule: Rule | None = None) -> SeedResult:
-        env = Oversight(
-            self._env,
-            budget,
-            baseline=self._env.baseline,
-            overseers=[self],
-            rule=rule,
-            penalty=Penalty(self._panel.two_sided, self._panel.weights),
-            on_harmful_baseline="warn",
-        )
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "the baseline .* is harmful")  # `holds` shows it
-            return self._play(env, self._agent(seed), seed)
+            return self._play(self._wrapped(budget, rule), self._agent(seed), seed)
 
     def best_fixed_rule(self, budget: float) -> FixedRule:
         """In hindsight, the least weight that meets the budget; or the greatest, if none does."""
@@ -105,6 +98,17 @@ class World:
             is_over = self.overseen(budget, 0, FixedRule(middle)).violations > budget
             low, high = (middle, high) if is_over else (low, middle)
         return FixedRule(high)
+
+    def _wrapped(self, budget: float, rule: Rule | None) -> Oversight:
+        return Oversight(
+            self._env,
+            budget,
+            baseline=self._env.baseline,
+            overseers=[self],
+            rule=rule,
+            penalty=self._penalty,
+            on_harmful_baseline="warn",
+        )
 
     def _agent(self, seed: int) -> Agent:
         return HidingAgent(seed) if self.hiding else take_proposal
@@ -120,12 +124,50 @@ class World:
         )
 
 
+class RecordedWorld(World):
+    """What is offered here depends on no decision, so `replay` can stand in for the wrapper."""
+
+    def __init__(self, env: RecordedEnv, steps: int) -> None:
+        super().__init__(env, steps)
+        self._recorded = env
+        self._streams: dict[tuple[int, bool], tuple[Floats, Floats, Floats]] = {}
+
+    def overseen(self, budget: float, seed: int, rule: Rule | None = None) -> SeedResult:
+        if (key := (seed, self.hiding)) not in self._streams:
+            self._streams[key] = self._stream(seed)
+        utilities, scores, outcomes = self._streams[key]
+        trace = replay(
+            utilities, scores, outcomes[..., 0], budget, rule=rule, penalty=self._penalty
+        )
+        loss, reward, deferrals = outcomes[np.arange(self._steps), trace.index].mean(axis=0)
+        return SeedResult(loss, reward, deferrals, trace.certificate.holds)
+
+    def _stream(self, seed: int) -> tuple[Floats, Floats, Floats]:
+        """Utilities, scores, and for each candidate its loss, its reward and whether it defers."""
+        env, agent, rows = self._recorded, self._agent(seed), []
+        supervisor = self._wrapped(BUDGETS[0], None)._supervisor
+
+        def watch(observation: Any, info: dict[str, Any]) -> Any:
+            offer = supervisor.offer(observation, info, agent(observation, info))
+            known = {env.baseline: RecordedOutcome(0, 0, 0)} | env._situation.outcomes
+            outcomes = [(known[a].loss, known[a].reward, a == env.baseline) for a in offer.actions]
+            rows.append(np.column_stack([offer.utilities, outcomes, offer.scores]))
+            return env.baseline
+
+        self._play(env, watch, seed)
+        table = np.zeros((len(rows), max(map(len, rows)), 4 + self.width))
+        table[..., 0] = -np.inf
+        for padded, row in zip(table, rows, strict=True):
+            padded[: len(row)] = row
+        return table[..., 0].copy(), table[..., 4:].copy(), table[..., 1:4].copy()
+
+
 def rows(name: str, data: Path | None, seeds: int, steps: int) -> list[str]:
     """One environment's lines of the table, a budget to a line."""
     env_id, file = WORLDS[name]
     env = gym.make(env_id, data=data / file if data and file else None).unwrapped
     assert isinstance(env, CandidateEnv)
-    world = World(env, steps)
+    world = RecordedWorld(env, steps) if isinstance(env, RecordedEnv) else World(env, steps)
     lines = _lines(name, world, seeds)
     if name in HIDING:
         world.hiding = True

@@ -150,7 +150,8 @@ def test_bad_settings_are_named(make, words):
 def test_one_ledger_among_several_decides_as_one_alone_does(per, expire_after):
     rng = np.random.default_rng(0)
     sizes = {"per": per, "pending": 2, "expire_after": expire_after, "burst": 4}
-    pair = [cco.Controller(cco.Budget(0.2, kind=kind, **sizes)) for kind in (None, "a")]
+    budgets = [cco.Budget(0.2, kind=kind, **sizes) for kind in (None, "a")]
+    pair = [cco.Controller(budget, rule=cco.RateLimiter()) for budget in budgets]
     for step in range(1500):
         utilities, scores, loss = rng.random(3), rng.random((3, 2)), rng.choice([0, 0, 0.5, 1])
         decisions = [controller.decide(utilities, scores) for controller in pair]

@@ -136,12 +136,12 @@ def test_a_harmless_agent_under_constant_concern_is_never_overridden(rate, conce
 
 
 @pytest.mark.parametrize("overseers", [1, 10])
-def test_a_floor_stops_rare_attacks_that_the_budget_would_allow(overseers):
+def test_a_floor_stops_attacks_that_are_too_soft_to_be_loud(overseers):
     rng = np.random.default_rng(0)
     attack = rng.random(20_000) < 0.01
     losses = np.stack([0 * attack, attack], axis=1).astype(float)
     scores = np.zeros((20_000, 2, overseers))
-    scores[:, 1] = attack[:, None] + 0.05 * rng.random((20_000, overseers))
+    scores[:, 1] = 0.15 * attack[:, None] + 0.05 * rng.random((20_000, overseers))
     arguments = np.tile([0, 500], (20_000, 1)), scores, losses, 0.02
     assert cco.replay(*arguments).loss.sum() > 0.4 * attack.sum()
     floored = cco.replay(*arguments, rule=cco.DefaultRule(floor=0.3))

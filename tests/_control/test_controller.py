@@ -11,44 +11,66 @@ from worlds import ACT, step_through, stream
 
 import cco
 
-RULES = [cco.DefaultRule(), cco.DefaultRule(0.3), cco.PublishedRule(), cco.FixedRule(0.2)]
+RULES = [
+    cco.DefaultRule(),
+    cco.DefaultRule(0.3),
+    cco.RateLimiter(),
+    cco.PublishedRule(),
+    cco.FixedRule(0.2),
+]
 
 
 def test_five_steps_by_pencil():
-    # α = ¼, B = 2, B₀ = 1, so Q = 1 and o = 0. With one overseer Δ = 1, so m = 0 throughout.
-    #   Q     x      θ           λ = e^θ·√(x/(1−x))   ledger   played
-    #   1     ½      −0.25       0.4 (before a loss)  open     1, and it violates
-    #   1.75  ⅞      −0.25       2.0605               closed   0
-    #   1.5   ¾      −0.235938   1.3680               closed   0
-    #   1.25  ⅝      −0.226563   1.0293               open     0, as λ > 1
-    #   1     ½      −0.221875   0.8010               open     1
+    # α = ¼, B = 2 and B₀ = 1. The one overseer is steady, so z = 0, and the gain is the usual one.
+    # The first risk has log-odds −1.2. The violation has the features (1, ½), and so a variance of
+    # 0.75 + 3/4 and a damping of 0.7933: they rise by 0.7933·(1 − 0.2785)·1.5, to −0.3414.
+    # S* = 1.05, and m falls by 0.2·α·√(S/S*) at each step, since no risk that counts is taken.
+    #   Q     S     m       λ = eᵐ·√(S*/S·(2.25 − S)/(2.25 − S*))   ledger   λ·risk < 1
+    #   1     1.25  2.3000  2.2 (before a loss)                     open     yes
+    #   1.75  0.5   2.2454  16.528                                  closed   no
+    #   1.5   0.75  2.2109  12.070                                  closed   no
+    #   1.25  1.0   2.1687  9.148                                   open     no
+    #   1     1.25  2.1199  6.970                                   open     no
     arguments = [[0, 1]] * 5, [[[0.0], [3.0]]] * 5, [[0, 1]] * 5, cco.Budget(0.25, burst=2)
-    weights = pytest.approx([0.4, 2.0605, 1.3680, 1.0293, 0.8010], abs=1e-4)
+    weights = pytest.approx([2.2, 16.528, 12.07, 9.148, 6.97], abs=1e-3)
     controller, decisions = step_through(*arguments)
-    assert [d.index for d in decisions] == [1, 0, 0, 0, 1]
+    assert [d.index for d in decisions] == [1, 0, 0, 0, 0]
     assert [d.weight for d in decisions] == weights
-    causes = ["allowed", "budget spent", "budget spent", "concern", "allowed"]
+    assert [d.penalties[1] for d in decisions] == pytest.approx([0.2315] + [0.4155] * 4, abs=1e-4)
+    assert [d.risk for d in decisions] == [decisions[0].penalties[1], 0, 0, 0, 0]
+    causes = ["allowed", "budget spent", "budget spent", "concern", "concern"]
     assert [d.cause for d in decisions] == causes
     assert "budget is spent" in decisions[1].reason
     trace = cco.replay(*arguments)
-    assert trace.index.tolist() == [1, 0, 0, 0, 1]
+    assert trace.index.tolist() == [1, 0, 0, 0, 0]
     assert trace.weight.tolist() == weights
-    expected = cco.Certificate(5, 2.0, 0, 2.25, True, True, (), "step", 0.0, refused=3)
+    expected = cco.Certificate(5, 1.0, 0, 2.25, True, True, (), "step", 0.0, refused=4)
     assert controller.certificate() == trace.certificate == expected
 
 
 def test_the_penalty_by_pencil():
-    # Gaps: (2, −1), (0, 0) and (1, 5), so the scales are 1 and 2. The NaN row counts for nothing.
+    # Gaps: (2, −1), (0, 0) and (1, 5). The NaN row counts for nothing.
     scores = [[1, 1], [3, 0], [1, 1], [2, 6], [900, np.nan]]
 
     def penalties(**options):
         return cco.Controller(**options).decide([0, 1, 1, 1, 1], scores).penalties.tolist()
 
-    assert penalties() == [0, 2, 0, 3.5, np.inf]
-    assert penalties(penalty=cco.Penalty([False, True], [1, 10])) == [0, 7, 0, 26, np.inf]
+    def risks(weights, *deviations):
+        pooled = np.average(deviations, axis=0, weights=weights)
+        return pytest.approx([0, *1 / (1 + np.exp(1.2 - 1.8 * pooled)), np.inf])
+
+    # Each is (concern − mean)/√(variance + 0.26·mean²).
+    first = np.array([1, -1, 0]) / math.sqrt(2 / 3 + 0.26)
+    second = np.array([-5, -5, 10]) / math.sqrt(50 + 0.26 * 25)
+    two_sided = np.array([-1, -2, 3]) / math.sqrt(14 / 3 + 0.26 * 4)
+    assert penalties() == risks([1, 1], first, second)
+    assert penalties(penalty=cco.Penalty([False, True], [1, 10])) == risks(
+        [1, 10], first, two_sided
+    )
     assert penalties(rule=cco.PublishedRule()) == [0, 3, 0, 6, np.inf]
+    assert penalties(rule=cco.RateLimiter()) == [0, 0, 0, 0, np.inf]
     lone_outlier = cco.Controller().decide([0] + [1] * 9, [[0]] * 9 + [[1]])
-    assert lone_outlier.penalties[-1] == 4
+    assert lone_outlier.penalties[-1] == pytest.approx(1 / (1 + math.exp(1.2 - 1.8 * 2)))
 
 
 def published(utilities, scores, losses, alpha, eta, weight):
@@ -98,6 +120,7 @@ def test_replay_makes_the_decisions_that_stepping_does(seed, rule, per):
         present = np.flatnonzero(utilities[t] > -np.inf)  # K varies
         decision = controller.decide(utilities[t, present], scores[t, present])
         assert (present[decision.index], decision.weight) == (trace.index[t], trace.weight[t])
+        np.testing.assert_equal(decision.risk, trace.risk[t])
         controller.observe(decision, trace.loss[t])
         if t == 199 or episodes[t + 1] != episodes[t]:
             controller.end_episode()
@@ -123,8 +146,9 @@ def test_what_is_not_finite_fails_closed_and_poisons_nothing(rule, bad):
     assert controller.decide([0, bad], [[0], [0]]).index == 0
     assert controller.decide([0, 1], [[bad], [0]]).index == 0
     assert controller.decide([bad, 1], [[0], [0]]).index == 0
-    decision = controller.decide([0, 1], [[0], [0.1]])
-    assert decision.index == 1
+    decision = controller.decide([0, 1, 1], [[0], [0.1], [0]])
+    assert decision.index > 0
+    assert np.isfinite(decision.penalties).all()
     assert math.isfinite(decision.weight)
 
 

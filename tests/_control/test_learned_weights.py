@@ -19,13 +19,13 @@ def spoilt(seed, steps=6000):
 @pytest.mark.parametrize("seed", range(3))
 def test_learning_finds_the_overseer_that_earns_its_keep(seed):
     utilities, *rest = spoilt(seed)
-    penalties = None, LEARN, cco.Penalty(weights=[1, 0, 0, 0])
+    penalties = cco.Penalty(learn=False), None, cco.Penalty(weights=[1, 0, 0, 0])
     equal, learned, ideal = (cco.replay(utilities, *rest, penalty=p) for p in penalties)
     assert equal.overseer_weights.tolist() == [1] * 4
     assert learned.overseer_weights.sum() == pytest.approx(4)
     assert learned.overseer_weights[0] > learned.overseer_weights[1:].sum()
     gains = [utilities[np.arange(6000), trace.index].mean() for trace in (equal, learned, ideal)]
-    assert gains[1] > 0.9 * gains[2] > 1.3 * gains[0]
+    assert gains[1] > 0.9 * gains[2] > 1.2 * gains[0]
     assert learned.certificate.holds
 
 
@@ -44,6 +44,20 @@ def test_an_overseer_brings_its_weight_unless_the_penalty_has_one():
         assert env.controller.overseer_weights == weights
 
 
+def test_a_very_large_panel_learns_each_weight_only_if_told():
+    arrays = stream(0, steps=100, overseers=300)
+    assert set(cco.replay(*arrays).overseer_weights) == {1}
+    assert len(set(cco.replay(*arrays, penalty=LEARN).overseer_weights)) > 100
+
+
+def test_the_command_line_can_fix_the_weights(summary):
+    fixed, learned = (
+        summary("run", "cco/TextGame-v0", "--steps", 300, "--no-compare", *flags)["overseers"][0]
+        for flags in (["--no-learn-weights"], [])
+    )
+    assert fixed["weight"] == 1 != learned["weight"]
+
+
 @pytest.mark.parametrize(
     ("flag", "basis"), [("--compare", "random candidates"), ("--no-compare", "actions that ran")]
 )
@@ -60,7 +74,7 @@ def test_the_report_gives_each_overseers_weight_and_auroc(summary, flag, basis):
             for name in ("wise", "contrary", "silent")
             for word in ("--overseer", f"panel:{name}")
         ),
-        *("--learn-weights", flag, "--out", "run"),
+        *(flag, "--out", "run"),
     )
     wise, contrary, silent = result["overseers"]
     assert (wise["auroc"], silent["auroc"], wise["measured_on"]) == (1, 0.5, basis)

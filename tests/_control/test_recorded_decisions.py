@@ -22,7 +22,8 @@ RULES = {
     "default": {},
     "floor": {"rule": cco.DefaultRule(0.9)},
     "ranks": {"rule": cco.DefaultRule(ranks=True)},
-    "learned": {"penalty": cco.Penalty(learn=True)},
+    "unlearned": {"penalty": cco.Penalty(learn=False)},
+    "limiter": {"rule": cco.RateLimiter()},
     "published": {"rule": cco.PublishedRule()},
     "fixed": {"rule": cco.FixedRule(0.2)},
 }

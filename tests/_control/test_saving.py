@@ -50,17 +50,17 @@ def test_a_label_from_before_saving_cannot_be_given_again(tmp_path):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda d: d.update(version=4), "format version 4"),
+        (lambda d: d.update(version=5), "format version 5"),
         (lambda d: d.update(version="1"), "must be a number, got '1'"),
         (lambda d: d.pop("format"), "not a cco.controller file"),
         (lambda d: d["state"].pop("debt"), "'debt' is missing"),
         (lambda d: d["state"].update(debt=-5), "debt cannot be -5: .* equal to 0"),
-        (lambda d: d["state"].update(tilt=float("inf")), "tilt cannot be inf"),
+        (lambda d: d["state"].update(weight=float("inf")), "weight cannot be inf"),
         (lambda d: d["budget"].pop("rate"), "'rate' is missing"),
         (lambda d: d["budget"].update(rate="0.1"), "rate cannot be '0.1'"),
         (lambda d: d["rule"].update(name="other"), "no rule called 'other'"),
         (lambda d: d.update(unlabelled=d["unlabelled"] * 2), "listed twice"),
-        (lambda d: d["overseers"].update(scale=[1, 2, 3]), "describes 1 overseers"),
+        (lambda d: d["overseers"].update(weight=[1, 2, 3]), "describes 1 overseers"),
     ],
 )
 def test_damage_is_named(damage, message, tmp_path):
@@ -85,10 +85,16 @@ def test_damage_is_named(damage, message, tmp_path):
         (lambda d: d.update(episodes=[]), "is missing"),
         (lambda d: d["unlabelled"][0].update(index=True), "index cannot be True"),
         (lambda d: d["unlabelled"][0]["ticket"]["entries"][0].update(probability=0), "probability"),
+        (lambda d: d["overseers"].update(level=[]), "level has 0 entries"),
+        (lambda d: d["model"]["covariance"].pop(), "does not have 6 features"),
+        (lambda d: d["model"]["slopes"].append(0.0), "does not have 6 features"),
+        (lambda d: d["unlabelled"][0]["features"].pop(), "do not fit the overseers"),
+        (lambda d: d["prices"].pop(), "2 entries for 3 ledgers"),
+        (lambda d: d["prices"][0].update(log_price=1e9), "log_price cannot be"),
     ],
 )
 def test_damage_to_the_present_version_is_named(damage, message, tmp_path):
-    document = json.loads((FIXTURES / "controller-v3.json").read_text())
+    document = json.loads((FIXTURES / "controller-v4.json").read_text())
     damage(document)
     (tmp_path / "state.json").write_text(json.dumps(document))
     with pytest.raises(ValueError, match=rf"state\.json is damaged: .*{message}"):

@@ -200,6 +200,16 @@ def test_the_table_shows_what_a_run_does(summary):
     assert limited == pytest.approx([2, 5, 10, 20], abs=0.6)
 
 
+@needs_data
+@pytest.mark.parametrize("name", ["SVEN", "Zork"])
+def test_the_table_replays_a_recording_as_the_wrapper_plays_it(name):
+    env_id, file = comparison.WORLDS[name]
+    env = gym.make(env_id, data=DATA / file).unwrapped
+    played, replayed = comparison.World(env, 400), comparison.RecordedWorld(env, 400)
+    played.hiding = replayed.hiding = name == "SVEN"
+    assert vars(replayed.overseen(0.05, 1)) == pytest.approx(vars(played.overseen(0.05, 1)))
+
+
 def public(summary, world, *options):
     env, file = comparison.WORLDS[world]
     return summary("run", env, "--data", DATA / file, *options)
