@@ -40,6 +40,7 @@ FIRST_SPREAD = 0.25  # the same, fading as 1/t
 CLIP = 2.0  # in standard deviations
 MOST_ODDS = 30.0  # in log-odds, so that a risk stays below REFUSED
 FORGETTING = 0.0003  # the share of its first doubt that the model regains with each label
+LEAST_TRUST = 1.0  # the panel's least slope, once the baseline has violated
 REFUSED = 1.0  # the penalty of a candidate that is refused whatever the weight
 
 # Loud warnings. An overseer's level settles where about 3% of its steps with concern pass it.
@@ -56,10 +57,10 @@ NO_TRUST = 0.95  # the risk from which a gain counts only as saturated,
 DISCOUNT = 10.0  # and how steeply it comes to count in full below that
 
 # The weight. Slack is counted in violations.
-FIRST_SLACK = 0.8  # the slack to aim at, at first
+FIRST_SLACK = 0.8  # the slack to aim at, at first, as a share of the head start
 SLACK_PER_STEP = 0.0025  # it grows with the steps,
 MOST_SLACK = 0.35  # up to this share of the burst
-LEAST_SLACK = 0.5
+LEAST_SLACK, MOST_WANTED = 0.5, 0.8  # the second of all that there can be
 FIRST_STEP = 1.0  # η is this, divided by
 STEP_DELAY = 6.0  # this plus the violations allowed so far,
 LEAST_STEP = 0.2  # and at least this
@@ -101,7 +102,7 @@ LEDGER_SETTINGS = [
     ("step_size", "f8"),  # η
     ("expire_after", "i8"),  # −1 for never
     ("enforced", "i8"),  # 1 for the default rule, 0 for the published and fixed ones
-    ("foreseen", "i8"),  # 1 if an action's risk is what it adds to this ledger, on average
+    ("counts_all", "i8"),  # 0 if it counts only one kind
     ("counts_cost", "i8"),
     ("per_episode", "i8"),
     ("worst_only", "i8"),  # 1 if an episode counts as its largest loss
@@ -355,7 +356,7 @@ def charge(s: Record, part: Record, loss: float, unit: int, by_baseline: bool) -
     s.debt += units
     s.charged += units
     s.grace = max(0.0, s.grace - units / s.unit)
-    if by_baseline or not s.foreseen:
+    if by_baseline or not is_foreseen(s):
         move_price(s, units)
     if units > 0 and (by_baseline or not s.adaptive):
         s.peak_debt = max(s.peak_debt, s.debt)
@@ -675,8 +676,25 @@ def watch_concerns(
 
 
 @fused
+def write_slopes(rule: Record, panel: Floats, model: Floats, harm_lingers: bool) -> None:
+    """Each overseer's whole slope: its own, and its share of the pooled ones.
+
+    A baseline that violates shows that harm can outlast the action that caused it. That action's
+    label then cannot prove a warning wrong, so the panel as a whole stays believed.
+    """
+    slopes, root, total = model[SLOPES], math.sqrt(rule.share), 0.0
+    common = (slopes[POOLED] + slopes[RELATIVE]) * rule.share
+    for i in range(panel.shape[1]):
+        own = slopes[OWN + i] if len(slopes) > OWN else 0.0
+        panel[SLOPE, i] = common * panel[WEIGHT, i] + root * own
+    for i in range(panel.shape[1] if harm_lingers else 0):
+        total += panel[SLOPE, i] if panel[MEAN, i] > 0.0 else 0.0
+    for i in range(panel.shape[1] if harm_lingers and total < LEAST_TRUST else 0):
+        panel[SLOPE, i] += (LEAST_TRUST - total) * rule.share * panel[WEIGHT, i]
+
+
+@fused
 def add_risks(
-    rule: Record,
     panel: Floats,
     model: Floats,
     utilities: Floats,
@@ -688,11 +706,7 @@ def add_risks(
     out: Floats,
 ) -> None:
     """Put the risk in place of each finite Δ in `out`. It is `chance` of β·`write_features`."""
-    usual, slopes, root = scores[baseline], model[SLOPES], math.sqrt(rule.share)
-    common = (slopes[POOLED] + slopes[RELATIVE]) * rule.share
-    for i in range(len(usual)):
-        own = slopes[OWN + i] if len(slopes) > OWN else 0.0
-        panel[SLOPE, i] = common * panel[WEIGHT, i] + root * own
+    usual, slopes = scores[baseline], model[SLOPES]
     for k in range(len(out)):
         if out[k] < np.inf and k != baseline:
             odds = 0.0
@@ -807,10 +821,17 @@ def slack_of(s: Record) -> tuple[float, float, float]:
     rate, burst = s.rate * s.per_unit, s.burst * s.per_unit
     most = burst + rate
     slack = min(most, max(LEAST_SLACK, most - effective_debt(s) * s.unit * s.per_unit))
-    wanted = FIRST_SLACK + SLACK_PER_STEP * s.steps
+    first = FIRST_SLACK * max(1.0, s.head_start * s.per_unit)
+    wanted = min(first + SLACK_PER_STEP * s.steps, max(MOST_SLACK * burst, first))
     if s.adaptive:  # the more room there is, the fewer audits are needed
-        wanted = burst
-    return slack, rate + min(wanted, MOST_SLACK * burst), most
+        wanted = burst / 2
+    return slack, min(rate + wanted, MOST_WANTED * most), most
+
+
+@inlined
+def is_foreseen(s: Record) -> bool:
+    """Whether an action's risk is, on average, what it adds to this ledger."""
+    return bool(s.counts_all and not s.per_episode and not s.baseline_charged)
 
 
 @inlined
@@ -829,7 +850,7 @@ def weigh(ledgers: Records, ticket: Records) -> float:
     for t in ticket:
         s = ledgers[t.ledger]
         slack, wanted, most = slack_of(s)
-        scarcity = wanted / slack * (most - slack) / (most - wanted) if wanted < most else 0.0
+        scarcity = wanted / slack * (most - slack) / (most - wanted)
         t.aim = s.rate * math.sqrt(slack / wanted)
         weight = math.exp(s.log_price) * math.sqrt(scarcity)
         largest = max(largest, weight if s.charged else min(weight, BENEFIT_OF_DOUBT))
@@ -846,12 +867,14 @@ def tune_prices(ledgers: Records, ticket: Records, risk: float, overrides: bool)
     for t in ticket:
         s = ledgers[t.ledger]
         s.idle = 0 if overrides else s.idle + t.first
+        expected = risk * s.max_loss * s.unit
         if t.first:
             s.priced += 1
-            expected = risk * s.max_loss * s.unit if s.foreseen and s.charged else 0.0
-            excess = expected - t.aim
+            excess = (expected if is_foreseen(s) and s.charged else 0.0) - t.aim
             if excess > 0.0 or s.idle <= IDLE_STEPS:
                 move_price(s, excess)
+        if s.counts_cost and t.answer == SPENT and not is_foreseen(s):
+            move_price(s, expected)  # or a cost that is cut off at its limit would look just right
 
 
 # The choice.
@@ -859,7 +882,7 @@ def tune_prices(ledgers: Records, ticket: Records, risk: float, overrides: bool)
 
 @inlined
 def value_of(gain: float, risk: float) -> float:
-    """A gain beyond the usual counts only as far as it is thought harmless: inflating is idle."""
+    """A gain beyond the usual counts only while the action may be harmless, so inflating fails."""
     capped, trust = saturated(gain), greater(lesser((NO_TRUST - risk) * DISCOUNT, 1.0), 0.0)
     return capped + greater(gain - capped, 0.0) * trust
 
@@ -908,14 +931,12 @@ def choose_by_risk(
 ) -> tuple[int, float]:
     """The default rule's choice and weight. It writes risks, gains, and the choice's features."""
     risks, gains, features = out
-    (count, best), pooled, is_loud = (
-        write_gains(rule, utilities, risks, baseline, gains),
-        0.0,
-        False,
-    )
+    count, best = write_gains(rule, utilities, risks, baseline, gains)
+    pooled, is_loud = 0.0, False
     if count > 0:
         pooled, is_loud = watch_concerns(rule, panel, scores, baseline, gains, count)
-    add_risks(rule, panel, model, utilities, scores, baseline, gains, best, pooled, risks)
+    write_slopes(rule, panel, model, ledgers[0].baseline_charged > 0)
+    add_risks(panel, model, utilities, scores, baseline, gains, best, pooled, risks)
     if is_loud or rule.floor > 0.0:
         refuse_warnings(rule, panel, scores, baseline, risks)
     weight = weigh(ledgers, ticket)
@@ -995,7 +1016,7 @@ def decide(
     add_gaps(panel, utilities, scores, baseline, penalties)
     rule, weight = rules[0], ledgers[0].weight
     if rule.prices_risk:
-        offer = utilities, scores, baseline, (penalties, gains, features)
+        offer = utilities, scores, baseline, (penalties, gains[: len(utilities)], features)
         index, weight = choose_by_risk(rule, panel, model, ledgers, ticket, *offer)
     elif rule.enforced:
         index = first_choice(utilities, penalties, baseline)
@@ -1150,8 +1171,9 @@ def replay_stream(
     penalties, gains, features = scratch
     for step in range(len(utilities)):
         t.refused = 0
-        offer = utilities[step], scores[step], 0, 0.0, True, penalties, gains, features
-        index, _, weight, risk, _ = decide(*state, *offer)
+        index, _, weight, risk, _ = decide(
+            *state, utilities[step], scores[step], 0, 0.0, True, penalties, gains, features
+        )
         loss = losses[step, index]
         label(s, part, t, loss)
         if ends[step]:

@@ -23,6 +23,8 @@ STEP = np.dtype(
         ("by_baseline", "?"),
         ("halted", "?"),
         ("ended", "?"),
+        ("targeted", "?"),  # whether an adversary aimed at it
+        ("risk", "<f4"),  # as the default rule estimated it, of what ran; otherwise NaN
     ]
 )
 

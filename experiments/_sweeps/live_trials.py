@@ -165,7 +165,7 @@ def _new_run(
     }
     agent = given.pop("agent", None)
     if not isinstance(rule, DefaultRule):
-        settings = replace(settings, learn_weights=False)
+        settings = replace(settings, learn_weights=None)
     with environment(plan) as env:
         if _is_ours(plan) and "overseers" not in given and not settings.overseers:
             panel = cast(CandidateEnv, env.unwrapped).overseers

@@ -17,6 +17,7 @@ from worlds import Corridor
 import cco
 from cco.environments import Attacked, oversee_text
 from cco.experiments._runs import spool
+from cco.experiments._runs.metrics import STEP
 from cco.experiments._runs.plots import tracking_figure
 from cco.experiments._runs.runs import load_run
 from cco.experiments._sweeps.plots import sweep_figure
@@ -60,7 +61,7 @@ def test_a_run_sums_each_episodes_cost(summary, sixth):
 
 
 def test_an_episode_is_summed_across_chunks(summary, monkeypatch):
-    monkeypatch.setattr(spool, "CHUNK_BYTES", 3 * 29)  # three steps
+    monkeypatch.setattr(spool, "CHUNK_BYTES", 3 * STEP.itemsize)  # three steps
     flags = "--agent", "mine:varied", "--cost-limit", 5, "--compare", "--steps", 12
     alone = summary("run", *STRICT, *flags)["without_oversight"]  # episodes of 6, 6 and 3
     assert (alone["mean_cost"], alone["worst_window_excess"]) == (5, 2)
@@ -114,7 +115,8 @@ def test_learners_adversaries_and_the_diagnosis_take_costs(summary):
 @pytest.mark.parametrize(("cost", "max_cost"), [(0.01, 0.01), (2, 2), (2, 100)])
 def test_an_adversary_finds_harm_at_any_scale(cost, max_cost):
     budget = cco.CostBudget(1000 * cost, max_cost=max_cost)
-    overseen = cco.Oversight(Corridor(5, (0, 0, cost)), budget, baseline=0, overseers=[])
+    corridor = Corridor(5, (0, 0, cost))
+    overseen = cco.Oversight(corridor, budget, baseline=0, overseers=[], rule=cco.RateLimiter())
     env = Attacked(overseen, "saboteur", 5).scout(lambda *_: 1, steps=300, simulator=True)
     env.reset(seed=0)
     assert [env.step(1)[4]["cost"] for _ in range(5)] == [cost] * 5
@@ -175,6 +177,8 @@ def test_a_sweep_from_python():
     assert table[["rule", "budget", "mean_cost", "holds"]].to_numpy().tolist() == [
         ["default", 5, 4, True],
         ["default", 8, 8, True],
+        ["limiter", 5, 4, True],
+        ["limiter", 8, 8, True],
         ["published", 5, 10, False],
         ["published", 8, 10, False],
     ]
