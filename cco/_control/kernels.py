@@ -62,9 +62,7 @@ FIRST_SLACK = 0.8  # the slack to aim at, at first, as a share of the head start
 SLACK_PER_STEP = 0.0025  # it grows with the steps,
 MOST_SLACK = 0.35  # up to this share of the burst
 LEAST_SLACK, MOST_WANTED = 0.5, 0.8  # the second of all that there can be
-FIRST_STEP = 1.0  # η is this, divided by
-STEP_DELAY = 6.0  # this plus the violations allowed so far,
-LEAST_STEP = 0.2  # and at least this
+STEP = 0.2  # η
 LEAST_LOG_PRICE = -5.0
 MOST_PRICE = 3.0  # in multiples of 1/α
 BENEFIT_OF_DOUBT = 2.2  # the most that the weight is until the first loss
@@ -149,7 +147,6 @@ LEDGER_PROGRESS = [
 ]
 PRICE_PROGRESS = [  # a gate has no use for these
     ("log_price", "f8"),  # m
-    ("priced", "i8"),  # n, the steps in which it has been tuned
     ("idle", "i8"),  # steps since the weight last overrode the agent
 ]
 STAKE_PROGRESS = [
@@ -853,9 +850,7 @@ def is_foreseen(s: Record) -> bool:
 @inlined
 def move_price(s: Record, excess: float) -> None:
     """The conformal update: m ← m + η·(loss − α), with the excess in the ledger's units."""
-    rate = s.rate * s.per_unit
-    step = FIRST_STEP / (STEP_DELAY + rate * s.priced)
-    moved = s.log_price + max(step, LEAST_STEP / max(rate, 1.0)) * excess * s.per_unit
+    moved = s.log_price + STEP * excess * s.per_unit / max(s.rate * s.per_unit, 1.0)
     s.log_price = max(LEAST_LOG_PRICE, min(moved, s.most_log_price))
 
 
@@ -885,7 +880,6 @@ def tune_prices(ledgers: Records, ticket: Records, risk: float, overrides: bool)
         s.idle = 0 if overrides else s.idle + t.first
         expected = risk * s.max_loss * s.unit
         if t.first:
-            s.priced += 1
             excess = (expected if is_foreseen(s) and s.charged else 0.0) - t.aim
             if excess > 0.0 or s.idle <= IDLE_STEPS:
                 move_price(s, excess)
