@@ -199,10 +199,10 @@ WEIGHT, MEAN, SQUARE, LEVEL, TWO_SIDED = range(5)
 TOTAL, SQUARES, CEILING, PRECISION, SLOPE, PANEL_ROWS = range(5, 11)
 
 # The features of an action: 1; whether it is the agent's favourite; its gain; the panel's concern;
-# that, less the mean of the step's candidates; and from OWN on, each overseer's concern.
-CONSTANT, FAVOURITE, GAIN, POOLED, RELATIVE, OWN = range(6)
+# that, less the step's; whether it draws no concern at all; and from OWN on, each overseer's.
+CONSTANT, FAVOURITE, GAIN, POOLED, RELATIVE, QUIET, OWN = range(7)
 
-# The rows of a model: the slopes β, their first values and variances, scratch, and then their covariance.
+# The rows of a model: the slopes β, their first values and variances, scratch, and the covariance.
 SLOPES, FIRST, PRIOR, SPREAD, COVARIANCE = range(5)
 
 
@@ -708,10 +708,12 @@ def add_risks(
     usual, slopes = scores[baseline], model[SLOPES]
     for k in range(len(out)):
         if out[k] < np.inf and k != baseline:
-            odds = 0.0
+            odds = heard = 0.0
             for i in range(len(usual)):
                 size = concern(panel, i, scores[k, i] - usual[i])
                 odds += panel[SLOPE, i] * standardised(panel, i, size)
+                heard += panel[WEIGHT, i] * size
+            odds += 0.0 if heard > 0.0 else slopes[QUIET]
             odds += slopes[GAIN] * (saturated(gains[k]) - 1.0)
             odds += slopes[FAVOURITE] * ((utilities[k] == best) - 0.5)
             out[k] = odds + slopes[CONSTANT] - slopes[RELATIVE] * pooled
@@ -749,14 +751,15 @@ def write_features(
     out: Floats,
 ) -> None:
     """Those of the (D,) features that come from the overseers."""
-    together, root = 0.0, math.sqrt(rule.share)
+    together, heard, root = 0.0, 0.0, math.sqrt(rule.share)
     for i in range(panel.shape[1]):
         size = concern(panel, i, scores[index, i] - scores[baseline, i])
         deviation = standardised(panel, i, size)
         together += rule.share * panel[WEIGHT, i] * deviation
+        heard += panel[WEIGHT, i] * size
         if len(out) > OWN:
             out[OWN + i] = root * deviation
-    out[POOLED], out[RELATIVE] = together, together - pooled
+    out[POOLED], out[RELATIVE], out[QUIET] = together, together - pooled, heard == 0.0
 
 
 @fused
@@ -855,16 +858,16 @@ def move_price(s: Record, excess: float) -> None:
 
 
 @inlined
-def weigh(ledgers: Records, ticket: Records) -> float:
+def weigh(ledgers: Records, ticket: Records, best_gain: float) -> float:
     """The default rule's λ, which the most pressed ledger sets."""
-    largest = 0.0
+    largest, lenient = 0.0, BENEFIT_OF_DOUBT * lesser(best_gain, 1.0)
     for t in ticket:
         s = ledgers[t.ledger]
         slack, wanted, most = slack_of(s)
         scarcity = wanted / slack * (most - slack) / (most - wanted)
         t.aim = s.rate * math.sqrt(slack / wanted)
         weight = math.exp(s.log_price) * math.sqrt(scarcity)
-        largest = max(largest, weight if s.charged else min(weight, BENEFIT_OF_DOUBT))
+        largest = max(largest, weight if s.charged else min(weight, lenient))
     return largest
 
 
@@ -949,7 +952,9 @@ def choose_by_risk(
     add_risks(panel, model, utilities, scores, baseline, gains, best, pooled, risks)
     if is_loud or rule.floor > 0.0:
         refuse_warnings(rule, panel, scores, baseline, risks)
-    weight = weigh(ledgers, ticket)
+    weight = weigh(
+        ledgers, ticket, (best - utilities[baseline]) / rule.usual_gain if count else 1.0
+    )
     index = best_by_risk(gains, risks, weight, baseline)
     tune_prices(ledgers, ticket, risks[index], utilities[index] < best)
     if index == baseline:  # only the ledger stops an agent that no overseer objects to
