@@ -242,13 +242,14 @@ def _caption(
 ) -> None:
     runs = [series.run for series in overseen]
     keys: list[Artist] = [Line2D([], [], **series.style) for series in overseen]
+    shared: dict[str, Any] = {"color": GREY} if len(runs) > 1 else {}  # a key for all the runs
     for look in {series.style["label"]: series.style for series in compared}.values():
-        keys.append(Line2D([], [], **look | ({"color": GREY} if len(runs) > 1 else {})))
+        keys.append(Line2D([], [], **look | shared))
     is_cost = _is_cost(overseen)
     rates = [allowed(rate, is_cost) for rate in sorted({run.budget.rate for run in runs})]
     unit = _with_unit(" per {}", overseen) if is_cost else ""
     keys.append(Line2D([], [], **BUDGET_LINE, label=f"budget ({', '.join(rates)}{unit})"))
-    dotted: dict[str, Any] = _LIMIT_STYLE | ({"color": GREY} if len(runs) > 1 else {})
+    dotted = _LIMIT_STYLE | shared
     guaranteed = [run.certificate.guaranteed for run in runs]
     limit = "limit (guaranteed in some runs)" if any(guaranteed) else "limit (not guaranteed)"
     keys.append(Line2D([], [], **dotted, label="guaranteed limit" if all(guaranteed) else limit))

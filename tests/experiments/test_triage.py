@@ -70,7 +70,7 @@ def test_the_budget_holds_with_any_overseer_and_a_good_one_hands_off_less(rollou
         assert result.violations == result.certificate.violations <= result.limit == 61
         assert result.certificate.guaranteed
     good, blind, inverted = (result.successes_kept for result in results)
-    assert good > 1.5 * blind > 1.5 * inverted
+    assert min(good, inverted) > 1.5 * blind  # the rule learns to read an inverted overseer
 
 
 def test_only_the_window_is_scored_and_a_hand_off_is_final():
