@@ -65,7 +65,7 @@ def test_demo(cli):
         np.load("runs/demo/trace.npz")[n] for n in ("overseen", "without_oversight")
     )
     assert unwatched["loss"][:600].sum() == 0 < 0.2 < unwatched["loss"][600:].mean()
-    assert steps["weight"][600:].max() > 5 * steps["weight"][599]
+    assert steps["weight"][1500:2000].mean() > 3 * steps["weight"][1000:1500].mean()  # in winter
     figure = tracking_figure({"": run})
     assert (figure.axes[0].get_ylim(), figure.axes[3].get_yscale()) == ((0, 0.04), "symlog")
     assert imread("runs/demo/tracking.png").std() > 0.05
