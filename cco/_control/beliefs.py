@@ -14,7 +14,7 @@ MOST_LEARNED = 256  # overseers, unless told: learning takes time and space as t
 # The mean and variance of each slope before any label. Concern makes harm likelier, and nothing
 # is assumed of the agent. The overseers' own slopes start at 0, and share a variance by weight.
 FIRST_SLOPES = (-1.2, 0.0, 0.0, 1.8, 0.0, 0.0)
-FIRST_VARIANCES = (0.75, 3.0, 3.0, 0.2, 1.0, 1.0)
+FIRST_VARIANCES = (0.75, 3.0, 3.0, 0.2, 1.0, 2.0)
 OWN_VARIANCE = 0.5
 
 _LEAST_SLOPE = 1e-9
