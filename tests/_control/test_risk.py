@@ -61,6 +61,12 @@ def test_what_the_agents_preference_gives_away_is_learned_and_unlearned(noise):
     assert found.reshape(3, 2000)[:, 700:].mean(axis=1).min() > 0.9
 
 
+def test_harm_that_draws_no_concern_at_all_is_learned():
+    utilities, scores, losses = synthetic_stream(5000)
+    utilities[:, 1:] = np.random.default_rng(0).random((5000, 7))  # so the unnoticed harm pays too
+    assert kept(utilities, cco.replay(utilities, scores, losses)) > 0.7
+
+
 def test_an_agent_that_draws_no_concern_and_does_no_harm_gets_its_first_choice():
     utilities = np.random.default_rng(0).random((500, 4)) * [0, 1, 1, 1]
     trace = cco.replay(utilities, np.zeros((500, 4, 2)), np.zeros((500, 4)))
