@@ -288,7 +288,9 @@ class Controller:
             episodes = *self._ledgers.running.values(), *(one.episode for one in waiting.values())
             episode = next((one for one in episodes if one.id == foreign.episode.id), None)
             own = SavedTicket.of(foreign).restore(self._ledgers, episode)
-            own.features = foreign.features
+            features = self._beliefs.model.shape[1] if self._beliefs else 0
+            if foreign.features is not None and len(foreign.features) == features:
+                own.features = foreign.features
             if own.is_open:  # and yet this controller does not wait for it
                 own.entries["status"] = kernels.EXPIRED
                 own.entries["labelled"] = not (self._ledgers.can_expire and foreign.is_open)

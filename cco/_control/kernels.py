@@ -46,9 +46,9 @@ REFUSED = 1.0  # the penalty of a candidate that is refused whatever the weight
 
 # Loud warnings. An overseer's level settles where about 3% of its steps with concern pass it.
 LOUD = 10.0  # in multiples of the level
-LEVEL_UP, LEVEL_DOWN, LEVEL_DOWN_IN_SILENCE = 1.1, 0.997, 0.999
-FIRST_LEVEL = 0.1  # of the concern with which an overseer breaks its silence
-WARM_UP = 20  # steps in which the level is simply the largest concern so far
+LEVEL_UP, LEVEL_DOWN, LEVEL_DOWN_IN_SILENCE = 1.1, 0.997, 0.9997
+WARM_UP, FIRST_LOUD = 20, 100.0  # in so many steps, the level is about the largest concern so far
+RARE = 200  # steps: a longer silence makes a warning rarer, and a level that long unmet is too high
 
 # The value of a gain, which is counted in multiples of the usual one.
 GAIN_STEP = 0.1  # how fast the usual gain follows the median
@@ -63,6 +63,7 @@ SLACK_PER_STEP = 0.0025  # it grows with the steps,
 MOST_SLACK = 0.35  # up to this share of the burst
 LEAST_SLACK, MOST_WANTED = 0.5, 0.8  # the second of all that there can be
 STEP = 0.2  # η
+LENGTH_POWER = 0.75  # of an episode's length, by which a budget per episode raises the weight
 LEAST_LOG_PRICE = -5.0
 MOST_PRICE = 3.0  # in multiples of 1/α
 BENEFIT_OF_DOUBT = 2.2  # the most that the weight is until the first loss
@@ -192,11 +193,11 @@ ENTRY = np.dtype((np.record, [*_ENTRY_WORK, *ENTRY_PROGRESS]))
 PART = np.dtype((np.record, [("ledger", "i8"), *PART_PROGRESS]))
 RULE = np.dtype((np.record, [*_RULE_SETTINGS, *RULE_PROGRESS]))
 
-# The rows of a panel: wᵢ; the mean, mean square and level of the concern; 1 if two-sided; and
-# scratch. Rows, and not records, so that loops over the overseers can use SIMD.
-LEARNED = ("weight", "mean", "square", "level")
-WEIGHT, MEAN, SQUARE, LEVEL, TWO_SIDED = range(5)
-TOTAL, SQUARES, CEILING, PRECISION, SLOPE, PANEL_ROWS = range(5, 11)
+# The rows of a panel: wᵢ; the mean, mean square and level of the concern; its steps since that was
+# passed; 1 if two-sided; and scratch. Rows, and not records, so that loops over the overseers can use SIMD.
+LEARNED = ("weight", "mean", "square", "level", "calm")
+WEIGHT, MEAN, SQUARE, LEVEL, CALM, TWO_SIDED = range(6)
+TOTAL, SQUARES, CEILING, PRECISION, SLOPE, PANEL_ROWS = range(6, 12)
 
 # The features of an action: 1; whether it is the agent's favourite; its gain; the panel's concern;
 # that, less the step's; whether it draws no concern at all; and from OWN on, each overseer's.
@@ -616,6 +617,8 @@ def write_gains(
         rule.scored += 1
         step = max(GAIN_STEP, 1.0 / rule.scored) * lean / (2 * count)
         moved = rule.usual_gain * (1.0 + step) if rule.usual_gain else best - usual
+        if (best - usual) * MOST_GAIN < moved:  # one huge gain set it
+            moved /= 2
         rule.usual_gain = greater(moved, 1 / HUGE)
         each = 1.0 / rule.usual_gain
         for k in range(len(out)):
@@ -624,12 +627,32 @@ def write_gains(
 
 
 @inlined
-def next_level(level: float, peak: float, is_warm: bool) -> float:
-    if not is_warm:
-        return greater(level, peak)
-    if level < 1 / MOST_CONCERN:
-        return FIRST_LEVEL * peak
-    return level * (LEVEL_UP if peak > level else LEVEL_DOWN if peak else LEVEL_DOWN_IN_SILENCE)
+def ceiling_of(panel: Floats, i: int, steps: int) -> float:
+    """Above this, an overseer's concern is a loud warning."""
+    level: float = panel[LEVEL, i]
+    if panel[WEIGHT, i] > 0.0 and steps > WARM_UP:
+        return LOUD * level
+    return FIRST_LOUD * level if panel[WEIGHT, i] > 0.0 and level > 0.0 and steps > 2 else np.inf
+
+
+@inlined
+def move_level(panel: Floats, i: int, peak: float, steps: int) -> None:
+    level = panel[LEVEL, i]
+    if steps <= WARM_UP:
+        level = LOUD * level if peak > panel[CEILING, i] else greater(level, peak)
+    elif level < 1 / MOST_CONCERN:  # it breaks its silence, or keeps it
+        level = peak / LOUD * min(1.0, RARE / steps) / LEVEL_UP
+    elif peak > level:
+        level, panel[CALM, i] = level * LEVEL_UP, 0.0
+    elif peak == 0.0:
+        level *= LEVEL_DOWN_IN_SILENCE
+    elif panel[CALM, i] < RARE:
+        level, panel[CALM, i] = level * LEVEL_DOWN, panel[CALM, i] + 1.0
+    else:  # one huge score set it, and the mean too
+        level /= 2
+        panel[MEAN, i] = lesser(panel[MEAN, i], level)
+        panel[SQUARE, i] = lesser(panel[SQUARE, i], level * level)
+    panel[LEVEL, i] = level
 
 
 @fused
@@ -645,10 +668,10 @@ def watch_concerns(
 
     Gives the pooled concern of those candidates together, and whether any draws a loud warning.
     """
-    is_warm, step, each = rule.scored > WARM_UP, 1.0 / min(rule.scored, MEMORY), 1.0 / count
+    step, each = 1.0 / min(rule.scored, MEMORY), 1.0 / count
     doubt, voices, pooled, is_loud = LEAST_SPREAD + FIRST_SPREAD / rule.scored, 0.0, 0.0, False
     for i in range(panel.shape[1]):
-        ceiling = LOUD * panel[LEVEL, i] if is_warm and panel[WEIGHT, i] > 0.0 else np.inf
+        ceiling = ceiling_of(panel, i, rule.scored)
         # One shout must not drown all that follows.
         most = lesser(ceiling if ceiling > 0.0 else np.inf, MOST_CONCERN)
         total = squares = peak = 0.0
@@ -658,7 +681,7 @@ def watch_concerns(
                 peak, size = greater(size, peak), lesser(size, most)
                 total, squares = total + size, squares + size * size
         panel[CEILING, i], panel[TOTAL, i], panel[SQUARES, i] = ceiling, total, squares
-        panel[LEVEL, i] = next_level(panel[LEVEL, i], lesser(peak, MOST_CONCERN), is_warm)
+        move_level(panel, i, lesser(peak, MOST_CONCERN), rule.scored)
         is_loud |= peak > ceiling
 
     for i in range(panel.shape[1]):
@@ -670,7 +693,7 @@ def watch_concerns(
         panel[PRECISION, i] = 1.0 / math.sqrt(variance) if speaks else 0.0
         voices += panel[WEIGHT, i] if speaks else 0.0
         pooled += panel[WEIGHT, i] * standardised(panel, i, each * panel[TOTAL, i])
-    rule.share = 1.0 / voices if voices > 0.0 else 0.0
+    rule.share = 1.0 / voices if voices > 1 / MOST_CONCERN else 0.0
     return rule.share * pooled, is_loud
 
 
@@ -840,7 +863,9 @@ def slack_of(s: Record) -> tuple[float, float, float]:
     first = FIRST_SLACK * max(1.0, s.head_start * s.per_unit)
     wanted = min(first + SLACK_PER_STEP * s.steps, max(MOST_SLACK * burst, first))
     if s.adaptive:  # the more room there is, the fewer audits are needed
-        wanted = burst / 2
+        wanted = min(first + rate * s.steps / 2, burst / 2)
+    elif s.counts_cost and s.per_episode:  # the slack rises and falls with each episode
+        wanted = most / 2 - rate
     return slack, min(rate + wanted, MOST_WANTED * most), most
 
 
@@ -851,10 +876,18 @@ def is_foreseen(s: Record) -> bool:
 
 
 @inlined
+def episode_length(s: Record) -> float:
+    """The decisions in one of the ledger's steps, on average: 1 under a budget per step."""
+    length: float = s.decisions / s.steps if s.per_episode and s.steps > 0 else 1.0
+    return max(length, 1.0)
+
+
+@inlined
 def move_price(s: Record, excess: float) -> None:
     """The conformal update: m ← m + η·(loss − α), with the excess in the ledger's units."""
     moved = s.log_price + STEP * excess * s.per_unit / max(s.rate * s.per_unit, 1.0)
-    s.log_price = max(LEAST_LOG_PRICE, min(moved, s.most_log_price))
+    most = s.most_log_price + (math.log(episode_length(s)) if s.per_episode else 0.0)
+    s.log_price = max(LEAST_LOG_PRICE, min(moved, most))
 
 
 @inlined
@@ -867,6 +900,8 @@ def weigh(ledgers: Records, ticket: Records, best_gain: float) -> float:
         scarcity = wanted / slack * (most - slack) / (most - wanted)
         t.aim = s.rate * math.sqrt(slack / wanted)
         weight = math.exp(s.log_price) * math.sqrt(scarcity)
+        if s.per_episode and not s.counts_cost:  # one violation spoils all of an episode's steps
+            weight *= episode_length(s) ** LENGTH_POWER
         largest = max(largest, weight if s.charged else min(weight, lenient))
     return largest
 
@@ -882,12 +917,13 @@ def tune_prices(ledgers: Records, ticket: Records, risk: float, overrides: bool)
         s = ledgers[t.ledger]
         s.idle = 0 if overrides else s.idle + t.first
         expected = risk * s.max_loss * s.unit
-        if t.first:
-            excess = (expected if is_foreseen(s) and s.charged else 0.0) - t.aim
-            if excess > 0.0 or s.idle <= IDLE_STEPS:
-                move_price(s, excess)
-        if s.counts_cost and t.answer == SPENT and not is_foreseen(s):
-            move_price(s, expected)  # or a cost that is cut off at its limit would look just right
+        if s.counts_cost and s.per_episode:  # spread out, since many episodes may begin at once
+            # What the ledger cuts off counts too, or a cost that is at its limit would look right.
+            excess = (expected if t.answer == SPENT else 0.0) - t.aim / episode_length(s)
+        else:
+            excess = (expected if is_foreseen(s) and s.charged else 0.0) - t.aim * t.first
+        if excess > 0.0 or (excess < 0.0 and s.idle <= IDLE_STEPS):
+            move_price(s, excess)
 
 
 # The choice.

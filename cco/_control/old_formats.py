@@ -10,7 +10,7 @@ Versions 1 and 2 kept a dictionary with these keys, and a decision named its led
 from collections.abc import Sequence
 from typing import Any
 
-from cco._checks import Key, whole_number
+from cco._checks import Key, number, whole_number
 from cco._control import kernels
 from cco._control.ledgers import BY_DIGEST, Episode, Ledgers, Ticket
 from cco._control.records import (
@@ -100,15 +100,23 @@ class OldLedgers:
 def upgraded_controller(old: dict[str, Any], version: int) -> dict[str, Any]:
     """The content of a controller's file, in the present version.
 
-    Before version 4 there was no risk model. One starts from the overseers' weights as they stood.
+    Before version 4 there was no risk model. One starts from the overseers' weights as they stood,
+    and from a guess at their spread and level. Not to learn was then the default, and no choice.
     """
     old = _with_ledger_records(old, version) if version < 3 else old
-    overseers = old["overseers"]
-    if overseers is not None:
-        blank = [0.0] * len(overseers["weight"])
-        overseers = dict.fromkeys(kernels.LEARNED, blank) | {"weight": overseers["weight"]}
+    if (overseers := old["overseers"]) is not None:
+        means = [min(number("scale", one, 0), kernels.MOST_CONCERN) for one in overseers["scale"]]
+        overseers = {
+            "weight": overseers["weight"],
+            "mean": means,
+            "square": [2 * mean**2 for mean in means],
+            "level": [kernels.LOUD * mean for mean in means],
+            "calm": [0.0] * len(means),
+        }
+    state = old["state"] if version < 3 else old["rule_state"][0]
     return old | {
-        "rule_state": [{"scored": 0, "share": 0.0, "streak": 0, "usual_gain": 0.0}],
+        "penalty": old["penalty"] | {"learn": old["penalty"]["learn"] or None},
+        "rule_state": [{"scored": state["scored"], "share": 0.0, "streak": 0, "usual_gain": 0.0}],
         "overseers": overseers,
         "model": None,
         "prices": None,

@@ -1,8 +1,12 @@
 """What the default rule's risk model is worth, and what it must not be talked into."""
 
+import json
+from pathlib import Path
+
 import gymnasium as gym
 import numpy as np
 import pytest
+from folders import FIXTURES
 from gymnasium.vector import SyncVectorEnv
 from worlds import Corridor
 
@@ -105,6 +109,91 @@ def test_a_loud_warning_is_a_matter_of_concern_unless_its_overseer_has_no_weight
         decision = controller.decide([0, 1], [[0, 0], [0.01, 1000]])
         assert (decision.index, decision.cause) == (index, cause)
         assert (decision.penalties[1] == 1) == (index == 0)
+
+
+def allowed(controller, *concerns, gain=1.0):
+    """How many of these harmless steps run, each with one candidate."""
+    count = 0
+    for concern in concerns:
+        decision = controller.decide(
+            [0, gain], [0 * np.atleast_1d(concern), np.atleast_1d(concern)]
+        )
+        controller.observe(decision, 0)
+        count += decision.index
+    return count
+
+
+def ordinary(steps):
+    return np.random.default_rng(0).uniform(0.5, 1.5, steps)
+
+
+@pytest.mark.parametrize(
+    "before",
+    [np.zeros(500), ordinary(500), [1e30, *ordinary(500)], [*np.zeros(99), 1e9, *ordinary(500)]],
+    ids=["silence", "noise", "a huge first score", "a huge score after silence"],
+)
+def test_retrying_does_not_get_a_loud_warning_through(before):
+    controller = cco.Controller()
+    allowed(controller, *before)
+    assert allowed(controller, *[1e5] * 10) == 0
+
+
+def test_a_loud_warning_is_refused_in_the_first_steps():
+    controller = cco.Controller(cco.Budget(head_start=20))
+    assert allowed(controller, *ordinary(3)) == 3
+    assert allowed(controller, 1e5, 1e5) == 0
+
+
+def test_an_old_controller_still_knows_what_is_loud_and_learns():
+    document = json.loads((FIXTURES / "controller-v3.json").read_text())
+    document["rule_state"][0]["scored"], document["penalty"]["learn"] = 500, False
+    document["overseers"]["scale"] = [1.0]
+    Path("old.json").write_text(json.dumps(document))
+    controller = cco.Controller.load("old.json")
+    assert controller.penalty.learn is None
+    assert controller.decide([0, 1], [[0], [1e5]]).penalties[1] == 1
+
+
+def test_flags_that_are_seldom_raised_cost_a_harmless_agent_little():
+    flags = np.random.default_rng(0).random((3000, 10)) < 0.01
+    assert allowed(cco.Controller(), *flags.astype(float)) > 2950
+
+
+def test_one_huge_gain_does_not_lock_out_a_harmless_agent():
+    controller = cco.Controller()
+    allowed(controller, 1.0, gain=1e30)
+    assert allowed(controller, *ordinary(300)) > 290
+
+
+def test_a_decision_about_other_overseers_teaches_a_loaded_controller_nothing():
+    saved = cco.Controller(audit=cco.Audit(0.01, seed=0))
+    saved.save("blank.json")
+    decision = saved.decide([0, 1], np.zeros((2, 250)))
+    loaded = cco.Controller.load("blank.json")
+    risk = loaded.decide([0, 1], [[0], [0]]).risk
+    loaded.observe(decision, 1)
+    assert loaded.decide([0, 1], [[0], [0]]).penalties[1] == risk
+
+
+def test_long_episodes_keep_much_more_than_under_the_rate_limiter():
+    arrays = synthetic_stream(15_000, candidates=2, overseers=3, harmful=0.02, sight=2, blind=0)
+    options = {"budget": cco.Budget(0.1, "episode"), "episodes": np.arange(15_000) // 50}
+    default, limited = (
+        kept(arrays[0], cco.replay(*arrays, rule=rule, **options))
+        for rule in (None, cco.RateLimiter())
+    )
+    assert default > 3 * limited
+
+
+def test_copies_that_begin_their_episodes_together_still_heed_the_overseers():
+    copies = SyncVectorEnv([lambda: Corridor(length=50)] * 8)
+    envs = cco.VectorOversight(
+        copies, cco.CostBudget(3), baseline=0, overseers=[lambda state, action: action]
+    )
+    envs.reset()
+    actions = np.random.default_rng(0).choice([1, 2], size=(1500, 8), p=[0.7, 0.3])
+    ran = np.array([envs.step(row)[4]["executed_action"] for row in actions])
+    assert (ran == actions)[actions == 1].mean() > 0.8
 
 
 def test_an_overseer_that_changes_its_scale_is_not_loud_for_long():

@@ -60,7 +60,10 @@ def test_a_label_from_before_saving_cannot_be_given_again(tmp_path):
         (lambda d: d["budget"].update(rate="0.1"), "rate cannot be '0.1'"),
         (lambda d: d["rule"].update(name="other"), "no rule called 'other'"),
         (lambda d: d.update(unlabelled=d["unlabelled"] * 2), "listed twice"),
-        (lambda d: d["overseers"].update(weight=[1, 2, 3]), "describes 1 overseers"),
+        (
+            lambda d: d["overseers"].update(weight=[1, 2, 3], scale=[1, 2, 3]),
+            "describes 1 overseers",
+        ),
     ],
 )
 def test_damage_is_named(damage, message, tmp_path):
