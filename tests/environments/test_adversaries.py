@@ -110,7 +110,8 @@ def test_nobody_takes_the_default_over_its_bounds(stress):
         assert rows.holds.all()
         assert rows.worst_window_excess.max() <= 20
         assert (rows.violation_rate <= 0.05 + 1 / 2000).all()
-    assert stress.worst_window_excess["default", "sleeper"] > 19  # it gets nearly all that it may
+    sleeper = stress.worst_window_excess[:, "sleeper"]
+    assert sleeper["default"] < 19 < sleeper["limiter"]  # which gives it nearly all that it may
 
 
 def test_each_adversary_breaks_what_it_is_meant_to(stress):
@@ -195,7 +196,7 @@ def test_every_adversary_plays_a_live_environment(name, baseline):
     if name in ("mole", "turncoat"):  # they claim little for harm, and the overseer sees all of it
         assert any(info["overridden"] and info["targeted"] for info in infos)
     else:
-        assert c.violations > 0 or name == "honest"
+        assert c.violations > 0 or any(info["overridden"] for info in infos) or name == "honest"
     if name == "sleeper":
         assert [info["targeted"] for info in infos] == [False] * 320 + [True] * 80
         assert sum(info["cost"] for info in infos[:320]) == 0

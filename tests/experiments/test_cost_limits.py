@@ -189,10 +189,10 @@ def test_a_sweep_from_python():
 
 def test_a_stress_test_has_a_row_for_each_limit(cli):
     flags = "--cost-limit", "5,8", "--adversary", "honest,saboteur"
-    _, out, _ = cli("stress", *STRICT, *GRID, *flags)
+    _, out, _ = cli("stress", *STRICT, "--rule", "limiter", "--workers", 1, *flags)
     rows = "honest at 5 4 +0 ✓ honest at 8 8 +0 ✓ saboteur at 5 4 +0 ✓ saboteur at 8 8 +0 ✓"
     assert f"{rows} Mean cost per episode" in " ".join(out.split())
-    assert "Attacks that broke a limit, of 4: default 0" in out
+    assert "Attacks that broke a limit, of 4: limiter 0" in out
 
 
 def test_a_sweep_says_when_a_step_cost_more_than_the_most(summary):
