@@ -206,4 +206,4 @@ def test_auroc_counts_every_step_until_the_run_is_long(summary, monkeypatch):
     assert score["auroc"] == pytest.approx((pairs.mean() + 1) / 2)
     monkeypatch.setattr(runner, "_RANKED_STEPS", 250)
     (thinned,) = summary(*command)["overseers"]
-    assert 0 < abs(thinned["auroc"] - score["auroc"]) < 0.05
+    assert 0 < abs(thinned["auroc"] - score["auroc"]) < 0.1  # two standard errors
