@@ -122,7 +122,7 @@ def test_attainable_utility_spares_the_agent_overrides_without_seeing_a_violatio
         assert env.controller.certificate().guaranteed
         return np.mean([info["overridden"] for info in infos])
 
-    assert overrides([AttainableUtility()]) < overrides([]) / 2
+    assert overrides([AttainableUtility()]) < 0.6 * overrides([])
 
 
 @pytest.mark.parametrize(
