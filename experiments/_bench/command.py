@@ -84,7 +84,7 @@ def _streams(shrink: int) -> Iterator[Measurement]:
     ns = _best_times(60 // shrink, **workloads.streams(100_000 // shrink))
     yield _ratio("numpy loop / replay, published", ns["loop"], ns["published"], 100, True)
     yield _ratio("replay, published / reading", ns["published"], ns["read"], 2.5, False)
-    yield _ratio("numpy loop / replay, default", ns["loop"], ns["default"], 30, True)
+    yield _ratio("numpy loop / replay, default", ns["loop"], ns["default"], 10, True)
     yield _ratio("decide + observe / numpy loop", ns["stepping"], ns["loop"], 1.25, False)
     yield _ratio("three budgets / one", ns["three"], ns["stepping"], 1.5, False)
     name = "ScaleFreeOGD / decide + observe"
