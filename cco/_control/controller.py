@@ -423,17 +423,17 @@ class Client:
                     outcome = float(step.loss[copy]), bool(step.overridden[copy]), step.ended[copy]
                     self._settle(copy, ticket, *outcome, interrupted)
             else:
-                tickets = self.ledgers.array, made.first.episode.parts, made.entries, made.order
-                beliefs = self._controller._beliefs
-                assert beliefs is not None
-                labels = step.loss, step.overridden, interrupted
-                learning = (
-                    self._controller._rule_state,
-                    beliefs.model,
-                    made.features,
-                    self.ledgers.max_loss,
+                controller, ledgers = self._controller, self.ledgers
+                assert controller._beliefs is not None
+                alarm = kernels.settle_rows(
+                    (controller._rule_state, controller._beliefs.model, ledgers.array),
+                    (made.first.episode.parts, made.entries, made.features),
+                    made.order,
+                    step.loss,
+                    step.overridden,
+                    interrupted,
+                    ledgers.max_loss,
                 )
-                alarm = kernels.settle_rows(*tickets, *labels, *learning)
                 self.ledgers.alarm |= bool(alarm)
                 self._controller._batches.pop(made, None)
             self._step = None

@@ -194,7 +194,7 @@ PART = np.dtype((np.record, [("ledger", "i8"), *PART_PROGRESS]))
 RULE = np.dtype((np.record, [*_RULE_SETTINGS, *RULE_PROGRESS]))
 
 # The rows of a panel: wᵢ; the mean, mean square and level of the concern; its steps since that was
-# passed; 1 if two-sided; and scratch. Rows, and not records, so that loops over the overseers can use SIMD.
+# passed; 1 if two-sided; and scratch. Rows, and not records, so that loops can use SIMD.
 LEARNED = ("weight", "mean", "square", "level", "calm")
 WEIGHT, MEAN, SQUARE, LEVEL, CALM, TWO_SIDED = range(6)
 TOTAL, SQUARES, CEILING, PRECISION, SLOPE, PANEL_ROWS = range(6, 12)
@@ -1156,18 +1156,15 @@ def decide_rows(
 
 @inlined
 def settle_rows(
-    ledgers: Records,
-    episode: Records,
-    tickets: Records,
+    state: tuple[Records, Floats, Records],
+    decided: tuple[Records, Records, Floats],
     order: Indices,
     losses: Floats,
     overridden: NDArray[np.bool_],
     interrupted: bool,
-    rules: Records,
-    model: Floats,
-    features: Floats,
     max_loss: float,
 ) -> int:
+    (rules, model, ledgers), (episode, tickets, features) = state, decided
     alarm = 0
     for row in order:
         ticket, loss = tickets[row], losses[row]

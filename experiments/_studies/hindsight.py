@@ -76,7 +76,7 @@ def best_mixture(rates: Floats, utilities: Floats, rate: float) -> float:
     return float(max(utilities[under].max(), mixed.max(initial=-np.inf)))
 
 
-def ratios(shift: str, seed: int, steps: int) -> list[tuple[float, ...]]:
+def ratios(shift: str, seed: int, steps: int) -> list[tuple[float, float]]:
     """At each budget, the default's utility over that of fixed weights at the same rate.
 
     They are `FixedRule` for the whole run; and with new weights for each phase, which may not
