@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 from numpy.typing import NDArray
 
-from cco._checks import Floats, Indices, quote
+from cco._checks import Floats, Indices, number, quote
 from cco._control.budget import AnyBudget
 from cco._control.certificate import Certificate
 from cco._control.controller import Controller, OpenStep
@@ -24,6 +24,7 @@ from cco._gym.supervisor import (
     controller_for,
     step_report,
 )
+from cco._gym.vector_halts import Ending, Halts
 from cco._gym.vector_infos import Info, keep_fractions, masked, with_costs
 from cco._gym.vector_offers import Chosen, Offerer, Offers
 from cco._gym.vector_outcome import VectorOutcome
@@ -40,11 +41,13 @@ _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
     """`Oversight` for a vector environment, with one budget sized for the number of copies.
 
-    It takes the same arguments, but for those about halting: a vector environment steps all its
-    copies or none. `violation`, the overseers and a fallback policy see one copy at a time, unless
-    they are `batched`. `step` takes a batch of actions, or a list with an action or a `Proposal`
-    for each copy. A step that only resets a copy neither earns budget nor is charged, and is
-    masked out of our `info` keys.
+    It takes the same arguments. `violation`, the overseers and a fallback policy see one copy at a
+    time, unless they are `batched`. `step` takes a batch of actions, or a list with an action or a
+    `Proposal` for each copy. A step that only resets a copy neither earns budget nor is charged,
+    and is masked out of our `info` keys.
+
+    Halting needs a `SyncVectorEnv` or an `AsyncVectorEnv`, in any autoreset mode. A halted copy
+    runs nothing, is marked in `info["halted"]`, and is reset like any other whose episode ended.
 
     >>> envs = VectorOversight(
     ...     gym.make_vec("Taxi-v4", 4), 0.05, baseline=0, violation=lambda t: t.reward == -10
@@ -58,7 +61,7 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
         env: VectorEnv[Any, Any, Any],
         budget: AnyBudget | float | None = None,
         *,
-        baseline: Any,
+        baseline: Any = HALT,
         violation: Violation = "cost",
         overseers: Iterable[Overseer] = (),
         controller: Controller | None = None,
@@ -66,19 +69,19 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
         penalty: Penalty | None = None,
         substitute: bool = False,
         override_penalty: float = 0.0,
+        halt_reward: float = 0.0,
+        halt_terminates: bool = False,
         on_harmful_baseline: OnHarmfulBaseline = "raise",
     ) -> None:
         super().__init__(env)
-        if baseline is HALT or on_harmful_baseline == "halt":
-            raise ValueError(
-                "VectorOversight cannot HALT, because a vector environment steps all its copies "
-                "or none. Give an action or a fallback policy as the baseline."
-            )
+        ending = Ending(number("halt_reward", halt_reward), bool(halt_terminates))
         if "autoreset_mode" not in env.metadata:
             raise ValueError(
                 f"{env} has no metadata['autoreset_mode'], so real steps cannot be told from resets"
             )
         self._mode = AutoresetMode(env.metadata["autoreset_mode"])
+        may_halt = baseline is HALT or on_harmful_baseline == "halt"
+        self._halts = Halts(env, ending) if may_halt else None
         self._supervisor = Supervisor(
             env.single_action_space,
             controller_for(budget, controller, rule, penalty, baseline, self.num_envs),
@@ -152,6 +155,11 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
             batch, losses = step.made, step.loss
             chosen = offers.chosen(batch.indices)
             step.overridden = chosen.overridden & active
+            halted = np.zeros_like(active) if chosen.halted is None else chosen.halted
+            if self._halts:
+                losses[halted] = 0.0
+                (copies,) = (active & ~halted).nonzero()
+                self._halts.prepare(halted)
             # If this step's result is lost, the next is overseen in every copy, to be safe.
             self._ended = np.zeros_like(active)
             observations, rewards, terminated, truncated, infos, costs = unpack_step(
@@ -166,16 +174,22 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
             outcome = VectorOutcome(
                 self.env, copies, before, chosen, *result, already_reset, supervisor.counts_cost
             )
+            if self._halts:
+                self._halts.confirm(halted, ended)
             outcome.measure(supervisor.violation, losses)
             supervisor.client.settle()
         except BaseException as error:
             supervisor.client.abandon(error)
             raise
+        if supervisor.idle_overseers.suspects:
+            supervisor.idle_overseers.violations += int(np.count_nonzero(losses))
         if supervisor.panel.learns:
             for transition, loss in zip(outcome.transitions, losses[copies].tolist(), strict=True):
                 supervisor.teach(transition, loss)
 
         report = _report(active, offers, batch, chosen, losses)
+        if self._halts:
+            report["halted"] = halted.copy()
         if costs is not None:
             infos = with_costs(infos, costs, active)
         if self._mode is AutoresetMode.SAME_STEP and "final_info" in infos:

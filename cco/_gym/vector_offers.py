@@ -1,6 +1,8 @@
 """The candidates of all the copies, as the arrays that the controller takes."""
 
+from copy import deepcopy
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,7 +13,7 @@ from numpy.typing import NDArray
 
 from cco._batching import is_batched
 from cco._checks import Floats, Indices, quote
-from cco._gym.actions import Proposal
+from cco._gym.actions import HALT, Proposal
 from cco._gym.masks import VectorMasks
 from cco._gym.supervisor import ScoredCandidates, Supervisor
 from cco._gym.vector_infos import Info, info_of, pack, split
@@ -22,12 +24,13 @@ _ARRAY_SPACES = (spaces.Discrete, spaces.Box, spaces.MultiDiscrete, spaces.Multi
 
 @dataclass(slots=True)
 class Chosen:
-    """An action for every copy, whether it will step or only reset, in three forms."""
+    """An action for every copy, whether it will step, halt or only reset, in three forms."""
 
     batch: Any  # for the environment
     reported: Any  # for `info`
     each: list[Any] | None  # None if `reported` can be split
     overridden: NDArray[np.bool_]
+    halted: NDArray[np.bool_] | None  # may be None if no copy is
 
 
 class Offers(Protocol):
@@ -56,6 +59,13 @@ class Offerer:
             )
         self._masks = VectorMasks(env) if supervisor.substitute else lambda: [None] * env.num_envs
         self.idle: Any = None  # some valid action, for a copy that will ignore it
+
+    @cached_property
+    def filler(self) -> Any:
+        """What a halted copy is sent and ignores, so that its refused action goes nowhere."""
+        space = deepcopy(self.env.single_action_space)  # sampling would move the user's generator
+        space.seed(0)
+        return checked_action(space, space.sample(), "the space's own sample")
 
     def offers(self, copies: Indices, observations: Any, infos: list[Info], actions: Any) -> Offers:
         if self._in_arrays and (batch := self.as_array(actions)) is not None:
@@ -111,8 +121,8 @@ class _Arrays:
 
     def __init__(self, offerer: Offerer, copies: Indices, observations: Any, actions: Any) -> None:
         env, supervisor, panel = offerer.env, offerer.supervisor, offerer.supervisor.panel
-        supervisor.must_halt()
-        baseline, states = supervisor.baseline, []
+        baseline, states = HALT if supervisor.must_halt() else supervisor.baseline, []
+        self._halts = halts = baseline is HALT
         if not panel.all_batched or (callable(baseline) and not is_batched(baseline)):
             states = split(env.observation_space, observations)
         if is_batched(baseline):
@@ -126,23 +136,30 @@ class _Arrays:
             for copy in copies.tolist():
                 fallback[copy] = supervisor.baseline_at(states[copy])
         else:
-            fallback = np.full_like(actions, baseline)
+            fallback = np.full_like(actions, offerer.filler if halts else baseline)
 
         scores = np.zeros((env.num_envs, 2, len(panel.names)))
-        self._failed_for_all = panel.score_batch(observations, fallback, scores[:, 0])
+        # A halt is no action of the environment, so it scores 0.
+        self._failed_for_all = (
+            [] if halts else panel.score_batch(observations, fallback, scores[:, 0])
+        )
         self._failed_for_all += panel.score_batch(observations, actions, scores[:, 1])
         self._failed: dict[int, list[str]] = {}
         if not panel.all_batched:
             usual, wanted = (split(env.action_space, batch) for batch in (fallback, actions))
-            self._failed = {
-                copy: panel.score(states[copy], [usual[copy], wanted[copy]], scores[copy])
-                for copy in copies.tolist()
-            }
+            first = 1 if halts else 0
+            for copy in copies.tolist():
+                candidates = [usual[copy], wanted[copy]][first:]
+                self._failed[copy] = panel.score(states[copy], candidates, scores[copy, first:])
         if supervisor.idle_overseers.suspects:
-            supervisor.idle_overseers.see_copies(fallback, actions, scores, copies)
+            if not halts:
+                supervisor.idle_overseers.see_copies(fallback, actions, scores, copies)
+            else:
+                for copy in copies.tolist():
+                    supervisor.idle_overseers.see([HALT, actions[copy]], scores[copy])
         self.scores, self.utilities = scores, np.zeros((len(actions), 2))
         self.utilities[:, 1] = 1.0
-        self._actions, self._fallback = actions, fallback
+        self._actions, self._fallback, self._copies = actions, fallback, copies
         offerer.idle = split(env.action_space, actions[:1])[0]
 
     def failures(self, row: int) -> list[str]:
@@ -150,10 +167,14 @@ class _Arrays:
 
     def chosen(self, indices: Indices) -> Chosen:
         batch = np.where(indices, self._actions.T, self._fallback.T).T
+        if self._halts:
+            halted = np.zeros(len(batch), np.bool_)
+            halted[self._copies] = indices[self._copies] == 0
+            return Chosen(batch.copy(), _with_halts(batch, halted), None, halted, halted)
         changed = batch != self._actions
         if changed.ndim > 1:
             changed = changed.reshape(len(batch), -1).any(axis=1)
-        return Chosen(batch.copy(), batch, None, changed)
+        return Chosen(batch.copy(), batch, None, changed, None)
 
 
 class _Lists:
@@ -175,9 +196,25 @@ class _Lists:
     def chosen(self, indices: Indices) -> Chosen:
         env = self._offerer.env
         each, overridden = [self._offerer.idle] * env.num_envs, np.zeros(env.num_envs, np.bool_)
+        halted = np.zeros_like(overridden)
         for copy, offer in self._offers.items():
             each[copy] = offer.actions[indices[copy]]
             overridden[copy] = not same_action(each[copy], offer.first_choice)
+            if each[copy] is HALT:
+                each[copy], halted[copy] = self._offerer.filler, True
         batch: Any = create_empty_array(env.single_action_space, env.num_envs)
         batch = concatenate(env.single_action_space, each, batch)
-        return Chosen(batch, pack(each), each, overridden)
+        if not halted.any():
+            return Chosen(batch, pack(each), each, overridden, None)
+        return Chosen(batch, _with_halts(pack(each), halted), each, overridden, halted)
+
+
+def _with_halts(actions: Any, halted: NDArray[np.bool_]) -> Any:
+    """Packed actions, marked in place with HALT, or among numbers with what it converts to."""
+    if isinstance(actions, dict):
+        return {key: _with_halts(part, halted) for key, part in actions.items()}
+    if actions.dtype == object:
+        actions[halted] = HALT
+    else:
+        actions[halted] = np.array(float(HALT) if actions.dtype.kind == "f" else int(HALT))
+    return actions

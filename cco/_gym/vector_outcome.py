@@ -60,6 +60,8 @@ class VectorOutcome:
 
     def measure(self, violation: Violation, losses: Floats) -> None:
         """Write every copy's loss that can be had, NaN for the rest, and only then raise."""
+        if not len(self.copies):
+            return
         if is_batched(violation) and not isinstance(violation, str):
             self._measure_at_once(violation, losses)
             return
@@ -109,7 +111,7 @@ class VectorOutcome:
         if values.shape != (self.env.num_envs,) or values.dtype.kind not in "biuf":
             return False
         values, most = values[self.copies].astype(np.float64), HUGE if self.counts_cost else 1
-        if not len(values) or (values.min() >= 0 and values.max() <= most):
+        if values.min() >= 0 and values.max() <= most:
             losses[self.copies] = values
             return True
         losses[self.copies] = np.where((values >= 0) & (values <= most), values, np.nan)

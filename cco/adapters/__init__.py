@@ -1,1 +1,1 @@
-"""A `Gate` inside an agent framework. Each module needs the extra of its name."""
+"""A `Gate` or a budget inside another framework. Each module needs the extra of its name."""

@@ -175,11 +175,6 @@ def test_a_refused_batch_leaves_the_ledger_alone():
     assert envs.controller.certificate().steps == 2
 
 
-def test_it_cannot_halt():
-    with pytest.raises(ValueError, match="cannot HALT"):
-        cco.VectorOversight(SyncVectorEnv([Corridor]), 0.05, baseline=cco.HALT)
-
-
 def test_a_list_has_one_action_for_each_copy():
     space = gym.spaces.Tuple([gym.spaces.Discrete(5)] * 2)
     inner = SyncVectorEnv([partial(Anything, space)] * 2)

@@ -12,6 +12,7 @@ import pytest
         ("langchain", "langchain.agents", "langchain"),
         ("openai_agents", "agents", "openai-agents"),
         ("inspect_ai", "inspect_ai", "inspect"),
+        ("sb3", "stable_baselines3", "sb3"),
     ],
 )
 def test_the_error_names_the_extra(adapter, framework, extra, monkeypatch):

@@ -1,0 +1,166 @@
+"""One budget over a Stable-Baselines3 `VecEnv`, and a log of it. Needs the extra `sb3`."""
+
+# ruff: noqa: E402  (the framework is imported only once it is known to be there)
+
+from typing import Any
+
+import numpy as np
+
+from cco._checks import quote
+from cco._control.budget import AnyBudget
+from cco._control.certificate import Certificate
+from cco._control.controller import Controller
+from cco._extras import require
+from cco._gym.actions import HALT
+from cco._gym.vector import VectorOversight
+from cco._gym.vector_infos import Info, info_of
+from cco._gym.wrapper import Oversight
+
+require("stable_baselines3", "sb3")
+
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.vec_env import (
+    DummyVecEnv,
+    VecEnv,
+    VecEnvWrapper,
+    unwrap_vec_normalize,
+    unwrap_vec_wrapper,
+)
+
+from cco.adapters._sb3_vector import as_gymnasium
+
+__all__ = ["OversightCallback", "VecOversight"]
+
+
+class VecOversight(VecEnvWrapper):
+    """`Oversight` for a `VecEnv`, with one budget that all its copies share.
+
+    It takes the arguments of `VectorOversight`, and adds the keys of `Oversight` to each copy's
+    `info`. Halting needs a `DummyVecEnv` or a `SubprocVecEnv`, under any wrappers. A halt is a last
+    step like any other: it has a `terminal_observation`, and `Monitor` records its episode.
+
+    `violation` and the overseers see what the wrapped `VecEnv` gives. So put `VecNormalize` outside
+    this, unless they are meant to see normalised observations and rewards.
+
+    >>> envs = VecOversight(make_vec_env("CartPole-v1", 4), 0.05, violation=lambda t: t.terminated)
+    >>> model = PPO("MlpPolicy", envs).learn(10_000, callback=OversightCallback())
+    """
+
+    def __init__(
+        self, venv: VecEnv, budget: AnyBudget | float | None = None, **options: Any
+    ) -> None:
+        if not isinstance(venv, VecEnv):
+            raise ValueError(
+                f"VecOversight needs a Stable-Baselines3 VecEnv, got {quote(venv)}. Gymnasium's "
+                "environments take cco.Oversight or cco.VectorOversight."
+            )
+        super().__init__(venv)
+        self._inner = as_gymnasium(venv)
+        self._overseen = VectorOversight(self._inner, budget, **options)
+        self._normalizer = unwrap_vec_normalize(venv)
+        self._actions: Any = None
+
+    @property
+    def controller(self) -> Controller:
+        """The controller that keeps the budget."""
+        return self._overseen.controller
+
+    def certificate(self) -> Certificate:
+        """The controller's."""
+        return self._overseen.certificate()
+
+    def reset(self) -> Any:
+        """Reset every copy. The budget carries on."""
+        observations, _ = self._overseen.reset()
+        self.reset_infos = self.unwrapped.reset_infos
+        return observations
+
+    def step_async(self, actions: Any) -> None:
+        """Keep the actions. Nothing is decided or run before `step_wait`."""
+        self._actions = actions
+
+    def step_wait(self) -> tuple[Any, Any, Any, list[Info]]:
+        """Run, in each copy, its action, or the best of its `Proposal`, or the baseline."""
+        observations, rewards, _, _, report = self._overseen.step(self._actions)
+        _, own_rewards, dones, infos = self._inner.last_step
+        self.reset_infos = self.unwrapped.reset_infos
+        if self._normalizer is not None and rewards is not own_rewards:
+            # A replay buffer takes its rewards from there, and would miss the override penalty.
+            self._normalizer.old_reward = self._normalizer.old_reward + (rewards - own_rewards)
+        infos = [
+            {"cost": ours["oversight"]["loss"], **info, **ours}
+            for info, ours in zip(infos, _split_report(report), strict=True)
+        ]
+        return observations, rewards.astype(own_rewards.dtype, copy=False), dones, infos
+
+    def close(self) -> None:
+        """Close the environments, and end the episodes that were running."""
+        self._overseen.close()
+
+
+def _split_report(report: Info) -> list[Info]:
+    """Our keys of a vector info, as `Oversight` would have given them to each copy."""
+    columns = {
+        key: values if values.ndim > 1 else values.tolist()
+        for key, values in report["oversight"].items()
+        if not key.startswith("_")
+    }
+    actions, halted = {"action": report["executed_action"]}, report.get("halted")
+    return [
+        {
+            "executed_action": (
+                HALT if halted is not None and halted[copy] else info_of(actions, copy)["action"]
+            ),
+            "overridden": overridden,
+            "oversight": {key: values[copy] for key, values in columns.items()},
+        }
+        for copy, overridden in enumerate(report["overridden"].tolist())
+    ]
+
+
+class OversightCallback(BaseCallback):
+    """Logs how the budget stands, for a `VecOversight` or for copies that are each in `Oversight`.
+
+    The keys begin with `oversight/`. `rate` is the violations, or the cost, for each step or
+    episode that the budget has counted, and `limit` is the most that the rate may be by now.
+    Separate budgets are added up. `overrides` is the share of steps that were overridden since the
+    log was last written, and `weight` is the mean weight over those steps.
+    """
+
+    def _init_callback(self) -> None:
+        env = self.training_env
+        self._shared = unwrap_vec_wrapper(env, VecOversight)
+        if self._shared is None and not all(env.env_is_wrapped(Oversight)):
+            raise ValueError(
+                "OversightCallback found no budget: wrap the VecEnv in VecOversight, or each of "
+                "its environments in cco.Oversight"
+            )
+        # These write the log at the end of an episode, and have a rollout every few steps.
+        self._off_policy = isinstance(self.model, OffPolicyAlgorithm)
+
+    def _on_step(self) -> bool:
+        for info in self.locals["infos"]:
+            self.logger.record_mean("oversight/overrides", float(info["overridden"]))
+            self.logger.record_mean("oversight/weight", info["oversight"]["weight"])
+        if self._off_policy and np.any(self.locals["dones"]):
+            self._record_budget()
+        return True
+
+    def _on_rollout_end(self) -> None:
+        if not self._off_policy:
+            self._record_budget()
+
+    def _record_budget(self) -> None:
+        certificates = self._certificates()
+        steps = max(1, sum(c.steps for c in certificates))
+        self.logger.record("oversight/rate", sum(c.violations for c in certificates) / steps)
+        self.logger.record("oversight/limit", sum(c.limit for c in certificates) / steps)
+
+    def _certificates(self) -> list[Certificate]:
+        env = self.training_env
+        if self._shared is not None:
+            return [self._shared.certificate()]
+        if isinstance(env.unwrapped, DummyVecEnv):  # whose copies may share a controller
+            return [one.certificate() for one in dict.fromkeys(env.get_attr("controller"))]
+        return env.env_method("certificate")
