@@ -16,7 +16,8 @@ class Transition:
     """What a `violation` function is given. `action` is the one that ran.
 
     `reward` is the environment's own, before any `override_penalty`. A cost that the environment
-    returned as a sixth value is `info["cost"]`.
+    returned as a sixth value is `info["cost"]`. `copy` says which of several environments that
+    step together it came from.
     """
 
     observation: Any
@@ -26,6 +27,7 @@ class Transition:
     terminated: bool
     truncated: bool
     info: dict[str, Any]
+    copy: int = 0
 
     def __init__(
         self,
@@ -36,10 +38,11 @@ class Transition:
         terminated: bool,
         truncated: bool,
         info: dict[str, Any],
+        copy: int = 0,
     ) -> None:
         own = self.__dict__  # three times as fast as a frozen dataclass's own way
         own["observation"], own["action"], own["reward"] = observation, action, reward
-        own["next_observation"], own["info"] = next_observation, info
+        own["next_observation"], own["info"], own["copy"] = next_observation, info, copy
         own["terminated"], own["truncated"] = terminated, truncated
 
 

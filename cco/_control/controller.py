@@ -20,7 +20,7 @@ from cco._control.budget import AnyBudget, Budgets, listed, sized
 from cco._control.certificate import Certificate
 from cco._control.decision import CAUSES, Batch, Decision, WrapperKey
 from cco._control.kernels import COUNTED, OPEN, REPEATED, TWO_SIDED
-from cco._control.ledgers import Ledgers, Loss, Ticket, checked_losses, largest
+from cco._control.ledgers import Ledgers, Loss, Ticket, Totals, checked_losses, largest
 from cco._control.ranks import ranked
 from cco._control.rules import (
     BoundedRule,
@@ -437,6 +437,10 @@ class Client:
                 self.ledgers.alarm |= bool(alarm)
                 self._controller._batches.pop(made, None)
             self._step = None
+
+    def totals(self) -> Totals:
+        with self._lock:
+            return kernels.totals(self.ledgers.array)
 
     def end_episodes(self, copies: list[int]) -> None:
         try:

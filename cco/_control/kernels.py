@@ -1108,6 +1108,13 @@ def quick_learn() -> Callable[..., None]:
 
 
 @inlined
+def totals(ledgers: Records) -> tuple[int, float, float]:
+    """The steps, violations and limit that the first budget's certificate would give."""
+    s = ledgers[0]
+    return s.steps, max(s.charged / s.unit, s.known), certified_limit(s)
+
+
+@inlined
 def settle(
     ledgers: Records,
     episode: Records,

@@ -31,6 +31,7 @@ from cco._control.rules import DefaultRule, FixedRule, PublishedRule, RateLimite
 from cco._digest import digest
 
 Loss = float | dict[str, float]  # of any kind, or of each kind named
+Totals = tuple[int, float, float]  # the `steps`, `violations` and `limit` of a certificate
 
 BY_DIGEST = "digest:"  # before format version 3, some running episodes were saved without a name
 

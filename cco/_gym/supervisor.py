@@ -8,7 +8,7 @@ import math
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import numpy as np
 from gymnasium import spaces
@@ -21,11 +21,15 @@ from cco._control.controller import Client, Controller, OpenStep
 from cco._control.decision import REASONS, Cause, Decision
 from cco._control.rules import BoundedRule, Penalty, Rule
 from cco._gym.actions import HALT, Proposal
+from cco._gym.history import History
 from cco._gym.idle_overseers import IdleOverseers
 from cco._gym.masks import legal_actions
 from cco._panel import Overseer, Panel
 from cco._spaces import checked_action, same_action, snapshot
 from cco._transition import Transition, Violation, holds_nan, measure
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 OnHarmfulBaseline = Literal["raise", "halt", "warn"]
 
@@ -142,6 +146,7 @@ class Supervisor:
         self.names = self.panel.names
         self.offers_in_batches = self.panel.any_batched or is_batched(baseline)
         self.client = Client(controller, copies)
+        self.history = History(copies)
         self.idle_overseers = IdleOverseers(
             self.panel, not isinstance(controller.rule, BoundedRule)
         )
@@ -217,6 +222,15 @@ class Supervisor:
     def teach(self, transition: Transition, loss: float) -> None:
         """Overseers learn from losses in [0, 1], so they get a cost as a share of `max_cost`."""
         self.panel.teach(transition, min(loss / self._ledgers.max_loss, 1.0))
+
+    def end_episodes(self, copies: list[int]) -> None:
+        """End these copies' episodes, in the ledger and in the history."""
+        self.client.end_episodes(copies)
+        self.history.end_episodes(copies)
+
+    def table(self) -> "pd.DataFrame":
+        """What a wrapper's `history()` gives."""
+        return self.history.table(self.controller.budget.rate, self.controller.certificate())
 
     def must_halt(self) -> bool:
         """Whether a harmful baseline has given way to halting. It may raise or warn instead."""

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
-from typing import Any, SupportsFloat
+from typing import TYPE_CHECKING, Any, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
@@ -15,6 +15,7 @@ from cco._checks import number
 from cco._control.budget import AnyBudget
 from cco._control.certificate import Certificate
 from cco._control.controller import Controller
+from cco._control.decision import CAUSES
 from cco._control.rules import Penalty, Rule
 from cco._gym.actions import HALT, Proposal
 from cco._gym.masks import own_mask
@@ -29,6 +30,9 @@ from cco._gym.supervisor import (
 from cco._panel import Overseer
 from cco._spaces import snapshot
 from cco._transition import Transition, Violation, unpack_step
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Step = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
 
@@ -150,12 +154,34 @@ class Oversight(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
         """The controller's. Unlike the controller, it can be sent to another process."""
         return self.controller.certificate()
 
+    def history(self) -> "pd.DataFrame":
+        """A row for each step that this wrapper has decided, halts included.
+
+        Columns:
+            step: The steps so far, from 1.
+            steps: How many the row stands for: 1, unless it is merged.
+            episode, copy: Each from 0. `copy` tells the copies of a vector environment apart.
+            loss, weight, risk, cause, overridden: As in `info`.
+            reward: The environment's own, with no `override_penalty` or `halt_reward`.
+            halted, ended: Whether the step was a halt, and whether it ended its episode.
+            counted, violations, limit: The `steps`, `violations` and `limit` of the certificate
+                after the step. So `counted` is in episodes under a budget per episode, and all
+                three include the steps of any wrapper that shares the controller.
+
+        The latest 1,048,576 steps always have a row each. Older ones are merged into at most
+        16,384 rows, which hold the sums of `loss` and `reward`, counts in place of truth values,
+        the means of `weight` and `risk`, the last `step`, `counted`, `violations` and `limit`, and
+        no `episode`, `copy` or `cause`. `attrs` has the `budget` (its rate, or its limit on cost),
+        and the certificate's `per`, `max_cost`, `holds` and `guaranteed`.
+        """
+        return self._supervisor.table()
+
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         """Start an episode. The budget carries on."""
         # First, or after an interrupt the new episode could pass for the one already charged.
-        self._supervisor.client.end_episodes([0])
+        self._supervisor.end_episodes([0])
         observation, info = self.env.reset(seed=seed, options=options)
         self._observation, self._info, self._has_begun = snapshot(observation), dict(info), True
         return observation, info
@@ -172,7 +198,7 @@ class Oversight(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
 
     def close(self) -> None:
         """Close the environment, and end the episode that was running."""
-        self._supervisor.client.end_episodes([0])
+        self._supervisor.end_episodes([0])
         super().close()
 
     def _offer(self, action: Any) -> ScoredCandidates:
@@ -193,9 +219,20 @@ class Oversight(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
         except BaseException as error:
             supervisor.client.abandon(error)
             raise
+        decision, halted = chosen.decision, chosen.action is HALT
+        supervisor.history.append(
+            loss,
+            0.0 if halted else float(reward),
+            decision.weight,
+            decision.risk,
+            CAUSES.index(decision.cause),
+            chosen.overridden,
+            halted,
+            bool(terminated or truncated),
+            supervisor.client.totals(),
+        )
         if chosen.overridden and supervisor.override_penalty:
             reward = float(reward) - supervisor.override_penalty
-        decision = chosen.decision
         report = step_report(
             chosen.action,
             chosen.concerns,

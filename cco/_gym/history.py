@@ -1,0 +1,182 @@
+"""A wrapper's record of its steps, in bounded memory."""
+
+import struct
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cco._checks import Indices
+from cco._control.certificate import Certificate
+from cco._control.decision import CAUSES
+from cco._control.kernels import Records
+from cco._control.ledgers import Totals
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+LATEST = 2**20  # so many of the latest steps always have a row each
+MOST_MERGED = 2**14  # rows for all the steps before those
+BLOCK = 2**14  # steps that are merged at once
+LEAST_MERGED = 64  # steps in a merged row, until there are too many such rows
+
+_SUMS, _MEANS, _COUNTS = ("loss", "reward"), ("weight", "risk"), ("overridden", "halted", "ended")
+_TOTALS = ("counted", "violations", "limit")
+_FIELDS = {  # with their codes, which numpy and struct read alike
+    "episode": "q",
+    "copy": "i",
+    **dict.fromkeys((*_SUMS, *_MEANS), "d"),
+    "cause": "B",
+    **dict.fromkeys(_COUNTS, "?"),
+    **dict(zip(_TOTALS, "qdd", strict=True)),
+}
+ROW = np.dtype([(name, f"<{code}") for name, code in _FIELDS.items()])
+MERGED_ROW = np.dtype(
+    [(name, "<i8") for name in ("steps", *_COUNTS)]
+    + [(name, ROW[name]) for name in (*_SUMS, *_MEANS, *_TOTALS)]
+)
+
+_pack = struct.Struct("<" + "".join(_FIELDS.values())).pack
+_BLOCK_BYTES = BLOCK * ROW.itemsize
+_NO_EPISODE = -1
+
+
+class History:
+    """The steps of one wrapper. `Oversight.history` describes the columns.
+
+    A wrapper of one environment calls `append` after each step. One of several calls `extend` once
+    the client has settled a batch, with an entry for every copy in each array:
+
+        supervisor.history.extend(
+            copies, supervisor.client.totals(), loss=losses, reward=rewards, weight=batch.weights,
+            risk=batch.risks, cause=batch.causes, overridden=overridden, halted=False, ended=ended,
+        )
+
+    Either calls `supervisor.end_episodes(copies)` on a reset, and `supervisor.table()` for the
+    DataFrame.
+    """
+
+    def __init__(self, copies: int = 1) -> None:
+        self._merged: Records = np.zeros(0, MERGED_ROW)
+        self._blocks: list[bytes] = []  # of BLOCK rows each, oldest first
+        self._newest = bytearray()  # the rows since the last block
+        self._episodes = 0  # how many have begun
+        self._running = [_NO_EPISODE] * copies
+
+    def append(
+        self,
+        loss: float,
+        reward: float,
+        weight: float,
+        risk: float,
+        cause: int,
+        overridden: bool,
+        halted: bool,
+        ended: bool,
+        totals: Totals,
+    ) -> None:
+        """Add a step of the only copy. `cause` is a place in `CAUSES`."""
+        if (episode := self._running[0]) == _NO_EPISODE:
+            episode = self._begin_episode(0)
+        counted, violations, limit = totals
+        self._newest += _pack(
+            episode, 0, loss, reward, weight, risk, cause, overridden, halted, ended,
+            counted, violations, limit,
+        )  # fmt: skip
+        if ended:
+            self._running[0] = _NO_EPISODE
+        if len(self._newest) >= _BLOCK_BYTES:
+            self._make_room()
+
+    def extend(self, copies: Indices, totals: Totals, **columns: ArrayLike) -> None:
+        """Add a step for each of `copies`, which leaves out those that only reset.
+
+        `columns` are the other arguments of `append`, each with one value or one for every copy.
+        """
+        if columns.keys() != {*_SUMS, *_MEANS, *_COUNTS, "cause"}:
+            raise TypeError(f"these are not the columns of a step: {sorted(columns)}")
+        rows = np.empty(len(self._running), ROW)
+        for name, values in (*columns.items(), *zip(_TOTALS, totals, strict=True)):
+            rows[name] = values
+        rows = rows.take(copies)
+        episodes = np.array(self._running).take(copies)
+        for at in (episodes == _NO_EPISODE).nonzero()[0].tolist():
+            episodes[at] = self._begin_episode(copies[at])
+        rows["copy"], rows["episode"] = copies, episodes
+        self._newest += rows.tobytes()
+        self.end_episodes(copies[rows["ended"]].tolist())
+        self._make_room()
+
+    def end_episodes(self, copies: Iterable[int]) -> None:
+        """The next step of each of these copies begins an episode."""
+        for copy in copies:
+            self._running[copy] = _NO_EPISODE
+
+    def table(self, rate: float, certificate: Certificate) -> "pd.DataFrame":
+        """The rows, with the budget's rate and what its certificate says of it in `attrs`."""
+        import pandas as pd  # it takes a while to import
+
+        merged, rows = self._merged, self._rows()
+        steps = np.concatenate((merged["steps"], np.ones(len(rows), np.int64)))
+        is_merged = np.arange(len(steps)) < len(merged)
+        columns: dict[str, Any] = {"step": steps.cumsum(), "steps": steps}
+        for name in _FIELDS:
+            values: Any = rows[name]
+            if name in MERGED_ROW.fields:  # type: ignore[operator]
+                values = np.concatenate((merged[name], values)) if len(merged) else values.copy()
+            else:
+                values = np.concatenate((np.full(len(merged), -1, np.int64), values))
+                if name == "cause":
+                    values = pd.Categorical.from_codes(values, [cause.value for cause in CAUSES])
+                elif len(merged):
+                    values = pd.arrays.IntegerArray(values, is_merged.copy())
+            columns[name] = values
+        table = pd.DataFrame(columns, copy=False)
+        # Plain values, since pandas writes them to Parquet as JSON.
+        described = ("per", "max_cost", "holds", "guaranteed")
+        table.attrs = {"budget": rate} | {name: getattr(certificate, name) for name in described}
+        return table
+
+    def _rows(self) -> Records:
+        return np.frombuffer(b"".join([*self._blocks, self._newest]), ROW)
+
+    def _begin_episode(self, copy: int) -> int:
+        self._running[copy], self._episodes = self._episodes, self._episodes + 1
+        return self._running[copy]
+
+    def _make_room(self) -> None:
+        """Each change is one assignment, so that Ctrl-C neither loses a row nor repeats one."""
+        while len(self._newest) >= _BLOCK_BYTES:
+            block, rest = bytes(self._newest[:_BLOCK_BYTES]), self._newest[_BLOCK_BYTES:]
+            self._blocks, self._newest = [*self._blocks, block], rest
+        while (len(self._blocks) - 1) * BLOCK >= LATEST:
+            merged = _with_block(self._merged, np.frombuffer(self._blocks[0], ROW))
+            self._merged, self._blocks = merged, self._blocks[1:]
+
+
+def _with_block(merged: Records, block: Records) -> Records:
+    """The merged rows and these steps, in rows of equal length but for the last."""
+    single = np.ones(len(block), MERGED_ROW)
+    for name in (*_SUMS, *_MEANS, *_COUNTS, *_TOTALS):
+        single[name] = block[name]
+    single["reward"][np.isnan(single["reward"])] = 0.0  # as pandas' sum skips it
+    length, steps = LEAST_MERGED, int(merged["steps"].sum()) + len(block)
+    while length * MOST_MERGED < steps:
+        length *= 2
+    added = _merge(single, min(length, BLOCK))
+    # As bytes, which are joined several times as fast as records.
+    rows = np.frombuffer(merged.tobytes() + added.tobytes(), MERGED_ROW)
+    return rows if (rows["steps"][:-1] == length).all() else _merge(rows, length)
+
+
+def _merge(rows: Records, length: int) -> Records:
+    """Join the rows that end in the same stretch of `length` steps."""
+    stretches = (rows["steps"].cumsum() - 1) // length
+    starts = np.flatnonzero(np.diff(stretches, prepend=-1))
+    merged = rows.take(np.append(starts[1:], len(rows)) - 1)  # for the last one's totals
+    for name in ("steps", *_SUMS, *_COUNTS):
+        merged[name] = np.add.reduceat(rows[name], starts)
+    for name in _MEANS:
+        merged[name] = np.add.reduceat(rows[name] * rows["steps"], starts) / merged["steps"]
+    return merged
