@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 import numpy as np
@@ -32,6 +32,9 @@ from cco._jit import kernel
 from cco._panel import Overseer
 from cco._spaces import snapshot
 from cco._transition import Violation, unpack_step
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _CAUSES = np.fromiter(CAUSES, object)
 _REASONS = np.array([*(REASONS[cause] for cause in CAUSES), ""], object)
@@ -121,6 +124,13 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
         """The controller's. Unlike the controller, it can be sent to another process."""
         return self.controller.certificate()
 
+    def history(self) -> "pd.DataFrame":
+        """As `Oversight.history`, with a row for each copy that stepped or was halted.
+
+        The rows of one vector step all have the totals from after it.
+        """
+        return self._supervisor.table()
+
     def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Any, Info]:
         """Reset every copy, or those in `options["reset_mask"]`. The budget carries on."""
         obeys_masks = self._mode is AutoresetMode.DISABLED or isinstance(
@@ -133,7 +143,7 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
             raise ValueError(f"reset_mask must be {self.num_envs} truth values, got {quote(mask)}")
         copies = np.flatnonzero(mask).tolist()
         # First, or after an interrupt a real step could pass for one that only resets.
-        self._supervisor.client.end_episodes(copies)
+        self._supervisor.end_episodes(copies)
         if not _forgets_resets(self.unwrapped):
             self._ended = self._ended & ~mask
         # Gymnasium removes the mask from the options that it is given.
@@ -148,10 +158,10 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
         """Run, in each copy, its action, or the best of its `Proposal`, or the baseline."""
         self._check_ready()
         supervisor, active = self._supervisor, ~self._ended
-        (copies,) = active.nonzero()
-        offers = self._offerer.offers(copies, self._observations, self._infos, actions)
+        copies = decided = active.nonzero()[0]
+        offers = self._offerer.offers(decided, self._observations, self._infos, actions)
         try:
-            step = self._decide(copies, offers)
+            step = self._decide(decided, offers)
             batch, losses = step.made, step.loss
             chosen = offers.chosen(batch.indices)
             step.overridden = chosen.overridden & active
@@ -181,6 +191,18 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
         except BaseException as error:
             supervisor.client.abandon(error)
             raise
+        supervisor.history.extend(
+            decided,
+            supervisor.client.totals(),
+            loss=losses,
+            reward=np.where(halted, 0.0, rewards) if self._halts else rewards,
+            weight=batch.weights,
+            risk=batch.risks,
+            cause=batch.causes,
+            overridden=chosen.overridden,
+            halted=halted,
+            ended=ended,
+        )
         if supervisor.idle_overseers.suspects:
             supervisor.idle_overseers.violations += int(np.count_nonzero(losses))
         if supervisor.panel.learns:
@@ -205,7 +227,7 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
 
     def close(self, **kwargs: Any) -> None:
         """Close the environments, and end the episodes that were running."""
-        self._supervisor.client.end_episodes(list(range(self.num_envs)))
+        self._supervisor.end_episodes(list(range(self.num_envs)))
         super().close(**kwargs)
 
     def _check_ready(self) -> None:

@@ -54,6 +54,7 @@ class VectorOutcome:
                 ends[c],
                 cuts[c],
                 info_of(infos, c) if infos else {},
+                c,
             )
             for c in copies
         ]
@@ -124,7 +125,8 @@ class VectorOutcome:
             room: Any = create_empty_array(space, self.env.num_envs)
             after = concatenate(space, self._last_observations(), room)
         action, ends = snapshot(self.chosen.reported), (self.terminated, self.truncated)
-        return Transition(self.before, action, self.rewards, after, *ends, self._last_infos)
+        copies: Any = np.arange(self.env.num_envs)
+        return Transition(self.before, action, self.rewards, after, *ends, self._last_infos, copies)
 
     def _last_observations(self) -> list[Any]:
         observations = split(self.env.observation_space, self.after)

@@ -2,7 +2,7 @@
 
 # ruff: noqa: E402  (the framework is imported only once it is known to be there)
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -29,6 +29,9 @@ from stable_baselines3.common.vec_env import (
 )
 
 from cco.adapters._sb3_vector import as_gymnasium
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 __all__ = ["OversightCallback", "VecOversight"]
 
@@ -69,6 +72,10 @@ class VecOversight(VecEnvWrapper):
     def certificate(self) -> Certificate:
         """The controller's."""
         return self._overseen.certificate()
+
+    def history(self) -> "pd.DataFrame":
+        """As `VectorOversight.history`."""
+        return self._overseen.history()
 
     def reset(self) -> Any:
         """Reset every copy. The budget carries on."""

@@ -77,6 +77,15 @@ def test_only_real_steps_count_and_last_steps_are_charged(mode, kind, per):
     c = envs.controller.certificate()
     assert len(seen) == real == sum(result[4]["_cost"].sum() for result in results)
     assert all(t.next_observation == t.observation + 1 for t in seen)
+    assert all(t.terminated == (t.next_observation == lengths[t.copy]) for t in seen)
+    history = envs.history()
+    assert history[["copy", "reward", "ended"]].to_numpy().tolist() == [
+        [t.copy, t.reward, t.terminated] for t in seen
+    ]
+    assert (history["episode"].nunique(), history["violations"].iloc[-1]) == (
+        episodes,
+        c.violations,
+    )
     assert (c.steps, c.pending, c.holds) == (real if per == "step" else episodes, 0, True)
     assert c.violations == sum(t.terminated and t.action == 2 for t in seen) >= 0.1 * c.steps - 1
 

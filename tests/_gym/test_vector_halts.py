@@ -62,12 +62,12 @@ def test_a_halted_copy_runs_nothing_while_the_other_plays_on(mode, kind, termina
 @modes
 @pytest.mark.parametrize("form", [np.array, lambda a: [cco.Proposal(a, [1.0])]])
 def test_one_copy_halts_exactly_like_the_single_wrapper(mode, form):
-    single = cco.Oversight(alone := Corridor(4), 0.2, overseers=[LearnedRisk()])
+    single = cco.Oversight(alone := Corridor(4), 0.2, overseers=[LearnedRisk()], halt_reward=-3)
     script = np.random.default_rng(0).integers(3, size=300).tolist()
     moves = iter(script)
     expected = [(i["overridden"], i["oversight"]) for i in play(single, lambda _: next(moves), 300)]
     inner, found = SyncVectorEnv([partial(Corridor, 4)], autoreset_mode=mode), []
-    envs = cco.VectorOversight(inner, 0.2, overseers=[LearnedRisk()])
+    envs = cco.VectorOversight(inner, 0.2, overseers=[LearnedRisk()], halt_reward=-3)
     for *_, info in run(envs, (form([script[len(found)]]) for _ in itertools.count())):
         if info["_halted"][0]:
             found.append((info["halted"][0], {k: info["oversight"][k][0] for k in expected[0][1]}))
@@ -76,6 +76,7 @@ def test_one_copy_halts_exactly_like_the_single_wrapper(mode, form):
     np.testing.assert_equal(found, expected)
     assert (inner.envs[0].ran, envs.certificate()) == (alone.ran, single.certificate())
     assert envs.certificate().refused > 20
+    assert envs.history().equals(single.history())
 
 
 @modes

@@ -158,6 +158,7 @@ def test_ppo_trains_under_one_budget_and_logs_it(kind, tmp_path):
     assert log["oversight/limit"].iloc[-1] == pytest.approx(c.limit / c.steps)
     assert log["oversight/overrides"].mean() == pytest.approx(1 - sum(map(len, ran)) / 256)
     assert log["oversight/weight"].notna().all()
+    assert envs.history().groupby("copy")["halted"].sum().tolist() == [128 - len(r) for r in ran]
     assert len(model.ep_info_buffer) == 100
 
 
