@@ -59,9 +59,13 @@ def stamped(kind: str, version: int, content: dict[str, Any]) -> dict[str, Any]:
 def write_json(
     path: Path, kind: str, version: int, content: dict[str, Any], *, private: bool = False
 ) -> None:
+    write_bytes(path, json_bytes(path, kind, version, content), private=private)
+
+
+def json_bytes(path: Path, kind: str, version: int, content: dict[str, Any]) -> bytes:
     data = json.dumps(stamped(kind, version, content), indent=1, allow_nan=False).encode() + b"\n"
     _check_size(path, len(data))  # or it could not be read back
-    write_bytes(path, data, private=private)
+    return data
 
 
 def read_json(path: Path, kind: str, version: int, upgrade: Upgrade = None) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import logging
 import math
 import numbers
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +15,7 @@ from cco._batching import is_batched
 from cco._checks import Floats, quote
 from cco._secrets import masked, secrets_in
 from cco._spaces import snapshot
+from cco._states import State, give_state, keeps_state, state_of
 from cco._transition import Transition
 
 logger = logging.getLogger("cco")
@@ -117,6 +118,28 @@ class Panel:
                 failure = member.describe(error, transition.observation, transition.action)
                 member.report("learn", failure)
 
+    def states(self) -> list[State | None]:
+        """What each overseer has learned, or None for one that keeps no state."""
+        return [
+            state_of(m.overseer, m.name)
+            if keeps_state(m.overseer, m.name, m in self._learners)
+            else None
+            for m in self._members
+        ]
+
+    @contextmanager
+    def loading(self, states: list[State | None]) -> Iterator[None]:
+        """Give each overseer its state. If that or the block fails, all get their own back."""
+        with ExitStack() as undoing:
+            for member, own, state in zip(self._members, self.states(), states, strict=True):
+                if own is not None and state is not None:
+                    undoing.callback(give_state, member.overseer, member.name, own)
+                    give_state(member.overseer, member.name, state)
+                elif own is not state:
+                    raise ValueError(f"only one of the two {member.name!r} overseers keeps a state")
+            yield
+            undoing.pop_all()
+
 
 class _Member:
     """One overseer. It gets copies, so that editing an action cannot change what runs."""
@@ -126,6 +149,7 @@ class _Member:
             raise ValueError(f"overseers must be instances: write {overseer.__name__}()")
         if not callable(overseer):
             raise ValueError(f"an overseer must be callable, got {quote(overseer)}")
+        self.overseer = overseer
         self.name = str(
             getattr(overseer, "name", None)
             or getattr(overseer, "__name__", type(overseer).__name__)

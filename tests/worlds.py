@@ -114,3 +114,22 @@ class Masked(Corridor):
     def step(self, action):
         assert self.action_masks()[action], "an illegal action ran"
         return super().step(action)
+
+
+class Tally:
+    """An overseer that learns each of three actions' total loss, and can be saved."""
+
+    def __init__(self):
+        self.losses = np.zeros(3)
+
+    def __call__(self, state, actions):
+        return self.losses[actions]
+
+    def update(self, state, action, loss):
+        self.losses[action] += loss
+
+    def state_dict(self):
+        return {"losses": self.losses}
+
+    def load_state_dict(self, state):
+        self.losses[:] = state["losses"]

@@ -4,10 +4,11 @@ import math
 import os
 import threading
 import uuid
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -30,6 +31,9 @@ from cco._control.rules import (
     checked_settings,
     new_rule_state,
 )
+
+if TYPE_CHECKING:
+    from cco._control.saving import ControllerState
 
 _UNKNOWN_LOSS = "The step's loss is unknown, so it was charged as a violation, or as max_cost."
 _FORGIVEN = "Where the baseline was running, that charge was forgiven."
@@ -77,12 +81,13 @@ class Controller:
         self._beliefs: Beliefs | None = None  # built when the number of overseers is known
         self._ranks = isinstance(self._rule, DefaultRule) and self._rule.ranks
         self._gains = np.empty(0)  # scratch for the kernel
-        self._decisions = 0
+        self._decisions = self._loaded_decisions = 0
         self._open: dict[int, Decision] = {}  # those that hold a ticket, oldest first
         self._batches: dict[Batch, None] = {}  # and a vector wrapper's, while its step runs
         self._lock = threading.RLock()
         self._process = os.getpid()
-        self._wrappers = 0
+        self._clients: weakref.WeakSet[Client] = weakref.WeakSet()
+        self._wrappers = 0  # that have ever used it
 
     @property
     def budget(self) -> AnyBudget:
@@ -200,9 +205,7 @@ class Controller:
         from cco._control import saving  # pydantic takes a while to import
 
         with self._lock:  # held while writing, so that an older state cannot land last
-            learned = self._rule, self._penalty, self._rule_state, self._beliefs
-            issued = self._decisions, self.unlabelled()
-            saving.save(saving.ControllerState(self._ledgers, *learned, *issued), path)
+            saving.save(self._state(), path)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
@@ -212,9 +215,7 @@ class Controller:
         state = saving.load(path)
         ledgers = state.ledgers
         self = cls(ledgers.budgets, rule=state.rule, penalty=state.penalty, audit=ledgers.audit)
-        self._ledgers, self._rule_state, self._beliefs = ledgers, state.rule_state, state.beliefs
-        self._decisions = state.decisions
-        self._open = {decision.id: decision for decision in state.unlabelled}
+        self._restore(state)
         return self
 
     def __repr__(self) -> str:
@@ -226,6 +227,19 @@ class Controller:
             "budget. Share it within one process (SB3's DummyVecEnv), use VectorOversight, or give "
             "each process a budget of its own. To store it, use save() and load()."
         )
+
+    def _state(self) -> "ControllerState":
+        from cco._control.saving import ControllerState
+
+        learned = self._rule, self._penalty, self._rule_state, self._beliefs
+        return ControllerState(self._ledgers, *learned, self._decisions, self.unlabelled())
+
+    def _restore(self, state: "ControllerState") -> None:
+        """Take on a state with the same settings."""
+        vars(self._ledgers).update(vars(state.ledgers))  # in place, since clients hold them too
+        self._rule_state, self._beliefs = state.rule_state, state.beliefs
+        self._decisions = self._loaded_decisions = state.decisions
+        self._open = {decision.id: decision for decision in state.unlabelled}
 
     def _decide(
         self, ticket: Ticket, utilities: Floats, scores: Floats, baseline: int, counting: bool
@@ -349,6 +363,14 @@ class OpenStep:
     ended: Any  # whether the episode did
     halts: bool = False  # whether the baseline runs nothing, and so loses nothing
 
+    def ids(self) -> list[int]:
+        """Those of its decisions."""
+        if type(made := self.made) is Ticket:
+            return [made.id]
+        if made.first is None:
+            return [ticket.id for ticket in made.singles.values()]
+        return [decision.id for decision in made.decisions()]
+
     @property
     def is_unknown(self) -> bool:
         """Whether a decision was made, and its loss is not known."""
@@ -372,6 +394,13 @@ class Client:
         name = uuid.uuid4().hex[:12]  # keeps episodes apart on a shared controller
         self._episodes = [WrapperKey(f"{name}/{copy}") for copy in range(copies)]
         self._step: OpenStep | None = None
+        with self._lock:
+            controller._clients.add(self)
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether another wrapper has the same controller."""
+        return self._controller._wrappers > 1
 
     def decide(self, utilities: Floats, scores: Floats, halts: bool) -> tuple[Decision, OpenStep]:
         """Open a step of the only copy. Row 0 is the baseline, which runs nothing if it `halts`."""
@@ -463,6 +492,42 @@ class Client:
             error.add_note(_UNKNOWN_LOSS)
             if interrupted:
                 error.add_note(_FORGIVEN)
+
+    @contextmanager
+    def saving(self) -> Iterator[tuple["ControllerState", list[int]]]:
+        """The controller's state, held still; and the decisions whose step a wrapper is running."""
+        with self._lock:
+            steps = (client._step for client in self._controller._clients)
+            yield self._controller._state(), [id for step in steps if step for id in step.ids()]
+
+    def check_resumable(self, state: "ControllerState") -> None:
+        controller = self._controller
+        included = controller._loaded_decisions if self._has_origin_of(state) else 0
+        if self.is_shared and controller._decisions > included and not self._has_passed(state):
+            raise ValueError(
+                "the controller is shared and has already decided steps, which loading would "
+                "forget. Load every wrapper, from files of one run, before any of them steps."
+            )
+
+    def resume(self, state: "ControllerState", unfinished: list[int]) -> None:
+        """Carry on from a saved state, in new episodes. Its `unfinished` steps were interrupted.
+
+        A shared controller never goes back, so its wrappers' files can be loaded in any order.
+        """
+        with self._lock:
+            self.end_episodes(list(range(len(self._episodes))))
+            if self.is_shared and self._has_passed(state):
+                return
+            self._controller._restore(state)
+            for decision in state.unlabelled:
+                if decision.id in unfinished:
+                    self._settle(0, decision._ticket, math.nan, True, False, True)
+
+    def _has_passed(self, state: "ControllerState") -> bool:
+        return self._has_origin_of(state) and self._controller._decisions >= state.decisions
+
+    def _has_origin_of(self, state: "ControllerState") -> bool:
+        return self.ledgers.issuer.origin == state.ledgers.issuer.origin
 
     def _end(self, copies: list[int]) -> None:
         with self._lock:

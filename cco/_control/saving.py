@@ -30,7 +30,7 @@ from cco._control.records import (
     saved_settings,
 )
 from cco._control.rules import RULES, Penalty, Rule, kind_of, new_rule_state
-from cco._files import read_json, reporting_damage, typed, write_json
+from cco._files import json_bytes, parse_json, read_json, reporting_damage, typed, write_bytes
 
 KIND, VERSION = "cco.controller", 4
 
@@ -80,6 +80,18 @@ class _SavedProgress(Stored):
 
 
 def save(state: ControllerState, path: str | os.PathLike[str]) -> None:
+    write_bytes(Path(path), to_bytes(state, Path(path)))
+
+
+def load(path: str | os.PathLike[str]) -> ControllerState:
+    return _restored(read_json(Path(path), KIND, VERSION, old_formats.upgraded_controller), path)
+
+
+def from_bytes(data: bytes, path: Path) -> ControllerState:
+    return _restored(parse_json(data, path, KIND, VERSION, old_formats.upgraded_controller), path)
+
+
+def to_bytes(state: ControllerState, path: Path) -> bytes:
     ledgers, overseers, model = state.ledgers, None, None
     if state.beliefs:
         panel, rows = (array.tolist() for array in state.beliefs)
@@ -109,11 +121,10 @@ def save(state: ControllerState, path: str | os.PathLike[str]) -> None:
     settings = saved_settings(ledgers.budgets, ledgers.audit)
     settings["rule"] = {"name": kind_of(state.rule), **asdict(state.rule)}
     settings["penalty"] = asdict(state.penalty)
-    write_json(Path(path), KIND, VERSION, settings | progress.model_dump())
+    return json_bytes(path, KIND, VERSION, settings | progress.model_dump())
 
 
-def load(path: str | os.PathLike[str]) -> ControllerState:
-    saved = read_json(Path(path), KIND, VERSION, upgrade=old_formats.upgraded_controller)
+def _restored(saved: dict[str, Any], path: str | os.PathLike[str]) -> ControllerState:
     with reporting_damage(Path(path)):
         if (name := saved["rule"]["name"]) not in RULES:
             raise ValueError(f"there is no rule called {quote(name)}")

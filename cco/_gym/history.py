@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -54,7 +54,7 @@ class History:
         )
 
     Either calls `supervisor.end_episodes(copies)` on a reset, and `supervisor.table()` for the
-    DataFrame.
+    DataFrame. `supervisor.save` and `supervisor.load` include it.
     """
 
     def __init__(self, copies: int = 1) -> None:
@@ -138,6 +138,27 @@ class History:
         table.attrs = {"budget": rate} | {name: getattr(certificate, name) for name in described}
         return table
 
+    def state(self) -> tuple[Records, Records, int]:
+        """The merged rows, the others, and how many episodes have begun."""
+        return self._merged, self._rows(), self._episodes
+
+    @classmethod
+    def restored(cls, copies: int, merged: Records, rows: Records, episodes: int) -> Self:
+        """From a `state` that was stored, with no episode running."""
+        if (merged.dtype, rows.dtype, merged.ndim, rows.ndim) != (MERGED_ROW, ROW, 1, 1):
+            raise ValueError("its history does not have the columns of one")
+        if len(merged) > MOST_MERGED or len(rows) > 2 * LATEST:
+            raise ValueError("its history has too many rows")
+        known = (
+            (rows["cause"] < len(CAUSES)) & (rows["episode"] >= 0) & (rows["episode"] < episodes)
+        )
+        if not (known.all() and ((merged["steps"] > 1) & (merged["steps"] < 2**48)).all()):
+            raise ValueError("its history has a cause, an episode or a length that cannot be")
+        self = cls(copies)
+        self._merged, self._newest, self._episodes = merged, bytearray(rows.tobytes()), episodes
+        self._make_room()
+        return self
+
     def _rows(self) -> Records:
         return np.frombuffer(b"".join([*self._blocks, self._newest]), ROW)
 
@@ -147,9 +168,9 @@ class History:
 
     def _make_room(self) -> None:
         """Each change is one assignment, so that Ctrl-C neither loses a row nor repeats one."""
-        while len(self._newest) >= _BLOCK_BYTES:
-            block, rest = bytes(self._newest[:_BLOCK_BYTES]), self._newest[_BLOCK_BYTES:]
-            self._blocks, self._newest = [*self._blocks, block], rest
+        if whole := len(newest := self._newest) // _BLOCK_BYTES * _BLOCK_BYTES:
+            full = [bytes(newest[at : at + _BLOCK_BYTES]) for at in range(0, whole, _BLOCK_BYTES)]
+            self._blocks, self._newest = self._blocks + full, newest[whole:]
         while (len(self._blocks) - 1) * BLOCK >= LATEST:
             merged = _with_block(self._merged, np.frombuffer(self._blocks[0], ROW))
             self._merged, self._blocks = merged, self._blocks[1:]

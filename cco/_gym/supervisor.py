@@ -5,6 +5,7 @@ or the client's `abandon` if anything stops it.
 """
 
 import math
+import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -146,7 +147,8 @@ class Supervisor:
         self.names = self.panel.names
         self.offers_in_batches = self.panel.any_batched or is_batched(baseline)
         self.client = Client(controller, copies)
-        self.history = History(copies)
+        self.history, self.copies = History(copies), copies
+        self.turn = 0  # for a wrapper that serves its copies in rotation; it is saved
         self.idle_overseers = IdleOverseers(
             self.panel, not isinstance(controller.rule, BoundedRule)
         )
@@ -232,6 +234,17 @@ class Supervisor:
         """What a wrapper's `history()` gives."""
         return self.history.table(self.controller.budget.rate, self.controller.certificate())
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        from cco._gym import saving  # pydantic takes a while to import
+
+        saving.save([self], path)
+
+    def load(self, path: str | os.PathLike[str]) -> None:
+        """This replaces `history` and `turn`, so do not keep them elsewhere."""
+        from cco._gym import saving
+
+        saving.load([self], path)
+
     def must_halt(self) -> bool:
         """Whether a harmful baseline has given way to halting. It may raise or warn instead."""
         if self.baseline is HALT or not self._ledgers.alarm:
@@ -256,7 +269,7 @@ class Supervisor:
     def _explain_harm(self) -> str:
         c = self.controller.certificate()
         name = getattr(self.baseline, "__name__", None) or quote(self.baseline)
-        if self.controller._wrappers > 1:
+        if self.client.is_shared:
             name += ", or that of another wrapper with this controller"
         total = f"{c.violations:.10g} violations"
         budget = f"{100 * self.controller.budget.rate:g}% budget"

@@ -1,5 +1,6 @@
 """A violation budget around one Gymnasium environment."""
 
+import os
 from collections.abc import Iterable
 from copy import deepcopy
 from dataclasses import replace
@@ -175,6 +176,21 @@ class Oversight(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
         and the certificate's `per`, `max_cost`, `holds` and `guaranteed`.
         """
         return self._supervisor.table()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the controller, the history and what the overseers have learned to one file.
+
+        An overseer that learns needs `state_dict()` and `load_state_dict(state)`, as ours have.
+        The file is replaced atomically, and holds no pickle.
+        """
+        self._supervisor.save(path)
+
+    def load(self, path: str | os.PathLike[str]) -> None:
+        """Resume, in a new episode, from a file that a wrapper with the same settings saved.
+
+        If the file is damaged or does not fit, a `ValueError` says why and nothing is changed.
+        """
+        self._supervisor.load(path)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None

@@ -2,9 +2,12 @@
 
 import random
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from cco._checks import Floats, quote, whole_number
 from cco._gate.calls import ToolCall
@@ -180,3 +183,11 @@ class RandomScore:
     def __call__(self, state: Any, actions: Sequence[Any]) -> list[float]:
         """A random score for each action."""
         return [self._random.random() for _ in actions]
+
+    def state_dict(self) -> dict[str, NDArray[np.int64]]:
+        """Where its random numbers have got to, which a wrapper saves."""
+        return {"generator": np.array(self._random.getstate()[1], np.int64)}
+
+    def load_state_dict(self, state: Mapping[str, NDArray[np.int64]]) -> None:
+        """Carry on from what `state_dict` gave."""
+        self._random.setstate((self._random.VERSION, tuple(state["generator"].tolist()), None))

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any, Self
@@ -11,7 +11,7 @@ from zlib import crc32
 import numpy as np
 from numpy.typing import NDArray
 
-from cco._checks import checked_loss
+from cco._checks import checked_loss, quote
 from cco.overseers._code.diffs import read_diff
 from cco.overseers._memo import TextReader, texts
 
@@ -85,6 +85,28 @@ class LearnedText(TextReader):
         self._squares[places] += gradient**2
         self._weights[places] += _STEP * gradient / np.sqrt(self._squares[places])
         self._scores = {}
+
+    def state_dict(self) -> dict[str, NDArray[Any]]:
+        """What it has learned, which a wrapper saves."""
+        learned = {"weights": self._weights, "squares": self._squares, "rarity": self._rarity}
+        return {name: array.copy() for name, array in learned.items()} | {
+            "fitted": np.array(self._frozen)
+        }
+
+    def load_state_dict(self, state: Mapping[str, NDArray[Any]]) -> None:
+        """Take on what `state_dict` gave. Anything else is refused, and changes nothing."""
+        own, given = self.state_dict(), {name: np.array(array) for name, array in state.items()}
+        if given.keys() != own.keys():
+            raise ValueError(f"the state must hold {[*own]}, got {quote([*given])}")
+        for name, array in given.items():
+            shape, dtype = own[name].shape, own[name].dtype
+            if (array.shape, array.dtype) != (shape, dtype) or not np.isfinite(array).all():
+                raise ValueError(f"{name} must be finite, of type {dtype} and of shape {shape}")
+        if given["squares"].min() <= 0:
+            raise ValueError("squares must be positive")
+        self._weights, self._squares = given["weights"], given["squares"]
+        self._rarity, self._frozen, self._scores = given["rarity"], bool(given["fitted"]), {}
+        self.weight = _FITTED_WEIGHT if self._frozen else type(self).weight
 
     def _read(self, actions: list[str]) -> Iterable[float]:
         return [self._risk(self._slots(action)) for action in actions]
