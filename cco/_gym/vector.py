@@ -1,6 +1,7 @@
 """One violation budget shared by all the copies of a vector environment."""
 
 import math
+import os
 import warnings
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 from cco._checks import Floats, Indices, number, quote
 from cco._control.budget import AnyBudget
 from cco._control.certificate import Certificate
-from cco._control.controller import Controller, OpenStep
+from cco._control.controller import Controller
 from cco._control.decision import CAUSES, REASONS, Batch
 from cco._control.kernels import UNSCORED
 from cco._control.rules import Penalty, Rule
@@ -96,24 +97,12 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
             on_harmful_baseline,
             self.num_envs,
         )
-        expire_after = self.controller.budget.expire_after
-        if expire_after is not None and expire_after < self.num_envs:
-            raise ValueError(
-                f"expire_after={expire_after} would expire tickets before their step has run: "
-                f"with {self.num_envs} copies it must be at least that"
-            )
-        if controller is not None and (controller.budget.pending or 0) < self.num_envs - 1:
-            warnings.warn(
-                f"{self.num_envs} copies act before any is labelled, so give the controller "
-                f"Budget(pending={self.num_envs - 1}) or more, or many will be held back",
-                stacklevel=2,
-            )
+        check_room(self.controller, self.num_envs, is_given=controller is not None)
         keep_fractions(env.unwrapped)
         self._offerer = Offerer(env, self._supervisor)
         self._observations: Any = None
         self._infos: list[Info] = []  # for each copy, the vector info that last spoke of it
         self._ended = np.zeros(self.num_envs, np.bool_)  # and not yet reset
-        self._turn = 0
 
     @property
     def controller(self) -> Controller:
@@ -130,6 +119,14 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
         The rows of one vector step all have the totals from after it.
         """
         return self._supervisor.table()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the controller, the history and what the overseers have learned to one file."""
+        self._supervisor.save(path)
+
+    def load(self, path: str | os.PathLike[str]) -> None:
+        """Resume, in new episodes, from a file that a wrapper with the same settings saved."""
+        self._supervisor.load(path)
 
     def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Any, Info]:
         """Reset every copy, or those in `options["reset_mask"]`. The budget carries on."""
@@ -161,7 +158,8 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
         copies = decided = active.nonzero()[0]
         offers = self._offerer.offers(decided, self._observations, self._infos, actions)
         try:
-            step = self._decide(decided, offers)
+            order = in_turn(decided, supervisor)
+            step = supervisor.client.decide_rows(offers.utilities, offers.scores, order)
             batch, losses = step.made, step.loss
             chosen = offers.chosen(batch.indices)
             step.overridden = chosen.overridden & active
@@ -239,19 +237,36 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
                 "options={'reset_mask': ...} before step()"
             )
 
-    def _decide(self, copies: Indices, offers: Offers) -> OpenStep:
-        # Moving on by one copy a step could fall in time with the ledger, which reopens at
-        # regular intervals, and favour the same copies for ever. The golden ratio cannot.
-        first = int(self._turn * _GOLDEN_RATIO % 1 * len(copies))
-        self._turn += 1
-        order = np.concatenate((copies[first:], copies[:first]))
-        return self._supervisor.client.decide_rows(offers.utilities, offers.scores, order)
-
     def _own_costs(self, infos: Info) -> tuple[Any, NDArray[np.bool_]]:
         nobody = np.zeros(self.num_envs, np.bool_)
         if np.shape(infos.get("cost", 0)) != nobody.shape:
             return nobody, nobody
         return infos["cost"], infos.get("_cost", ~nobody)
+
+
+def check_room(controller: Controller, copies: int, is_given: bool) -> None:
+    """Whether the budget suits this many actions, which all run before any is labelled."""
+    expire_after = controller.budget.expire_after
+    if expire_after is not None and expire_after < copies:
+        raise ValueError(
+            f"expire_after={expire_after} would expire tickets before their step has run: "
+            f"with {copies} actions at once it must be at least that"
+        )
+    if is_given and (controller.budget.pending or 0) < copies - 1:
+        warnings.warn(
+            f"{copies} actions run before any is labelled, so give the controller "
+            f"Budget(pending={copies - 1}) or more, or many will be held back",
+            stacklevel=3,
+        )
+
+
+def in_turn(copies: Indices, supervisor: Supervisor) -> Indices:
+    """The order in which to serve these copies at the supervisor's next step."""
+    # Moving on by one copy a step could fall in time with the ledger, which reopens at
+    # regular intervals, and favour the same copies for ever. The golden ratio cannot.
+    first = int(supervisor.turn * _GOLDEN_RATIO % 1 * len(copies))
+    supervisor.turn += 1
+    return np.concatenate((copies[first:], copies[:first]))
 
 
 def _forgets_resets(env: VectorEnv[Any, Any, Any]) -> bool:

@@ -2,6 +2,7 @@
 
 # ruff: noqa: E402  (the framework is imported only once it is known to be there)
 
+import os
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -76,6 +77,14 @@ class VecOversight(VecEnvWrapper):
     def history(self) -> "pd.DataFrame":
         """As `VectorOversight.history`."""
         return self._overseen.history()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the controller, the history and what the overseers have learned to one file."""
+        self._overseen.save(path)
+
+    def load(self, path: str | os.PathLike[str]) -> None:
+        """Resume, in new episodes, from a file that a wrapper with the same settings saved."""
+        self._overseen.load(path)
 
     def reset(self) -> Any:
         """Reset every copy. The budget carries on."""

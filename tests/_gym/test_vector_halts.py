@@ -147,3 +147,17 @@ def test_a_step_that_fails_leaves_no_halt_behind():
         list(run(envs, [np.array([2])]))
     assert not envs.step(np.array([1]))[3][0]
     assert (inner.envs[0].ran, envs.certificate().violations) == ([1], 0)
+
+
+def test_training_resumes_from_a_file(tmp_path):
+    def make():
+        inner = SyncVectorEnv([partial(Corridor, 3)] * 3, autoreset_mode="SameStep")
+        return cco.VectorOversight(inner, 0.2, overseers=[LearnedRisk()])
+
+    first, second, script = make(), make(), np.random.default_rng(0).integers(3, size=(50, 3))
+    list(run(first, script))
+    first.reset()
+    first.save(tmp_path / "envs.cco")
+    second.load(tmp_path / "envs.cco")
+    np.testing.assert_equal(list(run(second, script)), list(run(first, script)))
+    assert second.history().equals(first.history())

@@ -13,6 +13,7 @@ import pytest
         ("openai_agents", "agents", "openai-agents"),
         ("inspect_ai", "inspect_ai", "inspect"),
         ("sb3", "stable_baselines3", "sb3"),
+        ("pettingzoo", "pettingzoo", "pettingzoo"),
     ],
 )
 def test_the_error_names_the_extra(adapter, framework, extra, monkeypatch):

@@ -181,3 +181,13 @@ def test_what_is_not_overseen_or_no_vec_env_is_refused(tmp_path):
         trained(Track(), tmp_path)
     with pytest.raises(ValueError, match="needs a Stable-Baselines3 VecEnv"):
         VecOversight(Track(), 0.1)
+
+
+def test_training_resumes_from_a_file(tmp_path):
+    first, second = (VecOversight(make_vec_env(Track, 2), 0.1, baseline=0) for _ in range(2))
+    trained(first, tmp_path)
+    first.save(tmp_path / "envs.cco")
+    second.load(tmp_path / "envs.cco")
+    log = trained(second, tmp_path)[1]
+    assert second.history().iloc[:256].equals(first.history())
+    assert log["oversight/limit"].iloc[-1] == pytest.approx(0.1 + 2 / 512)
