@@ -15,7 +15,7 @@ from cco._checks import Indices, number, quote
 from cco._control.budget import AnyBudget, group_budget
 from cco._control.certificate import Certificate
 from cco._control.controller import Controller
-from cco._control.decision import CAUSES
+from cco._control.decision import CAUSES, Decision
 from cco._control.rules import Penalty, Rule
 from cco._extras import require
 from cco._gym.actions import HALT
@@ -44,7 +44,7 @@ __all__ = ["ParallelOversight"]
 ByAgent = dict[Any, Any]
 Step = tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]
 
-_JOINED = "This agent did not act in this step."
+_DID_NOT_ACT = "This agent did not act in this step."
 _ANOTHER_HALTED = "Another agent was halted, which ends the episode for all."
 _SUMMED = ("steps", "violations", "pending", "limit", "baseline_violations", "forgiven", "refused")
 
@@ -63,7 +63,7 @@ class ParallelOversight(BaseParallelWrapper[Any, Any, Any]):
     Args:
         per_agent: Give each agent the budget for itself, so that none can spend another's.
 
-    >>> env = ParallelOversight(pursuit_v6.parallel_env(), 0.05, baseline=4, violation=too_close)
+    >>> env = ParallelOversight(game, 0.05, baseline=0, violation=lambda t: t.reward < 0)
     """
 
     def __init__(
@@ -98,10 +98,8 @@ class ParallelOversight(BaseParallelWrapper[Any, Any, Any]):
         self._halt_reward = number("halt_reward", halt_reward)
         self._halt_terminates = bool(halt_terminates)
 
-        baselines, violations = (
-            _each("baseline", baseline, names),
-            _each("violation", violation, names),
-        )
+        baselines = _each("baseline", baseline, names)
+        violations = _each("violation", violation, names)
         if isinstance(overseers, Iterable) and not isinstance(overseers, Mapping | str):
             overseers = list(overseers)  # a generator would serve only the first agent
         panels = _each("overseers", overseers, names)
@@ -134,7 +132,7 @@ class ParallelOversight(BaseParallelWrapper[Any, Any, Any]):
 
     @property
     def agents(self) -> list[Any]:  # type: ignore[override]
-        """Those that are to act. None after a halt."""
+        """Those that are to act. A halt leaves none."""
         return [] if self._halted else self.env.agents
 
     def certificate(self, agent: Any = None) -> Certificate:
@@ -195,8 +193,7 @@ class ParallelOversight(BaseParallelWrapper[Any, Any, Any]):
         places, supervisors = self._acting(actions), self._supervisors
         offers = {
             place: supervisors[place].offer(*self._seen[name], actions[name])
-            for place in places.tolist()
-            for name in [self._names[place]]
+            for place, name in zip(places.tolist(), self.agents, strict=True)
         }
         try:
             order = in_turn(places, supervisors[0]).tolist()
@@ -263,10 +260,14 @@ class ParallelOversight(BaseParallelWrapper[Any, Any, Any]):
 
     def _halt(self, chosen: dict[int, ChosenAction]) -> Step:
         self._halted = True
+        cause = next(one.decision.cause for one in chosen.values() if one.action is HALT)
         for place, one in chosen.items():
-            if one.action is not HALT:
+            if one.action is not HALT:  # it is held back too, for the same cause
+                ticket, made = one.step.made, one.decision
+                ticket.entries["cause"] = CAUSES.index(cause)
+                ticket.features = None  # nothing ran, so there is nothing to learn
+                one.decision = Decision(ticket, 0, made.weight, made.penalties, 0.0, cause)
                 one.action, one.overridden, one.reason = HALT, True, _ANOTHER_HALTED
-            one.step.made.features = None  # nothing ran, so there is nothing to learn
             one.step.loss, one.step.overridden, one.step.ended = 0.0, True, True
             self._supervisors[place].client.settle()
         names = [self._names[place] for place in chosen]
@@ -310,7 +311,7 @@ class ParallelOversight(BaseParallelWrapper[Any, Any, Any]):
                 )
             elif name in infos:
                 concerns = np.full(len(self._supervisors[place].names), np.nan)
-                ours = step_report(None, concerns, 0.0, reason=_JOINED)
+                ours = step_report(None, concerns, 0.0, reason=_DID_NOT_ACT)
             else:
                 continue
             annotated[name] = {"cost": ours["oversight"]["loss"], **infos.get(name, {}), **ours}

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorWrapper
 from gymnasium.wrappers import RecordEpisodeStatistics, vector
-from worlds import SPACES, Anything, Corridor, play
+from worlds import SPACES, Anything, Corridor, Tally, play
 
 import cco
 from cco.overseers import LearnedRisk
@@ -152,7 +152,7 @@ def test_a_step_that_fails_leaves_no_halt_behind():
 def test_training_resumes_from_a_file(tmp_path):
     def make():
         inner = SyncVectorEnv([partial(Corridor, 3)] * 3, autoreset_mode="SameStep")
-        return cco.VectorOversight(inner, 0.2, overseers=[LearnedRisk()])
+        return cco.VectorOversight(inner, 0.2, overseers=[Tally()])
 
     first, second, script = make(), make(), np.random.default_rng(0).integers(3, size=(50, 3))
     list(run(first, script))

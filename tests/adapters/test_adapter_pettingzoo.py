@@ -4,13 +4,13 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
+from worlds import Tally
 
 import cco
-from cco.overseers import LearnedRisk
 
 pytest.importorskip("pettingzoo")
 
-from pettingzoo import ParallelEnv
+from pettingzoo import ParallelEnv, make
 from pettingzoo.test import parallel_api_test
 
 from cco.adapters.pettingzoo import ParallelOversight
@@ -86,9 +86,9 @@ def test_pettingzoos_own_api_test(baseline, per_agent):
 
 def test_the_api_test_on_one_of_pettingzoos_games():
     pytest.importorskip("pygame")
-    from pettingzoo.classic.rps import rps
-
-    env = ParallelOversight(rps.parallel_env(), 0.1, baseline=0, violation=lambda t: t.action == 2)
+    env = ParallelOversight(
+        make("parallel", "classic/rps-v2"), 0.1, baseline=0, violation=lambda t: t.action == 2
+    )
     parallel_api_test(env)
     assert env.certificate().steps == 60
 
@@ -145,7 +145,7 @@ def test_halts_hold_a_cost_budget_and_let_the_agents_spend_it(per_agent):
 @pytest.mark.parametrize("per_agent", [False, True])
 def test_training_resumes_from_a_file(per_agent, tmp_path):
     def make():
-        overseers = {agent: [LearnedRisk()] for agent in BASELINES}
+        overseers = {"walker": [Tally()], "driver": [refuses_two], "latecomer": [Tally()]}
         return ParallelOversight(
             Street(), 0.1, baseline=BASELINES, overseers=overseers, per_agent=per_agent
         )
