@@ -1,54 +1,49 @@
-"""Stable-Baselines3's PPO learns to cross MiniGrid's lava, and falls in on at most 1% of steps.
+"""Stable-Baselines3's PPO trains on Hopper, and breaks a speed limit in at most 10% of episodes.
 
-Four copies of the level share one budget. The model is then saved, loaded and tried on its own.
-Needs the extras `sb3` and `minigrid`, and writes to a new folder, `lava-run`. Run it with
+A hopper has momentum, so no action is sure to be harmless: a refused action halts the episode.
+Needs the extras `sb3` and `control`, and writes to a new folder, `hopper-run`. Run it with
 `python -m cco.experiments.examples.train_under_budget`.
 """
 
 from pathlib import Path
 from typing import Any
 
-import gymnasium as gym
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 
 import cco
+from cco.adapters.sb3 import VecOversight
+
+STEPS = 20_480
 
 
-def lava() -> gym.Env[Any, Any]:
-    level = gym.make("minigrid:MiniGrid-LavaGapS5-v0")
-    env = gym.wrappers.FlattenObservation(gym.wrappers.FilterObservation(level, ["image"]))
-    env.action_space = gym.spaces.Discrete(3)  # left, right and forward: the rest do nothing here
-    return env
-
-
-def overseen(controller: cco.Controller) -> gym.Env[Any, Any]:
-    return cco.Oversight(
-        lava(),
-        controller=controller,
-        baseline=0,  # turn left, which is always safe
-        violation=lambda t: t.terminated and t.reward <= 0,
+def overseen() -> VecOversight:
+    return VecOversight(
+        make_vec_env("Hopper-v5", 8, seed=0),
+        cco.Budget(0.1, per="episode"),
+        violation=lambda t: t.info["x_velocity"] > 0.74,
         overseers=[cco.overseers.LearnedRisk()],
-        override_penalty=0.01,  # PPO is not told which action ran, so it must feel the override
+        baseline=cco.HALT,
+        halt_terminates=True,  # so that PPO loses the rest of the episode, and learns to avoid it
     )
 
 
-def reward_alone(model: PPO) -> Any:
-    """The mean reward with no oversight, so only for a simulator."""
-    return evaluate_policy(model, make_vec_env(lava, 10, seed=100), 20, deterministic=False)[0]
+def return_alone(model: PPO) -> Any:
+    """The mean return with no oversight, so only for a simulator."""
+    envs = make_vec_env("Hopper-v5", 5, seed=100)
+    return evaluate_policy(model, envs, 5, deterministic=False)[0]
 
 
 if __name__ == "__main__":
-    out = Path("lava-run")
+    out = Path("hopper-run")
     out.mkdir()
-    controller = cco.Controller(0.01)  # only copies in one process can share it: no SubprocVecEnv
-    # With wrapper_class=, Monitor would sit inside Oversight, and miss its penalties and halts.
-    envs = make_vec_env(lambda: overseen(controller), 4, seed=0, monitor_dir=str(out))
-    model = PPO("MlpPolicy", envs, 1e-3, n_steps=128, n_epochs=4, seed=0, device="cpu")
-    print(f"Reward before training: {reward_alone(model):.2f}")
+    envs = overseen()
+    model = PPO("MlpPolicy", envs, 1e-3, n_steps=128, batch_size=256, seed=0, device="cpu")
+    print(f"Return before training: {return_alone(model):.0f}")
 
-    model.learn(10_240).save(out / "model.zip")
-    controller.save(out / "controller.json")  # the model's file does not hold the ledger
-    print(f"Reward after training: {reward_alone(PPO.load(out / 'model.zip', device='cpu')):.2f}")
-    print(controller.certificate())
+    model.learn(STEPS).save(out / "model.zip")
+    envs.save(out / "oversight.cco")  # the ledger, the history and what LearnedRisk has learned
+    print(f"Return after training: {return_alone(model):.0f}")
+    print(envs.certificate())
+    cco.plot(envs).savefig(out / "tracking.pdf")

@@ -33,20 +33,24 @@ def run(tmp_path):
 
 
 def test_ppo_learns_within_a_guaranteed_limit(run, tmp_path):
-    sb3 = pytest.importorskip("stable_baselines3")
-    pytest.importorskip("minigrid")
+    pytest.importorskip("stable_baselines3")
+    pytest.importorskip("mujoco")
+    from cco.experiments.examples.train_under_budget import STEPS, overseen
+
     printed = run("train_under_budget")
 
-    before, after = map(float, re.findall(r"Reward \w+ training: (\S+)", printed))
-    assert after > before + 0.1
-    out = tmp_path / "lava-run"
-    certificate = cco.Controller.load(out / "controller.json").certificate()
-    assert str(certificate) in printed
-    assert certificate.steps == sb3.PPO.load(out / "model.zip", device="cpu").num_timesteps
-    assert 0 < certificate.violations <= certificate.limit
-    assert certificate.limit == pytest.approx(0.01 * certificate.steps + 1)
+    before, after = map(float, re.findall(r"Return \w+ training: (\S+)", printed))
+    assert after > 2 * before
+    out, envs = tmp_path / "hopper-run", overseen()
+    envs.load(out / "oversight.cco")
+    certificate, history = envs.certificate(), envs.history()
+    assert 0 < history["loss"].sum() == certificate.violations <= certificate.limit
+    assert len(history) == STEPS
+    assert history["overridden"].any()
     assert certificate.holds
     assert certificate.guaranteed
+    assert str(certificate) in printed
+    assert (out / "tracking.pdf").read_bytes().startswith(b"%PDF")
 
 
 def test_the_budget_chosen_lies_on_the_frontier(run, tmp_path):
