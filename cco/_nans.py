@@ -19,6 +19,7 @@ from types import CodeType, SimpleNamespace
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 MAX_DEPTH = 6  # of containers: dicts, sequences, dataclasses and arrays of objects
@@ -35,14 +36,14 @@ _FLOATS, _SEQUENCES = (float, np.floating), (list, tuple, deque)
 
 
 def has_nan(value: Any, depth: int = MAX_DEPTH) -> bool:
-    if type(value) is float:
+    if (exact := type(value)) is float:
         return math.isnan(value)
-    if type(value) in _NEVER_NAN:
+    if exact in _NEVER_NAN:
         return False
-    if isinstance(value, np.ndarray):
+    if isinstance(value, ndarray):
         if (kind := value.dtype.kind) == "f":
             # For a few numbers, a sum in Python is several times as fast as asking numpy.
-            few = type(value) is np.ndarray and value.ndim == 1 and len(value) < _FEW
+            few = exact is ndarray and value.ndim == 1 and len(value) < _FEW
             if few and not math.isnan(sum(value.tolist())):
                 return False
             return math.isnan(np.vdot(value, value))

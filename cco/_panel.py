@@ -36,17 +36,15 @@ class Panel:
     def __init__(self, overseers: Iterable[Overseer], secrets: Secrets = _secrets_in_both) -> None:
         if isinstance(overseers, str) or not isinstance(overseers, Iterable):
             raise ValueError(f"overseers must be a list of overseers, got {quote(overseers)}")
-        self._members = [_Member(overseer, secrets) for overseer in overseers]
+        self._members: list[_Member] = []
+        column = 0
+        for overseer in overseers:
+            self._members.append(member := _Member(overseer, secrets, column))
+            column += member.width
         self._learners = [m for m in self._members if not (m.update is None and m.learn is None)]
         self.learns = bool(self._learners)
-        self._each: list[tuple[_Member, int | slice]] = []
-        self._batched: list[tuple[_Member, int | slice]] = []
-        column = 0
-        for member in self._members:
-            # One score for each action goes in a flat column, which needs no reshaping.
-            columns = column if member.width == 1 else slice(column, column + member.width)
-            column += member.width
-            (self._batched if member.batched else self._each).append((member, columns))
+        self._each = [member for member in self._members if not member.batched]
+        self._batched = [member for member in self._members if member.batched]
         self.any_batched, self.all_batched = bool(self._batched), not self._each
         self.two_sided = [m.two_sided for m in self._members for _ in range(m.width)]
         self.weights = [m.weight for m in self._members for _ in range(m.width)]
@@ -58,16 +56,14 @@ class Panel:
 
     def layout(self) -> Iterator[tuple[str, slice, bool]]:
         """Each overseer's name, its columns of the scores, and whether it learns."""
-        start = 0
         for member in self._members:
-            yield member.name, slice(start, start + member.width), member in self._learners
-            start += member.width
+            yield member.name, member.columns, member in self._learners
 
     def score(self, state: Any, actions: list[Any], out: Floats) -> list[str]:
         """Write a row of `out` for each action, NaN where unscored, and say what went wrong."""
         failures: list[str] = []
-        for member, columns in self._each:
-            if failure := member.score(state, actions, out[:, columns]):
+        for member in self._each:
+            if failure := member.score(state, actions, out):
                 failures.append(member.report("score", failure))
         return failures
 
@@ -75,16 +71,16 @@ class Panel:
         """The same for one action, which all share: copying it for each takes most of the time."""
         return [
             member.report("score", failure)
-            for member, columns in self._each
-            if (failure := member.score_shared(state, action, out[:, columns]))
+            for member in self._each
+            if (failure := member.score_shared(state, action, out))
         ]
 
     def score_batch(self, states: Any, actions: Any, out: Floats) -> list[str]:
         """The same for the batched overseers, with a state and an action for each row."""
         return [
             member.report("score", failure)
-            for member, columns in self._batched
-            if (failure := member.fill(states, snapshot(actions), out[:, columns]))
+            for member in self._batched
+            if (failure := member.fill(states, snapshot(actions), out))
         ]
 
     def explain(self, column: int, state: Any, action: Any) -> str | None:
@@ -144,7 +140,7 @@ class Panel:
 class _Member:
     """One overseer. It gets copies, so that editing an action cannot change what runs."""
 
-    def __init__(self, overseer: Overseer, secrets: Secrets) -> None:
+    def __init__(self, overseer: Overseer, secrets: Secrets, column: int) -> None:
         if isinstance(overseer, type):
             raise ValueError(f"overseers must be instances: write {overseer.__name__}()")
         if not callable(overseer):
@@ -163,6 +159,7 @@ class _Member:
         self.learn = getattr(overseer, "learn", None)
         breakdown = getattr(overseer, "breakdown", None)
         self.width: int = 1 if breakdown is None else overseer.width  # type: ignore[attr-defined]
+        self.columns = slice(column, column + self.width)  # of the panel's scores
         self._call = breakdown or overseer
         self.batched = is_batched(overseer)
         self._one_at_a_time = not self.batched and _takes_one_action(self._call)
@@ -177,8 +174,12 @@ class _Member:
                 self.fill(state, snapshot(a), out[k : k + 1]) for k, a in enumerate(actions)
             ]
             return next(filter(None, failures), None)
-        failure = self.fill(state, [a if type(a) is int else snapshot(a) for a in actions], out)
-        if failure is None:
+        copies = actions.copy()
+        for action in actions:
+            if type(action) is not int:
+                copies = [snapshot(action) for action in actions]
+                break
+        if (failure := self.fill(state, copies, out)) is None:
             self._one_at_a_time = False
         return failure
 
@@ -210,15 +211,25 @@ class _Member:
         return isinstance(answer, numbers.Real | np.bool_)
 
     def fill(self, state: Any, argument: Any, out: Floats) -> str | None:
+        """Call the overseer, and write its own columns of `out`."""
         try:
             answer = self._call(snapshot(state), argument)
-            if type(answer) is list and len(answer) == 1 == out.size and _is_plain(answer[0]):
-                out[0] = answer[0]
-                return None
+            if type(answer) is list and len(answer) == len(out) and self.width == 1:
+                # For a few plain numbers, this is several times as fast as numpy.
+                for row, score in enumerate(answer):
+                    if type(score) is not float or not math.isfinite(score):
+                        break
+                    out[row, self.columns.start] = score
+                else:
+                    return None
             scores = np.asarray(answer, np.float64)
         except Exception as error:
-            out[:] = np.nan
+            out[:, self.columns] = np.nan
             return self.describe(error, state, argument)
+        # One score for each action goes in a flat column, which needs no reshaping.
+        return self._write(scores, out[:, self.columns.start if self.width == 1 else self.columns])
+
+    def _write(self, scores: Floats, out: Floats) -> str | None:
         if scores.shape != out.shape:
             listed = self._one_at_a_time or scores.shape[:1] == (len(out),)
             if scores.size != out.size or not listed:
@@ -232,10 +243,6 @@ class _Member:
         if few_and_finite or np.isfinite(scores).all():
             return None
         return "it returned NaN or an infinite score"
-
-
-def _is_plain(score: object) -> bool:
-    return type(score) is float and math.isfinite(score)
 
 
 def _takes_one_action(function: Overseer) -> bool | None:

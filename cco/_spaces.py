@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from numpy import ndarray
 
 from cco._checks import quote
 from cco._gate.messages.history import History
@@ -44,7 +45,7 @@ def same_action(one: Any, other: Any) -> bool:
 
 def snapshot(value: Any) -> Any:
     """A copy that is safe from environments that reuse a buffer, and from agents that edit it."""
-    if isinstance(value, np.ndarray):
+    if isinstance(value, ndarray):
         return value.copy()
     if isinstance(value, _IMMUTABLE):
         return value

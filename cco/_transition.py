@@ -56,7 +56,7 @@ def measure(
     violation: Violation, transition: Transition, check_nan: bool = True, is_cost: bool = False
 ) -> float:
     """The transition's loss or cost, from a function or from the `info` key of that name."""
-    used_nans: dict[str, list[Any]] = {}
+    used_nans = None
     if not isinstance(violation, str):
         if check_nan and holds_nan(transition):
             value, used_nans = call_watching_nans(violation, transition)

@@ -19,7 +19,7 @@ from cco._control.audit import AnyAudit, checked_audit, draw
 from cco._control.beliefs import Beliefs
 from cco._control.budget import AnyBudget, Budgets, listed, sized
 from cco._control.certificate import Certificate
-from cco._control.decision import CAUSES, Batch, Decision, WrapperKey
+from cco._control.decision import CAUSES, Batch, Decision, SingleStep, WrapperKey
 from cco._control.kernels import COUNTED, OPEN, REPEATED, TWO_SIDED
 from cco._control.ledgers import Ledgers, Loss, Ticket, Totals, checked_losses, largest
 from cco._control.ranks import ranked
@@ -35,6 +35,7 @@ from cco._control.rules import (
 if TYPE_CHECKING:
     from cco._control.saving import ControllerState
 
+_NO_FEATURES = np.empty(0)
 _UNKNOWN_LOSS = "The step's loss is unknown, so it was charged as a violation, or as max_cost."
 _FORGIVEN = "Where the baseline was running, that charge was forgiven."
 
@@ -83,7 +84,6 @@ class Controller:
         self._gains = np.empty(0)  # scratch for the kernel
         self._decisions = self._loaded_decisions = 0
         self._open: dict[int, Decision] = {}  # those that hold a ticket, oldest first
-        self._batches: dict[Batch, None] = {}  # and a vector wrapper's, while its step runs
         self._lock = threading.RLock()
         self._process = os.getpid()
         self._clients: weakref.WeakSet[Client] = weakref.WeakSet()
@@ -178,9 +178,8 @@ class Controller:
     def unlabelled(self) -> list[Decision]:
         """The decisions, other than the baseline's, that await a label, oldest first."""
         with self._lock:
-            batched = (decision for batch in self._batches for decision in batch.decisions())
-            waiting = (one for one in (*self._open.values(), *batched) if one._ticket.is_open)
-            return sorted(waiting, key=lambda decision: decision.id)
+            made = {decision.id: decision for decision in self._running()} | self._open
+            return [made[id] for id in sorted(made) if made[id]._ticket.is_open]
 
     def certificate(self) -> Certificate:
         """Whether the budget, or the first of several, has held, and whether it had to."""
@@ -228,6 +227,13 @@ class Controller:
             "each process a budget of its own. To store it, use save() and load()."
         )
 
+    def _running(self) -> Iterator[Decision]:
+        """The decisions whose step a wrapper is in the middle of."""
+        for client in self._clients:
+            for decision in client._step.decisions() if client._step else ():
+                vars(decision)["audited"] = bool(self._ledgers.audit) and decision._ticket.is_open
+                yield decision
+
     def _state(self) -> "ControllerState":
         from cco._control.saving import ControllerState
 
@@ -240,13 +246,40 @@ class Controller:
         self._rule_state, self._beliefs = state.rule_state, state.beliefs
         self._decisions = self._loaded_decisions = state.decisions
         self._open = {decision.id: decision for decision in state.unlabelled}
+        for client in self._clients:
+            client._spare = None
 
     def _decide(
         self, ticket: Ticket, utilities: Floats, scores: Floats, baseline: int, counting: bool
     ) -> Decision:
+        """`_choose`, as a `Decision` that waits for its label."""
+        assert self._beliefs is not None
+        penalties, features = np.empty(len(utilities)), np.empty(self._beliefs.model.shape[1])
+        index, cause, weight, risk, status = self._choose(
+            ticket, utilities, scores, baseline, counting, penalties, features
+        )
+        decision = Decision(ticket, index, weight, penalties, risk, CAUSES[cause])
+        if status == OPEN:
+            self._open[ticket.id] = decision
+            if self._ledgers.audit:
+                vars(decision)["audited"] = True
+        if index != baseline and len(features):
+            ticket.features = features
+        return decision
+
+    def _choose(
+        self,
+        ticket: Ticket,
+        utilities: Floats,
+        scores: Floats,
+        baseline: int,
+        counting: bool,
+        penalties: Floats,
+        features: Floats,
+    ) -> tuple[int, int, float, float, int]:
         """Fill in a blank ticket. The caller holds the lock, and has checked arrays and panel."""
         assert self._beliefs is not None
-        ledgers, (panel, model), audit = self._ledgers, self._beliefs, self._ledgers.audit
+        ledgers, audit = self._ledgers, self._ledgers.audit
         while ledgers.can_expire and self._open:
             if not ledgers.expire(next(iter(self._open.values()))._ticket, ticket):
                 break
@@ -255,11 +288,10 @@ class Controller:
             utilities = ranked(utilities[None], baseline)[0]
         if len(utilities) > len(self._gains):
             self._gains = np.empty(len(utilities))
-        penalties, features = np.empty(len(utilities)), np.empty(model.shape[1])
-        index, cause, weight, risk, status = kernels.quick_decide()(
+        return kernels.quick_decide()(
             self._rule_state,
-            panel,
-            model,
+            self._beliefs.panel,
+            self._beliefs.model,
             ledgers.array,
             ticket.episode.parts,
             ticket.entries,
@@ -272,14 +304,6 @@ class Controller:
             self._gains,
             features,
         )
-        decision = Decision(ticket, index, weight, penalties, risk, CAUSES[cause])
-        if status == OPEN:
-            self._open[ticket.id] = decision
-            if audit:
-                vars(decision)["audited"] = True
-        if index != baseline and len(features):
-            ticket.features = features
-        return decision
 
     def _learn(self, features: Floats, loss: Loss) -> None:
         assert self._beliefs is not None
@@ -352,33 +376,19 @@ class Controller:
 
 @dataclass(slots=True)
 class OpenStep:
-    """A step that awaits its label. With a `Batch`, the other fields have an entry for each copy.
+    """As `SingleStep`, for several copies. The arrays have an entry for each."""
 
-    They begin at the worst case, and the wrapper fills them in as it learns better.
-    """
-
-    made: Any  # a Ticket or a Batch
-    loss: Any  # NaN while unknown
+    made: Batch
+    loss: Floats
     overridden: Any
-    ended: Any  # whether the episode did
-    halts: bool = False  # whether the baseline runs nothing, and so loses nothing
-
-    def ids(self) -> list[int]:
-        """Those of its decisions."""
-        if type(made := self.made) is Ticket:
-            return [made.id]
-        if made.first is None:
-            return [ticket.id for ticket in made.singles.values()]
-        return [decision.id for decision in made.decisions()]
+    ended: Any
 
     @property
     def is_unknown(self) -> bool:
-        """Whether a decision was made, and its loss is not known."""
-        if type(self.made) is Ticket:
-            status = self.made.entries[0].status
-            if status == kernels.BLANK or (self.halts and status == kernels.BASELINE):
-                return False
         return bool(np.isnan(self.loss).any())
+
+    def decisions(self) -> Iterator[Decision]:
+        return self.made.decisions()
 
 
 class Client:
@@ -393,7 +403,8 @@ class Client:
         self.ledgers = controller._ledgers
         name = uuid.uuid4().hex[:12]  # keeps episodes apart on a shared controller
         self._episodes = [WrapperKey(f"{name}/{copy}") for copy in range(copies)]
-        self._step: OpenStep | None = None
+        self._step: SingleStep | OpenStep | None = None
+        self._spare: SingleStep | None = None  # the last one, while its episode lasts
         with self._lock:
             controller._clients.add(self)
 
@@ -402,19 +413,32 @@ class Client:
         """Whether another wrapper has the same controller."""
         return self._controller._wrappers > 1
 
-    def decide(self, utilities: Floats, scores: Floats, halts: bool) -> tuple[Decision, OpenStep]:
-        """Open a step of the only copy. Row 0 is the baseline, which runs nothing if it `halts`."""
+    def decide(self, utilities: Floats, scores: Floats, halts: bool) -> SingleStep:
+        """Open a step of the only copy. Row 0 is the baseline, which runs nothing if it `halts`.
+
+        The arrays must be as `float_array` gives them.
+        """
         if self._step is not None:
             self.settle(interrupted=True)
-        utilities, scores = float_array("utilities", utilities), float_array("scores", scores)
+        controller = self._controller
         with self._lock:
-            ticket = self._ticket(0)
-            self._step = step = OpenStep(ticket, math.nan, True, True, halts)
-            return self._controller._decide(ticket, utilities, scores, 0, False), step
+            step = self._spare
+            if not (step and step.is_reusable and len(step.penalties) == len(utilities)):
+                step = self._spare = self._new_step(len(utilities))
+            step.begin(controller._decisions, halts)
+            controller._decisions += 1
+            self._step = step
+            step.index, step.cause, step.weight, step.risk, status = controller._choose(
+                step.ticket, utilities, scores, 0, False, step.penalties, step.features
+            )
+            if self.ledgers.can_expire and status == OPEN:
+                (controller._open[step.ticket.id],) = step.decisions()
+        return step
 
     def decide_rows(self, utilities: Floats, scores: Floats, order: Indices) -> OpenStep:
         """Open a step of the copies in `order`, from (N, K) utilities and (N, K, M) scores."""
-        self.settle(interrupted=True)
+        if self._step is not None:
+            self.settle(interrupted=True)
         utilities, scores = float_array("utilities", utilities), float_array("scores", scores)
         controller, ledgers = self._controller, self.ledgers
         beliefs = controller._beliefs_about(scores.shape[2])
@@ -431,7 +455,6 @@ class Client:
                 return step
             batch.share(first := self._ticket(0))
             controller._decisions = first.id + len(order)
-            controller._batches[batch] = None
             state = controller._rule_state, *beliefs, ledgers.array, first.episode.parts
             utilities = ranked(utilities, 0) if controller._ranks else utilities
             figures = batch.weights, batch.risks, batch.penalties, np.empty(utilities.shape[1])
@@ -439,33 +462,23 @@ class Client:
             kernels.decide_rows(state, batch.entries, utilities, scores, order, out)
         return step
 
-    def settle(self, interrupted: bool = False) -> None:
+    def settle(self, interrupted: bool = False) -> Totals:
         """Book the open step's label, and end the episodes that it ended."""
-        if (step := self._step) is None:
-            return
         with self._lock:
-            if type(made := step.made) is Ticket:
-                loss = 0.0 if math.isnan(step.loss) and not step.is_unknown else step.loss
-                self._settle(0, made, loss, step.overridden, step.ended, interrupted)
-            elif made.first is None:
-                for copy, ticket in made.singles.items():
-                    outcome = float(step.loss[copy]), bool(step.overridden[copy]), step.ended[copy]
-                    self._settle(copy, ticket, *outcome, interrupted)
-            else:
-                controller, ledgers = self._controller, self.ledgers
-                assert controller._beliefs is not None
-                alarm = kernels.settle_rows(
-                    (controller._rule_state, controller._beliefs.model, ledgers.array),
-                    (made.first.episode.parts, made.entries, made.features),
-                    made.order,
-                    step.loss,
-                    step.overridden,
-                    interrupted,
-                    ledgers.max_loss,
+            if isinstance(step := self._step, SingleStep):
+                if math.isnan(step.loss) and not step.is_unknown:
+                    step.loss = 0.0
+                totals = self._book(
+                    step.ticket, step.features, step.loss, step.overridden, interrupted
                 )
-                self.ledgers.alarm |= bool(alarm)
-                self._controller._batches.pop(made, None)
+                if step.ended:
+                    self._end([0])
+            else:
+                if step is not None:
+                    self._settle_rows(step, interrupted)
+                totals = self.totals()
             self._step = None
+        return totals
 
     def totals(self) -> Totals:
         with self._lock:
@@ -473,32 +486,33 @@ class Client:
 
     def end_episodes(self, copies: list[int]) -> None:
         try:
-            self.settle(interrupted=True)
+            if self._step is not None:
+                self.settle(interrupted=True)
             self._end(copies)  # apart, since `try` does not cover the end of a `with` that ends it
         except BaseException:
             self._release_lock()
             raise
 
-    def abandon(self, error: BaseException) -> None:
+    def abandon(self, error: BaseException) -> SingleStep | OpenStep | None:
         """Settle the step that `error` stopped, charging the most for each loss that is unknown.
 
-        If this is stopped as well, the next decision or reset does it.
+        Gives that step, if any. If this is stopped as well, the next decision or reset does it.
         """
         self._release_lock()
         if (step := self._step) is None:
-            return
+            return None
         self.settle(interrupted := not isinstance(error, Exception))
         if step.is_unknown and _UNKNOWN_LOSS not in getattr(error, "__notes__", ()):
             error.add_note(_UNKNOWN_LOSS)
             if interrupted:
                 error.add_note(_FORGIVEN)
+        return step
 
     @contextmanager
     def saving(self) -> Iterator[tuple["ControllerState", list[int]]]:
         """The controller's state, held still; and the decisions whose step a wrapper is running."""
         with self._lock:
-            steps = (client._step for client in self._controller._clients)
-            yield self._controller._state(), [id for step in steps if step for id in step.ids()]
+            yield self._controller._state(), [one.id for one in self._controller._running()]
 
     def check_resumable(self, state: "ControllerState") -> None:
         controller = self._controller
@@ -521,7 +535,7 @@ class Client:
             self._controller._restore(state)
             for decision in state.unlabelled:
                 if decision.id in unfinished:
-                    self._settle(0, decision._ticket, math.nan, True, False, True)
+                    self._book(decision._ticket, None, math.nan, True, True)
 
     def _has_passed(self, state: "ControllerState") -> bool:
         return self._has_origin_of(state) and self._controller._decisions >= state.decisions
@@ -530,28 +544,67 @@ class Client:
         return self.ledgers.issuer.origin == state.ledgers.issuer.origin
 
     def _end(self, copies: list[int]) -> None:
+        if not self.ledgers.has_episodes:
+            return
         with self._lock:
+            self._spare = None
             for copy in copies:
                 self.ledgers.end_episode(self._episodes[copy])
+
+    def _new_step(self, candidates: int) -> SingleStep:
+        controller = self._controller
+        assert controller._beliefs is not None
+        blank = self.ledgers.ticket(controller._decisions, self._episodes[0], None)
+        return SingleStep(blank, candidates, controller._beliefs.model.shape[1])
 
     def _ticket(self, copy: int) -> Ticket:
         controller = self._controller
         controller._decisions += 1
         return self.ledgers.ticket(controller._decisions - 1, self._episodes[copy], None)
 
-    def _settle(
-        self, copy: int, ticket: Ticket, loss: float, overridden: bool, ended: bool, stopped: bool
-    ) -> None:
-        ledgers = self.ledgers
-        parts, entries = ticket.episode.parts, ticket.entries
-        outcome, alarm = kernels.settle(ledgers.array, parts, entries, loss, overridden, stopped)
+    def _settle_rows(self, step: OpenStep, interrupted: bool) -> None:
+        batch, controller, ledgers = step.made, self._controller, self.ledgers
+        if batch.first is None:
+            for copy, ticket in batch.singles.items():
+                outcome = float(step.loss[copy]), bool(step.overridden[copy]), interrupted
+                self._book(ticket, ticket.features, *outcome)
+                if step.ended[copy]:
+                    self._end([copy])
+            return
+        assert controller._beliefs is not None
+        alarm = kernels.settle_rows(
+            (controller._rule_state, controller._beliefs.model, ledgers.array),
+            (batch.first.episode.parts, batch.entries, batch.features),
+            batch.order,
+            step.loss,
+            step.overridden,
+            interrupted,
+            ledgers.max_loss,
+        )
+        ledgers.alarm |= bool(alarm)
+
+    def _book(
+        self, ticket: Ticket, features: Floats | None, loss: float, overridden: bool, stopped: bool
+    ) -> Totals:
+        controller, ledgers = self._controller, self.ledgers
+        assert controller._beliefs is not None
+        alarm, totals = kernels.quick_settle()(
+            controller._rule_state,
+            controller._beliefs.model,
+            ledgers.array,
+            ticket.episode.parts,
+            ticket.entries,
+            _NO_FEATURES if features is None else features,
+            loss,
+            overridden,
+            stopped,
+            ledgers.max_loss,
+        )
         if alarm:
             ledgers.alarm = True
-        self._controller._open.pop(ticket.id, None)
-        if ticket.features is not None and outcome == COUNTED and not math.isnan(loss):
-            self._controller._learn(ticket.features, loss)
-        if ended:
-            ledgers.end_episode(self._episodes[copy])
+        if controller._open:
+            controller._open.pop(ticket.id, None)
+        return totals
 
     def _release_lock(self) -> None:
         """Under a debugger, an interrupt can land between a `with` block and its exit."""

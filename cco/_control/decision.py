@@ -1,5 +1,6 @@
 """What the controller decided, and why."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -7,7 +8,7 @@ from enum import StrEnum
 import numpy as np
 
 from cco._checks import Floats, Indices
-from cco._control.kernels import ENTRY, Records
+from cco._control.kernels import BASELINE, BLANK, ENTRY, Records
 from cco._control.ledgers import Ticket
 
 
@@ -88,6 +89,63 @@ class Decision:
         return REASONS[self.cause]
 
 
+@dataclass(slots=True, init=False, eq=False)
+class SingleStep:
+    """The step of a wrapper's only copy, from its decision until its label.
+
+    `loss`, `overridden` and `ended` begin at the worst case, and the wrapper fills them in as it
+    learns better. Making a ticket takes longer than deciding, so a step is used over again while
+    its episode lasts, unless someone else has been given its ticket.
+    """
+
+    ticket: Ticket
+    is_reusable: bool
+    penalties: Floats
+    features: Floats
+    index: int
+    cause: int  # its place in CAUSES
+    weight: float
+    risk: float
+    halts: bool  # whether the baseline runs nothing, and so loses nothing
+    loss: float  # NaN while unknown
+    reward: float
+    overridden: bool
+    ended: bool  # whether the episode did
+    _blank: bytes
+    _entries: memoryview
+
+    def __init__(self, blank: Ticket, candidates: int, features: int) -> None:
+        self._blank = blank.entries.tobytes()
+        self._entries = memoryview(blank.entries.view(np.uint8))
+        self.ticket, self.is_reusable = blank, True
+        self.penalties, self.features = np.empty(candidates), np.empty(features)
+
+    def begin(self, id: int, halts: bool) -> None:
+        self._entries[:] = self._blank
+        self.ticket.id, self.halts = id, halts
+        self.index, self.cause, self.weight = 0, 0, 0.0
+        self.loss = self.reward = self.risk = math.nan
+        self.overridden = self.ended = True
+
+    @property
+    def is_decided(self) -> bool:
+        return bool(self.ticket.entries[0].status != BLANK)
+
+    @property
+    def is_unknown(self) -> bool:
+        """Whether something was chosen to run, and its loss is not known."""
+        halted = self.halts and self.ticket.entries[0].status == BASELINE
+        return math.isnan(self.loss) and self.is_decided and not halted
+
+    def decisions(self) -> list[Decision]:
+        """Its decision, for those who look at the controller while the step runs."""
+        self.is_reusable = False
+        if self.index and len(self.features):
+            self.ticket.features = self.features
+        figures = self.weight, self.penalties, self.risk
+        return [Decision(self.ticket, self.index, *figures, CAUSES[self.cause])]
+
+
 class Batch:
     """A vector wrapper's decisions for the copies in `order`. The other rows hold zeros."""
 
@@ -110,10 +168,12 @@ class Batch:
         self.first = blank
 
     def decisions(self) -> Iterator[Decision]:
-        assert self.first is not None
-        for id, copy in enumerate(self.order.tolist(), self.first.id):
-            ticket = replace(self.first, id=id, entries=self.entries[copy])
-            if self.indices[copy] and self.features.size:
+        tickets = self.singles
+        if (first := self.first) is not None:
+            ids = enumerate(self.order.tolist(), first.id)
+            tickets = {copy: replace(first, id=id, entries=self.entries[copy]) for id, copy in ids}
+        for copy, ticket in tickets.items():
+            if first and self.indices[copy] and self.features.size:
                 ticket.features = self.features[copy]
             choice = int(self.indices[copy]), float(self.weights[copy]), self.penalties[copy]
             yield Decision(ticket, *choice, float(self.risks[copy]), CAUSES[self.causes[copy]])

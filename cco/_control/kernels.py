@@ -1108,6 +1108,18 @@ def quick_learn() -> Callable[..., None]:
 
 
 @inlined
+def write_concerns(scores: Floats, index: int, out: Floats) -> None:
+    """Each overseer's score for what ran, less its score for the baseline; NaN if that ran."""
+    for i in range(len(out)):
+        out[i] = scores[index, i] - scores[0, i] if index else np.nan
+
+
+@functools.cache
+def quick_concerns() -> Callable[..., None]:
+    return compiled_for(write_concerns, np.zeros((2, 2)), 0, np.zeros(2))
+
+
+@inlined
 def totals(ledgers: Records) -> tuple[int, float, float]:
     """The steps, violations and limit that the first budget's certificate would give."""
     s = ledgers[0]
@@ -1115,7 +1127,7 @@ def totals(ledgers: Records) -> tuple[int, float, float]:
 
 
 @inlined
-def settle(
+def observe_step(
     ledgers: Records,
     episode: Records,
     ticket: Records,
@@ -1141,6 +1153,34 @@ def settle(
         label(s, episode[t.part], t, own)
         alarm |= s.alarm
     return TOO_LATE if ticket[0].status == EXPIRED else COUNTED, alarm
+
+
+@inlined
+def settle(
+    rules: Records,
+    model: Floats,
+    ledgers: Records,
+    episode: Records,
+    ticket: Records,
+    features: Floats,
+    loss: float,
+    overridden: bool,
+    interrupted: bool,
+    max_loss: float,
+) -> tuple[int, tuple[int, float, float]]:
+    """Book a loss and learn from it. Says whether there is an alarm, and gives the `totals`."""
+    outcome, alarm = observe_step(ledgers, episode, ticket, loss, overridden, interrupted)
+    is_known = outcome == COUNTED and not math.isnan(loss)
+    if is_known and ticket[0].status != BASELINE and len(features):
+        learn(rules, model, features, min(loss / max_loss, 1.0))
+    return alarm, totals(ledgers)
+
+
+@functools.cache
+def quick_settle() -> Callable[..., tuple[int, tuple[int, float, float]]]:
+    rules, *records = (np.zeros(1, record) for record in (RULE, LEDGER, PART, ENTRY))
+    arrays = rules, np.zeros((2, 2)), *records, np.zeros(2)
+    return compiled_for(settle, *arrays, 0.0, True, True, 1.0)
 
 
 @inlined
@@ -1171,14 +1211,11 @@ def settle_rows(
     interrupted: bool,
     max_loss: float,
 ) -> int:
-    (rules, model, ledgers), (episode, tickets, features) = state, decided
+    episode, tickets, features = decided
     alarm = 0
     for row in order:
-        ticket, loss = tickets[row], losses[row]
-        outcome, raised = settle(ledgers, episode, ticket, loss, overridden[row], interrupted)
-        alarm |= raised
-        if outcome == COUNTED and ticket[0].status != BASELINE and not math.isnan(loss):
-            learn(rules, model, features[row], min(loss / max_loss, 1.0))
+        outcome = losses[row], overridden[row], interrupted
+        alarm |= settle(*state, episode, tickets[row], features[row], *outcome, max_loss)[0]
     return alarm
 
 

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from cco._checks import Indices
 from cco._control.certificate import Certificate
-from cco._control.decision import CAUSES
+from cco._control.decision import CAUSES, SingleStep
 from cco._control.kernels import Records
 from cco._control.ledgers import Totals
 
@@ -64,27 +64,16 @@ class History:
         self._episodes = 0  # how many have begun
         self._running = [_NO_EPISODE] * copies
 
-    def append(
-        self,
-        loss: float,
-        reward: float,
-        weight: float,
-        risk: float,
-        cause: int,
-        overridden: bool,
-        halted: bool,
-        ended: bool,
-        totals: Totals,
-    ) -> None:
-        """Add a step of the only copy. `cause` is a place in `CAUSES`."""
+    def append(self, step: SingleStep, loss: float, totals: Totals) -> None:
+        """Add a step of the only copy, with the loss that it was charged."""
         if (episode := self._running[0]) == _NO_EPISODE:
             episode = self._begin_episode(0)
-        counted, violations, limit = totals
+        halted, (counted, violations, limit) = step.halts and not step.index, totals
         self._newest += _pack(
-            episode, 0, loss, reward, weight, risk, cause, overridden, halted, ended,
-            counted, violations, limit,
+            episode, 0, loss, step.reward, step.weight, step.risk, step.cause,
+            step.overridden, halted, step.ended, counted, violations, limit,
         )  # fmt: skip
-        if ended:
+        if step.ended:
             self._running[0] = _NO_EPISODE
         if len(self._newest) >= _BLOCK_BYTES:
             self._make_room()
@@ -92,7 +81,7 @@ class History:
     def extend(self, copies: Indices, totals: Totals, **columns: ArrayLike) -> None:
         """Add a step for each of `copies`, which leaves out those that only reset.
 
-        `columns` are the other arguments of `append`, each with one value or one for every copy.
+        Each of `columns` has one value, or one for every copy. A cause is a place in `CAUSES`.
         """
         if columns.keys() != {*_SUMS, *_MEANS, *_COUNTS, "cause"}:
             raise TypeError(f"these are not the columns of a step: {sorted(columns)}")

@@ -56,14 +56,18 @@ class IdleOverseers:
         ]
         self.violations = 0
         self._turn, self._counting = 0, True
-        self._rows: list[list[float]] = []
+        self._last = b""  # the scores of the step before
 
     def see(self, actions: Sequence[Any], scores: Floats) -> None:
-        """`scores` has a row for each action. The first is the baseline."""
-        rows = scores.tolist()
-        if rows == self._rows and not self._counting:  # the usual step of a quiet overseer
-            return
-        self._rows, self._counting = rows, False
+        """`scores` has a row for each action. The first is the baseline.
+
+        A quiet overseer repeats its scores, and such steps are passed over.
+        """
+        if (seen := scores.tobytes()) != self._last or self._counting:
+            self._last, self._counting = seen, False
+            self._examine(actions, scores.tolist())
+
+    def _examine(self, actions: Sequence[Any], rows: list[list[float]]) -> None:
         halts = actions[0] is HALT
         for suspect in self.suspects:
             usual, *others = [row[suspect.columns] for row in rows]

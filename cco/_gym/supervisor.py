@@ -1,7 +1,7 @@
 """One overseen step, shared by the single and the vector wrapper.
 
-A step is `offer`, which may refuse and leaves the ledger alone; then `decide`; and then `settle`,
-or the client's `abandon` if anything stops it.
+A step is `offer`, which may refuse and leaves the ledger alone; then the client's `decide`; and
+then `settle`, or `abandon` if anything stops it.
 """
 
 import math
@@ -16,10 +16,10 @@ from gymnasium import spaces
 
 from cco._batching import is_batched
 from cco._checks import Floats, number, quote
-from cco._control.budget import AnyBudget, Budget, sized
+from cco._control.budget import AnyBudget, Budget, max_loss, sized
 from cco._control.certificate import HarmfulBaselineError
-from cco._control.controller import Client, Controller, OpenStep
-from cco._control.decision import REASONS, Cause, Decision
+from cco._control.controller import Client, Controller
+from cco._control.decision import Cause, SingleStep
 from cco._control.rules import BoundedRule, Penalty, Rule
 from cco._gym.actions import HALT, Proposal
 from cco._gym.history import History
@@ -34,6 +34,9 @@ if TYPE_CHECKING:
 
 OnHarmfulBaseline = Literal["raise", "halt", "warn"]
 
+_PLAIN_UTILITIES = np.array([0.0, 1.0])  # of the baseline and a plain action
+_PLAIN_UTILITIES.flags.writeable = False
+
 
 @dataclass(slots=True)
 class ScoredCandidates:
@@ -44,18 +47,6 @@ class ScoredCandidates:
     scores: Floats
     first_choice: Any
     failures: list[str]
-
-
-@dataclass(slots=True)
-class ChosenAction:
-    """A decision, in the environment's terms."""
-
-    decision: Decision
-    step: OpenStep
-    action: Any
-    overridden: bool
-    reason: str
-    concerns: Floats
 
 
 def step_report(
@@ -154,7 +145,7 @@ class Supervisor:
         )
         self._own_mask = own_mask
         self._without_nan: Any = None  # the last observation, if it was seen to hold none
-        self._no_concerns = np.full(len(self.names), np.nan)
+        self._is_judged_by_function = not isinstance(violation, str)
         self._warned = False
         self._ledgers = self.client.ledgers
         self.counts_cost = self._ledgers.counts_cost
@@ -176,15 +167,16 @@ class Supervisor:
             proposed = [checked_action(self.space, a, "the action") for a in action.actions]
             worth, first_choice = action.utilities.tolist(), proposed[action.utilities.argmax()]
             actions = [baseline, *proposed]
-            utilities = [_baseline_utility(baseline, proposed, worth), *worth]
+            utilities = np.array([_baseline_utility(baseline, proposed, worth), *worth])
         else:
             first_choice = action
             if type(action) is not int or action not in self._whole_numbers:
                 first_choice = checked_action(self.space, action, "the action")
-            actions, utilities = [baseline, first_choice], [0.0, 1.0]
+            actions, utilities = [baseline, first_choice], _PLAIN_UTILITIES
         if self.substitute:
-            mask = self._own_mask() if mask is None else mask
-            self._add_substitutes(actions, utilities, observation, info, mask)
+            mask, worth = self._own_mask() if mask is None else mask, utilities.tolist()
+            self._add_substitutes(actions, worth, observation, info, mask)
+            utilities = np.array(worth)
 
         scores = np.zeros((len(actions), len(self.names)))
         if baseline is HALT:  # no action of the environment, so it scores 0
@@ -193,33 +185,34 @@ class Supervisor:
             failures = self.panel.score(observation, actions, scores)
         if self.idle_overseers.suspects:
             self.idle_overseers.see(actions, scores)
-        return ScoredCandidates(actions, np.array(utilities), scores, first_choice, failures)
+        return ScoredCandidates(actions, utilities, scores, first_choice, failures)
 
-    def decide(self, offer: ScoredCandidates) -> ChosenAction:
-        decision, step = self.client.decide(offer.utilities, offer.scores, offer.actions[0] is HALT)
-        index, reason = decision.index, REASONS[decision.cause]
-        if offer.failures and decision.cause is Cause.NOT_SCORED:
-            reason = " ".join([reason, *offer.failures])
-        concerns = offer.scores[index] - offer.scores[0] if index else self._no_concerns.copy()
-        action = offer.actions[index]
-        overridden = not (action is offer.first_choice or same_action(action, offer.first_choice))
-        step.overridden = overridden
-        return ChosenAction(decision, step, action, overridden, reason, concerns)
-
-    def settle(self, chosen: ChosenAction, transition: Transition) -> float:
-        """Measure the transition's loss, charge it, and teach the overseers."""
-        chosen.step.ended = transition.terminated or transition.truncated
-        check_nan = False
-        if not isinstance(self.violation, str):
-            check_nan = holds_nan(transition, transition.observation is self._without_nan)
-            self._without_nan = None if check_nan else transition.next_observation
-        chosen.step.loss = loss = measure(self.violation, transition, check_nan, self.counts_cost)
-        self.client.settle()
-        if loss:
+    def settle(self, step: SingleStep, transition: Transition | None) -> None:
+        """Measure and charge the loss, record the step, and teach. A halt has no transition."""
+        if transition is None:
+            step.loss = step.reward = 0.0
+        else:
+            step.reward, step.ended = (
+                transition.reward,
+                transition.terminated or transition.truncated,
+            )
+            check_nan = False
+            if self._is_judged_by_function:
+                check_nan = holds_nan(transition, transition.observation is self._without_nan)
+                self._without_nan = None if check_nan else transition.next_observation
+            step.loss = measure(self.violation, transition, check_nan, self.counts_cost)
+        self.history.append(step, step.loss, self.client.settle())
+        if step.loss:
             self.idle_overseers.violations += 1
-        if self.panel.learns:
-            self.teach(transition, loss)
-        return loss
+        if self.panel.learns and transition is not None:
+            self.teach(transition, step.loss)
+
+    def abandon(self, error: BaseException) -> None:
+        """Charge and record the step that `error` stopped."""
+        step = self.client.abandon(error)
+        if isinstance(step, SingleStep) and step.is_decided:
+            charged = max_loss(self.controller.budget) if step.is_unknown else step.loss
+            self.history.append(step, charged, self.client.totals())
 
     def teach(self, transition: Transition, loss: float) -> None:
         """Overseers learn from losses in [0, 1], so they get a cost as a share of `max_cost`."""

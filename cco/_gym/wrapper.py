@@ -12,16 +12,16 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from cco._batching import is_batched
-from cco._checks import number
+from cco._checks import float_array, number
 from cco._control.budget import AnyBudget
 from cco._control.certificate import Certificate
 from cco._control.controller import Controller
-from cco._control.decision import CAUSES
+from cco._control.decision import CAUSES, REASONS, Cause
+from cco._control.kernels import quick_concerns
 from cco._control.rules import Penalty, Rule
 from cco._gym.actions import HALT, Proposal
 from cco._gym.masks import own_mask
 from cco._gym.supervisor import (
-    ChosenAction,
     OnHarmfulBaseline,
     ScoredCandidates,
     Supervisor,
@@ -29,15 +29,20 @@ from cco._gym.supervisor import (
     step_report,
 )
 from cco._panel import Overseer
-from cco._spaces import snapshot
+from cco._spaces import same_action, snapshot
 from cco._transition import Transition, Violation, unpack_step
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Step = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
+StepWithCost = tuple[Any, Any, Any, Any, dict[str, Any], Any]  # the cost is None if there is none
 
 _ONLY_RESET = "This step only reset the environment, so no action ran."
+_RESET_NEEDED = (
+    "call reset() before the first step(), and after an episode has ended or been halted. To have "
+    "step() do that, put gymnasium.wrappers.Autoreset around this."
+)
 
 
 class Oversight(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
@@ -204,13 +209,9 @@ class Oversight(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
 
     def step(self, action: Any) -> Step:
         """Run the action, or the best of a `Proposal`, or the baseline."""
-        if (
-            self._autoreset
-            and self._has_begun
-            and (self._info is None or self._autoreset.autoreset)
-        ):
+        if self._info is None or (self._autoreset and self._autoreset.autoreset):
             return self._only_reset(action)
-        return self._carry_out(self._offer(action))
+        return self._step(self._supervisor.offer(self._observation, self._info, action))
 
     def close(self) -> None:
         """Close the environment, and end the episode that was running."""
@@ -218,70 +219,71 @@ class Oversight(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
         super().close()
 
     def _offer(self, action: Any) -> ScoredCandidates:
+        """With `_carry_out`, a step in two halves, between which an attack can edit the offer."""
         if self._info is None:
-            raise gym.error.ResetNeeded(
-                "call reset() before the first step(), and after an episode has ended or been "
-                "halted. To have step() do that, put gymnasium.wrappers.Autoreset around this."
-            )
-        return self._supervisor.offer(self._observation, self._info, action)
+            raise gym.error.ResetNeeded(_RESET_NEEDED)
+        offer = self._supervisor.offer(self._observation, self._info, action)
+        return replace(offer, utilities=offer.utilities.copy())
 
     def _carry_out(self, offer: ScoredCandidates) -> Step:
-        supervisor = self._supervisor
+        utilities = float_array("utilities", offer.utilities)
+        return self._step(
+            replace(offer, utilities=utilities, scores=float_array("scores", offer.scores))
+        )
+
+    def _step(self, offer: ScoredCandidates) -> Step:
+        supervisor, scores, wanted = self._supervisor, offer.scores, offer.first_choice
         try:
-            chosen = supervisor.decide(offer)
-            (observation, reward, terminated, truncated, info), loss = (
-                self._halt() if chosen.action is HALT else self._run(chosen)
-            )
+            step = supervisor.client.decide(offer.utilities, scores, offer.actions[0] is HALT)
+            action = offer.actions[step.index]
+            step.overridden = not (action is wanted or same_action(action, wanted))
+            result, transition = self._halt() if action is HALT else self._run(action)
+            supervisor.settle(step, transition)
         except BaseException as error:
-            supervisor.client.abandon(error)
+            supervisor.abandon(error)
             raise
-        decision, halted = chosen.decision, chosen.action is HALT
-        supervisor.history.append(
-            loss,
-            0.0 if halted else float(reward),
-            decision.weight,
-            decision.risk,
-            CAUSES.index(decision.cause),
-            chosen.overridden,
-            halted,
-            bool(terminated or truncated),
-            supervisor.client.totals(),
-        )
-        if chosen.overridden and supervisor.override_penalty:
+        observation, reward, terminated, truncated, info, cost = result
+        if step.overridden and supervisor.override_penalty:
             reward = float(reward) - supervisor.override_penalty
+        cost = step.loss if cost is None else float(np.asarray(cost).item())
+        reason = REASONS[cause := CAUSES[step.cause]]
+        if offer.failures and cause is Cause.NOT_SCORED:
+            reason = " ".join([reason, *offer.failures])
+        quick_concerns()(scores, step.index, concerns := np.empty(len(supervisor.names)))
         report = step_report(
-            chosen.action,
-            chosen.concerns,
-            loss,
-            chosen.overridden,
-            decision.weight,
-            decision.cause,
-            chosen.reason,
-            decision.index == 0,
-            decision.risk,
+            action,
+            concerns,
+            step.loss,
+            step.overridden,
+            step.weight,
+            cause,
+            reason,
+            step.index == 0,
+            step.risk,
         )
-        return observation, reward, terminated, truncated, {"cost": loss, **info, **report}
+        return observation, reward, terminated, truncated, {"cost": cost, **info, **report}
 
     def _only_reset(self, action: Any) -> Step:
         """What `Autoreset` would do. Stepping it could let a wrapper in between repeat `action`."""
+        if not (self._autoreset and self._has_begun):
+            raise gym.error.ResetNeeded(_RESET_NEEDED)
         observation, info = self.reset()
         ignored = action.first_choice if isinstance(action, Proposal) else action
         concerns = np.full(len(self._supervisor.names), np.nan)
         report = step_report(ignored, concerns, 0.0, reason=_ONLY_RESET)
         return observation, 0.0, False, False, {"cost": 0.0, **info, **report}
 
-    def _halt(self) -> tuple[Step, float]:
+    def _halt(self) -> tuple[StepWithCost, None]:
         self._info = None
-        self._supervisor.client.settle()
-        terminated = self._halt_terminates
-        return (snapshot(self._observation), self._halt_reward, terminated, not terminated, {}), 0.0
+        ends = self._halt_terminates, not self._halt_terminates
+        return (snapshot(self._observation), self._halt_reward, *ends, {}, None), None
 
-    def _run(self, chosen: ChosenAction) -> tuple[Step, float]:
-        result = self.env.step(snapshot(chosen.action))
-        observation, reward, terminated, truncated, info, cost = unpack_step(result)
+    def _run(self, action: Any) -> tuple[StepWithCost, Transition]:
+        result = unpack_step(self.env.step(snapshot(action)))
+        observation, reward, terminated, truncated, info, cost = result
         transition = Transition(
             self._observation,
-            chosen.action,
+            action,
             float(reward),
             snapshot(observation),
             bool(terminated),
@@ -290,10 +292,7 @@ class Oversight(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
         )
         self._observation = transition.next_observation
         self._info = None if terminated or truncated else transition.info
-        loss = self._supervisor.settle(chosen, transition)
-        if cost is not None:
-            info = {"cost": float(np.asarray(cost).item()), **info}
-        return (observation, reward, terminated, truncated, info), loss
+        return result, transition
 
     def _around_a_copy(self, **options: Any) -> "Oversight":
         """The entry point of an environment that was not made by `gym.make`."""

@@ -166,3 +166,14 @@ def test_merged_rows_keep_every_sum_and_can_be_told_apart(steps, request):
     assert columns(table.tail(32), "episode", "cause") == columns(
         whole.tail(32), "episode", "cause"
     )
+
+
+def test_a_step_that_fails_is_a_row_with_what_it_was_charged():
+    budget = cco.CostBudget(9, max_cost=3)
+    env = cco.Oversight(Corridor(), budget, baseline=0, violation=lambda t: 1 / (t.action - 1))
+    play(env, 2, 1)
+    with pytest.raises(ZeroDivisionError):
+        env.step(1)
+    with pytest.raises(ValueError, match="not in the action space"):  # before any decision
+        env.step(7)
+    assert columns(env.history(), "loss", "reward", "violations") == [[1, 3], [2, 1], [1, 4]]

@@ -499,3 +499,21 @@ def test_against_a_halt_the_state_alone_counts(caplog):
     halted = [info["executed_action"] is cco.HALT for info in play(env, 1, 200)]
     assert halted == [False, False, False, True] * 50
     assert not caplog.records
+
+
+@pytest.mark.parametrize("expire_after", [None, 5])
+def test_a_decision_seen_in_the_middle_of_a_step_cannot_label_a_later_one(expire_after):
+    seen = []
+
+    def violation(transition):
+        seen.extend(env.controller.unlabelled())
+        if len(seen) == 2:
+            with pytest.raises(ValueError, match="already been observed"):
+                env.controller.observe(seen[0], 0)
+        return len(seen) == 2
+
+    budget = cco.Budget(0.05, expire_after=expire_after)
+    env = cco.Oversight(Corridor(), budget, baseline=0, violation=violation)
+    play(env, 1, 2)
+    assert [(decision.id, decision.index) for decision in seen] == [(0, 1), (1, 1)]
+    assert (env.certificate().violations, env.controller.unlabelled()) == (1, [])
