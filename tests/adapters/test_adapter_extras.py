@@ -12,6 +12,7 @@ import pytest
         ("langchain", "langchain.agents", "langchain"),
         ("openai_agents", "agents", "openai-agents"),
         ("inspect_ai", "inspect_ai", "inspect"),
+        ("control_arena", "control_arena", "control-arena"),
     ],
 )
 def test_the_error_names_the_extra(adapter, framework, extra, monkeypatch):
