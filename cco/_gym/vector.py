@@ -3,14 +3,14 @@
 import math
 import warnings
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 from numpy.typing import NDArray
 
-from cco._checks import Floats, Indices, quote
+from cco._checks import Floats, Indices, number, quote
 from cco._control.budget import AnyBudget
 from cco._control.certificate import Certificate
 from cco._control.controller import Controller, OpenStep
@@ -24,6 +24,7 @@ from cco._gym.supervisor import (
     controller_for,
     step_report,
 )
+from cco._gym.vector_halts import Ending, Halts
 from cco._gym.vector_infos import Info, keep_fractions, masked, with_costs
 from cco._gym.vector_offers import Chosen, Offerer, Offers
 from cco._gym.vector_outcome import VectorOutcome
@@ -31,6 +32,9 @@ from cco._jit import kernel
 from cco._panel import Overseer
 from cco._spaces import snapshot
 from cco._transition import Violation, unpack_step
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _CAUSES = np.fromiter(CAUSES, object)
 _REASONS = np.array([*(REASONS[cause] for cause in CAUSES), ""], object)
@@ -40,11 +44,13 @@ _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
     """`Oversight` for a vector environment, with one budget sized for the number of copies.
 
-    It takes the same arguments, but for those about halting: a vector environment steps all its
-    copies or none. `violation`, the overseers and a fallback policy see one copy at a time, unless
-    they are `batched`. `step` takes a batch of actions, or a list with an action or a `Proposal`
-    for each copy. A step that only resets a copy neither earns budget nor is charged, and is
-    masked out of our `info` keys.
+    It takes the same arguments. `violation`, the overseers and a fallback policy see one copy at a
+    time, unless they are `batched`. `step` takes a batch of actions, or a list with an action or a
+    `Proposal` for each copy. A step that only resets a copy neither earns budget nor is charged,
+    and is masked out of our `info` keys.
+
+    Halting needs a `SyncVectorEnv` or an `AsyncVectorEnv`, in any autoreset mode. A halted copy
+    runs nothing, is marked in `info["halted"]`, and is reset like any other whose episode ended.
 
     >>> envs = VectorOversight(
     ...     gym.make_vec("Taxi-v4", 4), 0.05, baseline=0, violation=lambda t: t.reward == -10
@@ -58,7 +64,7 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
         env: VectorEnv[Any, Any, Any],
         budget: AnyBudget | float | None = None,
         *,
-        baseline: Any,
+        baseline: Any = HALT,
         violation: Violation = "cost",
         overseers: Iterable[Overseer] = (),
         controller: Controller | None = None,
@@ -66,19 +72,19 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
         penalty: Penalty | None = None,
         substitute: bool = False,
         override_penalty: float = 0.0,
+        halt_reward: float = 0.0,
+        halt_terminates: bool = False,
         on_harmful_baseline: OnHarmfulBaseline = "raise",
     ) -> None:
         super().__init__(env)
-        if baseline is HALT or on_harmful_baseline == "halt":
-            raise ValueError(
-                "VectorOversight cannot HALT, because a vector environment steps all its copies "
-                "or none. Give an action or a fallback policy as the baseline."
-            )
+        ending = Ending(number("halt_reward", halt_reward), bool(halt_terminates))
         if "autoreset_mode" not in env.metadata:
             raise ValueError(
                 f"{env} has no metadata['autoreset_mode'], so real steps cannot be told from resets"
             )
         self._mode = AutoresetMode(env.metadata["autoreset_mode"])
+        may_halt = baseline is HALT or on_harmful_baseline == "halt"
+        self._halts = Halts(env, ending) if may_halt else None
         self._supervisor = Supervisor(
             env.single_action_space,
             controller_for(budget, controller, rule, penalty, baseline, self.num_envs),
@@ -118,6 +124,13 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
         """The controller's. Unlike the controller, it can be sent to another process."""
         return self.controller.certificate()
 
+    def history(self) -> "pd.DataFrame":
+        """As `Oversight.history`, with a row for each copy that stepped or was halted.
+
+        The rows of one vector step all have the totals from after it.
+        """
+        return self._supervisor.table()
+
     def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Any, Info]:
         """Reset every copy, or those in `options["reset_mask"]`. The budget carries on."""
         obeys_masks = self._mode is AutoresetMode.DISABLED or isinstance(
@@ -130,7 +143,7 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
             raise ValueError(f"reset_mask must be {self.num_envs} truth values, got {quote(mask)}")
         copies = np.flatnonzero(mask).tolist()
         # First, or after an interrupt a real step could pass for one that only resets.
-        self._supervisor.client.end_episodes(copies)
+        self._supervisor.end_episodes(copies)
         if not _forgets_resets(self.unwrapped):
             self._ended = self._ended & ~mask
         # Gymnasium removes the mask from the options that it is given.
@@ -145,13 +158,18 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
         """Run, in each copy, its action, or the best of its `Proposal`, or the baseline."""
         self._check_ready()
         supervisor, active = self._supervisor, ~self._ended
-        (copies,) = active.nonzero()
-        offers = self._offerer.offers(copies, self._observations, self._infos, actions)
+        copies = decided = active.nonzero()[0]
+        offers = self._offerer.offers(decided, self._observations, self._infos, actions)
         try:
-            step = self._decide(copies, offers)
+            step = self._decide(decided, offers)
             batch, losses = step.made, step.loss
             chosen = offers.chosen(batch.indices)
             step.overridden = chosen.overridden & active
+            halted = np.zeros_like(active) if chosen.halted is None else chosen.halted
+            if self._halts:
+                losses[halted] = 0.0
+                (copies,) = (active & ~halted).nonzero()
+                self._halts.prepare(halted)
             # If this step's result is lost, the next is overseen in every copy, to be safe.
             self._ended = np.zeros_like(active)
             observations, rewards, terminated, truncated, infos, costs = unpack_step(
@@ -166,16 +184,34 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
             outcome = VectorOutcome(
                 self.env, copies, before, chosen, *result, already_reset, supervisor.counts_cost
             )
+            if self._halts:
+                self._halts.confirm(halted, ended)
             outcome.measure(supervisor.violation, losses)
             supervisor.client.settle()
         except BaseException as error:
             supervisor.client.abandon(error)
             raise
+        supervisor.history.extend(
+            decided,
+            supervisor.client.totals(),
+            loss=losses,
+            reward=np.where(halted, 0.0, rewards) if self._halts else rewards,
+            weight=batch.weights,
+            risk=batch.risks,
+            cause=batch.causes,
+            overridden=chosen.overridden,
+            halted=halted,
+            ended=ended,
+        )
+        if supervisor.idle_overseers.suspects:
+            supervisor.idle_overseers.violations += int(np.count_nonzero(losses))
         if supervisor.panel.learns:
             for transition, loss in zip(outcome.transitions, losses[copies].tolist(), strict=True):
                 supervisor.teach(transition, loss)
 
         report = _report(active, offers, batch, chosen, losses)
+        if self._halts:
+            report["halted"] = halted.copy()
         if costs is not None:
             infos = with_costs(infos, costs, active)
         if self._mode is AutoresetMode.SAME_STEP and "final_info" in infos:
@@ -191,7 +227,7 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
 
     def close(self, **kwargs: Any) -> None:
         """Close the environments, and end the episodes that were running."""
-        self._supervisor.client.end_episodes(list(range(self.num_envs)))
+        self._supervisor.end_episodes(list(range(self.num_envs)))
         super().close(**kwargs)
 
     def _check_ready(self) -> None:
