@@ -14,6 +14,7 @@ import pytest
         ("inspect_ai", "inspect_ai", "inspect"),
         ("control_arena", "control_arena", "control-arena"),
         ("sb3", "stable_baselines3", "sb3"),
+        ("pettingzoo", "pettingzoo", "pettingzoo"),
     ],
 )
 def test_the_error_names_the_extra(adapter, framework, extra, monkeypatch):
