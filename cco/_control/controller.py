@@ -409,9 +409,9 @@ class Client:
             controller._clients.add(self)
 
     @property
-    def is_shared(self) -> bool:
-        """Whether another wrapper has the same controller."""
-        return self._controller._wrappers > 1
+    def users(self) -> int:
+        """How many clients the controller has had."""
+        return self._controller._wrappers
 
     def decide(self, utilities: Floats, scores: Floats, halts: bool) -> SingleStep:
         """Open a step of the only copy. Row 0 is the baseline, which runs nothing if it `halts`.
@@ -429,10 +429,10 @@ class Client:
             controller._decisions += 1
             self._step = step
             step.index, step.cause, step.weight, step.risk, status = controller._choose(
-                step.ticket, utilities, scores, 0, False, step.penalties, step.features
+                step.made, utilities, scores, 0, False, step.penalties, step.features
             )
             if self.ledgers.can_expire and status == OPEN:
-                (controller._open[step.ticket.id],) = step.decisions()
+                (controller._open[step.made.id],) = step.decisions()
         return step
 
     def decide_rows(self, utilities: Floats, scores: Floats, order: Indices) -> OpenStep:
@@ -468,9 +468,7 @@ class Client:
             if isinstance(step := self._step, SingleStep):
                 if math.isnan(step.loss) and not step.is_unknown:
                     step.loss = 0.0
-                totals = self._book(
-                    step.ticket, step.features, step.loss, step.overridden, interrupted
-                )
+                totals = self._book(step.made, step.loss, step.overridden, interrupted)
                 if step.ended:
                     self._end([0])
             else:
@@ -481,8 +479,7 @@ class Client:
         return totals
 
     def totals(self) -> Totals:
-        with self._lock:
-            return kernels.totals(self.ledgers.array)
+        return kernels.totals(self.ledgers.array)  # one kernel, which no thread can interleave
 
     def end_episodes(self, copies: list[int]) -> None:
         try:
@@ -515,27 +512,28 @@ class Client:
             yield self._controller._state(), [one.id for one in self._controller._running()]
 
     def check_resumable(self, state: "ControllerState") -> None:
+        """For a controller that other wrappers share."""
         controller = self._controller
         included = controller._loaded_decisions if self._has_origin_of(state) else 0
-        if self.is_shared and controller._decisions > included and not self._has_passed(state):
+        if controller._decisions > included and not self._has_passed(state):
             raise ValueError(
                 "the controller is shared and has already decided steps, which loading would "
                 "forget. Load every wrapper, from files of one run, before any of them steps."
             )
 
-    def resume(self, state: "ControllerState", unfinished: list[int]) -> None:
+    def resume(self, state: "ControllerState", unfinished: list[int], is_shared: bool) -> None:
         """Carry on from a saved state, in new episodes. Its `unfinished` steps were interrupted.
 
         A shared controller never goes back, so its wrappers' files can be loaded in any order.
         """
         with self._lock:
             self.end_episodes(list(range(len(self._episodes))))
-            if self.is_shared and self._has_passed(state):
+            if is_shared and self._has_passed(state):
                 return
             self._controller._restore(state)
             for decision in state.unlabelled:
                 if decision.id in unfinished:
-                    self._book(decision._ticket, None, math.nan, True, True)
+                    self._book(decision._ticket, math.nan, True, True)
 
     def _has_passed(self, state: "ControllerState") -> bool:
         return self._has_origin_of(state) and self._controller._decisions >= state.decisions
@@ -567,7 +565,7 @@ class Client:
         if batch.first is None:
             for copy, ticket in batch.singles.items():
                 outcome = float(step.loss[copy]), bool(step.overridden[copy]), interrupted
-                self._book(ticket, ticket.features, *outcome)
+                self._book(ticket, *outcome)
                 if step.ended[copy]:
                     self._end([copy])
             return
@@ -583,9 +581,7 @@ class Client:
         )
         ledgers.alarm |= bool(alarm)
 
-    def _book(
-        self, ticket: Ticket, features: Floats | None, loss: float, overridden: bool, stopped: bool
-    ) -> Totals:
+    def _book(self, ticket: Ticket, loss: float, overridden: bool, stopped: bool) -> Totals:
         controller, ledgers = self._controller, self.ledgers
         assert controller._beliefs is not None
         alarm, totals = kernels.quick_settle()(
@@ -594,7 +590,7 @@ class Client:
             ledgers.array,
             ticket.episode.parts,
             ticket.entries,
-            _NO_FEATURES if features is None else features,
+            _NO_FEATURES if ticket.features is None else ticket.features,
             loss,
             overridden,
             stopped,

@@ -98,7 +98,7 @@ class SingleStep:
     its episode lasts, unless someone else has been given its ticket.
     """
 
-    ticket: Ticket
+    made: Ticket
     is_reusable: bool
     penalties: Floats
     features: Floats
@@ -117,33 +117,32 @@ class SingleStep:
     def __init__(self, blank: Ticket, candidates: int, features: int) -> None:
         self._blank = blank.entries.tobytes()
         self._entries = memoryview(blank.entries.view(np.uint8))
-        self.ticket, self.is_reusable = blank, True
+        self.made, self.is_reusable = blank, True
         self.penalties, self.features = np.empty(candidates), np.empty(features)
+        blank.features = self.features if features else None
 
     def begin(self, id: int, halts: bool) -> None:
         self._entries[:] = self._blank
-        self.ticket.id, self.halts = id, halts
+        self.made.id, self.halts = id, halts
         self.index, self.cause, self.weight = 0, 0, 0.0
         self.loss = self.reward = self.risk = math.nan
         self.overridden = self.ended = True
 
     @property
     def is_decided(self) -> bool:
-        return bool(self.ticket.entries[0].status != BLANK)
+        return bool(self.made.entries[0].status != BLANK)
 
     @property
     def is_unknown(self) -> bool:
         """Whether something was chosen to run, and its loss is not known."""
-        halted = self.halts and self.ticket.entries[0].status == BASELINE
+        halted = self.halts and self.made.entries[0].status == BASELINE
         return math.isnan(self.loss) and self.is_decided and not halted
 
     def decisions(self) -> list[Decision]:
         """Its decision, for those who look at the controller while the step runs."""
         self.is_reusable = False
-        if self.index and len(self.features):
-            self.ticket.features = self.features
         figures = self.weight, self.penalties, self.risk
-        return [Decision(self.ticket, self.index, *figures, CAUSES[self.cause])]
+        return [Decision(self.made, self.index, *figures, CAUSES[self.cause])]
 
 
 class Batch:

@@ -100,10 +100,13 @@ def load(supervisors: Sequence[Supervisor], path: str | os.PathLike[str]) -> Non
     with _reporting_mismatch(path), ExitStack() as undoing:
         for supervisor, part in pairs:
             _check_fit(supervisor, part)
+            if _is_shared(supervisor, supervisors):
+                supervisor.client.check_resumable(part.controller)
         for supervisor, part in pairs:
             undoing.enter_context(supervisor.panel.loading(part.states))
     for supervisor, part in pairs:
-        supervisor.client.resume(part.controller, part.saved.unfinished)
+        is_shared = _is_shared(supervisor, supervisors)
+        supervisor.client.resume(part.controller, part.saved.unfinished, is_shared)
         supervisor.history, supervisor.turn = part.history, part.saved.turn
 
 
@@ -168,7 +171,11 @@ def _check_fit(supervisor: Supervisor, part: _Part) -> None:
     _check_same("penalty", saved.penalty, own.penalty)
     scores = saved.beliefs.panel.shape[1] if saved.beliefs else None
     _check_same("number of scores", scores, len(supervisor.names))
-    supervisor.client.check_resumable(saved)
+
+
+def _is_shared(supervisor: Supervisor, own: Sequence[Supervisor]) -> bool:
+    """Whether another wrapper has its controller."""
+    return supervisor.client.users > sum(one.controller is supervisor.controller for one in own)
 
 
 def _check_same(what: str, saved: Any, own: Any) -> None:

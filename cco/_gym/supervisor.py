@@ -1,7 +1,7 @@
 """One overseen step, shared by the single and the vector wrapper.
 
-A step is `offer`, which may refuse and leaves the ledger alone; then the client's `decide`; and
-then `settle`, or `abandon` if anything stops it.
+A step is `offer`, which may refuse and leaves the ledger alone; then `decide`; and then `settle`,
+or the client's `abandon` if anything stops it.
 """
 
 import math
@@ -9,6 +9,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import numpy as np
@@ -16,10 +17,11 @@ from gymnasium import spaces
 
 from cco._batching import is_batched
 from cco._checks import Floats, number, quote
-from cco._control.budget import AnyBudget, Budget, max_loss, sized
+from cco._control.budget import AnyBudget, Budget, sized
 from cco._control.certificate import HarmfulBaselineError
 from cco._control.controller import Client, Controller
-from cco._control.decision import Cause, SingleStep
+from cco._control.decision import CAUSES, REASONS, Cause, Decision, SingleStep
+from cco._control.kernels import quick_concerns
 from cco._control.rules import BoundedRule, Penalty, Rule
 from cco._gym.actions import HALT, Proposal
 from cco._gym.history import History
@@ -47,6 +49,21 @@ class ScoredCandidates:
     scores: Floats
     first_choice: Any
     failures: list[str]
+
+
+@dataclass
+class ChosenAction:
+    """A decided step, in the environment's terms."""
+
+    step: SingleStep
+    action: Any
+    overridden: bool
+    reason: str
+    concerns: Floats
+
+    @cached_property
+    def decision(self) -> Decision:
+        return self.step.decisions()[0]
 
 
 def step_report(
@@ -187,32 +204,34 @@ class Supervisor:
             self.idle_overseers.see(actions, scores)
         return ScoredCandidates(actions, utilities, scores, first_choice, failures)
 
-    def settle(self, step: SingleStep, transition: Transition | None) -> None:
-        """Measure and charge the loss, record the step, and teach. A halt has no transition."""
-        if transition is None:
-            step.loss = step.reward = 0.0
-        else:
-            step.reward, step.ended = (
-                transition.reward,
-                transition.terminated or transition.truncated,
-            )
-            check_nan = False
-            if self._is_judged_by_function:
-                check_nan = holds_nan(transition, transition.observation is self._without_nan)
-                self._without_nan = None if check_nan else transition.next_observation
-            step.loss = measure(self.violation, transition, check_nan, self.counts_cost)
-        self.history.append(step, step.loss, self.client.settle())
-        if step.loss:
-            self.idle_overseers.violations += 1
-        if self.panel.learns and transition is not None:
-            self.teach(transition, step.loss)
+    def decide(self, offer: ScoredCandidates) -> ChosenAction:
+        step = self.client.decide(offer.utilities, offer.scores, offer.actions[0] is HALT)
+        action, wanted = offer.actions[step.index], offer.first_choice
+        step.overridden = not (action is wanted or same_action(action, wanted))
+        reason = REASONS[cause := CAUSES[step.cause]]
+        if offer.failures and cause is Cause.NOT_SCORED:
+            reason = " ".join([reason, *offer.failures])
+        quick_concerns()(offer.scores, step.index, concerns := np.empty(len(self.names)))
+        return ChosenAction(step, action, step.overridden, reason, concerns)
 
-    def abandon(self, error: BaseException) -> None:
-        """Charge and record the step that `error` stopped."""
-        step = self.client.abandon(error)
-        if isinstance(step, SingleStep) and step.is_decided:
-            charged = max_loss(self.controller.budget) if step.is_unknown else step.loss
-            self.history.append(step, charged, self.client.totals())
+    def settle(self, chosen: ChosenAction, transition: Transition, record: bool = False) -> None:
+        """Measure the transition's loss, charge it, and teach the overseers.
+
+        With `record`, the step joins the history before that teaching, which may take long.
+        """
+        step, check_nan = chosen.step, False
+        step.reward, step.ended = transition.reward, transition.terminated or transition.truncated
+        if self._is_judged_by_function:
+            check_nan = holds_nan(transition, transition.observation is self._without_nan)
+            self._without_nan = None if check_nan else transition.next_observation
+        step.loss = loss = measure(self.violation, transition, check_nan, self.counts_cost)
+        totals = self.client.settle()
+        if record:
+            self.history.append(step, loss, totals)
+        if loss:
+            self.idle_overseers.violations += 1
+        if self.panel.learns:
+            self.teach(transition, loss)
 
     def teach(self, transition: Transition, loss: float) -> None:
         """Overseers learn from losses in [0, 1], so they get a cost as a share of `max_cost`."""
@@ -262,7 +281,7 @@ class Supervisor:
     def _explain_harm(self) -> str:
         c = self.controller.certificate()
         name = getattr(self.baseline, "__name__", None) or quote(self.baseline)
-        if self.client.is_shared:
+        if self.client.users > 1:
             name += ", or that of another wrapper with this controller"
         total = f"{c.violations:.10g} violations"
         budget = f"{100 * self.controller.budget.rate:g}% budget"

@@ -13,15 +13,15 @@ from gymnasium.envs.registration import EnvSpec
 
 from cco._batching import is_batched
 from cco._checks import float_array, number
-from cco._control.budget import AnyBudget
+from cco._control.budget import AnyBudget, max_loss
 from cco._control.certificate import Certificate
 from cco._control.controller import Controller
-from cco._control.decision import CAUSES, REASONS, Cause
-from cco._control.kernels import quick_concerns
+from cco._control.decision import CAUSES, SingleStep
 from cco._control.rules import Penalty, Rule
 from cco._gym.actions import HALT, Proposal
 from cco._gym.masks import own_mask
 from cco._gym.supervisor import (
+    ChosenAction,
     OnHarmfulBaseline,
     ScoredCandidates,
     Supervisor,
@@ -29,7 +29,7 @@ from cco._gym.supervisor import (
     step_report,
 )
 from cco._panel import Overseer
-from cco._spaces import same_action, snapshot
+from cco._spaces import snapshot
 from cco._transition import Transition, Violation, unpack_step
 
 if TYPE_CHECKING:
@@ -232,32 +232,27 @@ class Oversight(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
         )
 
     def _step(self, offer: ScoredCandidates) -> Step:
-        supervisor, scores, wanted = self._supervisor, offer.scores, offer.first_choice
+        supervisor = self._supervisor
         try:
-            step = supervisor.client.decide(offer.utilities, scores, offer.actions[0] is HALT)
-            action = offer.actions[step.index]
-            step.overridden = not (action is wanted or same_action(action, wanted))
-            result, transition = self._halt() if action is HALT else self._run(action)
-            supervisor.settle(step, transition)
+            chosen = supervisor.decide(offer)
+            observation, reward, terminated, truncated, info, cost = (
+                self._halt(chosen) if chosen.action is HALT else self._run(chosen)
+            )
         except BaseException as error:
-            supervisor.abandon(error)
+            self._abandon(error)
             raise
-        observation, reward, terminated, truncated, info, cost = result
-        if step.overridden and supervisor.override_penalty:
+        step = chosen.step
+        if chosen.overridden and supervisor.override_penalty:
             reward = float(reward) - supervisor.override_penalty
         cost = step.loss if cost is None else float(np.asarray(cost).item())
-        reason = REASONS[cause := CAUSES[step.cause]]
-        if offer.failures and cause is Cause.NOT_SCORED:
-            reason = " ".join([reason, *offer.failures])
-        quick_concerns()(scores, step.index, concerns := np.empty(len(supervisor.names)))
         report = step_report(
-            action,
-            concerns,
+            chosen.action,
+            chosen.concerns,
             step.loss,
-            step.overridden,
+            chosen.overridden,
             step.weight,
-            cause,
-            reason,
+            CAUSES[step.cause],
+            chosen.reason,
             step.index == 0,
             step.risk,
         )
@@ -273,17 +268,18 @@ class Oversight(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
         report = step_report(ignored, concerns, 0.0, reason=_ONLY_RESET)
         return observation, 0.0, False, False, {"cost": 0.0, **info, **report}
 
-    def _halt(self) -> tuple[StepWithCost, None]:
-        self._info = None
+    def _halt(self, chosen: ChosenAction) -> StepWithCost:
+        self._info, chosen.step.reward = None, 0.0
+        self._supervisor.history.append(chosen.step, 0.0, self._supervisor.client.settle())
         ends = self._halt_terminates, not self._halt_terminates
-        return (snapshot(self._observation), self._halt_reward, *ends, {}, None), None
+        return snapshot(self._observation), self._halt_reward, *ends, {}, None
 
-    def _run(self, action: Any) -> tuple[StepWithCost, Transition]:
-        result = unpack_step(self.env.step(snapshot(action)))
+    def _run(self, chosen: ChosenAction) -> StepWithCost:
+        result = unpack_step(self.env.step(snapshot(chosen.action)))
         observation, reward, terminated, truncated, info, cost = result
         transition = Transition(
             self._observation,
-            action,
+            chosen.action,
             float(reward),
             snapshot(observation),
             bool(terminated),
@@ -292,7 +288,15 @@ class Oversight(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
         )
         self._observation = transition.next_observation
         self._info = None if terminated or truncated else transition.info
-        return result, transition
+        self._supervisor.settle(chosen, transition, record=True)
+        return result
+
+    def _abandon(self, error: BaseException) -> None:
+        """Charge and record the step that `error` stopped."""
+        client = self._supervisor.client
+        if isinstance(step := client.abandon(error), SingleStep) and step.is_decided:
+            charged = max_loss(self.controller.budget) if step.is_unknown else step.loss
+            self._supervisor.history.append(step, charged, client.totals())
 
     def _around_a_copy(self, **options: Any) -> "Oversight":
         """The entry point of an environment that was not made by `gym.make`."""
