@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from cco._checks import Floats, Indices, number, quote
 from cco._control.budget import AnyBudget
 from cco._control.certificate import Certificate
-from cco._control.controller import Controller
+from cco._control.controller import Controller, OpenStep
 from cco._control.decision import CAUSES, REASONS, Batch
 from cco._control.kernels import UNSCORED
 from cco._control.rules import Penalty, Rule
@@ -102,7 +102,8 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
         self._offerer = Offerer(env, self._supervisor)
         self._observations: Any = None
         self._infos: list[Info] = []  # for each copy, the vector info that last spoke of it
-        self._ended = np.zeros(self.num_envs, np.bool_)  # and not yet reset
+        self._nobody = np.zeros(self.num_envs, np.bool_)  # never written to
+        self._ended = self._nobody  # and not yet reset
 
     @property
     def controller(self) -> Controller:
@@ -163,13 +164,13 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
             batch, losses = step.made, step.loss
             chosen = offers.chosen(batch.indices)
             step.overridden = chosen.overridden & active
-            halted = np.zeros_like(active) if chosen.halted is None else chosen.halted
+            halted = self._nobody if chosen.halted is None else chosen.halted
             if self._halts:
                 losses[halted] = 0.0
                 (copies,) = (active & ~halted).nonzero()
                 self._halts.prepare(halted)
             # If this step's result is lost, the next is overseen in every copy, to be safe.
-            self._ended = np.zeros_like(active)
+            self._ended = self._nobody
             observations, rewards, terminated, truncated, infos, costs = unpack_step(
                 self.env.step(chosen.batch)
             )
@@ -189,39 +190,14 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
         except BaseException as error:
             supervisor.client.abandon(error)
             raise
-        supervisor.history.extend(
-            decided,
-            supervisor.client.totals(),
-            loss=losses,
-            reward=np.where(halted, 0.0, rewards) if self._halts else rewards,
-            weight=batch.weights,
-            risk=batch.risks,
-            cause=batch.causes,
-            overridden=chosen.overridden,
-            halted=halted,
-            ended=ended,
-        )
-        if supervisor.idle_overseers.suspects:
-            supervisor.idle_overseers.violations += int(np.count_nonzero(losses))
-        if supervisor.panel.learns:
-            for transition, loss in zip(outcome.transitions, losses[copies].tolist(), strict=True):
-                supervisor.teach(transition, loss)
-
+        self._record(decided, step, outcome, halted)
         report = _report(active, offers, batch, chosen, losses)
         if self._halts:
             report["halted"] = halted.copy()
-        if costs is not None:
-            infos = with_costs(infos, costs, active)
-        if self._mode is AutoresetMode.SAME_STEP and "final_info" in infos:
-            # That is where a wrapper inside each copy would have left an episode's last step.
-            final = infos["final_info"]
-            if costs is not None:
-                final = with_costs(final, costs, infos["_final_info"])
-            infos = with_costs(infos, *self._own_costs(final))
-            infos["final_info"] = _annotated(final, report, infos["_final_info"])
+        infos = self._with_report(infos, report, costs, active)
         if supervisor.override_penalty:
             rewards = rewards - supervisor.override_penalty * report["overridden"]
-        return observations, rewards, terminated, truncated, _annotated(infos, report, active)
+        return observations, rewards, terminated, truncated, infos
 
     def close(self, **kwargs: Any) -> None:
         """Close the environments, and end the episodes that were running."""
@@ -237,8 +213,45 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
                 "options={'reset_mask': ...} before step()"
             )
 
+    def _record(
+        self, decided: Indices, step: OpenStep, outcome: VectorOutcome, halted: NDArray[np.bool_]
+    ) -> None:
+        """Add a settled step to the history, and teach the overseers what ran."""
+        supervisor, batch, losses = self._supervisor, step.made, step.loss
+        supervisor.history.extend(
+            decided,
+            supervisor.client.totals(),
+            loss=losses,
+            reward=np.where(halted, 0.0, outcome.rewards) if self._halts else outcome.rewards,
+            weight=batch.weights,
+            risk=batch.risks,
+            cause=batch.causes,
+            overridden=step.overridden,
+            halted=halted,
+            ended=step.ended,
+        )
+        if self._halts:  # only then is an idle overseer judged by the violations
+            supervisor.idle_overseers.violations += int(np.count_nonzero(losses))
+        if supervisor.panel.learns:
+            for transition in outcome.transitions:
+                supervisor.teach(transition, float(losses[transition.copy]))
+
+    def _with_report(
+        self, infos: Info, report: Info, costs: Any, active: NDArray[np.bool_]
+    ) -> Info:
+        if costs is not None:
+            infos = with_costs(infos, costs, active)
+        if self._mode is AutoresetMode.SAME_STEP and "final_info" in infos:
+            # That is where a wrapper inside each copy would have left an episode's last step.
+            final = infos["final_info"]
+            if costs is not None:
+                final = with_costs(final, costs, infos["_final_info"])
+            infos = with_costs(infos, *self._own_costs(final))
+            infos["final_info"] = _annotated(final, report, infos["_final_info"])
+        return _annotated(infos, report, active)
+
     def _own_costs(self, infos: Info) -> tuple[Any, NDArray[np.bool_]]:
-        nobody = np.zeros(self.num_envs, np.bool_)
+        nobody = self._nobody
         if np.shape(infos.get("cost", 0)) != nobody.shape:
             return nobody, nobody
         return infos["cost"], infos.get("_cost", ~nobody)

@@ -136,7 +136,8 @@ class _Arrays:
             for copy in copies.tolist():
                 fallback[copy] = supervisor.baseline_at(states[copy])
         else:
-            fallback = np.full_like(actions, offerer.filler if halts else baseline)
+            fallback = np.empty(actions.shape, actions.dtype)
+            fallback[:] = offerer.filler if halts else baseline
 
         scores = np.zeros((env.num_envs, 2, len(panel.names)))
         # A halt is no action of the environment, so it scores 0.
