@@ -187,10 +187,10 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
                 self._halts.confirm(halted, ended)
             outcome.measure(supervisor.violation, losses)
             supervisor.client.settle()
+            self._record(decided, step, outcome, halted)
         except BaseException as error:
             supervisor.client.abandon(error)
             raise
-        self._record(decided, step, outcome, halted)
         report = _report(active, offers, batch, chosen, losses)
         if self._halts:
             report["halted"] = halted.copy()

@@ -202,11 +202,11 @@ class ParallelOversight(BaseParallelWrapper[Any, Any, Any]):
             refused = [place for place, one in chosen.items() if one.overridden]
             halts = any(one.action is HALT for one in chosen.values())
             observations, rewards, *ends, infos = self._halt(chosen) if halts else self._run(chosen)
+            self._record(chosen, rewards)
         except BaseException as error:
             for supervisor in supervisors:
                 supervisor.client.abandon(error)
             raise
-        self._record(chosen, rewards)
         if penalty := supervisors[0].override_penalty:
             names = (self._names[place] for place in refused)
             rewards = rewards | {name: rewards.get(name, 0.0) - penalty for name in names}
