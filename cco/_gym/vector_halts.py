@@ -44,13 +44,13 @@ class Halts:
     """Sets the switches of a vector environment's copies."""
 
     def __init__(self, env: VectorEnv[Any, Any, Any], ending: Ending) -> None:
-        self._env: Any = env.unwrapped
-        if not isinstance(self._env, SyncVectorEnv | AsyncVectorEnv | SeparateCopies):
+        if not isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv | SeparateCopies):
             raise ValueError(
-                f"{self._env} steps all its copies at once, so it cannot HALT one. Give an action "
+                f"{env.unwrapped} steps all its copies at once, so it cannot HALT one. Give an action "
                 "or a fallback policy as the baseline, or use separate copies: "
                 "gym.make_vec(..., vectorization_mode='sync'), or Stable-Baselines3's DummyVecEnv."
             )
+        self._env: Any = env.unwrapped
         self._ending = ending
         self._may_be_set = False
         recorders = RecordEpisodeStatistics, *getattr(self._env, "recorders", ())

@@ -121,7 +121,8 @@ class _Arrays:
 
     def __init__(self, offerer: Offerer, copies: Indices, observations: Any, actions: Any) -> None:
         env, supervisor, panel = offerer.env, offerer.supervisor, offerer.supervisor.panel
-        baseline, states = HALT if supervisor.must_halt() else supervisor.baseline, []
+        baseline: Any = HALT if supervisor.must_halt() else supervisor.baseline
+        states = []
         self._halts = halts = baseline is HALT
         if not panel.all_batched or (callable(baseline) and not is_batched(baseline)):
             states = split(env.observation_space, observations)

@@ -37,7 +37,7 @@ class GymnasiumView(VectorEnv[Any, Any, Any]):
         if not ended.any():
             return observations, rewards, ended, ended.copy(), _packed(infos)
         truncated = ended & [bool(info.get(_TRUNCATED)) for info in infos]
-        now, final = list(infos), [{} for _ in infos]
+        now, final = list(infos), [Info() for _ in infos]
         last_observations = np.full(self.num_envs, None, object)
         for copy in np.flatnonzero(ended).tolist():
             if _LAST_OBSERVATION not in infos[copy]:

@@ -33,8 +33,8 @@ from cco._transition import Transition, Violation
 
 require("pettingzoo", "pettingzoo")
 
-from pettingzoo import ParallelEnv
-from pettingzoo.utils import BaseParallelWrapper
+from pettingzoo import ParallelEnv  # type: ignore[import-untyped]
+from pettingzoo.utils import BaseParallelWrapper  # type: ignore[import-untyped]
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -49,7 +49,7 @@ _ANOTHER_HALTED = "Another agent was halted, which ends the episode for all."
 _SUMMED = ("steps", "violations", "pending", "limit", "baseline_violations", "forgiven", "refused")
 
 
-class ParallelOversight(BaseParallelWrapper[Any, Any, Any]):
+class ParallelOversight(BaseParallelWrapper[Any, Any, Any]):  # type: ignore[misc]
     """`Oversight` for a parallel environment, with one budget that all its agents share.
 
     The budget counts each agent's steps, or each agent's episodes. `baseline`, `violation` and
@@ -131,7 +131,7 @@ class ParallelOversight(BaseParallelWrapper[Any, Any, Any]):
         self._halted = False
 
     @property
-    def agents(self) -> list[Any]:  # type: ignore[override]
+    def agents(self) -> list[Any]:
         """Those that are to act. A halt leaves none."""
         return [] if self._halted else self.env.agents
 
@@ -142,10 +142,11 @@ class ParallelOversight(BaseParallelWrapper[Any, Any, Any]):
         each = [controller.certificate() for controller in self._controllers]
         if len(each) == 1:
             return each[0]
+        sums: dict[str, Any] = {name: sum(getattr(c, name) for c in each) for name in _SUMMED}
         named = zip(self._names, each, strict=True)
         return replace(
             each[0],
-            **{field: sum(getattr(one, field) for one in each) for field in _SUMMED},
+            **sums,
             holds=all(one.holds for one in each),
             guaranteed=all(one.guaranteed for one in each),
             caveats=tuple(f"{name}: {caveat}" for name, one in named for caveat in one.caveats),
