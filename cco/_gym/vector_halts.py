@@ -6,6 +6,7 @@ vector environment and its wrappers then treat that like any other end of an epi
 """
 
 import gc
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -25,11 +26,19 @@ _SWITCH, _ENDING = "_cco_halt_switch", "_cco_next_ending"
 Recorders = tuple[type[gym.Wrapper[Any, Any, Any, Any]], ...]
 
 
-class SeparateCopies(VectorEnv[Any, Any, Any]):
-    """Another library's vector of Gymnasium environments, with `call` and `set_attr` as theirs."""
+class SeparateCopies(VectorEnv[Any, Any, Any], ABC):
+    """Another library's vector of Gymnasium environments, which can be reached one by one."""
 
     recorders: Recorders = ()  # its wrappers that keep statistics of episodes
     envs: Sequence[gym.Env[Any, Any]] = ()  # the copies, if they live in this process
+
+    @abstractmethod
+    def call(self, name: str, *arguments: Any) -> Sequence[Any]:
+        """Call a method of every copy."""
+
+    @abstractmethod
+    def set_attr(self, name: str, values: Sequence[Any]) -> None:
+        """Give each copy its value of an attribute."""
 
 
 @dataclass(frozen=True)
@@ -46,8 +55,8 @@ class Halts:
     def __init__(self, env: VectorEnv[Any, Any, Any], ending: Ending) -> None:
         if not isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv | SeparateCopies):
             raise ValueError(
-                f"{env.unwrapped} steps all its copies at once, so it cannot HALT one. Give an action "
-                "or a fallback policy as the baseline, or use separate copies: "
+                f"{env.unwrapped} steps all its copies at once, so it cannot HALT one. Give an "
+                "action or a fallback policy as the baseline, or use separate copies: "
                 "gym.make_vec(..., vectorization_mode='sync'), or Stable-Baselines3's DummyVecEnv."
             )
         self._env: Any = env.unwrapped
