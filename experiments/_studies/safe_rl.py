@@ -1,5 +1,6 @@
 """Plain PPO, a tuned Lagrangian and oversight under a speed limit: docs/continuous-control.md."""
 
+import warnings
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict, astuple
 from functools import partial
@@ -11,6 +12,7 @@ import typer
 
 from cco import _terminal
 from cco._checks import quote
+from cco._extras import require
 from cco._files import reporting_damage, typed
 from cco._words import Table
 from cco.experiments._studies import safe_rl_training as training
@@ -111,6 +113,8 @@ def main(
     if not out.parent.is_dir():
         raise FileNotFoundError(f"cannot write {out}: the folder {out.parent} does not exist")
     study = Study(out, steps)
+    # MuJoCo would repeat a warning for each copy of HalfCheetah, and leave a log in this folder.
+    require("mujoco", "control").set_mju_user_warning(warnings.warn)
     heads = "Violations", "Episodes", "Over limit", "Return alone", "Cost alone", "Kept alone"
     for name in tasks:
         tuning, rows = [], []

@@ -128,7 +128,6 @@ def overseen(copies: list[Env], budget: float) -> Any:
 def measure(task: str, method: Callable[[list[Env]], Any], seed: int, steps: int) -> Figures:
     """Train the same PPO on whatever `method` makes of the copies, and then try it alone."""
     sb3 = require("stable_baselines3", "sb3")
-    require("mujoco", "control")
     copies = [SpeedLimit(task) for _ in range(COPIES)]
     model = sb3.PPO(
         "MlpPolicy",
