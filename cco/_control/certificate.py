@@ -14,7 +14,11 @@ _REFUSALS_LOST = (
 
 
 class HarmfulBaselineError(RuntimeError):
-    """The baseline violates more often than the budget allows, so no oversight can meet it."""
+    """The baseline violates more often than the budget allows, so no oversight can meet it.
+
+    Where harm comes late, as with momentum, use `baseline=HALT` and `halt_terminates=True`, with a
+    budget per episode and a `LearnedRisk` overseer.
+    """
 
 
 @dataclass(frozen=True)

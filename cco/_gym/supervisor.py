@@ -291,9 +291,12 @@ class Supervisor:
             f"the baseline ({name}) is harmful: it caused {c.baseline_violations:.10g} of the "
             f"{total} in {c.steps} {c.per}s, and goes on violating when the "
             f"{budget} is already spent, so falling back on "
-            "it cannot keep the budget and may make things worse. Choose a harmless action, a "
-            "fallback policy, or halting as the baseline; or, if it only violates in short bursts, "
-            "a larger burst."
+            "it cannot keep the budget and may make things worse. Where harm comes late, as with "
+            "momentum, no action is harmless, so halt instead: baseline=cco.HALT, "
+            "halt_terminates=True, a budget per episode and overseers=[LearnedRisk()] (on the "
+            "command line, --baseline halt; see docs/continuous-control.md). Otherwise choose a "
+            "harmless action or fallback policy; or, if it only violates in short bursts, a larger "
+            "burst."
         )
 
     def _add_substitutes(

@@ -62,7 +62,8 @@ class Oversight(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
         budget: A `Budget`, a `CostBudget`, or a bare rate, which counts episodes with `HALT` and
             steps otherwise.
         baseline: What runs in place of a refused action: an action, a fallback policy (a function
-            of the observation), or `HALT`, which ends the episode without stepping.
+            of the observation), or `HALT`, which ends the episode without stepping. Where harm
+            comes late, as with momentum, only `HALT` is harmless.
         violation: A function of a `Transition` that gives a loss in [0, 1], or an `info` key.
             Under a `CostBudget` it gives the step's cost, from 0 up.
         overseers: Each scores the candidates. With none the budget still holds, bluntly.
@@ -161,7 +162,7 @@ class Oversight(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
         return self.controller.certificate()
 
     def history(self) -> "pd.DataFrame":
-        """A row for each step that this wrapper has decided, halts included.
+        """A row for each step that this wrapper has decided, halts and failed steps included.
 
         Columns:
             step: The steps so far, from 1.

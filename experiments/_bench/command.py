@@ -130,6 +130,9 @@ def _memory(shrink: int) -> Iterator[Measurement]:
         "a controller's memory after 10× the steps", long / short, "×", 1.1, False, detail
     )
     steps = 10**7 // shrink
+    kept, with_table = memory.history_megabytes(steps)
+    detail = f"{with_table:.0f} MB while its DataFrame is made"
+    yield Measurement(f"a history of {steps:,} steps", kept, " MB", 100, False, detail)
     peak = memory.report_megabytes(steps)
     detail = "peak of the process" if peak else "needs Linux"
     yield Measurement(f"cco report on {steps:,} steps", peak, " MB", 500, False, detail)

@@ -12,6 +12,7 @@ import numpy as np
 
 from cco._control.controller import Controller
 from cco._control.streams import replay
+from cco._gym.history import History
 from cco.environments._attack.synthetic import synthetic_stream
 from cco.experiments._bench.workloads import step_through
 from cco.experiments._runs import runs
@@ -20,6 +21,7 @@ from cco.experiments._runs.settings import Settings
 from cco.experiments._runs.spool import Spool
 
 _BLOCK = 10**5
+_COPIES = 1000
 _STATUS = Path("/proc/self/status")
 
 
@@ -37,6 +39,24 @@ def controller_bytes(steps: int) -> tuple[int, int]:
     finally:
         tracemalloc.stop()
     return int(sizes[0]), int(sizes[-1])
+
+
+def history_megabytes(steps: int) -> tuple[float, float]:
+    """The peak memory of keeping a history this long, and of then making its DataFrame."""
+    copies, rng = np.arange(_COPIES), np.random.default_rng(0)
+    figures = {name: rng.random(_COPIES) for name in ("loss", "reward", "weight", "risk")}
+    flags = {name: rng.random(_COPIES) < 0.01 for name in ("overridden", "halted", "ended")}
+    certificate = Controller().certificate()
+    tracemalloc.start()
+    try:
+        history = History(_COPIES)
+        for step in range(_COPIES, steps + 1, _COPIES):
+            history.extend(copies, (step, 0.0, 0.0), cause=0, **figures, **flags)
+        kept = tracemalloc.get_traced_memory()[1]
+        history.table(0.05, certificate)
+        return kept / 1e6, tracemalloc.get_traced_memory()[1] / 1e6
+    finally:
+        tracemalloc.stop()
 
 
 def report_megabytes(steps: int) -> float | None:

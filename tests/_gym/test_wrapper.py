@@ -163,6 +163,17 @@ def test_a_harmful_baseline_raises_before_the_next_step():
     assert not before.guaranteed
 
 
+def test_the_advice_on_a_harmful_baseline_keeps_the_guarantee():
+    advice = r"baseline=cco.HALT, halt_terminates=True, a budget per episode and .*LearnedRisk"
+    with pytest.raises(cco.HarmfulBaselineError, match=advice):
+        play(harmful_baseline(), 1, 1000)
+    options = {"baseline": cco.HALT, "halt_terminates": True, "overseers": [LearnedRisk()]}
+    env = cco.Oversight(gym.make("CartPole-v1"), 0.01, violation=lambda t: t.terminated, **options)
+    play(env, 1, 1000)
+    c = env.certificate()
+    assert (c.per, c.holds, c.guaranteed, c.violations > 0) == ("episode", True, True, True)
+
+
 def test_a_harmful_baseline_can_give_way_to_halts():
     infos = play(harmful_baseline(on_harmful_baseline="halt"), 1, 3000)
     assert infos[500]["executed_action"] is cco.HALT
