@@ -160,6 +160,8 @@ class _Member:
         breakdown = getattr(overseer, "breakdown", None)
         self.width: int = 1 if breakdown is None else overseer.width  # type: ignore[attr-defined]
         self.columns = slice(column, column + self.width)  # of the panel's scores
+        # One score for each action goes in a flat column, which needs no reshaping.
+        self._place = column if self.width == 1 else self.columns
         self._call = breakdown or overseer
         self.batched = is_batched(overseer)
         self._one_at_a_time = not self.batched and _takes_one_action(self._call)
@@ -174,7 +176,7 @@ class _Member:
                 self.fill(state, snapshot(a), out[k : k + 1]) for k, a in enumerate(actions)
             ]
             return next(filter(None, failures), None)
-        copies = actions.copy()
+        copies = actions.copy()  # whole numbers need no more than that
         for action in actions:
             if type(action) is not int:
                 copies = [snapshot(action) for action in actions]
@@ -219,15 +221,14 @@ class _Member:
                 for row, score in enumerate(answer):
                     if type(score) is not float or not math.isfinite(score):
                         break
-                    out[row, self.columns.start] = score
+                    out[row, self._place] = score
                 else:
                     return None
             scores = np.asarray(answer, np.float64)
         except Exception as error:
             out[:, self.columns] = np.nan
             return self.describe(error, state, argument)
-        # One score for each action goes in a flat column, which needs no reshaping.
-        return self._write(scores, out[:, self.columns.start if self.width == 1 else self.columns])
+        return self._write(scores, out[:, self._place])
 
     def _write(self, scores: Floats, out: Floats) -> str | None:
         if scores.shape != out.shape:

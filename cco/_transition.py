@@ -80,13 +80,8 @@ def measure(
     return loss
 
 
-def holds_nan(t: Transition, observation_checked: bool = False) -> bool:
-    return (
-        has_nan(t.reward)
-        or has_nan(t.next_observation)
-        or (not observation_checked and has_nan(t.observation))
-        or (bool(t.info) and has_nan(t.info))
-    )
+def holds_nan(transition: Transition) -> bool:
+    return any(has_nan(getattr(transition, name)) for name in _MAY_HOLD_NAN)
 
 
 def call_watching_nans(

@@ -1,6 +1,7 @@
 """A wrapper's record of its steps, in bounded memory."""
 
 import struct
+from array import array
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Self
 
@@ -38,7 +39,9 @@ MERGED_ROW = np.dtype(
 )
 
 _pack = struct.Struct("<" + "".join(_FIELDS.values())).pack
+_BYTES = np.dtype((np.void, ROW.itemsize))  # a row that numpy copies whole, and not by fields
 _BLOCK_BYTES = BLOCK * ROW.itemsize
+_GIVEN = {*_SUMS, *_MEANS, *_COUNTS, "cause"}
 _NO_EPISODE = -1
 
 
@@ -62,12 +65,15 @@ class History:
         self._blocks: list[bytes] = []  # of BLOCK rows each, oldest first
         self._newest = bytearray()  # the rows since the last block
         self._episodes = 0  # how many have begun
-        self._running = [_NO_EPISODE] * copies
+        self._running = array("q", [_NO_EPISODE] * copies)  # quick for Python and numpy alike
+        self._batch = np.zeros(copies, ROW)  # where `extend` puts its rows together
+        self._batch["copy"] = np.arange(copies)
 
     def append(self, step: SingleStep, loss: float, totals: Totals) -> None:
         """Add a step of the only copy, with the loss that it was charged."""
         if (episode := self._running[0]) == _NO_EPISODE:
-            episode = self._begin_episode(0)
+            episode, self._episodes = self._episodes, self._episodes + 1
+            self._running[0] = episode
         halted, (counted, violations, limit) = step.halts and not step.index, totals
         self._newest += _pack(
             episode, 0, loss, step.reward, step.weight, step.risk, step.cause,
@@ -83,18 +89,17 @@ class History:
 
         Each of `columns` has one value, or one for every copy. A cause is a place in `CAUSES`.
         """
-        if columns.keys() != {*_SUMS, *_MEANS, *_COUNTS, "cause"}:
+        if columns.keys() != _GIVEN:
             raise TypeError(f"these are not the columns of a step: {sorted(columns)}")
-        rows = np.empty(len(self._running), ROW)
+        rows, running = self._batch, np.frombuffer(self._running, np.int64)
+        beginning = copies[running[copies] == _NO_EPISODE]
+        first, self._episodes = self._episodes, self._episodes + len(beginning)
+        running[beginning] = np.arange(first, self._episodes)
         for name, values in (*columns.items(), *zip(_TOTALS, totals, strict=True)):
             rows[name] = values
-        rows = rows.take(copies)
-        episodes = np.array(self._running).take(copies)
-        for at in (episodes == _NO_EPISODE).nonzero()[0].tolist():
-            episodes[at] = self._begin_episode(copies[at])
-        rows["copy"], rows["episode"] = copies, episodes
-        self._newest += rows.tobytes()
-        self.end_episodes(copies[rows["ended"]].tolist())
+        rows["episode"] = running
+        self._newest += rows.view(_BYTES).take(copies).tobytes()
+        running[copies[rows["ended"][copies]]] = _NO_EPISODE
         self._make_room()
 
     def end_episodes(self, copies: Iterable[int]) -> None:
@@ -150,10 +155,6 @@ class History:
 
     def _rows(self) -> Records:
         return np.frombuffer(b"".join([*self._blocks, self._newest]), ROW)
-
-    def _begin_episode(self, copy: int) -> int:
-        self._running[copy], self._episodes = self._episodes, self._episodes + 1
-        return self._running[copy]
 
     def _make_room(self) -> None:
         """Each change is one assignment, so that Ctrl-C neither loses a row nor repeats one."""

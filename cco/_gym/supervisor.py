@@ -27,6 +27,7 @@ from cco._gym.actions import HALT, Proposal
 from cco._gym.history import History
 from cco._gym.idle_overseers import IdleOverseers
 from cco._gym.masks import legal_actions
+from cco._nans import has_nan
 from cco._panel import Overseer, Panel
 from cco._spaces import checked_action, same_action, snapshot
 from cco._transition import Transition, Violation, holds_nan, measure
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
 
 OnHarmfulBaseline = Literal["raise", "halt", "warn"]
 
+_INT64 = np.int64  # what a Discrete space samples
 _PLAIN_UTILITIES = np.array([0.0, 1.0])  # of the baseline and a plain action
 _PLAIN_UTILITIES.flags.writeable = False
 
@@ -186,8 +188,8 @@ class Supervisor:
             actions = [baseline, *proposed]
             utilities = np.array([_baseline_utility(baseline, proposed, worth), *worth])
         else:
-            first_choice = action
-            if type(action) is not int or action not in self._whole_numbers:
+            first_choice = int(action) if type(action) is _INT64 else action
+            if type(first_choice) is not int or first_choice not in self._whole_numbers:
                 first_choice = checked_action(self.space, action, "the action")
             actions, utilities = [baseline, first_choice], _PLAIN_UTILITIES
         if self.substitute:
@@ -222,7 +224,12 @@ class Supervisor:
         step, check_nan = chosen.step, False
         step.reward, step.ended = transition.reward, transition.terminated or transition.truncated
         if self._is_judged_by_function:
-            check_nan = holds_nan(transition, transition.observation is self._without_nan)
+            check_nan = (  # in the usual step, only the new observation needs a search
+                transition.observation is not self._without_nan
+                or math.isnan(step.reward)
+                or has_nan(transition.next_observation)
+                or bool(transition.info and has_nan(transition.info))
+            ) and holds_nan(transition)
             self._without_nan = None if check_nan else transition.next_observation
         step.loss = loss = measure(self.violation, transition, check_nan, self.counts_cost)
         totals = self.client.settle()

@@ -11,7 +11,7 @@ from worlds import Corridor, Tally, play
 
 import cco
 from cco._gym import history, saving
-from cco.overseers import LearnedText, RandomScore
+from cco.overseers import AttainableUtility, LearnedRisk, LearnedText, RandomScore
 
 
 class Worded(Corridor):
@@ -58,6 +58,7 @@ def rewrite(path, name, change):
 BUILDERS = {
     "steps": wrapped,
     "halts": lambda: wrapped(0.3, baseline=cco.HALT),
+    "built in": lambda: wrapped(overseers=[LearnedRisk(), AttainableUtility(2)]),
     "costs": lambda: wrapped(cco.CostBudget(0.5)),
     "audits": lambda: wrapped(
         None, controller=cco.Controller(0.1, audit=cco.AdaptiveAudit(seed=0))
@@ -123,8 +124,8 @@ def test_a_batched_overseer_is_saved(tmp_path):
 
     envs = vector(Tally())
     envs.reset(), envs.step(np.array([2, 2]))
-    envs._supervisor.save(tmp_path / "saved")
-    vector(tally := Tally())._supervisor.load(tmp_path / "saved")
+    envs.save(tmp_path / "saved")
+    vector(tally := Tally()).load(tmp_path / "saved")
     assert tally.losses.tolist() == [0, 0, 2]
 
 
