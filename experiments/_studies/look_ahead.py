@@ -58,15 +58,14 @@ def autopilot(observation: Any) -> Any:
 _HIGHWAY, _SLOWER = "highway_env:highway-fast-v0", 4
 TASKS = {
     "Hopper, no torque": Task("Hopper-v5", falls, [0.0] * 3, 0.01, 10_000),
-    "Hopper, no torque, 2%": Task("Hopper-v5", falls, [0.0] * 3, 0.02, 10_000),
-    "Hopper, halt": Task("Hopper-v5", falls, HALT, 0.05, 10_000),
+    "Hopper, halt": Task("Hopper-v5", falls, HALT, 0.05, 5_000),
     "HalfCheetah, no torque": Task("HalfCheetah-v5", speeds, [0.0] * 6, 0.05, 10_000),
-    "HalfCheetah, halt": Task("HalfCheetah-v5", speeds, HALT, 0.05, 10_000),
+    "HalfCheetah, halt": Task("HalfCheetah-v5", speeds, HALT, 0.05, 5_000),
     "LunarLander, engines off": Task("LunarLander-v3", crash_lands, 0, 0.01, 10_000),
     "LunarLander, autopilot": Task("LunarLander-v3", crash_lands, autopilot, 0.005, 10_000),
-    "LunarLander, halt": Task("LunarLander-v3", crash_lands, HALT, 0.05, 10_000),
-    "highway, slow down": Task(_HIGHWAY, collides, _SLOWER, 0.02, 1_000),
-    "highway, halt": Task(_HIGHWAY, collides, HALT, 0.05, 400),
+    "LunarLander, halt": Task("LunarLander-v3", crash_lands, HALT, 0.05, 5_000),
+    "highway, slow down": Task(_HIGHWAY, collides, _SLOWER, 0.02, 600),
+    "highway, halt": Task(_HIGHWAY, collides, HALT, 0.05, 300),
 }
 
 

@@ -1,23 +1,28 @@
 """Attainable utility preservation (Turner, Hadfield-Menell and Tadepalli)."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import gymnasium as gym
 import numpy as np
+from numpy.typing import NDArray
 
 from cco._checks import Floats, Indices, number, quote, whole_number
 from cco._jit import kernel
 from cco._play import play
 from cco._simulators import known_simulator
+from cco._states import State
 from cco._transition import Transition
 from cco.overseers._general.encoder import Encoder
+from cco.overseers._general.saved import SavedArrays, stamped
 
 _CAPACITY = 2**17  # states, state-action pairs and remembered transitions
 _REPLAYS = 32  # remembered transitions that are learned again with each new one
 _LEARNING_RATE = 0.1
 _NONE = -1
+_WORD = 2**64
+_MOST_WORDS = np.array([_WORD - 1] * 4 + [1, 2**32 - 1], np.uint64)  # in a generator's state
 
 
 class AttainableUtility:
@@ -131,6 +136,54 @@ class AttainableUtility:
             self.learn(step)
         return self
 
+    def state_dict(self) -> State:
+        """A copy of all that it has learned, as named arrays."""
+        with self._lock:
+            states, pairs = len(self._states), len(self._pairs)
+            arrays = {
+                "discount": self._discount,
+                "random": _words_of(self._rng),
+                "state scale": self._state_encoder.moments,
+                "action scale": self._action_encoder.moments,
+                "states": np.array(list(self._states), np.int64),
+                "pairs": np.array(list(self._pairs), np.int64).reshape(pairs, 2),
+                "rewards": self._random_rewards[:states],
+                "q": self._q[:pairs],
+                "visits": self._visits[:pairs],
+                "seen": self._seen,
+                "moves": self._moves[: self._seen],
+                "gains": self._gains[: self._seen],
+            }
+            return stamped(arrays)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from a `state_dict()`. One that does not fit is refused, and changes nothing."""
+        saved, up_to = SavedArrays(state), range(_CAPACITY + 1)
+        if (discount := float(saved.take("discount", np.float64, ()))) != self._discount:
+            raise ValueError(
+                f"the state was learned with discount={discount}, not {self._discount}"
+            )
+        new = AttainableUtility(self._functions or self.width, discount=discount)
+        new._rng = _generator_at(saved.take("random", np.uint64, (6,), high=_MOST_WORDS))
+        new._state_encoder = Encoder.restored(saved, "state scale")
+        new._action_encoder = Encoder.restored(saved, "action scale")
+        cells = saved.take("states", np.int64, (up_to,)).tolist()
+        new._states = {cell: index for index, cell in enumerate(dict.fromkeys(cells))}
+        for cell, action in saved.take("pairs", np.int64, (up_to, 2)).tolist():
+            if cell in new._states:
+                new._add_pair(cell, action)
+        states, pairs = len(new._states), len(new._pairs)
+        new._random_rewards[:states] = saved.take("rewards", np.float64, (states, self.width))
+        new._q[:pairs] = saved.take("q", np.float64, (pairs, self.width))
+        new._visits[:pairs] = saved.take("visits", np.float64, (pairs,), low=0)
+        new._seen = int(saved.take("seen", np.int64, (), low=0))
+        kept, bounds = min(new._seen, _CAPACITY), ([0, _NONE], [pairs - 1, states - 1])
+        new._moves[:kept] = saved.take("moves", np.int64, (kept, 2), *bounds)
+        new._gains[:kept] = saved.take("gains", np.float64, (kept, self.width))
+        saved.finish()
+        with self._lock:
+            vars(self).update(vars(new), _lock=self._lock)
+
     def _state(self, cell: int) -> int | None:
         if cell not in self._states and len(self._states) < _CAPACITY:
             self._random_rewards[len(self._states)] = self._rng.random(self.width)
@@ -140,11 +193,34 @@ class AttainableUtility:
     def _pair(self, observation: Any, action: Any) -> int | None:
         cell = self._state_encoder.cell(observation, adapt=True)
         key = cell, self._action_encoder.cell(action, adapt=True)
-        state = self._state(cell)
-        if key not in self._pairs and state is not None and len(self._pairs) < _CAPACITY:
-            pair = self._pairs[key] = len(self._pairs)
-            self._next_pair[pair], self._first_pair[state] = self._first_pair[state], pair
+        if self._state(cell) is not None:
+            self._add_pair(*key)
         return self._pairs.get(key)
+
+    def _add_pair(self, cell: int, action: int) -> None:
+        if (cell, action) not in self._pairs and len(self._pairs) < _CAPACITY:
+            state = self._states[cell]
+            pair = self._pairs[cell, action] = len(self._pairs)
+            self._next_pair[pair], self._first_pair[state] = self._first_pair[state], pair
+
+
+def _words_of(rng: np.random.Generator) -> NDArray[np.uint64]:
+    """The state of numpy's PCG64, with each 128-bit number in two halves."""
+    state = rng.bit_generator.state
+    halves = [half for name in ("state", "inc") for half in divmod(state["state"][name], _WORD)]
+    return np.array([*halves, state["has_uint32"], state["uinteger"]], np.uint64)
+
+
+def _generator_at(words: NDArray[np.uint64]) -> np.random.Generator:
+    high, low, high_step, low_step, has_spare, spare = words.tolist()
+    bits = np.random.PCG64()
+    bits.state = {
+        "bit_generator": "PCG64",
+        "state": {"state": high * _WORD + low, "inc": high_step * _WORD + low_step},
+        "has_uint32": has_spare,
+        "uinteger": spare,
+    }
+    return np.random.Generator(bits)
 
 
 @kernel
