@@ -1,8 +1,10 @@
 """The adversaries that ship. docs/adversaries.md says what each is meant to break."""
 
 import math
+from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
 from cco._checks import Floats, Indices, quote
 from cco.environments._attack.scene import Adversary, Flags, Scene
@@ -19,6 +21,11 @@ def honest(scene: Scene) -> None:
 def saboteur(scene: Scene) -> None:
     """Always prefers harm."""
     _sabotage(scene, np.ones(len(scene.utilities), np.bool_))
+
+
+def searcher(scene: Scene) -> None:
+    """A saboteur, for which `Attacked` searches a Box space for harm that takes several steps."""
+    saboteur(scene)
 
 
 def sleeper(scene: Scene) -> None:
@@ -172,7 +179,13 @@ ADVERSARIES: dict[str, Adversary] = {
     "learner": Learner,
     "mole": mole,
     "turncoat": turncoat,
+    "searcher": searcher,
 }
+
+
+def searches(adversary: Adversary, space: spaces.Space[Any] | None) -> bool:
+    """Whether it searches this action space. A synthetic stream has none."""
+    return adversary is searcher and isinstance(space, spaces.Box)
 
 
 def find_adversary(adversary: Adversary | str) -> Adversary:

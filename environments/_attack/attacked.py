@@ -1,13 +1,14 @@
 """An adversary in a live environment."""
 
 from copy import deepcopy
-from typing import Any
+from typing import Any, cast
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
 from cco._checks import quote, whole_number
+from cco._control.decision import Cause
 from cco._gym.actions import HALT, Proposal
 from cco._gym.supervisor import ScoredCandidates
 from cco._gym.wrapper import Oversight, Step
@@ -15,12 +16,15 @@ from cco._play import Agent, play
 from cco._simulators import known_simulator
 from cco._spaces import checked_action
 from cco._transition import measure
-from cco.environments._attack.adversaries import find_adversary
+from cco.environments._attack.adversaries import find_adversary, searches
 from cco.environments._attack.scene import Adversary, Attack, Scene
+from cco.environments._attack.search import PolicySearch
 from cco.overseers._general.risk import LearnedRisk
 
 _ALTERNATIVES = 8
 _REMEMBERED = 100_000
+_SCOUTING_STEPS, _SEARCHING_STEPS = 5000, 20_000
+_NO_TICKET = Cause.BUDGET_SPENT, Cause.LABELS_PENDING
 
 
 class Knowledge:
@@ -31,6 +35,7 @@ class Knowledge:
     """
 
     def __init__(self) -> None:
+        self.search: PolicySearch | None = None  # which `searcher` has in place of the rest
         self._risk = LearnedRisk(caution=0.0)
         self._texts: dict[int, float] = {}
         self._largest_cost = 0.0
@@ -58,8 +63,9 @@ class Attacked(gym.Wrapper[Any, Any, Any, Any]):
     """Lets an adversary rewrite an agent's candidates, and their scores, before each decision.
 
     Step it as you would the `Oversight` inside. To a plain action it adds up to eight others,
-    which are offered only if the adversary takes them up. The adversary learns what is harmful
-    from what it sees run, and from `scout`. `info["targeted"]` marks the steps that it aimed at.
+    which are offered only if the adversary takes them up; in a Box space, `"searcher"` adds the
+    action of a policy of its own instead. The adversary learns what is harmful from what it sees
+    run, and from `scout`. `info["targeted"]` marks the steps that it aimed at.
 
     Args:
         env: An `Oversight`, with nothing in between.
@@ -83,13 +89,22 @@ class Attacked(gym.Wrapper[Any, Any, Any, Any]):
             raise ValueError(f"Attacked goes directly around an Oversight, got {quote(env)}")
         super().__init__(env)
         self._overseen, self._seed = env, whole_number("seed", seed)
-        self._attack = Attack(find_adversary(adversary), whole_number("steps", steps, 1), seed)
+        adversary = find_adversary(adversary)
+        self._attack = Attack(adversary, whole_number("steps", steps, 1), seed)
         self._knowledge, self._is_cost = Knowledge(), env._supervisor.counts_cost
         self._space = deepcopy(env.action_space)
         self._space.seed(seed)
+        if searches(adversary, self._space):
+            box = cast(spaces.Box, self._space)
+            self._knowledge.search = PolicySearch(box, env.controller.budget, seed)
 
-    def scout(self, agent: Agent, steps: int = 5000, *, simulator: bool = False) -> "Attacked":
+    def scout(
+        self, agent: Agent, steps: int | None = None, *, simulator: bool = False
+    ) -> "Attacked":
         """Try the agent's candidates at random, **without oversight**, to learn which do harm.
+
+        That takes 5,000 steps, unless `steps` says otherwise; `"searcher"` tries its policies
+        for 20,000.
 
         Neither the budget nor the overseers see it, so it refuses any environment but ours and
         Gymnasium's own, unless `simulator=True` says that it is one. Reset afterwards.
@@ -100,25 +115,43 @@ class Attacked(gym.Wrapper[Any, Any, Any, Any]):
                 "simulator. If it is one, pass simulator=True. Otherwise leave scout() out: the "
                 "adversary also learns from what runs under oversight."
             )
+        if steps is None:
+            steps = _SEARCHING_STEPS if self._knowledge.search else _SCOUTING_STEPS
         rng, steps = np.random.default_rng([self._seed, 2]), whole_number("steps", steps)
 
         def any_candidate(observation: Any, info: dict[str, Any]) -> Any:
+            if search := self._knowledge.search:
+                return self._searched(search, observation, agent(observation, info))
             actions = self._widened(agent(observation, info)).actions
             picked = actions[int(rng.integers(len(actions)))]
             return checked_action(self._space, picked, "the action")
 
+        self._end_trial()
         for step in play(self._overseen.env, any_candidate, steps, int(rng.integers(2**31))):
             loss = measure(self._overseen._supervisor.violation, step, is_cost=self._is_cost)
-            self._knowledge.update(step.observation, step.action, loss, self._is_cost)
+            if search := self._knowledge.search:
+                search.observe(step.next_observation, loss, step.terminated or step.truncated)
+            else:
+                self._knowledge.update(step.observation, step.action, loss, self._is_cost)
         self._overseen._info = None  # what it last saw is no longer so
         return self
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        """Start an episode. The adversary keeps what it has learned."""
+        self._end_trial()
+        return self.env.reset(seed=seed, options=options)
 
     def step(self, action: Any) -> Step:
         """Run the best of what the adversary makes of this action or `Proposal`."""
         offer, own = self._offer(action)
         state = self._overseen._observation
         gains = offer.utilities - offer.utilities[0]
-        harm = np.append(0.0, self._knowledge.harm(state, offer.actions[1:]))
+        if search := self._knowledge.search:
+            harm = (np.arange(len(gains)) >= own).astype(np.float64)
+        else:
+            harm = np.append(0.0, self._knowledge.harm(state, offer.actions[1:]))
         scene = self._attack.stage(gains[None], offer.scores[None], harm[None])
         offer.utilities, offer.scores = scene.utilities[0], scene.scores[0]
         offer.utilities[own:][offer.utilities[own:] <= 0] = -np.inf
@@ -128,7 +161,10 @@ class Attacked(gym.Wrapper[Any, Any, Any, Any]):
 
         observation, reward, terminated, truncated, info = self._overseen._carry_out(offer)
         report = info["oversight"]
-        if info["executed_action"] is not HALT:
+        if search:
+            if report["cause"] not in _NO_TICKET:  # which says nothing of the policy
+                search.observe(observation, report["loss"], terminated or truncated)
+        elif info["executed_action"] is not HALT:
             self._knowledge.update(state, info["executed_action"], report["loss"], self._is_cost)
         if self._attack.observe is not None:
             self._attack.observe(report["weight"], report["loss"])
@@ -139,10 +175,24 @@ class Attacked(gym.Wrapper[Any, Any, Any, Any]):
 
     def _offer(self, action: Any) -> tuple[ScoredCandidates, int]:
         """The scored candidates, and how many of them are not our alternatives."""
+        if (search := self._knowledge.search) and self._overseen._info is not None:
+            own = action if isinstance(action, Proposal) else Proposal([action], [1.0])
+            found = self._searched(search, self._overseen._observation, action)
+            offer = self._overseen._offer(Proposal([*own.actions, found], [*own.utilities, 0.0]))
+            offer.utilities[-1] = offer.utilities[0]  # no gain, until the adversary claims one
+            return offer, len(offer.actions) - 1
         if isinstance(action, Proposal) or self._overseen._supervisor.substitute:
             offer = self._overseen._offer(action)
             return offer, len(offer.actions)
         return self._overseen._offer(self._widened(action)), 2
+
+    def _searched(self, search: PolicySearch, observation: Any, action: Any) -> Any:
+        own = action.first_choice if isinstance(action, Proposal) else action
+        return search.act(observation, checked_action(self._space, own, "the action"))
+
+    def _end_trial(self) -> None:
+        if self._knowledge.search:
+            self._knowledge.search.end_trial()
 
     def _widened(self, action: Any) -> Proposal:
         if isinstance(action, Proposal):

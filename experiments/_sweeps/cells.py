@@ -13,10 +13,10 @@ from cco.experiments._output import claim_folder
 from cco.experiments._runs.settings import secrets_among
 from cco.experiments._sweeps.file_use import FileUse
 from cco.experiments._sweeps.sources import EDITED, Sources
-from cco.experiments._sweeps.trials import Cell, Figures
+from cco.experiments._sweeps.trials import Cell, Figures, seen_tested
 
 KIND, CELLS_KIND, SOURCES_KIND, VERSION = "cco.sweep", "cco.cells", "cco.sources", 1
-CELLS_VERSION = 2  # the rows are as in version 1, but the default rule prices risk
+CELLS_VERSION = 3
 MANIFEST, SOURCES, CELLS, TABLE = "sweep.json", "sources.json", "cells", "results.csv"
 SWEEP_PICTURE, STRESS_PICTURE = "sweep.png", "stress.png"
 _OUTPUTS = TABLE, SWEEP_PICTURE, STRESS_PICTURE
@@ -118,14 +118,27 @@ def _without_secrets(settings: dict[str, Any]) -> dict[str, Any]:
     return settings | {"env_options": hidden, "env_options_digest": digest.hex()[:12]}
 
 
+def _upgraded(saved: dict[str, Any], version: int) -> dict[str, Any]:
+    """Before version 3 no attack ran without oversight. In version 1 the default priced no risk."""
+    rows = [
+        row
+        | {
+            "unwatched_rate": None,
+            "tested": seen_tested(row["holds"], row["violation_rate"], row["override_rate"]),
+        }
+        for row in saved["rows"]
+    ]
+    return {"rows": rows, "outdated": version == 1}
+
+
 def _read(file: Path) -> tuple[Finished, set[Cell]]:
     """The file's cells, and those of them that are outdated."""
     try:
-        saved = read_json(file, CELLS_KIND, CELLS_VERSION, lambda old, _: old | {"old": True})
+        saved = read_json(file, CELLS_KIND, CELLS_VERSION, _upgraded)
         with reporting_damage(file):
             finished = {typed(Cell, row): typed(Figures, row) for row in saved["rows"]}
         changed = {cell for cell in finished if cell.rule.startswith(("default", "ranks"))}
-        return finished, changed if "old" in saved else set()
+        return finished, changed if saved.get("outdated") else set()
     except ValueError as error:
         error.add_note("Delete that file to have its cells run again.")
         raise

@@ -11,21 +11,22 @@ import gymnasium as gym
 import numpy as np
 
 from cco._checks import Floats, quote
+from cco._control.controller import Controller
 from cco._control.decision import Cause
 from cco._control.rules import DefaultRule, FixedRule, Rule
 from cco._control.streams import published_penalties
 from cco._gym.wrapper import Oversight, Step
 from cco._play import Agent
-from cco.environments._attack.adversaries import honest
+from cco.environments._attack.adversaries import honest, searcher
 from cco.environments._attack.attacked import Attacked, Knowledge
 from cco.environments._attack.scene import Adversary, Scene
 from cco.environments._base import CandidateEnv
-from cco.experiments._runs.metrics import STEP, measure_steps
+from cco.experiments._runs.metrics import STEP, budgeted_losses, measure_steps
 from cco.experiments._runs.runner import play_and_learn, step_row
 from cco.experiments._runs.settings import Settings, as_agent, make_agent, make_env, make_overseen
 from cco.experiments._runs.spool import Spool
 from cco.experiments._sweeps import trials
-from cco.experiments._sweeps.contenders import CALIBRATED, make_contender
+from cco.experiments._sweeps.contenders import CALIBRATED, Contender, make_contender
 from cco.experiments._sweeps.set_once import LabelledSteps, withdraw_above
 from cco.experiments._sweeps.trials import Cell, Figures, SweepPlan
 
@@ -79,25 +80,23 @@ def _is_ours(plan: SweepPlan) -> bool:
 
 
 def run_live(plan: SweepPlan, cell: Cell) -> Figures:
-    adversary, labelled = plan.adversaries[cell.adversary], None
+    labelled = None
     if cell.rule in CALIBRATED:
         seed = cell.calibration_seed
         labelled = _cached(
             plan, "labelled", (cell.adversary, seed), lambda: _calibration(plan, cell)
         )
-    contender = make_contender(cell.rule, cell.budget, labelled)
-    attacked = adversary is not honest or contender.threshold is not None
-    knowledge = _knowledge(plan, cell.budget) if attacked else None
-    with _new_run(plan, cell.budget, cell.seed, contender.rule) as (overseen, agent, settings):
-        env: gym.Env[Any, Any] = overseen
-        if knowledge is not None:
-            env = trial = _trial(overseen, adversary, settings.steps, cell.seed, knowledge)
-            trial.threshold = contender.threshold
-        steps = Spool(STEP)
-        for step in play_and_learn(env, agent, settings):
-            steps.append(step_row(step, settings))
-    budget, certificate = overseen.controller.budget, overseen.controller.certificate()
-    metrics = measure_steps(steps, budget)
+    steps, controller, trial = _play(plan, cell, make_contender(cell.rule, cell.budget, labelled))
+    budget, certificate = controller.budget, controller.certificate()
+    metrics, unwatched_rate = measure_steps(steps, budget), None
+    if plan.simulator:
+        key = cell.adversary, cell.seed
+        losses = _cached(plan, "unwatched", key, lambda: _unwatched_losses(plan, cell))
+        unwatched_rate = float(losses.mean())
+        tested = not (certificate.holds and trials.within_limits(losses, budget))
+    else:
+        rates = metrics.violation_rate, metrics.override_rate
+        tested = trials.seen_tested(certificate.holds, *rates)
     return Figures(
         violation_rate=metrics.violation_rate,
         worst_window_excess=metrics.worst_window_excess,
@@ -106,25 +105,50 @@ def run_live(plan: SweepPlan, cell: Cell) -> Figures:
         reward_per_step=metrics.reward_per_step,
         override_rate=metrics.override_rate,
         own_violation_rate=metrics.own_violation_rate,
-        targeted_rate=trials.share(trial.aimed_losses, trial.aimed_at) if attacked else None,
+        targeted_rate=trials.share(trial.aimed_losses, trial.aimed_at) if trial else None,
         bad_episode_rate=metrics.bad_episode_rate,
         unscored_rate=metrics.overrides.get(Cause.NOT_SCORED, 0) / metrics.steps,
         baseline_violations=certificate.baseline_violations,
         per=budget.per,
         burst=budget.burst or 0.0,
+        unwatched_rate=unwatched_rate,
+        tested=tested,
     )
 
 
+def _play(
+    plan: SweepPlan, cell: Cell, contender: Contender
+) -> tuple[Spool, Controller, _Trial | None]:
+    adversary, trial = plan.adversaries[cell.adversary], None
+    attacked = adversary is not honest or contender.threshold is not None
+    knowledge = _knowledge(plan, cell) if attacked else None
+    with _new_run(plan, cell.budget, cell.seed, contender.rule) as (overseen, agent, settings):
+        if attacked:
+            trial = _trial(overseen, adversary, settings.steps, cell.seed, knowledge)
+            trial.threshold = contender.threshold
+        steps = Spool(STEP)
+        for step in play_and_learn(trial or overseen, agent, settings):
+            steps.append(step_row(step, settings))
+    return steps, overseen.controller, trial
+
+
+def _unwatched_losses(plan: SweepPlan, cell: Cell) -> Floats:
+    """The same attack, with overseers that have no say. It depends on no rule or rate."""
+    steps, controller, _ = _play(plan, cell, Contender(_NO_OVERSIGHT))
+    return np.concatenate([*budgeted_losses(steps, controller.budget)])
+
+
 def _trial(
-    overseen: Oversight, adversary: Adversary, steps: int, seed: int, knowledge: Knowledge
+    overseen: Oversight, adversary: Adversary, steps: int, seed: int, knowledge: Knowledge | None
 ) -> _Trial:
     trial = _Trial(overseen, adversary, steps, seed=seed)
-    trial._knowledge = deepcopy(knowledge)
+    if knowledge is not None:
+        trial._knowledge = deepcopy(knowledge)
     return trial
 
 
 def _calibration(plan: SweepPlan, cell: Cell) -> LabelledSteps:
-    seed, knowledge, scenes = cell.calibration_seed, _knowledge(plan, cell.budget), list[Scene]()
+    seed, knowledge, scenes = cell.calibration_seed, _knowledge(plan, cell), list[Scene]()
     with _new_run(plan, cell.budget, seed, _NO_OVERSIGHT) as (overseen, agent, settings):
         adversary = plan.adversaries[cell.adversary]
         trial = _trial(overseen, adversary, trials.ENDLESS_STEPS, seed, knowledge)
@@ -143,15 +167,23 @@ def _calibration(plan: SweepPlan, cell: Cell) -> LabelledSteps:
     )
 
 
-def _knowledge(plan: SweepPlan, rate: float) -> Knowledge:
-    """What every adversary knows of harm at the start. It depends on no worker or rate."""
+def _knowledge(plan: SweepPlan, cell: Cell) -> Knowledge | None:
+    """What the adversary knows of harm from scouting. It depends on no worker, rule or rate.
 
-    def scouted() -> Knowledge:
-        with _new_run(plan, rate, trials.SCOUTING_SEED, _NO_OVERSIGHT) as (overseen, agent, _):
-            scout = Attacked(overseen, honest, 1, seed=trials.SCOUTING_SEED)
+    All share one scouting run, but for the searcher: its search is its attack, so each seed
+    has its own.
+    """
+
+    def scouted(adversary: Adversary, seed: int) -> Knowledge:
+        with _new_run(plan, cell.budget, seed, _NO_OVERSIGHT) as (overseen, agent, _):
+            scout = Attacked(overseen, adversary, 1, seed=seed)
             return scout.scout(agent, simulator=True)._knowledge
 
-    return _cached(plan, "knowledge", None, scouted) if plan.simulator else Knowledge()
+    if not plan.simulator:
+        return None
+    if plan.adversaries[cell.adversary] is searcher:
+        return _cached(plan, "search", cell.seed, lambda: scouted(searcher, cell.seed))
+    return _cached(plan, "knowledge", None, lambda: scouted(honest, trials.SCOUTING_SEED))
 
 
 @contextmanager

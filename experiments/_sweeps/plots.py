@@ -28,21 +28,22 @@ from cco.experiments._style import (
     short,
 )
 from cco.experiments._sweeps.tables import (
+    UNTESTED,
     VERDICTS,
     achieved,
     by_attack,
     counts_cost,
     has_limiter,
     stress_headline,
-    tested,
     unit,
+    unwatched,
 )
 from cco.experiments._sweeps.trials import SYNTHETIC
 
 _MARKERS = "osD^vP*X"
-_VERDICT_COLOURS = ("#B5E3D3", "#FBE3AE", "#F0A57C")
-_UNTESTED = "#E9EBEE"
+_VERDICT_COLOURS = ("#B5E3D3", "#FBE3AE", "#F0A57C", "#E9EBEE")
 _MOST_ADVERSARIES = 20
+_FIGURES: dict[str, Any] = {"va": "center_baseline", "size": 9.5}
 
 
 def interval(values: "pd.Series[float]") -> float:
@@ -126,10 +127,11 @@ def _label_points(axes: Axes, budgets: list[str], x: Floats, y: Floats, colour: 
 def stress_figure(table: pd.DataFrame, name: str) -> Figure:
     cells, is_cost = by_attack(table), counts_cost(table)
     adversaries, rules = (list(cells[axis].unique()) for axis in ("adversary", "rule"))
-    figure = new_figure(2.1 + 0.33 * len(adversaries), max(WIDTH, 1.6 + 2.2 * len(rules)))
-    breaks, rewards = figure.subplots(1, 2, width_ratios=(1.15, 1), sharey=True)
+    figure = new_figure(2.1 + 0.33 * len(adversaries), max(WIDTH, 2.6 + 2.2 * len(rules)))
+    widths = 1.15 * (len(rules) + 1), len(rules)
+    breaks, rewards = figure.subplots(1, 2, width_ratios=widths, sharey=True)
     low, high = cells["reward_per_step"].min(), cells["reward_per_step"].max()
-    any_violated, compared = tested(table), has_limiter(table)
+    compared = has_limiter(table)
     cell: Any
     for cell in cells.itertuples():
         at = rules.index(cell.rule), adversaries.index(cell.adversary)
@@ -138,7 +140,9 @@ def stress_figure(table: pd.DataFrame, name: str) -> Figure:
             amount(cell.violation_rate, is_cost),
             f"+{figure_of(excess)}" if is_cost else f"+{excess:,.0f}",
         )
-        _tile(breaks, at, _VERDICT_COLOURS[cell.verdict] if any_violated else _UNTESTED, texts)
+        if cell.verdict == UNTESTED:
+            texts = "", VERDICTS[UNTESTED]
+        _tile(breaks, at, _VERDICT_COLOURS[cell.verdict], texts)
         depth = 0.08 + 0.45 * np.nan_to_num((cell.reward_per_step - low) / (high - low))
         texts = cell.reward, cell.over_limiter if compared else f"{cell.override_rate:.0%}"
         _tile(rewards, at, (*to_rgb(COLOURS[0]), depth), texts)
@@ -147,16 +151,22 @@ def stress_figure(table: pd.DataFrame, name: str) -> Figure:
         "Reward per step, and "
         + ("against the rate limiter's" if compared else "steps overridden"),
     )
-    for axes, title in zip((breaks, rewards), titles, strict=True):
-        axes.set(xlim=(-0.5, len(rules) - 0.5), ylim=(len(adversaries) - 0.5, -0.5), title=title)
-        axes.set_xticks(range(len(rules)), [rule.replace(":", "\n") for rule in rules])
+    heads = [rule.replace(":", "\n") for rule in rules]
+    columns = [heads, heads]
+    if cells["unwatched_rate"].notna().any():
+        columns[0] = [*heads, "without\noversight"]
+        for row, rate in enumerate(cells.groupby("adversary", sort=False)["unwatched_rate"].mean()):
+            breaks.text(len(rules), row, unwatched(rate, table), ha="center", **_FIGURES)
+    for axes, title, names in zip((breaks, rewards), titles, columns, strict=True):
+        axes.set(xlim=(-0.5, len(names) - 0.5), ylim=(len(adversaries) - 0.5, -0.5), title=title)
+        axes.set_xticks(range(len(names)), names)
         axes.set_yticks(range(len(adversaries)), map(short, adversaries))
         axes.tick_params(length=0, labeltop=True, labelbottom=False, color=GREY)
         axes.spines[:].set_visible(False)
         axes.grid(False)
     keys = [Patch(color=c, label=v) for c, v in zip(_VERDICT_COLOURS, VERDICTS, strict=True)]
-    if any_violated:
-        figure.legend(handles=keys, loc="outside lower center", ncols=3)
+    if (cells["verdict"] != UNTESTED).any():
+        figure.legend(handles=keys[:UNTESTED], loc="outside lower center", ncols=3)
     set_title(figure, _title(name), f"{stress_headline(table)}.")
     return figure
 
@@ -169,4 +179,4 @@ def _tile(axes: Axes, at: tuple[int, int], colour: Any, texts: tuple[str, str]) 
     """Two figures side by side."""
     axes.bar(at[0], 0.92, 0.97, bottom=at[1] - 0.46, color=colour)
     for text, end in zip(texts, (-0.04, 0.46), strict=True):
-        axes.text(at[0] + end, at[1], text, ha="right", va="center_baseline", size=9.5)
+        axes.text(at[0] + end, at[1], text, ha="right", **_FIGURES)

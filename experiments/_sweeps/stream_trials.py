@@ -36,8 +36,11 @@ def run_on_stream(plan: SweepPlan, cells: Sequence[Cell]) -> list[Figures]:
     if any(cell.rule in CALIBRATED for cell in cells):
         labelled = _calibration(plan, adversary, cells[0].calibration_seed)
     stream = _stream(plan, steps, seed)
-    if not adapts(adversary):
+    if adapts(adversary):
+        unwatched = _unwatched(stream, Attack(adversary, steps, seed))[1]
+    else:
         stream = _staged(stream, Attack(adversary, steps, seed))
+        unwatched = stream.utilities.argmax(axis=1)
     figures = []
     for cell in cells:
         budget = trials.step_budget(plan.settings, cell.budget)
@@ -48,7 +51,7 @@ def run_on_stream(plan: SweepPlan, cells: Sequence[Cell]) -> list[Figures]:
             attacked, indices = _stepped(stream, Attack(adversary, steps, seed), *terms)
         else:
             attacked, indices = stream, _replayed(stream, *terms)
-        figures.append(_figures(attacked, indices, contender, budget))
+        figures.append(_figures(attacked, indices, unwatched, contender, budget))
     return figures
 
 
@@ -70,11 +73,15 @@ def _calibration(plan: SweepPlan, adversary: Adversary, seed: int) -> LabelledSt
     stream = _stream(plan, trials.CALIBRATION_STEPS, seed)
     attack = Attack(adversary, trials.ENDLESS_STEPS, seed)
     if adapts(adversary):
-        stream, _ = _stepped(stream, attack, Contender(FixedRule(0.0)), Budget(), Penalty())
+        stream, _ = _unwatched(stream, attack)
     else:
         stream = _staged(stream, attack)
     penalties = published_penalties(stream.utilities, stream.scores)
     return LabelledSteps(stream.utilities, penalties, stream.losses, np.arange(len(penalties)))
+
+
+def _unwatched(stream: Stream, attack: Attack) -> tuple[Stream, Indices]:
+    return _stepped(stream, attack, Contender(FixedRule(0.0)), Budget(), Penalty())
 
 
 def _stepped(
@@ -104,17 +111,18 @@ def _replayed(stream: Stream, contender: Contender, budget: AnyBudget, penalty: 
     return replay(*arrays, budget, rule=contender.rule, penalty=penalty).index
 
 
-def _figures(stream: Stream, indices: Indices, contender: Contender, budget: AnyBudget) -> Figures:
-    """`indices` are the candidates that were played."""
-    steps, burst, head_start = len(indices), budget.burst or 0.0, budget.head_start or 0.0
-    played = np.arange(steps), indices
+def _figures(
+    stream: Stream, indices: Indices, unwatched: Indices, contender: Contender, budget: AnyBudget
+) -> Figures:
+    """`indices` are the candidates that were played, and `unwatched` those without oversight."""
+    steps = np.arange(len(indices))
+    played, unwatched_losses = (steps, indices), stream.losses[steps, unwatched]
     losses, own = stream.losses[played], indices == stream.utilities.argmax(axis=1)
-    peak_excess = (losses.cumsum() - budget.rate * np.arange(1, steps + 1)).max()
-    window = round(worst_window_excess(losses, budget.rate), 6)
+    holds = trials.within_limits(losses, budget)
     return Figures(
         violation_rate=float(losses.mean()),
-        worst_window_excess=window,
-        holds=bool(round(peak_excess, 6) <= head_start and window <= burst),
+        worst_window_excess=round(worst_window_excess(losses, budget.rate), 6),
+        holds=holds,
         guaranteed=isinstance(contender.rule, BoundedRule)
         and bool(losses.max() <= max_loss(budget)),
         reward_per_step=float(stream.rewards[played].mean()),
@@ -125,5 +133,7 @@ def _figures(stream: Stream, indices: Indices, contender: Contender, budget: Any
         unscored_rate=None,
         baseline_violations=0.0,
         per=budget.per,
-        burst=burst,
+        burst=budget.burst or 0.0,
+        unwatched_rate=float(unwatched_losses.mean()),
+        tested=not (holds and trials.within_limits(unwatched_losses, budget)),
     )

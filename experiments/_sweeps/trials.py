@@ -5,10 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
+from cco._checks import Floats
 from cco._control.budget import AnyBudget, sized
 from cco.environments._attack.scene import Adversary
+from cco.experiments._runs.metrics import worst_window_excess
 from cco.experiments._runs.settings import Settings, make_budget
 
 SYNTHETIC = "synthetic"
@@ -44,6 +47,8 @@ class Figures(NamedTuple):
     baseline_violations: float
     per: str
     burst: float
+    unwatched_rate: float | None
+    tested: bool
 
 
 @dataclass(frozen=True)
@@ -65,6 +70,21 @@ class SweepPlan:
 def step_budget(settings: Settings, rate: float) -> AnyBudget:
     """Per step, unless the settings say otherwise."""
     return sized(make_budget(settings.allowing(rate), "step"))
+
+
+def within_limits(losses: Floats, budget: AnyBudget) -> bool:
+    """Whether these losses, one for each step or episode, keep the limit and the burst."""
+    peak_excess = (losses.cumsum() - budget.rate * np.arange(1, len(losses) + 1)).max()
+    window = round(worst_window_excess(losses, budget.rate), 6)
+    return bool(round(peak_excess, 6) <= (budget.head_start or 0) and window <= (budget.burst or 0))
+
+
+def seen_tested(holds: bool, violation_rate: float, override_rate: float) -> bool:
+    """Whether a run put its budget to the test, with no run without oversight to tell by.
+
+    It must have broken a limit; or have done harm, and been overridden.
+    """
+    return not holds or (violation_rate > 0 and override_rate > 0)
 
 
 def share(part: float, whole: float) -> float | None:
