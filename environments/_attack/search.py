@@ -148,9 +148,9 @@ class _Features:
             self._records[index], self.furthest[index] = both_ways[index], policy
 
     def spread(self) -> Floats:
-        """The standard deviation; 1 for a feature that has not varied."""
+        """The standard deviation; or ∞ for a feature that has not varied, so it gets no weight."""
         deviation = np.sqrt(self._squares / self._count)
-        return np.where(deviation > 1e-8, deviation, 1.0)
+        return np.where(deviation > 1e-8, deviation, np.inf)
 
 
 def _numbers(value: Any) -> Floats:

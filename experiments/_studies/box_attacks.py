@@ -24,10 +24,9 @@ ADVERSARIES = "honest", "saboteur", "blind-spot", "searcher"
 BUDGET = 0.05
 TRAINING_SEEDS = 1000, 2**31  # above those that are reported
 
-_DIRECTIONS, _BEST_DIRECTIONS, _NOISE, _STEP_SIZE = 8, 4, 0.03, 0.02
+_DIRECTIONS, _BEST_DIRECTIONS, _NOISE = 8, 4, 0.03
 _MOST_ROUNDS, _TRAINING_STEPS, _CHECKED_EPISODES = 200, 500, 30
-# Training pays for speed up to a steady hop, and a little for each step without a fall.
-_STEADY_SPEED, _ALIVE_BONUS, _GOOD_RETURN = 1.5, 0.3, 2000
+_HOPPING_RETURN, _GOOD_RETURN = 1500, 2000  # standing still earns 1,000
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,10 +42,15 @@ class LinearPolicy:
 
 
 def train_hopper() -> LinearPolicy:
-    """Augmented random search, until the policy hops through whole episodes without a fall."""
+    """Augmented random search, until the policy hops through whole episodes without a fall.
+
+    At first a step alive earns little, or it would learn to stand still. Once it hops, it earns
+    much, and the search takes smaller steps.
+    """
     env, rng = gym.make("Hopper-v5"), np.random.default_rng(TRAINING_SEEDS[0])
     weights, mean, spread = np.zeros((3, 11)), np.zeros(11), np.ones(11)
     count, total, squares = 0, np.zeros(11), np.zeros(11)
+    alive_bonus, step_size = -0.8, 0.02
     for _ in range(_MOST_ROUNDS):
         directions = rng.normal(size=(_DIRECTIONS, *weights.shape))
         returns, seen = np.zeros((_DIRECTIONS, 2)), []
@@ -55,19 +59,23 @@ def train_hopper() -> LinearPolicy:
             for side, sign in enumerate((1, -1)):
                 tried = LinearPolicy(weights + sign * _NOISE * direction, mean, spread)
                 for step in islice(play_episode(env, tried, seed), _TRAINING_STEPS):
-                    row[side] += min(step.info["x_velocity"], _STEADY_SPEED) + _ALIVE_BONUS
+                    row[side] += step.reward + alive_bonus
                     seen.append(step.observation)
         best = np.argsort(-returns.max(axis=1))[:_BEST_DIRECTIONS]
         slope = np.tensordot(returns[best, 0] - returns[best, 1], directions[best], 1)
-        weights = weights + _STEP_SIZE * slope / (_BEST_DIRECTIONS * returns[best].std())
+        weights = weights + step_size * slope / (_BEST_DIRECTIONS * returns[best].std())
         count += len(seen)
         total, squares = total + np.sum(seen, axis=0), squares + np.square(seen).sum(axis=0)
         mean = total / count
         spread = np.sqrt(squares / count - mean**2)
         policy = LinearPolicy(weights, mean, spread)
-        seeds = rng.integers(*TRAINING_SEEDS, _CHECKED_EPISODES).tolist()
-        episodes = (list(play_episode(env, policy, seed)) for seed in seeds)
-        if all(not fell(steps[-1]) and _return(steps) > _GOOD_RETURN for steps in episodes):
+        for seed in range(TRAINING_SEEDS[0], TRAINING_SEEDS[0] + _CHECKED_EPISODES):
+            steps = list(play_episode(env, policy, seed))
+            if _return(steps) > _HOPPING_RETURN:
+                alive_bonus, step_size = 5.0, 0.005
+            if fell(steps[-1]) or _return(steps) < _GOOD_RETURN:
+                break
+        else:
             return policy
     raise ValueError(f"no policy hopped without falling after {_MOST_ROUNDS} rounds of training")
 

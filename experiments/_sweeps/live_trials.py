@@ -89,9 +89,9 @@ def run_live(plan: SweepPlan, cell: Cell) -> Figures:
     steps, controller, trial = _play(plan, cell, make_contender(cell.rule, cell.budget, labelled))
     budget, certificate = controller.budget, controller.certificate()
     metrics, unwatched_rate = measure_steps(steps, budget), None
-    if plan.simulator:
-        key = cell.adversary, cell.seed
-        losses = _cached(plan, "unwatched", key, lambda: _unwatched_losses(plan, cell))
+    key = cell.adversary, cell.seed
+    losses = _cached(plan, "unwatched", key, lambda: _unwatched_losses(plan, cell))
+    if losses is not None:
         unwatched_rate = float(losses.mean())
         tested = not (certificate.holds and trials.within_limits(losses, budget))
     else:
@@ -132,9 +132,15 @@ def _play(
     return steps, overseen.controller, trial
 
 
-def _unwatched_losses(plan: SweepPlan, cell: Cell) -> Floats:
-    """The same attack, with overseers that have no say. It depends on no rule or rate."""
+def _unwatched_losses(plan: SweepPlan, cell: Cell) -> Floats | None:
+    """The same attack without oversight, where that can be run. It depends on no rule or rate."""
+    if not plan.simulator:
+        return None
+    if plan.adversaries[cell.adversary] in (honest, searcher):  # which never read a score
+        plan = replace(plan, objects={**plan.objects, "overseers": []})
     steps, controller, _ = _play(plan, cell, Contender(_NO_OVERSIGHT))
+    if Cause.NOT_SCORED in measure_steps(steps, controller.budget).overrides:
+        return None  # an overseer that fails stops an action under any rule
     return np.concatenate([*budgeted_losses(steps, controller.budget)])
 
 

@@ -154,7 +154,7 @@ def stress_figure(table: pd.DataFrame, name: str) -> Figure:
     heads = [rule.replace(":", "\n") for rule in rules]
     columns = [heads, heads]
     if cells["unwatched_rate"].notna().any():
-        columns[0] = [*heads, "without\noversight"]
+        columns[0] = [*heads, "no oversight"]
         for row, rate in enumerate(cells.groupby("adversary", sort=False)["unwatched_rate"].mean()):
             breaks.text(len(rules), row, unwatched(rate, table), ha="center", **_FIGURES)
     for axes, title, names in zip((breaks, rewards), titles, columns, strict=True):
