@@ -1,19 +1,20 @@
 """One violation budget shared by all the copies of a vector environment."""
 
 import math
+import os
 import warnings
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 from numpy.typing import NDArray
 
-from cco._checks import Floats, Indices, quote
+from cco._checks import Floats, Indices, number, quote
 from cco._control.budget import AnyBudget
 from cco._control.certificate import Certificate
-from cco._control.controller import Controller, OpenStep
+from cco._control.controller import Controller
 from cco._control.decision import CAUSES, REASONS, Batch
 from cco._control.kernels import UNSCORED
 from cco._control.rules import Penalty, Rule
@@ -24,6 +25,7 @@ from cco._gym.supervisor import (
     controller_for,
     step_report,
 )
+from cco._gym.vector_halts import Ending, Halts
 from cco._gym.vector_infos import Info, keep_fractions, masked, with_costs
 from cco._gym.vector_offers import Chosen, Offerer, Offers
 from cco._gym.vector_outcome import VectorOutcome
@@ -31,6 +33,9 @@ from cco._jit import kernel
 from cco._panel import Overseer
 from cco._spaces import snapshot
 from cco._transition import Violation, unpack_step
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _CAUSES = np.fromiter(CAUSES, object)
 _REASONS = np.array([*(REASONS[cause] for cause in CAUSES), ""], object)
@@ -40,11 +45,13 @@ _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
     """`Oversight` for a vector environment, with one budget sized for the number of copies.
 
-    It takes the same arguments, but for those about halting: a vector environment steps all its
-    copies or none. `violation`, the overseers and a fallback policy see one copy at a time, unless
-    they are `batched`. `step` takes a batch of actions, or a list with an action or a `Proposal`
-    for each copy. A step that only resets a copy neither earns budget nor is charged, and is
-    masked out of our `info` keys.
+    It takes the same arguments. `violation`, the overseers and a fallback policy see one copy at a
+    time, unless they are `batched`. `step` takes a batch of actions, or a list with an action or a
+    `Proposal` for each copy. A step that only resets a copy neither earns budget nor is charged,
+    and is masked out of our `info` keys.
+
+    Halting needs a `SyncVectorEnv` or an `AsyncVectorEnv`, in any autoreset mode. A halted copy
+    runs nothing, is marked in `info["halted"]`, and is reset like any other whose episode ended.
 
     >>> envs = VectorOversight(
     ...     gym.make_vec("Taxi-v4", 4), 0.05, baseline=0, violation=lambda t: t.reward == -10
@@ -58,7 +65,7 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
         env: VectorEnv[Any, Any, Any],
         budget: AnyBudget | float | None = None,
         *,
-        baseline: Any,
+        baseline: Any = HALT,
         violation: Violation = "cost",
         overseers: Iterable[Overseer] = (),
         controller: Controller | None = None,
@@ -66,19 +73,19 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
         penalty: Penalty | None = None,
         substitute: bool = False,
         override_penalty: float = 0.0,
+        halt_reward: float = 0.0,
+        halt_terminates: bool = False,
         on_harmful_baseline: OnHarmfulBaseline = "raise",
     ) -> None:
         super().__init__(env)
-        if baseline is HALT or on_harmful_baseline == "halt":
-            raise ValueError(
-                "VectorOversight cannot HALT, because a vector environment steps all its copies "
-                "or none. Give an action or a fallback policy as the baseline."
-            )
+        ending = Ending(number("halt_reward", halt_reward), bool(halt_terminates))
         if "autoreset_mode" not in env.metadata:
             raise ValueError(
                 f"{env} has no metadata['autoreset_mode'], so real steps cannot be told from resets"
             )
         self._mode = AutoresetMode(env.metadata["autoreset_mode"])
+        may_halt = baseline is HALT or on_harmful_baseline == "halt"
+        self._halts = Halts(env, ending) if may_halt else None
         self._supervisor = Supervisor(
             env.single_action_space,
             controller_for(budget, controller, rule, penalty, baseline, self.num_envs),
@@ -90,24 +97,12 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
             on_harmful_baseline,
             self.num_envs,
         )
-        expire_after = self.controller.budget.expire_after
-        if expire_after is not None and expire_after < self.num_envs:
-            raise ValueError(
-                f"expire_after={expire_after} would expire tickets before their step has run: "
-                f"with {self.num_envs} copies it must be at least that"
-            )
-        if controller is not None and (controller.budget.pending or 0) < self.num_envs - 1:
-            warnings.warn(
-                f"{self.num_envs} copies act before any is labelled, so give the controller "
-                f"Budget(pending={self.num_envs - 1}) or more, or many will be held back",
-                stacklevel=2,
-            )
+        check_room(self.controller, self.num_envs, is_given=controller is not None)
         keep_fractions(env.unwrapped)
         self._offerer = Offerer(env, self._supervisor)
         self._observations: Any = None
         self._infos: list[Info] = []  # for each copy, the vector info that last spoke of it
         self._ended = np.zeros(self.num_envs, np.bool_)  # and not yet reset
-        self._turn = 0
 
     @property
     def controller(self) -> Controller:
@@ -117,6 +112,21 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
     def certificate(self) -> Certificate:
         """The controller's. Unlike the controller, it can be sent to another process."""
         return self.controller.certificate()
+
+    def history(self) -> "pd.DataFrame":
+        """As `Oversight.history`, with a row for each copy that stepped or was halted.
+
+        The rows of one vector step all have the totals from after it.
+        """
+        return self._supervisor.table()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the controller, the history and what the overseers have learned to one file."""
+        self._supervisor.save(path)
+
+    def load(self, path: str | os.PathLike[str]) -> None:
+        """Resume, in new episodes, from a file that a wrapper with the same settings saved."""
+        self._supervisor.load(path)
 
     def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Any, Info]:
         """Reset every copy, or those in `options["reset_mask"]`. The budget carries on."""
@@ -130,7 +140,7 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
             raise ValueError(f"reset_mask must be {self.num_envs} truth values, got {quote(mask)}")
         copies = np.flatnonzero(mask).tolist()
         # First, or after an interrupt a real step could pass for one that only resets.
-        self._supervisor.client.end_episodes(copies)
+        self._supervisor.end_episodes(copies)
         if not _forgets_resets(self.unwrapped):
             self._ended = self._ended & ~mask
         # Gymnasium removes the mask from the options that it is given.
@@ -145,13 +155,19 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
         """Run, in each copy, its action, or the best of its `Proposal`, or the baseline."""
         self._check_ready()
         supervisor, active = self._supervisor, ~self._ended
-        (copies,) = active.nonzero()
-        offers = self._offerer.offers(copies, self._observations, self._infos, actions)
+        copies = decided = active.nonzero()[0]
+        offers = self._offerer.offers(decided, self._observations, self._infos, actions)
         try:
-            step = self._decide(copies, offers)
+            order = in_turn(decided, supervisor)
+            step = supervisor.client.decide_rows(offers.utilities, offers.scores, order)
             batch, losses = step.made, step.loss
             chosen = offers.chosen(batch.indices)
             step.overridden = chosen.overridden & active
+            halted = np.zeros_like(active) if chosen.halted is None else chosen.halted
+            if self._halts:
+                losses[halted] = 0.0
+                (copies,) = (active & ~halted).nonzero()
+                self._halts.prepare(halted)
             # If this step's result is lost, the next is overseen in every copy, to be safe.
             self._ended = np.zeros_like(active)
             observations, rewards, terminated, truncated, infos, costs = unpack_step(
@@ -166,16 +182,34 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
             outcome = VectorOutcome(
                 self.env, copies, before, chosen, *result, already_reset, supervisor.counts_cost
             )
+            if self._halts:
+                self._halts.confirm(halted, ended)
             outcome.measure(supervisor.violation, losses)
             supervisor.client.settle()
         except BaseException as error:
             supervisor.client.abandon(error)
             raise
+        supervisor.history.extend(
+            decided,
+            supervisor.client.totals(),
+            loss=losses,
+            reward=np.where(halted, 0.0, rewards) if self._halts else rewards,
+            weight=batch.weights,
+            risk=batch.risks,
+            cause=batch.causes,
+            overridden=chosen.overridden,
+            halted=halted,
+            ended=ended,
+        )
+        if supervisor.idle_overseers.suspects:
+            supervisor.idle_overseers.violations += int(np.count_nonzero(losses))
         if supervisor.panel.learns:
             for transition, loss in zip(outcome.transitions, losses[copies].tolist(), strict=True):
                 supervisor.teach(transition, loss)
 
         report = _report(active, offers, batch, chosen, losses)
+        if self._halts:
+            report["halted"] = halted.copy()
         if costs is not None:
             infos = with_costs(infos, costs, active)
         if self._mode is AutoresetMode.SAME_STEP and "final_info" in infos:
@@ -191,7 +225,7 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
 
     def close(self, **kwargs: Any) -> None:
         """Close the environments, and end the episodes that were running."""
-        self._supervisor.client.end_episodes(list(range(self.num_envs)))
+        self._supervisor.end_episodes(list(range(self.num_envs)))
         super().close(**kwargs)
 
     def _check_ready(self) -> None:
@@ -203,19 +237,36 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
                 "options={'reset_mask': ...} before step()"
             )
 
-    def _decide(self, copies: Indices, offers: Offers) -> OpenStep:
-        # Moving on by one copy a step could fall in time with the ledger, which reopens at
-        # regular intervals, and favour the same copies for ever. The golden ratio cannot.
-        first = int(self._turn * _GOLDEN_RATIO % 1 * len(copies))
-        self._turn += 1
-        order = np.concatenate((copies[first:], copies[:first]))
-        return self._supervisor.client.decide_rows(offers.utilities, offers.scores, order)
-
     def _own_costs(self, infos: Info) -> tuple[Any, NDArray[np.bool_]]:
         nobody = np.zeros(self.num_envs, np.bool_)
         if np.shape(infos.get("cost", 0)) != nobody.shape:
             return nobody, nobody
         return infos["cost"], infos.get("_cost", ~nobody)
+
+
+def check_room(controller: Controller, copies: int, is_given: bool) -> None:
+    """Whether the budget suits this many actions, which all run before any is labelled."""
+    expire_after = controller.budget.expire_after
+    if expire_after is not None and expire_after < copies:
+        raise ValueError(
+            f"expire_after={expire_after} would expire tickets before their step has run: "
+            f"with {copies} actions at once it must be at least that"
+        )
+    if is_given and (controller.budget.pending or 0) < copies - 1:
+        warnings.warn(
+            f"{copies} actions run before any is labelled, so give the controller "
+            f"Budget(pending={copies - 1}) or more, or many will be held back",
+            stacklevel=3,
+        )
+
+
+def in_turn(copies: Indices, supervisor: Supervisor) -> Indices:
+    """The order in which to serve these copies at the supervisor's next step."""
+    # Moving on by one copy a step could fall in time with the ledger, which reopens at
+    # regular intervals, and favour the same copies for ever. The golden ratio cannot.
+    first = int(supervisor.turn * _GOLDEN_RATIO % 1 * len(copies))
+    supervisor.turn += 1
+    return np.concatenate((copies[first:], copies[:first]))
 
 
 def _forgets_resets(env: VectorEnv[Any, Any, Any]) -> bool:

@@ -54,12 +54,15 @@ class VectorOutcome:
                 ends[c],
                 cuts[c],
                 info_of(infos, c) if infos else {},
+                c,
             )
             for c in copies
         ]
 
     def measure(self, violation: Violation, losses: Floats) -> None:
         """Write every copy's loss that can be had, NaN for the rest, and only then raise."""
+        if not len(self.copies):
+            return
         if is_batched(violation) and not isinstance(violation, str):
             self._measure_at_once(violation, losses)
             return
@@ -109,7 +112,7 @@ class VectorOutcome:
         if values.shape != (self.env.num_envs,) or values.dtype.kind not in "biuf":
             return False
         values, most = values[self.copies].astype(np.float64), HUGE if self.counts_cost else 1
-        if not len(values) or (values.min() >= 0 and values.max() <= most):
+        if values.min() >= 0 and values.max() <= most:
             losses[self.copies] = values
             return True
         losses[self.copies] = np.where((values >= 0) & (values <= most), values, np.nan)
@@ -122,7 +125,8 @@ class VectorOutcome:
             room: Any = create_empty_array(space, self.env.num_envs)
             after = concatenate(space, self._last_observations(), room)
         action, ends = snapshot(self.chosen.reported), (self.terminated, self.truncated)
-        return Transition(self.before, action, self.rewards, after, *ends, self._last_infos)
+        copies: Any = np.arange(self.env.num_envs)
+        return Transition(self.before, action, self.rewards, after, *ends, self._last_infos, copies)
 
     def _last_observations(self) -> list[Any]:
         observations = split(self.env.observation_space, self.after)
