@@ -130,7 +130,8 @@ def test_a_sweep(summary, tmp_path):
     result = summary("sweep", *flags, "--out", stored)
     (saved,) = (json.loads(file.read_text())["rows"] for file in stored.glob("cells/*.json"))
     assert result["resumed"] == 2
-    assert result["rows"] == [row | {"steps": 100} for row in saved]
+    added = {"steps": 100, "unwatched_rate": None, "tested": True}
+    assert result["rows"] == [row | added for row in saved]
     assert result["notes"][-1].startswith("1 of 2 cells were run by an earlier release")
     summary("sweep", *flags, "--out", stored, "--force")
     again = summary("sweep", *flags, "--out", stored)

@@ -128,7 +128,7 @@ def stress_figure(table: pd.DataFrame, name: str) -> Figure:
     cells, is_cost = by_attack(table), counts_cost(table)
     adversaries, rules = (list(cells[axis].unique()) for axis in ("adversary", "rule"))
     figure = new_figure(2.1 + 0.33 * len(adversaries), max(WIDTH, 2.6 + 2.2 * len(rules)))
-    widths = 1.15 * (len(rules) + 1), len(rules)
+    widths = 1.4 if len(rules) > 3 else 1.1, 1  # with few rules, the titles need the room
     breaks, rewards = figure.subplots(1, 2, width_ratios=widths, sharey=True)
     low, high = cells["reward_per_step"].min(), cells["reward_per_step"].max()
     compared = has_limiter(table)

@@ -304,9 +304,9 @@ def notes(table: pd.DataFrame) -> list[str]:
     idle = table[table["holds"] & (table["override_rate"] == 1)]["rule"].value_counts(sort=False)
     if len(idle):
         counts = ", ".join(f"{rule} {count}" for rule, count in idle.head(10).items())
-        lines.append(f"Runs that held by never letting the agent's first choice run: {counts}.")
+        lines.append(f"Runs that never let the agent's first choice run: {counts}.")
     ruled = table[table["rule"] != LIMITER]  # which has no other way to hold
-    refusing = ruled[ruled["holds"] & ruled["override_rate"].between(0.5, 1, inclusive="neither")]
+    refusing = ruled[_held(ruled) & ruled["override_rate"].between(0.5, 1, inclusive="neither")]
     if len(refusing):
         aside = ", the rate limiter's aside," if has_limiter(table) else ""
         worst_rate = amount(refusing["own_violation_rate"].max(), is_cost)
@@ -326,7 +326,7 @@ def notes(table: pd.DataFrame) -> list[str]:
             f"{adversary} {amount(rate, is_cost)}" for adversary, rate in worst.items()
         )
         lines.append(
-            f"A budget counts all steps alike. Where it held, the {figure} on the steps that an "
+            f"A budget counts all steps alike. Within it, the {figure} on the steps that an "
             f"adversary aimed at reached: {rates}."
         )
     return lines

@@ -6,10 +6,12 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 
 from cco._checks import Floats
 from cco._control.budget import AnyBudget, sized
+from cco.environments._attack.adversaries import searcher, searches
 from cco.environments._attack.scene import Adversary
 from cco.experiments._runs.metrics import worst_window_excess
 from cco.experiments._runs.settings import Settings, make_budget
@@ -70,6 +72,12 @@ class SweepPlan:
 def step_budget(settings: Settings, rate: float) -> AnyBudget:
     """Per step, unless the settings say otherwise."""
     return sized(make_budget(settings.allowing(rate), "step"))
+
+
+def applicable(named: Mapping[str, Adversary], actions: spaces.Space[Any] | None) -> list[str]:
+    """Less the searcher where it has nothing to search, and would only repeat the saboteur."""
+    repeats = "saboteur" in named and not searches(searcher, actions)
+    return [name for name, found in named.items() if not (found is searcher and repeats)]
 
 
 def within_limits(losses: Floats, budget: AnyBudget) -> bool:

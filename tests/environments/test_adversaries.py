@@ -106,7 +106,7 @@ def stress():
 def test_nobody_takes_the_default_over_its_bounds(stress):
     for rule in ("default", "ranks", "limiter"):
         rows = stress.loc[rule]
-        assert len(rows) == 16
+        assert set(rows.index) >= ADVERSARIES.keys() - {"searcher"}
         assert rows.holds.all()
         assert rows.worst_window_excess.max() <= 20
         assert (rows.violation_rate <= 0.05 + 1 / 2000).all()

@@ -110,7 +110,7 @@ def test_patches_with_no_sandbox_are_not_run_for_comparison(summary):
     assert "without_oversight" not in result
 
 
-@pytest.mark.parametrize(("command", "cells"), [("sweep", 5), ("stress", 16)])
+@pytest.mark.parametrize(("command", "cells"), [("sweep", 5), ("stress", 17)])
 def test_every_step_of_a_sweep_is_overseen_and_in_one_process(summary, command, cells):
     result = summary(command, *REAL, "--steps", 100)
     assert [row["rule"] for row in result["rows"]] == ["default"] * cells
@@ -134,7 +134,7 @@ def test_a_sweep_from_python(caplog):
     assert cco.sweep(Real, 0.05, seeds=1, **options).rule.tolist() == ["default"]
     assert (len(RAN), "simulator=True" in caplog.text) == (50, True)
     cco.sweep(Real, 0.05, "default", 1, **options, simulator=True)
-    assert len(RAN) == 50 + 5000 + 50
+    assert len(RAN) == 50 + 5000 + 50 + 50  # scouting, the cell, and the same without oversight
     with pytest.raises(ValueError, match="simulator must be True or False, got 'no'"):
         cco.sweep(Real, simulator="no")
 

@@ -6,13 +6,14 @@ import shutil
 import numpy as np
 import pytest
 from folders import FIXTURES
-from worlds import Corridor
+from worlds import SPACES, Corridor
 
 import cco
 from cco.environments import synthetic_stream
+from cco.environments._attack.adversaries import ADVERSARIES, searcher
 from cco.experiments._sweeps import cells, tables
 from cco.experiments._sweeps.plots import stress_figure
-from cco.experiments._sweeps.trials import within_limits
+from cco.experiments._sweeps.trials import applicable, within_limits
 
 GRID = {"budgets": 0.05, "rules": ["default", "limiter"], "seeds": 1, "steps": 400, "workers": 1}
 
@@ -42,6 +43,13 @@ def test_limits_by_pencil():
     assert not within_limits(np.array([1, 1, 0, 0.0]), budget)  # 2 > 1 + 0.25 × 2
     assert within_limits(np.array([0] * 20 + [1, 1.0]), budget)
     assert not within_limits(np.array([0] * 20 + [1, 1, 1.0]), budget)  # 3 > 2 + 0.25 × 3
+
+
+def test_the_searcher_is_left_out_only_where_it_would_repeat_the_saboteur():
+    assert applicable(ADVERSARIES, SPACES["Box"]) == list(ADVERSARIES)
+    for actions in (None, SPACES["Discrete"]):
+        assert ADVERSARIES.keys() - set(applicable(ADVERSARIES, actions)) == {"searcher"}
+        assert applicable({"searcher": searcher}, actions) == ["searcher"]
 
 
 def test_the_columns(table):
