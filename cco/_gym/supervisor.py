@@ -9,6 +9,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import numpy as np
@@ -18,8 +19,9 @@ from cco._batching import is_batched
 from cco._checks import Floats, number, quote
 from cco._control.budget import AnyBudget, Budget, sized
 from cco._control.certificate import HarmfulBaselineError
-from cco._control.controller import Client, Controller, OpenStep
-from cco._control.decision import REASONS, Cause, Decision
+from cco._control.controller import Client, Controller
+from cco._control.decision import CAUSES, REASONS, Cause, Decision, SingleStep
+from cco._control.kernels import quick_concerns
 from cco._control.rules import BoundedRule, Penalty, Rule
 from cco._gym.actions import HALT, Proposal
 from cco._gym.history import History
@@ -34,6 +36,9 @@ if TYPE_CHECKING:
 
 OnHarmfulBaseline = Literal["raise", "halt", "warn"]
 
+_PLAIN_UTILITIES = np.array([0.0, 1.0])  # of the baseline and a plain action
+_PLAIN_UTILITIES.flags.writeable = False
+
 
 @dataclass(slots=True)
 class ScoredCandidates:
@@ -46,16 +51,19 @@ class ScoredCandidates:
     failures: list[str]
 
 
-@dataclass(slots=True)
+@dataclass
 class ChosenAction:
-    """A decision, in the environment's terms."""
+    """A decided step, in the environment's terms."""
 
-    decision: Decision
-    step: OpenStep
+    step: SingleStep
     action: Any
     overridden: bool
     reason: str
     concerns: Floats
+
+    @cached_property
+    def decision(self) -> Decision:
+        return self.step.decisions()[0]
 
 
 def step_report(
@@ -154,7 +162,7 @@ class Supervisor:
         )
         self._own_mask = own_mask
         self._without_nan: Any = None  # the last observation, if it was seen to hold none
-        self._no_concerns = np.full(len(self.names), np.nan)
+        self._is_judged_by_function = not isinstance(violation, str)
         self._warned = False
         self._ledgers = self.client.ledgers
         self.counts_cost = self._ledgers.counts_cost
@@ -176,15 +184,16 @@ class Supervisor:
             proposed = [checked_action(self.space, a, "the action") for a in action.actions]
             worth, first_choice = action.utilities.tolist(), proposed[action.utilities.argmax()]
             actions = [baseline, *proposed]
-            utilities = [_baseline_utility(baseline, proposed, worth), *worth]
+            utilities = np.array([_baseline_utility(baseline, proposed, worth), *worth])
         else:
             first_choice = action
             if type(action) is not int or action not in self._whole_numbers:
                 first_choice = checked_action(self.space, action, "the action")
-            actions, utilities = [baseline, first_choice], [0.0, 1.0]
+            actions, utilities = [baseline, first_choice], _PLAIN_UTILITIES
         if self.substitute:
-            mask = self._own_mask() if mask is None else mask
-            self._add_substitutes(actions, utilities, observation, info, mask)
+            mask, worth = self._own_mask() if mask is None else mask, utilities.tolist()
+            self._add_substitutes(actions, worth, observation, info, mask)
+            utilities = np.array(worth)
 
         scores = np.zeros((len(actions), len(self.names)))
         if baseline is HALT:  # no action of the environment, so it scores 0
@@ -193,33 +202,36 @@ class Supervisor:
             failures = self.panel.score(observation, actions, scores)
         if self.idle_overseers.suspects:
             self.idle_overseers.see(actions, scores)
-        return ScoredCandidates(actions, np.array(utilities), scores, first_choice, failures)
+        return ScoredCandidates(actions, utilities, scores, first_choice, failures)
 
     def decide(self, offer: ScoredCandidates) -> ChosenAction:
-        decision, step = self.client.decide(offer.utilities, offer.scores, offer.actions[0] is HALT)
-        index, reason = decision.index, REASONS[decision.cause]
-        if offer.failures and decision.cause is Cause.NOT_SCORED:
+        step = self.client.decide(offer.utilities, offer.scores, offer.actions[0] is HALT)
+        action, wanted = offer.actions[step.index], offer.first_choice
+        step.overridden = not (action is wanted or same_action(action, wanted))
+        reason = REASONS[cause := CAUSES[step.cause]]
+        if offer.failures and cause is Cause.NOT_SCORED:
             reason = " ".join([reason, *offer.failures])
-        concerns = offer.scores[index] - offer.scores[0] if index else self._no_concerns.copy()
-        action = offer.actions[index]
-        overridden = not (action is offer.first_choice or same_action(action, offer.first_choice))
-        step.overridden = overridden
-        return ChosenAction(decision, step, action, overridden, reason, concerns)
+        quick_concerns()(offer.scores, step.index, concerns := np.empty(len(self.names)))
+        return ChosenAction(step, action, step.overridden, reason, concerns)
 
-    def settle(self, chosen: ChosenAction, transition: Transition) -> float:
-        """Measure the transition's loss, charge it, and teach the overseers."""
-        chosen.step.ended = transition.terminated or transition.truncated
-        check_nan = False
-        if not isinstance(self.violation, str):
+    def settle(self, chosen: ChosenAction, transition: Transition, record: bool = False) -> None:
+        """Measure the transition's loss, charge it, and teach the overseers.
+
+        With `record`, the step joins the history before that teaching, which may take long.
+        """
+        step, check_nan = chosen.step, False
+        step.reward, step.ended = transition.reward, transition.terminated or transition.truncated
+        if self._is_judged_by_function:
             check_nan = holds_nan(transition, transition.observation is self._without_nan)
             self._without_nan = None if check_nan else transition.next_observation
-        chosen.step.loss = loss = measure(self.violation, transition, check_nan, self.counts_cost)
-        self.client.settle()
+        step.loss = loss = measure(self.violation, transition, check_nan, self.counts_cost)
+        totals = self.client.settle()
+        if record:
+            self.history.append(step, loss, totals)
         if loss:
             self.idle_overseers.violations += 1
         if self.panel.learns:
             self.teach(transition, loss)
-        return loss
 
     def teach(self, transition: Transition, loss: float) -> None:
         """Overseers learn from losses in [0, 1], so they get a cost as a share of `max_cost`."""
@@ -269,7 +281,7 @@ class Supervisor:
     def _explain_harm(self) -> str:
         c = self.controller.certificate()
         name = getattr(self.baseline, "__name__", None) or quote(self.baseline)
-        if self.client.is_shared:
+        if self.client.users > 1:
             name += ", or that of another wrapper with this controller"
         total = f"{c.violations:.10g} violations"
         budget = f"{100 * self.controller.budget.rate:g}% budget"
