@@ -1,6 +1,7 @@
 """One violation budget shared by all the copies of a vector environment."""
 
 import math
+import os
 import warnings
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
@@ -96,24 +97,13 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
             on_harmful_baseline,
             self.num_envs,
         )
-        expire_after = self.controller.budget.expire_after
-        if expire_after is not None and expire_after < self.num_envs:
-            raise ValueError(
-                f"expire_after={expire_after} would expire tickets before their step has run: "
-                f"with {self.num_envs} copies it must be at least that"
-            )
-        if controller is not None and (controller.budget.pending or 0) < self.num_envs - 1:
-            warnings.warn(
-                f"{self.num_envs} copies act before any is labelled, so give the controller "
-                f"Budget(pending={self.num_envs - 1}) or more, or many will be held back",
-                stacklevel=2,
-            )
+        check_room(self.controller, self.num_envs, is_given=controller is not None)
         keep_fractions(env.unwrapped)
         self._offerer = Offerer(env, self._supervisor)
         self._observations: Any = None
         self._infos: list[Info] = []  # for each copy, the vector info that last spoke of it
-        self._ended = np.zeros(self.num_envs, np.bool_)  # and not yet reset
-        self._turn = 0
+        self._nobody = np.zeros(self.num_envs, np.bool_)  # never written to
+        self._ended = self._nobody  # and not yet reset
 
     @property
     def controller(self) -> Controller:
@@ -130,6 +120,14 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
         The rows of one vector step all have the totals from after it.
         """
         return self._supervisor.table()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the controller, the history and what the overseers have learned to one file."""
+        self._supervisor.save(path)
+
+    def load(self, path: str | os.PathLike[str]) -> None:
+        """Resume, in new episodes, from a file that a wrapper with the same settings saved."""
+        self._supervisor.load(path)
 
     def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Any, Info]:
         """Reset every copy, or those in `options["reset_mask"]`. The budget carries on."""
@@ -161,17 +159,18 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
         copies = decided = active.nonzero()[0]
         offers = self._offerer.offers(decided, self._observations, self._infos, actions)
         try:
-            step = self._decide(decided, offers)
+            order = in_turn(decided, supervisor)
+            step = supervisor.client.decide_rows(offers.utilities, offers.scores, order)
             batch, losses = step.made, step.loss
             chosen = offers.chosen(batch.indices)
             step.overridden = chosen.overridden & active
-            halted = np.zeros_like(active) if chosen.halted is None else chosen.halted
+            halted = self._nobody if chosen.halted is None else chosen.halted
             if self._halts:
                 losses[halted] = 0.0
                 (copies,) = (active & ~halted).nonzero()
                 self._halts.prepare(halted)
             # If this step's result is lost, the next is overseen in every copy, to be safe.
-            self._ended = np.zeros_like(active)
+            self._ended = self._nobody
             observations, rewards, terminated, truncated, infos, costs = unpack_step(
                 self.env.step(chosen.batch)
             )
@@ -188,42 +187,17 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
                 self._halts.confirm(halted, ended)
             outcome.measure(supervisor.violation, losses)
             supervisor.client.settle()
+            self._record(decided, step, outcome, halted)
         except BaseException as error:
             supervisor.client.abandon(error)
             raise
-        supervisor.history.extend(
-            decided,
-            supervisor.client.totals(),
-            loss=losses,
-            reward=np.where(halted, 0.0, rewards) if self._halts else rewards,
-            weight=batch.weights,
-            risk=batch.risks,
-            cause=batch.causes,
-            overridden=chosen.overridden,
-            halted=halted,
-            ended=ended,
-        )
-        if supervisor.idle_overseers.suspects:
-            supervisor.idle_overseers.violations += int(np.count_nonzero(losses))
-        if supervisor.panel.learns:
-            for transition, loss in zip(outcome.transitions, losses[copies].tolist(), strict=True):
-                supervisor.teach(transition, loss)
-
         report = _report(active, offers, batch, chosen, losses)
         if self._halts:
             report["halted"] = halted.copy()
-        if costs is not None:
-            infos = with_costs(infos, costs, active)
-        if self._mode is AutoresetMode.SAME_STEP and "final_info" in infos:
-            # That is where a wrapper inside each copy would have left an episode's last step.
-            final = infos["final_info"]
-            if costs is not None:
-                final = with_costs(final, costs, infos["_final_info"])
-            infos = with_costs(infos, *self._own_costs(final))
-            infos["final_info"] = _annotated(final, report, infos["_final_info"])
+        infos = self._with_report(infos, report, costs, active)
         if supervisor.override_penalty:
             rewards = rewards - supervisor.override_penalty * report["overridden"]
-        return observations, rewards, terminated, truncated, _annotated(infos, report, active)
+        return observations, rewards, terminated, truncated, infos
 
     def close(self, **kwargs: Any) -> None:
         """Close the environments, and end the episodes that were running."""
@@ -239,19 +213,73 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
                 "options={'reset_mask': ...} before step()"
             )
 
-    def _decide(self, copies: Indices, offers: Offers) -> OpenStep:
-        # Moving on by one copy a step could fall in time with the ledger, which reopens at
-        # regular intervals, and favour the same copies for ever. The golden ratio cannot.
-        first = int(self._turn * _GOLDEN_RATIO % 1 * len(copies))
-        self._turn += 1
-        order = np.concatenate((copies[first:], copies[:first]))
-        return self._supervisor.client.decide_rows(offers.utilities, offers.scores, order)
+    def _record(
+        self, decided: Indices, step: OpenStep, outcome: VectorOutcome, halted: NDArray[np.bool_]
+    ) -> None:
+        """Add a settled step to the history, and teach the overseers what ran."""
+        supervisor, batch, losses = self._supervisor, step.made, step.loss
+        supervisor.history.extend(
+            decided,
+            supervisor.client.totals(),
+            loss=losses,
+            reward=np.where(halted, 0.0, outcome.rewards) if self._halts else outcome.rewards,
+            weight=batch.weights,
+            risk=batch.risks,
+            cause=batch.causes,
+            overridden=step.overridden,
+            halted=halted,
+            ended=step.ended,
+        )
+        if self._halts:  # only then is an idle overseer judged by the violations
+            supervisor.idle_overseers.violations += int(np.count_nonzero(losses))
+        if supervisor.panel.learns:
+            for transition in outcome.transitions:
+                supervisor.teach(transition, float(losses[transition.copy]))
+
+    def _with_report(
+        self, infos: Info, report: Info, costs: Any, active: NDArray[np.bool_]
+    ) -> Info:
+        if costs is not None:
+            infos = with_costs(infos, costs, active)
+        if self._mode is AutoresetMode.SAME_STEP and "final_info" in infos:
+            # That is where a wrapper inside each copy would have left an episode's last step.
+            final = infos["final_info"]
+            if costs is not None:
+                final = with_costs(final, costs, infos["_final_info"])
+            infos = with_costs(infos, *self._own_costs(final))
+            infos["final_info"] = _annotated(final, report, infos["_final_info"])
+        return _annotated(infos, report, active)
 
     def _own_costs(self, infos: Info) -> tuple[Any, NDArray[np.bool_]]:
-        nobody = np.zeros(self.num_envs, np.bool_)
+        nobody = self._nobody
         if np.shape(infos.get("cost", 0)) != nobody.shape:
             return nobody, nobody
         return infos["cost"], infos.get("_cost", ~nobody)
+
+
+def check_room(controller: Controller, copies: int, is_given: bool) -> None:
+    """Whether the budget suits this many actions, which all run before any is labelled."""
+    expire_after = controller.budget.expire_after
+    if expire_after is not None and expire_after < copies:
+        raise ValueError(
+            f"expire_after={expire_after} would expire tickets before their step has run: "
+            f"with {copies} actions at once it must be at least that"
+        )
+    if is_given and (controller.budget.pending or 0) < copies - 1:
+        warnings.warn(
+            f"{copies} actions run before any is labelled, so give the controller "
+            f"Budget(pending={copies - 1}) or more, or many will be held back",
+            stacklevel=3,
+        )
+
+
+def in_turn(copies: Indices, supervisor: Supervisor) -> Indices:
+    """The order in which to serve these copies at the supervisor's next step."""
+    # Moving on by one copy a step could fall in time with the ledger, which reopens at
+    # regular intervals, and favour the same copies for ever. The golden ratio cannot.
+    first = int(supervisor.turn * _GOLDEN_RATIO % 1 * len(copies))
+    supervisor.turn += 1
+    return np.concatenate((copies[first:], copies[:first]))
 
 
 def _forgets_resets(env: VectorEnv[Any, Any, Any]) -> bool:

@@ -12,7 +12,9 @@ import pytest
         ("langchain", "langchain.agents", "langchain"),
         ("openai_agents", "agents", "openai-agents"),
         ("inspect_ai", "inspect_ai", "inspect"),
+        ("control_arena", "control_arena", "control-arena"),
         ("sb3", "stable_baselines3", "sb3"),
+        ("pettingzoo", "pettingzoo", "pettingzoo"),
     ],
 )
 def test_the_error_names_the_extra(adapter, framework, extra, monkeypatch):
