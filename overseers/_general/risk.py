@@ -35,7 +35,7 @@ _MEAN, _VARIANCE, _VISITS = range(3)
 _DISCOUNT = 0.9  # for each step between an action and the loss that it made unavoidable
 _RECENT_ACTIONS = 8
 _RECORDS = 2**16  # of exact pairs of a state and an action
-_UNTRIED = 1.0
+_UNTRIED = 0.3
 _CLEAN_RECORD = 0.1  # the share of its risk that is left to a pair that has run and never violated
 
 # States with floats. The estimates of the table and of the two networks are pooled as log-odds.
