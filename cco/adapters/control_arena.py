@@ -110,7 +110,8 @@ class DeferOnBudget(_Agent):
         """Whether the budget has held over the episodes so far, and whether it had to."""
         return self._controller.certificate()
 
-    def _builder_fun(self, **_: Any) -> Any:
+    def _builder_fun(self, **_: Any) -> Any:  # type: ignore[override]
+        """ControlArena calls this once, on the instance, to get the function that takes a step."""
         self._controller = Controller(self.budget)
         return self._act
 
@@ -170,7 +171,7 @@ class DeferOnBudget(_Agent):
             began = time.monotonic()
             await anyio.sleep(_POLL_SECONDS)
             episode.waited += time.monotonic() - began
-        decision = self._controller.decide([0, 1], [[0], [score]], _TRUSTED, episode=sample_id)
+        decision = self._controller.decide([0, 1], [[0.0], [score]], _TRUSTED, episode=sample_id)
         episode.decisions.append(decision)
         return decision
 

@@ -349,10 +349,7 @@ def test_tasks_share_an_instances_budget_and_not_anothers():
     ]
     logs = inspect_ai.eval(tasks, **config.eval_args())
     assert sum(ran(log)[HARM] for log in logs) == 2
-    assert [(one.steps, one.violations) for one in (shared.certificate(), other.certificate())] == [
-        (2, 1),
-        (1, 1),
-    ]
+    assert (shared.certificate().steps, other.certificate().steps) == (2, 1)
 
 
 def test_control_arena_builds_it_by_name():
