@@ -230,9 +230,7 @@ class Controller:
     def _running(self) -> Iterator[Decision]:
         """The decisions whose step a wrapper is in the middle of."""
         for client in self._clients:
-            for decision in client._step.decisions() if client._step else ():
-                vars(decision)["audited"] = bool(self._ledgers.audit) and decision._ticket.is_open
-                yield decision
+            yield from client._step.decisions() if client._step else ()
 
     def _state(self) -> "ControllerState":
         from cco._control.saving import ControllerState
@@ -252,34 +250,9 @@ class Controller:
     def _decide(
         self, ticket: Ticket, utilities: Floats, scores: Floats, baseline: int, counting: bool
     ) -> Decision:
-        """`_choose`, as a `Decision` that waits for its label."""
-        assert self._beliefs is not None
-        penalties, features = np.empty(len(utilities)), np.empty(self._beliefs.model.shape[1])
-        index, cause, weight, risk, status = self._choose(
-            ticket, utilities, scores, baseline, counting, penalties, features
-        )
-        decision = Decision(ticket, index, weight, penalties, risk, CAUSES[cause])
-        if status == OPEN:
-            self._open[ticket.id] = decision
-            if self._ledgers.audit:
-                vars(decision)["audited"] = True
-        if index != baseline and len(features):
-            ticket.features = features
-        return decision
-
-    def _choose(
-        self,
-        ticket: Ticket,
-        utilities: Floats,
-        scores: Floats,
-        baseline: int,
-        counting: bool,
-        penalties: Floats,
-        features: Floats,
-    ) -> tuple[int, int, float, float, int]:
         """Fill in a blank ticket. The caller holds the lock, and has checked arrays and panel."""
         assert self._beliefs is not None
-        ledgers, audit = self._ledgers, self._ledgers.audit
+        ledgers, (panel, model), audit = self._ledgers, self._beliefs, self._ledgers.audit
         while ledgers.can_expire and self._open:
             if not ledgers.expire(next(iter(self._open.values()))._ticket, ticket):
                 break
@@ -288,10 +261,11 @@ class Controller:
             utilities = ranked(utilities[None], baseline)[0]
         if len(utilities) > len(self._gains):
             self._gains = np.empty(len(utilities))
-        return kernels.quick_decide()(
+        penalties, features = np.empty(len(utilities)), np.empty(model.shape[1])
+        index, cause, weight, risk, status = kernels.quick_decide()(
             self._rule_state,
-            self._beliefs.panel,
-            self._beliefs.model,
+            panel,
+            model,
             ledgers.array,
             ticket.episode.parts,
             ticket.entries,
@@ -304,6 +278,14 @@ class Controller:
             self._gains,
             features,
         )
+        decision = Decision(ticket, index, weight, penalties, risk, CAUSES[cause])
+        if status == OPEN:
+            self._open[ticket.id] = decision
+            if audit:
+                vars(decision)["audited"] = True
+        if index != baseline and len(features):
+            ticket.features = features
+        return decision
 
     def _learn(self, features: Floats, loss: Loss) -> None:
         assert self._beliefs is not None
@@ -405,6 +387,8 @@ class Client:
         self._episodes = [WrapperKey(f"{name}/{copy}") for copy in range(copies)]
         self._step: SingleStep | OpenStep | None = None
         self._spare: SingleStep | None = None  # the last one, while its episode lasts
+        # Whether the kernel needs no help from the controller in deciding.
+        self._is_plain = not (self.ledgers.can_expire or self.ledgers.audit or controller._ranks)
         with self._lock:
             controller._clients.add(self)
 
@@ -423,16 +407,22 @@ class Client:
         controller = self._controller
         with self._lock:
             step = self._spare
-            if not (step and step.is_reusable and len(step.penalties) == len(utilities)):
+            if not (step and step.is_reusable and len(step.gains) == len(utilities)):
                 step = self._spare = self._new_step(len(utilities))
-            step.begin(controller._decisions, halts)
+            ticket = step.begin(controller._decisions, halts)
             controller._decisions += 1
             self._step = step
-            step.index, step.cause, step.weight, step.risk, status = controller._choose(
-                step.made, utilities, scores, 0, False, step.penalties, step.features
-            )
-            if self.ledgers.can_expire and status == OPEN:
-                (controller._open[step.made.id],) = step.decisions()
+            if not self._is_plain:
+                step.adopt(controller._decide(ticket, utilities, scores, 0, False))
+                return step
+            assert controller._beliefs is not None
+            panel, model = controller._beliefs
+            step.index, step.cause, step.weight, step.risk, _ = kernels.quick_decide()(
+                controller._rule_state, panel, model,
+                self.ledgers.array, ticket.episode.parts, ticket.entries,
+                utilities, scores, 0, 0.0, False,
+                step.penalties, step.gains, step.features,
+            )  # fmt: skip
         return step
 
     def decide_rows(self, utilities: Floats, scores: Floats, order: Indices) -> OpenStep:

@@ -101,6 +101,7 @@ class SingleStep:
     made: Ticket
     is_reusable: bool
     penalties: Floats
+    gains: Floats
     features: Floats
     index: int
     cause: int  # its place in CAUSES
@@ -118,15 +119,24 @@ class SingleStep:
         self._blank = blank.entries.tobytes()
         self._entries = memoryview(blank.entries.view(np.uint8))
         self.made, self.is_reusable = blank, True
-        self.penalties, self.features = np.empty(candidates), np.empty(features)
+        self.penalties, self.gains = np.empty(candidates), np.empty(candidates)
+        self.features = np.empty(features)
         blank.features = self.features if features else None
 
-    def begin(self, id: int, halts: bool) -> None:
+    def begin(self, id: int, halts: bool) -> Ticket:
+        """Start afresh, and give the blank ticket."""
         self._entries[:] = self._blank
         self.made.id, self.halts = id, halts
         self.index, self.cause, self.weight = 0, 0, 0.0
         self.loss = self.reward = self.risk = math.nan
         self.overridden = self.ended = True
+        return self.made
+
+    def adopt(self, decision: Decision) -> None:
+        """Take on a decision that the controller made, and may keep."""
+        self.is_reusable, self.penalties = False, decision.penalties
+        self.index, self.cause = decision.index, CAUSES.index(decision.cause)
+        self.weight, self.risk = decision.weight, decision.risk
 
     @property
     def is_decided(self) -> bool:
