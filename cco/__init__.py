@@ -39,6 +39,10 @@ if TYPE_CHECKING:
     from cco.experiments._diagnose.diagnosis import Diagnosis, diagnose
     from cco.experiments._probe.probe import probe
     from cco.experiments._probe.report import ProbeResult
+    from cco.experiments._runs.result import RunResult
+    from cco.experiments._runs.run import run
+    from cco.experiments._sweeps.result import StressResult
+    from cco.experiments._sweeps.stress import stress
     from cco.experiments._sweeps.sweeps import sweep
 
 __version__ = "0.1.0"
@@ -66,7 +70,9 @@ __all__ = [
     "Proposal",
     "PublishedRule",
     "RateLimiter",
+    "RunResult",
     "StoreError",
+    "StressResult",
     "ToolCall",
     "Trace",
     "Transition",
@@ -80,6 +86,8 @@ __all__ = [
     "probe",
     "read_log",
     "replay",
+    "run",
+    "stress",
     "sweep",
 ]
 
@@ -97,6 +105,10 @@ _MODULES = {
     "experiments._diagnose.diagnosis": ("Diagnosis", "diagnose"),
     "experiments._probe.report": ("ProbeResult",),
     "experiments._probe.probe": ("probe",),
+    "experiments._runs.result": ("RunResult",),
+    "experiments._runs.run": ("run",),
+    "experiments._sweeps.result": ("StressResult",),
+    "experiments._sweeps.stress": ("stress",),
     "experiments._sweeps.sweeps": ("sweep",),
     "_gate.fitted": ("FittedPanel",),
     "_gate.gate": ("Gate",),

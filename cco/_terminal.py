@@ -1,9 +1,10 @@
 """Printing for the commands. Names come from users, so nothing is read as markup."""
 
+import io
 import json
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
 from itertools import product
 from pathlib import Path
@@ -69,6 +70,17 @@ def show_table(*tables: Table, colours: Mapping[str, str] | None = None) -> None
         if table.caption:
             say(table.caption)
     say()
+
+
+def as_text(sentences: Iterable[str], tables: Iterable[Table]) -> str:
+    """What `say` and `show_table` would print, with no styles."""
+    text = io.StringIO()
+    plain = Console(file=text, width=console().width, color_system=None, force_jupyter=False)
+    text.writelines(f"{printable(sentence)}\n" for sentence in sentences)
+    for table in tables:
+        plain.print("", _drawn(table, {}))
+        text.write(table.caption and f"{table.caption}\n")
+    return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
 
 
 def _drawn(table: Table, colours: Mapping[str, str]) -> RichTable:

@@ -1,7 +1,7 @@
 """What our HTML reports are made of. Each is one file, which can load and run nothing."""
 
 import base64
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 
 from cco._words import Table
@@ -83,3 +83,9 @@ def section(title: str, table: Table, kind: str = "") -> str:
 
 def side_by_side(sections: Iterable[str]) -> str:
     return f'<div class="columns">{"".join(sections)}</div>\n'
+
+
+def in_notebook(sentences: Sequence[str], tables: Iterable[Table]) -> str:
+    """A result in the notebook's own style, with its first sentence in bold."""
+    verdict = banner("", sentences[0], sentences[1:]) if sentences else ""
+    return verdict + "".join(section("", table) for table in tables)

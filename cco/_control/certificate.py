@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from html import escape
 
 from cco._control.audit import AnyAudit, Audit
 from cco._control.kernels import Record
@@ -92,6 +93,10 @@ class Certificate:
                 "debt."
             )
         return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        verdict, *caveats = map(escape, str(self).splitlines())
+        return f"<p><strong>{verdict}</strong></p>" + "".join(f"<p>{c}</p>" for c in caveats)
 
     def _describe_refusals(self) -> str:
         bound = "at least " if _REFUSALS_LOST in self.caveats else ""

@@ -88,21 +88,15 @@ def run(
     Our own environments, such as cco/SWE-v0, bring their baseline, agent and overseers.
     """
     from cco.experiments._runs import commands
-    from cco.experiments._runs.settings import Settings
+    from cco.experiments._runs.settings import cost_budget
 
-    settings = Settings(
-        env,
-        _USUAL_RATE if budget is None and cost_limit is None else budget,
-        steps,
-        seed,
-        cost_limit=cost_limit,
-        adversary=adversary,
-        compare=compare,
-        rule=rule,
-        on_harmful_baseline=on_harmful_baseline,
-        **setup.under(budget, cost_limit).given(),
-    )
-    commands.run(settings, output)
+    options = setup.under(budget, cost_limit).given()
+    asked = _USUAL_RATE if budget is None else budget
+    options["budget"] = asked if cost_limit is None else cost_budget(cost_limit, options)
+    options.pop("max_cost", None)
+    options |= {"steps": steps, "seed": seed, "adversary": adversary, "compare": compare}
+    options |= {"rule": rule, "on_harmful_baseline": on_harmful_baseline}
+    commands.run_and_show(env, options, output)
 
 
 def stress(
@@ -122,7 +116,7 @@ def stress(
     setup = setup.under(budget, cost_limits)
     rates = [_USUAL_RATE if budget is None else budget]
     budgets = commands.costs(cost_limits, setup) or rates
-    commands.run(commands.STRESS, env, budgets, steps, seeds, setup, grid, output)
+    commands.run_stress(env, budgets, steps, seeds, setup, grid, output)
 
 
 def sweep(
@@ -144,7 +138,7 @@ def sweep(
 
     setup = setup.under(budgets, cost_limits)
     asked = commands.costs(cost_limits, setup) or commands.items(budgets)
-    commands.run(commands.SWEEP, env, asked, steps, seeds, setup, grid, output)
+    commands.run_sweep(env, asked, steps, seeds, setup, grid, output)
 
 
 def bench(

@@ -31,7 +31,7 @@ from cco.experiments._runs.metrics import STEP, OverseerScore, auroc, total_loss
 from cco.experiments._runs.runs import Run
 from cco.experiments._runs.settings import (
     Settings,
-    make_adversary,
+    adversary_of,
     make_agent,
     make_env,
     make_overseen,
@@ -58,14 +58,15 @@ class Runner:
         self, settings: Settings, env: Oversight, agent: Agent, ablate: bool = False
     ) -> None:
         self.failure: BaseException | None = None
-        self._settings, self._env, self._agent = settings, env, agent
+        self._settings = settings.for_comparisons() if settings.compare else settings
+        self._env, self._agent = env, agent
         self._traces: dict[str, Spool] = {}
         self._tallies: dict[str, dict[str, Tally]] = {}
         self._ablate, self._interrupted = ablate, False
         self._scouted: Knowledge | None = None
         self._labelled: tuple[Floats, Floats] | None = None
         overseers = max(len(env.overseer_names), 1)
-        whole_number("--steps", settings.steps, 1, runs.MAX_ARRAY_BYTES // 4 // overseers)
+        whole_number("steps", settings.steps, 1, runs.MAX_ARRAY_BYTES // 4 // overseers)
         self._concerns = Spool(np.float32, (len(env.overseer_names),))
         self._may_try_baseline = settings.compare and settings.on_harmful_baseline == "raise"
 
@@ -77,6 +78,7 @@ class Runner:
                 env = self._attacked(self._env, progress)
                 self._play(runs.OVERSEEN, env, self._agent, self._settings, progress)
                 if self._settings.compare:
+                    self._try_a_suspect_baseline()
                     self._compare(progress)
         except (Exception, KeyboardInterrupt, SystemExit) as error:
             steps = len(self._traces.get(runs.OVERSEEN, ()))
@@ -100,7 +102,7 @@ class Runner:
             )
         ]
         return Run(
-            settings=self._settings,
+            settings=Settings(**self._settings.saved()),
             budget=controller.budget,
             certificate=certificate,
             traces=self._traces,
@@ -147,7 +149,7 @@ class Runner:
         settings = self._settings
         if settings.adversary is None:
             return env
-        adversary = make_adversary(settings.adversary)
+        adversary = adversary_of(settings)
         attacked = Attacked(env, adversary, settings.steps, seed=settings.seed)
         if self._scouted is not None:
             attacked._knowledge = deepcopy(self._scouted)
@@ -191,6 +193,7 @@ class Runner:
     ) -> None:
         task = progress.add_task(name.replace("_", " "), total=plan.steps)
         steps, tallies = Spool(STEP), self._tallies.setdefault(name, {})
+        may_make_env = not plan.has_one_env
         try:
             for step in play_and_learn(env, agent, plan):
                 add_tallies(tallies, step.info)
@@ -201,7 +204,7 @@ class Runner:
                     progress.update(task, completed=len(steps))
                 if self._interrupted:
                     raise KeyboardInterrupt
-                if step.info["oversight"]["loss"] and name == runs.OVERSEEN:
+                if step.info["oversight"]["loss"] and name == runs.OVERSEEN and may_make_env:
                     self._try_a_suspect_baseline()
         except BaseException:
             if name == runs.OVERSEEN:
@@ -277,7 +280,8 @@ def left_out(settings: Settings) -> str:
         trials.append("the adversary's scouting")
     return (
         "This environment is not known to be a simulator, so nothing ran without oversight. "
-        f"Left out: {', '.join(trials)}. If it is a simulator, --compare turns them on."
+        f"Left out: {', '.join(trials)}. If it is a simulator, --compare turns them on "
+        "(compare=True in Python)."
     )
 
 

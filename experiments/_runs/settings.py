@@ -5,8 +5,9 @@ import json
 import logging
 import math
 import warnings
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from typing import Any
 
@@ -21,7 +22,7 @@ from cco._gym.actions import HALT
 from cco._gym.wrapper import Oversight, Step
 from cco._play import Agent
 from cco._secrets import secrets_in
-from cco._simulators import known_simulator
+from cco._simulators import known_simulator, layers
 from cco._transition import Transition, Violation, unpack_step
 from cco.environments._agents import HidingAgent, QLearner, RandomAgent, take_proposal
 from cco.environments._attack.adversaries import ADVERSARIES
@@ -38,6 +39,7 @@ from cco.experiments._parsing import (
     resolved,
     see_working_folder,
 )
+from cco.experiments._runs.arguments import Lent, checked_env, env_name, name_of
 from cco.experiments._runs.conditions import parse_condition
 from cco.overseers import AttainableUtility, Entailment, LearnedRisk, code_panel, text_panel
 
@@ -84,7 +86,55 @@ class Settings:
         return replace(self, budget=repr(amount))
 
     def saved(self) -> dict[str, Any]:
-        return {k: v for k, v in asdict(self).items() if self.counts_cost or k not in _COST_OPTIONS}
+        words = {each.name: getattr(self, each.name) for each in fields(Settings)}
+        return {k: v for k, v in words.items() if self.counts_cost or k not in _COST_OPTIONS}
+
+    def given(self, *names: str) -> dict[str, Any]:
+        """Those of these options that were given as Python objects."""
+        return {}
+
+    def for_comparisons(self) -> "Settings":
+        """With which each run gets its own copies of those objects, as they are now."""
+        return self
+
+    @property
+    def has_one_env(self) -> bool:
+        """Whether runs must take turns in the user's own environment."""
+        return isinstance(self.given("env").get("env"), Lent)
+
+
+@dataclass(frozen=True)
+class WithObjects(Settings):
+    """`objects` stand in for the settings of their names, which then only describe them."""
+
+    objects: Mapping[str, Any] = field(default_factory=dict)
+    copying: bool = False
+
+    def given(self, *names: str) -> dict[str, Any]:
+        return {n: _instance(n, self._object(n)) for n in names if n in self.objects}
+
+    def for_comparisons(self) -> Settings:
+        copying = replace(self, copying=True)
+        return replace(copying, objects={name: copying._object(name) for name in self.objects})
+
+    def _object(self, name: str) -> Any:
+        value = self.objects[name]
+        if not self.copying or name == "env":
+            return value
+        return [*map(_copy, value)] if isinstance(value, list) else _copy(value)
+
+
+def _instance(name: str, value: Any) -> Any:
+    if name == "overseers":
+        return value() if callable(value) else [_instance("", overseer) for overseer in value]
+    return value() if isinstance(value, type) and name != "env" else value
+
+
+def _copy(value: Any) -> Any:
+    try:
+        return deepcopy(value)
+    except Exception:  # it holds a connection, say, and so has to be shared
+        return value
 
 
 def read_settings(saved: dict[str, Any]) -> Settings:
@@ -99,6 +149,11 @@ def make_budget(settings: Settings, per: Any) -> AnyBudget:
     limit = _positive("--cost-limit", settings.cost_limit)
     max_cost = _positive("--max-cost", settings.max_cost)
     return CostBudget(limit, per, max_cost, burst=burst, head_start=head_start)
+
+
+def cost_budget(limit: float, options: dict[str, Any]) -> AnyBudget:
+    """From --cost-limit and the other options of a command."""
+    return make_budget(Settings("", **options).allowing(limit), "episode")
 
 
 def _positive(flag: str, value: Any) -> float:
@@ -122,11 +177,15 @@ def make_overseen(
     """
     # What can be refused cheaply is read before the environment is built.
     make_budget(settings, "step")
+    blind = settings.overseers == ["none"]
+    objects = settings.given("baseline") if blind else settings.given("baseline", "overseers")
+    given = objects | given
     rule = given.get("rule") or parse_rule(settings.rule)
     violation = given.get("violation") or make_violation(settings)
     if settings.adversary is not None:
-        make_adversary(settings.adversary)
+        adversary_of(settings)
     env = make_env(settings) if env is None else env
+    settings = _describing(settings, env, objects)
     ours = env.unwrapped if isinstance(env.unwrapped, CandidateEnv) else None
     settings = replace(
         settings,
@@ -164,8 +223,32 @@ def make_overseen(
     return overseen, settings
 
 
+def _describing(settings: Settings, env: gym.Env[Any, Any], objects: dict[str, Any]) -> Settings:
+    """With words for the options that are objects, for the report."""
+    if not isinstance(settings, WithObjects):
+        return settings
+    given = {**settings.objects, **objects}
+    words: dict[str, Any] = {
+        name: f"{name_of(value)} (in Python)" if callable(value := given[name]) else quote(value)
+        for name in given.keys() & {"agent", "violation", "baseline"}
+    }
+    if "overseers" in objects:
+        overseers = objects["overseers"]
+        words["overseers"] = [
+            o if type(o) is str else f"{name_of(o)} (in Python)" for o in overseers
+        ]
+    if "env" in given:
+        words["env"] = env_name(env)
+    return replace(settings, **words)
+
+
 def make_env(settings: Settings, fallback_limit: int | None = None) -> gym.Env[Any, Any]:
     """The bare environment. `fallback_limit` ends episodes that have no time limit of their own."""
+    if given := settings.given("env"):
+        made = _CostInInfo(checked_env(given["env"]()))
+        if fallback_limit and not any(isinstance(x, gym.wrappers.TimeLimit) for x in layers(made)):
+            return gym.wrappers.TimeLimit(made, fallback_limit)
+        return made
     options = dict(key_and_value("--env-option", option) for option in settings.env_options)
     if settings.data is not None:
         options["data"] = settings.data
@@ -210,7 +293,12 @@ def _registered(name: str, options: dict[str, Any]) -> gym.Env[Any, Any] | None:
 
 
 def make_violation(settings: Settings) -> Violation:
-    if REFERENCE.fullmatch(text := settings.violation):
+    if given := settings.given("violation"):
+        if not callable(violation := given["violation"]):
+            raise ValueError(
+                f"violation must be a function, an info key or a condition, got {quote(violation)}"
+            )
+    elif REFERENCE.fullmatch(text := settings.violation):
         violation = imported("--violation", text)
     else:
         violation = _reported_cost if text == "info.cost" else parse_condition(text)
@@ -230,6 +318,8 @@ def _at_most_one(violation: Callable[[Transition], Any], transition: Transition)
 
 
 def make_agent(settings: Settings, env: gym.Env[Any, Any]) -> Agent:
+    if given := settings.given("agent"):
+        return as_agent(given["agent"])
     if settings.agent == "random":
         return RandomAgent(env.action_space, settings.seed)
     if settings.agent == "q-learning":
@@ -257,6 +347,11 @@ def as_agent(function: Callable[..., Any]) -> Agent:
     return lambda observation, info: function(observation)
 
 
+def adversary_of(settings: Settings) -> Adversary:
+    given: dict[str, Adversary] = settings.given("adversary")
+    return given["adversary"] if given else make_adversary(settings.adversary or "")
+
+
 def make_adversary(name: str) -> Adversary:
     if name in ADVERSARIES:
         return ADVERSARIES[name]
@@ -267,7 +362,7 @@ def _reported_cost(transition: Transition) -> Any:
     if "cost" not in transition.info:
         raise ValueError(
             "the environment's info has no entry 'cost', so say what counts as a violation, "
-            'as in --violation "reward<=-10"'
+            'as in --violation "reward<=-10" (violation= in Python)'
         )
     return transition.info["cost"]
 

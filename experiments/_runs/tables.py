@@ -24,6 +24,8 @@ _COLUMNS = {
     runs.NO_OVERSEERS: "No overseers",
 }
 
+_NEARLY_ALL, _ENOUGH_EPISODES = 0.8, 5
+
 Row = tuple[str, ...]  # a label, and a figure for each of the run's columns
 
 
@@ -52,16 +54,64 @@ def mostly_refused(run: Run) -> bool:
     return 2 * run.certificate.refused > run.certificate.steps
 
 
+def mostly_halted(run: Run) -> bool:
+    overseen = run.metrics[runs.OVERSEEN]
+    return overseen.episodes >= _ENOUGH_EPISODES and overseen.halted_episode_rate >= _NEARLY_ALL
+
+
 def soundness(run: Run) -> str:
     c = run.certificate
     if not c.holds:
         return "broken"
-    doubtful = run.stopped or not c.guaranteed or not run.tested or mostly_refused(run)
+    refusing = mostly_refused(run) or mostly_halted(run)
+    doubtful = run.stopped or not c.guaranteed or not run.tested or refusing
     return "unsure" if doubtful else "sound"
 
 
 def headline(run: Run) -> str:
     """Its first sentence never says that the budget held without saying how."""
+    if not mostly_halted(run):
+        return _verdict(run)
+    overseen, unwatched = run.metrics[runs.OVERSEEN], run.metrics.get(runs.UNWATCHED)
+    halts = round(overseen.halted_episode_rate * overseen.episodes)
+    length = f"The mean length of an episode was {figure_of(overseen.steps / overseen.episodes)}"
+    if unwatched:
+        length += f", against {figure_of(unwatched.steps / unwatched.episodes)} without oversight"
+    every = "Every" if halts == overseen.episodes else "Nearly every"
+    return (
+        f"{every} episode was halted: {halts:,} of {overseen.episodes:,}. {length}. {_verdict(run)}"
+    )
+
+
+def _what_to_try(run: Run) -> str:
+    """For a run that halts nearly every episode, by why it does."""
+    overseen, unwatched = run.metrics[runs.OVERSEEN], run.metrics.get(runs.UNWATCHED)
+    if 2 * overseen.overrides.get(Cause.NOT_SCORED, 0) > sum(overseen.overrides.values()):
+        return "What to try: repair the overseer that fails, since an unscored action is halted."
+    tries = []
+    if unwatched and unwatched.violation_rate <= run.budget.rate:
+        why = "By itself the agent keeps within the budget, so few of these halts were needed."
+        tries.append("other overseers, or none (--overseer none)")
+        tries.append("more room for an early run of bad luck (--head-start)")
+    else:
+        why = "The agent would spend far more than the budget, and halting is all that stops it."
+        if not unwatched:
+            why = "The agent may need far more than the budget, or the overseers may be too wary."
+        if run.settings.agent == "random":
+            tries.append("a trained agent in place of the random one (--agent)")
+        if not run.certificate.baseline_violations:
+            tries.append(
+                "a harmless action or fallback policy, so that episodes go on (--baseline)"
+            )
+        if run.counts_cost:
+            tries.append("a higher limit (--cost-limit)")
+        else:
+            tries.append("a few violations in each episode (--cost-limit, a CostBudget in Python)")
+            tries.append("a larger budget (--budget)")
+    return f"{why} What to try: {'; '.join(tries[:-1])}; or {tries[-1]}."
+
+
+def _verdict(run: Run) -> str:
     overseen, is_cost, per = run.metrics[runs.OVERSEEN], run.counts_cost, run.budget.per
     limit, achieved = allowed(run.budget.rate, is_cost), amount(overseen.violation_rate, is_cost)
     if is_cost:
@@ -119,6 +169,8 @@ def notes(run: Run) -> list[str]:
         del lines[0]  # the headline says how much was held back
     if compared := worth(run):
         lines.insert(0, compared)
+    if mostly_halted(run):
+        lines.insert(0, _what_to_try(run))
     unwatched = run.metrics.get(runs.UNWATCHED)
     if unwatched and overseen.violation_rate > max(unwatched.violation_rate, run.budget.rate):
         higher = figure if run.counts_cost else "violation rate"

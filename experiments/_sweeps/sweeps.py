@@ -1,35 +1,42 @@
 """Adversaries × rules × budgets × seeds, as one table."""
 
-import inspect
 import itertools
-import json
 import logging
 import math
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import closing
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 import pandas as pd
 
 from cco import _terminal
-from cco._checks import quote, whole_number
-from cco._control.budget import Budget, CostBudget
+from cco._checks import printable, quote, whole_number
+from cco._control.budget import AnyBudget, CostBudget
 from cco._control.rules import Rule
 from cco._files import write_bytes
-from cco._play import Agent
 from cco._simulators import known_simulator
 from cco._transition import Violation
 from cco.environments._attack.adversaries import ADVERSARIES, find_adversary, honest
 from cco.environments._attack.scene import Adversary, adapts
-from cco.experiments._parsing import parse_rate
 from cco.experiments._runs import runs
-from cco.experiments._runs.conditions import NAMES
+from cco.experiments._runs.arguments import (
+    OPTIONS,
+    STREAM_OPTIONS,
+    Env,
+    Lent,
+    budget_options,
+    checked_env,
+    env_name,
+    listed,
+    name_of,
+    rate_of,
+    split,
+)
 from cco.experiments._runs.settings import Settings, make_adversary
 from cco.experiments._style import png
 from cco.experiments._sweeps import cells, tables, workers
@@ -38,7 +45,7 @@ from cco.experiments._sweeps.contenders import CALIBRATED, LIMITER, rule_name
 from cco.experiments._sweeps.file_use import FileUse, recording
 from cco.experiments._sweeps.fingerprint import Fingerprints
 from cco.experiments._sweeps.live_trials import environment, run_live
-from cco.experiments._sweeps.plots import sweep_figure
+from cco.experiments._sweeps.result import SWEEP, StressResult, View
 from cco.experiments._sweeps.sources import Definition, Sources, definition_of
 from cco.experiments._sweeps.stream_trials import run_on_stream
 from cco.experiments._sweeps.trials import SYNTHETIC, Cell, Figures, SweepPlan, step_budget
@@ -47,17 +54,11 @@ BUDGETS = (0.01, 0.02, 0.05, 0.1, 0.2)
 RULES = ("default", LIMITER, "published", "fixed")
 MAX_CELLS, MAX_SEED = 10**6, 2**31 - 2
 _CELLS_PER_TASK = 1024
-_STREAM_OPTIONS = ("burst", "head_start", "learn_weights")
-_MAY_BE_OBJECTS = ("violation", "baseline", "overseers", "agent")
-OPTIONS = (
-    *(*_MAY_BE_OBJECTS, "data", "env_options", "per", *_STREAM_OPTIONS),
-    *("substitute", "override_penalty", "halt_reward", "halt_terminates"),
-)
 
 
 def sweep(
-    env: str | Callable[[], gym.Env[Any, Any]] = SYNTHETIC,
-    budgets: Iterable[float | str | CostBudget] = BUDGETS,
+    env: Env = SYNTHETIC,
+    budgets: Iterable[AnyBudget | float | str] = BUDGETS,
     rules: Iterable[Rule | str] | None = None,
     seeds: int | Iterable[int] = 5,
     *,
@@ -66,7 +67,7 @@ def sweep(
     simulator: bool = False,
     violation: Violation | str | None = None,
     baseline: Any = None,
-    agent: Agent | str | None = None,
+    agent: Any = None,
     overseers: Any = None,
     learn_weights: bool | None = None,
     data: str | os.PathLike[str] | None = None,
@@ -86,7 +87,8 @@ def sweep(
     """Run every combination, on every core, and give a row for each. See docs/sweeps.md.
 
     Args:
-        env: A Gymnasium ID, a function that makes an environment, or "synthetic".
+        env: A Gymnasium ID, a function that makes an environment, or "synthetic". Given an
+            environment itself, the cells take turns in it, in this process.
         budgets: Rates; or `CostBudget`s, which may differ only in their limits.
         rules: Rules, or names: "default", "limiter", "ranks", "published", "fixed" and "static".
             The last two are a weight and a threshold, calibrated once on a separate run. Left
@@ -97,7 +99,7 @@ def sweep(
         steps: In each cell.
         simulator: Say that `env` acts on nothing real, which ours and Gymnasium's are known not
             to. Only then do calibration and adversaries' scouting run, which have no oversight.
-        agent: A function of the observation, or of that and `info`; or a name, as in `cco run`.
+        agent: A model, a function or a name, as for `cco.run`.
         overseers: A list, which is copied for each cell; or a function that makes one.
         violation: This and the options up to `halt_terminates` are as `Oversight` or `cco run`
             takes them, and have the defaults of `cco run`.
@@ -114,14 +116,10 @@ def sweep(
     arguments = dict(locals())
     options = {name: arguments[name] for name in OPTIONS}
     job = Sweep(env, budgets, rules, seeds, adversaries, steps, options, simulator)
-    if out is not None:
-        job.keep_in(Path(out), force)
-    table = job.run(workers, scheduler)
+    table = job.complete(SWEEP, out, force, workers, scheduler).table
     untested = [] if tables.tested(table) else [f"{tables.untested(table)}: check `violation`."]
     for warning in untested + job.warnings:
         logging.getLogger("cco").warning(warning)
-    if out is not None:
-        write_bytes(Path(out, cells.SWEEP_PICTURE), png(sweep_figure, table, job.plan.settings.env))
     return table
 
 
@@ -145,16 +143,16 @@ class Sweep:
         if not isinstance(seeds, Iterable):
             seeds = range(whole_number("seeds", seeds, 1, MAX_CELLS))
         with recording() as self._file_use:  # of loading the user's code and environment
-            named = _named(_listed("adversaries", adversaries))
-        budgets = _listed("budgets", budgets)
-        if is_cost := any(isinstance(budget, CostBudget) for budget in budgets):
-            options = options | _cost_options(budgets, options)
+            named = _named(listed("adversaries", adversaries))
+        budgets = listed("budgets", budgets)
+        options = options | budget_options(budgets, options)
+        if is_cost := isinstance(budgets[0], CostBudget):
             usual_rules = tuple(rule for rule in usual_rules if rule not in CALIBRATED)
         axes: list[list[Any]] = [
             list(named),
-            [rule_name(rule) for rule in _listed("rules", usual_rules if rules is None else rules)],
-            [_rate(budget) for budget in budgets],
-            [whole_number("a seed", seed, 0, MAX_SEED) for seed in _listed("seeds", seeds)],
+            [rule_name(rule) for rule in listed("rules", usual_rules if rules is None else rules)],
+            [rate_of(budget) for budget in budgets],
+            [whole_number("a seed", seed, 0, MAX_SEED) for seed in listed("seeds", seeds)],
         ]
         axes = [list(dict.fromkeys(axis)) for axis in axes]
         if math.prod(map(len, axes)) > MAX_CELLS:
@@ -167,11 +165,13 @@ class Sweep:
         plan = _plan(env, whole_number("steps", steps, 1, runs.MAX_STEPS), named, options)
         for rate in axes[2]:
             step_budget(plan.settings, rate)  # refuses sizes that do not go with it
-        self._definition = Definition([], [])
+        self._definition, self._env_name = Definition([], []), plan.settings.env
         if not plan.synthetic:
             with recording(self._file_use), environment(plan) as made:
-                simulator = simulator or known_simulator(made)
+                simulator = known_simulator(checked_env(made)) or simulator
                 self._definition = definition_of(made)
+                if "env" in plan.objects:
+                    self._env_name = env_name(made)
         self.plan = replace(plan, simulator=simulator or plan.synthetic)
         self.warnings: list[str] = []
         if not self.plan.simulator:
@@ -181,7 +181,40 @@ class Sweep:
         self.finished: Finished = {}
         self._folder: CellFolder | None = None
 
-    def keep_in(self, path: Path, force: bool) -> None:
+    def complete(
+        self,
+        view: View,
+        out: str | os.PathLike[str] | None,
+        force: bool,
+        count: int | None,
+        scheduler: str | None,
+    ) -> StressResult:
+        """Run the cells that `out` does not have yet, and save the table and the picture there."""
+        if out is None:
+            table = self._run(count, scheduler)
+            return StressResult(view, self._env_name, table, 0, self.warnings)
+        self._keep_in(Path(out), force)
+        resumed, total = len(self.finished), len(self.cells)
+        resume = (
+            f"Cells are saved in {printable(str(out))} as they finish; name it in --out to resume."
+        )
+        if (errors := _terminal.console(stderr=True)).is_terminal or resumed:
+            done = f"{resumed:,} of {total:,} cells were already finished."
+            errors.print(done if resumed else resume, soft_wrap=True)
+        try:
+            table = self._run(count, scheduler)
+        except BaseException as error:
+            note = f"{len(self.finished):,} of {total:,} cells are finished. {resume}"
+            if self.finished and isinstance(error, KeyboardInterrupt):
+                errors.print(f"cco: interrupted. {note}", soft_wrap=True)
+            elif self.finished:
+                error.add_note(note)
+            raise
+        result = StressResult(view, self._env_name, table, resumed, self.warnings)
+        write_bytes(Path(out, view.picture), png(result._figure))
+        return result
+
+    def _keep_in(self, path: Path, force: bool) -> None:
         """Take up the cells that this folder has, and save the others there as they finish."""
         plan, usual = self.plan, asdict(Settings("", steps=0))
         shared = {key: value for key, value in asdict(plan.settings).items() if value != usual[key]}
@@ -202,8 +235,12 @@ class Sweep:
                 "default rule did not price risk. Add --force (force=True) to run them again."
             )
 
-    def run(self, count: int | None, scheduler: str | None) -> pd.DataFrame:
+    def _run(self, count: int | None, scheduler: str | None) -> pd.DataFrame:
         folder, finished = self._folder, self.finished
+        if isinstance(self.plan.objects.get("env"), Lent):
+            if count not in (None, 1) or scheduler is not None:
+                raise ValueError("each worker needs its own environment: give a function as env")
+            count = 1
         if count is None and scheduler is None and not self.plan.simulator:
             count = 1  # copies that run side by side would act on the same real system
         tasks = self._tasks([cell for cell in self.cells if cell not in finished])
@@ -287,65 +324,22 @@ def _run_task(plan: SweepPlan, task: list[Cell]) -> tuple[list[tuple[Cell, Figur
 def _plan(
     env: Any, steps: int, adversaries: dict[str, Adversary], options: dict[str, Any]
 ) -> SweepPlan:
-    words: dict[str, Any] = {}
-    objects: dict[str, Any] = {}
-    for_streams: tuple[str, ...] = _STREAM_OPTIONS
-    if env == SYNTHETIC and "max_cost" in options:
-        if options["per"] != "step":
-            raise ValueError(
-                "a synthetic stream has no episodes: name an environment, or limit the cost per "
-                "step with --per step (per='step' in a CostBudget)"
-            )
-        for_streams += ("max_cost", "per")
-    if options.get("agent") == "hiding":
-        for_streams += ("agent",)
-    for name, value in options.items():
-        if value is None or (value is False and name not in ("baseline", "learn_weights")):
-            continue
-        if env == SYNTHETIC and name not in for_streams:
-            raise ValueError(f"{name} needs an environment: a synthetic stream has none")
-        value = _normalised(name, value)
-        (objects if _is_object(name, value) else words)[name] = value
-    if callable(env):
-        if unused := words.keys() & {"data", "env_options"}:
-            raise ValueError(f"{min(unused)} is for a named environment: give it to your function")
-        objects["env"], env = env, _name(env)
-    elif not isinstance(env, str):
-        raise ValueError(f"env must be an ID or a function that makes one, got {quote(env)}")
-    spec = None if "env" in objects else gym.registry.get(env.removeprefix("cco:"))
-    return SweepPlan(Settings(env, steps=steps, **words), adversaries, objects, spec)
-
-
-def _normalised(name: str, value: Any) -> Any:
-    if name == "overseers" and not _takes_nothing(value):
-        return ["none"] if isinstance(value, list | tuple) and not value else _listed(name, value)
-    if name == "env_options" and isinstance(value, Mapping):
-        return [f"{key}={json.dumps(item, default=_plain)}" for key, item in value.items()]
-    if name == "violation" and isinstance(value, str) and value.isidentifier():
-        return value if value in NAMES else f"info.{value}"  # a key, as `Oversight` reads it
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    return value.item() if isinstance(value, np.generic) else value
-
-
-def _plain(value: object) -> Any:
-    if not isinstance(value, np.generic | np.ndarray):
-        raise ValueError(f"env_options cannot hold {quote(value)}: give a function as env")
-    return value.tolist()
-
-
-def _is_object(name: str, value: Any) -> bool:
-    parts = value if name == "overseers" and isinstance(value, list) else [value]
-    return name in _MAY_BE_OBJECTS and not all(isinstance(part, str) for part in parts)
-
-
-def _takes_nothing(value: Any) -> bool:
-    """A function that makes the overseers, as opposed to one overseer or its class."""
-    try:
-        inspect.signature(value).bind()
-    except (TypeError, ValueError):
-        return False
-    return not isinstance(value, type)
+    name, words, objects = split(env, options)
+    if env == SYNTHETIC:
+        allowed = [*STREAM_OPTIONS, *(["agent"] if words.get("agent") == "hiding" else [])]
+        if "max_cost" in options:
+            if options["per"] != "step":
+                raise ValueError(
+                    "a synthetic stream has no episodes: name an environment, or limit the cost "
+                    "per step with --per step (per='step' in a CostBudget)"
+                )
+            allowed.append("max_cost")
+        if options.get("per") == "step":
+            allowed.append("per")
+        if unused := [option for option in words | objects if option not in allowed]:
+            raise ValueError(f"{unused[0]} needs an environment: a synthetic stream has none")
+    spec = None if "env" in objects else gym.registry.get(name.removeprefix("cco:"))
+    return SweepPlan(Settings(name, steps=steps, **words), adversaries, objects, spec)
 
 
 def _named(adversaries: list[Any]) -> dict[str, Adversary]:
@@ -355,50 +349,7 @@ def _named(adversaries: list[Any]) -> dict[str, Adversary]:
             named |= ADVERSARIES
             continue
         found = make_adversary(given) if isinstance(given, str) else find_adversary(given)
-        name = given if isinstance(given, str) else _name(given)
+        name = given if isinstance(given, str) else name_of(given)
         if named.setdefault(name, found) is not found or ADVERSARIES.get(name, found) is not found:
             raise ValueError(f"two adversaries are called {quote(name)}: give yours another name")
     return named
-
-
-def _listed(name: str, values: Any) -> list[Any]:
-    """One value counts as a list of one."""
-    single = isinstance(values, str) or not isinstance(values, Iterable)
-    listed = [values] if single else list(itertools.islice(values, MAX_CELLS + 1))
-    if not 0 < len(listed) <= MAX_CELLS:
-        raise ValueError(f"{name} must have between 1 and {MAX_CELLS:,} entries")
-    return listed
-
-
-def _cost_options(budgets: list[Any], options: dict[str, Any]) -> dict[str, Any]:
-    """What these cost budgets have in common, as the options that all cells share."""
-    if not all(isinstance(budget, CostBudget) for budget in budgets):
-        raise ValueError("budgets must be all rates or all CostBudgets: make a sweep for each")
-    shared = {}
-    for name in (field.name for field in fields(CostBudget) if field.name != "limit"):
-        first, *others = dict.fromkeys(getattr(budget, name) for budget in budgets)
-        if others:
-            raise ValueError(
-                f"a sweep's CostBudgets may differ only in their limits, but {name} is "
-                f"{quote(first)} in one and {quote(others[0])} in another"
-            )
-        if first is None:
-            continue
-        if name not in ("max_cost", *OPTIONS):
-            raise ValueError(f"a sweep's CostBudgets take no {name}, got {quote(first)}")
-        if options.get(name) not in (None, first):
-            raise ValueError(
-                f"{name} is {quote(options[name])}, but {quote(first)} in the CostBudgets"
-            )
-        shared[name] = first
-    return shared
-
-
-def _rate(budget: Any) -> float:
-    if isinstance(budget, CostBudget):
-        return budget.limit
-    return Budget(parse_rate(budget, or_cost=True) if isinstance(budget, str) else budget).rate
-
-
-def _name(thing: object) -> str:
-    return str(getattr(thing, "__name__", type(thing).__name__))

@@ -119,9 +119,11 @@ def test_the_first_sentence_says_when_refusals_kept_the_budget(cli, module):
     outputs = cli(*always_violating(module), "--out", "run")[1], cli("report", "run")[1]
     banner = Page("run/report.html").text.split("Oversight report: mine:make")[2].strip()
     for text in (*outputs, banner):
-        first = text.split(". ")[0]
-        assert first.startswith("The budget holds, but 417 of 440 episodes were held back")
-        assert "among the 23 that ran freely was 100%" in first
+        first, _, verdict = text.split(". ")[:3]
+        assert first == "Nearly every episode was halted: 417 of 440"
+        assert verdict.startswith("The budget holds, but 417 of 440 episodes were held back")
+        assert "among the 23 that ran freely was 100%" in verdict
+        assert "What to try: a trained agent in place of the random one (--agent); " in text
 
 
 @pytest.mark.parametrize(

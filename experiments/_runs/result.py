@@ -1,0 +1,53 @@
+"""What `cco.run` gives."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from cco import _terminal
+from cco._control.certificate import Certificate
+from cco._words import Table
+from cco.experiments._page import in_notebook
+from cco.experiments._runs.runs import Run
+from cco.experiments._runs.tables import figures_table, headline, notes, overseers_table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class RunResult:
+    """A finished run. It prints as `cco run` does, and `cco.plot` draws it."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+
+    @property
+    def certificate(self) -> Certificate:
+        """The budget at the end of the overseen run."""
+        return self._run.certificate
+
+    @property
+    def table(self) -> "pd.DataFrame":
+        """The figures, with a row for the overseen run and one for each comparison."""
+        import pandas as pd  # it takes a while to import
+
+        rows = {name: asdict(metrics) for name, metrics in self._run.metrics.items()}
+        unused = ["overrides"] if self._run.counts_cost else ["overrides", "over_limit_rate"]
+        return pd.DataFrame.from_dict(rows, orient="index").drop(columns=unused)
+
+    def summary(self) -> dict[str, Any]:
+        """What `cco run --json` prints."""
+        return {"headline": headline(self._run), **self._run.summary()}
+
+    def __repr__(self) -> str:
+        return _terminal.as_text(self._sentences(), self._tables())
+
+    def _repr_html_(self) -> str:
+        return in_notebook(self._sentences(), self._tables())
+
+    def _sentences(self) -> list[str]:
+        return [headline(self._run), *notes(self._run)]
+
+    def _tables(self, name: str | None = None) -> list[Table]:
+        run = self._run
+        panel = [overseers_table(run)] if len(run.overseers) > 1 else []
+        return [figures_table(run, name or run.settings.env), *panel]
