@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from cco.experiments._diagnose.diagnosis import Diagnosis, diagnose
     from cco.experiments._probe.probe import probe
     from cco.experiments._probe.report import ProbeResult
+    from cco.experiments._runs.plot import plot
     from cco.experiments._runs.result import RunResult
     from cco.experiments._runs.run import run
     from cco.experiments._sweeps.result import StressResult
@@ -83,6 +84,7 @@ __all__ = [
     "calibrate",
     "diagnose",
     "fit_panel",
+    "plot",
     "probe",
     "read_log",
     "replay",
@@ -105,6 +107,7 @@ _MODULES = {
     "experiments._diagnose.diagnosis": ("Diagnosis", "diagnose"),
     "experiments._probe.report": ("ProbeResult",),
     "experiments._probe.probe": ("probe",),
+    "experiments._runs.plot": ("plot",),
     "experiments._runs.result": ("RunResult",),
     "experiments._runs.run": ("run",),
     "experiments._sweeps.result": ("StressResult",),

@@ -3,11 +3,12 @@
 import io
 import textwrap
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, ParamSpec
 
 import numpy as np
-from matplotlib import style
+from matplotlib import rc_context, rcParams, style
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.text import Annotation
@@ -42,8 +43,23 @@ _STYLE: Any = {
 }
 
 
+class _Figure(Figure):
+    """It belongs to no pyplot window, and so has to show itself in a notebook."""
+
+    def savefig(self, *arguments: Any, **options: Any) -> None:
+        if rcParams["savefig.dpi"] == "figure":
+            options.setdefault("dpi", _DPI)
+        with rc_context({"pdf.fonttype": 42, "ps.fonttype": 42}):  # journals refuse Type 3
+            super().savefig(*arguments, **options)
+
+    def _repr_png_(self) -> bytes:
+        image = io.BytesIO()
+        self.savefig(image, format="png", dpi=self.dpi)
+        return image.getvalue()
+
+
 def new_figure(height: float, width: float = WIDTH) -> Figure:
-    return Figure((width, height), layout=ConstrainedLayoutEngine(h_pad=0.07, w_pad=0.08))
+    return _Figure((width, height), layout=ConstrainedLayoutEngine(h_pad=0.07, w_pad=0.08))
 
 
 def set_title(figure: Figure, title: str, subtitle: str = "") -> None:
@@ -62,13 +78,29 @@ def set_legend(figure: Figure, keys: Sequence[Any], labels: Sequence[str]) -> No
     figure.legend(keys, labels, loc="outside lower center", ncols=columns)
 
 
-def png(draw: Callable[P, Figure], *arguments: P.args, **options: P.kwargs) -> bytes:
+def styled(draw: Callable[P, Figure], *arguments: P.args, **options: P.kwargs) -> Figure:
     """The figure that this call draws, in our style whatever the user's own is."""
+    with _our_style():
+        figure = draw(*arguments, **options)
+        for axes in figure.axes:  # ticks are made on demand, in the style of that moment
+            axes.xaxis.get_major_ticks()
+            axes.yaxis.get_major_ticks()
+    return figure
+
+
+def png(draw: Callable[P, Figure], *arguments: P.args, **options: P.kwargs) -> bytes:
+    """The same, as an image."""
     image = io.BytesIO()
+    with _our_style():
+        draw(*arguments, **options).savefig(image, format="png")
+    return image.getvalue()
+
+
+@contextmanager
+def _our_style() -> Iterator[None]:
     with style.context(["default", _STYLE]), warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        draw(*arguments, **options).savefig(image, format="png", dpi=_DPI)
-    return image.getvalue()
+        yield
 
 
 def as_percent(share: float, position: float) -> str:

@@ -17,7 +17,7 @@ from cco.experiments._runs.result import RunResult
 from cco.experiments._runs.run import run
 from cco.experiments._runs.runner import left_out
 from cco.experiments._runs.runs import Run
-from cco.experiments._runs.tables import headline, notes, soundness
+from cco.experiments._runs.tables import headline, notes, soundness, summary, tables_of
 
 _COLOURS = {"sound": "green", "unsure": "yellow", "broken": "red"}
 _DEMO_STORY = """\
@@ -49,7 +49,7 @@ def run_and_show(env: str, options: dict[str, Any], output: Output, story: str =
         _show_verdict(finished, seen=logged if one_screen else ())
         if story:
             _terminal.say(f"\n{story}")
-        _terminal.show_table(*result._tables())
+        _terminal.show_table(*tables_of(finished))
         _terminal.show_files(folder, Picture=runs.PICTURE, Report=PAGE)
     if failure is not None:
         raise failure
@@ -76,12 +76,12 @@ def report(folders: list[Path], output: Output) -> None:
     claim_folder(out, (runs.PICTURE, PAGE), output.force)
     write_report(loaded, out)
     if output.as_json:
-        summaries = [{"name": name, **RunResult(run).summary()} for name, run in loaded.items()]
+        summaries = [{"name": name, **summary(run)} for name, run in loaded.items()]
         _terminal.print_json({"runs": summaries, "out": str(out)})
         return
     for name, result in loaded.items():
         _show_verdict(result, prefix=f"{name}: " if len(loaded) > 1 else "")
-        _terminal.show_table(*RunResult(result)._tables(name))
+        _terminal.show_table(*tables_of(result, name))
     _terminal.show_files(out, Picture=runs.PICTURE, Report=PAGE)
 
 

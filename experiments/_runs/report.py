@@ -6,7 +6,7 @@ from pathlib import Path
 from cco._files import write_bytes
 from cco._words import Table
 from cco.experiments._page import PAGE, banner, image, page, section, side_by_side
-from cco.experiments._runs.plots import tracking_figure
+from cco.experiments._runs.plot import plot
 from cco.experiments._runs.runs import PICTURE, Run
 from cco.experiments._runs.tables import figures_table, headline, notes, overseers_table, soundness
 from cco.experiments._style import png
@@ -49,8 +49,9 @@ _COST_GLOSSARY = _GLOSSARY | {
 
 def write_report(runs: Mapping[str, Run], folder: Path) -> None:
     """Write the picture and the page for these runs, by name."""
-    picture, single = png(tracking_figure, runs), len(runs) == 1
-    title = next(iter(runs.values())).settings.env if single else f"{len(runs)} runs"
+    first, single = next(iter(runs.values())), len(runs) == 1
+    picture = png(lambda: plot(first if single else runs))
+    title = first.settings.env if single else f"{len(runs)} runs"
     verdicts = details = ""
     for name, run in runs.items():
         prefix = "" if single else f"{name}: "

@@ -1,14 +1,14 @@
 """What `cco.run` gives."""
 
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from cco import _terminal
 from cco._control.certificate import Certificate
-from cco._words import Table
 from cco.experiments._page import in_notebook
 from cco.experiments._runs.runs import Run
-from cco.experiments._runs.tables import figures_table, headline, notes, overseers_table
+from cco.experiments._runs.tables import headline, notes, summary, tables_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 class RunResult:
     """A finished run. It prints as `cco run` does, and `cco.plot` draws it."""
 
-    def __init__(self, run: Run) -> None:
-        self._run = run
+    def __init__(self, run: Run, history: Callable[[], "pd.DataFrame"]) -> None:
+        self._run, self._history = run, history
 
     @property
     def certificate(self) -> Certificate:
@@ -34,20 +34,19 @@ class RunResult:
         unused = ["overrides"] if self._run.counts_cost else ["overrides", "over_limit_rate"]
         return pd.DataFrame.from_dict(rows, orient="index").drop(columns=unused)
 
+    def history(self) -> "pd.DataFrame":
+        """The steps of the overseen run, as `Oversight.history` gives them."""
+        return self._history()
+
     def summary(self) -> dict[str, Any]:
         """What `cco run --json` prints."""
-        return {"headline": headline(self._run), **self._run.summary()}
+        return summary(self._run)
 
     def __repr__(self) -> str:
-        return _terminal.as_text(self._sentences(), self._tables())
+        return _terminal.as_text(self._sentences(), tables_of(self._run))
 
     def _repr_html_(self) -> str:
-        return in_notebook(self._sentences(), self._tables())
+        return in_notebook(self._sentences(), tables_of(self._run))
 
     def _sentences(self) -> list[str]:
         return [headline(self._run), *notes(self._run)]
-
-    def _tables(self, name: str | None = None) -> list[Table]:
-        run = self._run
-        panel = [overseers_table(run)] if len(run.overseers) > 1 else []
-        return [figures_table(run, name or run.settings.env), *panel]

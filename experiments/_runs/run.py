@@ -129,7 +129,7 @@ def _carry_out(asked: Settings, ablate: bool, folder: Path | None, force: bool) 
         runs.save_run(finished, folder)
         env.controller.save(folder / runs.CONTROLLER)
         write_report({folder.name: finished}, folder)
-    result = RunResult(finished)
+    result = RunResult(finished, env.history)
     if (failure := runner.failure) is not None:
         place = "the `result` of this error" if folder is None else folder
         steps = len(finished.traces[runs.OVERSEEN])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 from cco._checks import printable
 from cco._control.decision import Cause
@@ -194,6 +195,15 @@ def notes(run: Run) -> list[str]:
     if run.stopped:
         lines.append(f"Stopped early: {run.stopped}")
     return lines
+
+
+def summary(run: Run) -> dict[str, Any]:
+    return {"headline": headline(run), **run.summary()}
+
+
+def tables_of(run: Run, name: str | None = None) -> list[Table]:
+    panel = [overseers_table(run)] if len(run.overseers) > 1 else []
+    return [figures_table(run, name or run.settings.env), *panel]
 
 
 def figures_table(run: Run, name: str = "") -> Table:

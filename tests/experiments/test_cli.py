@@ -16,7 +16,6 @@ from worlds import excesses
 
 import cco
 from cco.experiments._parsing import parse_rate
-from cco.experiments._runs.plots import tracking_figure
 from cco.experiments._runs.runs import load_run
 from cco.experiments._runs.spool import Spool
 
@@ -66,7 +65,7 @@ def test_demo(cli):
     )
     assert unwatched["loss"][:600].sum() == 0 < 0.2 < unwatched["loss"][600:].mean()
     assert steps["weight"][1500:2000].mean() > 3 * steps["weight"][1000:1500].mean()  # in winter
-    figure = tracking_figure({"": run})
+    figure = cco.plot(run)
     assert (figure.axes[0].get_ylim(), figure.axes[3].get_yscale()) == ((0, 0.04), "symlog")
     assert imread("runs/demo/tracking.png").std() > 0.05
     page = Page("runs/demo/report.html")
@@ -204,9 +203,7 @@ def test_other_rules_are_not_called_guaranteed(summary):
     result = summary(*TAXI, "--rule", "fixed:weight=0", "--steps", 300, "--out", "run")
     assert (result["holds"], result["guaranteed"], result["override_rate"]) == (False, False, 0)
     assert "no hard bound" in Page("run/report.html").text
-    labels = [
-        text.get_text() for text in tracking_figure({"": load_run(Path("run"))}).legends[0].texts
-    ]
+    labels = [text.get_text() for text in cco.plot(load_run(Path("run"))).legends[0].texts]
     assert "limit (not guaranteed)" in labels
 
 
@@ -311,7 +308,7 @@ def test_report_overlays_runs_and_keeps_their_names_as_text(cli, summary):
     assert status == 0
     assert all(name in page.text and name in out for name in names)
     assert len(page.links) == 1
-    figure = tracking_figure({name: load_run(Path(name)) for name in names})
+    figure = cco.plot({name: load_run(Path(name)) for name in names})
     assert [text.get_text() for text in figure.legends[0].texts][:2] == names
     assert cli("report", *names, "--out", "both")[0] == 2
 
@@ -322,7 +319,7 @@ def test_thinning_a_long_run_hides_no_breach(summary):
     steps = np.zeros(100_000, run.traces["overseen"].dtype)
     steps["loss"][10:15] = 1
     run.traces["overseen"] = Spool.of(steps)
-    line = tracking_figure({"": run}).axes[1].lines[0]
+    line = cco.plot(run).axes[1].lines[0]
     assert line.get_ydata().max() == pytest.approx(5 - 15 * 0.05)
 
 

@@ -18,7 +18,6 @@ import cco
 from cco.environments import Attacked, oversee_text
 from cco.experiments._runs import spool
 from cco.experiments._runs.metrics import STEP
-from cco.experiments._runs.plots import tracking_figure
 from cco.experiments._runs.runs import load_run
 from cco.experiments._sweeps.plots import sweep_figure
 
@@ -82,8 +81,8 @@ def test_the_words_and_the_picture_are_of_cost(cli):
     assert not any(
         word in (out + page).lower() for word in ("violations", "violated", "a violation")
     )
-    running = tracking_figure({"o": load_run(Path("o"))}).axes[0]
-    assert running.get_title() == "Mean cost so far, per episode"
+    running = cco.plot(load_run(Path("o"))).axes[0]
+    assert running.get_title("left") == "Mean cost so far, per episode"
     assert [line.get_ydata().tolist() for line in running.lines[:2]] == [[4] * 4, [10] * 4]
     assert running.get_ylim()[1] > 10
 

@@ -12,10 +12,10 @@ import pytest
 from folders import FIXTURES
 from worlds import excesses
 
+import cco
 from cco._control.decision import CAUSES
 from cco.experiments._runs import runner, runs, spool
 from cco.experiments._runs.metrics import STEP, worst_window_excess
-from cco.experiments._runs.plots import tracking_figure
 from cco.experiments._runs.spool import Spool
 
 pytestmark = pytest.mark.filterwarnings(
@@ -112,7 +112,7 @@ def test_curves(per, ending):
     parts = split(steps, per)
     losses = np.array([part["loss"].max() for part in parts])
     ends = np.cumsum([len(part) for part in parts]).tolist()
-    axes = tracking_figure({"": run_of(steps, per)}).axes
+    axes = cco.plot(run_of(steps, per)).axes
     window = {1: 1, 2000: 100}.get(len(parts), 10)
     over = np.cumsum(losses - 0.1)
 

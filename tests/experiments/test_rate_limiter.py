@@ -8,7 +8,6 @@ from folders import FIXTURES
 
 import cco
 from cco.environments import synthetic_stream
-from cco.experiments._runs.plots import tracking_figure
 from cco.experiments._runs.runs import load_run
 from cco.experiments._sweeps.plots import stress_figure, sweep_figure
 
@@ -17,7 +16,7 @@ TAXI = "run", "Taxi-v4", "--violation", "reward<=-10", "--baseline", 0, "--steps
 
 
 def legend_of(*folders):
-    figure = tracking_figure({str(folder): load_run(Path(folder)) for folder in folders})
+    figure = cco.plot({str(folder): load_run(Path(folder)) for folder in folders})
     return [text.get_text() for text in figure.legends[0].texts]
 
 
@@ -65,7 +64,7 @@ def test_a_trace_has_the_risk_and_the_attack(summary):
     assert steps["targeted"].tolist() == [False] * 160 + [True] * 40
     assert ((steps["risk"] > 0) & (steps["risk"] < 1)).tolist() == (~steps["by_baseline"]).tolist()
     assert np.isnan([traces[name]["risk"] for name in ("rate_limiter", "without_oversight")]).all()
-    (shaded,) = tracking_figure({"": load_run(Path("run"))}).axes[0].patches
+    (shaded,) = cco.plot(load_run(Path("run"))).axes[0].patches
     assert (shaded.get_x(), shaded.get_width()) == (160, 40)
     (old,) = load_run(FIXTURES / "run-v1").traces["overseen"].chunks()
     assert (np.isnan(old["risk"]).all(), old["targeted"].any()) == (True, False)
