@@ -5,7 +5,8 @@ import json
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, redirect_stdout
+from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stdout
+from importlib.util import find_spec
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -55,12 +56,18 @@ def progress() -> Progress:
     """On standard error."""
     errors = console(stderr=True)
     columns = "{task.description}", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
-    live = errors.is_terminal or errors.is_jupyter
+    live = find_spec("ipywidgets") is not None if errors.is_jupyter else errors.is_terminal
     # What is printed meanwhile goes above the bars, unless it is meant for a file.
     shared = sys.stdout is not None and sys.stdout.isatty()
     return _Progress(
         *columns, console=errors, transient=True, disable=not live, redirect_stdout=shared
     )
+
+
+def status(text: str) -> AbstractContextManager[object]:
+    """A spinner, where standard error is a terminal."""
+    errors = console(stderr=True)
+    return errors.status(text) if errors.is_terminal and not errors.is_jupyter else nullcontext()
 
 
 def show_table(*tables: Table, colours: Mapping[str, str] | None = None) -> None:

@@ -128,6 +128,9 @@ def _running_rate(axes: Axes, picture: Picture) -> None:
     for series in picture.overseen:
         last = _draw_limit(axes, picture, series, limit)[-1]
         top = max(top, min(1.15 * last, 3 * top))
+    for series in picture.compared:  # with episodes of other lengths, its limit falls differently
+        if series.tracks[0].budget.per == "episode" and not series.is_unwatched:
+            axes.plot(*_highest(series, limit), **series.limit_style)
     _rate_axis(axes, picture, top)
     unwatched = [t for series in picture.compared if series.is_unwatched for t in series.tracks]
     if above := [end for track in unwatched if (end := rate(track).value[-1]) > top]:
@@ -152,8 +155,7 @@ def _excess(axes: Axes, picture: Picture) -> None:
 
 
 def _windowed_rate(axes: Axes, picture: Picture) -> None:
-    counts = [track.ledger.counted for track in picture.tracks]
-    window, top = _window(max(counted[-1] - counted[0] + 1 for counted in counts)), 0.0
+    window, top = _window(max(track.counted for track in picture.tracks)), 0.0
     for series in picture.everything:
         highest = _draw(axes, series, lambda track: track.recent_rate(window))
         top = max(top, _room_for(series, highest.max(initial=0) * 1.1))
@@ -162,7 +164,7 @@ def _windowed_rate(axes: Axes, picture: Picture) -> None:
         if budget.window_room is not None:
             limit = budget.rate + budget.window_room / window
             axes.axhline(limit, **series.limit_style, label=picture.limit_label)
-            top = max(top, min(limit * 1.1, 3 * top) if limit < 3 * top else 0)
+            top = max(top, 1.1 * limit) if limit < 3 * top else top
     _rate_axis(axes, picture, top)
     unit = picture.with_unit(" {}" if window == 1 else " {}s")
     axes.set_title(f"{_mean(picture)}, last{f' {window:,}' if window > 1 else ''}{unit}")
@@ -252,12 +254,16 @@ def _draw(axes: Axes, series: Series, curve: Callable[[Track], Curve], **style: 
 def _draw_limit(
     axes: Axes, picture: Picture, series: Series, curve: Callable[[Track], Curve]
 ) -> Floats:
-    """Seeds that count episodes reach a limit at different steps, so this is the highest."""
-    step, values = _aligned([curve(track) for track in series.tracks])
-    highest: Floats = np.nanmax(values, axis=0)
+    step, highest = _highest(series, curve)
     marker = "_" if len(step) <= _FEW_POINTS else "none"
     axes.plot(step, highest, marker=marker, label=picture.limit_label, **series.limit_style)
     return highest
+
+
+def _highest(series: Series, limit: Callable[[Track], Curve]) -> Curve:
+    """Seeds that count episodes reach a limit at different steps."""
+    step, values = _aligned([limit(track) for track in series.tracks])
+    return Curve(step, np.nanmax(values, axis=0))
 
 
 def _aligned(curves: list[Curve]) -> Curve:

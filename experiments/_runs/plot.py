@@ -90,7 +90,8 @@ def plot(
         budget: The budget of a history that was read from CSV, which does not keep it.
 
     >>> import cco, gymnasium as gym
-    >>> env = cco.Oversight(gym.make("Taxi-v4"), 0.05, baseline=0, violation=lambda t: t.reward < -1)
+    >>> taxi = gym.make("Taxi-v4")
+    >>> env = cco.Oversight(taxi, 0.05, baseline=0, violation=lambda t: t.reward == -10)
     >>> _ = env.reset(seed=0), [env.step(5) for _ in range(100)]
     >>> len(plot(env).axes)
     6
@@ -151,7 +152,8 @@ def _picture(conditions: Conditions, colours_used: int = 0) -> Picture:
             if trace == LIMITER and not single:
                 look = look | _OVERLAID_LIMITER | {"color": colour}
             if tracks := [source.compared[trace] for source in sources if trace in source.compared]:
-                compared.append(Series(tracks, look, is_unwatched=trace == UNWATCHED))
+                own_limit = LIMIT_LINE | {"color": look["color"], "lw": 1.0}
+                compared.append(Series(tracks, look, own_limit, trace == UNWATCHED))
     return Picture(overseen, compared)
 
 
@@ -162,13 +164,14 @@ def _figure(conditions: Conditions, panel: str | None, title: str | None) -> Fig
         draw_panel(panel, axes := figure.subplots(), picture)
         _finish(axes, picture, title)
         return figure
-    figure, tracks = new_figure(5.4 if title == "" else 6.2), picture.tracks
-    episodic = any(track.shows_return for track in tracks) and all(
-        track.totals["finished"][-1] >= _ENOUGH_EPISODES for track in tracks
-    )
+    figure, tracks = new_figure(5.2 if title == "" else 6.0), picture.tracks
+    fewest = min(t.totals["finished"][-1] for series in picture.everything for t in series.tracks)
+    episodic = any(track.shows_return for track in tracks) and fewest >= _ENOUGH_EPISODES
     names = [name for name in PANELS if name != ("reward" if episodic else "return")]
     for name, axes in zip(names, figure.subplots(2, 3).flat, strict=True):
         draw_panel(name, axes, picture)
+    for axes in figure.axes[:3]:
+        axes.set_xlabel("")
     keys = _keys(picture)
     set_legend(figure, keys, [str(key.get_label()) for key in keys])
     if title is None:
@@ -270,17 +273,16 @@ def _verdict_on_history(track: Track, harmed: str) -> str:
     count = f"{figure_of(total)} violation{'' if total == 1 else 's'}"
     if budget.is_cost:
         name, count = f"cost budget of {_budget_of(track)}", f"a cost of {figure_of(total)}"
-    verdict = {True: f"The {name} held", False: f"The {name} was exceeded"}.get(
-        budget.holds,
-        f"Under the {name}",  # type: ignore[arg-type]
-    )
+    verdict = f"The {name} {'held' if budget.holds else 'was exceeded'}"
     if not total:
         verdict = f"Nothing {harmed} under the {name}"
+    elif budget.holds is None:
+        verdict = f"Under the {name}"
+    unit, fate = ("episodes", "halted") if track.halts else ("steps", "overridden")
+    if track.totals["steps"][-1] < track.step[-1]:
+        unit = f"the {unit} shown"
     mean = amount(total / counted, budget.is_cost) + (" each" if budget.is_cost else "")
-    refused = "episodes were halted" if track.halts else "steps were overridden"
-    whole = track.totals["steps"][-1] == track.step[-1]
     return (
-        f"{verdict}: {count} in {counted:,} {budget.per}{'' if counted == 1 else 's'} ({mean}), "
-        f"against a limit of {figure_of(limit)}. {'' if whole else 'In the rows shown, '}"
-        f"{percent(_refused(track))} of {refused}."
+        f"{verdict}, with {percent(_refused(track))} of {unit} {fate}: {count} in {counted:,} "
+        f"{budget.per}{'' if counted == 1 else 's'} ({mean}), against a limit of {limit:,.10g}."
     )

@@ -114,7 +114,7 @@ def run(
 
 def _carry_out(asked: Settings, ablate: bool, folder: Path | None, force: bool) -> RunResult:
     with _collecting_warnings() as logged:
-        with _terminal.console(stderr=True).status("preparing the environment and its overseers"):
+        with _terminal.status("preparing the environment and its overseers"):
             env, settings = make_overseen(asked)
         runner = Runner(settings, env, make_agent(settings, env), ablate)
         if folder is not None:

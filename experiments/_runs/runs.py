@@ -94,7 +94,7 @@ class Run:
         )
 
     def summary(self) -> dict[str, Any]:
-        certificate = asdict(self.certificate)
+        certificate = asdict(self.certificate) | {"caveats": list(self.certificate.caveats)}
         figures = {name: asdict(metrics) for name, metrics in self.metrics.items()}
         for trace, entry in figures.items():
             if self.counts_cost:

@@ -118,6 +118,8 @@ def _of_run(run: Run) -> Source:
 
 def _of_wrapper(wrapper: Any) -> Source:
     track = _of_history(wrapper.history(), None).track
+    if not hasattr(wrapper, "controller"):
+        return Source(track)
     room = facts_of(wrapper.controller.budget, None, None).window_room  # which no history has
     return Source(replace(track, budget=replace(track.budget, window_room=room)))
 

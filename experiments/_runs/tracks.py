@@ -76,6 +76,17 @@ class Track:
         """Whether overrides are halts, and so are better counted among episodes."""
         return bool(0 < self.totals["halted"][-1] == self.totals["overridden"][-1])
 
+    @property
+    def _began_the_count(self) -> bool:
+        """Not so of a slice, or of a wrapper whose controller others had used."""
+        return bool(self.step[0] == 0 and self.ledger.counted[0] <= self.ledger.step[0])
+
+    @property
+    def counted(self) -> int:
+        """How many of the budget's steps or episodes it covers."""
+        counted = self.ledger.counted
+        return int(counted[-1] - (0 if self._began_the_count else counted[0]))
+
     def share(self, part: str, whole: str) -> float:
         return float(self.totals[part][-1] / self.totals[whole][-1])
 
@@ -92,7 +103,7 @@ class Track:
     def recent_rate(self, window: int) -> Curve:
         """Over the last `window` of the steps or episodes that the budget counts."""
         step, counted, violations = self.ledger.step, self.ledger.counted, self.ledger.violations
-        if self.step[0] == 0 and counted[0] <= step[0]:  # the count began with this track
+        if self._began_the_count:
             step, counted = np.append(0, step), np.append(0, counted)
             violations = np.append(0, violations)
         return _over_window(step, counted, violations, counted, window)
