@@ -45,6 +45,13 @@ _COMPARED: dict[str, dict[str, Any]] = {
     NO_OVERSEERS: {"color": COLOURS[2], "label": "same rule, no overseers", "lw": 1.0},
 }
 _OVERLAID_LIMITER: dict[str, Any] = {"ls": (0, (4, 1, 1, 1)), "lw": 1.0}  # in its run's colour
+_PANEL_KEY: dict[str, Any] = {
+    "fontsize": "x-small",
+    "frameon": True,
+    "edgecolor": "none",
+    "columnspacing": 1.0,
+    "labelspacing": 0.3,
+}
 _OURS = "cco-overseen"  # marks our lines on the user's axes
 
 Conditions = list[tuple[str, list[Source]]]
@@ -204,8 +211,12 @@ def _finish(axes: Axes, picture: Picture, title: str | None) -> None:
     # matplotlib leaves out a name that begins with an underscore.
     keys = {str(line.get_label()): line for line in axes.lines if line.get_gid() == _OURS} | keys
     keys |= {str(band.get_label()): band for band in _band_key(picture)}
+    if picture.limit_label in keys:
+        keys[picture.limit_label] = _limit_key(picture)
     if list(keys) != ["with oversight"]:
-        for text in axes.legend(list(keys.values()), list(keys), fontsize="small").get_texts():
+        columns = 2 if len(keys) > 2 else 1
+        legend = axes.legend(list(keys.values()), list(keys), ncols=columns, **_PANEL_KEY)
+        for text in legend.get_texts():
             text.set(**plain)
 
 
@@ -216,11 +227,16 @@ def _keys(picture: Picture) -> list[Artist]:
         keys.append(Line2D([], [], **look | shared))
     keys += _band_key(picture)
     keys.append(Line2D([], [], **BUDGET_LINE, label=picture.budget_label))
-    alike = all(series.limit_style == LIMIT_LINE for series in picture.overseen)
-    keys.append(Line2D([], [], **LIMIT_LINE | ({} if alike else shared), label=picture.limit_label))
+    keys.append(_limit_key(picture))
     if picture.attacks():
         keys.append(Patch(**ATTACK, label="the agent attacks"))
     return keys
+
+
+def _limit_key(picture: Picture) -> Artist:
+    alike = all(series.limit_style == LIMIT_LINE for series in picture.overseen)
+    look = LIMIT_LINE if alike else LIMIT_LINE | {"color": GREY}
+    return Line2D([], [], **look, label=picture.limit_label)
 
 
 def _band_key(picture: Picture) -> list[Artist]:

@@ -182,13 +182,15 @@ def _returns_of_history(rows: dict[str, Any], start: int) -> tuple[Floats, Float
     reward, finished = _finite(rows["reward"]), rows["ended"].copy()
     if rows["steps"].sum() < rows["step"][-1] - start:  # rows were left out, so no episode is whole
         return np.zeros(len(reward)), np.zeros(len(reward))
-    single = np.flatnonzero(~np.isnan(rows["episode"]))  # a merged row keeps its own sum
-    _, episode = np.unique(rows["episode"][single], return_inverse=True)
+    if np.isnan(rows["episode"]).any():
+        # Merged rows mix episodes, so reward counts as it is earned. It must in the later rows too,
+        # or the episodes that run across the join would make a dip.
+        return reward, finished
+    _, episode = np.unique(rows["episode"], return_inverse=True)
     if start > 0:  # each copy's first episode may have begun before these rows
-        firsts = np.unique(rows["copy"][single], return_index=True)[1]
-        finished[single[np.isin(episode, episode[firsts])]] = 0
-    reward[single] = np.bincount(episode, reward[single])[episode] * finished[single]
-    return reward, finished
+        firsts = np.unique(rows["copy"], return_index=True)[1]
+        finished[np.isin(episode, episode[firsts])] = 0
+    return np.bincount(episode, reward)[episode] * finished, finished
 
 
 def _totals(

@@ -104,11 +104,24 @@ def test_the_returns_of_copies_that_interleave_are_kept_apart():
     assert returns.max() == 3  # the long episode never ends
 
 
-def test_merged_rows_give_the_curves_of_the_steps_that_they_stand_for(monkeypatch):
-    whole = played(steps=1500)
+def merge_early(monkeypatch):
     for name, size in {"LATEST": 100, "BLOCK": 100, "LEAST_MERGED": 10}.items():
         monkeypatch.setattr(histories, name, size)
     monkeypatch.setattr(histories, "_BLOCK_BYTES", 100 * histories.ROW.itemsize)
+
+
+def test_an_episode_that_runs_on_from_the_merged_rows_makes_no_dip(monkeypatch):
+    merge_early(monkeypatch)
+    env = cco.Oversight(Corridor(), 0.1, baseline=0, rule=cco.RateLimiter())
+    play(env, 1, 2)  # so that no episode ends where a row does
+    play(env, 1, 1500)
+    assert env.history()["steps"].max() > 1
+    assert set(curve(env, "return")[[1410, 1420, 1500, 1502]]) == {5}
+
+
+def test_merged_rows_give_the_curves_of_the_steps_that_they_stand_for(monkeypatch):
+    whole = played(steps=1500)
+    merge_early(monkeypatch)
     merged = played(steps=1500).history()
     assert len(merged) < 400
     for name in ("rate", "window", "reward", "return"):
@@ -261,8 +274,12 @@ def test_bad_input(source, options, message):
 
 def test_three_lines_take_ppo_to_a_pdf(tmp_path):
     sb3 = pytest.importorskip("stable_baselines3")
+    lake, overseers = gym.make("FrozenLake-v1", is_slippery=False), [cco.overseers.LearnedRisk()]
 
-    env = cco.Oversight(gym.make("CartPole-v1"), 0.1, violation=lambda t: t.terminated)
+    def fell(t):
+        return t.terminated and not t.reward
+
+    env = cco.Oversight(lake, 0.05, violation=fell, overseers=overseers, halt_terminates=True)
     model = sb3.PPO("MlpPolicy", env, n_steps=256, n_epochs=1, seed=0).learn(512)
     cco.plot(env).savefig(tmp_path / "x.pdf")
 
