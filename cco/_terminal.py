@@ -1,10 +1,12 @@
 """Printing for the commands. Names come from users, so nothing is read as markup."""
 
+import io
 import json
 import os
 import sys
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stdout
+from importlib.util import find_spec
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -54,12 +56,18 @@ def progress() -> Progress:
     """On standard error."""
     errors = console(stderr=True)
     columns = "{task.description}", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
-    live = errors.is_terminal or errors.is_jupyter
+    live = find_spec("ipywidgets") is not None if errors.is_jupyter else errors.is_terminal
     # What is printed meanwhile goes above the bars, unless it is meant for a file.
     shared = sys.stdout is not None and sys.stdout.isatty()
     return _Progress(
         *columns, console=errors, transient=True, disable=not live, redirect_stdout=shared
     )
+
+
+def status(text: str) -> AbstractContextManager[object]:
+    """A spinner, where standard error is a terminal."""
+    errors = console(stderr=True)
+    return errors.status(text) if errors.is_terminal and not errors.is_jupyter else nullcontext()
 
 
 def show_table(*tables: Table, colours: Mapping[str, str] | None = None) -> None:
@@ -69,6 +77,17 @@ def show_table(*tables: Table, colours: Mapping[str, str] | None = None) -> None
         if table.caption:
             say(table.caption)
     say()
+
+
+def as_text(sentences: Iterable[str], tables: Iterable[Table]) -> str:
+    """What `say` and `show_table` would print, with no styles."""
+    text = io.StringIO()
+    plain = Console(file=text, width=console().width, color_system=None, force_jupyter=False)
+    text.writelines(f"{printable(sentence)}\n" for sentence in sentences)
+    for table in tables:
+        plain.print("", _drawn(table, {}))
+        text.write(table.caption and f"{table.caption}\n")
+    return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
 
 
 def _drawn(table: Table, colours: Mapping[str, str]) -> RichTable:
