@@ -1,4 +1,4 @@
-"""Stable-Baselines3's PPO trains on Hopper, and breaks a speed limit in at most 10% of episodes.
+"""Stable-Baselines3's PPO trains on Hopper, with a budget of 10% of episodes over a speed limit.
 
 A hopper has momentum, so no action is sure to be harmless: a refused action halts the episode.
 Needs the extras `sb3` and `control`, and writes to a new folder, `hopper-run`. Run it with

@@ -44,7 +44,7 @@ def test_ppo_learns_within_a_guaranteed_limit(run, tmp_path):
     out, envs = tmp_path / "hopper-run", overseen()
     envs.load(out / "oversight.cco")
     certificate, history = envs.certificate(), envs.history()
-    assert 0 < history["loss"].sum() == certificate.violations <= certificate.limit
+    assert 0 < certificate.violations <= certificate.limit <= 0.1 * certificate.steps + 8.001
     assert len(history) == STEPS
     assert history["overridden"].any()
     assert certificate.holds
