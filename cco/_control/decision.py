@@ -117,7 +117,7 @@ class SingleStep:
 
     def __init__(self, blank: Ticket, candidates: int, features: int) -> None:
         self._blank = blank.entries.tobytes()
-        self._entries = memoryview(blank.entries.view(np.uint8))
+        self._entries = blank.entries.view(np.uint8).data
         self.made, self.is_reusable = blank, True
         self.penalties, self.gains = np.empty(candidates), np.empty(candidates)
         self.features = np.empty(features)

@@ -185,7 +185,7 @@ def _merge(rows: Records, length: int) -> Records:
     """Join the rows that end in the same stretch of `length` steps."""
     stretches = (rows["steps"].cumsum() - 1) // length
     starts = np.flatnonzero(np.diff(stretches, prepend=-1))
-    merged = rows.take(np.append(starts[1:], len(rows)) - 1)  # for the last one's totals
+    merged: Records = rows.take(np.append(starts[1:], len(rows)) - 1)  # the last totals
     for name in ("steps", *_SUMS, *_COUNTS):
         merged[name] = np.add.reduceat(rows[name], starts)
     for name in _MEANS:
