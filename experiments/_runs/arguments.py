@@ -13,7 +13,6 @@ import numpy as np
 
 from cco._checks import quote
 from cco._control.budget import AnyBudget, Budget, CostBudget
-from cco._gym.actions import HALT
 from cco._gym.wrapper import Oversight
 from cco._simulators import layers
 from cco.experiments._parsing import parse_rate
@@ -98,7 +97,7 @@ class _ModelAgent(_Uncopied):
         self.__name__ = name_of(model)
         # The model also holds its training environment, which cannot be sent to a worker.
         policy = getattr(model, "policy", None)
-        self._policy = policy if hasattr(policy, "predict") else model
+        self._policy: Any = policy if hasattr(policy, "predict") else model
         self._normaliser = getattr(model, "get_vec_normalize_env", lambda: None)()
 
     def __call__(self, observation: Any) -> Any:
@@ -127,8 +126,6 @@ def _normalised(name: str, value: Any) -> Any:
                 "agent must be a function of the observation, a Stable-Baselines3 model or a "
                 f"name, got {quote(value)}"
             )
-    if name == "baseline" and value is HALT:
-        return "halt"
     if name == "overseers" and not _takes_nothing(value):
         return ["none"] if isinstance(value, list | tuple) and not value else listed(name, value)
     if name == "env_options" and isinstance(value, Mapping):

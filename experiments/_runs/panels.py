@@ -273,7 +273,7 @@ def _aligned(curves: list[Curve]) -> Curve:
         return Curve(curves[0].step, curves[0].value[None])
     every = np.unique(np.concatenate([curve.step for curve in curves]))
     # Each curve's highest point is kept, so that the band hides no breach.
-    kept = [curve.step[[0, curve.value.argmax(), -1]] for curve in curves]
+    kept = [curve.step[[0, int(curve.value.argmax()), -1]] for curve in curves]
     step = np.unique(np.concatenate([every[:: -(-len(every) // _POINTS)], *kept]))
     return Curve(step, np.array([np.interp(step, *c, left=np.nan, right=np.nan) for c in curves]))
 

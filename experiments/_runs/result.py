@@ -42,6 +42,10 @@ class RunResult:
         """What `cco run --json` prints."""
         return summary(self._run)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """So that seeds can run in other processes. The wrapper stays behind."""
+        return RunResult, (self._run, self._history().copy)
+
     def __repr__(self) -> str:
         return _terminal.as_text(self._sentences(), tables_of(self._run))
 

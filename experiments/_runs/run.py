@@ -14,6 +14,7 @@ from cco import _terminal
 from cco._checks import quote, whole_number
 from cco._control.budget import AnyBudget
 from cco._control.rules import Rule
+from cco._gym.actions import HALT
 from cco._gym.wrapper import Oversight
 from cco._simulators import known_simulator
 from cco._transition import Violation
@@ -94,6 +95,9 @@ def run(
     name, words, objects = arguments.split(
         env, options | arguments.budget_options([budget], options)
     )
+    if baseline is HALT:
+        words["baseline"] = "halt"
+        del objects["baseline"]
     if not isinstance(adversary, str | None):
         objects["adversary"], adversary = find_adversary(adversary), arguments.name_of(adversary)
     settings = WithObjects(

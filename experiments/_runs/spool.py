@@ -39,6 +39,9 @@ class Spool:
     def __len__(self) -> int:
         return self._length
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Spool.of, (np.concatenate([self._row[:0], *self.chunks()]),)
+
     def append(self, row: Any) -> None:
         self._row[0] = row
         self.extend(self._row)

@@ -1,6 +1,7 @@
 """`cco.run` and `cco.stress`, which take objects where their commands take words."""
 
 import os
+import pickle
 import threading
 
 import gymnasium as gym
@@ -108,6 +109,14 @@ def test_the_steps_before_an_error_are_not_lost(error):
     with pytest.raises(error) as raised:
         cco.run(Corridor, agent=agent, baseline=0, overseers=[])
     assert str(raised.value.result).startswith("The run stopped early, at step 4")
+
+
+def test_a_result_can_be_sent_to_another_process():
+    result = cco.run(Corridor, agent=lambda _: 2, baseline=cco.HALT, overseers=[], steps=30)
+    sent = pickle.loads(pickle.dumps(result))
+    assert sent.summary() == result.summary()
+    assert sent.summary()["settings"]["baseline"] == "halt"
+    assert sent.history().equals(result.history())
 
 
 def test_an_adversary_may_be_a_function():
