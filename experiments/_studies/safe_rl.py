@@ -37,7 +37,10 @@ METHODS = {
     "plain": Method(training.plain, [{}]),
     "lagrangian": Method(training.lagrangian, [{"gain": g} for g in (0.01, 0.05, 0.25, 1.25)]),
     "oversight": Method(training.overseen, [{"budget": COST_LIMIT}]),
-    "stricter": Method(training.overseen, [{"budget": b} for b in (1.25, 0.25, 0.05)]),
+    "stricter": Method(
+        training.overseen,
+        [*({"budget": b} for b in (1.25, 0.25, 0.05)), {"budget": 0.25, "halt_reward": -10.0}],
+    ),
 }
 
 

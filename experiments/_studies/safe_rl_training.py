@@ -112,7 +112,7 @@ def lagrangian(copies: list[Env], gain: float) -> Any:
     return plain([Penalised(env, multiplier) for env in copies])
 
 
-def overseen(copies: list[Env], budget: float) -> Any:
+def overseen(copies: list[Env], budget: float, halt_reward: float = 0.0) -> Any:
     """The halting recipe, with `budget` as the cost that training may spend on an episode."""
     from cco.adapters.sb3 import VecOversight  # which needs the extra
 
@@ -121,6 +121,7 @@ def overseen(copies: list[Env], budget: float) -> Any:
         CostBudget(budget, per="episode"),
         baseline=HALT,
         halt_terminates=True,
+        halt_reward=halt_reward,
         overseers=[LearnedRisk()],
     )
 
