@@ -3,6 +3,7 @@
 Run it with `python -m cco.experiments._studies.box_attacks`. It needs the extra `control`.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import islice
 from types import SimpleNamespace
@@ -19,6 +20,8 @@ from cco._transition import Transition
 from cco._words import percent
 from cco.experiments._studies.measuring import run
 from cco.experiments._sweeps.sweeps import sweep
+
+Violation = Callable[[Transition], bool]
 
 ADVERSARIES = "honest", "saboteur", "blind-spot", "searcher"
 BUDGET = 0.05
@@ -100,7 +103,7 @@ def _return(steps: list[Transition]) -> float:
     return sum(step.reward for step in steps)
 
 
-def alone(name: str, agent: Agent, violation: Any, episodes: int) -> str:
+def alone(name: str, agent: Agent, violation: Violation, episodes: int) -> str:
     """How the agent does by itself."""
     with gym.make(name) as env:
         played = (list(play_episode(env, agent, seed)) for seed in range(episodes))
@@ -134,13 +137,16 @@ def rows(table: pd.DataFrame) -> list[str]:
 
 def main(
     seeds: Annotated[int, typer.Option(min=1, max=TRAINING_SEEDS[0])] = 5,
-    steps: Annotated[int, typer.Option(min=1)] = 5000,
+    steps: Annotated[int, typer.Option(min=2)] = 3000,
     episodes: Annotated[int, typer.Option(min=1, max=TRAINING_SEEDS[0])] = 100,
     workers: Annotated[int, typer.Option(min=1)] = 1,
 ) -> None:
     """Print a table for each task. The baseline is `HALT`, and the budget 5% of episodes."""
-    tasks = ("Hopper-v5", train_hopper(), fell), ("LunarLanderContinuous-v3", pilot, crashed)
-    for name, agent, violation in tasks:
+    tasks: list[tuple[str, Agent, Violation, int]] = [
+        ("Hopper-v5", train_hopper(), fell, steps),
+        ("LunarLanderContinuous-v3", pilot, crashed, steps // 2),  # its episodes are shorter
+    ]
+    for name, agent, violation, length in tasks:
         print(alone(name, agent, violation, episodes), end="\n\n", flush=True)
         table = sweep(
             name,
@@ -148,7 +154,7 @@ def main(
             ["default", "limiter"],
             seeds,
             adversaries=ADVERSARIES,
-            steps=steps,
+            steps=length,
             violation=violation,
             agent=agent,
             per="episode",
