@@ -159,7 +159,7 @@ def _picture(conditions: Conditions, colours_used: int = 0) -> Picture:
             if trace == LIMITER and not single:
                 look = look | _OVERLAID_LIMITER | {"color": colour}
             if tracks := [source.compared[trace] for source in sources if trace in source.compared]:
-                own_limit = LIMIT_LINE | {"color": look["color"], "lw": 1.0}
+                own_limit = LIMIT_LINE | {"color": look["color"], "lw": 1.0, "zorder": 2}
                 compared.append(Series(tracks, look, own_limit, trace == UNWATCHED))
     return Picture(overseen, compared)
 
