@@ -93,7 +93,7 @@ def _what_to_try(run: Run) -> str:
     if unwatched and unwatched.violation_rate <= run.budget.rate:
         why = "By itself the agent keeps within the budget, so few of these halts were needed."
         tries.append("other overseers, or none (--overseer none)")
-        tries.append("more room for an early run of bad luck (--head-start)")
+        tries.append("the ledger alone, which has the same guarantee (--rule limiter)")
     else:
         why = "The agent would spend far more than the budget, and halting is all that stops it."
         if not unwatched:
