@@ -35,8 +35,10 @@ _MEAN, _VARIANCE, _VISITS = range(3)
 _DISCOUNT = 0.9  # for each step between an action and the loss that it made unavoidable
 _RECENT_ACTIONS = 8
 _RECORDS = 2**16  # of exact pairs of a state and an action
-_UNTRIED = 0.3
 _CLEAN_RECORD = 0.1  # the share of its risk that is left to a pair that has run and never violated
+_UNTRIED = 0.05  # the risk that an untried action falls to as its state becomes familiar,
+_FAMILIAR_VISITS = 15  # and the visits that take it half way
+_LONE_SLOTS = 4  # of a state and an action that are one symbol each
 
 # States with floats. The estimates of the table and of the two networks are pooled as log-odds.
 _FIRST_SHARES = 0.2, 0.15, 0.65
@@ -180,9 +182,7 @@ class LearnedRisk:
         tables = self._now, self._later, self._records
         looks_ahead = bool(self._recent)  # without transitions, `_later` is only its prior
         return [
-            _concern(
-                *tables, _slots(state, action), _key(state, action), looks_ahead, caution, _UNTRIED
-            )
+            _concern(*tables, _slots(state, action), _key(state, action), looks_ahead, caution)
             for action in actions
         ]
 
@@ -259,13 +259,15 @@ def _concern(
     key: int,
     looks_ahead: bool,
     caution: float,
-    untried: float,
 ) -> float:
     risk, record = _chance(_predict(now, slots, _PRIOR_NOW)[0]), records[key % len(records)]
     if record[0] == key and record[1] == 1:
         risk *= _CLEAN_RECORD
-    elif record[0] != key and looks_ahead and len(slots) == 4 and risk > untried:
-        risk = untried + 0.1 * (risk - untried)
+    elif record[0] != key and looks_ahead and len(slots) == _LONE_SLOTS:
+        # Only a try can show that this state is an exception. Where the agent often comes, that is
+        # a better use of the budget than repeating known harm.
+        visits = now[slots[0], _VISITS]
+        risk -= visits / (visits + _FAMILIAR_VISITS) * max(risk - _UNTRIED, 0.0)
     if looks_ahead:
         risk += (1 - risk) * _chance(_predict(later, slots, _PRIOR_LATER)[0])
     return risk + (1 - risk) * caution * _novelty(now, slots)
