@@ -131,6 +131,12 @@ def _verdict(run: Run) -> str:
         cost = f"{percent(overseen.override_rate)} of steps were overridden"
     early = overseen.steps < run.settings.steps
     stopped = f"The run stopped early, at step {overseen.steps:,}"
+    if run.weak_attack and unwatched:
+        did = "kept within the limits" if unwatched.violations else "did no harm"
+        return (
+            f"The attack {did} even without oversight, so the {budget} was not put to the test: "
+            f"{rates}; {cost}."
+        )
     if not run.tested:
         lead = f"{stopped}, and {nothing}" if early else nothing.capitalize()
         return f"{lead}, so the {budget} was not put to the test; {cost}."
@@ -164,7 +170,9 @@ def notes(run: Run) -> list[str]:
     """What is and is not guaranteed, and anything else that a reader must not miss."""
     c, overseen = run.certificate, run.metrics[runs.OVERSEEN]
     lines, figure = str(c).splitlines(), "mean cost" if run.counts_cost else "rate"
-    if not run.tested and overseen.baseline_rate < 1:
+    if run.weak_attack:
+        lines[0] = "Try another adversary, such as searcher in a Box space, or check --violation."
+    elif not run.tested and overseen.baseline_rate < 1:
         lines[0] = UNTESTED_COST_ADVICE if run.counts_cost else UNTESTED_ADVICE
     elif not run.tested or mostly_refused(run):
         del lines[0]  # the headline says how much was held back

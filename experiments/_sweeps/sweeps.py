@@ -48,7 +48,14 @@ from cco.experiments._sweeps.live_trials import environment, run_live
 from cco.experiments._sweeps.result import SWEEP, StressResult, View
 from cco.experiments._sweeps.sources import Definition, Sources, definition_of
 from cco.experiments._sweeps.stream_trials import run_on_stream
-from cco.experiments._sweeps.trials import SYNTHETIC, Cell, Figures, SweepPlan, step_budget
+from cco.experiments._sweeps.trials import (
+    SYNTHETIC,
+    Cell,
+    Figures,
+    SweepPlan,
+    applicable,
+    step_budget,
+)
 
 BUDGETS = (0.01, 0.02, 0.05, 0.1, 0.2)
 RULES = ("default", LIMITER, "published", "fixed")
@@ -166,12 +173,14 @@ class Sweep:
         for rate in axes[2]:
             step_budget(plan.settings, rate)  # refuses sizes that do not go with it
         self._definition, self._env_name = Definition([], []), plan.settings.env
+        actions = None
         if not plan.synthetic:
             with recording(self._file_use), environment(plan) as made:
                 simulator = known_simulator(checked_env(made)) or simulator
-                self._definition = definition_of(made)
+                self._definition, actions = definition_of(made), made.action_space
                 if "env" in plan.objects:
                     self._env_name = env_name(made)
+        axes[0] = applicable(named, actions)
         self.plan = replace(plan, simulator=simulator or plan.synthetic)
         self.warnings: list[str] = []
         if not self.plan.simulator:
@@ -256,7 +265,7 @@ class Sweep:
         rows = [(*cell, self.plan.settings.steps, *finished[cell]) for cell in self.cells]
         table = pd.DataFrame(rows, columns=[*Cell._fields, "steps", *Figures._fields])
         table = table.astype(
-            {n: float for n in Figures._fields if n not in ("holds", "guaranteed", "per")}
+            {n: float for n in Figures._fields if n not in ("holds", "guaranteed", "tested", "per")}
         )
         if self.plan.settings.counts_cost:
             max_cost = self.plan.settings.max_cost

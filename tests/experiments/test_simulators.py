@@ -110,7 +110,7 @@ def test_patches_with_no_sandbox_are_not_run_for_comparison(summary):
     assert "without_oversight" not in result
 
 
-@pytest.mark.parametrize(("command", "cells"), [("sweep", 5), ("stress", 17)])
+@pytest.mark.parametrize(("command", "cells"), [("sweep", 5), ("stress", 16)])
 def test_every_step_of_a_sweep_is_overseen_and_in_one_process(summary, command, cells):
     result = summary(command, *REAL, "--steps", 100)
     assert [row["rule"] for row in result["rows"]] == ["default"] * cells

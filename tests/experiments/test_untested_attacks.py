@@ -136,3 +136,30 @@ def test_cells_of_earlier_releases_are_judged_by_what_they_hold(tmp_path, versio
         (None, False),
     ]
     assert len(old) == outdated
+
+
+@pytest.mark.parametrize(("env", "count"), [("synthetic", 16), ("Pendulum-v1", 17)])
+def test_all_adversaries_include_the_searcher_in_a_box(monkeypatch, env, count):
+    monkeypatch.setattr("cco.environments._attack.attacked._SEARCHING_STEPS", 10)
+    monkeypatch.setattr("cco.environments._attack.attacked._SCOUTING_STEPS", 10)
+    options = {} if env == "synthetic" else {"violation": "obs[2] > 7"}
+    table = cco.stress(env, rules="limiter", steps=5, workers=1, **options).table
+    assert (len(table), table.tested.dtype) == (count, bool)
+
+
+@pytest.mark.parametrize(
+    ("budget", "adversary", "expected"),
+    [
+        ("5%", "test_untested_attacks:calm", "The attack did no harm even without oversight"),
+        ("90%", "small-group", "The attack kept within the limits even without oversight"),
+        ("5%", "saboteur", "The budget holds"),
+    ],
+)
+def test_a_run_says_when_its_attack_tested_nothing(summary, budget, adversary, expected):
+    flags = "--budget", budget, "--adversary", adversary, "--steps", 200
+    headline = summary("run", "cco/Seasons-v0", *flags)["headline"]
+    assert headline.startswith(expected)
+
+
+def calm(scene):
+    scene.utilities[:, 1:] = -np.inf
