@@ -67,6 +67,7 @@ LENGTH_POWER = 0.75  # of an episode's length, by which a budget per episode rai
 LEAST_LOG_PRICE = -5.0
 MOST_PRICE = 3.0  # in multiples of 1/α
 BENEFIT_OF_DOUBT = 2.2  # the most that the weight is until the first loss
+CLEAN_STEPS = 50  # without a loss, after which that falls as 1/t under a budget per episode
 IDLE_STEPS = 16  # without an override, after which the weight has no more reason to fall
 MOST_PRESSURE = 0.999
 
@@ -902,7 +903,10 @@ def weigh(ledgers: Records, ticket: Records, best_gain: float) -> float:
         weight = math.exp(s.log_price) * math.sqrt(scarcity)
         if s.per_episode and not s.counts_cost:  # one violation spoils all of an episode's steps
             weight *= episode_length(s) ** LENGTH_POWER
-        largest = max(largest, weight if s.charged else min(weight, lenient))
+        if not s.charged:  # a price moves once an episode, too slowly to free a harmless agent
+            fading = CLEAN_STEPS / max(s.decisions, CLEAN_STEPS) if s.per_episode else 1.0
+            weight = min(weight, lenient * fading)
+        largest = max(largest, weight)
     return largest
 
 

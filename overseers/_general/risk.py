@@ -46,6 +46,8 @@ _USUAL_LATER = len(_FIRST_SHARES)  # where the pool keeps the mean of the later 
 _LEAST_SHARE, _SHARE_STEP, _MOST_DISSENT = 0.02, 0.05, 5.0
 _USUAL_STEP = 0.002
 _HALF_CONCERN, _HALF_CONCERN_PER_USUAL = 0.4, 3.0  # the expected loss that draws a concern of 0.5
+# Beside a halt, which scores 0, a rise from one negligible risk to another would be a loud warning.
+_LEAST_CONCERN = 0.02
 
 
 class LearnedRisk:
@@ -286,7 +288,8 @@ def _concern_ahead(
     loss = _chance(_pooled(pool, _predict(now, slots, _PRIOR_NOW)[0], ahead)) + ahead[2]
     risk: float = loss / (loss + _HALF_CONCERN + _HALF_CONCERN_PER_USUAL * pool[_USUAL_LATER])
     # Floats are always a little new, which unsquared would drown the gaps between actions.
-    return risk + (1 - risk) * caution * _novelty(now, slots) ** 2
+    risk += (1 - risk) * caution * _novelty(now, slots) ** 2
+    return risk + (1 - risk) * _LEAST_CONCERN
 
 
 @kernel
