@@ -6,9 +6,10 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-# mypy can check the adapters, and the example that uses one, only against their frameworks.
-FRAMEWORKS := $(foreach name,inspect langchain openai-agents,$(findstring $(name),$(EXTRAS)))
-UNCHECKED := $(if $(word 3,$(FRAMEWORKS)),,--exclude=adapters/ --exclude=examples/)
+# mypy can check the adapters, and the programs that use one, only against their frameworks.
+FRAMEWORKS := control-arena inspect langchain openai-agents pettingzoo sb3
+MISSING := $(strip $(foreach name,$(FRAMEWORKS),$(if $(findstring $(name),$(EXTRAS)),,$(name))))
+UNCHECKED := $(if $(MISSING),--exclude=adapters/ --exclude=examples/)
 
 .PHONY: demo test test-lowest lint clean
 

@@ -8,6 +8,7 @@ import ast
 import dataclasses
 import importlib
 import inspect
+import re
 import textwrap
 from enum import Enum
 
@@ -26,12 +27,14 @@ from cco.experiments._sweeps.contenders import CALIBRATED, rule_name
 
 REFERENCE = ROOT / "docs" / "reference.md"
 CORE = ["cco", "cco.overseers", "cco.environments", "cco.environments.responders", "cco.rewards"]
-ADAPTERS = [f"cco.adapters.{name}" for name in ("langchain", "openai_agents", "inspect_ai")]
+FRAMEWORKS = "langchain", "openai_agents", "inspect_ai", "sb3", "pettingzoo", "control_arena"
+ADAPTERS = [f"cco.adapters.{name}" for name in FRAMEWORKS]
 PINS = FIXTURES / "interface.txt"
 KEYS = PINS.with_name("json-keys.txt")
 PROTOCOLS = "__call__", "__enter__"
+PRIVATE = "_", "model_config", "model_post_init"  # the last two are pydantic's
 MADE_BY_US = {"Certificate", "Conversation", "Decision", "Diagnosis", "FittedPanel", "Pause"}
-MADE_BY_US |= {"ProbeResult", "Reading", "Scene", "Trace", "Verdict"}
+MADE_BY_US |= {"ProbeResult", "Reading", "RunResult", "Scene", "StressResult", "Trace", "Verdict"}
 
 INTRODUCTION = """\
 # Reference
@@ -56,7 +59,8 @@ def signature(function):
     """Without annotations, which may be sharpened."""
     found = inspect.signature(function)
     kept = [p.replace(annotation=p.empty) for p in found.parameters.values() if p.name != "self"]
-    return str(found.replace(parameters=kept, return_annotation=found.empty))
+    written = str(found.replace(parameters=kept, return_annotation=found.empty))
+    return re.sub(r"<function .*?>", "<function>", written)  # its address changes
 
 
 def constructor(kind):
@@ -71,7 +75,7 @@ def ours(kind):
 
 
 def is_public(name):
-    return name in PROTOCOLS or not name.startswith("_")
+    return name in PROTOCOLS or not name.startswith(PRIVATE)
 
 
 def methods(kind):
@@ -92,7 +96,7 @@ def attributes(kind):
                     names.append(name)
     if issubclass(kind, Enum):
         return [f"{member.name} = {member.value!r}" for member in kind]
-    return sorted({name for name in names if not name.startswith("_")} - set(methods(kind)))
+    return sorted({name for name in names if not name.startswith(PRIVATE)} - set(methods(kind)))
 
 
 def entries(name, thing):

@@ -27,12 +27,23 @@ def test_docstring_examples(layer):
 
 
 def test_the_readme_example_is_ten_lines_and_prints_what_it_says(capsys):
-    (example,) = blocks(README, "python")
+    example, _ = blocks(README, "python")
     assert len([line for line in example.splitlines() if line]) <= 10
     exec(example, {})
     pattern = r"The budget holds: \d+ violations in 5000 steps, against a guaranteed limit of 251\."
     assert re.fullmatch(pattern, capsys.readouterr().out.strip())
     assert re.search(pattern, README.read_text(encoding="utf-8"))
+
+
+def test_the_readme_takes_training_to_a_pdf_in_three_lines(tmp_path, monkeypatch):
+    pytest.importorskip("stable_baselines3")
+    monkeypatch.chdir(tmp_path)
+    _, example = blocks(README, "python")
+    assert len([line for line in example.splitlines() if line and "import " not in line]) == 3
+    names = {}
+    exec(example.replace("20_000", "2048"), names)
+    assert len(names["env"].history()) == 2048
+    assert (tmp_path / "tracking.pdf").read_bytes().startswith(b"%PDF")
 
 
 def with_python(page):
