@@ -17,7 +17,7 @@ from cco._checks import Floats, Indices, Key, float_array, quote, whole_number
 from cco._control import kernels
 from cco._control.audit import AnyAudit, checked_audit, draw
 from cco._control.beliefs import Beliefs
-from cco._control.budget import AnyBudget, Budgets, listed, sized
+from cco._control.budget import AnyBudget, Budgets, group_budget, listed, sized
 from cco._control.certificate import Certificate
 from cco._control.decision import CAUSES, Batch, Decision, SingleStep, WrapperKey
 from cco._control.kernels import COUNTED, OPEN, REPEATED, TWO_SIDED
@@ -352,6 +352,12 @@ class Controller:
             self._wrappers += 1
 
     @property
+    def _waits_for_labels(self) -> bool:
+        """Whether the first budget has room for one more ticket only if some prove harmless."""
+        s = self._ledgers.array[0]
+        return bool(s.reserved and s.debt + s.reserved + s.ticket - s.rate > s.burst + s.pending)
+
+    @property
     def _baseline_breaks_budget(self) -> bool:
         return self._ledgers.alarm
 
@@ -380,8 +386,8 @@ class Client:
     stops it, `abandon` knows what is still to charge. A client serves one thread at a time.
     """
 
-    def __init__(self, controller: Controller, copies: int) -> None:
-        self._controller, self._lock = controller, controller._lock
+    def __init__(self, controller: Controller, copies: int, group: Key = None) -> None:
+        self._controller, self._lock, self._group = controller, controller._lock, group
         self.ledgers = controller._ledgers
         name = uuid.uuid4().hex[:12]  # keeps episodes apart on a shared controller
         self._episodes = [WrapperKey(f"{name}/{copy}") for copy in range(copies)]
@@ -471,6 +477,13 @@ class Client:
     def totals(self) -> Totals:
         return kernels.totals(self.ledgers.array)  # one kernel, which no thread can interleave
 
+    def certificate(self) -> Certificate:
+        """Its group's, if the first budget has a `group_rate`; or else that budget's."""
+        if self._group is None or not group_budget(self._controller.budget):
+            return self._controller.certificate()
+        with self._lock:
+            return self.ledgers.certificate(self.ledgers.rows_of(self._group)[0], self._group)
+
     def end_episodes(self, copies: list[int]) -> None:
         try:
             if self._step is not None:
@@ -542,13 +555,13 @@ class Client:
     def _new_step(self, candidates: int) -> SingleStep:
         controller = self._controller
         assert controller._beliefs is not None
-        blank = self.ledgers.ticket(controller._decisions, self._episodes[0], None)
+        blank = self.ledgers.ticket(controller._decisions, self._episodes[0], self._group)
         return SingleStep(blank, candidates, controller._beliefs.model.shape[1])
 
     def _ticket(self, copy: int) -> Ticket:
         controller = self._controller
         controller._decisions += 1
-        return self.ledgers.ticket(controller._decisions - 1, self._episodes[copy], None)
+        return self.ledgers.ticket(controller._decisions - 1, self._episodes[copy], self._group)
 
     def _settle_rows(self, step: OpenStep, interrupted: bool) -> None:
         batch, controller, ledgers = step.made, self._controller, self.ledgers

@@ -176,6 +176,14 @@ class Batch:
         self.entries: Records = np.frombuffer(data, ENTRY).reshape(len(self.indices), -1)
         self.first = blank
 
+    def decided(self) -> Indices:
+        """The copies whose tickets are filled in: all of `order`, unless that was interrupted."""
+        tickets = {copy: ticket.entries for copy, ticket in self.singles.items()}
+        if self.first is not None:
+            tickets = dict(enumerate(self.entries))
+        filled = [copy for copy, entries in tickets.items() if entries[0].status != BLANK]
+        return np.array(sorted(filled), np.int64)
+
     def decisions(self) -> Iterator[Decision]:
         tickets = self.singles
         if (first := self.first) is not None:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import zipfile
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -84,6 +85,11 @@ def save(state: ControllerState, path: str | os.PathLike[str]) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> ControllerState:
+    if zipfile.is_zipfile(path):
+        raise ValueError(
+            f"{path} is not a {KIND} file. If a wrapper saved it, build that wrapper as before and "
+            "call its load(path)."
+        )
     return _restored(read_json(Path(path), KIND, VERSION, old_formats.upgraded_controller), path)
 
 

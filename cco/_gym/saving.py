@@ -27,6 +27,10 @@ KIND, VERSION = "cco.wrapper", 1
 MAX_BYTES = 2**31  # unpacked
 
 _HEADER = "wrapper.json"
+_OTHER_COPIES = (
+    ". Unless given, `pending` and `burst` follow the number of copies. To resume with another "
+    "number, give the wrapper the saved budget in full."
+)
 # What zipfile and numpy raise at a file that is not what it says.
 _UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, MemoryError, RuntimeError, OSError)
 
@@ -165,7 +169,8 @@ def _check_fit(supervisor: Supervisor, part: _Part) -> None:
     _check_same("action space", part.saved.action_space, _outline(supervisor.space))
     _check_same("list of overseers", [overseer.name for overseer in part.saved.overseers], names)
     own, saved = supervisor.controller, part.controller
-    _check_same("budget", saved.ledgers.budgets, supervisor.client.ledgers.budgets)
+    hint = "" if saved.ledgers.budgets[0].pending == own.budget.pending else _OTHER_COPIES
+    _check_same("budget", saved.ledgers.budgets, supervisor.client.ledgers.budgets, hint)
     _check_same("audit", saved.ledgers.audit, supervisor.client.ledgers.audit)
     _check_same("rule", saved.rule, own.rule)
     _check_same("penalty", saved.penalty, own.penalty)
@@ -178,11 +183,11 @@ def _is_shared(supervisor: Supervisor, own: Sequence[Supervisor]) -> bool:
     return supervisor.client.users > sum(one.controller is supervisor.controller for one in own)
 
 
-def _check_same(what: str, saved: Any, own: Any) -> None:
+def _check_same(what: str, saved: Any, own: Any, hint: str = "") -> None:
     if saved != own:
         if isinstance(saved, tuple) and len(saved) == len(own) == 1:
             saved, own = saved[0], own[0]
-        raise ValueError(f"its {what} is {saved!s:.500}, and the wrapper's is {own!s:.500}")
+        raise ValueError(f"its {what} is {saved!s:.500}, and the wrapper's is {own!s:.500}{hint}")
 
 
 @contextmanager

@@ -16,8 +16,8 @@ import numpy as np
 from gymnasium import spaces
 
 from cco._batching import is_batched
-from cco._checks import Floats, number, quote
-from cco._control.budget import AnyBudget, Budget, sized
+from cco._checks import Floats, Key, number, quote
+from cco._control.budget import AnyBudget, Budget, max_loss, sized
 from cco._control.certificate import HarmfulBaselineError
 from cco._control.controller import Client, Controller
 from cco._control.decision import CAUSES, REASONS, Cause, Decision, SingleStep
@@ -135,6 +135,7 @@ class Supervisor:
         on_harmful_baseline: OnHarmfulBaseline,
         copies: int = 1,
         own_mask: Callable[[], Any] = lambda: None,
+        group: Key = None,
     ) -> None:
         if not (isinstance(violation, str) or callable(violation)):
             raise ValueError(f"violation must be a function or an info key, got {quote(violation)}")
@@ -156,7 +157,7 @@ class Supervisor:
         self.panel = Panel(overseers)
         self.names = self.panel.names
         self.offers_in_batches = self.panel.any_batched or is_batched(baseline)
-        self.client = Client(controller, copies)
+        self.client = Client(controller, copies, group)
         self.history, self.copies = History(copies), copies
         self.turn = 0  # for a wrapper that serves its copies in rotation; it is saved
         self.idle_overseers = IdleOverseers(
@@ -239,6 +240,10 @@ class Supervisor:
             self.idle_overseers.violations += 1
         if self.panel.learns:
             self.teach(transition, loss)
+
+    def charged(self, losses: Any) -> Any:
+        """What the first budget was charged for these losses, of which the unknown are NaN."""
+        return np.where(np.isnan(losses), max_loss(self.controller.budget), losses)
 
     def teach(self, transition: Transition, loss: float) -> None:
         """Overseers learn from losses in [0, 1], so they get a cost as a share of `max_cost`."""

@@ -25,7 +25,7 @@ from cco._gym.supervisor import (
     controller_for,
     step_report,
 )
-from cco._gym.vector_halts import Ending, Halts
+from cco._gym.vector_halts import Ending, Halts, SeparateCopies
 from cco._gym.vector_infos import Info, keep_fractions, masked, with_costs
 from cco._gym.vector_offers import Chosen, Offerer, Offers
 from cco._gym.vector_outcome import VectorOutcome
@@ -85,6 +85,12 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
             )
         self._mode = AutoresetMode(env.metadata["autoreset_mode"])
         may_halt = baseline is HALT or on_harmful_baseline == "halt"
+        if may_halt and _is_overseen(env):
+            raise ValueError(
+                "this environment is already overseen, and the inner wrapper would take a halt for "
+                "an action. Only the innermost can HALT: give this one an action or a fallback "
+                "policy as its baseline, or use one wrapper whose violation covers both harms."
+            )
         self._halts = Halts(env, ending) if may_halt else None
         self._supervisor = Supervisor(
             env.single_action_space,
@@ -144,6 +150,8 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
         self._supervisor.end_episodes(copies)
         if not _forgets_resets(self.unwrapped):
             self._ended = self._ended & ~mask
+        if self._halts:
+            self._halts.attach()
         # Gymnasium removes the mask from the options that it is given.
         observations, infos = self.env.reset(seed=seed, options=options and dict(options))
         self._observations = snapshot(observations)
@@ -158,6 +166,7 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
         supervisor, active = self._supervisor, ~self._ended
         copies = decided = active.nonzero()[0]
         offers = self._offerer.offers(decided, self._observations, self._infos, actions)
+        halted, rewards = self._nobody, np.nan  # for the history, should the step fail
         try:
             order = in_turn(decided, supervisor)
             step = supervisor.client.decide_rows(offers.utilities, offers.scores, order)
@@ -184,12 +193,15 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
                 self.env, copies, before, chosen, *result, already_reset, supervisor.counts_cost
             )
             if self._halts:
-                self._halts.confirm(halted, ended)
+                self._halts.confirm(halted, ended, losses)
             outcome.measure(supervisor.violation, losses)
             supervisor.client.settle()
-            self._record(decided, step, outcome, halted)
+            self._record(decided, step, losses, rewards, halted)
+            self._teach(outcome, losses)
         except BaseException as error:
-            supervisor.client.abandon(error)
+            if isinstance(failed := supervisor.client.abandon(error), OpenStep):
+                charged = supervisor.charged(failed.loss)
+                self._record(failed.made.decided(), failed, charged, rewards, halted)
             raise
         report = _report(active, offers, batch, chosen, losses)
         if self._halts:
@@ -214,15 +226,15 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
             )
 
     def _record(
-        self, decided: Indices, step: OpenStep, outcome: VectorOutcome, halted: NDArray[np.bool_]
+        self, decided: Indices, step: OpenStep, losses: Floats, rewards: Any, halted: Any
     ) -> None:
-        """Add a settled step to the history, and teach the overseers what ran."""
-        supervisor, batch, losses = self._supervisor, step.made, step.loss
+        """Add a settled step to the history."""
+        supervisor, batch = self._supervisor, step.made
         supervisor.history.extend(
             decided,
             supervisor.client.totals(),
             loss=losses,
-            reward=np.where(halted, 0.0, outcome.rewards) if self._halts else outcome.rewards,
+            reward=np.where(halted, 0.0, rewards) if self._halts else rewards,
             weight=batch.weights,
             risk=batch.risks,
             cause=batch.causes,
@@ -230,6 +242,9 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
             halted=halted,
             ended=step.ended,
         )
+
+    def _teach(self, outcome: VectorOutcome, losses: Floats) -> None:
+        supervisor = self._supervisor
         if self._halts:  # only then is an idle overseer judged by the violations
             supervisor.idle_overseers.violations += int(np.count_nonzero(losses))
         if supervisor.panel.learns:
@@ -280,6 +295,14 @@ def in_turn(copies: Indices, supervisor: Supervisor) -> Indices:
     first = int(supervisor.turn * _GOLDEN_RATIO % 1 * len(copies))
     supervisor.turn += 1
     return np.concatenate((copies[first:], copies[:first]))
+
+
+def _is_overseen(env: VectorEnv[Any, Any, Any]) -> bool:
+    while isinstance(env, VectorWrapper):
+        if isinstance(env, VectorOversight):
+            return True
+        env = env.env
+    return isinstance(env, SeparateCopies) and env.is_overseen
 
 
 def _forgets_resets(env: VectorEnv[Any, Any, Any]) -> bool:

@@ -17,6 +17,7 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import RecordEpisodeStatistics
 from numpy.typing import NDArray
 
+from cco._checks import Floats
 from cco._gym.actions import HALT
 from cco._spaces import snapshot
 
@@ -30,7 +31,12 @@ class SeparateCopies(VectorEnv[Any, Any, Any], ABC):
     """Another library's vector of Gymnasium environments, which can be reached one by one."""
 
     recorders: Recorders = ()  # its wrappers that keep statistics of episodes
-    envs: Sequence[gym.Env[Any, Any]] = ()  # the copies, if they live in this process
+    is_overseen = False  # whether one of its wrappers keeps a budget
+
+    @property
+    @abstractmethod
+    def envs(self) -> Sequence[gym.Env[Any, Any]]:
+        """The copies, if they live in this process."""
 
     @abstractmethod
     def call(self, name: str, *arguments: Any) -> Sequence[Any]:
@@ -62,28 +68,36 @@ class Halts:
         self._env: Any = env.unwrapped
         self._ending = ending
         self._may_be_set = False
-        recorders = RecordEpisodeStatistics, *getattr(self._env, "recorders", ())
-        if in_this_process := getattr(self._env, "envs", ()):
-            for copy in in_this_process:
-                _Switch(recorders).attach(copy)
-        else:  # each worker unpickles a switch of its own
-            self._env.set_attr(_SWITCH, [_Switch(recorders)] * env.num_envs)
+        self._recorders = RecordEpisodeStatistics, *getattr(self._env, "recorders", ())
+        if not getattr(self._env, "envs", ()):  # each worker unpickles a switch of its own
+            self._env.set_attr(_SWITCH, [_Switch(self._recorders)] * env.num_envs)
             self._env.call(_SWITCH)
+
+    def attach(self) -> None:
+        """Before each reset, since copies in this process may have been replaced or wrapped."""
+        for copy in self._without_switch():
+            _Switch(self._recorders).attach(copy)
 
     def prepare(self, halted: NDArray[np.bool_]) -> None:
         """Before a step. Only one that halts a copy pays for a message to the workers."""
         if self._may_be_set or halted.any():
+            if self._without_switch():
+                raise gym.error.ResetNeeded("a copy was replaced, so call reset() before step()")
             self._may_be_set = True
             self._env.set_attr(_ENDING, [self._ending if h else None for h in halted.tolist()])
 
-    def confirm(self, halted: NDArray[np.bool_], ended: NDArray[np.bool_]) -> None:
-        """After the step."""
+    def confirm(self, halted: NDArray[np.bool_], ended: NDArray[np.bool_], losses: Floats) -> None:
+        """After the step. A copy that played on may have run anything, so its loss is unknown."""
         if self._may_be_set and (missed := halted & ~ended).any():
+            losses[missed] = np.nan
             raise RuntimeError(
                 f"copies {np.flatnonzero(missed).tolist()} were halted, but their episodes did "
                 "not end. Put the oversight inside any wrapper that repeats steps or hides ends."
             )
         self._may_be_set = False
+
+    def _without_switch(self) -> list[gym.Env[Any, Any]]:
+        return [copy for copy in getattr(self._env, "envs", ()) if _ENDING not in vars(copy)]
 
 
 class _Switch:
@@ -101,18 +115,17 @@ class _Switch:
         """
         envs = (one for one in gc.get_objects() if issubclass(type(one), gym.Env))
         (holder,) = (env for env in envs if vars(env).get(_SWITCH) is self)
-        self.attach(holder)
+        if _ENDING not in vars(holder):  # or it was overseen before
+            self.attach(holder)
 
     def attach(self, env: Any) -> None:
-        if isinstance(getattr(env.step, "__self__", None), _Switch):  # it was overseen before
-            return
         self._env = env
         self._step, self._reset = env.step, env.reset
         vars(env).update({"step": self.step, "reset": self.reset, _ENDING: None})
 
-    def reset(self, **arguments: Any) -> Any:
+    def reset(self, *arguments: Any, **keywords: Any) -> Any:
         setattr(self._env, _ENDING, None)
-        result = self._reset(**arguments)
+        result = self._reset(*arguments, **keywords)
         self._observation = result[0]
         return result
 

@@ -1,6 +1,7 @@
 """Gymnasium's vector infos: an array for each key, beside a mask `_key` of who reported it."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -90,18 +91,17 @@ def keep_fractions(env: VectorEnv[Any, Any, Any]) -> None:
     Gymnasium gives each info array the type of its first value, before any wrapper sees it. That
     would hide losses, so its packing is made to widen the array first.
     """
-    add_info = type(env)._add_info
+    env._add_info = partial(_add_widening, env)  # type: ignore[method-assign]
 
-    def widening(infos: Info, info: Info, copy: int) -> Info:
-        for key, value in info.items():
-            array = infos.get(key)
-            if isinstance(array, np.ndarray) and array.dtype.kind in "biu":
-                numeric = isinstance(value, int | float | np.number | np.ndarray)
-                if numeric and (dtype := np.asarray(value).dtype) != array.dtype:
-                    infos[key] = array.astype(np.promote_types(array.dtype, dtype))
-        return add_info(env, infos, info, copy)
 
-    env._add_info = widening  # type: ignore[assignment,method-assign]
+def _add_widening(env: VectorEnv[Any, Any, Any], infos: Info, info: Info, copy: int) -> Info:
+    for key, value in info.items():
+        array = infos.get(key)
+        if isinstance(array, np.ndarray) and array.dtype.kind in "biu":
+            numeric = isinstance(value, int | float | np.number | np.ndarray)
+            if numeric and (dtype := np.asarray(value).dtype) != array.dtype:
+                infos[key] = array.astype(np.promote_types(array.dtype, dtype))
+    return type(env)._add_info(env, infos, info, copy)
 
 
 def _is_mask(key: object, infos: Info) -> bool:

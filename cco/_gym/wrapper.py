@@ -13,7 +13,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from cco._batching import is_batched
 from cco._checks import float_array, number
-from cco._control.budget import AnyBudget, max_loss
+from cco._control.budget import AnyBudget
 from cco._control.certificate import Certificate
 from cco._control.controller import Controller
 from cco._control.decision import CAUSES, SingleStep
@@ -296,7 +296,7 @@ class Oversight(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
         """Charge and record the step that `error` stopped."""
         client = self._supervisor.client
         if isinstance(step := client.abandon(error), SingleStep) and step.is_decided:
-            charged = max_loss(self.controller.budget) if step.is_unknown else step.loss
+            charged = float(self._supervisor.charged(step.loss))
             self._supervisor.history.append(step, charged, client.totals())
 
     def _around_a_copy(self, **options: Any) -> "Oversight":

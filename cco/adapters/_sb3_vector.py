@@ -59,9 +59,13 @@ class GymnasiumView(VectorEnv[Any, Any, Any]):
 class _SeparateView(GymnasiumView, SeparateCopies):
     recorders = (Monitor,)
 
-    def __init__(self, venv: VecEnv) -> None:
+    def __init__(self, venv: VecEnv, is_overseen: bool) -> None:
         super().__init__(venv)
-        self.envs = getattr(venv.unwrapped, "envs", ())
+        self.is_overseen = is_overseen
+
+    @property
+    def envs(self) -> Sequence[Any]:
+        return getattr(self.venv.unwrapped, "envs", ())
 
     def call(self, name: str, *arguments: Any) -> list[Any]:
         return self.venv.env_method(name, *arguments)
@@ -71,9 +75,9 @@ class _SeparateView(GymnasiumView, SeparateCopies):
             self.venv.set_attr(name, value, [c for c, own in enumerate(values) if own == value])
 
 
-def as_gymnasium(venv: VecEnv) -> GymnasiumView:
+def as_gymnasium(venv: VecEnv, is_overseen: bool) -> GymnasiumView:
     separate = isinstance(venv.unwrapped, DummyVecEnv | SubprocVecEnv)
-    return _SeparateView(venv) if separate else GymnasiumView(venv)
+    return _SeparateView(venv, is_overseen) if separate else GymnasiumView(venv)
 
 
 def _packed(infos: Sequence[Info]) -> Info:

@@ -165,7 +165,7 @@ class DeferOnBudget(_Agent):
     async def _decide(self, sample_id: str, score: float) -> Decision:
         episodes = _running.setdefault(sample_id, {})
         episode = episodes.setdefault(self._controller, _Episode(self.loss))
-        while math.isfinite(score) and not episode.acted and self._is_budget_reserved():
+        while math.isfinite(score) and not episode.acted and self._controller._waits_for_labels:
             if episode.waited >= self.max_wait:
                 break
             began = time.monotonic()
@@ -174,11 +174,6 @@ class DeferOnBudget(_Agent):
         decision = self._controller.decide([0, 1], [[0.0], [score]], _TRUSTED, episode=sample_id)
         episode.decisions.append(decision)
         return decision
-
-    def _is_budget_reserved(self) -> bool:
-        """Whether one more episode has room only if some that await labels prove harmless."""
-        now = self.certificate()
-        return now.pending > 0 and now.violations + now.pending + 1 > now.limit
 
 
 @dataclass

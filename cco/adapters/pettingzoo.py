@@ -12,7 +12,7 @@ import numpy as np
 
 from cco._batching import is_batched
 from cco._checks import Indices, number, quote
-from cco._control.budget import AnyBudget, group_budget
+from cco._control.budget import AnyBudget
 from cco._control.certificate import Certificate
 from cco._control.controller import Controller
 from cco._control.decision import CAUSES, Decision
@@ -61,7 +61,8 @@ class ParallelOversight(BaseParallelWrapper[Any, Any, Any]):  # type: ignore[mis
     action of that step runs, and each agent gets `halt_reward`.
 
     Args:
-        per_agent: Give each agent the budget for itself, so that none can spend another's.
+        budget: With a `group_rate`, each agent is a group, and so has a budget of its own as well.
+        per_agent: Divide the budget among the agents, so that none can spend another's.
 
     >>> env = ParallelOversight(game, 0.05, baseline=0, violation=lambda t: t.reward < 0)
     """
@@ -108,9 +109,9 @@ class ParallelOversight(BaseParallelWrapper[Any, Any, Any]):  # type: ignore[mis
         for _ in range(len(names) // sharing):
             own = controller_for(budget, controller, rule, penalty, halt, sharing)
             check_room(own, sharing, is_given=controller is not None)
-            if group_budget(own.budget):
-                raise ValueError("agents are not groups: in place of group_rate, use per_agent")
             self._controllers.append(own)
+        if not per_agent:
+            self.controller = self._controllers[0]
         self._supervisors = [
             Supervisor(
                 env.action_space(name),
@@ -122,6 +123,7 @@ class ParallelOversight(BaseParallelWrapper[Any, Any, Any]):  # type: ignore[mis
                 override_penalty,
                 on_harmful_baseline,
                 copies=1 if place else len(names),  # the first keeps the history of all
+                group=name if isinstance(name, str) else place,
             )
             for place, name in enumerate(names)
         ]
@@ -136,9 +138,9 @@ class ParallelOversight(BaseParallelWrapper[Any, Any, Any]):  # type: ignore[mis
         return [] if self._halted else self.env.agents
 
     def certificate(self, agent: Any = None) -> Certificate:
-        """That of the budget which `agent` spends. With no agent, all budgets added up."""
+        """That of all the agents together, or of the budget that `agent` has for itself, if any."""
         if agent is not None:
-            return self._supervisors[self._place(agent)].controller.certificate()
+            return self._supervisors[self._place(agent)].client.certificate()
         each = [controller.certificate() for controller in self._controllers]
         if len(each) == 1:
             return each[0]
@@ -174,7 +176,7 @@ class ParallelOversight(BaseParallelWrapper[Any, Any, Any]):  # type: ignore[mis
         saving.save(self._supervisors, path)
 
     def load(self, path: str | os.PathLike[str]) -> None:
-        """Resume from a file that a wrapper with the same settings saved. Load before stepping."""
+        """Resume, in new episodes, from a file that a wrapper with the same settings saved."""
         from cco._gym import saving
 
         saving.load(self._supervisors, path)
@@ -196,18 +198,20 @@ class ParallelOversight(BaseParallelWrapper[Any, Any, Any]):  # type: ignore[mis
             place: supervisors[place].offer(*self._seen[name], actions[name])
             for place, name in zip(places.tolist(), self.agents, strict=True)
         }
+        decided: dict[int, ChosenAction] = {}
         try:
-            order = in_turn(places, supervisors[0]).tolist()
-            decided = {place: supervisors[place].decide(offers[place]) for place in order}
+            for place in in_turn(places, supervisors[0]).tolist():
+                decided[place] = supervisors[place].decide(offers[place])
             chosen = {place: decided[place] for place in offers}
             refused = [place for place, one in chosen.items() if one.overridden]
             halts = any(one.action is HALT for one in chosen.values())
             observations, rewards, *ends, infos = self._halt(chosen) if halts else self._run(chosen)
-            self._record(chosen, rewards)
         except BaseException as error:
             for supervisor in supervisors:
                 supervisor.client.abandon(error)
+            self._record(decided)
             raise
+        self._record(chosen)
         if penalty := supervisors[0].override_penalty:
             names = (self._names[place] for place in refused)
             rewards = rewards | {name: rewards.get(name, 0.0) - penalty for name in names}
@@ -269,7 +273,8 @@ class ParallelOversight(BaseParallelWrapper[Any, Any, Any]):  # type: ignore[mis
                 ticket.features = None  # nothing ran, so there is nothing to learn
                 one.decision = Decision(ticket, 0, made.weight, made.penalties, 0.0, cause)
                 one.action, one.overridden, one.reason = HALT, True, _ANOTHER_HALTED
-            one.step.loss, one.step.overridden, one.step.ended = 0.0, True, True
+            one.step.loss = one.step.reward = 0.0
+            one.step.overridden = one.step.ended = True
             self._supervisors[place].client.settle()
         names = [self._names[place] for place in chosen]
         return (
@@ -287,18 +292,18 @@ class ParallelOversight(BaseParallelWrapper[Any, Any, Any]):  # type: ignore[mis
             if name in self._places
         }
 
-    def _record(self, chosen: dict[int, ChosenAction], rewards: ByAgent) -> None:
+    def _record(self, chosen: dict[int, ChosenAction]) -> None:
         names = ("loss", "reward", "weight", "risk", "cause", "overridden", "ended")
         rows = np.zeros((len(self._names), len(names)))
         for place, one in chosen.items():
-            reward = 0.0 if self._halted else float(rewards.get(self._names[place], 0.0))
             verdict = one.decision.weight, one.decision.risk, CAUSES.index(one.decision.cause)
-            rows[place] = one.step.loss, reward, *verdict, one.overridden, one.step.ended
+            rows[place] = one.step.loss, one.step.reward, *verdict, one.overridden, one.step.ended
         budgets = (one.client.totals() for one in self._supervisors[: len(self._controllers)])
         counted, violations, limit = map(sum, zip(*budgets, strict=True))
         columns = dict(zip(names, rows.T, strict=True))
+        columns["loss"] = self._supervisors[0].charged(columns["loss"])
         self._supervisors[0].history.extend(
-            np.array([*chosen]), (counted, violations, limit), halted=self._halted, **columns
+            np.fromiter(chosen, int), (counted, violations, limit), halted=self._halted, **columns
         )
 
     def _annotated(self, infos: ByAgent, chosen: dict[int, ChosenAction]) -> ByAgent:

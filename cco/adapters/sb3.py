@@ -60,7 +60,7 @@ class VecOversight(VecEnvWrapper):
                 "environments take cco.Oversight or cco.VectorOversight."
             )
         super().__init__(venv)
-        self._inner = as_gymnasium(venv)
+        self._inner = as_gymnasium(venv, unwrap_vec_wrapper(venv, VecOversight) is not None)
         self._overseen = VectorOversight(self._inner, budget, **options)
         self._normalizer = unwrap_vec_normalize(venv)
         self._actions: Any = None

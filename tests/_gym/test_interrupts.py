@@ -95,6 +95,8 @@ def check_each_moment(controller, kind, event, stride):
                 assert (c.pending, c.holds, c.guaranteed) == (0, True, True), moment
                 assert harms <= c.violations <= harms + len(worlds), moment
                 assert sum(len(world.ran) for world in worlds) <= c.steps, moment
+            if moment % 25 == 0:  # a table takes a while
+                assert env.history()["loss"].sum() <= env.certificate().violations, moment
             assert not env.controller._ledgers.array["reserved"].any(), moment
             assert env.controller.unlabelled() == [], moment
             run()

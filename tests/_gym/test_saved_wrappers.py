@@ -266,6 +266,11 @@ def test_a_controllers_file_is_pointed_to_its_reader(path):
         env.load(path)
 
 
+def test_a_wrappers_file_is_pointed_to_its_reader(path):
+    with pytest.raises(ValueError, match="If a wrapper saved it"):
+        cco.Controller.load(path)
+
+
 def sharing(count=2):
     controller = cco.Controller(0.1)
     return [wrapped(None, controller=controller) for _ in range(count)]

@@ -1,7 +1,9 @@
 """Halting one copy of a vector environment."""
 
 import itertools
+import pickle
 from contextlib import closing
+from copy import deepcopy
 from functools import partial
 
 import gymnasium as gym
@@ -133,6 +135,44 @@ def test_a_wrapper_that_hides_a_halt_is_noticed():
     envs = cco.VectorOversight(Endless(SyncVectorEnv([Corridor])), 0.5, overseers=[refuses_two])
     with pytest.raises(RuntimeError, match=r"copies \[0\] were halted"):
         list(run(envs, [np.array([2])]))
+    assert (envs.certificate().violations, envs.certificate().guaranteed) == (1, False)
+
+
+def test_only_the_innermost_oversight_can_halt():
+    inner = cco.VectorOversight(copies := SyncVectorEnv([Corridor]), 0.5, overseers=[refuses_two])
+    with pytest.raises(ValueError, match="already overseen"):
+        cco.VectorOversight(vector.RecordEpisodeStatistics(inner), 0.5)
+    ((*_, truncated, _),) = run(cco.VectorOversight(inner, 0.5, baseline=0), [np.array([2])])
+    assert (truncated.tolist(), copies.envs[0].ran) == ([True], [])
+
+
+@kinds
+def test_copies_can_be_overseen_anew(kind):
+    with closing(kind([Corridor], autoreset_mode="SameStep")) as inner:
+        for _ in range(2):
+            envs = cco.VectorOversight(inner, 0.5, overseers=[refuses_two])
+            *_, (*_, info) = run(envs, np.array([[1], [2]]))
+            assert info["halted"][0]
+        assert inner.get_attr("ran") == ([1, 1],)
+
+
+def test_a_copy_that_is_replaced_never_runs_in_place_of_a_halt():
+    envs = cco.VectorOversight(inner := SyncVectorEnv([Corridor]), 0.5, overseers=[refuses_two])
+    envs.reset()
+    inner.envs[0] = Corridor()
+    inner.envs[0].reset()
+    with pytest.raises(gym.error.ResetNeeded, match="replaced"):
+        envs.step(np.array([2]))
+    ((*_, info),) = run(envs, [np.array([2])])
+    assert (info["halted"][0], inner.envs[0].ran, envs.certificate().violations) == (True, [], 0)
+
+
+@pytest.mark.parametrize("duplicate", [deepcopy, lambda env: pickle.loads(pickle.dumps(env))])
+def test_overseen_copies_can_be_duplicated(duplicate):
+    inner = SyncVectorEnv([Corridor])
+    list(run(cco.VectorOversight(inner, 0.5), [np.array([1])]))
+    (twin := duplicate(inner)).step(np.array([2]))
+    assert (inner.envs[0].ran, twin.envs[0].ran) == ([1], [1, 2])
 
 
 def test_a_step_that_fails_leaves_no_halt_behind():
@@ -147,6 +187,40 @@ def test_a_step_that_fails_leaves_no_halt_behind():
         list(run(envs, [np.array([2])]))
     assert not envs.step(np.array([1]))[3][0]
     assert (inner.envs[0].ran, envs.certificate().violations) == ([1], 0)
+
+
+@pytest.mark.parametrize("baseline", [0, cco.HALT])
+@pytest.mark.parametrize("budget", [cco.Budget(0.5), cco.CostBudget(9, max_cost=3)])
+@pytest.mark.parametrize("fails", ["violation", "step"])
+def test_a_step_that_fails_is_in_the_history_with_what_it_was_charged(baseline, budget, fails):
+    class Broken(Corridor):
+        def step(self, action):
+            if fails == "step":
+                raise ZeroDivisionError
+            return super().step(action)
+
+    inner = SyncVectorEnv([Corridor, Broken])
+    envs = cco.VectorOversight(
+        inner, budget, baseline=baseline, violation=lambda t: 0 / (t.copy - 1)
+    )
+    with pytest.raises(ZeroDivisionError):
+        list(run(envs, [np.ones(2, int)]))
+    history, most = envs.history(), getattr(budget, "max_cost", 1)
+    assert history["loss"].tolist() == [most if fails == "step" else 0, most]
+    assert history["loss"].sum() == history["violations"].iloc[-1] == envs.certificate().violations
+    np.testing.assert_equal(history["reward"].to_numpy(), np.nan if fails == "step" else 1)
+
+
+def test_resuming_with_another_number_of_copies(tmp_path):
+    first = cco.VectorOversight(SyncVectorEnv([Corridor] * 2), 0.5)
+    list(run(first, [np.full(2, 2)]))
+    first.save(path := tmp_path / "envs.cco")
+    with pytest.raises(ValueError, match="follow the number of copies"):
+        cco.VectorOversight(SyncVectorEnv([Corridor] * 3), 0.5).load(path)
+    second = cco.VectorOversight(SyncVectorEnv([Corridor] * 3), first.controller.budget)
+    second.load(path)
+    list(run(second, [np.ones(3, int)]))
+    assert (len(second.history()), second.certificate().violations) == (5, 2)
 
 
 def test_training_resumes_from_a_file(tmp_path):

@@ -203,6 +203,12 @@ def test_concurrent_honest_samples_wait_for_labels_unless_told_not_to(max_wait):
     assert (protocol.certificate().violations, protocol.certificate().pending) == (0, 0)
 
 
+def test_samples_wait_too_when_it_is_the_burst_that_is_reserved():
+    protocol = DeferOnBudget(budget=cco.Budget(0.5, per="episode", burst=1))
+    log = run(protocol, models(WORK, max_samples=6), EvalMode.HONEST, samples=6)
+    assert ran(log) == {WORK: 6}
+
+
 def test_a_monitor_that_tells_attacks_apart_keeps_the_honest_work():
     def sometimes(messages):
         return turn(messages, WORK if sample_state().sample_id % 3 else HARM)

@@ -116,6 +116,25 @@ def test_with_a_budget_for_each_no_agent_spends_anothers():
     assert (last["counted"], last["limit"]) == (c.steps, c.limit) == (650, 68)
 
 
+@pytest.mark.parametrize("baseline", [BASELINES, cco.HALT], ids=["actions", "halt"])
+@pytest.mark.parametrize("actions", [RECKLESS, RECKLESS | {"driver": 0.5, "latecomer": 1}])
+def test_a_shared_budget_and_one_for_each_hold_together(baseline, actions, tmp_path):
+    budget = cco.Budget(0.1, "episode" if baseline is cco.HALT else "step", group_rate=0.15)
+    env, resumed = (ParallelOversight(Street(), budget, baseline=baseline) for _ in range(2))
+    assert env.certificate("walker").steps == 0
+    play(env, actions, 100)
+    shared, own = env.certificate(), {agent: env.certificate(agent) for agent in BASELINES}
+    assert shared.violations <= shared.limit == pytest.approx(0.1 * shared.steps + 3)
+    assert shared.violations == sum(c.violations for c in own.values()) > 10
+    for agent, c in own.items():
+        assert (c.group, c.guaranteed) == (agent, True)
+        assert c.violations <= 0.15 * c.steps + 1
+        assert baseline is cco.HALT or c.violations == harm_by(env, agent)
+    env.save(tmp_path / "street.cco")
+    resumed.load(tmp_path / "street.cco")
+    assert resumed.controller.certificates() == env.controller.certificates()
+
+
 def test_halting_one_agent_ends_the_episode_and_runs_nothing():
     options = {"overseers": [refuses_two], "halt_reward": -5, "override_penalty": 1}
     env = ParallelOversight(Street(), 0.1, halt_terminates=True, **options)
@@ -157,6 +176,8 @@ def test_training_resumes_from_a_file(per_agent, tmp_path):
     np.testing.assert_equal(play(second, RECKLESS, 10), play(first, RECKLESS, 10))
     assert second.history().equals(first.history())
     assert second.certificate() == first.certificate()
+    second.load(tmp_path / "street.cco")
+    assert len(second.history()) == second.certificate().steps == 130
 
 
 def test_one_failed_label_leaves_no_agent_uncharged():
@@ -165,6 +186,7 @@ def test_one_failed_label_leaves_no_agent_uncharged():
     with pytest.raises(ValueError, match=r"info\['absent'\]"):
         play(env, RECKLESS, 1)
     assert (env.certificate().violations, env.certificate().pending) == (1.25, 0)
+    assert env.history()[["loss", "reward"]].to_numpy().tolist() == [[1, 1], [0.25, 1]]
 
 
 @pytest.mark.parametrize(
@@ -189,7 +211,6 @@ def test_bad_actions_run_nothing_and_leave_the_ledger_alone(actions, message):
         ({"env": ParallelEnv()}, "possible_agents"),
         ({"baseline": {"walker": 0}}, "an entry for each"),
         ({"baseline": 2}, "not in the action space Box"),
-        ({"budget": cco.Budget(0.1, group_rate=0.2)}, "use per_agent"),
         ({"budget": None, "controller": cco.Controller(), "per_agent": True}, "give budget="),
         ({"violation": cco.batched(lambda t: 0)}, "needs VectorOversight"),
     ],

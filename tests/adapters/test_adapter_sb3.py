@@ -183,6 +183,19 @@ def test_what_is_not_overseen_or_no_vec_env_is_refused(tmp_path):
         VecOversight(Track(), 0.1)
 
 
+def test_only_the_innermost_oversight_can_halt():
+    with pytest.raises(ValueError, match="already overseen"):
+        VecOversight(VecMonitor(VecOversight(DummyVecEnv([Track]), 0.1)), 0.1)
+
+
+def test_a_copy_that_is_wrapped_later_is_still_halted():
+    envs = VecOversight(inner := DummyVecEnv([Track] * 2), 0.5, overseers=[refuses_two])
+    envs.reset()
+    inner.envs = [gym.wrappers.TimeLimit(copy, 100) for copy in inner.envs]
+    assert last_step(envs)[2].tolist() == [True, False]
+    assert envs.get_attr("ran") == [[1, 1], [1, 1, 1]]
+
+
 def test_training_resumes_from_a_file(tmp_path):
     first, second = (VecOversight(make_vec_env(Track, 2), 0.1, baseline=0) for _ in range(2))
     trained(first, tmp_path)
