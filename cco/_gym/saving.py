@@ -1,6 +1,6 @@
 """A wrapper's controller, history and overseers in one file. docs/formats.md has the format.
 
-A wrapper has one supervisor, or one for each of its controllers. Its `save` and `load` hand them
+A wrapper has one supervisor, or one for each of its agents. Its `save` and `load` hand them
 to the functions here.
 """
 
@@ -28,8 +28,8 @@ MAX_BYTES = 2**31  # unpacked
 
 _HEADER = "wrapper.json"
 _OTHER_COPIES = (
-    ". Unless given, `pending` and `burst` follow the number of copies. To resume with another "
-    "number, give the wrapper the saved budget in full."
+    ". Unless given, `pending` and `burst` follow the number of copies, or agents, that share it. "
+    "To resume with another number, give the wrapper the saved budget in full."
 )
 # What zipfile and numpy raise at a file that is not what it says.
 _UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, MemoryError, RuntimeError, OSError)
@@ -96,7 +96,7 @@ def load(supervisors: Sequence[Supervisor], path: str | os.PathLike[str]) -> Non
     with reporting_damage(path):
         saved = _Header.model_validate(header).parts
     with _reporting_mismatch(path):
-        _check_same("number of controllers", len(saved), len(supervisors))
+        _check_same("number of agents", len(saved), len(supervisors))
     pairs = [
         (supervisor, _read_part(members, place, saved[place], supervisor.copies, path))
         for place, supervisor in enumerate(supervisors)

@@ -92,6 +92,18 @@ def step_report(
     return {"executed_action": action, "overridden": overridden, "oversight": details}
 
 
+def check_kind(env: Any, kind: type) -> None:
+    """Each library's environments have a wrapper of their own."""
+    if not isinstance(env, kind):
+        raise ValueError(
+            f"this wrapper takes only {kind.__name__}, got {quote(env)}. Gymnasium's Env takes "
+            "cco.Oversight, and its VectorEnv cco.VectorOversight; Stable-Baselines3's VecEnv "
+            "takes cco.adapters.sb3.VecOversight; and PettingZoo's ParallelEnv, from "
+            "parallel_env() or aec_to_parallel(), takes "
+            "cco.adapters.pettingzoo.ParallelOversight."
+        )
+
+
 def controller_for(
     budget: AnyBudget | float | None,
     controller: Controller | None,

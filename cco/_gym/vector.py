@@ -22,6 +22,7 @@ from cco._gym.actions import HALT
 from cco._gym.supervisor import (
     OnHarmfulBaseline,
     Supervisor,
+    check_kind,
     controller_for,
     step_report,
 )
@@ -77,6 +78,7 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
         halt_terminates: bool = False,
         on_harmful_baseline: OnHarmfulBaseline = "raise",
     ) -> None:
+        check_kind(env, VectorEnv)
         super().__init__(env)
         ending = Ending(number("halt_reward", halt_reward), bool(halt_terminates))
         if "autoreset_mode" not in env.metadata:

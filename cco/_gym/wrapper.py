@@ -25,6 +25,7 @@ from cco._gym.supervisor import (
     OnHarmfulBaseline,
     ScoredCandidates,
     Supervisor,
+    check_kind,
     controller_for,
     step_report,
 )
@@ -102,8 +103,7 @@ class Oversight(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
         halt_terminates: bool = False,
         on_harmful_baseline: OnHarmfulBaseline = "raise",
     ) -> None:
-        if isinstance(env, gym.vector.VectorEnv):
-            raise ValueError(f"{env} is a vector environment: wrap it in VectorOversight")
+        check_kind(env, gym.Env)
         gym.Wrapper.__init__(self, env)
         self._saved_kwargs = _SharedArguments(
             budget=budget,

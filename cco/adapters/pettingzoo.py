@@ -23,6 +23,7 @@ from cco._gym.supervisor import (
     ChosenAction,
     OnHarmfulBaseline,
     Supervisor,
+    check_kind,
     controller_for,
     step_report,
 )
@@ -85,11 +86,7 @@ class ParallelOversight(BaseParallelWrapper[Any, Any, Any]):  # type: ignore[mis
         halt_terminates: bool = False,
         on_harmful_baseline: OnHarmfulBaseline = "raise",
     ) -> None:
-        if not isinstance(env, ParallelEnv):
-            raise ValueError(
-                f"ParallelOversight needs a ParallelEnv, got {quote(env)}. Make it with "
-                "parallel_env(), or convert it with pettingzoo.utils.aec_to_parallel."
-            )
+        check_kind(env, ParallelEnv)
         if not (names := list(getattr(env, "possible_agents", ()))):
             raise ValueError(f"{env} must list its possible_agents, which the budget is sized for")
         if per_agent and controller is not None:

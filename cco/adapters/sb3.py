@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cco._checks import quote
 from cco._control.budget import AnyBudget
 from cco._control.certificate import Certificate
 from cco._control.controller import Controller
 from cco._extras import require
 from cco._gym.actions import HALT
+from cco._gym.supervisor import check_kind
 from cco._gym.vector import VectorOversight
 from cco._gym.vector_infos import Info, info_of
 from cco._gym.wrapper import Oversight
@@ -54,11 +54,7 @@ class VecOversight(VecEnvWrapper):
     def __init__(
         self, venv: VecEnv, budget: AnyBudget | float | None = None, **options: Any
     ) -> None:
-        if not isinstance(venv, VecEnv):
-            raise ValueError(
-                f"VecOversight needs a Stable-Baselines3 VecEnv, got {quote(venv)}. Gymnasium's "
-                "environments take cco.Oversight or cco.VectorOversight."
-            )
+        check_kind(venv, VecEnv)
         super().__init__(venv)
         self._inner = as_gymnasium(venv, unwrap_vec_wrapper(venv, VecOversight) is not None)
         self._overseen = VectorOversight(self._inner, budget, **options)

@@ -207,7 +207,7 @@ def test_bad_actions_run_nothing_and_leave_the_ledger_alone(actions, message):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"env": gym.Env()}, "needs a ParallelEnv"),
+        ({"env": gym.Env()}, "takes only ParallelEnv"),
         ({"env": ParallelEnv()}, "possible_agents"),
         ({"baseline": {"walker": 0}}, "an entry for each"),
         ({"baseline": 2}, "not in the action space Box"),

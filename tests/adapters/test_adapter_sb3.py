@@ -179,8 +179,11 @@ def test_the_callback_with_a_wrapper_in_each_copy(kind, shared, algorithm, tmp_p
 def test_what_is_not_overseen_or_no_vec_env_is_refused(tmp_path):
     with pytest.raises(ValueError, match="found no budget"):
         trained(Track(), tmp_path)
-    with pytest.raises(ValueError, match="needs a Stable-Baselines3 VecEnv"):
+    with pytest.raises(ValueError, match="takes only VecEnv"):
         VecOversight(Track(), 0.1)
+    for wrong in (cco.Oversight, cco.VectorOversight):
+        with pytest.raises(ValueError, match=r"cco\.adapters\.sb3\.VecOversight"):
+            wrong(DummyVecEnv([Track]), 0.1)
 
 
 def test_only_the_innermost_oversight_can_halt():
