@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 from collections.abc import Callable, Iterable, Mapping
+from copy import deepcopy
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
@@ -83,6 +84,29 @@ class Lent(_Uncopied):
 
     def __call__(self) -> gym.Env[Any, Any]:
         return _LeftOpen(self.env)
+
+    def copy_of(self, value: Any) -> Any:
+        """A copy that still reads this environment, as a method of it or a planner in it must.
+
+        A plain copy would read a copy of the environment, in which nothing ever happens.
+        """
+        parts = [part for layer in layers(self.env) for part in (layer, *vars(layer).values())]
+        return deepcopy(value, {id(p): p for p in parts if not isinstance(p, gym.Space)})
+
+    def tied(self, name: str, value: Any) -> Any:
+        """A stand-in for an option of a sweep, whose every copy is a `copy_of` the option."""
+        if name == "overseers":
+            return value if callable(value) else [self.tied("", one) for one in value]
+        return _Tied(value, self) if name != "env" and not isinstance(value, type) else value
+
+
+@dataclass(frozen=True)
+class _Tied:
+    value: Any
+    lent: Lent
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return self.lent.copy_of(self.value)
 
 
 class _LeftOpen(gym.Wrapper[Any, Any, Any, Any]):

@@ -201,7 +201,7 @@ def _overrides(axes: Axes, picture: Picture) -> None:
     for cause, colour in _CAUSE_COLOURS.items():
         if cause in track.totals and track.totals[cause][-1]:
             edges, shares = track.binned(cause, whole, 40)
-            above = below + np.nan_to_num(shares)
+            above = below + shares
             look: dict[str, Any] = {"fill": True, "color": colour, "label": cause}
             shown.append(axes.stairs(above, edges, baseline=below + 0 * above, **look))
             below = above

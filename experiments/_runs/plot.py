@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Mapping
-from typing import Any, overload
+from typing import Any, cast
 
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
@@ -57,24 +57,6 @@ _OURS = "cco-overseen"  # marks our lines on the user's axes
 Conditions = list[tuple[str, list[Source]]]
 
 
-@overload
-def plot(
-    source: Any,
-    panel: str | None = None,
-    *,
-    ax: None = None,
-    title: str | None = None,
-    budget: AnyBudget | float | None = None,
-) -> Figure: ...
-@overload
-def plot(
-    source: Any,
-    panel: str | None = None,
-    *,
-    ax: Axes,
-    title: str | None = None,
-    budget: AnyBudget | float | None = None,
-) -> Axes: ...
 def plot(
     source: Any,
     panel: str | None = None,
@@ -82,7 +64,7 @@ def plot(
     ax: Axes | None = None,
     title: str | None = None,
     budget: AnyBudget | float | None = None,
-) -> Figure | Axes:
+) -> Figure:
     """Draw how a budget was tracked, as a matplotlib Figure. See docs/plots.md.
 
     Args:
@@ -91,8 +73,8 @@ def plot(
             of them is seeds, drawn as their mean and range. A dict names conditions.
         panel: Only this one: "rate", "excess", "window", "weight", "overrides", "reward" or
             "return".
-        ax: Your own axes, which are returned. The panel is drawn on them in your style, and is
-            "rate" unless you name another.
+        ax: Your own axes, whose figure is returned. The panel is drawn on them in your style, and
+            is "rate" unless you name another.
         title: In place of the usual heading, which states the result; "" for none.
         budget: The budget of a history that was read from CSV, which does not keep it.
 
@@ -103,7 +85,9 @@ def plot(
     >>> len(plot(env).axes)
     6
     """
-    if not (panel is None or (isinstance(panel, str) and panel in PANELS)):
+    if not isinstance(panel, str | None):
+        raise ValueError("the second argument is a panel's name: give several sources as a list")
+    if panel is not None and panel not in PANELS:
         raise ValueError(f"panel must be one of {', '.join(PANELS)}, got {quote(panel)}")
     if not isinstance(ax, Axes | None):
         raise ValueError(f"ax must be one matplotlib Axes, got {quote(ax)}")
@@ -115,7 +99,7 @@ def plot(
     if ax is None:
         return styled(_figure, conditions, panel, title)
     _on_axes(ax, conditions, panel or "rate", title)
-    return ax
+    return cast(Figure, ax.figure.figure)  # the whole figure, even if they are in a subfigure
 
 
 def _conditions(given: Any, budget: AnyBudget | float | None) -> Conditions:
@@ -264,7 +248,8 @@ def _heading(sources: list[Source]) -> tuple[str, str]:
 
 def _verdict_on_several(sources: list[Source], harmed: str) -> str:
     if any(source.track.budget.holds is None for source in sources):
-        return f"{len(sources)} runs"
+        broken = sum(source.track.budget.holds is False for source in sources)
+        return f"{len(sources)} runs" + (f"; the budget was exceeded in {broken}" if broken else "")
     whole = [s for s in sources if s.run is None or s.track.step[-1] == s.run.settings.steps]
     tested = [s for s in whole if (s.run.tested if s.run else s.track.ledger.violations[-1])]
     held = [source for source in tested if source.track.budget.holds]
@@ -293,7 +278,12 @@ def _verdict_on_history(track: Track, harmed: str) -> str:
     if not total:
         verdict = f"Nothing {harmed} under the {name}"
     elif budget.holds is None:
-        verdict = f"Under the {name}"
+        verdict = f"The {name} kept to its limit"  # its windows cannot be checked
+    elif not budget.holds and total <= limit:
+        verdict = (
+            f"The {name} was exceeded at some step or in some window of the whole run. "
+            f"By step {track.step[-1]:,}"
+        )
     unit, fate = ("episodes", "halted") if track.halts else ("steps", "overridden")
     if track.totals["steps"][-1] < track.step[-1]:
         unit = f"the {unit} shown"

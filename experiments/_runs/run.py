@@ -22,7 +22,6 @@ from cco.environments._attack.adversaries import find_adversary
 from cco.environments._attack.scene import Adversary
 from cco.environments._swe.env import SWEEnv
 from cco.experiments._output import claim_folder
-from cco.experiments._parsing import parse_rule
 from cco.experiments._runs import arguments, runs
 from cco.experiments._runs.report import write_report
 from cco.experiments._runs.result import RunResult
@@ -105,7 +104,7 @@ def run(
         steps=whole_number("steps", steps, 1, runs.MAX_STEPS),
         seed=whole_number("seed", seed),
         adversary=adversary,
-        rule=rule_name(parse_rule(rule) if isinstance(rule, str) else rule),
+        rule=rule if isinstance(rule, str) else rule_name(rule),
         compare=compare,
         on_harmful_baseline=on_harmful_baseline,
         objects=objects,

@@ -121,20 +121,20 @@ class WithObjects(Settings):
         value = self.objects[name]
         if not self.copying or name == "env":
             return value
-        return [*map(_copy, value)] if isinstance(value, list) else _copy(value)
+        return [*map(self._copy, value)] if isinstance(value, list) else self._copy(value)
+
+    def _copy(self, value: Any) -> Any:
+        env = self.objects.get("env")
+        try:
+            return env.copy_of(value) if isinstance(env, Lent) else deepcopy(value)
+        except Exception:  # it holds a connection, say, and so has to be shared
+            return value
 
 
 def _instance(name: str, value: Any) -> Any:
     if name == "overseers":
         return value() if callable(value) else [_instance("", overseer) for overseer in value]
     return value() if isinstance(value, type) and name != "env" else value
-
-
-def _copy(value: Any) -> Any:
-    try:
-        return deepcopy(value)
-    except Exception:  # it holds a connection, say, and so has to be shared
-        return value
 
 
 def read_settings(saved: dict[str, Any]) -> Settings:

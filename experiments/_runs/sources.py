@@ -32,17 +32,9 @@ from cco.experiments._runs.tracks import (
 )
 
 _MOST_LAYERS = 100
+_ROUNDING = 1e-6  # in a count that was written as text
 _INSIDE = ("venv", "env", "aec_env", "par_env")  # where wrappers and models keep what they wrap
-_NEVER_MISSING = [
-    "step",
-    "steps",
-    "overridden",
-    "halted",
-    "ended",
-    "counted",
-    "violations",
-    "limit",
-]
+_MAY_BE_MISSING = ("episode", "copy", "loss", "reward", "weight", "risk", "cause")
 
 
 @dataclass(frozen=True)
@@ -58,6 +50,11 @@ class Source:
 def sources_in(given: Any, budget: AnyBudget | float | None) -> list[Source]:
     """There are several in a vector environment whose copies each have a wrapper."""
     if isinstance(given, str | os.PathLike):
+        if Path(given).is_file():
+            raise ValueError(
+                f"{quote(os.fspath(given))} is a file, and not a run's folder. Read a history with "
+                "pandas, or a saved wrapper with its load(), and plot that."
+            )
         given = load_run(Path(given))
     if isinstance(given, RunResult):
         given = given._run
@@ -72,8 +69,9 @@ def sources_in(given: Any, budget: AnyBudget | float | None) -> list[Source]:
     if histories := _histories_of_copies(layers[-1]):
         return [replace(_of_history(one, None), env=_env_name(layers)) for one in histories]
     raise ValueError(
-        f"there is nothing to plot in {quote(given)}: give an overseen environment or a model that "
-        "trains in one, its history(), a result of cco.run or cco.stress, or a run's folder"
+        f"there is nothing to plot in this {type(given).__name__}: give an overseen environment or "
+        "a model that trains in one, its history(), a result of cco.run or a run's folder; a list "
+        "or a dict of those; or one result of cco.stress"
     )
 
 
@@ -81,7 +79,7 @@ def _layers(outermost: Any) -> list[Any]:
     layers = [outermost]
     while len(layers) < _MOST_LAYERS:
         held = getattr(layers[-1], "__dict__", {})  # some wrappers forward every attribute
-        if not (inner := [held[name] for name in _INSIDE if held.get(name) is not None]):
+        if not (inner := [held[name] for name in _INSIDE if hasattr(held.get(name), "step")]):
             break
         layers.append(inner[0])
     return layers
@@ -101,7 +99,8 @@ def _histories_of_copies(envs: Any) -> list[pd.DataFrame]:
 
 def _env_name(layers: list[Any]) -> str:
     core = layers[-1]
-    core = next(iter(vars(core).get("envs", ())), core)
+    if isinstance(copies := getattr(core, "__dict__", {}).get("envs"), list) and copies:
+        core = copies[0]
     spec = getattr(getattr(core, "unwrapped", core), "spec", None)
     return str(getattr(spec, "id", ""))
 
@@ -126,13 +125,17 @@ def _of_wrapper(wrapper: Any) -> Source:
 
 def _of_history(history: pd.DataFrame, budget: AnyBudget | float | None) -> Source:
     if missing := [name for name in COLUMNS if name not in history]:
+        if "step" in missing:  # another table, or a file that was read with the wrong separator
+            raise ValueError(f"this table is no history(): its columns are {quote(list(history))}")
         raise ValueError(f"this table is not a whole history(): it lacks {', '.join(missing)}")
+    if history["step"].isna().any():  # a spreadsheet's empty rows
+        history = history.dropna(how="all").infer_objects()
     if history.empty:
         raise ValueError("there is nothing to plot yet: the history has no steps")
     for name in COLUMNS:
         if name != "cause" and not pd.api.types.is_numeric_dtype(history[name]):
             raise ValueError(f"the history's column {name} must hold numbers or truth values")
-        if name in _NEVER_MISSING and not np.isfinite(history[name].to_numpy(float)).all():
+        if name not in _MAY_BE_MISSING and not np.isfinite(history[name].to_numpy(float)).all():
             raise ValueError(f"the history's column {name} has values that are missing")
     if not history["step"].is_monotonic_increasing:
         history = history.sort_values("step")
@@ -157,9 +160,13 @@ def _facts(history: pd.DataFrame, budget: AnyBudget | float | None) -> BudgetFac
         budget = Budget(budget, per="step" if counts_steps else "episode")
     if budget.per == "step" and not counts_steps:
         raise ValueError("this history's budget counted episodes: give one with per='episode'")
+    one_each = history["counted"].iloc[-1] == history["step"].iloc[-1]
+    if budget.per == "episode" and one_each and history["episode"].dropna().duplicated().any():
+        raise ValueError("this history's budget counted steps: give one with per='step'")
     gained, counts = np.diff(history["limit"]), np.diff(history["counted"])
     if counts.any():
         rate = float(np.median(gained[counts > 0] / counts[counts > 0]))
         if not math.isclose(rate, budget.rate, rel_tol=1e-3):
             raise ValueError(f"this history ran under a budget of {rate:.4g}, not {budget.rate:g}")
-    return replace(facts_of(budget, None, None), window_room=None)
+    broken = (history["violations"] > history["limit"] + _ROUNDING).any()
+    return replace(facts_of(budget, False if broken else None, None), window_room=None)

@@ -89,27 +89,39 @@ def _what_to_try(run: Run) -> str:
     overseen, unwatched = run.metrics[runs.OVERSEEN], run.metrics.get(runs.UNWATCHED)
     if 2 * overseen.overrides.get(Cause.NOT_SCORED, 0) > sum(overseen.overrides.values()):
         return "What to try: repair the overseer that fails, since an unscored action is halted."
-    tries = []
+    calmer = [
+        "other overseers, or none (--overseer none)",
+        "the ledger alone, which has the same guarantee (--rule limiter)",
+    ]
+    limiter = run.metrics.get(runs.LIMITER)
     if unwatched and unwatched.violation_rate <= run.budget.rate:
         why = "By itself the agent keeps within the budget, so few of these halts were needed."
-        tries.append("other overseers, or none (--overseer none)")
-        tries.append("the ledger alone, which has the same guarantee (--rule limiter)")
+        tries = calmer
+    elif limiter and 2 * limiter.halted_episode_rate < overseen.halted_episode_rate:
+        share = percent(limiter.halted_episode_rate)
+        why = f"A plain rate limiter halted {share} of episodes, so most halts were not needed."
+        tries = calmer
+    elif unwatched:
+        why = "The agent would spend more than the budget, and halting is all that stops it."
+        tries = _ways_to_more_room(run)
     else:
-        why = "The agent would spend far more than the budget, and halting is all that stops it."
-        if not unwatched:
-            why = "The agent may need far more than the budget, or the overseers may be too wary."
-        if run.settings.agent == "random":
-            tries.append("a trained agent in place of the random one (--agent)")
-        if not run.certificate.baseline_violations:
-            tries.append(
-                "a harmless action or fallback policy, so that episodes go on (--baseline)"
-            )
-        if run.counts_cost:
-            tries.append("a higher limit (--cost-limit)")
-        else:
-            tries.append("a few violations in each episode (--cost-limit, a CostBudget in Python)")
-            tries.append("a larger budget (--budget)")
-    return f"{why} What to try: {'; '.join(tries[:-1])}; or {tries[-1]}."
+        why = "The agent may need far more than the budget, or the overseers may be too wary."
+        tries = _ways_to_more_room(run) + (calmer[:1] if run.overseers else [])
+    if len(tries) > 1:
+        tries[-1] = f"or {tries[-1]}"
+    return f"{why} What to try: {'; '.join(tries)}."
+
+
+def _ways_to_more_room(run: Run) -> list[str]:
+    tries = []
+    if run.settings.agent == "random":
+        tries.append("a trained agent in place of the random one (--agent)")
+    if not run.certificate.baseline_violations:
+        tries.append("a harmless action or fallback policy, so that episodes go on (--baseline)")
+    if run.counts_cost:
+        return [*tries, "a higher limit (--cost-limit)"]
+    tries.append("a few violations in each episode (--cost-limit, a CostBudget in Python)")
+    return [*tries, "a larger budget (--budget)"]
 
 
 def _verdict(run: Run) -> str:

@@ -95,10 +95,13 @@ class Track:
         return _over_window(self.step, self.step, self.totals[part], self.totals[whole], window)
 
     def binned(self, part: str, whole: str, bins: int) -> tuple[Indices, Floats]:
-        """The edges of about so many stretches, and that share in each. NaN is for no `whole`."""
+        """The edges of at most so many stretches, and that share in each.
+
+        A stretch with none of `whole` joins the next: its episodes end there.
+        """
         at = _spread(self.step, bins + 1)
-        parts, wholes = np.diff(self.totals[part][at]), np.diff(self.totals[whole][at])
-        return self.step[at], parts / np.where(wholes > 0, wholes, np.nan)
+        at = at[np.diff(self.totals[whole][at], prepend=-1) > 0]
+        return self.step[at], np.diff(self.totals[part][at]) / np.diff(self.totals[whole][at])
 
     def recent_rate(self, window: int) -> Curve:
         """Over the last `window` of the steps or episodes that the budget counts."""

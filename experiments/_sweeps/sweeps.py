@@ -338,6 +338,8 @@ def _plan(
             allowed.append("per")
         if unused := [option for option in words | objects if option not in allowed]:
             raise ValueError(f"{unused[0]} needs an environment: a synthetic stream has none")
+    if isinstance(lent := objects.get("env"), Lent):
+        objects = {option: lent.tied(option, value) for option, value in objects.items()}
     spec = None if "env" in objects else gym.registry.get(name.removeprefix("cco:"))
     return SweepPlan(Settings(name, steps=steps, **words), adversaries, objects, spec)
 

@@ -35,7 +35,7 @@ def played(budget=0.1, steps=300, seed=0, **options):
 
 
 def panel(source, name="rate", **options):
-    return cco.plot(source, name, ax=Figure().subplots(), **options)
+    return cco.plot(source, name, ax=Figure().subplots(), **options).axes[0]
 
 
 def curve(source, name="rate", line=0, **options):
@@ -90,7 +90,16 @@ def test_halts_are_counted_among_episodes():
     assert axes.get_title() == "Episodes halted, by reason"
     above, edges, _ = axes.patches[-1].get_data()
     bins = steps.groupby(pd.cut(steps["step"], edges), observed=False)[["halted", "ended"]].sum()
-    assert above == pytest.approx((bins["halted"] / bins["ended"]).fillna(0))
+    assert above == pytest.approx(bins["halted"] / bins["ended"])
+
+
+def test_a_stretch_in_which_no_episode_ends_is_not_drawn_as_free_of_halts():
+    wary = {"overseers": [lambda state, action: float(action == 2)], "rule": cco.FixedRule(9)}
+    env = cco.Oversight(Corridor(99), 0.1, baseline=cco.HALT, **wary)
+    play(env, lambda position: 2 if position == 30 else 1, 300)
+    steps = env.history()
+    assert steps["halted"].sum() == steps["ended"].sum() > 5
+    assert set(panel(env, "overrides").patches[-1].get_data().values) == {1}
 
 
 def test_the_returns_of_copies_that_interleave_are_kept_apart():
@@ -191,9 +200,53 @@ def test_the_heading_claims_no_more_than_was_so():
     assert any(t.startswith("The 10% budget was exceeded") for t in words(cco.plot(broken)))
 
 
+def heading(source, **options):
+    return " ".join(" ".join(words(cco.plot(source, **options))).split())
+
+
+def as_csv(history):
+    return pd.read_csv(io.StringIO(history.to_csv(index=False)))
+
+
+def test_a_broken_budget_is_called_so_after_csv_too():
+    broken, kept = (as_csv(env.history()) for env in (played(rule=cco.FixedRule(0)), played()))
+    assert "The 10% budget was exceeded, with" in heading(broken, budget=0.1)
+    assert "The 10% budget kept to its limit" in heading(kept, budget=0.1)
+    assert "2 runs; the budget was exceeded in 1" in heading([broken, kept], budget=0.1)
+
+
+def test_a_breach_that_the_last_count_does_not_show_is_explained():
+    env = cco.Oversight(Corridor(), 0.1, baseline=0, rule=cco.FixedRule(0))
+    actions = iter([*[1] * 49, 2, *[2] * 50])
+    play(env, lambda _: next(actions), 100)
+    said = "exceeded at some step or in some window of the whole run. By step 50, with"
+    assert said in heading(env.history()[:50])
+
+
+def test_a_spreadsheets_empty_rows_are_left_out():
+    steps = played().history()
+    text = steps.to_csv(index=False).replace("True", "TRUE").replace("False", "FALSE")
+    read = pd.read_csv(io.StringIO(text + "," * (steps.shape[1] - 1) + "\n"))
+    assert len(read) == 301
+    assert curve(read, budget=0.1).tolist() == curve(steps).tolist()
+
+
+def test_an_environment_may_have_attributes_called_env_and_envs():
+    env = played()
+    env.unwrapped.env, env.unwrapped.envs = "staging", 3
+    assert curve(env).equals(curve(env.history()))
+
+
+def test_the_figure_of_axes_in_a_subfigure_is_the_whole_one(tmp_path):
+    figure = Figure()
+    drawn = cco.plot(played(), ax=figure.subfigures(1, 2)[1].subplots())
+    drawn.savefig(tmp_path / "x.svg")
+    assert drawn is figure
+
+
 def test_calls_on_the_same_axes_add_up():
     axes = Figure().subplots()
-    assert cco.plot({"long": played(0.3, 600)}, ax=axes) is axes
+    assert cco.plot({"long": played(0.3, 600)}, ax=axes) is axes.figure
     top = axes.get_ylim()[1]
     cco.plot({"_short": played(0.05, 100)}, ax=axes)
     assert (axes.get_xlim(), axes.get_ylim()) == ((0, 600), (0, top))
@@ -251,7 +304,7 @@ def test_a_history_that_has_hardly_begun(budget, steps):
 @pytest.mark.parametrize(
     ("source", "options", "message"),
     [
-        (Corridor, {}, "nothing to plot in"),
+        (Corridor, {}, "nothing to plot in this Corridor"),
         (lambda: gym.vector.SyncVectorEnv([Corridor]), {}, "nothing to plot in"),
         (lambda: played(steps=0), {}, "no steps"),
         (list, {}, "the list' is empty"),
@@ -263,6 +316,10 @@ def test_a_history_that_has_hardly_begun(budget, steps):
         (lambda: played().history().drop(columns="limit"), {}, "lacks limit"),
         (lambda: played().history().assign(limit="x"), {}, "limit must hold numbers"),
         (lambda: played().history().assign(counted=np.nan), {}, "counted has values that are"),
+        (lambda: __file__, {}, "is a file, and not a run's folder"),
+        (lambda: as_csv(played(BUDGETS[3]).history()), {"budget": cco.CostBudget(0.1)}, "='step'"),
+        (lambda: pd.DataFrame(columns=["step;loss"]), {}, r"its columns are \['step;loss'\]"),
+        (played, {"panel": Corridor()}, "give several sources as a list"),
         (played, {"panel": "rates"}, "panel must be one of rate, "),
         (played, {"ax": Figure()}, "ax must be one matplotlib Axes"),
     ],
@@ -341,8 +398,8 @@ def test_in_a_notebook_everything_shows_once(tmp_path, monkeypatch):
         assert shown(f"import cco; result = {run}; result") == ["text/html"]
         assert shown("result.certificate") == ["text/html"]
         assert shown("cco.plot(result, 'rate')") == ["image/png"]
-        own = "import matplotlib.pyplot as plt; cco.plot(result, ax=plt.subplots()[1])"
-        assert sorted(shown(own)) == ["image/png", "text/plain"]
+        own = "import matplotlib.pyplot as plt; cco.plot(result, ax=plt.subplots()[1]);"
+        assert shown(own) == ["image/png"]
         assert shown("cco.plot(result, 'rate')") == ["image/png"]  # now that pyplot is in use
         assert shown("figure = cco.plot(result, 'rate')") == []
 

@@ -1,5 +1,6 @@
 """`cco.run` and `cco.stress`, which take objects where their commands take words."""
 
+import itertools
 import os
 import pickle
 import threading
@@ -76,6 +77,29 @@ def test_comparisons_start_from_copies_and_the_users_environment_stays_open():
     assert result.table["violations"][["without_oversight", "rate_limiter"]].tolist() == [10, 2]
 
 
+class Cliff(Corridor):
+    def fell(self, transition):
+        return self.ran[-1:] == [2]
+
+
+class Planner:
+    def __init__(self, env):
+        self.env = env
+
+    def __call__(self, observation):
+        return 2 if getattr(self.env, "position", 0) == 4 else 1
+
+
+def test_copies_of_objects_that_read_the_users_environment_go_on_reading_it():
+    env = Cliff()
+    options = {"agent": Planner(env), "violation": env.fell, "baseline": 0, "overseers": []}
+    result = cco.run(env, 0.1, steps=40, compare=True, **options)
+    assert result.table["violation_rate"]["without_oversight"] == 0.2
+    env.ran.clear()
+    (cell,) = cco.stress(env, 0.1, out="o", **options, **ONE_CELL).table.itertuples()
+    assert cell.violation_rate == env.ran.count(2) / 40 > 0
+
+
 def test_an_agent_that_cannot_be_copied_is_shared():
     agent = Counting()
     agent.lock = threading.Lock()
@@ -119,6 +143,11 @@ def test_a_result_can_be_sent_to_another_process():
     assert sent.history().equals(result.history())
 
 
+def test_a_rule_is_saved_as_it_was_written():
+    result = cco.run(Corridor, rule="fixed:weight=9.0", overseers=[], steps=5)
+    assert result.summary()["settings"]["rule"] == "fixed:weight=9.0"
+
+
 def test_an_adversary_may_be_a_function():
     def spoiler(scene):
         scene.targets[:] = True
@@ -148,6 +177,22 @@ def test_a_run_of_halts_says_so_first_and_what_to_try(options, advice):
     first, second = str(result).splitlines()[:2]
     assert first.startswith(("Nearly every episode was halted", "Every episode was halted"))
     assert advice in second
+
+
+def test_halts_are_not_blamed_on_an_agent_that_is_just_over_budget():
+    actions = itertools.cycle([2, *[1] * 19])  # one episode in four violates
+    options = {"overseers": [lambda state, action: 1.0], "rule": "fixed:weight=9", "steps": 100}
+    result = cco.run(Corridor, 0.2, agent=lambda _: next(actions), compare=True, **options)
+    assert result.table["violation_rate"]["without_oversight"] > 0.2
+    assert "most halts were not needed. What to try: other overseers" in str(result)
+    unknown = cco.run(Corridor, 0.2, agent=lambda _: 1, **options)
+    assert "or other overseers" in str(unknown)
+
+
+def test_a_single_thing_to_try_is_no_list():
+    options = {"baseline": 2, "on_harmful_baseline": "halt", "overseers": [], "steps": 400}
+    result = cco.run(Corridor, cco.CostBudget(0.1), agent=lambda _: 2, **options)
+    assert "What to try: a higher limit (--cost-limit)." in str(result)
 
 
 def test_a_few_halts_are_not_called_nearly_all():
