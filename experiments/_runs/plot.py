@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Mapping
-from typing import Any, cast
+from typing import Any
 
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
@@ -99,7 +99,7 @@ def plot(
     if ax is None:
         return styled(_figure, conditions, panel, title)
     _on_axes(ax, conditions, panel or "rate", title)
-    return cast(Figure, ax.figure.figure)  # the whole figure, even if they are in a subfigure
+    return ax.figure.figure  # the whole figure, even if they are in a subfigure
 
 
 def _conditions(given: Any, budget: AnyBudget | float | None) -> Conditions:
