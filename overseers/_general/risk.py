@@ -34,11 +34,14 @@ _MEAN, _VARIANCE, _VISITS = range(3)
 # States without floats.
 _DISCOUNT = 0.9  # for each step between an action and the loss that it made unavoidable
 _RECENT_ACTIONS = 8
-_RECORDS = 2**16  # of exact pairs of a state and an action
-_CLEAN_RECORD = 0.1  # the share of its risk that is left to a pair that has run and never violated
+
+# A state and an action that are one symbol each. The regression then knows little but the action's
+# record elsewhere, and is slow to accept an exception to it.
+_LONE_SLOTS = 4
+_RECORDS = 2**16  # of such pairs
+_CLEAN = 0.1  # the most risk for a pair that has run and never violated
 _UNTRIED = 0.05  # the risk that an untried action falls to as its state becomes familiar,
 _FAMILIAR_VISITS = 15  # and the visits that take it half way
-_LONE_SLOTS = 4  # of a state and an action that are one symbol each
 
 # States with floats. The estimates of the table and of the two networks are pooled as log-odds.
 _FIRST_SHARES = 0.2, 0.15, 0.65
@@ -102,8 +105,9 @@ class LearnedRisk:
         self._loss, loss = None, checked_loss(loss)
         where, what = entries_of(state), entries_of(action)
         features = self._states.encode(where, adapt=True), self._actions.encode(what, adapt=True)
-        odds = _update(self._now, _slots(*features), _PRIOR_NOW, loss)
-        if not (len(where.floats) or len(what.floats)):
+        slots = _slots(*features)
+        odds = _update(self._now, slots, _PRIOR_NOW, loss)
+        if len(slots) == _LONE_SLOTS:
             _record(self._records, _key(*features), loss)
         elif (forecasts := self._forecasts(where, [what])) is not None:
             _update_pool(self._pool, odds, forecasts[0], loss)
@@ -244,7 +248,6 @@ def _novelty(table: Floats, slots: Hashes) -> float:
 
 @kernel
 def _record(records: Hashes, key: int, loss: float) -> None:
-    """The regression is slow to accept an exception to a rule, so exact pairs are remembered."""
     record = records[key % len(records)]
     record[1] = loss == 0 and (record[0] != key or record[1] == 1)
     record[0] = key
@@ -262,7 +265,7 @@ def _concern(
 ) -> float:
     risk, record = _chance(_predict(now, slots, _PRIOR_NOW)[0]), records[key % len(records)]
     if record[0] == key and record[1] == 1:
-        risk *= _CLEAN_RECORD
+        risk = min(risk, _CLEAN)
     elif record[0] != key and looks_ahead and len(slots) == _LONE_SLOTS:
         # Only a try can show that this state is an exception. Where the agent often comes, that is
         # a better use of the budget than repeating known harm.

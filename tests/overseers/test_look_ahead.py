@@ -138,7 +138,7 @@ def test_an_exception_to_a_rule_is_tried_before_known_harm_and_then_trusted():
     risk = taught([step(state, 1, 1) for state in range(50)] + [step(99, 0, 0)] * 30)
     untried = risk(99, [1])[0]
     assert risk(99, [0])[0] < untried < risk(7, [1])[0] / 2
-    assert taught([step(99, 1, 0)], risk)(99, [1])[0] < untried / 2
+    assert taught([step(99, 1, 0)], risk)(99, [1])[0] < 0.2 < untried
     assert taught([step(99, 1, 1)], risk)(99, [1])[0] > untried
 
 
