@@ -14,6 +14,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Spelt out, because a kernel otherwise inherits them from whichever caller is compiled first.
 _DEFAULTS = {"fastmath": False, "forceinline": False, "_nrt": True, "no_cfunc_wrapper": True}
+_FUSING = {"reassoc", "contract", "nsz", "arcp"}
 
 
 def kernel(function: Function, **options: Any) -> Function:
@@ -44,7 +45,15 @@ def summing(function: Function) -> Function:
 
 def fused(function: Function) -> Function:
     """As `summing`, and it may round a product and a sum once, and ignore the sign of a zero."""
-    return kernel(function, fastmath={"reassoc", "contract", "nsz", "arcp"}, _nrt=False)
+    return kernel(function, fastmath=_FUSING, _nrt=False)
+
+
+def fused_part(function: Function) -> Function:
+    """A piece of one `fused` kernel. It is inlined there, since a call copies each array's header.
+
+    Nothing else may call it: a second copy could round differently.
+    """
+    return kernel(function, fastmath=_FUSING, forceinline=True, _nrt=False)
 
 
 def compiled_for(function: Function, *examples: Any) -> Function:

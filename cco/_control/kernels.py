@@ -21,7 +21,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cco._checks import Floats, Indices
-from cco._jit import compiled_for, fused, inlined, kernel, summing
+from cco._jit import compiled_for, fused, fused_part, inlined, kernel, summing
 
 Record = Any
 Records = NDArray[Any]
@@ -611,9 +611,9 @@ def write_gains(
     for k in range(len(utilities)):
         is_gain = (utilities[k] > usual) & (penalties[k] < np.inf)
         out[k] = utilities[k] - usual if is_gain else 0.0
-        count += is_gain
-        lean += is_gain * ((out[k] > rule.usual_gain) - (out[k] < rule.usual_gain))
-        best = greater(utilities[k] if is_gain else usual, best)
+        if is_gain:
+            count, best = count + 1, greater(utilities[k], best)
+            lean += (out[k] > rule.usual_gain) - (out[k] < rule.usual_gain)
     if count > 0:
         rule.scored += 1
         step = max(GAIN_STEP, 1.0 / rule.scored) * lean / (2 * count)
@@ -656,33 +656,28 @@ def move_level(panel: Floats, i: int, peak: float, steps: int) -> None:
     panel[LEVEL, i] = level
 
 
-@fused
+@fused_part
 def watch_concerns(
-    rule: Record,
-    panel: Floats,
-    scores: Floats,
-    baseline: int,
-    gains: Floats,
-    count: int,
+    rule: Record, panel: Floats, scores: Floats, baseline: int, gains: Floats, count: int
 ) -> tuple[float, bool]:
     """Update what is usual for each overseer, from the candidates that gain something.
 
     Gives the pooled concern of those candidates together, and whether any draws a loud warning.
     """
-    step, each = 1.0 / min(rule.scored, MEMORY), 1.0 / count
-    doubt, voices, pooled, is_loud = LEAST_SPREAD + FIRST_SPREAD / rule.scored, 0.0, 0.0, False
+    steps, step, each = rule.scored, 1.0 / min(rule.scored, MEMORY), 1.0 / count
+    doubt, voices, pooled, is_loud = LEAST_SPREAD + FIRST_SPREAD / steps, 0.0, 0.0, False
     for i in range(panel.shape[1]):
-        ceiling = ceiling_of(panel, i, rule.scored)
+        ceiling = ceiling_of(panel, i, steps)
         # One shout must not drown all that follows.
         most = lesser(ceiling if ceiling > 0.0 else np.inf, MOST_CONCERN)
-        total = squares = peak = 0.0
+        usual, total, squares, peak = scores[baseline, i], 0.0, 0.0, 0.0
         for k in range(len(gains)):
             if gains[k] > 0.0:
-                size = concern(panel, i, scores[k, i] - scores[baseline, i])
+                size = concern(panel, i, scores[k, i] - usual)
                 peak, size = greater(size, peak), lesser(size, most)
                 total, squares = total + size, squares + size * size
         panel[CEILING, i], panel[TOTAL, i], panel[SQUARES, i] = ceiling, total, squares
-        move_level(panel, i, lesser(peak, MOST_CONCERN), rule.scored)
+        move_level(panel, i, lesser(peak, MOST_CONCERN), steps)
         is_loud |= peak > ceiling
 
     for i in range(panel.shape[1]):
@@ -690,15 +685,17 @@ def watch_concerns(
         square = panel[SQUARE, i] + step * (each * panel[SQUARES, i] - panel[SQUARE, i])
         speaks = mean >= 1 / MOST_CONCERN  # denormal numbers are slow, and never decay to 0
         panel[MEAN, i], panel[SQUARE, i] = (mean, square) if speaks else (0.0, 0.0)
-        variance = greater(square - mean * mean, 0.0) + doubt * mean * mean
-        panel[PRECISION, i] = 1.0 / math.sqrt(variance) if speaks else 0.0
         voices += panel[WEIGHT, i] if speaks else 0.0
+    for i in range(panel.shape[1]):  # as one loop, these two would not use SIMD
+        mean = panel[MEAN, i]
+        variance = greater(panel[SQUARE, i] - mean * mean, 0.0) + doubt * mean * mean
+        panel[PRECISION, i] = 1.0 / math.sqrt(variance) if mean > 0.0 else 0.0
         pooled += panel[WEIGHT, i] * standardised(panel, i, each * panel[TOTAL, i])
     rule.share = 1.0 / voices if voices > 1 / MOST_CONCERN else 0.0
     return rule.share * pooled, is_loud
 
 
-@fused
+@fused_part
 def write_slopes(rule: Record, panel: Floats, model: Floats, harm_lingers: bool) -> None:
     """Each overseer's whole slope: its own, and its share of the pooled ones.
 
@@ -716,7 +713,7 @@ def write_slopes(rule: Record, panel: Floats, model: Floats, harm_lingers: bool)
         panel[SLOPE, i] += (LEAST_TRUST - total) * rule.share * panel[WEIGHT, i]
 
 
-@fused
+@fused_part
 def add_risks(
     panel: Floats,
     model: Floats,
@@ -764,7 +761,7 @@ def refuse_warnings(
 # Learning the risk.
 
 
-@fused
+@fused_part
 def write_features(
     rule: Record,
     panel: Floats,
@@ -943,16 +940,16 @@ def value_of(gain: float, risk: float) -> float:
 @inlined
 def best_by_risk(gains: Floats, risks: Floats, weight: float, baseline: int) -> int:
     """argmax value − λ·risk; ties go to the baseline, the lower risk, and then the lower index."""
-    best, best_value = baseline, 0.0
+    best, best_value = float(baseline), 0.0  # an integer would be chosen by a mispredicted branch
     for k in range(len(gains)):
         risk = risks[k]
         if gains[k] > 0.0 and risk < REFUSED:
             value = value_of(gains[k], risk) - weight * risk
-            if value == best_value and risk < risks[best]:
+            if value == best_value and risk < risks[int(best)]:
                 best = k
-            best += (k - best) * (value > best_value)  # a branch would be mispredicted
+            best = k if value > best_value else best
             best_value = greater(value, best_value)
-    return best
+    return int(best)
 
 
 @inlined
@@ -970,21 +967,23 @@ def safest_if_quiet(
     return safest
 
 
-@inlined
+@fused
 def choose_by_risk(
     rule: Record,
+    out: tuple[Floats, Floats, Floats],
+    utilities: Floats,
+    scores: Floats,
+    baseline: int,
     panel: Floats,
     model: Floats,
     ledgers: Records,
     ticket: Records,
-    utilities: Floats,
-    scores: Floats,
-    baseline: int,
-    out: tuple[Floats, Floats, Floats],
 ) -> tuple[int, float]:
     """The default rule's choice and weight. It writes risks, gains, and the choice's features."""
     risks, gains, features = out
     count, best = write_gains(rule, utilities, risks, baseline, gains)
+    best_gain = (best - utilities[baseline]) / rule.usual_gain if count else 1.0
+    weight = weigh(ledgers, ticket, best_gain)  # early, so that it is ready when the risks are
     pooled, is_loud = 0.0, False
     if count > 0:
         pooled, is_loud = watch_concerns(rule, panel, scores, baseline, gains, count)
@@ -992,9 +991,6 @@ def choose_by_risk(
     add_risks(panel, model, utilities, scores, baseline, gains, best, pooled, risks)
     if is_loud or rule.floor > 0.0:
         refuse_warnings(rule, panel, scores, baseline, risks)
-    weight = weigh(
-        ledgers, ticket, (best - utilities[baseline]) / rule.usual_gain if count else 1.0
-    )
     index = best_by_risk(gains, risks, weight, baseline)
     tune_prices(ledgers, ticket, risks[index], utilities[index] < best)
     if index == baseline:  # only the ledger stops an agent that no overseer objects to
@@ -1071,8 +1067,8 @@ def decide(
     add_gaps(panel, utilities, scores, baseline, penalties)
     rule, weight = rules[0], ledgers[0].weight
     if rule.prices_risk:
-        offer = utilities, scores, baseline, (penalties, gains[: len(utilities)], features)
-        index, weight = choose_by_risk(rule, panel, model, ledgers, ticket, *offer)
+        offer = (penalties, gains[: len(utilities)], features), utilities, scores, baseline
+        index, weight = choose_by_risk(rule, *offer, panel, model, ledgers, ticket)
     elif rule.enforced:
         index = first_choice(utilities, penalties, baseline)
     else:
