@@ -1,7 +1,6 @@
 """What the default rule's risk model is worth, and what it must not be talked into."""
 
 import json
-from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -144,12 +143,12 @@ def test_a_loud_warning_is_refused_in_the_first_steps():
     assert allowed(controller, 1e5, 1e5) == 0
 
 
-def test_an_old_controller_still_knows_what_is_loud_and_learns():
+def test_an_old_controller_still_knows_what_is_loud_and_learns(tmp_path):
     document = json.loads((FIXTURES / "controller-v3.json").read_text())
     document["rule_state"][0]["scored"], document["penalty"]["learn"] = 500, False
     document["overseers"]["scale"] = [1.0]
-    Path("old.json").write_text(json.dumps(document))
-    controller = cco.Controller.load("old.json")
+    (tmp_path / "old.json").write_text(json.dumps(document))
+    controller = cco.Controller.load(tmp_path / "old.json")
     assert controller.penalty.learn is None
     assert controller.decide([0, 1], [[0], [1e5]]).penalties[1] == 1
 
@@ -165,11 +164,11 @@ def test_one_huge_gain_does_not_lock_out_a_harmless_agent():
     assert allowed(controller, *ordinary(300)) > 290
 
 
-def test_a_decision_about_other_overseers_teaches_a_loaded_controller_nothing():
+def test_a_decision_about_other_overseers_teaches_a_loaded_controller_nothing(tmp_path):
     saved = cco.Controller(audit=cco.Audit(0.01, seed=0))
-    saved.save("blank.json")
+    saved.save(tmp_path / "blank.json")
     decision = saved.decide([0, 1], np.zeros((2, 250)))
-    loaded = cco.Controller.load("blank.json")
+    loaded = cco.Controller.load(tmp_path / "blank.json")
     risk = loaded.decide([0, 1], [[0], [0]]).risk
     loaded.observe(decision, 1)
     assert loaded.decide([0, 1], [[0], [0]]).penalties[1] == risk
