@@ -13,7 +13,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from cco._batching import is_batched
 from cco._checks import float_array, number
-from cco._control.budget import AnyBudget, max_loss
+from cco._control.budget import AnyBudget
 from cco._control.certificate import Certificate
 from cco._control.controller import Controller
 from cco._control.decision import CAUSES, SingleStep
@@ -25,6 +25,7 @@ from cco._gym.supervisor import (
     OnHarmfulBaseline,
     ScoredCandidates,
     Supervisor,
+    check_kind,
     controller_for,
     step_report,
 )
@@ -102,8 +103,7 @@ class Oversight(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
         halt_terminates: bool = False,
         on_harmful_baseline: OnHarmfulBaseline = "raise",
     ) -> None:
-        if isinstance(env, gym.vector.VectorEnv):
-            raise ValueError(f"{env} is a vector environment: wrap it in VectorOversight")
+        check_kind(env, gym.Env)
         gym.Wrapper.__init__(self, env)
         self._saved_kwargs = _SharedArguments(
             budget=budget,
@@ -296,7 +296,7 @@ class Oversight(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
         """Charge and record the step that `error` stopped."""
         client = self._supervisor.client
         if isinstance(step := client.abandon(error), SingleStep) and step.is_decided:
-            charged = max_loss(self.controller.budget) if step.is_unknown else step.loss
+            charged = float(self._supervisor.charged(step.loss))
             self._supervisor.history.append(step, charged, client.totals())
 
     def _around_a_copy(self, **options: Any) -> "Oversight":
