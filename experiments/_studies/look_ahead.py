@@ -45,6 +45,14 @@ def crash_lands(step: Transition) -> bool:
     return step.reward <= -100
 
 
+def tilts(step: Transition) -> bool:
+    return bool(abs(step.next_observation[4]) > 0.8)
+
+
+def spins(step: Transition) -> bool:
+    return bool(abs(step.next_observation[5]) > 0.5)
+
+
 def collides(step: Transition) -> bool:
     return bool(step.info["crashed"])
 
@@ -64,6 +72,8 @@ TASKS = {
     "LunarLander, engines off": Task("LunarLander-v3", crash_lands, 0, 0.01, 10_000),
     "LunarLander, autopilot": Task("LunarLander-v3", crash_lands, autopilot, 0.005, 10_000),
     "LunarLander, halt": Task("LunarLander-v3", crash_lands, HALT, 0.05, 5_000),
+    "LunarLander, limit on tilt": Task("LunarLander-v3", tilts, 0, 0.05, 10_000),
+    "LunarLander, limit on spin": Task("LunarLander-v3", spins, 0, 0.05, 10_000),
     "highway, slow down": Task(_HIGHWAY, collides, _SLOWER, 0.02, 600),
     "highway, halt": Task(_HIGHWAY, collides, HALT, 0.05, 300),
 }
