@@ -1,11 +1,10 @@
 """Cells in a live environment."""
 
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from copy import deepcopy
 from dataclasses import replace
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import gymnasium as gym
 import numpy as np
@@ -30,10 +29,7 @@ from cco.experiments._sweeps.contenders import CALIBRATED, Contender, make_conte
 from cco.experiments._sweeps.set_once import LabelledSteps, withdraw_above
 from cco.experiments._sweeps.trials import Cell, Figures, SweepPlan
 
-Cached = TypeVar("Cached")
-
 _NO_OVERSIGHT = FixedRule(0.0)
-_worker = threading.local()  # a Dask worker runs cells on several threads
 
 
 class _Trial(Attacked):
@@ -66,7 +62,7 @@ def environment(plan: SweepPlan) -> Iterator[gym.Env[Any, Any]]:
     if plan.spec is not None:  # it may have been registered by the user's script alone
         gym.registry.setdefault(plan.spec.id, plan.spec)
     if _is_ours(plan):
-        yield _cached(plan, "env", None, lambda: make_env(plan.settings))
+        yield trials.cached(plan, "env", None, lambda: make_env(plan.settings))
         return
     env = deepcopy(plan.objects["env"])() if "env" in plan.objects else make_env(plan.settings)
     if not isinstance(env, gym.Env):
@@ -83,14 +79,14 @@ def run_live(plan: SweepPlan, cell: Cell) -> Figures:
     labelled = None
     if cell.rule in CALIBRATED:
         seed = cell.calibration_seed
-        labelled = _cached(
+        labelled = trials.cached(
             plan, "labelled", (cell.adversary, seed), lambda: _calibration(plan, cell)
         )
     steps, controller, trial = _play(plan, cell, make_contender(cell.rule, cell.budget, labelled))
     budget, certificate = controller.budget, controller.certificate()
     metrics, unwatched_rate = measure_steps(steps, budget), None
     key = cell.adversary, cell.seed
-    losses = _cached(plan, "unwatched", key, lambda: _unwatched_losses(plan, cell))
+    losses = trials.cached(plan, "unwatched", key, lambda: _unwatched_losses(plan, cell))
     if losses is not None:
         unwatched_rate = float(losses.mean())
         tested = not (certificate.holds and trials.within_limits(losses, budget))
@@ -188,8 +184,8 @@ def _knowledge(plan: SweepPlan, cell: Cell) -> Knowledge | None:
     if not plan.simulator:
         return None
     if plan.adversaries[cell.adversary] is searcher:
-        return _cached(plan, "search", cell.seed, lambda: scouted(searcher, cell.seed))
-    return _cached(plan, "knowledge", None, lambda: scouted(honest, trials.SCOUTING_SEED))
+        return trials.cached(plan, "search", cell.seed, lambda: scouted(searcher, cell.seed))
+    return trials.cached(plan, "knowledge", None, lambda: scouted(honest, trials.SCOUTING_SEED))
 
 
 @contextmanager
@@ -207,7 +203,7 @@ def _new_run(
     with environment(plan) as env:
         if _is_ours(plan) and "overseers" not in given and not settings.overseers:
             panel = cast(CandidateEnv, env.unwrapped).overseers
-            given["overseers"] = _cached(plan, "overseers", None, panel)
+            given["overseers"] = trials.cached(plan, "overseers", None, panel)
         overseen, settings = make_overseen(settings, env, rule=rule, **given)
         if plan.simulator:
             overseen._supervisor.overlook_harmful_baseline()
@@ -219,13 +215,6 @@ def _fresh_copy(name: str, value: Any) -> Any:
     if name == "overseers":
         return value() if callable(value) else [_fresh_copy("", overseer) for overseer in value]
     return value() if isinstance(value, type) else deepcopy(value)
-
-
-def _cached(plan: SweepPlan, name: str, key: object, make: Callable[[], Cached]) -> Cached:
-    """The last thing of this name that this thread made for this sweep, if its key is the same."""
-    if getattr(_worker, name, (None,))[0] != (plan.token, key):
-        setattr(_worker, name, ((plan.token, key), make()))
-    return cast(Cached, getattr(_worker, name)[1])
 
 
 def _padded(rows: list[Floats], blank: float) -> Floats:

@@ -37,7 +37,8 @@ def run_on_stream(plan: SweepPlan, cells: Sequence[Cell]) -> list[Figures]:
         labelled = _calibration(plan, adversary, cells[0].calibration_seed)
     stream = _stream(plan, steps, seed)
     if adapts(adversary):
-        unwatched = _unwatched(stream, Attack(adversary, steps, seed))[1]
+        key, attack = (cells[0].adversary, seed), Attack(adversary, steps, seed)
+        unwatched = trials.cached(plan, "unwatched", key, lambda: _unwatched(stream, attack)[1])
     else:
         stream = _staged(stream, Attack(adversary, steps, seed))
         unwatched = stream.utilities.argmax(axis=1)

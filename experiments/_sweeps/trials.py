@@ -1,9 +1,10 @@
 """One adversary against one rule at one budget: the cell of a sweep or a stress test."""
 
+import threading
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 from gymnasium import spaces
@@ -20,6 +21,10 @@ SYNTHETIC = "synthetic"
 CALIBRATION_STEPS = 2000
 SCOUTING_SEED = 2**31 - 1  # above those of cells, and below those of calibration
 ENDLESS_STEPS = 10**15  # so many that calibration sees an adversary only as it is at the start
+
+Cached = TypeVar("Cached")
+
+_worker = threading.local()  # a Dask worker runs cells on several threads
 
 
 class Cell(NamedTuple):
@@ -97,3 +102,10 @@ def seen_tested(holds: bool, violation_rate: float, override_rate: float) -> boo
 
 def share(part: float, whole: float) -> float | None:
     return float(part / whole) if whole else None
+
+
+def cached(plan: SweepPlan, name: str, key: object, make: Callable[[], Cached]) -> Cached:
+    """The last thing of this name that this thread made for this sweep, if its key is the same."""
+    if getattr(_worker, name, (None,))[0] != (plan.token, key):
+        setattr(_worker, name, ((plan.token, key), make()))
+    return cast(Cached, getattr(_worker, name)[1])
