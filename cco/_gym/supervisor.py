@@ -19,7 +19,8 @@ from cco._batching import is_batched
 from cco._checks import Floats, Key, number, quote
 from cco._control.budget import AnyBudget, Budget, max_loss, sized
 from cco._control.certificate import HarmfulBaselineError
-from cco._control.controller import Client, Controller
+from cco._control.client import Client
+from cco._control.controller import Controller
 from cco._control.decision import CAUSES, REASONS, Cause, Decision, SingleStep
 from cco._control.kernels import quick_concerns
 from cco._control.rules import BoundedRule, Penalty, Rule

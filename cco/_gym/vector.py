@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from cco._checks import Floats, Indices, number, quote
 from cco._control.budget import AnyBudget
 from cco._control.certificate import Certificate
-from cco._control.controller import Controller, OpenStep
+from cco._control.client import OpenStep
+from cco._control.controller import Controller
 from cco._control.decision import CAUSES, REASONS, Batch
 from cco._control.kernels import UNSCORED
 from cco._control.rules import Penalty, Rule
