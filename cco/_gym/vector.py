@@ -18,6 +18,7 @@ from cco._control.client import OpenStep
 from cco._control.controller import Controller
 from cco._control.decision import CAUSES, REASONS, Batch
 from cco._control.kernels import UNSCORED
+from cco._control.ledgers import Totals
 from cco._control.rules import Penalty, Rule
 from cco._gym.actions import HALT
 from cco._gym.supervisor import (
@@ -198,13 +199,13 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
             if self._halts:
                 self._halts.confirm(halted, ended, losses)
             outcome.measure(supervisor.violation, losses)
-            supervisor.client.settle()
-            self._record(decided, step, losses, rewards, halted)
+            totals = supervisor.client.settle()
+            self._record(decided, step, totals, losses, rewards, halted)
             self._teach(outcome, losses)
         except BaseException as error:
             if isinstance(failed := supervisor.client.abandon(error), OpenStep):
-                charged = supervisor.charged(failed.loss)
-                self._record(failed.made.decided(), failed, charged, rewards, halted)
+                totals, charged = supervisor.client.totals(), supervisor.charged(failed.loss)
+                self._record(failed.made.decided(), failed, totals, charged, rewards, halted)
             raise
         report = _report(active, offers, batch, chosen, losses)
         if self._halts:
@@ -229,13 +230,19 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
             )
 
     def _record(
-        self, decided: Indices, step: OpenStep, losses: Floats, rewards: Any, halted: Any
+        self,
+        decided: Indices,
+        step: OpenStep,
+        totals: Totals,
+        losses: Floats,
+        rewards: Any,
+        halted: Any,
     ) -> None:
         """Add a settled step to the history."""
-        supervisor, batch = self._supervisor, step.made
-        supervisor.history.extend(
+        batch = step.made
+        self._supervisor.history.extend(
             decided,
-            supervisor.client.totals(),
+            totals,
             loss=losses,
             reward=np.where(halted, 0.0, rewards) if self._halts else rewards,
             weight=batch.weights,
