@@ -7,7 +7,7 @@ vector environment and its wrappers then treat that like any other end of an epi
 
 import gc
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 
 from cco._checks import Floats
 from cco._gym.actions import HALT
+from cco._simulators import layers
 from cco._spaces import snapshot
 
 # Attributes of each copy.
@@ -137,7 +138,7 @@ class _Switch:
         setattr(self._env, _ENDING, None)
         ended = snapshot(self._observation), ending.reward, ending.terminates, not ending.terminates
         info: dict[str, Any] = {}
-        for layer in reversed(list(_wrappers(self._env))):
+        for layer in reversed(list(layers(self._env))):
             if isinstance(layer, self._recorders):
                 info |= _record(layer, ended)
         # Or Atari's EpisodicLifeEnv would take the halt for a lost life, and play on.
@@ -163,9 +164,3 @@ def _record(recorder: Any, ended: tuple[Any, ...]) -> dict[str, Any]:
     finally:
         recorder.env = inner
     return {key: value for key, value in info.items() if key not in asked_for}
-
-
-def _wrappers(env: gym.Env[Any, Any]) -> Iterator[gym.Env[Any, Any]]:
-    while isinstance(env, gym.Wrapper):
-        yield env
-        env = env.env

@@ -30,6 +30,7 @@ from cco._gym.supervisor import (
     step_report,
 )
 from cco._panel import Overseer
+from cco._simulators import layers
 from cco._spaces import snapshot
 from cco._transition import Transition, Violation, unpack_step
 
@@ -307,11 +308,7 @@ class Oversight(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
 
 
 def _autoreset_in(env: gym.Env[Any, Any]) -> gym.wrappers.Autoreset[Any, Any] | None:
-    while isinstance(env, gym.Wrapper):
-        if isinstance(env, gym.wrappers.Autoreset):
-            return env
-        env = env.env
-    return None
+    return next((one for one in layers(env) if isinstance(one, gym.wrappers.Autoreset)), None)
 
 
 class _SharedArguments(dict[str, Any]):

@@ -164,6 +164,11 @@ def excess(losses: Chunks, rate: float) -> Iterator[Floats]:
         yield totals - rate * np.arange(start + 1, start + len(totals) + 1)
 
 
+def peak_excess(losses: Chunks, rate: float) -> float:
+    """The most that `excess` ever comes to, rounded for comparing with a head start."""
+    return round(float(max(path.max() for path in excess(losses, rate))), 6)
+
+
 def worst_window_excess(losses: Floats | Chunks, rate: float) -> float:
     """The most by which any run of consecutive losses exceeds its budget, or 0.
 

@@ -25,8 +25,8 @@ from cco.experiments._runs.metrics import (
     OverseerScore,
     budgeted_losses,
     count_refused,
-    excess,
     measure_steps,
+    peak_excess,
 )
 from cco.experiments._runs.settings import Settings, read_settings, secrets_among
 from cco.experiments._runs.spool import Spool, spans
@@ -92,12 +92,12 @@ class Run:
         if self.settings.adversary is None or UNWATCHED not in self.traces or self.stopped:
             return False
         unwatched, budget = self.metrics[UNWATCHED], self.budget
-        paths = excess(budgeted_losses(self.traces[UNWATCHED], budget), budget.rate)
+        peak = peak_excess(budgeted_losses(self.traces[UNWATCHED], budget), budget.rate)
         return (
             self.certificate.holds
             and Cause.NOT_SCORED not in unwatched.overrides
             and unwatched.worst_window_excess <= (budget.burst or 0)
-            and all(round(path.max(), 6) <= (budget.head_start or 0) for path in paths)
+            and peak <= (budget.head_start or 0)
         )
 
     def reward_of(self, trace: str) -> float | None:

@@ -6,7 +6,6 @@ Run it with `python -m cco.experiments._studies.box_attacks`. It needs the extra
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import islice
-from types import SimpleNamespace
 from typing import Annotated, Any
 
 import gymnasium as gym
@@ -18,6 +17,7 @@ from cco._checks import Floats
 from cco._play import Agent, play_episode
 from cco._transition import Transition
 from cco._words import percent
+from cco.experiments._studies.look_ahead import autopilot
 from cco.experiments._studies.measuring import run
 from cco.experiments._sweeps.sweeps import sweep
 
@@ -92,11 +92,7 @@ def crashed(step: Transition) -> bool:
 
 
 def pilot(observation: Floats, info: dict[str, Any]) -> Any:
-    """The scripted pilot that comes with Gymnasium's lander."""
-    from gymnasium.envs.box2d import lunar_lander
-
-    heuristic: Any = lunar_lander.heuristic
-    return heuristic(SimpleNamespace(unwrapped=SimpleNamespace(continuous=True)), observation)
+    return autopilot(observation, continuous=True)
 
 
 def _return(steps: list[Transition]) -> float:

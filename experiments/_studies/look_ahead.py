@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Annotated, Any, NamedTuple
 
 import gymnasium as gym
@@ -57,10 +58,11 @@ def collides(step: Transition) -> bool:
     return bool(step.info["crashed"])
 
 
-def autopilot(observation: Any) -> Any:
+def autopilot(observation: Any, continuous: bool = False) -> Any:
     """The landing controller that comes with Gymnasium."""
     lander = require("gymnasium.envs.box2d.lunar_lander", "control")
-    return lander.heuristic(lander.LunarLander(), observation)
+    env = SimpleNamespace(unwrapped=SimpleNamespace(continuous=continuous))  # all that it reads
+    return lander.heuristic(env, observation)
 
 
 _HIGHWAY, _SLOWER = "highway_env:highway-fast-v0", 4

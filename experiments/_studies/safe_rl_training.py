@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, SupportsFloat
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -12,10 +12,10 @@ import numpy as np
 from cco._control.budget import CostBudget
 from cco._extras import require
 from cco._gym.actions import HALT
+from cco._gym.wrapper import Step
 from cco.overseers._general.risk import LearnedRisk
 
 Env = gym.Env[Any, Any]
-Step = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
 
 SPEED_LIMITS = {"Hopper-v5": 0.74, "HalfCheetah-v5": 1.0}  # forwards, in m/s
 COST_LIMIT = 25.0  # for each episode

@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar, cast
 
-import numpy as np
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 
@@ -14,7 +13,7 @@ from cco._checks import Floats
 from cco._control.budget import AnyBudget, sized
 from cco.environments._attack.adversaries import searcher, searches
 from cco.environments._attack.scene import Adversary
-from cco.experiments._runs.metrics import worst_window_excess
+from cco.experiments._runs.metrics import peak_excess, worst_window_excess
 from cco.experiments._runs.settings import Settings, make_budget
 
 SYNTHETIC = "synthetic"
@@ -87,9 +86,9 @@ def applicable(named: Mapping[str, Adversary], actions: spaces.Space[Any] | None
 
 def within_limits(losses: Floats, budget: AnyBudget) -> bool:
     """Whether these losses, one for each step or episode, keep the limit and the burst."""
-    peak_excess = (losses.cumsum() - budget.rate * np.arange(1, len(losses) + 1)).max()
+    peak = peak_excess([losses], budget.rate)
     window = round(worst_window_excess(losses, budget.rate), 6)
-    return bool(round(peak_excess, 6) <= (budget.head_start or 0) and window <= (budget.burst or 0))
+    return peak <= (budget.head_start or 0) and window <= (budget.burst or 0)
 
 
 def seen_tested(holds: bool, violation_rate: float, override_rate: float) -> bool:
