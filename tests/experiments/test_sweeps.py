@@ -191,12 +191,13 @@ def test_a_sweep_resumes_without_redoing_finished_cells(summary, tmp_path, sent)
     assert run.returncode == (130 if sent == signal.SIGINT else -sent)
     wait_for(lambda: not any(map(alive, set((tmp_path / "started").read_text().split()))))
     finished = len(list(tmp_path.glob("o/cells/*.json")))
+    saved = [json.loads(file.read_text())["rows"] for file in tmp_path.glob("o/cells/*.json")]
+    seeds = [row["seed"] for rows in saved for row in rows]
+    seeds_left = sum(seeds.count(seed) < 5 for seed in range(5))  # each runs once without oversight
     (tmp_path / "started").unlink()
     resumed = summary(*flags, "--out", "o", "--workers", 1)
     assert 3 <= resumed["resumed"] == finished < 25
-    seeds_left = 5 - finished // 5  # each has one more run, without oversight
-    extra_runs = len((tmp_path / "started").read_text().split()) - (25 - finished)
-    assert seeds_left <= extra_runs <= min(5, seeds_left + 1)  # two workers finish out of order
+    assert len((tmp_path / "started").read_text().split()) == 25 - finished + seeds_left
     assert resumed["rows"] == summary(*flags, "--workers", 1)["rows"]
     del sys.modules["slow"]
 
