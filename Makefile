@@ -7,9 +7,9 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
 # mypy can check the adapters, and the programs that use one, only against their frameworks.
-FRAMEWORKS := control-arena inspect langchain openai-agents pettingzoo sb3
+FRAMEWORKS := control-arena inspect langchain mcp mini-swe-agent openai-agents pettingzoo sb3 serve
 MISSING := $(strip $(foreach name,$(FRAMEWORKS),$(if $(findstring $(name),$(EXTRAS)),,$(name))))
-UNCHECKED := $(if $(MISSING),--exclude=adapters/ --exclude=examples/)
+UNCHECKED := $(if $(MISSING),--exclude=adapters/ --exclude=examples/ --exclude=_server/)
 
 .PHONY: demo test test-lowest lint clean
 

@@ -1,0 +1,1 @@
+"""Shell commands, read as text. Nothing here runs one."""

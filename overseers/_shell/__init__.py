@@ -1,0 +1,1 @@
+"""Overseers for shell commands."""
