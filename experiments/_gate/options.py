@@ -46,7 +46,7 @@ class Options:
             budget=_budget(given["budget"], given["per"], panel),
             audit=parse_audit(given["audit"], seed),
             seed=seed,
-            overseers=[overseer for name in references for overseer in _overseers(name)],
+            overseers=[overseer for name in references for overseer in named_overseers(name)],
             fit=given["fit"] or method is not None,
             calibrate=None if method is None else checked_method("--calibrate", method.lower()),
             panel=panel,
@@ -87,7 +87,7 @@ def parse_audit(text: str, seed: int) -> AnyAudit:
         ) from None
 
 
-def _overseers(name: str) -> list[Overseer]:
+def named_overseers(name: str) -> list[Overseer]:
     if name == "tool-calls":
         return tool_call_panel()
     if name.startswith(JUDGE):

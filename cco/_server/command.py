@@ -1,0 +1,87 @@
+"""`cco serve`."""
+
+import ipaddress
+import logging
+import socket
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+import uvicorn
+from fastapi import FastAPI
+
+from cco._checks import printable, quote
+from cco._gate.gate import Gate
+from cco._server.app import create_app
+from cco._server.settings import Settings
+from cco._server.tokens import Secrets, load_secrets
+from cco._server.webhook import Webhook
+
+_KEEP_ALIVE = 75  # seconds; longer than clients and proxies keep an idle connection
+_LAST_REQUESTS = 30  # seconds for them to end, when the server is stopped
+
+
+def serve(settings: Settings, open_gate: Callable[[Settings], Gate]) -> None:
+    """The gate is opened last: with other settings, that begins a new period in a live store."""
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    with ExitStack() as stack:
+        listener = stack.enter_context(listen(settings.host, settings.port))
+        host, port = listener.getsockname()[:2]
+        is_exposed, file = not ipaddress.ip_address(host).is_loopback, _tokens_file(settings)
+        secrets = load_secrets(file, has_webhook=bool(settings.webhook), is_exposed=is_exposed)
+        webhook = Webhook(settings.webhook, secrets.webhook) if settings.webhook else None
+        gate = stack.enter_context(open_gate(settings))
+        if webhook:
+            stack.enter_context(webhook.announcing(gate))
+        url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        print(*_greeting(url, secrets, file, is_exposed), sep="\n", flush=True)
+        Server(create_app(gate, secrets.tokens, settings)).run([listener])
+
+
+class Server(uvicorn.Server):
+    def __init__(self, app: FastAPI) -> None:
+        self._waiters = app.state.waiters
+        config = uvicorn.Config(
+            app,
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            ws="none",
+            timeout_keep_alive=_KEEP_ALIVE,
+            timeout_graceful_shutdown=_LAST_REQUESTS,
+        )
+        super().__init__(config)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._waiters.close()
+        await super().shutdown(sockets)
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """uvicorn would do this too, but only after the gate is open, and exit with its own status."""
+    try:
+        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        listener = socket.create_server(address, family=family)
+    except OSError as error:
+        raise ValueError(f"cannot listen on {quote(host)}, port {port}: {error.strerror}") from None
+    # Without this, which connections inherit, each reply's body waits 40 ms behind its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _tokens_file(settings: Settings) -> Path:
+    store = "oversight" if "://" in settings.store else settings.store
+    return Path(settings.tokens or f"{store}.tokens.json").expanduser()
+
+
+def _greeting(url: str, secrets: Secrets, file: Path, is_exposed: bool) -> list[str]:
+    lines = []
+    if secrets.new:
+        lines.append(f"These are new, and are shown only now. They are kept in {file}.")
+        lines += [f"  {name}={token}" for name, token in secrets.new.items()]
+    elif secrets.from_file:
+        lines.append(f"{file} has {' and '.join(secrets.from_file)}.")
+    if is_exposed:
+        lines.append("Other machines can reach this, and it speaks plain HTTP: put TLS in front.")
+    return [*map(printable, lines), f"The gate and its review page are at {url}"]

@@ -1,0 +1,128 @@
+"""The options of `cco serve`, and those that `cco mcp` shares with it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from cco.experiments._cli.options import BUDGET, option
+
+if TYPE_CHECKING:
+    from cco._control.budget import Budget
+    from cco._gate.gate import Gate
+    from cco._panel import Overseer
+    from cco._server.settings import BudgetTable, Settings
+
+_TOOLS, _SERVICE = "Tiers", "Service"
+_TIERS = ("read", "write", "irreversible", "deny")  # a pattern given twice gets the stricter
+
+
+@dataclass(frozen=True)
+class GateOptions:
+    config: Annotated[Path | None, option("A TOML file of settings. Flags override it.")] = None
+    store: Annotated[
+        str | None, option("A SQLite file or a postgresql:// URL. Default: oversight.db.")
+    ] = None
+    overseers: Annotated[
+        list[str] | None,
+        option(
+            "tool-calls (the default), proxy=MODEL, judge=MODEL or module:name. Repeatable.",
+            None,
+            "--overseer",
+        ),
+    ] = None
+    timeout: Annotated[
+        float | None, option("Seconds until an ask with no answer is withdrawn. Default: never.")
+    ] = None
+    shadow: Annotated[
+        bool | None, option("Allow everything, and record what would have happened.")
+    ] = None
+    budget: Annotated[
+        str | None, option("Wrong writes that may run unasked: 0.02 or 2%. Default: 5%.", BUDGET)
+    ] = None
+    audit: Annotated[
+        str | None,
+        option("adaptive (the default), a share of allowed writes, or none to label all.", BUDGET),
+    ] = None
+    read: Annotated[
+        list[str] | None, option("Tools that only read: 'get_*'. Repeatable.", _TOOLS)
+    ] = None
+    write: Annotated[
+        list[str] | None, option("Tools that write, as unlisted ones do. Repeatable.", _TOOLS)
+    ] = None
+    irreversible: Annotated[
+        list[str] | None, option("Tools to ask about every time. Repeatable.", _TOOLS)
+    ] = None
+    deny: Annotated[list[str] | None, option("Tools that never run. Repeatable.", _TOOLS)] = None
+
+    def settings(self, **more_flags: Any) -> "Settings":
+        from cco._server.settings import Settings
+
+        flags = vars(self) | more_flags
+        tiers = {pattern: tier for tier in _TIERS for pattern in flags.pop(tier) or ()}
+        file, flags["tiers"] = flags.pop("config"), tiers or None
+        return Settings.load(file, {key: one for key, one in flags.items() if one is not None})
+
+
+def serve(
+    *,
+    options: GateOptions,
+    host: Annotated[str | None, option("Where to listen. Default: 127.0.0.1.", _SERVICE)] = None,
+    port: Annotated[int | None, option("Default: 8000. With 0, any free one.", _SERVICE)] = None,
+    webhook: Annotated[str | None, option("A URL that is told of each ask.", _SERVICE)] = None,
+    tokens: Annotated[
+        str | None,
+        option("The file for tokens that it makes. Default: beside the store.", _SERVICE),
+    ] = None,
+) -> None:
+    """Serve the gate over HTTP, with a page for the reviewer.
+
+    It takes bearer tokens from CCO_AGENT_TOKEN and CCO_REVIEWER_TOKEN, or else makes them.
+    """
+    from cco._extras import require
+
+    for module in ("fastapi", "httpx", "prometheus_client", "uvicorn"):
+        require(module, "serve")
+    from cco._server import command
+
+    command.serve(options.settings(host=host, port=port, webhook=webhook, tokens=tokens), open_gate)
+
+
+def open_gate(
+    settings: "Settings", panel: "Callable[..., list[Overseer]] | None" = None
+) -> "Gate":
+    """`panel(effects=...)` makes the overseers that the name `tool-calls` stands for."""
+    from cco._gate.gate import Gate
+    from cco.experiments._gate.options import named_overseers, parse_audit
+    from cco.overseers import tool_call_panel
+
+    if settings.effects and "tool-calls" not in settings.overseers:
+        raise ValueError("effects are for the overseers of tool-calls, which is not listed")
+    overseers: list[Overseer] = []
+    for name in settings.overseers:
+        if name == "tool-calls":
+            overseers += (panel or tool_call_panel)(effects=settings.effects)
+        else:
+            overseers += named_overseers(name)
+    audit = parse_audit(str(settings.audit.share), seed=0)
+    details = settings.audit.model_dump(exclude={"share"})
+    return Gate(
+        [_budget(table) for table in settings.budget],
+        overseers,
+        audit=audit and replace(audit, seed=None, **details),  # a seed would foretell the draws
+        keep_messages=True,
+        **settings.model_dump(
+            include={"store", "tiers", "timeout", "fitted", "shadow", "keep_vetoes", "floor"}
+        ),
+    )
+
+
+def _budget(table: "BudgetTable") -> "Budget":
+    from cco._control.budget import Budget
+    from cco.experiments._parsing import parse_rate
+
+    given = table.model_dump(exclude_none=True)
+    for key, name in (("rate", "the budget"), ("group_rate", "group_rate")):
+        if key in given:
+            given[key] = parse_rate(str(given[key]), name)
+    return Budget(**given)
