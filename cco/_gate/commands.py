@@ -14,7 +14,8 @@ from cco._control.certificate import Certificate
 from cco._errors import describe
 from cco._gate import periods
 from cco._gate.config import LIVE, read_config
-from cco._gate.label_queue import APPROVED, REJECTED, LabelQueue, find_entry
+from cco._gate.label_queue import LabelQueue, find_entry
+from cco._gate.labels import APPROVED, REJECTED
 from cco._gate.store import open_store
 from cco._gate.store.records import StoreHeader
 from cco._gate.verdict import StoreError, Verdict

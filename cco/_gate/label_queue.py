@@ -1,54 +1,101 @@
 """Everything that a gate does after its verdict. It needs the store, and no overseer."""
 
 import math
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
-from typing import NoReturn, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
 from cco._checks import Key, checked_key, number, quote, whole_number
 from cco._control.certificate import Certificate
-from cco._control.ledgers import Loss, checked_losses, largest
-from cco._gate import claims, periods, privacy, timeouts
+from cco._gate import claims, labels, periods, privacy, timeouts, tracking, transcripts
 from cco._gate.config import LIVE, GateConfig, read_config
+from cco._gate.health import MAX_WAIT, Health, examine
 from cco._gate.identity import changed, episode_key, own_copy
-from cco._gate.store.records import ANY_KIND, Entry, Store, Transaction
+from cco._gate.store.records import FILTERS, Entry, Filter, Store, Transaction
 from cco._gate.stored_ledgers import changing_ledgers
-from cco._gate.verdict import Verdict, is_permitted
-
-APPROVED, REJECTED, APPROVED_BUT_WRONG = "approved", "rejected", "approved but wrong"
+from cco._gate.tracking import Point
+from cco._gate.verdict import (
+    MAX_COMMENT,
+    MAX_REVIEWER,
+    AlreadyAnswered,
+    Answer,
+    UnknownVerdict,
+    Verdict,
+    VerdictConflict,
+    answer_of,
+    is_permitted,
+)
 
 _BATCH = 2000  # verdicts to a transaction, so that live checks get their turn
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 0.2  # seconds between looks at an ask that waits
 
 
 class LabelQueue:
     def __init__(self, store: Store, config: GateConfig) -> None:
         self._store, self._config = store, config
 
-    def resolve(self, id: str, approved: bool, *, kind: str | None = None) -> Verdict:
-        """Give the person's answer to an "ask". The same answer again changes nothing.
+    def resolve(
+        self,
+        id: str,
+        approved: bool,
+        *,
+        kind: str | None = None,
+        reviewer: str | None = None,
+        comment: str | None = None,
+        once: bool = False,
+    ) -> Verdict:
+        """Give the person's answer to an "ask". The first answer stands.
+
+        The same answer again changes nothing, if it is the same reviewer's or names none. Any
+        other raises `AlreadyAnswered`.
 
         Args:
             id: The verdict's.
             approved: Whether the call may run. A rejection means that it was wrong.
             kind: With budgets for kinds, what kind of wrong; left out, it counts as every kind.
+            reviewer: Who answers, in at most 200 characters.
+            comment: For the agent, in at most 2,000 characters. Its secrets are masked.
+            once: Refuse even the same answer again, as where people answer without a name.
         """
-        if not isinstance(approved, bool | np.bool_):
-            raise ValueError(f"approved must be True or False, got {quote(approved)}")
-        answer = float(not approved) if kind is None else {kind: float(not approved)}
+        answer = _answer(approved, kind, reviewer, comment)
         with self._changing(id) as (store, entry):
-            verdict, loss = entry.verdict, _checked(store, answer)
-            if verdict.action == "allow":
-                raise ValueError(f"verdict {id} allowed its call: use observe() to label it")
-            if verdict.action == "deny":
-                raise ValueError(f"verdict {id} denied its call, and takes no answer")
+            verdict, answer = entry.verdict, _to_store(store, entry, answer)
+            is_repeat = verdict.approved == approved and answer.reviewer in (None, verdict.reviewer)
             if verdict.approved is None:
-                book_answer(store, entry, bool(approved), loss)
-            elif verdict.approved != approved:
-                earlier = APPROVED if verdict.approved else REJECTED
-                raise ValueError(f"verdict {id} has already been {earlier}")
+                labels.book_answer(store, entry, answer)
+            elif once or not is_repeat:
+                raise AlreadyAnswered(f"verdict {id} has already been {answered(verdict)}")
+        self._labelled()
+        return own_copy(privacy.with_secrets(entry))
+
+    def correct(
+        self,
+        id: str,
+        approved: bool,
+        *,
+        kind: str | None = None,
+        reviewer: str | None = None,
+        comment: str | None = None,
+    ) -> Verdict:
+        """Replace an ask's answer, until its call is claimed. The arguments are `resolve`'s.
+
+        The ledgers and labels follow, and the old answer goes to `earlier_answers`. A rejected
+        call that is now approved is `withdrawn`, and cannot run, if it had secrets, has been
+        retried, is past its deadline or its episode has ended.
+        """
+        answer = _answer(approved, kind, reviewer, comment)
+        with self._changing(id) as (store, entry):
+            answer, earlier = _to_store(store, entry, answer), answer_of(entry.verdict)
+            if earlier is None:
+                raise VerdictConflict(f"verdict {id} has no answer to correct: use resolve()")
+            if entry.verdict.claimed or entry.finished:
+                raise VerdictConflict(f"the call of verdict {id} has already been started")
+            if answer != changed(earlier, answered_at=answer.answered_at):
+                labels.book_correction(store, entry, earlier, answer)
         self._labelled()
         return own_copy(privacy.with_secrets(entry))
 
@@ -59,17 +106,14 @@ class LabelQueue:
         charged, and neither is one that the audits stand in for.
         """
         with self._changing(id) as (store, entry):
-            verdict, checked = entry.verdict, _checked(store, loss)
+            verdict, checked = entry.verdict, labels.checked(store, loss)
             if not is_permitted(verdict):
                 state = "rejected" if verdict.approved is False else "not answered: use resolve()"
                 state = "denied" if verdict.action == "deny" else state
-                raise ValueError(f"the call of verdict {id} did not run, as it was {state}")
+                raise VerdictConflict(f"the call of verdict {id} did not run, as it was {state}")
             if verdict.loss is not None:
-                raise ValueError(f"verdict {id} has already been observed")
-            _book_loss(store, entry, checked)
-            entry.verdict = changed(verdict, loss=largest(checked))
-            if verdict.action == "allow" or entry.verdict.loss:  # or it repeats the approval
-                file_label(store, entry, checked)
+                raise VerdictConflict(f"verdict {id} has already been observed")
+            labels.book_loss(store, entry, checked)
             claims.finish(store, entry)
         self._labelled()
         return own_copy(entry.verdict)
@@ -81,9 +125,9 @@ class LabelQueue:
         """
         with self._changing(id) as (store, entry):
             if entry.verdict.action != "ask":
-                raise ValueError(f"verdict {id} did not ask, so there is nothing to withdraw")
+                raise VerdictConflict(f"verdict {id} did not ask, so there is nothing to withdraw")
             if entry.verdict.claimed or entry.finished:
-                raise ValueError(f"the call of verdict {id} has already been started")
+                raise VerdictConflict(f"the call of verdict {id} has already been started")
             timeouts.stop(store, entry.verdict)
             claims.withdraw(store, entry)
         return own_copy(entry.verdict)
@@ -93,16 +137,74 @@ class LabelQueue:
         with self._reading() as store:
             return own_copy(privacy.with_secrets(find_entry(store, id)))
 
-    def verdicts(self, count: int = 100) -> list[Verdict]:
-        """The latest, oldest first, with their secrets masked."""
-        return self._listed(count, awaiting=False)
+    def wait(self, id: str, timeout: float | None = None) -> Verdict:
+        """The verdict, as soon as it is no longer `waiting`, or after `timeout` seconds.
 
-    def unlabelled(self, count: int = 100) -> list[Verdict]:
-        """Those that await `resolve`, if they ask, or else `observe`.
+        The answer may come from any process. Giving up here does not withdraw the ask.
+        """
+        end = time.monotonic() + (math.inf if timeout is None else number("timeout", timeout, 0))
+        pause = _FIRST_PAUSE
+        while (verdict := self.verdict(id)).waiting and (left := end - time.monotonic()) > 0:
+            time.sleep(min(pause, left))
+            pause = min(2 * pause, _LONGEST_PAUSE)
+        return verdict
+
+    def conversation(self, id: str) -> list[dict[str, Any]] | None:
+        """The messages before a verdict's call, masked and in OpenAI's chat format, if kept.
+
+        With `keep_messages=True`, an ask has them until it needs no label and its call is claimed
+        or withdrawn, or its episode has ended.
+        """
+        with self._reading() as store:
+            entry = find_entry(store, id)
+            messages = transcripts.for_review(store, entry)
+        if messages is None or entry.has_copy:
+            return messages
+        return privacy.masked_messages(entry.verdict.call, messages)
+
+    def verdicts(
+        self,
+        count: int = 100,
+        *,
+        group: Key = None,
+        tool: str | None = None,
+        episode: Key = None,
+        before: str | None = None,
+    ) -> list[Verdict]:
+        """The latest, oldest first, with their secrets masked.
+
+        Args:
+            count: The most to give.
+            group: Only this group's.
+            tool: Only those on the tool with exactly this name.
+            episode: Only this conversation's.
+            before: Only those older than the verdict with this id, such as a page's first.
+        """
+        return self._listed(count, False, _filter(group, tool, episode), before)
+
+    def unlabelled(
+        self,
+        count: int = 100,
+        *,
+        group: Key = None,
+        tool: str | None = None,
+        episode: Key = None,
+        after: str | None = None,
+    ) -> list[Verdict]:
+        """Those that await `resolve`, if they ask, or else `observe`. Filters are as in `verdicts`.
 
         Audits that timed out or were withdrawn come first, then the oldest, and shadow ones last.
+        For the next page, give the id of a page's last as `after`.
         """
-        return self._listed(count, awaiting=True)
+        return self._listed(count, True, _filter(group, tool, episode), after)
+
+    def count_unlabelled(
+        self, *, group: Key = None, tool: str | None = None, episode: Key = None
+    ) -> int:
+        """How many `unlabelled` has, on all its pages."""
+        names = _filter(group, tool, episode)
+        with self._reading() as store:
+            return store.count_queued(names) if names else store.header.awaiting
 
     def end_episode(self, episode: Key = None) -> None:
         """End a conversation; its labels may still follow. One left open holds nothing back.
@@ -120,6 +222,7 @@ class LabelQueue:
                 entry.key = entry.user_words = None
                 if entry.verdict.approved:
                     privacy.erase_secrets(entry)
+                transcripts.release(store, entry)
                 store.update(entry)
 
     def forget(
@@ -129,7 +232,7 @@ class LabelQueue:
         group: Key = None,
         before: datetime | float | None = None,
     ) -> int:
-        """Erase the arguments, reasons and messages of verdicts, and give their number.
+        """Erase the arguments, reasons, comments and messages of verdicts, and give their number.
 
         Counts, labels and scores stay, so no certificate changes. An ask whose call has not run is
         withdrawn. Given several arguments, it erases the verdicts that fit them all.
@@ -175,6 +278,25 @@ class LabelQueue:
         """One for each budget, in order, and then one for each group."""
         return self._certificates(period, groups=True)
 
+    def tracking(self, period: int | None = None) -> list[Point]:
+        """The first budget's `steps`, `violations` and `limit` over time, for a plot.
+
+        There are at most 256 evenly spaced points, and then one for the present certificate.
+        """
+        with self._reading() as store:
+            at = self._period(store, period)
+            return tracking.points(store, at, periods.certificates(store, at, groups=False)[0])
+
+    def health(self, max_wait: float = MAX_WAIT) -> Health:
+        """Whether a budget is broken or the gate is stalled, and how long its queue is.
+
+        Args:
+            max_wait: The seconds that asks may go unanswered before it counts as stalled.
+        """
+        max_wait = number("max_wait", max_wait, 0)
+        with self._reading() as store:
+            return examine(store, self._period(store), max_wait)
+
     def forgive(self, amount: float, *, kind: str | None = None, group: Key = None) -> None:
         """Take violations off the debt, so that calls can be allowed again.
 
@@ -202,19 +324,22 @@ class LabelQueue:
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Gate cannot be copied or pickled; make another on the same store")
 
+    def _period(self, store: Transaction, number: int | None = None) -> int:
+        if number is None:
+            return periods.latest(store.header, self._config)
+        return periods.numbered(store.header, self._config.mode, number)
+
     def _certificates(self, number: int | None, groups: bool) -> list[Certificate]:
         with self._reading() as store:
-            header = store.header
-            period = periods.latest(header, self._config)
-            if number is not None:
-                period = periods.numbered(header, self._config.mode, number)
-            since = None if self._store.lasts else header.since
-            return [changed(c, since=since) for c in periods.certificates(store, period, groups)]
+            since = None if self._store.lasts else store.header.since
+            found = periods.certificates(store, self._period(store, number), groups)
+        return [changed(certificate, since=since) for certificate in found]
 
-    def _listed(self, count: int, awaiting: bool) -> list[Verdict]:
+    def _listed(self, count: int, awaiting: bool, names: Filter, past: str | None) -> list[Verdict]:
         count = whole_number("count", count)
         with self._reading() as store:
-            verdicts = [entry.verdict for entry in store.entries(count, awaiting)]
+            last = None if past is None else find_entry(store, past)
+            verdicts = [entry.verdict for entry in store.entries(count, awaiting, names, last)]
         return [own_copy(privacy.masked_verdict(verdict)) for verdict in verdicts]
 
     @contextmanager
@@ -237,6 +362,9 @@ class LabelQueue:
             yield store, (entry := find_entry(store, id))
             if entry.finished or entry.verdict.claimed or entry.verdict.approved is False:
                 privacy.erase_secrets(entry)
+            if entry.finished or entry.verdict.claimed:
+                entry.closed_ticket = None
+            transcripts.release(store, entry)
             store.update(entry)
 
     def _labelled(self) -> None:
@@ -246,51 +374,17 @@ class LabelQueue:
         """Texts have been erased from the store."""
 
 
-def book_answer(store: Transaction, entry: Entry, approved: bool, loss: Loss) -> None:
-    entry.verdict = changed(entry.verdict, approved=approved)
-    _count(store, APPROVED if approved else REJECTED)
-    timeouts.stop(store, entry.verdict)
-    _book_tickets(store, entry, loss)
-    file_label(store, entry, loss)
+def answered(verdict: Verdict) -> str:
+    """As in "rejected by 'Ana'"."""
+    answer = labels.APPROVED if verdict.approved else labels.REJECTED
+    return answer if verdict.reviewer is None else f"{answer} by {quote(verdict.reviewer)}"
 
 
-def file_label(store: Transaction, entry: Entry, loss: Loss) -> None:
-    """Mark it as labelled, and as the latest to learn from."""
-    header = store.header
-    header.abandoned -= entry.awaiting and entry.verdict.withdrawn
-    header.awaiting, entry.awaiting = header.awaiting - entry.awaiting, False
-    if entry.scores is not None:
-        entry.label_number = header.labels = header.labels + 1
-        header.wrong += largest(loss)
-        for kind, amount in loss.items() if isinstance(loss, dict) else [(ANY_KIND, loss)]:
-            header.wrong_by_kind[kind] = header.wrong_by_kind.get(kind, 0.0) + amount
+def book_answer(store: Transaction, entry: Entry, approved: bool, loss: float) -> None:
+    labels.book_answer(store, entry, Answer(approved))
 
 
-def _book_loss(store: Transaction, entry: Entry, loss: Loss) -> None:
-    verdict = entry.verdict
-    if verdict.action != "ask":
-        _book_tickets(store, entry, loss)
-    elif largest(loss) > 0:
-        _count(store, APPROVED_BUT_WRONG)
-        if entry.period is not None:
-            with changing_ledgers(store, entry.period, measuring=entry.mode != LIVE) as ledgers:
-                ledgers.note_approved(verdict.group, loss, verdict.audited)
-            periods.revise_debts(store, entry.period, verdict.group)
-
-
-def _book_tickets(store: Transaction, entry: Entry, loss: Loss) -> None:
-    """In the ledgers of the verdict's own period, even if another has begun."""
-    for measuring, ticket in ((False, entry.ticket), (True, entry.measured)):
-        if ticket is not None and entry.period is not None:
-            with changing_ledgers(store, entry.period, measuring) as ledgers:
-                ledgers.observe(ticket, entry.verdict.id, loss)
-            periods.revise_debts(store, entry.period, entry.verdict.group)
-    entry.ticket = entry.measured = None
-
-
-def _checked(store: Transaction, loss: object) -> Loss:
-    budgets = (budget for saved in store.header.periods for budget in saved["budgets"])
-    return checked_losses(loss, [budget["kind"] for budget in budgets])
+file_label = labels.file_label
 
 
 def _forget(store: Transaction, entry: Entry) -> bool:
@@ -299,20 +393,56 @@ def _forget(store: Transaction, entry: Entry) -> bool:
     has_run = verdict.claimed or entry.finished
     if verdict.action == "ask" and verdict.approved is not False and not has_run:
         claims.discard(store, entry)
-    if entry.transcript is not None:
-        store.drop_messages(entry.transcript)
+    transcripts.erase(store, entry)
     privacy.erase_texts(entry)
     store.update(entry)
-    return entry != before or not verdict.masked
+    had_comment = any(one.comment for one in (verdict, *verdict.earlier_answers))
+    return entry != before or had_comment or not verdict.masked
 
 
-def _count(store: Transaction, answer: str) -> None:
-    store.header.answers[answer] = store.header.answers.get(answer, 0) + 1
+def _answer(approved: object, kind: object, reviewer: object, comment: object) -> Answer:
+    if not isinstance(approved, bool | np.bool_):
+        raise ValueError(f"approved must be True or False, got {quote(approved)}")
+    if not isinstance(kind, str | None):
+        raise ValueError(f"kind must be a string, got {quote(kind)}")
+    name = _text("reviewer", reviewer, MAX_REVIEWER)
+    if reviewer is not None and name is None:
+        raise ValueError("reviewer must be a name, and is blank")
+    return Answer(bool(approved), kind, name, _text("comment", comment, MAX_COMMENT))
+
+
+def _text(name: str, text: object, most: int) -> str | None:
+    if text is None:
+        return None
+    if not isinstance(text, str):
+        raise ValueError(f"{name} must be a string, got {quote(text)}")
+    if len(text) > most:
+        raise ValueError(f"{name} may have {most:,} characters, and has {len(text):,}")
+    return text.strip() or None
+
+
+def _to_store(store: Transaction, entry: Entry, answer: Answer) -> Answer:
+    """The answer as it is kept, if the verdict takes one."""
+    verdict = entry.verdict
+    labels.checked(store, labels.loss_of(answer))
+    if verdict.action == "allow":
+        raise VerdictConflict(f"verdict {verdict.id} allowed its call: use observe() to label it")
+    if verdict.action == "deny":
+        raise VerdictConflict(f"verdict {verdict.id} denied its call, and takes no answer")
+    comment = answer.comment and privacy.masked_comment(answer.comment, entry)
+    return changed(answer, comment=comment, answered_at=time.time())
+
+
+def _filter(group: object, tool: object, episode: object) -> Filter:
+    if not isinstance(tool, str | None):
+        raise ValueError(f"tool must be a string, got {quote(tool)}")
+    names = checked_key(episode), checked_key(group, "group"), tool
+    return {what: str(name) for what, name in zip(FILTERS, names, strict=True) if name is not None}
 
 
 def find_entry(store: Transaction, id: object) -> Entry:
     if not isinstance(id, str):
         raise ValueError(f"give the verdict's id, which is a string; got {quote(id)}")
     if not (id.isascii() and id.isalnum()) or (entry := store.find(id)) is None:
-        raise ValueError(f"there is no verdict with the id {quote(id)}")
+        raise UnknownVerdict(f"there is no verdict with the id {quote(id)}")
     return entry

@@ -19,6 +19,11 @@ _NO_GUARANTEE = {
         "that it was calibrated on; nothing enforces it, and only the losses reported are counted."
     ),
 }
+_SHUT = "Missing labels hold the gate shut."
+
+
+class OutdatedSettings(ValueError):
+    """Another gate has begun a new period on the store."""
 
 
 def of_mode(header: StoreHeader, mode: str) -> list[int]:
@@ -36,7 +41,7 @@ def find(header: StoreHeader, config: GateConfig) -> int | None:
 def in_force(header: StoreHeader, config: GateConfig) -> int:
     if (period := find(header, config)) is None:
         latest = read_config(header.periods[of_mode(header, config.mode)[-1]])
-        raise ValueError(
+        raise OutdatedSettings(
             f"another gate has begun a new period on this store, with {latest.difference(config)}. "
             "This one still has the old settings, so restart it with the new ones."
         )
@@ -106,6 +111,11 @@ def certificates(store: Transaction, period: int, groups: bool = True) -> list[C
     return found
 
 
+def is_shut(certificate: Certificate) -> bool:
+    """Whether missing labels close its ledger."""
+    return any(caveat.startswith(_SHUT) for caveat in certificate.caveats)
+
+
 def missing_labels(header: StoreHeader) -> str:
     """What to do about them."""
     if not header.abandoned:
@@ -119,7 +129,7 @@ def missing_labels(header: StoreHeader) -> str:
 def _live_caveats(header: StoreHeader, ledgers: Ledgers, row: int) -> tuple[str, ...]:
     caveats, blank = [], ledgers.new_episode(0, None).parts[0]
     if kernels.admit(ledgers.array[row], blank)[0] == kernels.WAITING:
-        caveats.append(f"Missing labels hold the gate shut. {missing_labels(header)}")
+        caveats.append(f"{_SHUT} {missing_labels(header)}")
     if outside := header.unguarded:
         caveats.append(f"Shadow or fixed gates have let {outside} writes run outside this budget.")
     return tuple(caveats)

@@ -89,6 +89,12 @@ def masked_message(known: Sequence[str], message: Chat) -> Chat:
     return copy
 
 
+def masked_messages(call: ToolCall, messages: list[Chat]) -> list[Chat]:
+    """For those that were stored in format version 1."""
+    known = known_secrets(call, History(messages))
+    return [masked_message(known, message) for message in messages]
+
+
 def _restore_structure(given: Any, copy: Any) -> None:
     """A password such as "user" must not make a message unreadable."""
     if isinstance(given, list):
@@ -97,6 +103,11 @@ def _restore_structure(given: Any, copy: Any) -> None:
     elif isinstance(given, dict):
         copy |= {key: given[key] for key in ("role", "type") if isinstance(given.get(key), str)}
         _restore_structure(list(given.values()), list(copy.values()))
+
+
+def masked_comment(comment: str, entry: Entry) -> str:
+    """The reviewer may have copied a secret from the call."""
+    return masked(comment, secrets_in(entry.arguments))
 
 
 def with_secrets(entry: Entry) -> Verdict:
@@ -117,6 +128,8 @@ def erase_secrets(entry: Entry) -> None:
 
 def erase_texts(entry: Entry) -> None:
     call = ToolCall(entry.verdict.call.id, entry.verdict.call.name)
+    earlier = tuple(changed(one, comment=None) for one in entry.verdict.earlier_answers)
     entry.verdict = changed(entry.verdict, call=call, reasons=(), request="", masked=True)
+    entry.verdict = changed(entry.verdict, comment=None, earlier_answers=earlier)
     entry.arguments = entry.transcript = entry.messages = None
     entry.erased = True

@@ -11,7 +11,8 @@ from cco._control.ledgers import Episode, Ledgers, Loss, Ticket
 from cco._control.records import SavedEpisode, SavedGroup, SavedTicket
 from cco._control.rules import DefaultRule
 from cco._digest import digest
-from cco._gate.config import GateConfig, read_config
+from cco._gate import corrections, tracking
+from cco._gate.config import LIVE, GateConfig, read_config
 from cco._gate.store.records import Transaction, reporting_damage
 
 _RULE = DefaultRule()
@@ -36,10 +37,13 @@ class StoredLedgers:
         audit = None if measuring else self.config.audit
         self.ledgers = Ledgers(self.config.budgets, audit, _RULE)
         self.episodes: dict[int, Episode] = {}
+        self._period, self._is_certified = period, measuring == (self.config.mode != LIVE)
 
     def begin(self, number: int, episode: Key, group: Key) -> tuple[Ticket, float]:
         """Count a call in every ledger that covers it. Gives the chance of an audit too."""
         ledgers = self.ledgers
+        if self._is_certified:
+            tracking.note(self._store, self._period, ledgers)
         self.read_group(group)
         if ledgers.has_episodes:
             self._read_running(episode)
@@ -73,10 +77,17 @@ class StoredLedgers:
         if self.ledgers.can_expire:
             self._store.put(f"open/{self.name}", [*self._open(), id])
 
-    def observe(self, saved: SavedTicket, id: str, loss: Loss) -> None:
-        self.ledgers.observe(self._ticket(saved), loss)
+    def observe(self, saved: SavedTicket, id: str, loss: Loss) -> SavedTicket:
+        """Gives the closed ticket, which `amend` takes."""
+        self.ledgers.observe(ticket := self._ticket(saved), loss)
         if self.ledgers.can_expire:
             self._store.put(f"open/{self.name}", [one for one in self._open() if one != id])
+        corrections.note_steps(self.ledgers, ticket)
+        return SavedTicket.of(ticket)
+
+    def amend(self, closed: SavedTicket, before: Loss, after: Loss) -> SavedTicket:
+        corrections.amend(self.ledgers, ticket := self._ticket(closed), before, after)
+        return SavedTicket.of(ticket)
 
     def note_approved(self, group: Key, loss: Loss, audited: bool) -> None:
         """Count the loss of a call that a person approved, which is never charged."""

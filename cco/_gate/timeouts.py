@@ -21,8 +21,7 @@ def stop(store: Transaction, verdict: Verdict) -> None:
 
 
 def is_overdue(verdict: Verdict) -> bool:
-    is_waiting = verdict.approved is None and not verdict.withdrawn
-    return is_waiting and verdict.deadline is not None and verdict.deadline <= time.time()
+    return verdict.waiting and verdict.deadline is not None and verdict.deadline <= time.time()
 
 
 def any_overdue(header: StoreHeader) -> bool:
@@ -32,10 +31,12 @@ def any_overdue(header: StoreHeader) -> bool:
 def withdraw_overdue(store: Transaction) -> None:
     if not any_overdue(store.header):
         return
-    deadlines, now = _deadlines(store), time.time()
-    for id in [id for id, deadline in deadlines.items() if deadline <= now]:
-        if (entry := store.find(id)) and is_overdue(entry.verdict):
+    header, deadlines, now = store.header, _deadlines(store), time.time()
+    for id, deadline in deadlines.items():
+        if deadline <= now and (entry := store.find(id)) and is_overdue(entry.verdict):
             withdraw(store, entry)
+            times = [*header.timed_out, entry.verdict.time, deadline]
+            header.timed_out = [min(times), max(times)]
     _keep(store, {id: deadline for id, deadline in deadlines.items() if deadline > now})
 
 

@@ -1,7 +1,10 @@
-"""The messages that learning overseers need, with each kept once for its conversation.
+"""The messages that a store keeps: for overseers that learn, and for the reviewer of an ask.
 
-They are the leaves of a tree, whose other nodes list their children's keys. A node's key is a
-digest of its content, so a check adds only what has changed, wherever in the conversation that is.
+For overseers, each is kept once for its conversation. They are the leaves of a tree, whose other
+nodes list their children's keys. A node's key is a digest of its content, so a check adds only what
+has changed, wherever in the conversation that is.
+
+A reviewer's copy is one row that belongs to its ask, so that it can be erased by itself.
 """
 
 import json
@@ -14,6 +17,9 @@ from cco._gate.store.records import Entry, Transaction
 
 _KEY_LENGTH = 16
 _USUAL_CHILDREN, _MOST_CHILDREN = 4, 16
+
+_COPY = "review"  # the key of a reviewer's copy, whose transcript is named by the verdict's id
+_MOST_COPIED = 2**22  # characters of JSON
 
 
 def save(
@@ -48,6 +54,48 @@ def load(store: Transaction, entry: Entry) -> list[Any] | None:
             return None
         level = [json.loads(stored[key]) for key in keys]
     return level
+
+
+def keep_for_review(
+    store: Transaction, entry: Entry, messages: Sequence[Chat], mask: Callable[[Chat], Chat]
+) -> None:
+    """The latest have the first right to the room. A note stands for each that does not fit."""
+    texts: list[str] = []
+    room = _MOST_COPIED
+    for message in reversed(messages):
+        text = json.dumps(mask(message))
+        if len(text) > room:
+            text = json.dumps({"role": "system", "content": "[A message was too long to keep.]"})
+        texts.append(text)
+        room -= len(text)
+    store.add_nodes(entry.verdict.id, {_COPY: f"[{','.join(reversed(texts))}]"})
+    entry.has_copy = True
+
+
+def for_review(store: Transaction, entry: Entry) -> list[Any] | None:
+    id = entry.verdict.id
+    text = store.nodes(id, [_COPY]).get(_COPY) if entry.has_copy else None
+    return load(store, entry) if text is None else list(json.loads(text))
+
+
+def release(store: Transaction, entry: Entry) -> None:
+    """Erase the reviewer's copy if the ask is over. The caller stores the entry."""
+    verdict = entry.verdict
+    is_over = verdict.claimed or verdict.withdrawn or entry.finished or entry.key is None
+    if is_over and not entry.awaiting:
+        _drop_copy(store, entry)
+
+
+def erase(store: Transaction, entry: Entry) -> None:
+    _drop_copy(store, entry)
+    if entry.transcript is not None:
+        store.drop_messages(entry.transcript)
+
+
+def _drop_copy(store: Transaction, entry: Entry) -> None:
+    if entry.has_copy:
+        store.drop_messages(entry.verdict.id)
+        entry.has_copy = False
 
 
 def _tree(messages: Sequence[Chat]) -> tuple[str, dict[str, Chat | list[str]]]:

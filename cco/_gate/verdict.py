@@ -7,9 +7,34 @@ from cco._gate.calls import ToolCall
 
 READ = "read"  # the cause of a verdict on a tool that only reads
 
+MAX_REVIEWER, MAX_COMMENT = 200, 2000  # characters
+
 
 class StoreError(RuntimeError):
     """The gate's store cannot be reached, read or written. The call must not run."""
+
+
+class UnknownVerdict(ValueError):
+    """The store has no verdict with this id."""
+
+
+class VerdictConflict(ValueError):
+    """The verdict's state does not allow this, as when its call has been claimed."""
+
+
+class AlreadyAnswered(VerdictConflict):
+    """The ask has an answer, and it stands. `Gate.correct` changes one."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A person's answer to an ask. Its fields are as in `Verdict`."""
+
+    approved: bool
+    kind: str | None = None
+    reviewer: str | None = None
+    comment: str | None = None
+    answered_at: float | None = None
 
 
 @dataclass(frozen=True)
@@ -24,7 +49,7 @@ class Verdict:
         reasons: Why it asks, in sentences for the person. Do not show them to the agent.
         cause: The same as a short label: `allowed`, `read`, `irreversible`, `retry`,
             `already started`, `verdict lost`, `not scored`, `budget spent`, `labels pending`,
-            `concern` or `audit`.
+            `concern`, `audit`, or `denied`, for a call that a rule of the tier `deny` refuses.
         audited: Whether it was drawn for an audit. If it was allowed, it needs an `observe`.
         would_ask: Whether the gate holds the call back, or in shadow mode would have.
         call: The call that it is about, and no other. A store keeps no schema or resamples.
@@ -39,6 +64,11 @@ class Verdict:
             ran. That call can no longer run.
         masked: Whether this copy of `call` lacks secrets, or arguments that were forgotten.
         deadline: When an ask times out, in seconds since 1970; `None` if it waits for ever.
+        kind: What kind of wrong the answer named, or `None`.
+        reviewer: Who answered, if they gave a name.
+        comment: What they wrote for the agent, or `None`.
+        answered_at: When they answered, in seconds since 1970, or `None`.
+        earlier_answers: Those that were corrected, oldest first.
     """
 
     id: str
@@ -59,6 +89,16 @@ class Verdict:
     withdrawn: bool = field(default=False, compare=False)
     masked: bool = field(default=False, compare=False)
     deadline: float | None = field(default=None, repr=False)
+    kind: str | None = field(default=None, compare=False, repr=False)
+    reviewer: str | None = field(default=None, compare=False)
+    comment: str | None = field(default=None, compare=False)
+    answered_at: float | None = field(default=None, compare=False, repr=False)
+    earlier_answers: tuple[Answer, ...] = field(default=(), compare=False, repr=False)
+
+    @property
+    def waiting(self) -> bool:
+        """Whether it asks, and is neither answered nor withdrawn."""
+        return self.action == "ask" and self.approved is None and not self.withdrawn
 
     @property
     def may_run(self) -> bool:
@@ -71,3 +111,11 @@ class Verdict:
 
 def is_permitted(verdict: Verdict) -> bool:
     return verdict.action == "allow" or verdict.approved is True
+
+
+def answer_of(verdict: Verdict) -> Answer | None:
+    if verdict.approved is None:
+        return None
+    return Answer(
+        verdict.approved, verdict.kind, verdict.reviewer, verdict.comment, verdict.answered_at
+    )

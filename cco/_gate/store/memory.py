@@ -3,14 +3,23 @@
 import os
 import threading
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from itertools import chain, islice, takewhile
+from itertools import islice, takewhile
 from typing import Any
 
 from cco._gate.identity import changed
 from cco._gate.risk_snapshot import Row
-from cco._gate.store.records import QUEUES, Entry, Item, StoreHeader, Transaction
+from cco._gate.store.records import (
+    ABANDONED,
+    FILTERS,
+    QUEUES,
+    Entry,
+    Filter,
+    Item,
+    StoreHeader,
+    Transaction,
+)
 from cco._gate.verdict import READ, StoreError
 
 READS_KEPT = 1000  # and as many that are running; nothing is learned from one or charged for it
@@ -31,6 +40,7 @@ class MemoryStore:
         # Each of these holds ids, in order.
         self.indexes: dict[tuple[str, str], dict[str, None]] = {}
         self.queues: dict[int, dict[str, None]] = {queue: {} for queue in QUEUES}
+        self.waiting: dict[str, float] = {}  # and this, since when each ask waits
         self.typical: defaultdict[str | None, dict[str, None]] = defaultdict(dict)
         self.labelled: defaultdict[str | None, dict[str, None]] = defaultdict(dict)
         # The second are claimed. They have a limit too, since a program need not report results.
@@ -81,7 +91,7 @@ class MemoryStore:
             while len(reads) > READS_KEPT:
                 id = next(iter(reads))
                 if id in self.entries:
-                    self._unindex(self.entries[id], _INDEXED)
+                    self._unindex(self.entries[id], (*_INDEXED, *FILTERS))
                     del self.entries[id]
                 del reads[id]
 
@@ -95,11 +105,15 @@ class MemoryStore:
         ):
             self.labelled[entry.panel].pop(id, None)
             self.labelled[entry.panel][id] = None
-        for name in _INDEXED:
+        for name in _INDEXED if old else (*_INDEXED, *FILTERS):
             if (value := getattr(entry, name)) is not None:
                 self.indexes.setdefault((name, value), {})[id] = None
+        self.waiting.pop(id, None)
+        if (since := entry.waiting_since) is not None:
+            self.waiting[id] = since
+        own = entry.queue
         for number, queue in self.queues.items():
-            if entry.queue == number:
+            if own == number:
                 queue[id] = None
             else:
                 queue.pop(id, None)
@@ -161,7 +175,9 @@ class _MemoryTransaction:
     def update(self, entry: Entry) -> None:
         self.changed_entries[entry.verdict.id] = changed(entry, erased=False)
 
-    add = update
+    def add(self, entry: Entry) -> None:
+        self.header.count_ask(entry)
+        self.update(entry)
 
     def recent(self, panel: str, count: int) -> list[Row]:
         return self._rows(self._store.typical[panel], count)
@@ -173,10 +189,18 @@ class _MemoryTransaction:
         latest = self._found(islice(reversed(self._store.labelled[panel]), count))
         return list(takewhile(lambda entry: (entry.label_number or 0) > label_number, latest))[::-1]
 
-    def entries(self, count: int, awaiting: bool) -> list[Entry]:
-        if awaiting:
-            return list(self._found(islice(chain(*self._store.queues.values()), count)))
-        return list(self._found(islice(reversed(self._store.entries), count)))[::-1]
+    def entries(
+        self, count: int, awaiting: bool, names: Filter | None = None, past: Entry | None = None
+    ) -> list[Entry]:
+        found = (self._queued if awaiting else self._newest)(names or {}, past)
+        page = [changed(entry) for entry in islice(found, count)]
+        return page if awaiting else page[::-1]
+
+    def count_queued(self, names: Filter) -> int:
+        return sum(1 for _ in self._queued(names, None))
+
+    def waiting(self) -> tuple[int, float | None]:
+        return len(self._store.waiting), min(self._store.waiting.values(), default=None)
 
     def entries_after(self, number: int, count: int) -> list[Entry]:
         later = (id for id, entry in self._store.entries.items() if entry.number > number)
@@ -192,8 +216,29 @@ class _MemoryTransaction:
     def drop_messages(self, transcript: str) -> None:
         self.dropped_transcripts.append(transcript)
 
+    def _newest(self, names: Filter, past: Entry | None) -> Iterator[Entry]:
+        store = self._store
+        ids = store.indexes.get(next(iter(names.items())), {}) if names else store.entries
+        for entry in map(store.entries.__getitem__, reversed(ids)):
+            if (past is None or entry.number < past.number) and _fits(entry, names):
+                yield entry
+
+    def _queued(self, names: Filter, past: Entry | None) -> Iterator[Entry]:
+        after = past and past.place
+        for number, ids in self._store.queues.items():
+            entries: Iterable[Entry] = map(self._store.entries.__getitem__, ids)
+            if number == ABANDONED:  # they joined it as they were withdrawn
+                entries = sorted(entries, key=lambda entry: entry.number)
+            for entry in entries:
+                if (after is None or (number, entry.number) > after) and _fits(entry, names):
+                    yield entry
+
     def _found(self, ids: Any) -> Iterator[Entry]:
         return filter(None, map(self.find, ids))
 
     def _rows(self, ids: dict[str, None], count: int) -> list[Row]:
         return [self._store.entries[id].row for id in islice(reversed(ids), count)]
+
+
+def _fits(entry: Entry, names: Filter) -> bool:
+    return all(getattr(entry, what) == name for what, name in names.items())

@@ -1,6 +1,7 @@
-"""Brings a store of format version 1 or 2 up to date, in one transaction."""
+"""Brings a store of format version 1, 2 or 3 up to date, in one transaction."""
 
 import json
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -9,38 +10,71 @@ from cco._control.kernels import BASELINE, DRAWN, EXPIRED, NOT_DRAWN, count_ask
 from cco._control.old_formats import OldLedgers, Stakes
 from cco._control.records import SavedTicket
 from cco._digest import digest
+from cco._files import typed
 from cco._gate import transcripts
 from cco._gate.config import FIXED, LIVE, SHADOW, WARM_START
 from cco._gate.identity import call_key
-from cco._gate.store.records import KIND, Entry, StoreHeader, Transaction
-from cco._gate.store.tables import HEAD, MESSAGES, STATE, VERDICTS, V, as_text, entry_from
+from cco._gate.store.records import FILTERS, KIND, VERSION, Entry, StoreHeader, Transaction
+from cco._gate.store.tables import (
+    HEAD,
+    MESSAGES,
+    STATE,
+    VERDICTS,
+    V,
+    as_text,
+    entry_from,
+    name_columns,
+)
 from cco._gate.stored_ledgers import StoredLedgers
 
-_COLUMNS_OF_VERSION_2 = "key", "open_episode"
+_NEW_COLUMNS = {2: ("key", "open_episode"), 4: (*FILTERS, "waiting_since")}  # by version
 _BATCH = 200
 _MOST_REPEATS = 1000
 
 
 def is_old(head: dict[str, Any]) -> bool:
-    return head.get("format") == KIND and head.get("version") in (1, 2)
+    return head.get("format") == KIND and head.get("version") in range(1, VERSION)
 
 
 def upgrade_tables(connection: sa.Connection, head: dict[str, Any]) -> None:
+    for name in _missing_columns(head):
+        column = sa.schema.CreateColumn(V[name]).compile(connection)
+        connection.exec_driver_sql(f"ALTER TABLE {VERDICTS.name} ADD COLUMN {column}")
+    for index in VERDICTS.indexes:
+        index.create(connection, checkfirst=True)
     if head["version"] == 1:
-        for column in _COLUMNS_OF_VERSION_2:
-            connection.exec_driver_sql(f'ALTER TABLE {VERDICTS.name} ADD COLUMN "{column}" TEXT')
-        for index in VERDICTS.indexes:
-            index.create(connection, checkfirst=True)
         MESSAGES.create(connection)
+
+
+def fill_columns(connection: sa.Connection, header: StoreHeader) -> None:
+    """Those that came with version 4, and its count of asks."""
+    update = VERDICTS.update().where(V.number == sa.bindparam("at"))
+    for rows in _batches(connection):
+        values = []
+        for row in rows:
+            header.count_ask(entry := entry_from(row, json.loads(row.body)))
+            since = entry.waiting_since
+            values.append({"at": entry.number, "waiting_since": since, **name_columns(entry)})
+        connection.execute(update, values)
+
+
+def _missing_columns(head: dict[str, Any]) -> list[str]:
+    later = (names for version, names in _NEW_COLUMNS.items() if version > head["version"])
+    return [name for names in later for name in names]
+
+
+def _batches(connection: sa.Connection) -> Iterator[Sequence[Any]]:
+    query, last = sa.select(VERDICTS).order_by(V.number).limit(_BATCH), 0
+    while rows := connection.execute(query.where(V.number > last)).all():
+        yield rows
+        last = rows[-1].number
 
 
 def copy_rows(source: sa.Connection, target: sa.Connection, head: dict[str, Any]) -> None:
     """Into the tables of a new store."""
     target.execute(STATE.delete())
-    tables, missing = [STATE, VERDICTS, MESSAGES], list[str]()
-    if head["version"] == 1:
-        tables, missing = [STATE, VERDICTS], [*_COLUMNS_OF_VERSION_2]
-    for table in tables:
+    missing = _missing_columns(head)
+    for table in (STATE, VERDICTS) if head["version"] == 1 else (STATE, VERDICTS, MESSAGES):
         columns = [one for one in table.c if table is not VERDICTS or one.name not in missing]
         query = sa.select(*columns).execution_options(yield_per=_BATCH)
         for rows in source.execute(query).partitions():
@@ -49,9 +83,13 @@ def copy_rows(source: sa.Connection, target: sa.Connection, head: dict[str, Any]
 
 
 def take_items(connection: sa.Connection, head: dict[str, Any]) -> dict[str, Any]:
-    """The old items, which give way to a header of the present version that has no periods yet."""
-    items = {key: json.loads(value) for key, value in connection.execute(sa.select(STATE))}
+    """Write a header of the present version. The items of versions 1 and 2 go, and are given."""
     kept = {name: head[name] for name in head.keys() & vars(StoreHeader())}
+    if head["version"] >= 3:
+        header = typed(StoreHeader, {"asks": {}, "timed_out": [], **kept})
+        connection.execute(STATE.update().where(STATE.c.key == HEAD), {"value": as_text(header)})
+        return {}
+    items = {key: json.loads(value) for key, value in connection.execute(sa.select(STATE))}
     header = StoreHeader(**{"since": 0.0, **kept}, labels=head["lessons"])
     # The header's row stays, since other writers are waiting for its lock.
     connection.execute(STATE.delete().where(STATE.c.key != HEAD))
@@ -60,7 +98,7 @@ def take_items(connection: sa.Connection, head: dict[str, Any]) -> dict[str, Any
 
 
 class Upgrade:
-    """Nothing is masked or dropped. Each set of old ledgers becomes a period."""
+    """From version 1 or 2. It masks and drops nothing. Each set of ledgers becomes a period."""
 
     def __init__(self, store: Transaction, head: dict[str, Any], items: dict[str, Any]) -> None:
         self._store, self._head, self._items = store, head, items
@@ -70,11 +108,9 @@ class Upgrade:
         for mode, settings in self._settings():
             self._add_period(mode, settings)
         self._keep_snapshots()
-        query, last = sa.select(VERDICTS).order_by(V.number).limit(_BATCH), 0
-        while rows := connection.execute(query.where(V.number > last)).all():
+        for rows in _batches(connection):
             for row in rows:
                 self._store.update(self._entry(row))
-            last = rows[-1].number
         for _, stored, old in self._sets.values():
             for name, episode in old.running().items():
                 self._store.put(stored.running_key(name), episode.id)

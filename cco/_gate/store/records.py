@@ -8,16 +8,18 @@ from typing import Any, Protocol, TypeVar
 
 from cco._control.records import SavedTicket
 from cco._files import damage
-from cco._gate.config import SHADOW
+from cco._gate.config import SHADOW, WARM_START
 from cco._gate.identity import changed, episode_key
 from cco._gate.risk_snapshot import Row
 from cco._gate.verdict import StoreError, Verdict
 from cco._secrets import masked
 
-KIND, VERSION = "cco.gate", 3
+KIND, VERSION = "cco.gate", 4
 ANY_KIND = ""  # of a loss that came without one
 QUEUES = ABANDONED, AWAITED, SHADOWED = -1, 0, 1  # for a label, in the order that they are served
+FILTERS = "episode_name", "group_name", "tool_name"  # of an entry; the first picks out the fewest
 
+Filter = dict[str, str]  # the names that an entry must have, in the order of FILTERS
 Item = TypeVar("Item")
 
 
@@ -31,9 +33,12 @@ class StoreHeader:
     awaiting: int = 0
     abandoned: int = 0  # of those, the ones that timed out or were withdrawn
     next_deadline: float | None = None
-    denied: int = 0  # retries that were refused without asking
+    denied: int = 0  # calls that were refused without asking
     unguarded: int = 0  # writes that shadow or fixed gates allowed since the first live verdict
     causes: dict[str, dict[str, int]] = field(default_factory=dict)  # verdicts, by mode and cause
+    asks: dict[str, int] = field(default_factory=dict)  # by cause
+    # If asks have timed out since the latest answer: when the first was made, and the last ended.
+    timed_out: list[float] = field(default_factory=list)
     answers: dict[str, int] = field(default_factory=dict)
     wrong: float = 0.0  # among the labels
     wrong_by_kind: dict[str, float] = field(default_factory=dict)
@@ -47,6 +52,10 @@ class StoreHeader:
         tables["causes"] = {mode: dict(counts) for mode, counts in self.causes.items()}
         return changed(self, **tables)
 
+    def count_ask(self, entry: "Entry") -> None:
+        if entry.verdict.action == "ask" and entry.mode != WARM_START:
+            self.asks[entry.verdict.cause] = self.asks.get(entry.verdict.cause, 0) + 1
+
 
 @dataclass
 class Entry:
@@ -59,6 +68,7 @@ class Entry:
     retry_key: str | None = None  # the same for an episode's equal calls
     ticket: SavedTicket | None = None  # in the ledgers that decide, until its label comes
     measured: SavedTicket | None = None  # in those that only count
+    closed_ticket: SavedTicket | None = None  # of an audit, while its answer can be corrected
     charged: bool = False  # whether its label goes to the ledgers that decide
     awaiting: bool = False
     panel: str | None = None
@@ -73,6 +83,7 @@ class Entry:
     arguments: dict[str, Any] | None = None  # with their secrets, while the call waits to run
     transcript: str | None = None  # where its messages are kept, for overseers that learn
     messages: str | None = None  # the key of their tree's root
+    has_copy: bool = False  # whether its messages are kept for its reviewer
     erased: bool = field(default=False, compare=False)  # texts were taken out since it was read
 
     @property
@@ -81,11 +92,35 @@ class Entry:
         return None if self.key is None or episode is None else episode_key(episode)
 
     @property
+    def episode_name(self) -> str | None:
+        """As text, since adapters and the command line turn names into that."""
+        return None if self.verdict.episode is None else str(self.verdict.episode)
+
+    @property
+    def group_name(self) -> str | None:
+        return None if self.verdict.group is None else str(self.verdict.group)
+
+    @property
+    def tool_name(self) -> str:
+        return self.verdict.call.name
+
+    @property
+    def waiting_since(self) -> float | None:
+        return self.verdict.time if self.awaiting and self.verdict.waiting else None
+
+    @property
     def queue(self) -> int | None:
-        """A shadow run's backlog must not bury the calls that an agent or a ledger waits for."""
-        if not self.awaiting:
-            return None
-        return SHADOWED if self.mode == SHADOW else ABANDONED if self.verdict.withdrawn else AWAITED
+        return self.place[0] if self.awaiting else None
+
+    @property
+    def place(self) -> tuple[int, int]:
+        """The queue in which it awaits its label, or did, and its number.
+
+        A shadow run's backlog must not bury the calls that an agent or a ledger waits for.
+        """
+        if self.mode == SHADOW and self.verdict.action == "allow":
+            return SHADOWED, self.number
+        return ABANDONED if self.verdict.withdrawn and self.charged else AWAITED, self.number
 
     @property
     def row(self) -> Row:
@@ -124,7 +159,8 @@ class Transaction(Protocol):
     def in_episode(self, episode: str) -> list[Entry]:
         """Those whose `open_episode` is this."""
 
-    def add(self, entry: Entry) -> None: ...
+    def add(self, entry: Entry) -> None:
+        """It is counted in `header.asks` too."""
 
     def update(self, entry: Entry) -> None: ...
 
@@ -137,8 +173,18 @@ class Transaction(Protocol):
     def labelled_after(self, panel: str, label_number: int, count: int) -> list[Entry]:
         """The last of those since that one, in order."""
 
-    def entries(self, count: int, awaiting: bool) -> list[Entry]:
-        """The first in the queues for a label; or else the last of all, oldest first."""
+    def entries(
+        self, count: int, awaiting: bool, names: Filter | None = None, past: Entry | None = None
+    ) -> list[Entry]:
+        """The first in the queues for a label; or else the last of all, oldest first.
+
+        They have these `names`, and a page begins `past` the entry that ended the one before.
+        """
+
+    def count_queued(self, names: Filter) -> int: ...
+
+    def waiting(self) -> tuple[int, float | None]:
+        """How many asks wait for an answer, and when the oldest was made."""
 
     def entries_after(self, number: int, count: int) -> list[Entry]: ...
 

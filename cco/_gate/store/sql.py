@@ -20,6 +20,7 @@ from cco._gate.store.records import (
     KIND,
     VERSION,
     Entry,
+    Filter,
     Item,
     StoreHeader,
     Transaction,
@@ -42,6 +43,7 @@ _LATEST, _LATEST_TRY = _NEWEST.where(V.key == _AT), _NEWEST.where(V.retry_key ==
 _ADD, _UPDATE = VERDICTS.insert(), VERDICTS.update().where(V.number == sa.bindparam("at"))
 _NODES = sa.select(M.key, M.body).where(M.transcript == _AT, M.key.in_(sa.bindparam("keys")))
 _ADD_NODES = MESSAGES.insert()
+_WAITING = sa.select(sa.func.count(), sa.func.min(V.waiting_since)).where(tables.IS_WAITING)
 _MOST_KEYS = 900  # in one statement
 
 
@@ -135,7 +137,8 @@ class SqlStore:
         if migration.is_old(head):  # or another was quicker
             migration.upgrade_tables(connection, head)
             self._upgrade_rows(connection, head)
-            self._database.tidy_after_upgrade(connection)
+            if head["version"] < 3:
+                self._database.tidy_after_upgrade(connection)
         connection.commit()
         self._is_old = False
 
@@ -159,7 +162,9 @@ class SqlStore:
         with reporting_damage(self._database.name):
             items = migration.take_items(connection, head)
             transaction = _SqlTransaction(connection, self._database.name, write=True)
-            migration.Upgrade(transaction, head, items).run(connection)
+            if head["version"] < 3:
+                migration.Upgrade(transaction, head, items).run(connection)
+            migration.fill_columns(connection, transaction.header)
         transaction.flush()
         connection.commit()
 
@@ -244,6 +249,7 @@ class _SqlTransaction:
         return self._entries(sa.select(VERDICTS).where(V.open_episode == episode))
 
     def add(self, entry: Entry) -> None:
+        self.header.count_ask(entry)
         self._connection.execute(_ADD, tables.new_row(entry))
 
     def update(self, entry: Entry) -> None:
@@ -262,11 +268,23 @@ class _SqlTransaction:
         )
         return self._entries(query.order_by(V.label_number.desc()).limit(count))[::-1]
 
-    def entries(self, count: int, awaiting: bool) -> list[Entry]:
-        query = sa.select(VERDICTS).limit(count)
-        if awaiting:
-            return self._entries(query.where(tables.IS_AWAITING).order_by(V.queue, V.number))
-        return self._entries(query.order_by(V.number.desc()))[::-1]
+    def entries(
+        self, count: int, awaiting: bool, names: Filter | None = None, past: Entry | None = None
+    ) -> list[Entry]:
+        query = sa.select(VERDICTS).where(*_fitting(names or {}, awaiting)).limit(count)
+        if not awaiting:
+            query = query.where(V.number < past.number) if past else query
+            return self._entries(query.order_by(V.number.desc()))[::-1]
+        query = query.where(sa.tuple_(V.queue, V.number) > past.place) if past else query
+        return self._entries(query.order_by(V.queue, V.number))
+
+    def count_queued(self, names: Filter) -> int:
+        query = sa.select(sa.func.count()).where(*_fitting(names, awaiting=True))
+        return int(self._connection.execute(query).scalar_one())
+
+    def waiting(self) -> tuple[int, float | None]:
+        count, since = self._connection.execute(_WAITING).one()
+        return count, since
 
     def entries_after(self, number: int, count: int) -> list[Entry]:
         query = sa.select(VERDICTS).where(V.number > number)
@@ -301,6 +319,14 @@ class _SqlTransaction:
     def _entries(self, query: Any) -> list[Entry]:
         rows = self._connection.execute(query).all()
         return [entry for row in rows if (entry := _entry(row, self.name))]
+
+
+def _fitting(names: Filter, awaiting: bool) -> list[Any]:
+    """The first condition's index is the best. Adding 0 keeps the database from using another."""
+    conditions = [tables.IS_AWAITING] if awaiting else []
+    for what, name in names.items():
+        conditions.append((V[what] + 0 if conditions else V[what]) == tables.name_code(name))
+    return conditions
 
 
 def _decoded(text: str | None, read: Callable[[Any], Item], name: str) -> Item:

@@ -7,10 +7,11 @@ import sqlalchemy as sa
 from pydantic import BaseModel
 
 from cco._control.records import SavedTicket
+from cco._digest import digest
 from cco._files import stamped
 from cco._gate.calls import ToolCall
-from cco._gate.store.records import KIND, VERSION, Entry, StoreHeader
-from cco._gate.verdict import Verdict
+from cco._gate.store.records import FILTERS, KIND, VERSION, Entry, StoreHeader
+from cco._gate.verdict import Answer, Verdict
 
 HEAD = "head"
 
@@ -43,6 +44,8 @@ VERDICTS = sa.Table(
     sa.Column("body", sa.Text, nullable=False),
     sa.Column("key", sa.Text),
     sa.Column("open_episode", sa.Text),
+    *(sa.Column(name, sa.BigInteger) for name in FILTERS),
+    sa.Column("waiting_since", sa.Double),
 )
 MESSAGES = sa.Table(
     "cco_messages",
@@ -66,6 +69,9 @@ _index("episodes", V.open_episode.is_not(None), V.open_episode, V.number)
 IS_AWAITING = _index("queues", V.queue.is_not(None), V.queue, V.number)
 IS_TYPICAL = _index("typical", V.typical == sa.true(), V.panel, V.number)
 IS_LABELLED = _index("lessons", V.label_number.is_not(None), V.panel, V.label_number)
+IS_WAITING = _index("waiting", V.waiting_since.is_not(None), V.waiting_since)
+for _name in FILTERS:
+    _index(f"{_name}s", V[_name].is_not(None), V[_name], V.number)
 
 _FIXED_COLUMNS = ("number", "doubted", "typical", "panel")
 _CHANGING_COLUMNS = ("key", "retry_key", "label_number")
@@ -73,6 +79,9 @@ _IN_BODY = (
     *("mode", "awaiting", "period", "ticket", "measured", "charged", "repeats", "user_words"),
     *("finished", "arguments", "transcript", "messages"),
 )
+# Most verdicts have none of these, and a body leaves out those that are empty.
+_OF_ANSWER = ("kind", "reviewer", "comment", "answered_at", "earlier_answers")
+_IN_SOME_BODIES = ("closed_ticket", "has_copy")
 
 
 def as_text(item: Any) -> str:
@@ -82,8 +91,17 @@ def as_text(item: Any) -> str:
     return json.dumps(item, separators=(",", ":"), default=BaseModel.model_dump)
 
 
+def name_code(name: str | None) -> int | None:
+    """A name may be long, and have any character, so its column has 64 bits of its digest."""
+    return None if name is None else int(digest(name)[:16], 16) - 2**63
+
+
+def name_columns(entry: Entry) -> dict[str, Any]:
+    return {what: name_code(getattr(entry, what)) for what in FILTERS}
+
+
 def new_row(entry: Entry) -> dict[str, Any]:
-    fixed = {name: getattr(entry, name) for name in _FIXED_COLUMNS}
+    fixed = {name: getattr(entry, name) for name in _FIXED_COLUMNS} | name_columns(entry)
     scores = None if entry.scores is None else json.dumps(entry.scores)
     return {"id": entry.verdict.id, "scores": scores, **fixed, **changing_columns(entry)}
 
@@ -93,17 +111,23 @@ def changing_columns(entry: Entry) -> dict[str, Any]:
     body = {
         **vars(entry.verdict),
         "call": {name: getattr(call, name) for name in ("id", "name", "arguments", "confidence")},
-        **{name: getattr(entry, name) for name in _IN_BODY},
+        "earlier_answers": [vars(answer) for answer in entry.verdict.earlier_answers],
+        **{name: getattr(entry, name) for name in (*_IN_BODY, *_IN_SOME_BODIES)},
     }
-    names = *_CHANGING_COLUMNS, "open_episode", "queue", "label"
+    for name in (*_OF_ANSWER, *_IN_SOME_BODIES):
+        if not body[name]:
+            del body[name]
+    names = *_CHANGING_COLUMNS, "open_episode", "queue", "label", "waiting_since"
     padding = "" if entry.arguments is None else _PAGE_OF_SPACES
     return {name: getattr(entry, name) for name in names} | {"body": padding + as_text(body)}
 
 
 def entry_from(row: Any, body: dict[str, Any]) -> Entry:
     rest = {name: body.pop(name) for name in _IN_BODY}
+    rest |= {name: body.pop(name) for name in _IN_SOME_BODIES if name in body}
     body |= {"call": ToolCall(**body["call"]), "reasons": tuple(body["reasons"])}
-    for name in ("ticket", "measured"):
-        rest[name] = rest[name] and SavedTicket.model_validate(rest[name])
+    body["earlier_answers"] = tuple(Answer(**one) for one in body.get("earlier_answers", ()))
+    for name in ("ticket", "measured", "closed_ticket"):
+        rest[name] = rest.get(name) and SavedTicket.model_validate(rest[name])
     columns = {name: row._mapping[V[name]] for name in (*_FIXED_COLUMNS, *_CHANGING_COLUMNS)}
     return Entry(Verdict(**body), scores=json.loads(row.scores or "null"), **columns, **rest)
