@@ -9,9 +9,9 @@ import pandas as pd
 from scipy.special import expit
 
 from cco.experiments._bootstrap import RESAMPLES
+from cco.experiments._diagnose.columns import Wanted
 from cco.experiments._diagnose.diagnosis import diagnose_signal
-from cco.experiments._diagnose.signal import signal_of
-from cco.experiments._diagnose.table_files import read_columns
+from cco.experiments._diagnose.signal import read_signal
 
 
 def rollouts(rows: int, tasks: int, decimals: int) -> pd.DataFrame:
@@ -33,8 +33,7 @@ def seconds(rows: int, tasks: int, decimals: int) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as folder:
         table.to_csv(path := Path(folder, "rollouts.csv"), index=False)
         start = time.process_time()
-        columns, _ = read_columns(path, {name: name for name in table})
-        signal, notes = signal_of(columns, "probability")
+        signal, notes = read_signal(path, Wanted.of(), "probability")
         read = time.process_time()
     diagnose_signal(signal, notes, RESAMPLES, seed=0)
     return read - start, time.process_time() - read

@@ -10,6 +10,7 @@ from cco._files import write_bytes, write_json
 from cco._words import Table, with_interval
 from cco.experiments._cli.options import Output
 from cco.experiments._diagnose import overseers
+from cco.experiments._diagnose.columns import Wanted
 from cco.experiments._diagnose.diagnosis import Diagnosis, check_bootstrap, diagnose_signal
 from cco.experiments._diagnose.figures import LABELS, Signal
 from cco.experiments._diagnose.plot import diagnosis_figure
@@ -31,15 +32,16 @@ _KEY = (
 
 def run(
     source: str,
-    wanted: Mapping[str, str],
+    wanted: Wanted,
     scale: str,
     encoding: str | None,
+    sheet: str | None,
     draws: int,
     seed: int,
     output: Output,
 ) -> None:
     check_bootstrap(draws, seed)
-    is_table, signals, notes = _read(source, wanted, scale, encoding)
+    is_table, signals, notes = _read(source, wanted, scale, encoding, sheet)
     folder = output.out or unused_folder("diagnose")
     claim_folder(folder, (SUMMARY, PICTURE), output.force)
     with _terminal.progress() as bar:
@@ -69,16 +71,14 @@ def run(
 
 
 def _read(
-    source: str, wanted: Mapping[str, str], scale: str, encoding: str | None
+    source: str, wanted: Wanted, scale: str, encoding: str | None, sheet: str | None
 ) -> tuple[bool, dict[str, Signal | None], list[str]]:
     path = Path(source)
     if "://" not in source and not path.is_dir() and not _is_sqlite(path):
-        signal, notes = read_signal(path, wanted, scale, encoding)
+        signal, notes = read_signal(path, wanted, scale, encoding, sheet)
         return True, {"Confidence": signal}, notes
-    is_given = {role: name != role for role, name in wanted.items()}
-    is_given.setdefault("step", True)  # only an option leaves it out
-    is_given |= {"scale": scale != "probability", "encoding": bool(encoding)}
-    if given := [option for option in is_given if is_given[option]]:
+    is_given = {"scale": scale != "probability", "encoding": encoding, "sheet": sheet}
+    if given := [*wanted.given, *(option for option in is_given if is_given[option])]:
         raise ValueError(f"--{given[0]} is for a table, not for a run or a store")
     is_run = "://" not in source and path.is_dir()
     concerns = overseers.of_run(path) if is_run else overseers.of_store(source)
@@ -99,7 +99,7 @@ def _row(found: Diagnosis | None) -> dict[str, Any]:
     if found:
         return {key: value for key, value in found.summary().items() if key != "notes"}
     return {
-        **dict.fromkeys(("rows", "episodes", "tasks"), 0),
+        **dict.fromkeys(("rows", "episodes", "tasks", "blank_confidences"), 0),
         **dict.fromkeys(LABELS),
         "intervals": dict.fromkeys(LABELS),
         "why_not": dict.fromkeys(LABELS, _UNLABELLED),

@@ -13,12 +13,12 @@ from cco._checks import Floats, quote, whole_number
 from cco._files import write_bytes
 from cco._words import with_interval
 from cco.experiments._bootstrap import RESAMPLES
+from cco.experiments._diagnose.columns import Wanted
 from cco.experiments._diagnose.figures import LABELS, OF_STEPS, Findings, Signal, measure
 from cco.experiments._diagnose.kernels import COVERAGE
 from cco.experiments._diagnose.plot import diagnosis_figure
-from cco.experiments._diagnose.signal import read_signal, signal_of, wanted_columns
+from cco.experiments._diagnose.signal import read_signal, signal_of
 from cco.experiments._diagnose.table_cells import Column
-from cco.experiments._diagnose.table_files import find_columns
 from cco.experiments._diagnose.verdict import judge
 from cco.experiments._style import png
 
@@ -30,6 +30,7 @@ class Diagnosis(Findings):
     """What `diagnose` found. Printing it gives the figures and the verdict.
 
     A figure is None if it cannot be estimated. `why_not` explains that, or a missing interval.
+    `blank_confidences` counts the rows that were left out, which are not among `rows`.
     `faults` may hold saturated, inverted, counts_steps, ranks_tasks and uninformative.
     """
 
@@ -79,28 +80,34 @@ class Diagnosis(Findings):
 def diagnose(
     table: pd.DataFrame | str | os.PathLike[str],
     *,
-    task: str = "task",
-    episode: str = "episode",
+    task: str | None = "task",
+    episode: str | None = "episode",
     step: str | None = "step",
     confidence: str = "confidence",
     success: str = "success",
+    predicted: str | None = None,
+    label: str | None = None,
     scale: str = "probability",
     encoding: str | None = None,
+    sheet: str | None = None,
     draws: int = RESAMPLES,
     seed: int = 0,
 ) -> Diagnosis:
     """Say whether a confidence predicts success, or only seems to. See docs/diagnose.md.
 
     Args:
-        table: A row for each step, in a DataFrame or in a file of CSV, TSV or JSON Lines.
-            The next five arguments name its columns.
+        table: A row for each step, in a DataFrame or in a file of CSV, TSV, .xlsx or JSON Lines.
+            The next seven arguments name its columns. A confidence and an outcome are enough.
         task: Intervals resample these, and assume that they are independent.
         episode: An attempt at the task. Another task may use the same name.
         step: Counted from 0, or from 1 if none is 0. None if there is one row for each episode.
-        confidence: Higher means more likely to succeed.
+        confidence: Higher means more likely to succeed. Rows where it is blank are left out.
         success: The outcome of the whole episode, on each of its rows.
+        predicted: In place of `success`: a row succeeds if this column equals `label`.
+        label: The true label.
         scale: Of the confidence: probability, percent, or score for any real number.
         encoding: Of a file. By default UTF-8, UTF-16 or else Windows-1252.
+        sheet: Of a workbook. By default the one that has the columns.
         draws: Of the bootstrap; 0 for no intervals.
         seed: Of the bootstrap.
 
@@ -109,20 +116,27 @@ def diagnose(
     >>> found.pooled_auroc, found.within_task_auroc
     (0.75, 1.0)
     """
-    wanted = wanted_columns(
-        task=task, episode=episode, step=step, confidence=confidence, success=success
+    wanted = Wanted.of(
+        task=task,
+        episode=episode,
+        step=step,
+        confidence=confidence,
+        success=success,
+        predicted=predicted,
+        label=label,
     )
     if isinstance(table, str | os.PathLike):
-        return diagnose_signal(*read_signal(Path(table), wanted, scale, encoding), draws, seed)
+        signal, notes = read_signal(Path(table), wanted, scale, encoding, sheet)
+        return diagnose_signal(signal, notes, draws, seed)
     if not isinstance(table, pd.DataFrame):
         raise ValueError(f"table must be a pandas DataFrame or a file, got {quote(table)}")
     columns = {
         role: Column(table.iloc[:, place], str(table.columns[place]), "row")
-        for role, place in find_columns(list(table.columns), wanted, "the table").items()
+        for role, place in wanted.choose(list(table.columns), "the table").items()
     }
     if table.empty:
         raise ValueError("the table has no rows")
-    return diagnose_signal(*signal_of(columns, scale), draws, seed)
+    return diagnose_signal(*signal_of(columns, wanted, scale), draws, seed)
 
 
 def diagnose_signal(
@@ -141,6 +155,7 @@ def diagnose_signal(
         len(signal.task),
         int(signal.episode.max()) + 1,
         signal.tasks,
+        signal.blank_confidences,
         **values,
         intervals={name: figure.interval for name, figure in figures.items()},
         why_not={name: figure.why_not for name, figure in figures.items() if figure.why_not},

@@ -63,6 +63,7 @@ class Signal:
     confidence: Floats
     success: Truths
     is_probability: bool
+    blank_confidences: int = 0  # rows of the table that were left out
 
     @property
     def tasks(self) -> int:
@@ -96,6 +97,7 @@ class Findings:
     rows: int
     episodes: int
     tasks: int
+    blank_confidences: int
     pooled_auroc: float | None
     early_auroc: float | None
     first_step_auroc: float | None

@@ -1,51 +1,124 @@
-"""From a table with the five columns to a signal, refusing what has more than one meaning."""
+"""From a table to a signal, refusing what has more than one meaning."""
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from cco._checks import Indices, quote
+from cco._checks import Floats, Indices, quote
+from cco._tables import SeveralSheets, heading_key, read_table
+from cco.experiments._diagnose.columns import GROUPING, LABELS, Wanted
 from cco.experiments._diagnose.figures import Signal
 from cco.experiments._diagnose.kernels import Truths, ranks
 from cco.experiments._diagnose.table_cells import Column
-from cco.experiments._diagnose.table_files import read_columns
 
 SCALES = ("probability", "percent", "score")
 
 _FEWEST_LATE = 5  # fewer episodes may well lack their first rows and share no step by chance
-
-
-def wanted_columns(**names: Any) -> dict[str, str]:
-    """By role. A table with one row for each episode has no step."""
-    if names["step"] in (None, "none"):
-        del names["step"]
-    return names
+_FEWEST_SPLIT = 10  # in fewer rows, a half may part the two predicted classes by chance
 
 
 def read_signal(
-    path: Path, wanted: Mapping[str, str], scale: str, encoding: str | None
+    path: Path, wanted: Wanted, scale: str, encoding: str | None = None, sheet: str | None = None
 ) -> tuple[Signal, list[str]]:
-    columns, notes = read_columns(path, wanted, encoding)
-    signal, more = signal_of(columns, scale)
-    return signal, notes + more
+    try:
+        table = read_table(path, wanted.names(), wanted.choose, encoding=encoding, sheet=sheet)
+    except SeveralSheets as error:
+        raise ValueError(f"{error}, or name it with --sheet (in Python, sheet=)") from None
+    index = pd.Index(np.asarray(table.numbers))
+    columns = {
+        role: Column(pd.Series(table.columns.pop(role), index, object), heading, table.place)
+        for role, heading in table.headings.items()
+    }
+    signal, notes = signal_of(columns, wanted, scale)
+    return signal, table.notes + notes
 
 
-def signal_of(columns: Mapping[str, Column], scale: str) -> tuple[Signal, list[str]]:
+def signal_of(
+    columns: Mapping[str, Column], wanted: Wanted, scale: str
+) -> tuple[Signal, list[str]]:
     """Also notes on how the table was understood."""
     if scale not in SCALES:
         raise ValueError(f"scale must be one of {', '.join(SCALES)}; got {quote(scale)}")
-    notes: list[str] = []
-    task = columns["task"].names(notes)
-    episode = ranks(task * len(task) + columns["episode"].names(notes))
-    step = np.zeros(len(task))
+    notes = [
+        f"{quote(column.heading)} is taken for the column {role!r}."
+        for role, column in columns.items()
+        if role not in (*wanted.given, *LABELS, heading_key(column.heading))
+    ]
+    stated = ~columns["confidence"].blanks()
+    if not stated.any():
+        columns["confidence"].fail(0, "and no other row has a confidence either")
+    if blank := int((~stated).sum()):
+        first = _row_name(columns["confidence"], int(stated.argmin()))
+        notes.append(
+            f"Rows with no confidence, left out: {blank:,} of {len(stated):,}, from {first}."
+        )
+
+    # A step with no confidence still shows where its episode starts and how long it is.
+    grouping = {role: columns[role] for role in GROUPING if role in columns}
+    placed = stated | ~np.any([column.empty() for column in grouping.values()], axis=0)
+    grouping = {role: column.only(placed) for role, column in grouping.items()}
+    task, episode, depth = _positions(grouping, int(placed.sum()), wanted, notes)
+    task, episode, depth, length = (
+        values[stated[placed]] for values in (task, episode, depth, lengths(episode, depth))
+    )
+    if blank:
+        task, episode = ranks(task), ranks(episode)
+
+    kept = {role: column.only(stated) for role, column in columns.items()}
+    confidence = _confidences(kept["confidence"], scale)
+    if "success" in kept:
+        success = kept["success"].truths()
+    else:
+        success = _agreement(kept["predicted"], kept["label"], confidence, notes)
+    _check_outcomes(kept.get("success") or kept["predicted"], success, episode)
+    return Signal(task, episode, depth, length, confidence, success, scale != "score", blank), notes
+
+
+def _positions(
+    columns: Mapping[str, Column], rows: int, wanted: Wanted, notes: list[str]
+) -> tuple[Indices, Indices, Indices]:
+    """Each row's task, episode and depth, from whichever of these columns there are."""
+    names = {role: columns[role].names(notes) for role in ("task", "episode") if role in columns}
+    attempt = names.get(
+        "episode", names["task"] if names and "step" in columns else np.arange(rows)
+    )
+    task = names.get("task", attempt)
+    episode = ranks(task * rows + attempt)
+    if "task" not in names and "task" not in wanted.given:
+        notes.append(
+            f"Each {'episode' if names else 'row'} is taken for a task of its own. If some share a "
+            "task, name its column with --task, or the intervals are too narrow."
+        )
+    step = np.zeros(rows)
     if "step" in columns:
         step = columns["step"].numbers()
         whole = (step >= 0) & (step < 2**53) & (step == np.floor(step))
         columns["step"].refuse(~whole, "but must be a whole number, 0 or more")
+    if step.min() == 1:
+        notes.append("Steps are taken to count from 1, since none is 0.")
+    depth = step.astype(np.int64) - int(step.min() == 1)
 
-    stated = columns["confidence"]
+    position = ranks(episode * rows + ranks(depth))
+    if repeats := rows - 1 - int(position.max()):
+        if absent := [role for role in GROUPING if role not in (*columns, *wanted.given)]:
+            (columns.get("episode") or columns["task"]).fail(
+                int(pd.Series(position).duplicated().argmax()),
+                f"as in an earlier row, and there is no column {absent[0]!r} to tell them apart. "
+                f"Name it with --{absent[0]}, or give --{absent[0]} none",
+            )
+        notes.append(f"Rows that repeat a task, episode and step, and still count: {repeats:,}.")
+    if late := int(episode.max()) + 1 - len(np.unique(episode[depth == 0])):
+        _check_steps_restart(columns["step"], task, episode, depth, late)
+        notes.append(
+            f"Episodes with no row at step {int(step.min() == 1)}: {late:,}. They are taken to "
+            "lack their first rows."
+        )
+    return task, episode, depth
+
+
+def _confidences(stated: Column, scale: str) -> Floats:
     percent = scale == "percent" or (scale == "probability" and "%" in stated.heading)
     confidence = stated.numbers(small=scale != "score", percent=percent)
     if scale != "score":
@@ -54,22 +127,29 @@ def signal_of(columns: Mapping[str, Column], scale: str) -> tuple[Signal, list[s
         stated.refuse((confidence < 0) | (confidence > 1), problem)
     if percent and scale != "percent" and confidence.max() <= 0.01:
         stated.fail(0, "and no value is over 1: rename the column, or confirm --scale percent")
+    return confidence
 
-    success = columns["success"].truths()
-    _check_outcomes(columns["success"], success, episode)
-    if step.min() == 1:
-        notes.append("Steps are taken to count from 1, since none is 0.")
-    depth = step.astype(np.int64) - int(step.min() == 1)
-    if repeats := len(task) - 1 - int(ranks(episode * len(task) + ranks(depth)).max()):
-        notes.append(f"Rows that repeat a task, episode and step, and still count: {repeats:,}.")
-    if late := int(episode.max()) + 1 - len(np.unique(episode[depth == 0])):
-        _check_steps_restart(columns["step"], task, episode, depth, late)
-        notes.append(
-            f"Episodes with no row at step {int(step.min() == 1)}: {late:,}. They are taken to "
-            "lack their first rows."
-        )
-    length = lengths(episode, depth)
-    return Signal(task, episode, depth, length, confidence, success, scale != "score"), notes
+
+def _agreement(predicted: Column, label: Column, confidence: Floats, notes: list[str]) -> Truths:
+    """Whether each prediction is its true label."""
+    guesses, truths = predicted.labels(), label.labels()
+    classes = set(guesses)
+    if classes.isdisjoint(truths):
+        predicted.fail(0, f"and no value of it is ever in {quote(label.heading)}: write both alike")
+    if len(classes) == 2 and len(guesses) >= _FEWEST_SPLIT:
+        is_surest = guesses == guesses[confidence.argmax()]
+        if confidence[~is_surest].max() <= 0.5 <= confidence[is_surest].min() > confidence.min():
+            predicted.fail(
+                int(confidence.argmin()),
+                "as it is wherever the confidence is under a half. That looks like the probability "
+                "of one class: give that of the predicted class, max(p, 1 - p)",
+            )
+    notes.append(f"A row succeeds if {quote(predicted.heading)} equals {quote(label.heading)}.")
+    return np.asarray(guesses == truths, bool)
+
+
+def _row_name(column: Column, row: int) -> str:
+    return f"{column.place.split()[-1]} {column.cells.index[row]}"
 
 
 def lengths(episode: Indices, depth: Indices) -> Indices:
@@ -106,7 +186,7 @@ def _check_outcomes(column: Column, success: Truths, episode: Indices) -> None:
     first = np.unique(episode, return_index=True)[1][episode]
     if (differs := success != success[first]).any():
         row = int(differs.argmax())
-        other = f"{column.place.split()[-1]} {column.cells.index[first[row]]}"
+        other = _row_name(column, first[row])
         column.fail(
             row,
             f"but {other} of the same task and episode says otherwise. "

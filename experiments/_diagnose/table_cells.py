@@ -1,9 +1,11 @@
 """A table's columns as numbers, truth values or names, however people typed them."""
 
 import decimal
+import math
 import re
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import filterfalse
 from typing import Any, NoReturn
 
@@ -12,10 +14,19 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from cco._checks import Floats, Indices, quote
+from cco._tables import tidy
 
-_TRUE = "true t yes y success succeeded pass passed wahr vrai verdadero vero waar ja oui sí sim ✓"
-_FALSE = "false f no n failure fail failed falsch faux falso onwaar nein nee non não ✗"
+_TRUE = (
+    "true t yes y success successful succeeded pass passed correct right resolved solved won win "
+    "ok c wahr vrai verdadero vero waar ja oui sí sim ✓ ✔ ✅"  # Inspect writes C and I
+)
+_FALSE = (
+    "false f no n failure fail failed wrong lost loss "
+    "i falsch faux falso onwaar nein nee non não ✗ ✘ ❌"
+)
 _TRUTHS = dict.fromkeys(_TRUE.split(), 1.0) | dict.fromkeys(_FALSE.split(), 0.0)
+_NEGATED = re.compile(r"(?:not[ _-]?|un|in)(\w{4,})")  # as in unresolved and incorrect
+_BLANKS = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "-", "–", "—"])
 
 # Exact, whatever context the user's program has set. It reads what is no number as NaN.
 _EXACT = decimal.Context(prec=decimal.MAX_PREC, traps=[])
@@ -43,13 +54,33 @@ class Column:
         where = f"{self.place} {self.cells.index[row]}"
         raise ValueError(f"{where}: {quote(self.heading)} is {value}, {problem}")
 
+    def only(self, rows: NDArray[np.bool_]) -> "Column":
+        return self if rows.all() else replace(self, cells=self.cells[rows])
+
+    def blanks(self) -> NDArray[np.bool_]:
+        """The rows that are empty, or say so as R, pandas and spreadsheets do."""
+        if pd.api.types.is_numeric_dtype(self.cells):
+            return np.asarray(self.cells.isna())
+        codes, texts = self._distinct
+        return np.array([text.casefold() in _BLANKS for text in texts])[codes]
+
+    def empty(self) -> NDArray[np.bool_]:
+        codes, texts = self._distinct
+        return np.array([not text for text in texts])[codes]
+
+    def labels(self) -> NDArray[np.object_]:
+        """Texts that are equal where the cells name the same class or answer."""
+        self.refuse(self.empty(), "so the row has no outcome")
+        codes, texts = self._distinct
+        return np.array([_label(text) for text in texts], object)[codes]
+
     def names(self, notes: list[str]) -> Indices:
         """Equal numbers for equal names, from 0 and whatever the order of the rows.
 
         Adds to `notes` if two differ only in case or spacing, as a slip of the hand would.
         """
-        codes, texts = self._distinct()
-        self.refuse(np.array([not text for text in texts])[codes], "but every row needs a name")
+        codes, texts = self._distinct
+        self.refuse(self.empty(), "but every row needs a name")
         order = {text: number for number, text in enumerate(sorted(set(texts[:-1])))}
         alike: dict[str, str] = {}
         for name in filterfalse(str.isdigit, order):
@@ -63,7 +94,7 @@ class Column:
         if pd.api.types.is_numeric_dtype(self.cells) and self.cells.dtype.kind != "c":
             values = self.cells.to_numpy(np.float64, na_value=np.nan) / (100 if percent else 1)
         else:
-            codes, texts = self._distinct()
+            codes, texts = self._distinct
             texts = [_plain(text) for text in texts]
             if not small:
                 self._refuse_two_readings(codes, texts)
@@ -72,12 +103,13 @@ class Column:
         return np.asarray(values)
 
     def truths(self) -> NDArray[np.bool_]:
-        codes, texts = self._distinct()
-        meanings = [_TRUTHS.get(text.casefold(), _number(_plain(text))) for text in texts]
-        values = np.array(meanings)[codes]
-        self.refuse((values != 0) & (values != 1), "but must be 1 or 0, true or false, yes or no")
+        codes, texts = self._distinct
+        values = np.array([_truth(text) for text in texts])[codes]
+        problem = "but must be 1 or 0, or a word such as true, no, correct or unresolved"
+        self.refuse((values != 0) & (values != 1), problem)
         return np.asarray(values == 1)
 
+    @cached_property
     def _distinct(self) -> tuple[Indices, list[str]]:
         """Each row's place in a list of tidied texts, where a missing value is empty."""
         try:
@@ -93,15 +125,22 @@ class Column:
             clear = (text for text, doubt in zip(texts, marks, strict=True) if not doubt)
             if not any(mark in text and _decimal(text).is_finite() for text in clear):
                 problem = f"where {mark!r} may mark decimals or thousands; write it without"
-                self.refuse((np.array(marks) == mark)[codes], problem)
+                typed = self.cells.map(lambda cell: isinstance(cell, str)).to_numpy(bool)
+                self.refuse((np.array(marks) == mark)[codes] & typed, problem)
 
 
-def tidy(text: str) -> str:
-    """Without the padding, invisible marks and wide or composed forms that editors bring in."""
-    if not text.isascii():
-        text = re.sub("[\u200b\u200e\u200f\ufeff]", "", unicodedata.normalize("NFC", text))
-        text = re.sub(r"\s", " ", text)
-    return text.strip()
+def _truth(text: str) -> float:
+    word = text.casefold()
+    if negated := _NEGATED.fullmatch(word):
+        return 0.0 if _TRUTHS.get(negated[1]) == 1 else math.nan
+    return _TRUTHS.get(word, _number(_plain(text)))
+
+
+def _label(text: str) -> str:
+    """The same for 1, 1.0 and TRUE, and for a word in any letter case."""
+    word = " ".join(text.casefold().split())
+    value = _decimal(_plain({"true": "1", "false": "0"}.get(word, word)))
+    return str(value.normalize(_EXACT)) if value.is_finite() and "%" not in word else word
 
 
 def _plain(text: str) -> str:

@@ -13,8 +13,9 @@ from signals import rollouts
 from sklearn.metrics import roc_auc_score
 
 import cco
-from cco.experiments._diagnose import table_files
-from cco.experiments._diagnose.signal import signal_of
+from cco import _table_text
+from cco.experiments._diagnose.columns import Wanted
+from cco.experiments._diagnose.signal import read_signal
 
 HEADER = "task,episode,step,confidence,success\n"
 CLEAN = HEADER + "é,1,0,0.57,1\né,1,1,0.125,1\nè,1,0,1,0\n"
@@ -27,9 +28,8 @@ LINES = [json.dumps(dict(zip(NAMES, record, strict=True))) for record in RECORDS
 def read(content, tmp_path, scale="probability", encoding=None):
     path = tmp_path / "t.csv"
     path.write_bytes(content.encode() if isinstance(content, str) else content)
-    columns, notes = table_files.read_columns(path, {name: name for name in NAMES}, encoding)
-    signal, more = signal_of(columns, scale)
-    return signal, " ".join(notes + more)
+    signal, notes = read_signal(path, Wanted.of(), scale, encoding)
+    return signal, " ".join(notes)
 
 
 SAVED = {
@@ -71,14 +71,13 @@ def test_a_table_reads_the_same_however_it_was_saved(form, tmp_path):
     [
         ("", "has nothing in its first"),
         (HEADER, "has no rows"),
-        (b"PK\3\4\0\0\xff", "is not text; save it as CSV"),
+        (b"\x89PNG\0\0\xff", "is not text; save it as CSV"),
         (CLEAN.encode("utf-16")[:-1], "line 4 is not UTF-16"),
         (b"\xef\xbb\xbf" + CLEAN.encode("cp1252"), "line 2 is not UTF-8"),
         (CLEAN.replace("confidence", "p"), "line 1 has no column 'confidence'.*'p'.*--confidence"),
         (CLEAN.replace("\n", ",step\n", 1), "has 2 columns called 'step'"),
         ("Title\n\n" + CLEAN.replace("0.125", "high"), "t.csv, line 5: 'confidence' is 'high'"),
-        (CLEAN.replace("0.125", ""), "line 3: 'confidence' is empty"),
-        (CLEAN.replace("0.125", "NaN"), "line 3: 'confidence' is 'NaN'"),
+        (CLEAN.replace("0.125", "inf"), "line 3: 'confidence' is 'inf'"),
         (CLEAN.replace("0.125", "0_1"), "line 3: 'confidence' is '0_1'"),
         (CLEAN.replace("0.125", "0.12¹"), "line 3: 'confidence' is '0.12¹'"),
         (CLEAN.replace("0.125", "85"), "line 3: 'confidence' is '85'.*--scale percent"),
@@ -96,7 +95,7 @@ def test_a_table_reads_the_same_however_it_was_saved(form, tmp_path):
         (CLEAN + "é,1,2,0.5,0\n", "line 5: 'success' is '0', but line 2 of the same task"),
         (CLEAN.replace("é", '"é', 1), "line 2: .*check its quotes"),
         (f"{LINES[0]}\n{LINES[1][:-9]}\n", "line 2 is not valid JSON"),
-        (f'{LINES[0]}\n\n{{"task": 1}}', "line 3 has no column 'episode'"),
+        (f'{LINES[0]}\n\n{{"task": 1}}', "line 3 has no column 'confidence'"),
         (LINES[0].replace("0.57", "[0.57]"), r"line 1: 'confidence' is \[0.57\]"),
         (LINES[0].replace("true", "null"), "line 1: 'success' is empty"),
     ],
@@ -131,7 +130,7 @@ def test_a_named_encoding_holds_for_json_too(tmp_path):
 
 
 def test_a_table_past_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(table_files, "MAX_ROWS", 2)
+    monkeypatch.setattr(_table_text, "MAX_ROWS", 2)
     with pytest.raises(ValueError, match="over the limit of 2 rows"):
         read(CLEAN, tmp_path)
 
@@ -212,8 +211,7 @@ def test_a_store_has_a_row_for_each_overseer(store, cli, summary):
 def test_a_file_with_a_row_for_each_attempt(cli, summary):
     Path("a.csv").write_text("Task;Episode;P;Won\na;1;0,9;ja\na;2;0,4;nein\nb;1;0,3;ja\n")
     err = cli("diagnose", "a.csv")[2]
-    assert "no column 'step' or 'confidence' or 'success'" in err
-    assert "give --step none" in err
+    assert "no column 'confidence'; it has 'Task', 'Episode', 'P', 'Won'" in err
     found = summary("diagnose", "a.csv", "--step", "none", "--confidence", "p", "--success", "won")
     in_python = cco.diagnose("a.csv", step=None, confidence="p", success="won")
     assert (found["pooled_auroc"], found["within_task_auroc"]) == (0.5, 1)
