@@ -75,18 +75,19 @@ class _LimitedRequest(Request):
         return self._content
 
     async def json(self) -> Any:
-        """Of a key that is given twice, the reviewer might see one value and the tool another."""
-        try:
-            return json.loads(
-                await self.body(),
-                object_pairs_hook=without_repeats,
-                parse_constant=_finite,
-                parse_float=_finite,
-            )
-        except RecursionError:
-            raise HTTPException(400, "the body is nested too deeply") from None
-        except ValueError as error:
-            raise HTTPException(400, f"the body is not valid JSON: {error}") from None
+        return strict_json(await self.body(), "the body")
+
+
+def strict_json(text: str | bytes, name: str) -> Any:
+    """Of a key that is given twice, the reviewer might see one value and the tool another."""
+    try:
+        return json.loads(
+            text, object_pairs_hook=without_repeats, parse_constant=_finite, parse_float=_finite
+        )
+    except RecursionError:
+        raise HTTPException(400, f"{name} is nested too deeply") from None
+    except ValueError as error:
+        raise HTTPException(400, f"{name} is not valid JSON: {error}") from None
 
 
 def _check_size(size: int, limit: int) -> None:

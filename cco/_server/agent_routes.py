@@ -38,6 +38,13 @@ class Call(Body):
     tool_schema: dict[str, Any] | None = Field(None, alias="schema")
     confidence: float | None = Field(None, ge=0, le=1)
 
+    def tool_call(self) -> ToolCall:
+        if isinstance(self.arguments, str) and self.arguments.strip():
+            access.strict_json(self.arguments, "call.arguments")
+        return ToolCall(
+            self.id, self.name, self.arguments, schema=self.tool_schema, confidence=self.confidence
+        )
+
 
 class Check(Body):
     call: Call
@@ -65,9 +72,7 @@ async def check(body: Check, request: Request) -> Reply:
     """Decide about a call. In one episode, checking it again gives the same verdict."""
 
     def decide(gate: Gate) -> AgentVerdict:
-        given = body.call
-        known: dict[str, Any] = {"schema": given.tool_schema, "confidence": given.confidence}
-        call = ToolCall(given.id, given.name, given.arguments, **known)
+        call = body.call.tool_call()
         return for_agent(gate.check(call, body.messages or [], body.episode, group=body.group))
 
     return Reply(await _in_thread(request, decide))

@@ -13,6 +13,7 @@ from starlette.exceptions import HTTPException
 from cco import __version__
 from cco._checks import quote
 from cco._gate.gate import Gate
+from cco._gate.periods import OutdatedSettings
 from cco._gate.verdict import StoreError, UnknownVerdict, VerdictConflict
 from cco._secrets import masked
 from cco._server import access, agent_routes, page_routes, reviewer_routes
@@ -89,7 +90,7 @@ async def _refusal(request: Request, error: Exception) -> Reply:
         return reply
     if isinstance(error, RequestValidationError):
         return Reply(Problem(_first_mistake(error)), 422)
-    if isinstance(error, StoreError):  # an agent must not learn where the store is
+    if isinstance(error, StoreError | OutdatedSettings):  # their words are not for an agent
         logging.getLogger("cco").error("%s", error)
         return Reply(Problem("the gate's store cannot be used; the server's log says why"), 503)
     status = 404 if isinstance(error, UnknownVerdict) else 422

@@ -21,7 +21,7 @@ _TIERS = ("read", "write", "irreversible", "deny")  # a pattern given twice gets
 class GateOptions:
     config: Annotated[Path | None, option("A TOML file of settings. Flags override it.")] = None
     store: Annotated[
-        str | None, option("A SQLite file or a postgresql:// URL. Default: oversight.db.")
+        str | None, option("A SQLite file or a postgresql:// URL. Default: oversight.db; for mcp, ~/.cco/mcp.db.")
     ] = None
     overseers: Annotated[
         list[str] | None,
@@ -32,7 +32,7 @@ class GateOptions:
         ),
     ] = None
     timeout: Annotated[
-        float | None, option("Seconds until an ask with no answer is withdrawn. Default: never.")
+        float | None, option("Seconds until an ask is withdrawn. Default: never; for mcp, an hour.")
     ] = None
     shadow: Annotated[
         bool | None, option("Allow everything, and record what would have happened.")
@@ -89,9 +89,14 @@ def serve(
 
 
 def open_gate(
-    settings: "Settings", panel: "Callable[..., list[Overseer]] | None" = None
+    settings: "Settings",
+    panel: "Callable[..., list[Overseer]] | None" = None,
+    make: "Callable[..., Gate] | None" = None,
 ) -> "Gate":
-    """`panel(effects=...)` makes the overseers that the name `tool-calls` stands for."""
+    """`panel(effects=...)` makes the overseers that the name `tool-calls` stands for.
+
+    `make` is called in place of `Gate`, with the same arguments.
+    """
     from cco._gate.gate import Gate
     from cco.experiments._gate.options import named_overseers, parse_audit
     from cco.overseers import tool_call_panel
@@ -106,7 +111,7 @@ def open_gate(
             overseers += named_overseers(name)
     audit = parse_audit(str(settings.audit.share), seed=0)
     details = settings.audit.model_dump(exclude={"share"})
-    return Gate(
+    return (make or Gate)(
         [_budget(table) for table in settings.budget],
         overseers,
         audit=audit and replace(audit, seed=None, **details),  # a seed would foretell the draws

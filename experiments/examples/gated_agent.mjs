@@ -18,7 +18,7 @@ export async function gated(service, { call, messages, episode }, tool) {
     while (verdict.status === "waiting") verdict = await send(service, "GET", `${path}?wait=30`);
     if (verdict.may_run !== true) return verdict.message ?? "This call did not run.";
     const { claimed } = await send(service, "POST", `${path}/claim`);
-    if (claimed !== true) return "This call was not run now. An earlier attempt may have run.";
+    if (claimed !== true) return "This call did not run, but an earlier try may have.";
   } catch (error) {
     return `This call did not run, since it could not be checked: ${error.message}`;
   }

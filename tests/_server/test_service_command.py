@@ -1,0 +1,249 @@
+"""`cco serve`: its settings, its tokens, and real processes that are killed or share a store."""
+
+import json
+import os
+import random
+import signal
+import socket
+import stat
+import sys
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count
+from pathlib import Path
+
+import pytest
+from service import AGENT, REVIEWER, TOKENS, Service, client, httpx, serving, until
+
+import cco
+from cco._server.tokens import Caller, load_secrets
+from cco.experiments._cli.serve import GateOptions, open_gate
+
+SETTINGS = """
+store = "gate.db"
+timeout = 600
+overseers = ["tool-calls", "my_overseers:odd"]
+budget = [{ rate = "2%", group_rate = 0.05 }, { rate = 0.005, kind = "privacy" }]
+audit = { share = "10%", kind = "after" }
+
+[tiers]
+"get_*" = "read"
+"send" = "read"
+"""
+
+
+@pytest.fixture(autouse=True)
+def no_tokens(monkeypatch):
+    for name in [name for name in os.environ if name.startswith("CCO_")]:
+        monkeypatch.delenv(name)
+
+
+def made_with(**options):
+    return open_gate(GateOptions(**options).settings(), make=lambda *given, **more: (*given, more))
+
+
+def test_a_file_and_flags_make_the_gate(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "my_overseers.py").write_text("def odd(messages, call):\n    return 0\n")
+    (file := tmp_path / "cco.toml").write_text(SETTINGS, encoding="utf-8-sig")
+    budgets, overseers, rest = made_with(config=file, timeout=5, deny=["send"])
+    assert budgets == [cco.Budget(0.02, group_rate=0.05), cco.Budget(0.005, kind="privacy")]
+    assert len(overseers) == len(cco.overseers.tool_call_panel()) + 1
+    assert (rest["audit"], rest["timeout"]) == (cco.Audit(0.1, "after"), 5)
+    assert rest["tiers"] == {"get_*": "read", "send": "deny"}
+    assert rest["store"] == str(tmp_path / "gate.db")
+
+
+def test_the_defaults_are_a_gates_and_its_audits_cannot_be_foreseen(tmp_path):
+    budgets, _, rest = made_with()
+    assert (budgets, rest["audit"].seed, rest["store"]) == ([cco.Budget()], None, "oversight.db")
+    store = str(tmp_path / "gate.db")
+    with open_gate(GateOptions(store=store).settings()) as served:
+        served.check(cco.ToolCall("1", "send", {}))
+    with cco.Gate(store=store) as plain:
+        assert (plain.certificate().period, plain.certificate().steps) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("budgte = 0.02", "no setting 'budgte'"),
+        ("[budget]\nrate = 0.02\nbrust = 1", "no setting 'budget.0.brust'"),
+        ("[audit]\nseed = 1", "no setting 'audit.seed'"),
+        ("budget = 5", "between 0 and 1"),
+        ("budget = []", "budget"),
+        ("shadow = 'false'", "shadow: input should be a valid boolean"),
+        ("audit = 'often'", "adaptive"),
+        ("host = ''", "host"),
+        ("[tiers]\nsend = 'never'", "'never'"),
+        ("webhook = 'ftp://hunter2'", "http://"),
+        ("webhook = ''", "http://"),
+        ("store = 'missing/gate.db'", "folder does not exist"),
+        ("budget = ", "not valid TOML"),
+        ("a = " + "[" * 5000, "nested"),
+    ],
+    ids=lambda text: text[:30],
+)
+def test_a_bad_setting_gets_one_line_and_begins_no_store(cli, text, cause):
+    Path("cco.toml").write_text(text)
+    status, _, error = cli("serve", "--config", "cco.toml", "--port", 0)
+    assert (status, error.count("\n"), cause in error) == (2, 1, True), error
+    assert "hunter2" not in error
+    assert not Path("oversight.db").exists()
+
+
+def test_a_start_that_fails_makes_no_tokens_unseen(cli):
+    assert cli("serve", "--port", 0, "--budget", "much")[0] == 2
+    assert not list(Path().iterdir())
+
+
+def test_a_port_in_use_and_a_missing_extra_are_named(cli, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        status, _, error = cli("serve", "--port", taken.getsockname()[1])
+    assert (status, "cannot listen" in error, list(Path().iterdir())) == (2, True, [])
+    monkeypatch.setitem(sys.modules, "uvicorn", None)
+    assert "extra [serve]" in cli("serve")[2]
+
+
+@pytest.mark.parametrize(
+    ("variables", "is_exposed", "cause"),
+    [
+        ({"CCO_AGENT_TOKEN": REVIEWER}, False, "must differ"),
+        ({"CCO_REVIEWER_TOKENS": f"ada={AGENT}"}, False, "must differ"),
+        ({"CCO_WEBHOOK_SECRET": AGENT}, False, "must differ"),
+        ({"CCO_AGENT_TOKEN": ""}, False, "too easy"),
+        ({"CCO_REVIEWER_TOKEN": "Password"}, False, "too easy"),
+        ({"CCO_REVIEWER_TOKEN": "two long words"}, False, "without spaces"),
+        ({"CCO_REVIEWER_TOKENS": "c2VjcmV0LXRva2Vu=="}, False, "NAME=TOKEN"),
+        ({}, True, "other machines"),
+    ],
+)
+def test_weak_and_equal_tokens_are_refused(tmp_path, monkeypatch, variables, is_exposed, cause):
+    for name, value in (TOKENS | variables).items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(ValueError, match=cause) as refusal:
+        load_secrets(tmp_path / "tokens", has_webhook=False, is_exposed=is_exposed)
+    assert not [one for one in (TOKENS | variables).values() if one and one in str(refusal.value)]
+
+
+def test_named_reviewers_get_no_shared_token_unasked(tmp_path, monkeypatch):
+    monkeypatch.setenv("CCO_REVIEWER_TOKENS", "ada=adas-token==, Bo Li=bos-token")
+    file = tmp_path / "tokens"
+    tokens = load_secrets(file, has_webhook=False, is_exposed=False).tokens
+    assert tokens.caller("adas-token==") == Caller("reviewer", "ada")
+    assert tokens.caller("bos-token") == Caller("reviewer", "Bo Li")
+    assert tokens.caller(json.loads(file.read_text())["CCO_REVIEWER_TOKEN"]) is None
+    file.chmod(0o644)
+    with pytest.raises(ValueError, match="others can read"):
+        load_secrets(file, has_webhook=False, is_exposed=False)
+
+
+@pytest.mark.slow
+def test_with_no_options_it_makes_tokens_that_outlast_it_and_are_shown_once(tmp_path):
+    with Service(tmp_path, env={}) as service:
+        made = dict(line.strip().split("=") for line in service.output.splitlines()[1:])
+        assert (list(made), service.url.startswith("http://127.0.0.1:")) == (list(TOKENS), True)
+        for name in ("oversight.db", "oversight.db.tokens.json"):
+            assert stat.S_IMODE((tmp_path / name).stat().st_mode) == 0o600
+        service.kill()
+        service.start()
+        service.agent.headers["Authorization"] = f"Bearer {made['CCO_AGENT_TOKEN']}"
+        assert service.check()["id"]
+        service.process.send_signal(signal.SIGINT)
+        output = service.output + service.process.communicate()[0]
+        assert (service.process.returncode, "Traceback" in output) == (130, False)
+        assert not [token for token in made.values() if token in output]
+
+
+class Crowd:
+    """Pairs of clients, who race to check, answer and claim the same calls."""
+
+    def __init__(self):
+        self.stop = threading.Event()
+        self.verdicts, self.answers, self.claims, self.failures = [], [], [], []
+
+    def work(self, url, number):
+        with client(url, AGENT) as agent, client(url, REVIEWER) as reviewer:
+            for at in count():
+                if self.stop.is_set():
+                    return
+                call = {"id": "1", "name": ("refund", "send")[at % 2], "arguments": {"at": at}}
+                body = {"call": call, "episode": f"{number // 2} {at}"}
+                verdict = self.post(agent, "/v1/check", body).json()
+                self.verdicts.append(verdict)
+                path, approved = f"/v1/verdicts/{verdict['id']}", random.random() < 0.8
+                answer = {"approved": approved, "reviewer": str(number)}
+                if self.post(reviewer, f"{path}/resolve", answer).status_code == 200:
+                    self.answers.append((verdict["id"], approved, str(number)))
+                if self.post(agent, f"{path}/claim").json()["claimed"]:
+                    self.claims.append(verdict["id"])
+
+    def post(self, sender, path, body=None):
+        def attempt():
+            try:
+                return sender.post(path, json=body)
+            except httpx.TransportError as error:
+                self.failures.append(error)
+                self.stop.wait(0.2)
+
+        reply = until(attempt, seconds=200)
+        assert reply.status_code in (200, 409), reply.text
+        return reply
+
+    def run(self, urls, events):
+        """Each event comes after some more calls have been claimed."""
+        with ThreadPoolExecutor(20) as threads:
+            clients = [threads.submit(self.work, urls[at % len(urls)], at) for at in range(20)]
+            try:
+                for event in (*events, self.stop.set):
+                    goal = len(self.claims) + 25
+                    until(lambda goal=goal: len(self.claims) >= goal, seconds=200)
+                    event()
+            finally:
+                self.stop.set()
+            for one in clients:
+                one.result()
+
+    def check_against(self, store):
+        assert set(Counter(self.claims).values()) == {1}
+        assert set(Counter(id for id, *_ in self.answers).values()) == {1}
+        with cco.Gate(store=store) as gate:
+            stored = {verdict.id: verdict for verdict in gate.verdicts(10**6)}
+            assert gate.certificate().steps == sum(v.action != "deny" for v in stored.values())
+        assert all(stored[one["id"]].action == one["action"] for one in self.verdicts)
+        assert all((stored[id].approved, stored[id].reviewer) == (a, r) for id, a, r in self.answers)
+        assert all(stored[id].claimed and stored[id].may_run for id in self.claims)
+
+
+@pytest.mark.slow
+def test_killing_the_server_under_20_clients_loses_nothing_and_grants_no_claim_twice(tmp_path):
+    crowd = Crowd()
+    with Service(tmp_path, "--irreversible", "refund") as service:
+        crowd.run([service.url], [lambda: (service.kill(), service.start())] * 2)
+        assert not any(service.claim({"id": id}) for id in crowd.claims)
+    assert any(not isinstance(error, httpx.ConnectError) for error in crowd.failures)  # in flight
+    crowd.check_against(tmp_path / "oversight.db")
+
+
+@pytest.mark.slow
+def test_two_servers_share_postgresql(tmp_path, postgres):
+    crowd, store = Crowd(), postgres.new_database()
+    gate = open_gate(GateOptions(store=store, irreversible=["refund"]).settings())
+    with Service(tmp_path, "--store", store, "--irreversible", "refund") as one:
+        with serving(gate) as other:
+            ask = one.check()
+            threading.Timer(0.2, other.resolve, (ask, True)).start()
+            assert one.read(ask, wait=60)["status"] == "approved"
+            crowd.run([one.url, other.url], [])
+        one.kill()
+    assert "hunter2" not in one.output
+    crowd.check_against(store)
+
+
+@pytest.mark.slow
+def test_the_benchmark_times_both_sides():
+    from cco.experiments._bench.service import check_times
+
+    times = check_times(turns=1)
+    assert (list(times), min(times.values()) > 0) == (["in process", "http"], True)
