@@ -14,7 +14,7 @@ from cco._files import write_bytes
 from cco._words import with_interval
 from cco.experiments._bootstrap import RESAMPLES
 from cco.experiments._diagnose.columns import Wanted
-from cco.experiments._diagnose.figures import LABELS, OF_STEPS, Findings, Signal, measure
+from cco.experiments._diagnose.figures import LABELS, OF_STEPS, OF_TASKS, Findings, Signal, measure
 from cco.experiments._diagnose.kernels import COVERAGE
 from cco.experiments._diagnose.plot import diagnosis_figure
 from cco.experiments._diagnose.signal import read_signal, signal_of
@@ -150,7 +150,7 @@ def diagnose_signal(
     figures, curves = measure(signal, seed, draws, tick)
     faults, verdict = judge(signal, figures)
     values: dict[str, Any] = {name: figure.value for name, figure in figures.items()}
-    hidden = () if signal.depth.any() else OF_STEPS
+    hidden = (() if signal.depth.any() else OF_STEPS) + (OF_TASKS if signal.is_flat else ())
     return Diagnosis(
         len(signal.task),
         int(signal.episode.max()) + 1,

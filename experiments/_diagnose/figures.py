@@ -41,6 +41,8 @@ OF_STEPS = (
     "depth_auroc",
     "depth_length_auroc",
 )
+# The same where every row is a task of its own.
+OF_TASKS = ("between_task_auroc", "within_task_auroc")
 _NO_PAIRS = {
     "early_auroc": "the first three steps do not have both outcomes",
     "first_step_auroc": "the first step does not have both outcomes",
@@ -68,6 +70,11 @@ class Signal:
     @property
     def tasks(self) -> int:
         return int(self.task.max()) + 1
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether every row is a task of its own."""
+        return self.tasks == len(self.task)
 
     @property
     def cell(self) -> Indices:

@@ -44,7 +44,10 @@ def diagnosis_figure(signals: Mapping[str, Findings], of_overseers: bool = False
     if first.intervals["success_rate"]:
         text += "Intervals are 95%, over tasks"
         text += f", and drawn for the best {_MOST_BANDS}." if len(signals) > _MOST_BANDS else "."
-    set_title(figure, f"Rows: {first.rows:,}. Tasks: {first.tasks:,}.", text)
+    title = f"Rows: {first.rows:,}. Tasks: {first.tasks:,}."
+    if first.blank_confidences:
+        title += f" Left out, with no confidence: {first.blank_confidences:,}."
+    set_title(figure, title, text)
     return figure
 
 

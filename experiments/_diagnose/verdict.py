@@ -57,7 +57,7 @@ def judge(signal: Signal, figures: dict[str, Estimate]) -> tuple[tuple[str, ...]
     if faults:
         sentences = list(faults.values())
     elif pooled.above:
-        sentences = list(_merits(edges, figures, bool(signal.depth.any())))
+        sentences = list(_merits(signal, edges, figures))
     elif pooled.high >= CLEAR:
         sentences = [f"There is too little data to tell this signal from chance (AUROC {pooled})."]
     else:
@@ -157,16 +157,16 @@ def _explained(values: Floats, group: Indices) -> float:
     return float(1 - left @ left / (len(values) - len(sizes)) / values.var(ddof=1))
 
 
-def _merits(edges: dict[str, Edge], figures: dict[str, Estimate], has_steps: bool) -> Iterator[str]:
+def _merits(signal: Signal, edges: dict[str, Edge], figures: dict[str, Estimate]) -> Iterator[str]:
     pooled, within, early = edges["pooled"], edges["within_task"], edges["early"]
     strength = "informative" if pooled.value >= CLEAR else "weakly informative"
     yield f"The signal is {strength} (AUROC {pooled})."
     if within.above:
         yield f"It tells a task's good attempts from its bad ones {_within(edges)}."
-    else:
+    elif not signal.is_flat:
         why = _why(figures, "within_task") if math.isnan(within.value) else None
         yield f"Whether it tells attempts at one task apart {_open(why, within)}."
-    if not has_steps:
+    if not signal.depth.any():
         return
     if early.above:
         yield f"It works in the first three steps ({early})."

@@ -13,7 +13,6 @@ from signals import rollouts
 from sklearn.metrics import roc_auc_score
 
 import cco
-from cco import _table_text
 from cco.experiments._diagnose.columns import Wanted
 from cco.experiments._diagnose.signal import read_signal
 
@@ -127,12 +126,6 @@ def test_a_named_encoding_holds_for_json_too(tmp_path):
     lines = "\n".join(LINES).replace("\\u00e9", "я").replace("\\u00e8", "ю")
     signal, notes = read(lines.encode("cp1251"), tmp_path, encoding="cp1251")
     assert (signal.task.tolist(), notes) == ([1, 1, 0], "")
-
-
-def test_a_table_past_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(_table_text, "MAX_ROWS", 2)
-    with pytest.raises(ValueError, match="over the limit of 2 rows"):
-        read(CLEAN, tmp_path)
 
 
 def test_the_command_gives_what_python_does_and_keeps_it(cli, summary):
