@@ -22,17 +22,17 @@ _LAST_REQUESTS = 30  # seconds for them to end, when the server is stopped
 
 
 def serve(settings: Settings, open_gate: Callable[[Settings], Gate]) -> None:
-    """The gate is opened last: with other settings, that begins a new period in a live store."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     with ExitStack() as stack:
+        # The port comes first, so that a second server started by mistake leaves the store alone.
         listener = stack.enter_context(listen(settings.host, settings.port))
         host, port = listener.getsockname()[:2]
-        is_exposed, file = not ipaddress.ip_address(host).is_loopback, _tokens_file(settings)
-        secrets = load_secrets(file, has_webhook=bool(settings.webhook), is_exposed=is_exposed)
-        webhook = Webhook(settings.webhook, secrets.webhook) if settings.webhook else None
+        webhook = None if settings.webhook is None else Webhook(settings.webhook)
         gate = stack.enter_context(open_gate(settings))
+        is_exposed, file = not ipaddress.ip_address(host).is_loopback, _tokens_file(settings)
+        secrets = load_secrets(file, has_webhook=bool(webhook), is_exposed=is_exposed)
         if webhook:
-            stack.enter_context(webhook.announcing(gate))
+            stack.enter_context(webhook.announcing(gate, secrets.webhook))
         url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         print(*_greeting(url, secrets, file, is_exposed), sep="\n", flush=True)
         Server(create_app(gate, secrets.tokens, settings)).run([listener])

@@ -41,6 +41,7 @@ class _GateCollector(Collector):
             ("cco_asks_waiting", "Asks that wait for an answer.", health.waiting),
             ("cco_queue_age_seconds", "The oldest one's wait.", health.longest_wait or 0),
             ("cco_unlabelled", "Verdicts that await an answer or a label.", health.unlabelled),
+            ("cco_broken", "1 if any budget, a group's included, was exceeded.", health.broken),
             ("cco_stalled", "1 if the gate is stalled.", health.stalled),
         ):
             yield GaugeMetricFamily(name, meaning, value)

@@ -177,9 +177,7 @@ def health(request: Request) -> Reply:
     return Reply(_gate(request).health(request.app.state.max_wait))
 
 
-@monitors.get(
-    "/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}}
-)
+@monitors.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
 def prometheus(request: Request) -> Response:
     """The store's counts, in Prometheus's text format."""
     text = metrics.exposition(_gate(request), request.app.state.max_wait)

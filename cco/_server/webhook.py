@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import compress
 
 import httpx
 
@@ -26,14 +27,14 @@ _log = logging.getLogger("cco")
 class Webhook:
     """No message quotes the URL, which often holds a secret."""
 
-    def __init__(self, url: str, secret: str) -> None:
-        self._url, self._secret = _checked(url), secret.encode()
+    def __init__(self, url: str) -> None:
+        self._url = _checked(url)
 
     @contextmanager
-    def announcing(self, gate: Gate) -> Iterator[None]:
+    def announcing(self, gate: Gate, secret: str) -> Iterator[None]:
         outbox.begin(gate)
         stop = threading.Event()
-        thread = threading.Thread(target=self._run, args=(gate, stop), name="cco-webhook")
+        thread = threading.Thread(target=self._run, args=(gate, secret.encode(), stop))
         thread.start()
         try:
             yield
@@ -41,23 +42,23 @@ class Webhook:
             stop.set()
             thread.join()
 
-    def _run(self, gate: Gate, stop: threading.Event) -> None:
+    def _run(self, gate: Gate, key: bytes, stop: threading.Event) -> None:
         client = httpx.Client(timeout=_PATIENCE, follow_redirects=False)
         with client, ThreadPoolExecutor(_AT_ONCE) as threads:
             pause = 0.0
             while not stop.wait(pause):
                 try:
                     asks = outbox.take(gate, _AT_ONCE)
-                    arrived = list(threads.map(partial(self._send, client), asks))
-                    outbox.delivered(gate, (a.id for a, ok in zip(asks, arrived, strict=True) if ok))
+                    arrived = list(threads.map(partial(self._send, client, key), asks))
+                    outbox.delivered(gate, (ask.id for ask in compress(asks, arrived)))
                     pause = 0 if len(asks) == _AT_ONCE else _PAUSE
                 except Exception as error:  # the asks stay in the outbox
                     _log.error("The webhook will try again: %s", describe(error))
                     pause = _PATIENCE
 
-    def _send(self, client: httpx.Client, ask: Verdict) -> bool:
+    def _send(self, client: httpx.Client, key: bytes, ask: Verdict) -> bool:
         body, now = as_json({"type": "ask", "verdict": for_reviewer(ask)}), str(int(time.time()))
-        signature = hmac.new(self._secret, f"{now}.".encode() + body, "sha256").hexdigest()
+        signature = hmac.new(key, f"{now}.".encode() + body, "sha256").hexdigest()
         headers = {
             "Content-Type": "application/json",
             "CCO-Timestamp": now,

@@ -21,7 +21,10 @@ _TIERS = ("read", "write", "irreversible", "deny")  # a pattern given twice gets
 class GateOptions:
     config: Annotated[Path | None, option("A TOML file of settings. Flags override it.")] = None
     store: Annotated[
-        str | None, option("A SQLite file or a postgresql:// URL. Default: oversight.db; for mcp, ~/.cco/mcp.db.")
+        str | None,
+        option(
+            "A SQLite file or a postgresql:// URL. Default: oversight.db; for mcp, ~/.cco/mcp.db."
+        ),
     ] = None
     overseers: Annotated[
         list[str] | None,

@@ -212,7 +212,9 @@ class Crowd:
             stored = {verdict.id: verdict for verdict in gate.verdicts(10**6)}
             assert gate.certificate().steps == sum(v.action != "deny" for v in stored.values())
         assert all(stored[one["id"]].action == one["action"] for one in self.verdicts)
-        assert all((stored[id].approved, stored[id].reviewer) == (a, r) for id, a, r in self.answers)
+        assert all(
+            (stored[id].approved, stored[id].reviewer) == (a, r) for id, a, r in self.answers
+        )
         assert all(stored[id].claimed and stored[id].may_run for id in self.claims)
 
 

@@ -48,7 +48,7 @@ class Receiver(list):
 
 def test_it_is_signed_masked_retried_and_never_redirected(quick, caplog):
     receiver = Receiver((500, b""), None, (307, b"", ("Location", "/elsewhere")))
-    with stub(receiver) as url, Webhook(f"{url}/hunter2", SECRET).announcing(asking := gate()):
+    with stub(receiver) as url, Webhook(f"{url}/hunter2").announcing(asking := gate(), SECRET):
         asking.check(cco.ToolCall("0", "get", {}))
         id = ask(asking, password="tr0ub4dor")
         until(lambda: len(receiver) == 4)
@@ -71,7 +71,7 @@ def test_a_receiver_that_hangs_holds_up_no_check(quick):
         arrived.set()
         return go_on.wait(60) and (204, b"")
 
-    with stub(hanging) as url, Webhook(url, SECRET).announcing(asking := gate()):
+    with stub(hanging) as url, Webhook(url).announcing(asking := gate(), SECRET):
         ask(asking, at=1)
         assert arrived.wait(60)
         assert ask(asking, at=2)
