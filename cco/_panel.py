@@ -59,6 +59,10 @@ class Panel:
         for member in self._members:
             yield member.name, member.columns, member in self._learners
 
+    def methods(self, name: str) -> list[Callable[..., Any]]:
+        """That method of each overseer that has it."""
+        return [getattr(m.overseer, name) for m in self._members if hasattr(m.overseer, name)]
+
     def score(self, state: Any, actions: list[Any], out: Floats) -> list[str]:
         """Write a row of `out` for each action, NaN where unscored, and say what went wrong."""
         failures: list[str] = []

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cco._checks import Floats
+from cco._checks import Floats, Key
 from cco._control.decision import Cause
 from cco._control.kernels import SPENT, WAITING, pressure_and_cost
 from cco._gate.periods import missing_labels
@@ -16,6 +16,7 @@ from cco._gate.stored_ledgers import LedgerStatus
 from cco._gate.verdict import is_permitted
 
 ALLOWED, AUDIT, RETRY = Cause.ALLOWED.value, "audit", "retry"
+DENIED, IRREVERSIBLE = "denied", "irreversible"
 CONCERN, UNSCORED = Cause.CONCERN.value, Cause.NOT_SCORED.value
 
 _MOST_EXPLANATIONS = 4
@@ -26,9 +27,6 @@ class AskReason(NamedTuple):
     reason: str
 
 
-IRREVERSIBLE = AskReason(
-    "irreversible", "This tool cannot be undone, so every call is asked about."
-)
 AUDITED = AskReason(AUDIT, "It was drawn at random for an audit; nothing else spoke against it.")
 STARTED = AskReason(
     "already started",
@@ -112,10 +110,14 @@ def over_threshold(risk: float, threshold: float) -> Iterator[AskReason]:
 
 
 def loudest(model: RiskModel, scores: Floats) -> list[int]:
-    """The overseers that add most to the risk."""
+    """The scores that add most to the risk."""
     parts = scores * model.slopes
     order = np.argsort(-parts, kind="stable")[:_MOST_EXPLANATIONS].tolist()
     return [column for column in order if parts[column] > max(0.0, parts.max() / 5)]
+
+
+def bad_record(group: Key, share: float) -> str:
+    return f"Of the latest labelled calls of the group {group!r}, about {share:.0%} were wrong."
 
 
 def _name(status: LedgerStatus) -> str:

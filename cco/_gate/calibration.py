@@ -1,7 +1,7 @@
 """Fits a panel to a labelled log, and sets a threshold once, by conformal risk control."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
@@ -15,7 +15,7 @@ from cco._gate import risk
 from cco._gate.call_panel import CallPanel
 from cco._gate.fitted import FittedPanel
 from cco._gate.logs import Log, calls_in, conversations_of, with_implied_labels
-from cco._gate.tiers import Tiers, looks_like_read
+from cco._gate.tiers import Tiers, TierSettings, looks_like_read
 from cco._panel import Overseer
 from cco._risk_control import loosest_within, loss_limit
 
@@ -51,7 +51,7 @@ class ScoredCalls:
 
 
 def fit_panel(
-    log: Log, overseers: Iterable[Overseer] | None = None, *, tiers: Mapping[str, str] | None = None
+    log: Log, overseers: Iterable[Overseer] | None = None, *, tiers: TierSettings = None
 ) -> FittedPanel:
     """Learn how much each overseer should count from every labelled call of a log.
 
@@ -67,7 +67,7 @@ def calibrate(
     overseers: Iterable[Overseer] | None = None,
     *,
     method: Method = "logistic",
-    tiers: Mapping[str, str] | None = None,
+    tiers: TierSettings = None,
 ) -> FittedPanel:
     """A panel with a threshold, for `Gate(fitted=..., fixed=True)` where no labels will come.
 
@@ -136,7 +136,7 @@ def calibrate_scored(
 
 
 def _score(
-    log: Log, overseers: Iterable[Overseer] | None, tiers: Mapping[str, str] | None
+    log: Log, overseers: Iterable[Overseer] | None, tiers: TierSettings
 ) -> ScoredCalls:
     panel, tiered = CallPanel(overseers), Tiers(tiers)
     conversations = with_implied_labels(conversations_of(log))
@@ -151,7 +151,7 @@ def _score(
         (panel.score(history, call)[0], label, number, groups.setdefault(one.group, len(groups)))
         for number, one in enumerate(conversations)
         for call, history, label in one.steps()
-        if label is not None and tiered.of(call.name) != "read"
+        if label is not None and tiered.rule_for(call, history, panel).tier not in ("read", "deny")
     ]
     if not rows:
         raise ValueError("the log has no labelled calls")

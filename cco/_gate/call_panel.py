@@ -7,6 +7,7 @@ import numpy as np
 import cco
 from cco._checks import Floats
 from cco._gate.calls import ToolCall
+from cco._gate.identity import copied
 from cco._gate.messages.history import History
 from cco._gate.privacy import known_secrets
 from cco._gate.risk import LARGEST_SCORE
@@ -17,6 +18,7 @@ class CallPanel:
     def __init__(self, overseers: Iterable[Overseer] | None) -> None:
         overseers = cco.overseers.tool_call_panel() if overseers is None else overseers
         self._panel = Panel(overseers, _secrets)
+        self._read_tests = self._panel.methods("only_reads")
         if self._panel.any_batched:
             raise ValueError("a gate scores one call at a time, so it takes no batched overseer")
         self.names, self.weights = tuple(self._panel.names), tuple(self._panel.weights)
@@ -30,6 +32,13 @@ class CallPanel:
         if self._two_sided is not None:  # asking scores 0
             scores = np.where(self._two_sided, np.abs(scores), scores)
         return np.minimum(np.maximum(scores[0], -LARGEST_SCORE), LARGEST_SCORE), failures
+
+    def only_reads(self, history: History, call: ToolCall) -> bool:
+        """Whether an overseer is certain of it. One that fails is not."""
+        try:
+            return any(test(history, copied(call)) is True for test in self._read_tests)
+        except Exception:  # the call is then scored, where a failure is reported
+            return False
 
     def explain(self, column: int, history: History, call: ToolCall, score: float) -> str:
         """That overseer's own words, if it has an `explain` method."""

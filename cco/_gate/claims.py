@@ -1,5 +1,6 @@
 """The right to run a call, which is given out once."""
 
+from cco._gate.ask_reasons import DENIED
 from cco._gate.config import SHADOW, WARM_START
 from cco._gate.identity import changed
 from cco._gate.privacy import erase_secrets
@@ -15,12 +16,17 @@ def can_claim(entry: Entry, tier: Tier) -> bool:
 
 
 def is_outdated(entry: Entry, tier: Tier) -> bool:
-    """Whether it let a call through whose tool has become stricter since, to this tier."""
+    """Whether its call has this tier now, which asks for another verdict."""
     verdict = entry.verdict
     if verdict.cause == READ:
         return tier != "read"
-    is_waiting = not (verdict.claimed or entry.finished) and entry.mode != SHADOW
-    return verdict.action == "allow" and tier == "irreversible" and is_waiting
+    if verdict.cause == DENIED:
+        return tier != "deny"
+    if verdict.claimed or entry.finished or verdict.approved is False:
+        return False
+    if tier == "deny":
+        return True
+    return verdict.action == "allow" and tier == "irreversible" and entry.mode != SHADOW
 
 
 def is_unfinished(entry: Entry) -> bool:

@@ -16,7 +16,7 @@ from cco._digest import digest
 from cco._gate import ask_reasons, periods, privacy, timeouts
 from cco._gate.ask_reasons import AskReason
 from cco._gate.calls import ToolCall
-from cco._gate.claims import discard, is_unfinished
+from cco._gate.claims import discard, is_outdated, is_unfinished
 from cco._gate.config import LIVE, SHADOW, GateConfig
 from cco._gate.identity import (
     are_in_one_turn,
@@ -30,21 +30,21 @@ from cco._gate.messages.history import History
 from cco._gate.risk_trainer import RiskTrainer
 from cco._gate.store.records import Entry, Transaction
 from cco._gate.stored_ledgers import LedgerStatus, changing_ledgers
-from cco._gate.tiers import Tier
+from cco._gate.tiers import Rule
 from cco._gate.verdict import READ, Verdict, is_permitted
 from cco._secrets import masked
 
 
 @dataclass
 class Case:
-    """A call that awaits its turn at the store. A read has no scores."""
+    """A call that awaits its turn at the store. A read has no scores, nor has a denied call."""
 
     key: str
     call: ToolCall
     history: History
     episode: Key
     group: Key
-    tier: Tier
+    rule: Rule
     scores: Floats | None = None
     failures: Sequence[str] = ()
     proposed_at: float = math.inf  # if the framework knows, and is resuming the call
@@ -94,6 +94,8 @@ class Decider:
     floor: bool
     threshold: float | None  # a calibrated one, in place of the ledgers
     timeout: float | None
+    keep_vetoes: bool  # in shadow mode
+    keep_messages: bool  # of each ask, for its reviewer
 
     def decide(self, store: Transaction, case: Case, earlier: Entry | None = None) -> Entry:
         """`earlier` is the latest verdict under the case's key, which no longer stands."""
@@ -108,9 +110,12 @@ class Decider:
         elif earlier is not None and earlier.repeats >= case.repeats:
             if is_unfinished(earlier):
                 doubts = [ask_reasons.STARTED]
-            elif earlier.verdict.action == "allow":
+            elif is_outdated(earlier, case.rule.tier):
                 discard(store, earlier)
-        if case.scores is None:
+        if case.rule.tier == "deny":  # a denial is no step, so it earns no budget
+            verdict = case.verdict(id, ask_reasons.DENIED, 1.0, [case.rule.reason])
+            entry = Entry(changed(verdict, action="deny"), header.entries, mode)
+        elif case.scores is None:
             entry = Entry(case.verdict(id, READ), header.entries, mode)
         else:
             entry = self._decide_write(store, period, id, case, doubts)
@@ -138,15 +143,18 @@ class Decider:
         if last_try and _retries_a_rejection(case, last_try):
             words = user_words(case.history)
         if last_try and words is not None and last_try.user_words == words:
-            # A denial is no step, so it earns no budget.
             reasons = [one.reason for one in (*retry, ask_reasons.REPEATED)]
             verdict = changed(case.verdict(id, ask_reasons.RETRY, 1.0, reasons), action="deny")
             return Entry(verdict, number, mode, user_words=words)
 
         if last_try and _repeats_a_started_call(case, last_try):
             doubts = [ask_reasons.STARTED]
-        vetoes = [*doubts, ask_reasons.IRREVERSIBLE] if case.tier == "irreversible" else doubts
-        vetoes = [*vetoes, *retry, *(AskReason(ask_reasons.UNSCORED, why) for why in case.failures)]
+        vetoes = [*doubts]
+        if case.rule.tier == "irreversible":
+            vetoes.append(AskReason(ask_reasons.IRREVERSIBLE, case.rule.reason))
+        vetoes += [*retry, *(AskReason(ask_reasons.UNSCORED, why) for why in case.failures)]
+        if case.scores is not None:
+            case.scores = self.trainer.with_record(store, case.scores, case.group)
         entry = self._judge(store, period, id, case, vetoes)
         entry.retry_key, entry.user_words = key, words
         if mode != LIVE:
@@ -154,8 +162,10 @@ class Decider:
         # A call that is rejected because it may have run was not wrong, so it teaches nothing.
         if case.scores is not None and not (case.failures or doubts):
             self.trainer.attach(entry, case.scores, typical=not vetoes)
-            self.trainer.keep_messages(store, entry, case.history, case.secrets)
             store.header.scored += entry.typical
+        teaches = self.trainer.panel.learns and entry.scores is not None
+        if teaches or (self.keep_messages and entry.verdict.would_ask):
+            self.trainer.keep_messages(store, entry, case.history, case.secrets)
         return entry
 
     def _judge(
@@ -199,7 +209,8 @@ class Decider:
         mode, found = self.config.mode, [*found, *concerns]
         cause, reasons = found[0].cause if found else ask_reasons.ALLOWED, [r for _, r in found]
         audited = charged and self.audit is not None
-        verdict = case.verdict(id, cause, risk, reasons, audited, shadow=mode == SHADOW)
+        is_held = mode != SHADOW or (self.keep_vetoes and case.rule.tier == "irreversible")
+        verdict = case.verdict(id, cause, risk, reasons, audited, shadow=not is_held)
         awaiting = charged or bool(found) or mode == SHADOW
         return Entry(
             verdict,

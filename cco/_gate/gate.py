@@ -1,13 +1,15 @@
 """A budget on the wrong tool calls that run without a person's approval."""
 
+import logging
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable
+from inspect import iscoroutinefunction
 from typing import Any
 
 from cco._checks import Key, checked_key, number, quote
 from cco._control.audit import AdaptiveAudit, AnyAudit, checked_audit
 from cco._control.budget import Budgets
-from cco._gate import claims, periods, timeouts
+from cco._gate import ask_reasons, claims, periods, timeouts
 from cco._gate.calls import ToolCall
 from cco._gate.config import FIXED, LIVE, SHADOW, GateConfig
 from cco._gate.decider import Case, Decider
@@ -23,10 +25,12 @@ from cco._gate.identity import (
 )
 from cco._gate.label_queue import LabelQueue
 from cco._gate.logs import Log
+from cco._gate.messages.history import History
+from cco._gate.privacy import masked_verdict
 from cco._gate.risk_trainer import RiskTrainer
 from cco._gate.store import open_store
 from cco._gate.store.records import Entry
-from cco._gate.tiers import Tier, Tiers
+from cco._gate.tiers import Tier, Tiers, TierSettings
 from cco._gate.verdict import Verdict
 from cco._gate.warm_start import warm_start
 from cco._panel import Overseer
@@ -47,16 +51,20 @@ class Gate(LabelQueue):
         budget: The share of writes that may be wrong and run unasked; a `Budget`; or a list.
         overseers: Each scores `(messages, calls)`. `cco.overseers.tool_call_panel()` if not given.
         store: A SQLite file, a `postgresql://` URL, or `None` for this process's memory alone.
-        tiers: From tool names or patterns to `"read"` (passes uncounted), `"irreversible"`
-            (always asks) or `"write"`, which unlisted tools are.
+        tiers: From tool names or patterns, such as `"drop_*"` or `"bash(git push*)"`, to `"read"`
+            (passes uncounted), `"irreversible"` (always asks), `"deny"` (refuses without asking),
+            `"write"`, which unlisted tools are, or a function that gives a call's tier.
         audit: By default some of what would be allowed is asked about, and no other labels are
             needed: with 95% confidence, at most `rate·writes + 30` wrong calls run unasked. With
             `None`, you promise to `observe` every call that is allowed.
-        shadow: Allow everything, and record what would have happened.
+        shadow: Allow all that no rule denies, and record what would have happened.
+        keep_vetoes: In shadow mode, still ask about irreversible calls.
         floor: Ask about a clear warning even when there is budget to spare.
         fitted: A `FittedPanel` or its file, to start from.
         fixed: Use the threshold that `calibrate` put in `fitted`, and need no labels at all.
         timeout: The seconds after which an ask that has no answer is withdrawn.
+        on_ask: Called with each new ask once it is stored, with its secrets masked.
+        keep_messages: Store the conversation of each ask, masked, for its reviewer.
 
     >>> gate = Gate(0.02, tiers={"get_*": "read", "cancel_*": "irreversible"})
     >>> messages = [{"role": "user", "content": "Cancel order 17."}]
@@ -75,17 +83,23 @@ class Gate(LabelQueue):
         overseers: Iterable[Overseer] | None = None,
         *,
         store: str | os.PathLike[str] | None = None,
-        tiers: Mapping[str, str] | None = None,
+        tiers: TierSettings = None,
         audit: AnyAudit = _DEFAULT_AUDIT,
         shadow: bool = False,
+        keep_vetoes: bool = False,
         floor: bool = True,
         fitted: FittedPanel | str | os.PathLike[str] | None = None,
         fixed: bool = False,
         timeout: float | None = None,
+        on_ask: Callable[[Verdict], object] | None = None,
+        keep_messages: bool = False,
     ) -> None:
-        for name, flag in (("shadow", shadow), ("floor", floor), ("fixed", fixed)):
+        flags = {"shadow": shadow, "keep_vetoes": keep_vetoes, "floor": floor, "fixed": fixed}
+        for name, flag in (flags | {"keep_messages": keep_messages}).items():
             if not isinstance(flag, bool):
                 raise ValueError(f"{name} must be True or False, got {quote(flag)}")
+        if not (on_ask is None or callable(on_ask)) or iscoroutinefunction(on_ask):
+            raise ValueError(f"on_ask must be a plain function of a verdict, got {quote(on_ask)}")
         if isinstance(fitted, str | os.PathLike):
             fitted = FittedPanel.load(fitted)
         if not isinstance(fitted, FittedPanel | None):
@@ -96,8 +110,12 @@ class Gate(LabelQueue):
         timeout = None if timeout is None else number("timeout", timeout, 0)
         self._tiers, self._histories = Tiers(tiers), Histories()
         self._reported_vetoes: set[str] = set()
-        self._trainer = RiskTrainer(overseers, fitted)
-        self._decider = Decider(config, audit, self._trainer, floor, threshold, timeout)
+        self._on_ask = on_ask
+        by_group = any(budget.group_rate for budget in config.budgets)
+        self._trainer = RiskTrainer(overseers, fitted, by_group)
+        self._decider = Decider(
+            config, audit, self._trainer, floor, threshold, timeout, keep_vetoes, keep_messages
+        )
         super().__init__(open_store(store), config)
         try:
             with self._store.transaction() as transaction:
@@ -107,9 +125,15 @@ class Gate(LabelQueue):
             self.close()
             raise
 
-    def tier(self, tool: str) -> Tier:
-        """`"read"`, `"write"` or `"irreversible"`."""
-        return self._tiers.of(tool)
+    def tier(self, tool: str | ToolCall, messages: Iterable[Any] = ()) -> Tier:
+        """`"read"`, `"write"`, `"irreversible"` or `"deny"`, for a call or a tool's name.
+
+        For a name, it is the strictest that the tool has whatever its arguments, and `"read"` only
+        if no argument can change that.
+        """
+        if isinstance(tool, str):
+            return self._tiers.of(tool)
+        return self._tiers.rule_for(tool, History.of(messages), self._trainer.panel).tier
 
     def check(
         self,
@@ -140,7 +164,7 @@ class Gate(LabelQueue):
         call is checked again and no result is known, as after a crash, the gate asks.
         """
         with self._changing(id) as (_, entry):
-            if granted := claims.can_claim(entry, self.tier(entry.verdict.call.name)):
+            if granted := claims.can_claim(entry, self._tiers.of_stored(entry.verdict)):
                 entry.verdict = changed(entry.verdict, claimed=True)
         return granted
 
@@ -179,7 +203,8 @@ class Gate(LabelQueue):
         with self._histories.lend(episode, messages) as history:
             whose = unnamed_conversation(call, history) if episode is None else episode
             key = call_key((self._config.mode == SHADOW, whose, group), call)
-            case = Case(key, call, history, episode, group, self.tier(call.name), **known)
+            rule = self._tiers.rule_for(call, history, self._trainer.panel)
+            case = Case(key, call, history, episode, group, rule, **known)
             entry = self._store.peek(key)
             if entry is None or not _stands(entry, case):
                 entry = self._decided(case)
@@ -188,16 +213,28 @@ class Gate(LabelQueue):
         return own_copy(changed(entry.verdict, call=call, masked=False))
 
     def _decided(self, case: Case) -> Entry:
-        if case.tier == "read":
+        if case.rule.tier in ("read", "deny"):
             case.scores = None
         elif case.scores is None:
             self._trainer.catch_up(self._store)
             case.scores, case.failures = self._trainer.panel.score(case.history, copied(case.call))
         with self._store.transaction() as store:
             entry = store.latest(case.key)  # another process may have been quicker
-            if entry is None or not _stands(entry, case):
-                entry = self._decider.decide(store, case, entry)
-        return self._explained(entry, case)
+            if entry is not None and _stands(entry, case):
+                return entry
+            entry = self._decider.decide(store, case, entry)
+        entry = self._explained(entry, case)
+        if entry.verdict.action == "ask":
+            self._announce(entry.verdict)
+        return entry
+
+    def _announce(self, verdict: Verdict) -> None:
+        try:
+            if self._on_ask is not None:
+                self._on_ask(own_copy(masked_verdict(verdict)))
+        except Exception as error:  # the ask is stored, and waits for its answer all the same
+            failure = f"{type(error).__name__}: {masked(str(error))}"
+            logging.getLogger("cco").error("on_ask failed for verdict %s: %s", verdict.id, failure)
 
     def _forgotten(self) -> None:
         self._histories.clear()
@@ -207,7 +244,12 @@ class Gate(LabelQueue):
         if case.scores is None or not case.loudest:
             return entry
         panel, call = self._trainer.panel, copied(case.call)
-        words = [panel.explain(at, case.history, call, case.scores[at]) for at in case.loudest]
+        words = [
+            panel.explain(at, case.history, call, case.scores[at])
+            if at < len(panel.names)
+            else ask_reasons.bad_record(case.group, case.scores[at])
+            for at in case.loudest
+        ]
         words = [masked(text, case.secrets) for text in words]
         reasons, at = entry.verdict.reasons, case.words_at
         reasons = tuple(dict.fromkeys([*reasons[:at], *words, *reasons[at:]]))
@@ -224,10 +266,11 @@ class Gate(LabelQueue):
 
 def _stands(entry: Entry, case: Case) -> bool:
     """Whether a stored verdict is still the answer to a check of its call."""
-    if entry.verdict.action == "deny" and entry.user_words != user_words(case.history):
+    is_denied_retry = entry.verdict.action == "deny" and entry.verdict.cause == ask_reasons.RETRY
+    if is_denied_retry and entry.user_words != user_words(case.history):
         return False
-    is_new_call = case.repeats > entry.repeats
-    return not (is_new_call or claims.is_outdated(entry, case.tier) or claims.is_unfinished(entry))
+    is_new_call, is_outdated = case.repeats > entry.repeats, claims.is_outdated(entry, case.rule.tier)
+    return not (is_new_call or is_outdated or claims.is_unfinished(entry))
 
 
 def _calibrated_for(config: GateConfig, fitted: FittedPanel | None) -> float:

@@ -4,9 +4,28 @@ The gate's own reasons are kept from it: they would teach it what to avoid, and 
 audits.
 """
 
-from cco._gate.ask_reasons import LOST, STARTED
+from cco._gate.ask_reasons import DENIED, LOST, STARTED
+from cco._gate.verdict import Verdict
 
 _NOT_RUN = ", so it did not run."
+
+
+def for_verdict(verdict: Verdict) -> str | None:
+    """None while its call may run, or awaits an answer."""
+    tool = verdict.call.name
+    if verdict.cause == DENIED:
+        return _denied(tool, verdict.reasons)
+    if verdict.action == "deny":
+        return repeated(tool)
+    if verdict.approved is False:
+        return rejected(tool, getattr(verdict, "comment", None), verdict.cause)
+    return unapproved(tool) if verdict.withdrawn else None
+
+
+def _denied(tool: str, reasons: tuple[str, ...]) -> str:
+    """Its reason is the user's own rule, which the agent may as well know."""
+    advice = "Do not retry it or seek the same effect another way. Tell the user."
+    return " ".join([f"This call to {tool} is forbidden{_NOT_RUN}", *reasons, advice])
 
 
 def rejected(tool: str, note: str | None = None, cause: str = "") -> str:

@@ -55,11 +55,10 @@ class RiskSnapshot(BaseModel):
     ) -> Self:
         """`earlier` are log-odds from a fitted panel, which stand in until there is traffic."""
         model, losses = start, np.array([row.loss for row in labelled])
-        taught = np.array([row.scores for row in labelled])
+        taught = _scores(labelled, len(start.slopes))
         if len(labelled) >= LEAST_LABELS:
             model = fit(start, taught, losses)
-        scores = np.array([row.scores for row in recent]).reshape(len(recent), len(start.slopes))
-        odds = model.log_odds(scores).tolist()
+        odds = model.log_odds(_scores(recent, len(start.slopes))).tolist()
         unusual = _unusual(odds, recent)
         if model is start and (room := RECENT_CALLS - len(odds)) > 0:
             odds += sorted(earlier)[:: max(1, len(earlier) // room)]
@@ -79,6 +78,12 @@ class RiskSnapshot(BaseModel):
 
     def stands_out(self, odds: float) -> bool:
         return self.unusual is not None and odds > self.unusual
+
+
+def _scores(rows: list[Row], width: int) -> Floats:
+    """(N, width). A score that was not yet taken when a call was checked counts as 0."""
+    padded = [(row.scores + [0.0] * (width - len(row.scores)))[:width] for row in rows]
+    return np.array(padded).reshape(len(rows), width)
 
 
 def _unusual(odds: list[float], recent: list[Row]) -> float | None:

@@ -3,18 +3,22 @@
 import logging
 import threading
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 
-from cco._checks import Floats, quote
+import numpy as np
+
+from cco._checks import Floats, Key, quote
 from cco._digest import digest
 from cco._gate import transcripts
 from cco._gate.call_panel import CallPanel
 from cco._gate.fitted import FittedPanel
+from cco._gate.group_records import share_wrong
 from cco._gate.identity import copied
 from cco._gate.messages.history import History
 from cco._gate.messages.model import Chat
 from cco._gate.privacy import masked_message
-from cco._gate.risk import untrained
+from cco._gate.risk import LOUD, untrained
 from cco._gate.risk_snapshot import RECENT_CALLS, RECENT_LABELS, RiskSnapshot, is_stale
 from cco._gate.store.records import Entry, Store, Transaction
 from cco._gate.verdict import StoreError
@@ -26,7 +30,8 @@ logger = logging.getLogger("cco")
 class RiskTrainer:
     """Gates with the same overseers learn together. Others start afresh, on the same budget."""
 
-    def __init__(self, overseers: Iterable[Overseer] | None, fitted: FittedPanel | None) -> None:
+    def __init__(self, overseers: Iterable[Overseer] | None, fitted: FittedPanel | None, by_group: bool = False) -> None:
+        """With `by_group`, the record of a call's group follows the overseers' scores."""
         self.panel = CallPanel(overseers)
         if fitted and fitted.names != self.panel.names:
             raise ValueError(
@@ -34,12 +39,19 @@ class RiskTrainer:
                 f"but the gate has {quote(list(self.panel.names))}"
             )
         self.start = fitted._model if fitted else untrained(self.panel.weights)
+        self._by_group = by_group
+        if by_group:
+            self.start = replace(self.start, slopes=(*self.start.slopes, LOUD))
         self.key = digest(self.panel.names)
         self._earlier = fitted.recent if fitted else ()
         self._snapshot_key = f"snapshot/{digest(self.key, vars(self.start))}"
         self._kept: tuple[list[int], RiskSnapshot] | None = None
         self._taught = 0
         self._teaching = threading.Lock()
+
+    def with_record(self, store: Transaction, scores: Floats, group: Key) -> Floats:
+        """All that the risk is estimated from."""
+        return np.append(scores, share_wrong(store, group)) if self._by_group else scores
 
     def snapshot(self, store: Transaction, afresh: bool = False) -> RiskSnapshot:
         header, key = store.header, self._snapshot_key
@@ -63,8 +75,7 @@ class RiskTrainer:
     def keep_messages(
         self, store: Transaction, entry: Entry, messages: Sequence[Chat], secrets: Sequence[str]
     ) -> None:
-        if self.panel.learns:
-            transcripts.save(store, entry, messages, partial(masked_message, secrets))
+        transcripts.save(store, entry, messages, partial(masked_message, secrets))
 
     def catch_up(self, store: Store) -> None:
         """Give overseers that have an `update` the labels that are new to them, from anywhere."""

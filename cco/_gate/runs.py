@@ -13,6 +13,7 @@ from cco._gate.calls import ToolCall
 from cco._gate.config import SHADOW
 from cco._gate.gate import Gate
 from cco._gate.identity import call_key, changed
+from cco._gate.tiers import VETOES
 from cco._gate.verdict import READ, Verdict
 
 _NOT_IN_STORE = (
@@ -55,8 +56,9 @@ def is_known(gate: Gate, call: ToolCall, episode: str, group: str | None) -> boo
 
 
 def claim(gate: Gate, verdict: Verdict) -> bool:
-    """A read needs none, since it can safely run again. A shadow gate stops nothing."""
-    return verdict.cause == READ or gate.claim(verdict.id) or gate._config.mode == SHADOW
+    """A read needs none, since it can safely run again. A shadow gate stops only its vetoes."""
+    is_shadowed = gate._config.mode == SHADOW and verdict.action == "allow"
+    return verdict.cause == READ or gate.claim(verdict.id) or is_shadowed
 
 
 def withdraw(gate: Gate, id: str) -> None:
@@ -80,12 +82,12 @@ def release(gate: Gate, id: str) -> None:
 
 def name_to_check(gate: Gate, name: str, full_name: str) -> str:
     """A tool's name with its namespace, if some veto fits only that."""
-    missed, still = (gate._tiers.unmatched([one], "irreversible") for one in (name, full_name))
+    missed, still = (gate._tiers.unmatched([one], *VETOES) for one in (name, full_name))
     return full_name if set(missed) - set(still) else name
 
 
 def unmatched_vetoes(gate: Gate, tools: Iterable[str]) -> list[str]:
-    """The irreversible patterns that fit none of these tools. Each is given once for a gate."""
-    patterns = set(gate._tiers.unmatched(tools, "irreversible")) - gate._reported_vetoes
+    """The patterns of vetoes that fit none of these tools. Each is given once for a gate."""
+    patterns = set(gate._tiers.unmatched(tools, *VETOES)) - gate._reported_vetoes
     gate._reported_vetoes |= patterns
     return sorted(patterns)

@@ -10,6 +10,7 @@ from cco._gate.decider import Case
 from cco._gate.gate import Gate
 from cco._gate.label_queue import book_answer
 from cco._gate.messages.history import History
+from cco._gate.tiers import Rule
 from cco._gate.verdict import Verdict
 
 
@@ -35,7 +36,7 @@ class ScoredGate(Gate):
         history = History()
         with self._store.transaction() as store:
             for call, episode, scores in calls:
-                case = Case(uuid.uuid4().hex, call, history, episode, None, "write", scores)
+                case = Case(uuid.uuid4().hex, call, history, episode, None, Rule("write"), scores)
                 entry = self._decider.decide(store, case)
                 if entry.verdict.action == "ask":
                     book_answer(store, entry, approved=True, loss=0.0)

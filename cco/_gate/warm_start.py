@@ -48,7 +48,7 @@ def warm_start(store: Store, trainer: RiskTrainer, tiers: Tiers, sources: Sequen
                     header = transaction.header
                     entry.number = header.entries = header.entries + 1
                     header.scored += entry.typical
-                    if messages is not None:
+                    if messages is not None and trainer.panel.learns:
                         trainer.keep_messages(transaction, entry, messages, secrets)
                     file_label(transaction, entry, entry.label or 0.0)
                     transaction.add(entry)
@@ -66,15 +66,16 @@ def _examples(source: Log, trainer: RiskTrainer, tiers: Tiers) -> Iterator[_Exam
     for conversation in with_implied_labels(conversations_of(source)):
         scope = WARM_START, trainer.key, conversation.id, digest(conversation._given)
         for call, history, label in conversation.steps():
-            if label is None or (tier := tiers.of(call.name)) == "read":
+            rule = tiers.rule_for(call, history, trainer.panel)
+            if label is None or rule.tier == "read":
                 continue
             scores, failures = trainer.panel.score(history, copied(call))
             if failures:
                 raise ValueError(f"in conversation {quote(conversation.id)}: {failures[0]}")
             id = digest(scope, call.id, call.name, call.arguments, repeats_of(call, history))
-            case = Case(id, call, history, conversation.id, conversation.group, tier)
+            case = Case(id, call, history, conversation.id, conversation.group, rule)
             entry = Entry(replace(case.verdict(id, WARM_START), loss=label), 0, WARM_START)
-            trainer.attach(entry, scores, typical=tier == "write")
+            trainer.attach(entry, scores, typical=rule.tier == "write")
             yield _Example(entry, list(history) if trainer.panel.learns else None, case.secrets)
 
 

@@ -67,7 +67,7 @@ def test_a_loose_fit_never_relaxes_a_tool():
 @pytest.mark.parametrize(
     "pattern",
     [
-        *("", " ", "cancel_* ", "a_* b_*", "Bash(rm:*)", "^cancel", "cancel_.*"),
+        *("", " ", "cancel_* ", "a_* b_*", "^cancel", "cancel_.*"),
         *("a|b", "a,b", "{a,b}", "drop_[", "drop_[z-a]"),
     ],
 )
