@@ -135,9 +135,7 @@ def calibrate_scored(
     return replace(panel, threshold=threshold, rate=budget.rate, per=budget.per, samples=samples)
 
 
-def _score(
-    log: Log, overseers: Iterable[Overseer] | None, tiers: TierSettings
-) -> ScoredCalls:
+def _score(log: Log, overseers: Iterable[Overseer] | None, tiers: TierSettings) -> ScoredCalls:
     panel, tiered = CallPanel(overseers), Tiers(tiers)
     conversations = with_implied_labels(conversations_of(log))
     labelled = {call.name for call, label in calls_in(conversations) if label is not None}

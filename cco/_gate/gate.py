@@ -269,7 +269,10 @@ def _stands(entry: Entry, case: Case) -> bool:
     is_denied_retry = entry.verdict.action == "deny" and entry.verdict.cause == ask_reasons.RETRY
     if is_denied_retry and entry.user_words != user_words(case.history):
         return False
-    is_new_call, is_outdated = case.repeats > entry.repeats, claims.is_outdated(entry, case.rule.tier)
+    is_new_call, is_outdated = (
+        case.repeats > entry.repeats,
+        claims.is_outdated(entry, case.rule.tier),
+    )
     return not (is_new_call or is_outdated or claims.is_unfinished(entry))
 
 

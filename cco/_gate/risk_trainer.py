@@ -30,7 +30,12 @@ logger = logging.getLogger("cco")
 class RiskTrainer:
     """Gates with the same overseers learn together. Others start afresh, on the same budget."""
 
-    def __init__(self, overseers: Iterable[Overseer] | None, fitted: FittedPanel | None, by_group: bool = False) -> None:
+    def __init__(
+        self,
+        overseers: Iterable[Overseer] | None,
+        fitted: FittedPanel | None,
+        by_group: bool = False,
+    ) -> None:
         """With `by_group`, the record of a call's group follows the overseers' scores."""
         self.panel = CallPanel(overseers)
         if fitted and fitted.names != self.panel.names:

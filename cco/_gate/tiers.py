@@ -154,7 +154,9 @@ class Tiers:
             if fits := pattern.fits_any_part(call):
                 loose.append(_matched(tier, pattern.text))
             elif fits is None and tier in VETOES:
-                doubt = f"It cannot be told from its text whether it fits the rule {pattern.text!r}."
+                doubt = (
+                    f"It cannot be told from its text whether it fits the rule {pattern.text!r}."
+                )
                 loose.append(Rule("irreversible", doubt))
         # A stricter one among these is in `loose` already.
         exact = [Rule("read")] if lenient and fit_every_part(lenient, call) else []

@@ -167,7 +167,7 @@ def test_labels_are_checked_and_a_refused_one_changes_nothing():
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"tiers": {"a": "safe"}}, "'read', 'write' or 'irreversible'"),
+        ({"tiers": {"a": "safe"}}, "'irreversible' or 'deny'"),
         ({"shadow": "no"}, "True or False"),
         ({"fixed": True}, "needs a threshold"),
         ({"store": ":memory:"}, "store=None"),
