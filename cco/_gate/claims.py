@@ -1,5 +1,6 @@
 """The right to run a call, which is given out once."""
 
+from cco._gate import transcripts
 from cco._gate.ask_reasons import DENIED
 from cco._gate.config import SHADOW, WARM_START
 from cco._gate.identity import changed
@@ -42,6 +43,7 @@ def withdraw(store: Transaction, entry: Entry) -> None:
         store.header.abandoned += entry.charged
     erase_secrets(entry)
     entry.verdict = changed(entry.verdict, withdrawn=True)
+    transcripts.release(store, entry)
     store.update(entry)
 
 

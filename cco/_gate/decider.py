@@ -5,6 +5,7 @@ import time
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from scipy.special import expit
 
@@ -13,7 +14,7 @@ from cco._control.audit import AnyAudit, draw
 from cco._control.kernels import BASELINE, DRAWN, NOT_DRAWN, OPEN
 from cco._control.records import SavedTicket
 from cco._digest import digest
-from cco._gate import ask_reasons, periods, privacy, timeouts
+from cco._gate import ask_reasons, periods, privacy, timeouts, transcripts
 from cco._gate.ask_reasons import AskReason
 from cco._gate.calls import ToolCall
 from cco._gate.claims import discard, is_outdated, is_unfinished
@@ -163,9 +164,11 @@ class Decider:
         if case.scores is not None and not (case.failures or doubts):
             self.trainer.attach(entry, case.scores, typical=not vetoes)
             store.header.scored += entry.typical
-        teaches = self.trainer.panel.learns and entry.scores is not None
-        if teaches or (self.keep_messages and entry.verdict.would_ask):
-            self.trainer.keep_messages(store, entry, case.history, case.secrets)
+        mask = partial(privacy.masked_message, case.secrets)
+        if self.trainer.panel.learns and entry.scores is not None:
+            transcripts.save(store, entry, case.history, mask)
+        if self.keep_messages and entry.verdict.would_ask:
+            transcripts.keep_for_review(store, entry, case.history, mask)
         return entry
 
     def _judge(

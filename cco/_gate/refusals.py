@@ -18,7 +18,7 @@ def for_verdict(verdict: Verdict) -> str | None:
     if verdict.action == "deny":
         return repeated(tool)
     if verdict.approved is False:
-        return rejected(tool, getattr(verdict, "comment", None), verdict.cause)
+        return rejected(tool, verdict.comment, verdict.cause)
     return unapproved(tool) if verdict.withdrawn else None
 
 

@@ -2,9 +2,8 @@
 
 import logging
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -16,8 +15,6 @@ from cco._gate.fitted import FittedPanel
 from cco._gate.group_records import share_wrong
 from cco._gate.identity import copied
 from cco._gate.messages.history import History
-from cco._gate.messages.model import Chat
-from cco._gate.privacy import masked_message
 from cco._gate.risk import LOUD, untrained
 from cco._gate.risk_snapshot import RECENT_CALLS, RECENT_LABELS, RiskSnapshot, is_stale
 from cco._gate.store.records import Entry, Store, Transaction
@@ -76,11 +73,6 @@ class RiskTrainer:
     def attach(self, entry: Entry, scores: Floats, typical: bool) -> None:
         """Keep with a verdict what it takes to learn from its label."""
         entry.panel, entry.scores, entry.typical = self.key, scores.tolist(), typical
-
-    def keep_messages(
-        self, store: Transaction, entry: Entry, messages: Sequence[Chat], secrets: Sequence[str]
-    ) -> None:
-        transcripts.save(store, entry, messages, partial(masked_message, secrets))
 
     def catch_up(self, store: Store) -> None:
         """Give overseers that have an `update` the labels that are new to them, from anywhere."""

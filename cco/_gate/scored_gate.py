@@ -8,10 +8,10 @@ from cco._gate.call_panel import CallPanel
 from cco._gate.calls import ToolCall
 from cco._gate.decider import Case
 from cco._gate.gate import Gate
-from cco._gate.label_queue import book_answer
+from cco._gate.labels import book_answer
 from cco._gate.messages.history import History
 from cco._gate.tiers import Rule
-from cco._gate.verdict import Verdict
+from cco._gate.verdict import Answer, Verdict
 
 
 class ScoredGate(Gate):
@@ -39,5 +39,5 @@ class ScoredGate(Gate):
                 case = Case(uuid.uuid4().hex, call, history, episode, None, Rule("write"), scores)
                 entry = self._decider.decide(store, case)
                 if entry.verdict.action == "ask":
-                    book_answer(store, entry, approved=True, loss=0.0)
+                    book_answer(store, entry, Answer(approved=True))
                     store.update(entry)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
-from functools import lru_cache
+from functools import lru_cache, wraps
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 from cco._checks import quote
@@ -114,7 +114,7 @@ class Tiers:
 
     def _add(self, key: Any, value: Any) -> None:
         if callable(key) and value in _BY_STRICTNESS:
-            self._functions.append(("*", lambda call: value if key(call) else None))
+            self._functions.append(("*", wraps(key)(lambda call: value if key(call) else None)))
             return
         if not isinstance(key, str) or not (callable(value) or value in _BY_STRICTNESS):
             raise ValueError(
@@ -197,7 +197,10 @@ def _matched(tier: Tier, pattern: str) -> Rule:
 
 
 def _called(function: Callable[[ToolCall], object], name: str, call: ToolCall) -> Rule | None:
-    """A function that fails might have meant a veto, so the call is asked about."""
+    """A function that fails might have meant a veto, so the call is asked about.
+
+    Its attribute `reason`, if it has one, is the sentence for the person.
+    """
     try:
         said = function(copied(call))
     except Exception as error:
@@ -207,6 +210,7 @@ def _called(function: Callable[[ToolCall], object], name: str, call: ToolCall) -
             return None
         for tier in _BY_STRICTNESS:
             if isinstance(said, str) and said == tier:
-                return _matched(tier, name if name != "*" else call.name)
+                usual = _matched(tier, name if name != "*" else call.name)
+                return Rule(tier, getattr(function, "reason", usual.reason))
         failure = f"it gave {quote(said)}, and not {_TIERS}"
     return Rule("irreversible", f"The function for the tier of {name!r} failed: {failure}.")

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -16,11 +17,11 @@ from cco._gate import transcripts
 from cco._gate.config import WARM_START
 from cco._gate.decider import Case
 from cco._gate.identity import copied, repeats_of
-from cco._gate.label_queue import file_label
+from cco._gate.labels import file_label
 from cco._gate.logs import Log, conversations_of, with_implied_labels
 from cco._gate.messages.history import History
 from cco._gate.messages.model import Chat
-from cco._gate.privacy import known_secrets, masked_verdict
+from cco._gate.privacy import known_secrets, masked_message, masked_verdict
 from cco._gate.risk_snapshot import RECENT_LABELS
 from cco._gate.risk_trainer import RiskTrainer
 from cco._gate.store import open_store
@@ -49,7 +50,8 @@ def warm_start(store: Store, trainer: RiskTrainer, tiers: Tiers, sources: Sequen
                     entry.number = header.entries = header.entries + 1
                     header.scored += entry.typical
                     if messages is not None and trainer.panel.learns:
-                        trainer.keep_messages(transaction, entry, messages, secrets)
+                        mask = partial(masked_message, secrets)
+                        transcripts.save(transaction, entry, messages, mask)
                     file_label(transaction, entry, entry.label or 0.0)
                     transaction.add(entry)
                     added += 1
