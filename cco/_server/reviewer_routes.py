@@ -24,16 +24,19 @@ reviewers = access.router(access.REVIEWER)
 monitors = access.router(access.REVIEWER, access.METRICS)
 
 
-class Review(Body):
-    approved: bool
-    comment: str | None = Field(None, max_length=MAX_COMMENT, description="The agent reads it.")
-    kind: str | None = Field(None, description="With budgets for kinds: what kind of wrong.")
+class Signed(Body):
     reviewer: str | None = Field(
         None, max_length=MAX_REVIEWER, description="Who answers, if the token is shared."
     )
 
 
-class Label(Body):
+class Review(Signed):
+    approved: bool
+    comment: str | None = Field(None, max_length=MAX_COMMENT, description="The agent reads it.")
+    kind: str | None = Field(None, description="With budgets for kinds: what kind of wrong.")
+
+
+class Label(Signed):
     loss: Loss | dict[str, Loss]
 
 
@@ -124,7 +127,8 @@ async def withdraw(id: str, request: Request) -> Reply:
 @reviewers.post("/v1/verdicts/{id}/observe", response_model=ReviewerVerdict)
 async def observe(id: str, body: Label, request: Request) -> Reply:
     """Label a call that ran: 0 if it was right, and 1 if it was wrong."""
-    return await _settle(request, lambda gate: gate.observe(id, body.loss))
+    label = _answer(body, request)
+    return await _settle(request, lambda gate: gate.observe(id, **label))
 
 
 @reviewers.get("/v1/queue", response_model=Queue)
@@ -189,7 +193,7 @@ def _gate(request: Request) -> Gate:
     return gate
 
 
-def _answer(body: Review, request: Request) -> dict[str, Any]:
+def _answer(body: Signed, request: Request) -> dict[str, Any]:
     """A token's own name is proof of who answered, so no other token may give that name."""
     own, given = request.state.caller.name, (body.reviewer or "").strip() or None
     if own is None and given in request.app.state.tokens.names:

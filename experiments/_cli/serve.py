@@ -107,9 +107,10 @@ def open_gate(
     if settings.effects and "tool-calls" not in settings.overseers:
         raise ValueError("effects are for the overseers of tool-calls, which is not listed")
     overseers: list[Overseer] = []
+    effects = settings.model_dump(include={"effects"}, exclude_none=True)
     for name in settings.overseers:
         if name == "tool-calls":
-            overseers += (panel or tool_call_panel)(effects=settings.effects)
+            overseers += (panel or tool_call_panel)(**effects)
         else:
             overseers += named_overseers(name)
     audit = parse_audit(str(settings.audit.share), seed=0)

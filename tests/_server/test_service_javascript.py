@@ -19,12 +19,12 @@ ONE_CALL_EACH = f"""
 import {{ gated }} from {json.dumps(EXAMPLE.as_uri())};
 const proposal = {{ call: {{ id: "1", name: "send", arguments: {{}} }}, episode: "chat" }};
 for (const service of JSON.parse(process.env.SERVICES))
-  console.log(JSON.stringify(await gated({{ token: "{AGENT}", ...service }}, proposal, () => "RAN")));
+  console.log(JSON.stringify(await gated(service, proposal, () => "RAN")));
 """
 
 
 def outcomes(*urls, tries=1):
-    services = json.dumps([{"url": url, "tries": tries} for url in urls])
+    services = json.dumps([{"url": url, "token": AGENT, "tries": tries} for url in urls])
     command = [NODE, "--input-type=module", "--eval", ONE_CALL_EACH]
     output = subprocess.check_output(command, env=os.environ | {"SERVICES": services}, timeout=120)
     return [json.loads(line) for line in output.splitlines()]
