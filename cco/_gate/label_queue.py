@@ -99,12 +99,16 @@ class LabelQueue:
         self._labelled()
         return own_copy(privacy.with_secrets(entry))
 
-    def observe(self, id: str, loss: float | Mapping[str, float]) -> Verdict:
+    def observe(
+        self, id: str, loss: float | Mapping[str, float], *, reviewer: str | None = None
+    ) -> Verdict:
         """Say what a call that ran turned out to be: its loss in [0, 1], or `{kind: loss}`.
 
         Late and out of order is fine; twice is an error. A call that a person approved is never
-        charged, and neither is one that the audits stand in for.
+        charged, and neither is one that the audits stand in for. An allowed call's verdict
+        keeps the `reviewer` who labelled it, and when.
         """
+        reviewer = _reviewer(reviewer)
         with self._changing(id) as (store, entry):
             verdict, checked = entry.verdict, labels.checked(store, loss)
             if not is_permitted(verdict):
@@ -114,6 +118,8 @@ class LabelQueue:
             if verdict.loss is not None:
                 raise VerdictConflict(f"verdict {id} has already been observed")
             labels.book_loss(store, entry, checked)
+            if reviewer is not None and verdict.action == "allow":
+                entry.verdict = changed(entry.verdict, reviewer=reviewer, answered_at=time.time())
             claims.finish(store, entry)
         self._labelled()
         return own_copy(entry.verdict)
@@ -405,10 +411,14 @@ def _answer(approved: object, kind: object, reviewer: object, comment: object) -
         raise ValueError(f"approved must be True or False, got {quote(approved)}")
     if not isinstance(kind, str | None):
         raise ValueError(f"kind must be a string, got {quote(kind)}")
-    name = _text("reviewer", reviewer, MAX_REVIEWER)
-    if reviewer is not None and name is None:
+    return Answer(bool(approved), kind, _reviewer(reviewer), _text("comment", comment, MAX_COMMENT))
+
+
+def _reviewer(given: object) -> str | None:
+    name = _text("reviewer", given, MAX_REVIEWER)
+    if given is not None and name is None:
         raise ValueError("reviewer must be a name, and is blank")
-    return Answer(bool(approved), kind, name, _text("comment", comment, MAX_COMMENT))
+    return name
 
 
 def _text(name: str, text: object, most: int) -> str | None:
