@@ -6,10 +6,9 @@ the asks of other processes are announced too.
 
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import partial
 
-from cco._files import typed
+from pydantic import BaseModel
+
 from cco._gate.label_queue import LabelQueue
 from cco._gate.privacy import masked_verdict
 from cco._gate.store.records import Transaction
@@ -18,22 +17,22 @@ from cco._gate.verdict import Verdict
 FIRST_PAUSE, LONGEST_PAUSE = 2.0, 300.0  # seconds between tries; each pause is twice the last
 
 _KEY = "outbox"
+_AT_ONCE = 0.0, 0.0
 _MOST_READ = 1000  # verdicts at a time
 
 
-@dataclass(frozen=True)
-class _Outbox:
+class _Outbox(BaseModel):
     after: int  # the number of the last verdict that was looked at
-    due: dict[str, list[float]]  # by an ask's id: when to try next, and the pause before that try
+    due: dict[str, tuple[float, float]]  # by an ask's id: when to try next, and after what pause
 
 
 def begin(gate: LabelQueue) -> None:
     """A store's first webhook announces the asks that are waiting, and none that are over."""
     with gate._store.transaction() as store:
-        if store.get(_KEY, partial(typed, _Outbox)) is None:
+        if store.get(_KEY, _Outbox.model_validate) is None:
             queue = store.entries(store.header.awaiting, True)
-            due = {entry.verdict.id: [0.0, 0.0] for entry in queue if entry.verdict.waiting}
-            store.put(_KEY, _Outbox(store.header.entries, due))
+            due = {entry.verdict.id: _AT_ONCE for entry in queue if entry.verdict.waiting}
+            store.put(_KEY, _Outbox(after=store.header.entries, due=due))
 
 
 def take(gate: LabelQueue, count: int) -> list[Verdict]:
@@ -47,18 +46,18 @@ def take(gate: LabelQueue, count: int) -> list[Verdict]:
     with gate._store.transaction() as store:
         outbox = _read(store)  # another server may have been quicker
         new = [entry for entry in entries if entry.number > outbox.after]
-        due = outbox.due | {e.verdict.id: [0.0, 0.0] for e in new if e.verdict.action == "ask"}
+        due = outbox.due | {e.verdict.id: _AT_ONCE for e in new if e.verdict.action == "ask"}
         taken: list[Verdict] = []
         for id, (at, pause) in sorted(due.items(), key=lambda item: item[1][0]):
             if at > now or len(taken) == count:
                 break
             if (entry := store.find(id)) and (entry.verdict.waiting or not pause):
                 pause = min(max(FIRST_PAUSE, 2 * pause), LONGEST_PAUSE)
-                due[id] = [now + pause, pause]
+                due[id] = now + pause, pause
                 taken.append(entry.verdict)
             else:
                 del due[id]
-        store.put(_KEY, _Outbox(new[-1].number if new else outbox.after, due))
+        store.put(_KEY, _Outbox(after=new[-1].number if new else outbox.after, due=due))
     return [masked_verdict(verdict) for verdict in taken]
 
 
@@ -67,8 +66,8 @@ def delivered(gate: LabelQueue, ids: Iterable[str]) -> None:
         with gate._store.transaction() as store:
             outbox = _read(store)
             due = {id: times for id, times in outbox.due.items() if id not in done}
-            store.put(_KEY, _Outbox(outbox.after, due))
+            store.put(_KEY, _Outbox(after=outbox.after, due=due))
 
 
 def _read(store: Transaction) -> _Outbox:
-    return store.get(_KEY, partial(typed, _Outbox)) or _Outbox(0, {})
+    return store.get(_KEY, _Outbox.model_validate) or _Outbox(after=0, due={})
