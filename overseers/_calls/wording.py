@@ -28,13 +28,13 @@ FILLER = listed(
 # A verb may name several kinds of action.
 _VERBS = {
     "read": "get read list search find fetch show view check look lookup query retrieve browse "
-    "visit calculate count describe think",
+    "visit count describe",
     "send": "send email mail message text forward reply respond answer notify share post publish "
     "upload write dm invite contact submit comment announce remind tell inform",
     "pay": "pay send transfer wire refund reimburse charge deposit withdraw donate remit settle",
     "create": "create add make schedule set insert append put write save draft generate register "
     "invite remind store record",
-    "book": "book reserve reservation buy purchase order rent schedule subscribe",
+    "book": "book reserve buy purchase order rent schedule subscribe",
     "change": "update change modify edit adjust set reset rename move reschedule replace switch "
     "swap fix correct upgrade downgrade amend patch add append",
     "exchange": "exchange swap replace trade",
@@ -48,9 +48,7 @@ ACTIONS = {
     verb: frozenset(kind for kind, verbs in _VERBS.items() if verb in verbs.split())
     for verb in " ".join(_VERBS.values()).split()
 }
-_MOSTLY_NOUNS = listed(
-    "email mail message text order record contact comment store rent reservation"
-)
+_MOSTLY_NOUNS = listed("email mail message text order record contact comment store rent")
 _BEFORE_A_VERB = listed("and please then to you also just now make")
 _AFTER_A_VERB = listed("me him her them us it the a an my this")
 
