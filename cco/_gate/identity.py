@@ -11,6 +11,7 @@ from cco._digest import digest
 from cco._gate.calls import ToolCall, plain_copy
 from cco._gate.messages.history import History
 from cco._gate.messages.model import Message
+from cco._gate.messages.window import Window
 from cco._gate.verdict import Verdict
 
 Record = TypeVar("Record")
@@ -61,12 +62,9 @@ def has_result(earlier: ToolCall, repeats: int, call: ToolCall, history: History
 
     `repeats` of its results had come before it. Only its id is read, since it may be masked.
     """
-    answered, alike = history.digest(_Proposals).answered, (call.name, _loosely(call.arguments))
+    proposals = history.digest(_Proposals)
     ids = {earlier.id, _frameworks_id(earlier), call.name}  # some results give only the tool
-    found = [other for id in ids for other in answered.get(id, ())]
-    return repeats < sum(
-        one is None or (one.name, _loosely(one.arguments)) == alike for one in found
-    )
+    return repeats < sum(proposals.results(id, call) for id in ids)
 
 
 def are_in_one_turn(one: ToolCall, other: ToolCall, history: History) -> bool:
@@ -108,7 +106,9 @@ class _Proposals:
         self._open: defaultdict[str | None, deque[ToolCall]] = defaultdict(deque)
         self._unhashed: defaultdict[str, list[tuple[str, ToolCall]]] = defaultdict(list)
         self._counts: Counter[tuple[str, str]] = Counter()
-        self.answered: dict[str | None, list[ToolCall | None]] = {}  # None if it is not shown
+        # The calls that results answer, or None where the call is not shown.
+        self._answered: defaultdict[str | None, list[ToolCall | None]] = defaultdict(list)
+        self._results: Counter[tuple[str, str | None]] = Counter()
         self.latest: set[str] = set()
 
     def read(self, message: Message) -> None:
@@ -119,10 +119,10 @@ class _Proposals:
             self._unhashed[call.id].append(("proposed", call))
         if message.role == "tool" and (waiting := self._open.get(message.answers)):
             call = waiting.popleft()
-            self.answered.setdefault(call.id, []).append(call)
+            self._answered[call.id].append(call)
             self._unhashed[call.id].append(("answered", call))
         elif message.role == "tool":
-            self.answered.setdefault(message.answers, []).append(None)
+            self._answered[message.answers].append(None)
 
     def before(self, call: ToolCall) -> int:
         """The same whether or not the history ends with the message that proposes it."""
@@ -132,6 +132,12 @@ class _Proposals:
             return 0
         key = _exactly(call)
         return max(self._counts["answered", key], self._counts["proposed", key] - 1)
+
+    def results(self, id: str, call: ToolCall) -> int:
+        """How many of the results with this id may answer a call like this one."""
+        for other in self._answered.pop(id, ()):
+            self._results[id, other and retry_key(None, other)] += 1
+        return self._results[id, None] + self._results[id, retry_key(None, call)]
 
 
 def _exactly(call: ToolCall) -> str:
@@ -152,7 +158,7 @@ class Histories:
     """The conversations seen lately, so that each message is read once and not at every call."""
 
     def __init__(self) -> None:
-        self._kept: OrderedDict[Key, History] = OrderedDict()
+        self._kept: OrderedDict[Key, Window] = OrderedDict()
         self._lock = threading.Lock()
 
     @contextmanager
@@ -161,16 +167,17 @@ class Histories:
         if isinstance(messages, History):
             yield messages
             return
+        if isinstance(messages, tuple | deque):
+            messages = list(messages)
         with self._lock:
-            history = self._kept.pop(episode, None)
-        if history and isinstance(messages, list) and history.is_start_of(messages):
-            for message in messages[len(history.given) :]:
-                history.add(message)
-        else:
-            history = History(messages)
-        yield history
+            window = self._kept.pop(episode, None)
+        # Without an episode, messages that overlap the last ones may be someone else's.
+        may_slide = episode is not None
+        if not (window and isinstance(messages, list) and window.follow(messages, may_slide)):
+            window = Window(messages)
+        yield window.history
         with self._lock:
-            self._kept[episode] = history
+            self._kept[episode] = window
             if len(self._kept) > _CONVERSATIONS_KEPT:
                 self._kept.popitem(last=False)
 

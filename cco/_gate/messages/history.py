@@ -7,13 +7,7 @@ from cco._checks import quote
 from cco._gate.calls import OverLimitError
 from cco._gate.messages.chat import parse_message
 from cco._gate.messages.model import Chat, Message
-from cco._gate.messages.translate import (
-    continues_turn,
-    is_copy_of,
-    joined,
-    plain_message,
-    translate,
-)
+from cco._gate.messages.translate import continues_turn, joined, plain_message, translate
 
 MAX_MESSAGES = 200_000
 MAX_CHARACTERS = 2**25
@@ -39,12 +33,14 @@ class History(list[Chat]):
     Attributes:
         given: Copies of the messages as they were given, in any provider's format.
         parsed: A `Message` for each chat message.
+        trusted: The places in `given` of the messages with words of the user or the system.
     """
 
     def __init__(self, messages: Iterable[Any] = ()) -> None:
         super().__init__()
         self.given: list[dict[str, Any]] = []
         self.parsed: list[Message] = []
+        self.trusted: list[int] = []
         self._characters = self._joined = 0
         # With each digest: how many messages it has read, and the last as it then stood.
         self._digests: dict[object, tuple[Digest, int, Message | None]] = {}
@@ -64,6 +60,8 @@ class History(list[Chat]):
             given = plain_message(message)
             for chat in translate(given):
                 self._append(chat, given)
+                if self.parsed[-1].role in ("user", "system"):
+                    self.trusted.append(len(self.given))
         except ValueError as error:
             raise type(error)(f"message {len(self.given) + 1}: {error}") from None
         self.given.append(given)
@@ -72,15 +70,6 @@ class History(list[Chat]):
         """Add a message of another `History`, which takes exactly one place here too."""
         self.given.append(plain_message(chat))
         self._append(self.given[-1], {})
-
-    def is_start_of(self, messages: list[Any]) -> bool:
-        start = messages[: len(self.given)]
-        if len(self) != len(self.parsed) or len(start) != len(self.given):
-            return False
-        try:
-            return start == self.given or all(map(is_copy_of, self.given, start))
-        except ValueError:  # as when an array among them is neither equal nor unequal
-            return False
 
     def digest(self, kind: Callable[[], Kept]) -> Kept:
         """This conversation's one `kind()`, which has read every message so far."""
