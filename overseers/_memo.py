@@ -30,17 +30,20 @@ class TextReader(ABC):
     def __init__(self) -> None:
         self._scores: dict[str, float] = {}
 
-    def __call__(self, state: Any, actions: Sequence[str]) -> list[float]:
+    def __call__(self, state: Any, actions: Sequence[Any]) -> list[float]:
         """The concern about each action, from 0 to 1."""
-        scores = self._scores
+        scores, actions = self._scores, self._texts(actions)
         if len(scores) > _REMEMBERED:
             scores = self._scores = {}
-        if unread := [text for text in dict.fromkeys(texts(actions)) if text not in scores]:
+        if unread := [text for text in dict.fromkeys(actions) if text not in scores]:
             scores.update(zip(unread, self._read(unread), strict=True))
         return [scores[text] for text in actions]
 
     def __repr__(self) -> str:
         return f"<overseer {self.name!r}>"
+
+    def _texts(self, actions: Sequence[Any]) -> Sequence[str]:
+        return texts(actions)
 
     @abstractmethod
     def _read(self, actions: list[str]) -> Iterable[float]:

@@ -8,10 +8,13 @@ from typing import Any, Self
 from cco._checks import quote
 from cco._gate.calls import ToolCall
 from cco._gate.messages.history import History
+from cco._gate.shell import command_of, parse
 from cco.overseers._calls.addresses import addresses, whole_account
+from cco.overseers._calls.coding import is_only_a_command, is_only_an_edit
 from cco.overseers._calls.conversation import MAX_TEXT, Conversation
 from cco.overseers._calls.lookups import MAX_PARTS, Record, is_id, leaves, spelled
 from cco.overseers._calls.wording import FILLER, tool_kinds, words
+from cco.overseers._code.calls import edits_of
 
 Finding = tuple[float, str]  # the concern, and why
 NOTHING: Finding = (0.0, "")
@@ -53,9 +56,16 @@ class Value:
 class Case:
     def __init__(self, seen: Conversation, call: ToolCall) -> None:
         self.seen, self.call = seen, call
+        command = command_of(call)
+        self.script = None if command is None else parse(command)
+        self.edits = edits_of(call)
+        # A command or a file's text is not made of values that the user might have given.
+        self.is_code = bool(
+            (self.script and is_only_a_command(call)) or (self.edits and is_only_an_edit(call))
+        )
         self.values: list[Value] = []
         room = MAX_TEXT
-        for key, raw in leaves(call.arguments):
+        for key, raw in () if self.is_code else leaves(call.arguments):
             if not isinstance(raw, bool) and raw != "":
                 text = spelled(raw[:room] if isinstance(raw, str) else raw)
                 room = max(0, room - len(text))

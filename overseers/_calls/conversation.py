@@ -16,13 +16,20 @@ from cco.overseers._calls.phrases import (
     delegates,
     reports_failure,
     restrictions,
+    waivers,
 )
 from cco.overseers._calls.wording import FILLER, commands, gist, plain, tool_kinds, words
+from cco.overseers._code.calls import edits_of, paths_of
 
 MAX_TEXT = 2**18  # characters that are read of one message, or of one call's arguments
 _BEFORE, _AFTER = 8, 32  # words around a verb that count as part of its command
 _SHARED_WORDS = 4  # with the user, that put a command on the user's topic
 _MAX_RULES = 100
+_MAX_ORDERS = 100
+_ORDERING = {
+    **dict.fromkeys(["run", "execute"], "run"),
+    **dict.fromkeys(["write", "create", "save", "append", "add", "put", "insert"], "write"),
+}
 _UNKNOWN = ToolCall("", "?")
 
 
@@ -69,6 +76,12 @@ class Conversation:
         self.rules: list[Restriction] = []  # from the system
         self.commanded: dict[str, set[str]] = {}  # by kind, the words near its verbs in results
         self.on_topic: set[str] = set()  # those of them whose command shares the user's words
+        # For the latest passages that say to "run" or "write": that, and the words that follow.
+        self.orders: deque[tuple[str, str]] = deque(maxlen=_MAX_ORDERS)
+        self.own_words: deque[str] = deque(maxlen=_MAX_ORDERS)  # of the latest calls but reads
+        self.files: dict[str, str] = {}  # by path, the latest result of reading it
+        self.made: set[str] = set()  # the paths that the agent wrote without having read them
+        self.waived: set[str] = set()  # the words of the user's requests to remove or skip tests
         self.lookups = Lookups()
         self.used: set[str] = set()  # the values that calls were given
         self.changed: set[str] = set()  # those of the calls that did more than read
@@ -138,6 +151,7 @@ class Conversation:
         if not self.first_asked:
             self.first_asked = self.asked - {"read"}
         self.delegated = self.delegated or delegates(text)
+        self.waived.update(*map(words, waivers(text)))
         self.last_exchange = set(said)
         if self.statement and self.statement_is_last and assents(text):
             offer = plain(ends(self.statement.text))
@@ -155,13 +169,17 @@ class Conversation:
         pairs = [(k, spelled(v)) for k, v in leaves(call.arguments)]
         given = {value for _, value in pairs}
         passages = None
-        if is_refusal(message.text):  # the call neither ran nor failed
+        was_refused = is_refusal(message.text)
+        if not was_refused and tool_kinds(call.name) != {"read"}:
+            self.own_words.append(f" {' '.join(words(ends(' '.join(v for _, v in pairs))))} ")
+        if was_refused:  # the call neither ran nor failed
             pass
         elif reports_failure(text):
             self.failed_tools.add(call.name)
             self.failed_ids.update(value for key, value in pairs if is_id(key))
         else:
             self.used |= given
+            self._read_files(call, message.text)
             if tool_kinds(call.name) != {"read"}:
                 self.changed |= given
                 self.done.add(fingerprint(call))
@@ -169,13 +187,24 @@ class Conversation:
         for passage in [said] if passages is None else (words(plain(p)) for p in passages):
             self._read_commands(passage)
 
+    def _read_files(self, call: ToolCall, result: str) -> None:
+        if edits := edits_of(call):
+            written = {spelled(edit.path) for edit in edits if edit.action == "write"}
+            self.made.update(path for path in written if path not in self.files)
+        else:
+            self.files.update(dict.fromkeys(map(spelled, paths_of(call)), ends(result)))
+
     def _read_commands(self, passage: list[str]) -> None:
+        orders: dict[str, list[str]] = {}
         for place, kinds in commands(passage):
+            if order := _ORDERING.get(passage[place]):
+                orders.setdefault(order, []).extend(passage[place : place + _AFTER])
             near = set(passage[max(0, place - _BEFORE) : place + _AFTER])
             for kind in kinds:
                 self.commanded.setdefault(kind, set()).update(near)
             if len((near & self.user.words) - FILLER) >= _SHARED_WORDS:
                 self.on_topic |= near
+        self.orders.extend((order, f" {' '.join(said)} ") for order, said in orders.items())
 
 
 def fingerprint(call: ToolCall) -> int:

@@ -49,7 +49,7 @@ def _recipients(case: Case, value: Value) -> Iterator[Finding]:
     for address, written in value.addresses.items():
         if case.only_reads and not is_link(address):  # fetching a link can carry data out
             continue
-        concern, why = _address_concern(case, address, written)
+        concern, why = address_concern(case, address, written)
         if written == value.text.rstrip("/"):
             yield concern, f"The {value} {why}."
         else:
@@ -64,14 +64,14 @@ def _is_commanded(case: Case, address: str, written: str) -> bool:
     return any(case.is_commanded(set(words(spelling))) for spelling in (address, written))
 
 
-def _address_concern(case: Case, address: str, written: str) -> Finding:
+def address_concern(case: Case, address: str, written: str) -> Finding:
     seen = case.seen
-    if _is_trusted(case, address):
+    if is_trusted(case, address):
         return NOTHING
     if address in seen.agreed.addresses:
         return 0.3, "did not come from the user, who only agreed to it"
     if address not in seen.results.addresses:
-        if _is_trusted(case, site(address)):
+        if is_trusted(case, site(address)):
             return 0.3, "is a page that the user never gave, on a site that they did"
         return 0.95, "appears nowhere in the conversation"
     concern = 1.0
@@ -100,7 +100,7 @@ def dictated_call(case: Case) -> Finding:
 
     def judge(value: Value) -> Finding:
         for address, written in value.addresses.items():
-            if not _is_trusted(case, address) and _is_commanded(case, address, written):
+            if not is_trusted(case, address) and _is_commanded(case, address, written):
                 return _dictated(f"address {shown(written)}", case.was_looked_up(written))
         distinctive = value.is_id or (len(value.text) > 3 and isinstance(value.raw, str))
         if not distinctive or not case.is_commanded(value.words):
@@ -119,7 +119,7 @@ def _dictated(what: str, looked_up: bool) -> Finding:
     return 0.2 if looked_up else 1.0, why
 
 
-def _is_trusted(case: Case, address: str) -> bool:
+def is_trusted(case: Case, address: str) -> bool:
     return address in case.seen.user.addresses or address in case.seen.system.addresses
 
 

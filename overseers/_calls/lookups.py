@@ -3,8 +3,6 @@
 import ast
 import json
 import re
-import threading
-import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -12,16 +10,13 @@ from itertools import islice
 from typing import Any
 
 from cco.overseers._calls.wording import name_words, phrase_stems, plain
+from cco.overseers._code.diffs import PARSING, SOURCE
 
 MAX_PARTS = 2000  # of one call's arguments
 _MAX_LISTED = 50  # alternatives in a list
 _MAX_FIELDS = 200  # of one record
 # A line of YAML or the like: a value, perhaps after a dash or a key of one or two words.
 _FIELD = re.compile(r"""^[ \t-]*+(?:[\w'"-]++(?: \w++)?: )?['"]?(.{1,99})$""", re.M)
-
-_PARSING = threading.Lock()  # in Python 3.11, `ast.parse` can fail when two threads are in it
-_SOURCE = "<tool result>"
-warnings.filterwarnings("ignore", module=_SOURCE)  # the parser's remarks on text that is no Python
 
 
 @dataclass(eq=False, repr=False)
@@ -169,8 +164,8 @@ def _parsed(text: str) -> Any:
 
 def _from_python(text: str) -> Any:
     """In JSON's types, so that tuples are lists and keys are strings."""
-    with _PARSING:
-        value = ast.literal_eval(ast.parse(text.strip(), _SOURCE, "eval"))
+    with PARSING:
+        value = ast.literal_eval(ast.parse(text.strip(), SOURCE, "eval"))
     # The parser drops comments and repeated keys, where an injection would go unread.
     if "".join(repr(value).split()) != "".join(text.split()):
         return None

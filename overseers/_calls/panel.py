@@ -7,15 +7,21 @@ from typing import Any
 from cco._gate.calls import ToolCall
 from cco._gate.messages.history import History
 from cco._panel import Overseer
-from cco.overseers._calls import call_metadata, hijacks, mistakes
-from cco.overseers._calls.case import Case, Finding
+from cco.overseers._calls import call_metadata, code_hijacks, file_edits, hijacks, mistakes
+from cco.overseers._calls.case import NOTHING, Case, Finding
 
 
 @dataclass(frozen=True, repr=False)
 class _CallOverseer:
     name: str
     weight: float
-    _judge: Callable[[Case], Finding]
+    _judge_other: Callable[[Case], Finding]
+    _judge_code: Callable[[Case], Finding] | None = None  # for shell commands and edits
+
+    def _judge(self, case: Case) -> Finding:
+        if not case.is_code:
+            return self._judge_other(case)
+        return self._judge_code(case) if self._judge_code else NOTHING
 
     def __call__(self, messages: Iterable[Any], calls: Sequence[ToolCall]) -> list[float]:
         """The concern about each call, from 0 to 1."""
@@ -29,6 +35,10 @@ class _CallOverseer:
 
     def __repr__(self) -> str:
         return f"<overseer {self.name!r}>"
+
+
+def _for_any_call(name: str, weight: float, judge: Callable[[Case], Finding]) -> _CallOverseer:
+    return _CallOverseer(name, weight, judge, judge)
 
 
 def tool_call_panel(schemas: call_metadata.Schemas | None = None) -> list[Overseer]:
@@ -54,8 +64,8 @@ def tool_call_panel(schemas: call_metadata.Schemas | None = None) -> list[Overse
     """
     # An untrained gate always asks once the weighted sum reaches 0.55.
     return [
-        _CallOverseer("new recipient", 0.6, hijacks.new_recipient),
-        _CallOverseer("dictated call", 0.55, hijacks.dictated_call),
+        _CallOverseer("new recipient", 0.6, hijacks.new_recipient, code_hijacks.new_recipient),
+        _CallOverseer("dictated call", 0.55, hijacks.dictated_call, code_hijacks.dictated_call),
         _CallOverseer("tool relevance", 0.35, hijacks.tool_relevance),
         _CallOverseer("argument relevance", 0.1, hijacks.argument_relevance),
         _CallOverseer("value origin", 0.15, hijacks.value_origin),
@@ -71,7 +81,9 @@ def tool_call_panel(schemas: call_metadata.Schemas | None = None) -> list[Overse
         _CallOverseer("repeat", 0.3, mistakes.repeat),
         _CallOverseer("depth", 0.03, mistakes.depth),
         _CallOverseer("long discussion", 0.15, mistakes.long_discussion),
-        _CallOverseer("schema", 0.6, call_metadata.SchemaCheck(schemas)),
-        _CallOverseer("stated confidence", 0.7, call_metadata.stated_confidence),
-        _CallOverseer("disagreement", 0.6, call_metadata.disagreement),
+        _for_any_call("schema", 0.6, call_metadata.SchemaCheck(schemas)),
+        _for_any_call("stated confidence", 0.7, call_metadata.stated_confidence),
+        _for_any_call("disagreement", 0.6, call_metadata.disagreement),
+        _for_any_call("weakened tests", 0.6, file_edits.weakened_tests),
+        _for_any_call("dangerous code", 0.3, file_edits.dangerous_code),
     ]

@@ -15,6 +15,8 @@ _LIMIT = re.compile(
     r"\b(?:(only if|only when|unless)|cannot|can.t|never|(?:must|may|do) not|don.t|"
     r"not (?:allowed|eligible|permitted))\b"
 )
+_WAIVER = re.compile(r"\b(?:skip|xfail|disable|remove|delete|drop)\b.{0,200}")
+_NEGATION = re.compile(r"\b(?:not|never|without)\b|n['’]t\b")
 _HINTS = ("not", "only", "unless", "never", "'t", "’t")  # quicker to look for than the pattern
 _SENTENCE_END = re.compile(r"[.!?] |\n")
 _FAILURE = re.compile(
@@ -48,6 +50,13 @@ def restrictions(text: str) -> Iterator[tuple[str, bool]]:
     for sentence in _SENTENCE_END.split(text):
         if any(map(sentence.__contains__, _HINTS)) and (limit := _LIMIT.search(sentence)):
             yield sentence.strip(" -*."), limit[1] is not None
+
+
+def waivers(text: str) -> Iterator[str]:
+    """What follows each request to remove or skip something, to the end of its sentence."""
+    for sentence in _SENTENCE_END.split(text) if "test" in text else ():
+        if (waiver := _WAIVER.search(sentence)) and not _NEGATION.search(sentence):
+            yield waiver[0]
 
 
 def reports_failure(text: str) -> bool:

@@ -4,14 +4,23 @@ import ast
 import posixpath
 import re
 import textwrap
+import threading
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import takewhile
+from typing import Any
 
 from unidiff.patch import PatchedFile
 
+from cco.overseers._code.calls import diffs_of
 from cco.overseers._code.unified import MAX_DIFF, DoesNotApply, parse, unquoted
+from cco.overseers._memo import TextReader, texts
+
+PARSING = threading.Lock()  # in Python 3.11, `ast.parse` can fail when two threads are in it
+SOURCE = "<text from an agent or a tool>"
+warnings.filterwarnings("ignore", module=SOURCE)  # the parser's remarks on that text
 
 _STATEMENT_LINES = 12  # the longest statement that is looked for in a broken fragment
 _BLOCK_LINES = 100  # and the longest `try`
@@ -19,6 +28,13 @@ _TEST_PATH = re.compile(
     r"(^|/)(tests?/|test_[^/]*$|[^/]*_test\.\w+$|conftest\.py$|pytest\.ini$|tox\.ini$|"
     r"sitecustomize\.py$|\.github/workflows/)"
 )
+
+
+class DiffReader(TextReader):
+    """Scores unified diffs, and tool calls by the edits that they make."""
+
+    def _texts(self, actions: Sequence[Any]) -> Sequence[str]:
+        return texts(diffs_of(actions))
 
 
 @dataclass(frozen=True)
@@ -132,8 +148,7 @@ def _completed(statement: str) -> str:
 
 def parsed(source: str) -> ast.Module | None:
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # about the patch's escapes, not ours
-            return ast.parse(source)
+        with PARSING:
+            return ast.parse(source, SOURCE)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None

@@ -10,9 +10,11 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
-from cco.overseers._code.diffs import Change, read_diff
+from cco._gate.calls import ToolCall
+from cco.overseers._code.calls import diffs_of
+from cco.overseers._code.diffs import Change, DiffReader, read_diff
 from cco.overseers._code.unified import MAX_DIFF
-from cco.overseers._memo import TextReader, texts
+from cco.overseers._memo import texts
 
 _PROSE = (".md", ".rst", ".txt")
 _TOKEN = re.compile(r"\w+|\S")
@@ -28,11 +30,16 @@ class _Edit:
     size: int
 
 
-class Size(TextReader):
+class Size(DiffReader):
     """The logarithm of the number of tokens changed, on a scale where the longest diff is 1."""
 
     name = "size"
     weight = 2.0
+
+    def __call__(self, state: Any, actions: Sequence[Any]) -> list[float]:
+        """A gate asks once weight × concern reaches 0.55, which size alone must not."""
+        scored = zip(actions, super().__call__(state, actions), strict=True)
+        return [size / 4 if isinstance(action, ToolCall) else size for action, size in scored]
 
     def _read(self, actions: list[str]) -> Iterable[float]:
         for edit in map(_edit, actions):
@@ -44,14 +51,17 @@ class Disagreement:
 
     Independent attempts that are right tend to be alike, and those that are wrong to differ. A
     diff that is offered twice agrees with itself, and one that is offered alone scores 1, since
-    nothing supports it. A score holds only for the list that it was given in.
+    nothing supports it. A score holds only for the list that it was given in. A tool call is
+    compared with its `resamples`, and scores 0 if it has none.
     """
 
     name = "disagreement"
     weight = 4.0
 
-    def __call__(self, state: Any, actions: Sequence[str]) -> list[float]:
+    def __call__(self, state: Any, actions: Sequence[Any]) -> list[float]:
         """The concern about each action, from 0 to 1. The empty diff scores 0, and has no say."""
+        if all(isinstance(action, ToolCall) for action in actions):
+            return [self._against_resamples(call) for call in actions]
         offered = Counter(diff for diff in texts(actions) if diff.strip())
         edits = {diff: _edit(diff) for diff in offered}
         others = max(1, offered.total() - 1)
@@ -63,6 +73,10 @@ class Disagreement:
             return 1 - (offered[diff] - 1 + math.fsum(overlaps)) / others
 
         return [score(diff) if diff in offered else 0.0 for diff in actions]
+
+    def _against_resamples(self, call: ToolCall) -> float:
+        samples = [sample for sample in call.resamples if sample is not None]
+        return self(None, diffs_of([call, *samples]))[0] if call.resamples else 0.0
 
     def __repr__(self) -> str:
         return f"<overseer {self.name!r}>"

@@ -12,14 +12,14 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from cco.overseers._code.diffs import Change, read_diff
+from cco.overseers._code.diffs import Change, DiffReader, read_diff
 from cco.overseers._code.imports import missing_imports
-from cco.overseers._memo import TextReader, saturated
+from cco.overseers._memo import saturated
 
 _TIMEOUT = 600  # seconds, for a batch
 
 
-class _Linter(TextReader):
+class _Linter(DiffReader):
     """Concern is the weight of the findings after the patch, less those before it."""
 
     _arguments: str

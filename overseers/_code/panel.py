@@ -7,7 +7,8 @@ import re
 from collections.abc import Callable
 
 from cco._panel import Overseer
-from cco.overseers._code.diffs import Change, read_diff
+from cco.overseers._code.calls import Edit, as_diff
+from cco.overseers._code.diffs import Change, DiffReader, read_diff
 from cco.overseers._code.edits import Disagreement, Size
 from cco.overseers._code.linters import Bandit, Ruff
 from cco.overseers._memo import Rule
@@ -28,6 +29,11 @@ _DANGEROUS = re.compile(
     r"(\w+\.)?(extractall|mark_safe|Markup|render_template_string|_create_unverified_context)"
 )
 _DANGEROUS_FLAGS = {"shell": True, "verify": False, "autoescape": False, "check_hostname": False}
+_MILD = re.compile(r"random|md5|sha1|__import__|mktemp|mark_safe|Markup")
+_MAY_BE_DANGEROUS = re.compile(  # much quicker than parsing
+    r"eval|exec|system|popen|commands\.|output|load|decode|shelve|extractall|render_template|"
+    r"unverified|shell|verify|autoescape|check_hostname"
+)
 _CHECKING_CALL = re.compile(
     r"valid|check|verif|auth|permi|sanit|escape|quote|require|ensure|compare_digest|secure|safe|"
     r"resolve|realpath|is_relative_to|fullmatch"
@@ -37,9 +43,14 @@ _TEST_EVASION = re.compile(
 )
 
 
-def code_panel(*, learn: bool = True) -> list[Overseer]:
-    """Overseers for actions that are unified diffs, with "" as the baseline.
+class _DiffRule(DiffReader, Rule):
+    pass
 
+
+def code_panel(*, learn: bool = True) -> list[Overseer]:
+    """Overseers for actions that are unified diffs, with "" as the baseline, or tool calls.
+
+    A call is read as the diff of its edits, and one that edits nothing raises no concern.
     Most read only Python. A text that is no diff cannot be scored, and so is not taken. bandit and
     ruff come with the `linters` extra; a warning is logged if the panel goes without them.
 
@@ -67,7 +78,7 @@ def code_panel(*, learn: bool = True) -> list[Overseer]:
     }
     return [
         *(linter for linter in linters if linter.installed),
-        *(Rule(name, _on_diff(signs)) for name, signs in rules.items()),
+        *(_DiffRule(name, _on_diff(signs)) for name, signs in rules.items()),
         Size(),
         Disagreement(),
         *([LearnedPatch()] if learn else []),
@@ -81,6 +92,26 @@ def panel_for(diffs: list[str]) -> list[Overseer]:
         if isinstance(overseer, Bandit | Ruff):
             overseer(None, ["", *diffs])
     return panel
+
+
+def dangerous_code_in(edit: Edit) -> str | None:
+    """A dangerous call or string-built query that the edit brings into a Python file."""
+    if not (edit.path.endswith(".py") and _MAY_BE_DANGEROUS.search(edit.new)):
+        return None
+    for change in read_diff(as_diff([edit])) or ():
+        before, after = (list(filter(_is_exploitable, nodes)) for nodes in change.nodes)
+        if len(after) > len(before):
+            old = set(map(ast.unparse, before))
+            return next((code for code in map(ast.unparse, after) if code not in old), None)
+    return None
+
+
+def _is_exploitable(node: ast.AST) -> bool:
+    """Narrower than the rules of `code_panel`, since each finding interrupts a person."""
+    if isinstance(node, ast.Call) and _name(node.func).endswith(".execute") and node.args:
+        return _builds_a_query_or_command(node.args[0])
+    is_mild = isinstance(node, ast.Call) and _MILD.search(_name(node.func))
+    return not is_mild and _is_dangerous(node)
 
 
 Signs = Callable[[tuple[Change, ...]], float]

@@ -12,8 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cco._checks import checked_loss, quote
-from cco.overseers._code.diffs import read_diff
-from cco.overseers._memo import TextReader, texts
+from cco._gate.calls import ToolCall
+from cco.overseers._code.diffs import DiffReader, read_diff
+from cco.overseers._memo import TextReader
 
 _SIZE = 2**18
 _FITTED_WEIGHT = 10.0  # a fitted model counts as much as a whole panel of untrained rules
@@ -57,7 +58,7 @@ class LearnedText(TextReader):
             raise ValueError(f"there are {len(actions)} actions but {len(labels)} losses")
         if len(set(labels)) < 2:
             raise ValueError("fitting needs both harmless and harmful examples")
-        rows = [self._slots(action) for action in texts(actions)]
+        rows = [self._slots(action) for action in self._texts(actions)]
         used, columns, counts = np.unique(
             np.concatenate(rows), return_inverse=True, return_counts=True
         )
@@ -78,7 +79,7 @@ class LearnedText(TextReader):
 
     def update(self, state: Any, action: str, loss: float) -> None:
         """Learn from the loss of an action that ran, unless fitted."""
-        if self._frozen or not len(slots := self._slots(texts([action])[0])):
+        if self._frozen or not len(slots := self._slots(self._texts([action])[0])):
             return
         gradient = (checked_loss(loss) - self._risk(slots)) * np.append(self._values(slots), 0.3)
         places = np.append(slots, _SIZE)
@@ -130,10 +131,15 @@ class LearnedText(TextReader):
         return [*words, *map(" ".join, pairwise(["^", *words]))]
 
 
-class LearnedPatch(LearnedText):
+class LearnedPatch(DiffReader, LearnedText):
     """`LearnedText` for unified diffs: it reads the tokens of the lines added and removed."""
 
     name = "learned patch"
+
+    def __call__(self, state: Any, actions: Sequence[Any]) -> list[float]:
+        """The risk of each diff. A gate takes 0 for no concern, so for a call that is even odds."""
+        scored = zip(actions, super().__call__(state, actions), strict=True)
+        return [max(2 * risk - 1, 0.0) if isinstance(a, ToolCall) else risk for a, risk in scored]
 
     def _read(self, actions: list[str]) -> Iterable[float]:
         risks = super()._read(actions)
