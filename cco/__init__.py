@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from cco._gate.fitted import FittedPanel
     from cco._gate.gate import Gate
     from cco._gate.logs import Conversation, read_log
-    from cco._gate.verdict import StoreError, Verdict
+    from cco._gate.verdict import AlreadyAnswered, StoreError, Verdict
     from cco._gym.actions import HALT, Proposal
     from cco._gym.vector import VectorOversight
     from cco._gym.wrapper import Oversight
@@ -51,6 +51,7 @@ __version__ = "0.1.0"
 __all__ = [
     "HALT",
     "AdaptiveAudit",
+    "AlreadyAnswered",
     "Audit",
     "Budget",
     "Cause",
@@ -121,7 +122,7 @@ _MODULES = {
     "_transition": ("Transition",),
     "_control.triage": ("Triage",),
     "_gym.vector": ("VectorOversight",),
-    "_gate.verdict": ("StoreError", "Verdict"),
+    "_gate.verdict": ("AlreadyAnswered", "StoreError", "Verdict"),
     "_gym.wrapper": ("Oversight",),
 }
 _SUBPACKAGES = ("environments", "experiments", "overseers")

@@ -20,7 +20,8 @@ OPTIONAL_IS_MISSING = re.compile(r"extra \[linters\]|^Only the shipped candidate
 def test_docstring_examples(layer):
     prefix = "cco" if layer == "cco" else f"cco.{layer}"
     found = pkgutil.walk_packages([str(ROOT / layer)], f"{prefix}.")
-    names = [prefix, *(m.name for m in found if not re.search(r"(adapters|examples)\.", m.name))]
+    needs_extras = re.compile(r"(adapters|examples|_server)\.")
+    names = [prefix, *(module.name for module in found if not needs_extras.search(module.name))]
     results = [doctest.testmod(importlib.import_module(name)) for name in names]
     assert sum(result.attempted for result in results) > 0
     assert sum(result.failed for result in results) == 0

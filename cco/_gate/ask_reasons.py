@@ -116,8 +116,8 @@ def loudest(model: RiskModel, scores: Floats) -> list[int]:
     return [column for column in order if parts[column] > max(0.0, parts.max() / 5)]
 
 
-def bad_record(group: Key, share: float) -> str:
-    return f"Of the latest labelled calls of the group {group!r}, about {share:.0%} were wrong."
+def bad_record(group: Key) -> str:
+    return f"Recent calls of the group {group!r} were wrong."
 
 
 def _name(status: LedgerStatus) -> str:

@@ -247,7 +247,7 @@ class Gate(LabelQueue):
         words = [
             panel.explain(at, case.history, call, case.scores[at])
             if at < len(panel.names)
-            else ask_reasons.bad_record(case.group, case.scores[at])
+            else ask_reasons.bad_record(case.group)
             for at in case.loudest
         ]
         words = [masked(text, case.secrets) for text in words]

@@ -1,14 +1,17 @@
 """How often each group's calls have lately been wrong, which counts in the risk of its next."""
 
+import math
+
 from pydantic import BaseModel, NonNegativeFloat
 
 from cco._checks import Key
 from cco._digest import digest
 from cco._gate.config import WARM_START
+from cco._gate.risk import LOUD
 from cco._gate.store.records import Entry, Transaction
 
 _KEPT = 0.98  # of a record at each label, so that a group that mends its ways is trusted again
-_BENEFIT_OF_DOUBT = 2  # right calls that every group is credited with
+_PRIOR_SHARE, _PRIOR_LABELS = 0.02, 3  # what a new group is taken to have shown
 
 
 class _Record(BaseModel):
@@ -16,10 +19,11 @@ class _Record(BaseModel):
     wrong: NonNegativeFloat = 0.0
 
 
-def share_wrong(store: Transaction, group: Key) -> float:
-    """From 0 to 1, and 0 for a group with no wrong call."""
+def score(store: Transaction, group: Key) -> float:
+    """0 for a new group, and less for one that does better. Untrained, it scales the odds."""
     record = _record(store, group)
-    return record.wrong / (record.labels + _BENEFIT_OF_DOUBT)
+    share = (record.wrong + _PRIOR_SHARE * _PRIOR_LABELS) / (record.labels + _PRIOR_LABELS)
+    return math.log(share / _PRIOR_SHARE) / LOUD
 
 
 def note(store: Transaction, entry: Entry, before: float | None, after: float | None) -> None:

@@ -9,10 +9,9 @@ import numpy as np
 
 from cco._checks import Floats, Key, quote
 from cco._digest import digest
-from cco._gate import transcripts
+from cco._gate import group_records, transcripts
 from cco._gate.call_panel import CallPanel
 from cco._gate.fitted import FittedPanel
-from cco._gate.group_records import share_wrong
 from cco._gate.identity import copied
 from cco._gate.messages.history import History
 from cco._gate.risk import LOUD, untrained
@@ -53,7 +52,7 @@ class RiskTrainer:
 
     def with_record(self, store: Transaction, scores: Floats, group: Key) -> Floats:
         """All that the risk is estimated from."""
-        return np.append(scores, share_wrong(store, group)) if self._by_group else scores
+        return np.append(scores, group_records.score(store, group)) if self._by_group else scores
 
     def snapshot(self, store: Transaction, afresh: bool = False) -> RiskSnapshot:
         header, key = store.header, self._snapshot_key

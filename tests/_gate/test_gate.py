@@ -281,7 +281,7 @@ def test_a_spent_group_or_kind_is_named_and_the_others_go_on():
     gate.observe(gate.check(write(), group="eu").id, {"other": 1})
     assert gate.check(write(), group="eu").reasons == (
         "The 1% budget of the group 'eu' is spent for now.",
-        "Of the latest labelled calls of the group 'eu', about 33% were wrong.",
+        "Recent calls of the group 'eu' were wrong.",
     )
     gate.forgive(1, group="eu")
     gate.observe(gate.check(write(-9), group="us").id, {"leak": 1})
