@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -16,11 +17,11 @@ from cco._gate import transcripts
 from cco._gate.config import WARM_START
 from cco._gate.decider import Case
 from cco._gate.identity import copied, repeats_of
-from cco._gate.label_queue import file_label
+from cco._gate.labels import file_label
 from cco._gate.logs import Log, conversations_of, with_implied_labels
 from cco._gate.messages.history import History
 from cco._gate.messages.model import Chat
-from cco._gate.privacy import known_secrets, masked_verdict
+from cco._gate.privacy import known_secrets, masked_message, masked_verdict
 from cco._gate.risk_snapshot import RECENT_LABELS
 from cco._gate.risk_trainer import RiskTrainer
 from cco._gate.store import open_store
@@ -48,8 +49,9 @@ def warm_start(store: Store, trainer: RiskTrainer, tiers: Tiers, sources: Sequen
                     header = transaction.header
                     entry.number = header.entries = header.entries + 1
                     header.scored += entry.typical
-                    if messages is not None:
-                        trainer.keep_messages(transaction, entry, messages, secrets)
+                    if messages is not None and trainer.panel.learns:
+                        mask = partial(masked_message, secrets)
+                        transcripts.save(transaction, entry, messages, mask)
                     file_label(transaction, entry, entry.label or 0.0)
                     transaction.add(entry)
                     added += 1
@@ -66,15 +68,16 @@ def _examples(source: Log, trainer: RiskTrainer, tiers: Tiers) -> Iterator[_Exam
     for conversation in with_implied_labels(conversations_of(source)):
         scope = WARM_START, trainer.key, conversation.id, digest(conversation._given)
         for call, history, label in conversation.steps():
-            if label is None or (tier := tiers.of(call.name)) == "read":
+            rule = tiers.rule_for(call, history, trainer.panel)
+            if label is None or rule.tier == "read":
                 continue
             scores, failures = trainer.panel.score(history, copied(call))
             if failures:
                 raise ValueError(f"in conversation {quote(conversation.id)}: {failures[0]}")
             id = digest(scope, call.id, call.name, call.arguments, repeats_of(call, history))
-            case = Case(id, call, history, conversation.id, conversation.group, tier)
+            case = Case(id, call, history, conversation.id, conversation.group, rule)
             entry = Entry(replace(case.verdict(id, WARM_START), loss=label), 0, WARM_START)
-            trainer.attach(entry, scores, typical=tier == "write")
+            trainer.attach(entry, scores, typical=rule.tier == "write")
             yield _Example(entry, list(history) if trainer.panel.learns else None, case.secrets)
 
 

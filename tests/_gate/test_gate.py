@@ -167,7 +167,7 @@ def test_labels_are_checked_and_a_refused_one_changes_nothing():
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"tiers": {"a": "safe"}}, "'read', 'write' or 'irreversible'"),
+        ({"tiers": {"a": "safe"}}, "'irreversible' or 'deny'"),
         ({"shadow": "no"}, "True or False"),
         ({"fixed": True}, "needs a threshold"),
         ({"store": ":memory:"}, "store=None"),
@@ -281,6 +281,7 @@ def test_a_spent_group_or_kind_is_named_and_the_others_go_on():
     gate.observe(gate.check(write(), group="eu").id, {"other": 1})
     assert gate.check(write(), group="eu").reasons == (
         "The 1% budget of the group 'eu' is spent for now.",
+        "Recent calls of the group 'eu' were wrong.",
     )
     gate.forgive(1, group="eu")
     gate.observe(gate.check(write(-9), group="us").id, {"leak": 1})
