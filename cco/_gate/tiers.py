@@ -20,10 +20,12 @@ TierFunction: TypeAlias = Callable[[ToolCall], str | None]
 TierSettings: TypeAlias = Mapping[str, str | TierFunction] | Mapping[Any, str] | None
 
 VETOES: tuple[Tier, ...] = "irreversible", "deny"
+# For logs that come with no tiers: the first words of the tools that only read.
+_READING = (*READ_VERBS, "calculate", "think", "grep", "glob", "ls", "goto", "scroll")
 READ_PATTERNS = tuple(
     pattern
-    for verb in (*READ_VERBS, "calculate", "think")
-    for pattern in (verb, f"{verb}[-_.A-Z]*")
+    for word in (*_READING, "Read", "Grep", "Glob", "LS", "NotebookRead", "TodoRead")
+    for pattern in (word, f"{word}[-_.A-Z]*")
 )
 
 _BY_STRICTNESS: tuple[Tier, ...] = get_args(Tier)
