@@ -138,10 +138,15 @@ class LabelQueue:
             claims.withdraw(store, entry)
         return own_copy(entry.verdict)
 
-    def verdict(self, id: str) -> Verdict:
-        """A stored verdict as it stands now. An ask has its secrets until its call is claimed."""
+    def verdict(self, id: str, *, masked: bool = False) -> Verdict:
+        """A stored verdict as it stands now. An ask has its secrets until its call is claimed.
+
+        With `masked=True` it never has them, as in `verdicts`.
+        """
         with self._reading() as store:
-            return own_copy(privacy.with_secrets(find_entry(store, id)))
+            entry = find_entry(store, id)
+        shown = privacy.masked_verdict(entry.verdict) if masked else privacy.with_secrets(entry)
+        return own_copy(shown)
 
     def wait(self, id: str, timeout: float | None = None) -> Verdict:
         """The verdict, as soon as it is no longer `waiting`, or after `timeout` seconds.
@@ -287,7 +292,7 @@ class LabelQueue:
     def tracking(self, period: int | None = None) -> list[Point]:
         """The first budget's `steps`, `violations` and `limit` over time, for a plot.
 
-        There are at most 256 evenly spaced points, and then one for the present certificate.
+        There are at most 128 evenly spaced points, and then one for the present certificate.
         """
         with self._reading() as store:
             at = self._period(store, period)

@@ -15,7 +15,7 @@ from cco._gate.commands import ReviewQueue
 from cco._gate.health import span
 from cco._gate.label_queue import answered
 from cco._gate.messages.history import History
-from cco._gate.messages.model import Chat, Message
+from cco._gate.messages.model import Chat
 from cco._gate.verdict import Verdict
 
 _MOST_LISTED = 1000
@@ -37,11 +37,6 @@ class _Reply(NamedTuple):
     letter: str
     kind: str
     comment: str
-
-
-class _Messages(list[Message]):
-    def read(self, message: Message) -> None:
-        self.append(message)
 
 
 def review(
@@ -127,8 +122,7 @@ def _interview(queue: ReviewQueue, details: Details, filters: dict[str, Any]) ->
             own = Details(details.reviewer, reply.kind or details.kind, reply.comment, is_back)
             try:
                 done[verdict.id] = _label(queue, verdict, _ANSWERS[reply.letter], own)
-                last = done[verdict.id] if verdict.action == "ask" else None
-                last = last and replace(last, call=verdict.call, masked=verdict.masked)
+                last = queue.verdict(verdict.id, masked=True) if verdict.action == "ask" else None
             except ValueError as error:  # someone else was quicker, or the kind is unknown
                 _terminal.say(printable(f"Not recorded: {describe(error)}"))
                 skipped.add(verdict.id)
@@ -196,7 +190,7 @@ def _show(verdict: Verdict) -> None:
 
 def _show_messages(messages: list[Chat]) -> None:
     """Line breaks are escaped, so that no text can pass for another speaker's."""
-    for message in History(messages).digest(_Messages):
+    for message in History(messages).parsed:
         calls = (f"calls {call.name} {json.dumps(call.arguments)}" for call in message.calls)
         said = " ".join(filter(None, [message.text, *calls]))
         _terminal.say(f"  {printable(f'{message.role}: {said}')}")

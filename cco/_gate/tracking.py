@@ -7,7 +7,7 @@ from cco._control.certificate import Certificate
 from cco._control.ledgers import Ledgers
 from cco._gate.store.records import Transaction
 
-_MOST_POINTS = 256
+_MOST_POINTS = 128
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import stat
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import sqlalchemy as sa
 
@@ -61,7 +61,9 @@ class Database:
     def begin(self, connection: sa.Connection, write: bool, creating: bool = False) -> None:
         """PostgreSQL's writers take turns by locking the store's first row instead."""
         if self._file is not None:
-            connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
+            if not connection.in_transaction():
+                connection.begin()  # or SQLAlchemy would not commit what it did not run
+            driver(connection).execute("BEGIN IMMEDIATE" if write else "BEGIN")
         elif creating:
             connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_CREATION_LOCK)))
 
@@ -135,6 +137,10 @@ class Database:
 
     def close(self) -> None:
         self._engine.dispose(close=os.getpid() == self._process)
+
+
+def driver(connection: sa.Connection) -> sqlite3.Connection:
+    return cast(sqlite3.Connection, connection.connection.dbapi_connection)
 
 
 def _other_tables(connection: sa.Connection) -> list[str]:

@@ -22,6 +22,7 @@ from cco._gate.store.tables import (
     VERDICTS,
     V,
     as_text,
+    by_name,
     entry_from,
     name_columns,
 )
@@ -52,7 +53,7 @@ def fill_columns(connection: sa.Connection, header: StoreHeader) -> None:
     for rows in _batches(connection):
         values = []
         for row in rows:
-            header.count_ask(entry := entry_from(row, json.loads(row.body)))
+            header.count_ask(entry := entry_from(by_name(row), json.loads(row.body)))
             since = entry.waiting_since
             values.append({"at": entry.number, "waiting_since": since, **name_columns(entry)})
         connection.execute(update, values)
@@ -161,7 +162,7 @@ class Upgrade:
         if self._head["version"] == 1:
             body |= dict.fromkeys(("user_words", "arguments", "transcript", "messages"))
             body |= {"repeats": 0, "finished": body["loss"] is not None}
-        entry = entry_from(row, body)
+        entry = entry_from(by_name(row), body)
         if self._head["version"] == 1:
             _add_key(entry)
             if messages is not None:  # each conversation's are kept once

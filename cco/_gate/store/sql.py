@@ -2,6 +2,7 @@
 
 import json
 import os
+import sqlite3
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
@@ -12,9 +13,10 @@ from typing import Any, cast
 
 import sqlalchemy as sa
 
+from cco._control.records import Stored
 from cco._files import typed, unstamped
 from cco._gate.risk_snapshot import Row
-from cco._gate.store import migration, tables
+from cco._gate.store import migration, statements, tables
 from cco._gate.store.database import PATIENCE, Database
 from cco._gate.store.records import (
     KIND,
@@ -26,25 +28,21 @@ from cco._gate.store.records import (
     Transaction,
     reporting_damage,
 )
+from cco._gate.store.statements import Statement
 from cco._gate.store.tables import HEAD, MESSAGES, STATE, VERDICTS, M, S, V, as_text
 from cco._gate.verdict import StoreError
 from cco._secrets import masked
 
-_AT = sa.bindparam("at", type_=sa.Text)
-_NEWEST = sa.select(VERDICTS).order_by(V.number.desc()).limit(1)
-
 # Built once, since building a statement takes longer than running it.
-_GET = sa.select(S.value).where(S.key == _AT)
-_GET_AND_LOCK = _GET.with_for_update()
-_INSERT, _CHANGE = STATE.insert(), STATE.update().where(S.key == _AT)
-_DROP = STATE.delete().where(S.key == _AT)
-_FIND = sa.select(VERDICTS).where(V.id == _AT)
-_LATEST, _LATEST_TRY = _NEWEST.where(V.key == _AT), _NEWEST.where(V.retry_key == _AT)
-_ADD, _UPDATE = VERDICTS.insert(), VERDICTS.update().where(V.number == sa.bindparam("at"))
-_NODES = sa.select(M.key, M.body).where(M.transcript == _AT, M.key.in_(sa.bindparam("keys")))
+_NODES = sa.select(M.key, M.body).where(
+    M.transcript == sa.bindparam("at"), M.key.in_(sa.bindparam("keys"))
+)
 _ADD_NODES = MESSAGES.insert()
 _WAITING = sa.select(sa.func.count(), sa.func.min(V.waiting_since)).where(tables.IS_WAITING)
 _MOST_KEYS = 900  # in one statement
+
+# The items of the latest write, by their text. If the next finds that text, it need not parse it.
+_Written = dict[str | None, Any]
 
 
 class SqlStore:
@@ -61,6 +59,7 @@ class SqlStore:
         self._process = os.getpid()
         self._is_old = False
         self._unwiped = False
+        self._written: _Written = {}
         self._copy: SqlStore | None = None
         self._closing = ExitStack()
         try:
@@ -80,17 +79,17 @@ class SqlStore:
             if self._is_old:
                 self._upgrade(connection)
             self._database.begin(connection, write)
-            transaction = _SqlTransaction(connection, self._database.name, write)
+            transaction = _SqlTransaction(connection, self._database.name, write, self._written)
             yield transaction
             if write:
-                transaction.flush()
+                self._written = transaction.flush()
                 connection.commit()
         if write and (transaction.erased or self._unwiped):
             self._wipe(wait=transaction.erased and not self._unwiped)
 
     def peek(self, key: str) -> Entry | None:
         with self._connection() as connection:
-            return _entry(connection.execute(_LATEST, {"at": key}).first(), self._database.name)
+            return _entry(statements.LATEST.first(connection, key), self._database.name)
 
     def compact(self) -> None:
         with self._taking_turns(), self._connection() as connection:
@@ -117,7 +116,7 @@ class SqlStore:
                 if not create:
                     raise StoreError(f"{self._database.name} holds no gate's store")
                 self._create(connection)
-            self._is_old = migration.is_old(self._head(connection, _GET))
+            self._is_old = migration.is_old(self._head(connection, statements.GET))
         self._database.remember_file()
 
     def _create(self, connection: sa.Connection) -> None:
@@ -125,15 +124,15 @@ class SqlStore:
         self._database.begin(connection, write=True, creating=True)
         if not sa.inspect(connection).has_table(STATE.name):
             tables.TABLES.create_all(connection, checkfirst=False)
-            connection.execute(_INSERT, {"key": HEAD, "value": as_text(StoreHeader())})
+            statements.INSERT.run(connection, key=HEAD, value=as_text(StoreHeader()))
         connection.commit()
 
-    def _head(self, connection: sa.Connection, query: Any) -> dict[str, Any]:
-        return _decoded(connection.execute(query, {"at": HEAD}).scalar(), dict, self._database.name)
+    def _head(self, connection: sa.Connection, query: Statement) -> dict[str, Any]:
+        return _decoded(_text(connection, query, HEAD), dict, self._database.name)
 
     def _upgrade(self, connection: sa.Connection) -> None:
         self._database.begin(connection, write=True)
-        head = self._head(connection, _GET_AND_LOCK)
+        head = self._head(connection, statements.GET_AND_LOCK)
         if migration.is_old(head):  # or another was quicker
             migration.upgrade_tables(connection, head)
             self._upgrade_rows(connection, head)
@@ -148,7 +147,7 @@ class SqlStore:
             copy = self._closing.enter_context(closing(SqlStore(Path(folder, "copy.db"), True)))
             with self._connection() as source, copy._connection() as target:
                 self._database.begin(source, write=False)
-                if not migration.is_old(head := self._head(source, _GET)):
+                if not migration.is_old(head := self._head(source, statements.GET)):
                     self._is_old = False  # another has upgraded it meanwhile
                     return self
                 copy._database.begin(target, write=True)
@@ -184,7 +183,8 @@ class SqlStore:
         try:
             with self._database.connect() as connection:
                 yield connection
-        except sa.exc.SQLAlchemyError as error:  # its own text would quote the call's arguments
+        except (sa.exc.SQLAlchemyError, sqlite3.Error) as error:
+            # SQLAlchemy's own text would quote the call's arguments.
             cause = " ".join(str(getattr(error, "orig", None) or error).split())
             raise StoreError(
                 f"cannot use the store {self._database.name}: {masked(cause)}"
@@ -192,10 +192,13 @@ class SqlStore:
 
 
 class _SqlTransaction:
-    def __init__(self, connection: sa.Connection, name: str, write: bool) -> None:
+    def __init__(
+        self, connection: sa.Connection, name: str, write: bool, written: _Written | None = None
+    ) -> None:
         self._connection, self.name = connection, name
-        head = connection.execute(_GET_AND_LOCK if write else _GET, {"at": HEAD}).scalar()
-        self.header = _decoded(head, _header, name)
+        head = _text(connection, statements.GET_AND_LOCK if write else statements.GET, HEAD)
+        self._written = written or {}
+        self.header: StoreHeader = self._read(head, _header).copy()
         self._texts: dict[str, str | None] = {HEAD: head}  # as they stand in the database
         self._items: dict[str, Any] = {HEAD: self.header}
         self._changed = {HEAD}
@@ -204,7 +207,7 @@ class _SqlTransaction:
     def get(self, key: str, read: Callable[[Any], Item]) -> Item | None:
         if key not in self._items:
             text = self._stored(key)
-            self._items[key] = None if text is None else _decoded(text, read, self.name)
+            self._items[key] = None if text is None else self._read(text, read)
         return cast(Item | None, self._items[key])
 
     def put(self, key: str, item: Any) -> None:
@@ -221,39 +224,41 @@ class _SqlTransaction:
         self._texts.update(found := {key: value for key, value in rows})
         return [item for key in found if (item := self.get(key, read)) is not None]
 
-    def flush(self) -> None:
-        changes = []
+    def flush(self) -> _Written:
+        written: _Written = {}
         for key in self._changed:
-            text = None if self._items[key] is None else as_text(self._items[key])
+            item = self._items[key]
+            text = None if item is None else as_text(item)
+            if isinstance(item, StoreHeader | Stored):  # plain JSON is quick to parse anyway
+                written[text] = item
             if text == (stored := self._stored(key)):
                 continue
             if text is None:
-                self._connection.execute(_DROP, {"at": key})
+                statements.DROP.run(self._connection, at=key)
             elif stored is None:
-                self._connection.execute(_INSERT, {"key": key, "value": text})
+                statements.INSERT.run(self._connection, key=key, value=text)
             else:
-                changes.append({"at": key, "value": text})
-        if changes:
-            self._connection.execute(_CHANGE, changes)
+                statements.CHANGE.run(self._connection, at=key, value=text)
+        return written
 
     def find(self, id: str) -> Entry | None:
-        return self._first(_FIND, id)
+        return self._first(statements.FIND, id)
 
     def latest(self, key: str) -> Entry | None:
-        return self._first(_LATEST, key)
+        return self._first(statements.LATEST, key)
 
     def latest_by_retry_key(self, retry_key: str) -> Entry | None:
-        return self._first(_LATEST_TRY, retry_key)
+        return self._first(statements.LATEST_TRY, retry_key)
 
     def in_episode(self, episode: str) -> list[Entry]:
         return self._entries(sa.select(VERDICTS).where(V.open_episode == episode))
 
     def add(self, entry: Entry) -> None:
         self.header.count_ask(entry)
-        self._connection.execute(_ADD, tables.new_row(entry))
+        statements.ADD.run(self._connection, **tables.new_row(entry))
 
     def update(self, entry: Entry) -> None:
-        self._connection.execute(_UPDATE, {"at": entry.number, **tables.changing_columns(entry)})
+        statements.UPDATE.run(self._connection, at=entry.number, **tables.changing_columns(entry))
         self.erased |= entry.erased
 
     def recent(self, panel: str, count: int) -> list[Row]:
@@ -302,12 +307,15 @@ class _SqlTransaction:
     def drop_messages(self, transcript: str) -> None:
         self._connection.execute(MESSAGES.delete().where(M.transcript == transcript))
 
-    def _first(self, query: Any, at: str) -> Entry | None:
-        return _entry(self._connection.execute(query, {"at": at}).first(), self.name)
+    def _first(self, query: Statement, at: str) -> Entry | None:
+        return _entry(query.first(self._connection, at), self.name)
+
+    def _read(self, text: str | None, read: Callable[[Any], Any]) -> Any:
+        return self._written[text] if text in self._written else _decoded(text, read, self.name)
 
     def _stored(self, key: str) -> str | None:
         if key not in self._texts:
-            self._texts[key] = self._connection.execute(_GET, {"at": key}).scalar()
+            self._texts[key] = _text(self._connection, statements.GET, key)
         return self._texts[key]
 
     def _rows(self, panel: str, condition: Any, order: Any, count: int) -> list[Row]:
@@ -329,6 +337,11 @@ def _fitting(names: Filter, awaiting: bool) -> list[Any]:
     return conditions
 
 
+def _text(connection: sa.Connection, query: Statement, key: str) -> str | None:
+    row = query.first(connection, key)
+    return None if row is None else cast(str, row[0])
+
+
 def _decoded(text: str | None, read: Callable[[Any], Item], name: str) -> Item:
     with reporting_damage(name):
         return read(json.loads(text or ""))
@@ -343,4 +356,7 @@ def _header(saved: Any) -> StoreHeader:
 
 
 def _entry(row: Any, name: str) -> Entry | None:
-    return None if row is None else _decoded(row.body, partial(tables.entry_from, row), name)
+    if row is None:
+        return None
+    columns = tables.by_name(row)
+    return _decoded(columns["body"], partial(tables.entry_from, columns), name)

@@ -1,6 +1,7 @@
 """The tables of a store in SQL, and an entry as a row. docs/formats.md describes them."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -18,6 +19,8 @@ HEAD = "head"
 # SQLite leaves stray copies of rows that it moves. What does not fit in a page of 4 KiB is kept
 # apart, never moved, and overwritten once it is erased. So secrets go behind this much padding.
 _PAGE_OF_SPACES = " " * 4096
+
+_encode = json.JSONEncoder(separators=(",", ":"), default=BaseModel.model_dump).encode
 
 _NUMBER = sa.BigInteger().with_variant(sa.Integer, "sqlite")
 
@@ -73,8 +76,10 @@ IS_WAITING = _index("waiting", V.waiting_since.is_not(None), V.waiting_since)
 for _name in FILTERS:
     _index(f"{_name}s", V[_name].is_not(None), V[_name], V.number)
 
+_COLUMNS = V.keys()
 _FIXED_COLUMNS = ("number", "doubted", "typical", "panel")
 _CHANGING_COLUMNS = ("key", "retry_key", "label_number")
+CHANGING = (*_CHANGING_COLUMNS, "open_episode", "queue", "label", "waiting_since")
 _IN_BODY = (
     *("mode", "awaiting", "period", "ticket", "measured", "charged", "repeats", "user_words"),
     *("finished", "arguments", "transcript", "messages"),
@@ -88,7 +93,7 @@ def as_text(item: Any) -> str:
     """ASCII alone, since neither database takes every character that Python does."""
     if isinstance(item, StoreHeader):
         item = stamped(KIND, VERSION, vars(item))
-    return json.dumps(item, separators=(",", ":"), default=BaseModel.model_dump)
+    return _encode(item)
 
 
 def name_code(name: str | None) -> int | None:
@@ -117,17 +122,22 @@ def changing_columns(entry: Entry) -> dict[str, Any]:
     for name in (*_OF_ANSWER, *_IN_SOME_BODIES):
         if not body[name]:
             del body[name]
-    names = *_CHANGING_COLUMNS, "open_episode", "queue", "label", "waiting_since"
     padding = "" if entry.arguments is None else _PAGE_OF_SPACES
-    return {name: getattr(entry, name) for name in names} | {"body": padding + as_text(body)}
+    return {name: getattr(entry, name) for name in CHANGING} | {"body": padding + as_text(body)}
 
 
-def entry_from(row: Any, body: dict[str, Any]) -> Entry:
+def by_name(row: Sequence[Any]) -> dict[str, Any]:
+    """A whole row of `VERDICTS`."""
+    return dict(zip(_COLUMNS, row, strict=True))
+
+
+def entry_from(row: dict[str, Any], body: dict[str, Any]) -> Entry:
     rest = {name: body.pop(name) for name in _IN_BODY}
     rest |= {name: body.pop(name) for name in _IN_SOME_BODIES if name in body}
     body |= {"call": ToolCall(**body["call"]), "reasons": tuple(body["reasons"])}
     body["earlier_answers"] = tuple(Answer(**one) for one in body.get("earlier_answers", ()))
     for name in ("ticket", "measured", "closed_ticket"):
         rest[name] = rest.get(name) and SavedTicket.model_validate(rest[name])
-    columns = {name: row._mapping[V[name]] for name in (*_FIXED_COLUMNS, *_CHANGING_COLUMNS)}
-    return Entry(Verdict(**body), scores=json.loads(row.scores or "null"), **columns, **rest)
+    columns = {name: row[name] for name in (*_FIXED_COLUMNS, *_CHANGING_COLUMNS)}
+    columns |= {name: bool(row[name]) for name in ("doubted", "typical")}  # SQLite has 0 and 1
+    return Entry(Verdict(**body), scores=json.loads(row["scores"] or "null"), **columns, **rest)
