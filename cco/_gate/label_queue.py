@@ -68,7 +68,7 @@ class LabelQueue:
             if verdict.approved is None:
                 labels.book_answer(store, entry, answer)
             elif once or not is_repeat:
-                raise AlreadyAnswered(f"verdict {id} has already been {answered(verdict)}")
+                raise AlreadyAnswered(f"verdict {id} has already been {describe_answer(verdict)}")
         self._labelled()
         return own_copy(privacy.with_secrets(entry))
 
@@ -216,6 +216,15 @@ class LabelQueue:
         names = _filter(group, tool, episode)
         with self._reading() as store:
             return store.count_queued(names) if names else store.header.awaiting
+
+    def answered(
+        self, count: int = 100, *, group: Key = None, tool: str | None = None, episode: Key = None
+    ) -> list[Verdict]:
+        """The asks that were answered or corrected last, latest first, as in `verdicts`."""
+        count, names = whole_number("count", count), _filter(group, tool, episode)
+        with self._reading() as store:
+            entries = store.answered(count, names)
+        return [own_copy(privacy.masked_verdict(entry.verdict)) for entry in entries]
 
     def end_episode(self, episode: Key = None) -> None:
         """End a conversation; its labels may still follow. One left open holds nothing back.
@@ -385,7 +394,7 @@ class LabelQueue:
         """Texts have been erased from the store."""
 
 
-def answered(verdict: Verdict) -> str:
+def describe_answer(verdict: Verdict) -> str:
     """As in "rejected by 'Ana'"."""
     answer = labels.APPROVED if verdict.approved else labels.REJECTED
     return answer if verdict.reviewer is None else f"{answer} by {quote(verdict.reviewer)}"

@@ -13,7 +13,7 @@ from cco._checks import printable
 from cco._errors import describe
 from cco._gate.commands import ReviewQueue
 from cco._gate.health import span
-from cco._gate.label_queue import answered
+from cco._gate.label_queue import describe_answer
 from cco._gate.messages.history import History
 from cco._gate.messages.model import Chat
 from cco._gate.verdict import Verdict
@@ -91,7 +91,7 @@ def _fault(queue: ReviewQueue, verdict: Verdict, right: bool, details: Details) 
         return "has already been observed"
     if verdict.approved is not None:
         is_repeat = verdict.approved == right and details.reviewer in (None, verdict.reviewer)
-        return None if is_repeat else f"has already been {answered(verdict)} (see --correct)"
+        return None if is_repeat else f"has already been {describe_answer(verdict)} (see --correct)"
     if verdict.withdrawn and not queue.is_awaited(verdict.id):
         return "timed out or was withdrawn, so its call can no longer run"
     return None
@@ -170,7 +170,7 @@ def _show(verdict: Verdict) -> None:
     age = span(time.time() - verdict.time)
     state = "waits for an answer" if verdict.action == "ask" else "has run"
     if verdict.approved is not None:
-        state = f"was {answered(verdict)}"
+        state = f"was {describe_answer(verdict)}"
     elif verdict.withdrawn:
         state = "timed out or was withdrawn, and will not run, but still needs its label"
     _terminal.say(printable(f"{verdict.call.name} {state}"), style="bold")

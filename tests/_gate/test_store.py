@@ -20,7 +20,7 @@ from gate_world import as_log, label, new_gate, stated, traffic, write
 
 import cco
 from cco._gate.store import database as _database
-from cco._gate.store import sql as sql_store
+from cco._gate.store import statements
 
 HOSTILE = "'); DROP TABLE cco_verdicts; -- \x00 \ud800 %s %(a)s :b é" + "x" * 9000
 
@@ -288,7 +288,8 @@ def test_four_processes_lose_nothing_when_one_is_killed(store, each, tmp_path):
 def test_a_check_that_cannot_be_written_raises_and_leaves_no_trace(store, monkeypatch):
     gate, call = new_gate(store=store), write()
     with monkeypatch.context() as patch:  # the last statement of the transaction fails
-        patch.setattr(sql_store, "_CHANGE", sa.text("UPDATE nowhere SET value = :value"))
+        broken = statements.Statement(sa.text("UPDATE nowhere SET value = :value"))
+        patch.setattr(statements, "CHANGE", broken)
         with pytest.raises(cco.StoreError, match="nowhere"):
             gate.check(call)
     assert (gate.verdicts(), gate.certificate().steps) == ([], 0)
@@ -382,22 +383,27 @@ def test_while_the_server_is_down_nothing_is_allowed_and_afterwards_nothing_is_l
     assert gate.verdicts() == [verdict]
 
 
-def test_no_query_of_a_check_or_a_label_scans_the_verdicts(tmp_path):
-    gate, statements = new_gate(store=(path := tmp_path / "a.db")), {}
-    sa.event.listen(
-        gate._store._database._engine,
-        "before_cursor_execute",
-        lambda _, __, text, values, *rest: statements.update({text: values}),
-    )
+def test_no_query_of_a_check_a_label_or_a_listing_scans_the_verdicts(tmp_path):
+    gate, texts = new_gate(store=(path := tmp_path / "a.db")), set()
+    with gate._store._database.connect() as connection:  # one thread always gets this one
+        _database.driver(connection).set_trace_callback(texts.add)
     for call, wrong in traffic(30):
-        label(gate, gate.check(call), wrong)
-    gate.unlabelled()
+        label(gate, last := gate.check(call, episode="e", group="g"), wrong)
+    gate.health()
+    gate.answered(tool="write")
+    names = {"episode": "e", "group": "g", "tool": "write"}
+    while names:
+        gate.verdicts(**names, before=last.id)
+        gate.unlabelled(**names, after=last.id)
+        gate.count_unlabelled(**names)
+        del names[next(iter(names))]
     with closing(sqlite3.connect(path)) as connection:
-        plans = [
+        plans = {
             step
-            for text, values in statements.items()
+            for text in texts
             if "cco_verdicts" in text
-            for *_, step in connection.execute(f"EXPLAIN QUERY PLAN {text}", values)
-        ]
-    assert len(plans) >= 6
+            for *_, step in connection.execute(f"EXPLAIN QUERY PLAN {text}")
+        }
+    for index in ("keys", "twins", "queues", "waiting", "episode_names", "tool_names"):
+        assert any(f"cco_{index}" in step for step in plans), index
     assert all("USING" in step and "TEMP" not in step for step in plans), plans

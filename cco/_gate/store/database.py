@@ -5,7 +5,8 @@ import re
 import sqlite3
 import stat
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, cast
 
@@ -32,6 +33,7 @@ class Database:
     def __init__(self, place: str | os.PathLike[str], create: bool) -> None:
         url = _url(place)
         self._process = os.getpid()
+        self._spare: list[sa.Connection] = []  # SQLite's: the pool takes longer than a query
         self._file: Path | None = None
         self._identity: tuple[int, int] | None = None
         self.is_file = url.get_backend_name() == "sqlite"
@@ -51,12 +53,27 @@ class Database:
             self.name = url.set(query={}).render_as_string(hide_password=True)
             self._engine = _postgres(url.set(drivername="postgresql+psycopg"))
 
-    def connect(self) -> sa.Connection:
+    @contextmanager
+    def connect(self) -> Iterator[sa.Connection]:
+        """What is not committed by the end is rolled back."""
         if os.getpid() != self._process:  # a forked process must not use its parent's connections
             self._engine.dispose(close=False)
-            self._process = os.getpid()
+            self._process, self._spare = os.getpid(), []
         self.check_file()
-        return self._engine.connect()
+        try:
+            connection = self._spare.pop()
+        except IndexError:
+            connection = self._engine.connect()
+        try:
+            yield connection
+            connection.rollback()
+        except BaseException:
+            connection.close()
+            raise
+        if self.is_file and not self._spare:
+            self._spare.append(connection)
+        else:
+            connection.close()
 
     def begin(self, connection: sa.Connection, write: bool, creating: bool = False) -> None:
         """PostgreSQL's writers take turns by locking the store's first row instead."""
@@ -136,7 +153,10 @@ class Database:
             raise StoreError(f"the store {self.name} was replaced or overwritten while in use")
 
     def close(self) -> None:
-        self._engine.dispose(close=os.getpid() == self._process)
+        is_ours, spare, self._spare = os.getpid() == self._process, self._spare, []
+        for connection in spare if is_ours else ():
+            connection.close()
+        self._engine.dispose(close=is_ours)
 
 
 def driver(connection: sa.Connection) -> sqlite3.Connection:

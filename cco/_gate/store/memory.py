@@ -40,6 +40,7 @@ class MemoryStore:
         # Each of these holds ids, in order.
         self.indexes: dict[tuple[str, str], dict[str, None]] = {}
         self.queues: dict[int, dict[str, None]] = {queue: {} for queue in QUEUES}
+        self.answered: dict[str, None] = {}
         self.waiting: dict[str, float] = {}  # and this, since when each ask waits
         self.typical: defaultdict[str | None, dict[str, None]] = defaultdict(dict)
         self.labelled: defaultdict[str | None, dict[str, None]] = defaultdict(dict)
@@ -108,6 +109,9 @@ class MemoryStore:
         for name in _INDEXED if old else (*_INDEXED, *FILTERS):
             if (value := getattr(entry, name)) is not None:
                 self.indexes.setdefault((name, value), {})[id] = None
+        if entry.answered_at is not None and (old is None or old.answered_at != entry.answered_at):
+            self.answered.pop(id, None)
+            self.answered[id] = None
         self.waiting.pop(id, None)
         if (since := entry.waiting_since) is not None:
             self.waiting[id] = since
@@ -198,6 +202,10 @@ class _MemoryTransaction:
 
     def count_queued(self, names: Filter) -> int:
         return sum(1 for _ in self._queued(names, None))
+
+    def answered(self, count: int, names: Filter) -> list[Entry]:
+        latest = map(self._store.entries.__getitem__, reversed(self._store.answered))
+        return [changed(entry) for entry in islice((e for e in latest if _fits(e, names)), count)]
 
     def waiting(self) -> tuple[int, float | None]:
         return len(self._store.waiting), min(self._store.waiting.values(), default=None)

@@ -28,7 +28,10 @@ from cco._gate.store.tables import (
 )
 from cco._gate.stored_ledgers import StoredLedgers
 
-_NEW_COLUMNS = {2: ("key", "open_episode"), 4: (*FILTERS, "waiting_since")}  # by version
+_NEW_COLUMNS = {
+    2: ("key", "open_episode"),
+    4: (*FILTERS, "waiting_since", "answered_at"),
+}  # by version
 _BATCH = 200
 _MOST_REPEATS = 1000
 

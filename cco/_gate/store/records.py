@@ -109,6 +109,10 @@ class Entry:
         return self.verdict.time if self.awaiting and self.verdict.waiting else None
 
     @property
+    def answered_at(self) -> float | None:
+        return self.verdict.answered_at if self.verdict.action == "ask" else None
+
+    @property
     def queue(self) -> int | None:
         return self.place[0] if self.awaiting else None
 
@@ -182,6 +186,9 @@ class Transaction(Protocol):
         """
 
     def count_queued(self, names: Filter) -> int: ...
+
+    def answered(self, count: int, names: Filter) -> list[Entry]:
+        """The asks that were answered last, latest first."""
 
     def waiting(self) -> tuple[int, float | None]:
         """How many asks wait for an answer, and when the oldest was made."""

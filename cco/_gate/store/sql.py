@@ -276,7 +276,8 @@ class _SqlTransaction:
     def entries(
         self, count: int, awaiting: bool, names: Filter | None = None, past: Entry | None = None
     ) -> list[Entry]:
-        query = sa.select(VERDICTS).where(*_fitting(names or {}, awaiting)).limit(count)
+        conditions = _fitting(names or {}, tables.IS_AWAITING if awaiting else None)
+        query = sa.select(VERDICTS).where(*conditions).limit(count)
         if not awaiting:
             query = query.where(V.number < past.number) if past else query
             return self._entries(query.order_by(V.number.desc()))[::-1]
@@ -284,8 +285,12 @@ class _SqlTransaction:
         return self._entries(query.order_by(V.queue, V.number))
 
     def count_queued(self, names: Filter) -> int:
-        query = sa.select(sa.func.count()).where(*_fitting(names, awaiting=True))
+        query = sa.select(sa.func.count()).where(*_fitting(names, tables.IS_AWAITING))
         return int(self._connection.execute(query).scalar_one())
+
+    def answered(self, count: int, names: Filter) -> list[Entry]:
+        query = sa.select(VERDICTS).where(*_fitting(names, tables.IS_ANSWERED))
+        return self._entries(query.order_by(V.answered_at.desc()).limit(count))
 
     def waiting(self) -> tuple[int, float | None]:
         count, since = self._connection.execute(_WAITING).one()
@@ -329,9 +334,9 @@ class _SqlTransaction:
         return [entry for row in rows if (entry := _entry(row, self.name))]
 
 
-def _fitting(names: Filter, awaiting: bool) -> list[Any]:
+def _fitting(names: Filter, first: Any = None) -> list[Any]:
     """The first condition's index is the best. Adding 0 keeps the database from using another."""
-    conditions = [tables.IS_AWAITING] if awaiting else []
+    conditions = [] if first is None else [first]
     for what, name in names.items():
         conditions.append((V[what] + 0 if conditions else V[what]) == tables.name_code(name))
     return conditions

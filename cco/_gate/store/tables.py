@@ -49,6 +49,7 @@ VERDICTS = sa.Table(
     sa.Column("open_episode", sa.Text),
     *(sa.Column(name, sa.BigInteger) for name in FILTERS),
     sa.Column("waiting_since", sa.Double),
+    sa.Column("answered_at", sa.Double),
 )
 MESSAGES = sa.Table(
     "cco_messages",
@@ -73,13 +74,14 @@ IS_AWAITING = _index("queues", V.queue.is_not(None), V.queue, V.number)
 IS_TYPICAL = _index("typical", V.typical == sa.true(), V.panel, V.number)
 IS_LABELLED = _index("lessons", V.label_number.is_not(None), V.panel, V.label_number)
 IS_WAITING = _index("waiting", V.waiting_since.is_not(None), V.waiting_since)
+IS_ANSWERED = _index("answers", V.answered_at.is_not(None), V.answered_at)
 for _name in FILTERS:
     _index(f"{_name}s", V[_name].is_not(None), V[_name], V.number)
 
 _COLUMNS = V.keys()
 _FIXED_COLUMNS = ("number", "doubted", "typical", "panel")
 _CHANGING_COLUMNS = ("key", "retry_key", "label_number")
-CHANGING = (*_CHANGING_COLUMNS, "open_episode", "queue", "label", "waiting_since")
+CHANGING = (*_CHANGING_COLUMNS, "open_episode", "queue", "label", "waiting_since", "answered_at")
 _IN_BODY = (
     *("mode", "awaiting", "period", "ticket", "measured", "charged", "repeats", "user_words"),
     *("finished", "arguments", "transcript", "messages"),
