@@ -400,13 +400,6 @@ def describe_answer(verdict: Verdict) -> str:
     return answer if verdict.reviewer is None else f"{answer} by {quote(verdict.reviewer)}"
 
 
-def book_answer(store: Transaction, entry: Entry, approved: bool, loss: float) -> None:
-    labels.book_answer(store, entry, Answer(approved))
-
-
-file_label = labels.file_label
-
-
 def _forget(store: Transaction, entry: Entry) -> bool:
     """Says whether there was anything left to erase."""
     verdict, before = entry.verdict, changed(entry)

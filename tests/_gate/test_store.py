@@ -318,7 +318,7 @@ def test_a_store_that_stays_locked_allows_nothing(store, monkeypatch):
         ("DELETE FROM cco_state WHERE key = 'ledgers/0/'", "damaged"),
         ("UPDATE cco_state SET value = '{}' WHERE key = 'ledgers/0/'", "damaged"),
         (
-            """UPDATE cco_state SET value = replace(value, '"version":3', '"version":4')""",
+            """UPDATE cco_state SET value = replace(value, '"version":4', '"version":5')""",
             "upgrade",
         ),
     ],
