@@ -22,6 +22,10 @@ _SPANS_LINES = re.compile(r"\[|\{[ \t\r]*\n")
 _DECODER = json.JSONDecoder(object_pairs_hook=without_repeats)
 
 
+class NoRecordsError(ValueError):
+    """The file is empty, or is a list of plain values."""
+
+
 def read_records(path: str | os.PathLike[str]) -> Iterator[tuple[str, dict[str, Any]]]:
     """Each record of a JSON Lines file or a JSON array, gzipped or not, and where it stands."""
     return records_in(decode(read_bytes(Path(path), MAX_BYTES), path), path)
@@ -33,7 +37,7 @@ def records_in(text: str, path: str | os.PathLike[str]) -> Iterator[tuple[str, d
         raise ValueError(f"{path} is over the limit of {MAX_MARKS:,} commas and brackets; split it")
     position, line, counted = _skip(text, 0), 1, 0
     if position == len(text):
-        raise ValueError(f"{path} is empty")
+        raise NoRecordsError(f"{path} is empty")
     while position < len(text):
         line, counted = line + text.count("\n", counted, position), position
         where = f"{path}, line {line}"
@@ -51,7 +55,9 @@ def records_in(text: str, path: str | os.PathLike[str]) -> Iterator[tuple[str, d
         for number, record in enumerate(value if listed else [value], 1):
             place = f"{path}, record {number}" if listed else where
             if not isinstance(record, dict):
-                raise ValueError(f"{place} should be a JSON object, got {quote(record)}")
+                is_only = listed and not any(isinstance(one, dict | list) for one in value)
+                kind = NoRecordsError if is_only and line == 1 else ValueError
+                raise kind(f"{place} should be a JSON object, got {quote(record)}")
             yield place, record
         position = _skip(text, end)
 

@@ -20,8 +20,8 @@ class Tool(NamedTuple):
     description: Any
 
 
-def messages_in(where: str, record: dict[str, Any]) -> list[Any]:
-    """The conversation in a request of any provider's, without its system prompt."""
+def messages_in(where: str, record: dict[str, Any]) -> list[Any] | None:
+    """The conversation in a request of any provider's, if it is one, without its system prompt."""
     fields = fields_of(record)
     if "messages" not in fields:
         if isinstance(contents := fields.get("contents"), list):  # Gemini
@@ -31,6 +31,7 @@ def messages_in(where: str, record: dict[str, Any]) -> list[Any]:
             return [{"role": "user", "content": given}, *output]
         if isinstance(given, list) and isinstance(output, list | None):
             return [*given, *(output or [])]
+        return None
     messages: list[Any] = _records.field(where, record, "messages", list)
     return messages
 

@@ -1,28 +1,22 @@
-"""Recorded conversations, and the tool calls in them with their labels."""
+"""A recorded conversation, and the tool calls in it with their labels."""
 
-import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import Any
 
-from cco import _records
 from cco._checks import quote
-from cco._gate import other_logs, tau
 from cco._gate.calls import ToolCall
+from cco._gate.logs import others, tau
+from cco._gate.logs.recorded import Recorded
+from cco._gate.logs.tau import Place, proposed
 from cco._gate.messages.chat import calls_of
 from cco._gate.messages.history import History
-from cco._gate.messages.langchain import from_langchain
 from cco._gate.messages.model import Message, fields_of
-from cco._gate.messages.requests import definitions_in, messages_in, system_prompt_in, tools_in
-from cco._gate.tau import Place, proposed
+from cco._gate.messages.requests import tools_in
 from cco._gate.tiers import looks_like_read
 
 _LABELS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
-_CONVERSATION_IDS = ("conversationid", "sessionid", "threadid", "chatid", "traceid", "episode")
-
-Path: TypeAlias = str | os.PathLike[str]
-Log: TypeAlias = "Path | Iterable[Path | Conversation | Mapping[str, Any]]"
 
 
 @dataclass(frozen=True)
@@ -40,6 +34,7 @@ class Conversation:
     messages: list[dict[str, Any]] = field(repr=False)
     _calls: tuple[tuple[int, ToolCall, float | None], ...] = field(repr=False)
     _given: list[dict[str, Any]] = field(repr=False, compare=False)
+    _own_id: str = field(default="", repr=False, compare=False)  # as the log gave it, if it did
 
     def steps(self) -> Iterator[tuple[ToolCall, History, float | None]]:
         """Each call in order, the messages up to the one that proposes it, and its label.
@@ -52,34 +47,6 @@ class Conversation:
             while len(history) <= index:
                 history.add_translated(self.messages[len(history)])
             yield call, history, label
-
-
-def read_log(*paths: Path) -> list[Conversation]:
-    """Read conversation logs, or tau-bench and tau2-bench result files, gzipped or not.
-
-    docs/gate-logs.md describes the formats. A `ValueError` names the file and line at fault.
-    """
-    return conversations_of(paths)
-
-
-def conversations_of(log: Log) -> list[Conversation]:
-    """From a path, or from any number of paths, conversations and records in the log's format."""
-    if isinstance(log, str | os.PathLike | Conversation | Mapping):
-        log = [log]
-    if isinstance(log, bytes) or not isinstance(log, Iterable):
-        raise ValueError(f"a log must be a path or a list of conversations, got {quote(log)}")
-    found: list[Conversation] = []
-    for number, item in enumerate(log, 1):
-        if isinstance(item, Conversation):
-            found.append(item)
-        elif isinstance(item, str | os.PathLike):
-            for where, record in _records_in(item):
-                found += _read(where, record, len(found) + 1)
-        elif isinstance(item, Mapping):
-            found += _read(f"conversation {number}", dict(item), len(found) + 1)
-        else:
-            raise ValueError(f"expected a path or a conversation, got {quote(item)}")
-    return list(_told_apart(found))
 
 
 def calls_in(conversations: Iterable[Conversation]) -> Iterator[tuple[ToolCall, float | None]]:
@@ -102,78 +69,48 @@ def with_implied_labels(conversations: list[Conversation]) -> list[Conversation]
     ]
 
 
-def _told_apart(conversations: list[Conversation]) -> Iterator[Conversation]:
-    """A gate would take two conversations with one id for a single episode."""
-    given = {conversation.id for conversation in conversations}
-    uses: Counter[str] = Counter()
-    for conversation in conversations:
-        id = conversation.id
+def named(conversations: list[Conversation]) -> list[Conversation]:
+    """Each with an id of its own: a gate would take two with one id for a single episode."""
+    ids = [one.id or f"conversation {number}" for number, one in enumerate(conversations, 1)]
+    given, uses, found = set(ids), Counter[str](), []
+    for id, conversation in zip(ids, conversations, strict=True):
         uses[id] += 1
         while uses[id] > 1 and f"{id} ({uses[id]})" in given:
             uses[id] += 1
-        yield conversation if uses[id] == 1 else replace(conversation, id=f"{id} ({uses[id]})")
+        distinct = id if uses[id] == 1 else f"{id} ({uses[id]})"
+        found.append(replace(conversation, id=distinct, group=conversation.group or id))
+    return found
 
 
-def _records_in(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    """A file, or an array, that starts with a message is one conversation."""
-    other_logs.check_suffix(os.fspath(path))
-    bare: list[dict[str, Any]] = []
-    for number, (where, record) in enumerate(_records.read_records(path)):
-        if number == 0 or where.endswith(", record 1"):
-            if bare:
-                yield _conversation_of(path, bare)
-            bare = [record] if _is_message(record) else []
-        elif bare:
-            bare.append(record)
-        if not bare:
-            yield where, record
-    if bare:
-        yield _conversation_of(path, bare)
-
-
-def _is_message(record: dict[str, Any]) -> bool:
-    names = fields_of(from_langchain(record) or record).keys()
-    return "role" in names and names.isdisjoint(("messages", "contents", "input", "traj"))
-
-
-def _conversation_of(path: Path, messages: list[dict[str, Any]]) -> tuple[str, dict[str, Any]]:
-    rows = [fields_of(message) for message in messages]
-    for name in _CONVERSATION_IDS:
-        if len({str(row[name]) for row in rows if name in row}) > 1:
-            raise ValueError(
-                f"{path} lists the messages of several conversations. Give each conversation a "
-                "record of its own, with its 'messages'"
-            )
-    return str(path), {"messages": messages}
-
-
-def _read(where: str, record: dict[str, Any], number: int) -> list[Conversation]:
-    if not all(isinstance(key, str) for key in record):
-        raise ValueError(f"{where}: keys must be strings, got {quote(list(record))}")
-    if (trials := tau.trials_in(where, record)) is not None:
-        return [_from_trial(trial) for trial in trials]
-    other_logs.check_fields(where, record)
-    messages, fields = messages_in(where, record), fields_of(record)
-    system = system_prompt_in(record)
+def conversation_of(recorded: Recorded) -> Conversation:
+    """Its id and group may be empty, until it is `named`."""
     try:
-        history = History([system, *messages] if system else messages)
-    except ValueError as error:
-        counting = " (the system prompt counts as message 1)" if system else ""
-        raise ValueError(f"{where}: {error}{counting}") from None
-    try:
-        id = _name("id", fields.get("id")) or f"conversation {number}"
-        labels = _placed(fields.get("labels"), history.parsed)
-        tools = tools_in(definitions_in(record))
+        history, copied = _history(recorded)
+        id, group = _name("id", recorded.id), _name("group", recorded.group)
+        labels = _placed(recorded.labels, history.parsed)
+        tools = tools_in(recorded.tools)
         schemas = {tool.name: tool.schema for tool in tools if tool.schema is not None}
-        calls = _calls(history, labels, schemas)
-        other_logs.check_calls_are_not_text(history.parsed)
-        group = _name("group", fields.get("group")) or id
-        return [Conversation(id, group, list(history), calls, history.given)]
+        calls = tuple(one for one in _calls(history, labels, schemas) if one[0] not in copied)
+        others.check_calls_are_not_text(history.parsed)
     except ValueError as error:
-        raise ValueError(f"{where}: {error}") from None
+        raise ValueError(f"{recorded.where}: {error}") from None
+    return Conversation(id, group, list(history), calls, history.given, id)
 
 
-def _from_trial(trial: tau.Trial) -> Conversation:
+def _history(recorded: Recorded) -> tuple[History, set[int]]:
+    """With the places in it of the messages that are only context."""
+    if not recorded.copied:
+        return History(recorded.messages), set()
+    history, copied = History(), set[int]()
+    for index, message in enumerate(recorded.messages):
+        start = len(history)
+        history.add(message)
+        if index in recorded.copied:
+            copied.update(range(start, len(history)))
+    return history, copied
+
+
+def from_trial(trial: tau.Trial) -> Conversation:
     try:
         history = History(trial.messages)
     except ValueError as error:
@@ -185,7 +122,7 @@ def _from_trial(trial: tau.Trial) -> Conversation:
         if place not in void
     )
     customer = tau.customer_of(trial, history.parsed)
-    return Conversation(trial.id, customer, list(history), calls, history.given)
+    return Conversation(trial.id, customer, list(history), calls, history.given, trial.id)
 
 
 def _calls(

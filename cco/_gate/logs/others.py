@@ -1,0 +1,91 @@
+"""Files that are not read, and are refused by name so that none is misread."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from cco._checks import quote
+from cco._gate.messages.model import NO_CALL, Message, fields_of, listed
+from cco._gate.messages.translate import OUTPUT_TAGS
+
+_EVENTS, _SPAN = "the events as chat messages", "the last span's prompt and completion"
+_GENERATION = "the last generation's input and output"
+# The fields that give each away, as `fields_of` spells them, and where its conversation is.
+_FORMATS = (
+    ({"source", "action"}, "an OpenHands event", _EVENTS),
+    ({"source", "observation"}, "an OpenHands event", _EVENTS),
+    ({"source", "kind", "timestamp"}, "an OpenHands event", _EVENTS),
+    ({"instanceid", "history"}, "OpenHands' output", "its 'history' as chat messages"),
+    ({"batches"}, "an OpenTelemetry trace", _SPAN),
+    ({"resourcespans"}, "an OpenTelemetry trace", _SPAN),
+    ({"traceid", "spanid"}, "an OpenTelemetry trace", _SPAN),
+    ({"context", "attributes"}, "an OpenTelemetry trace", _SPAN),
+    ({"traceid", "spans"}, "an OpenTelemetry trace", _SPAN),
+    ({"observations"}, "a Langfuse trace", _GENERATION),
+    ({"traceid", "type", "starttime"}, "a Langfuse trace", _GENERATION),
+    ({"runtype", "inputs"}, "a LangSmith run", "the last model run's inputs and outputs"),
+    ({"request", "response"}, "a proxy's log of requests", "the last request and its response"),
+    ({"mapping", "currentnode"}, "a ChatGPT export", "the messages on the way to 'current_node'"),
+    ({"type", "threadid"}, "a coding tool's progress events", _EVENTS),
+)
+_TABLE = "a table. If it holds labels, give it with --labels (in Python, labels=)"
+_SUFFIXES = dict.fromkeys((".csv", ".tsv", ".xlsx", ".xls", ".ods"), _TABLE)
+_SUFFIXES |= dict.fromkeys(
+    (".zip", ".tar", ".tgz", ".7z", ".bz2", ".xz", ".zst"), "an archive. Unpack it first"
+)
+_SUFFIXES |= dict.fromkeys(
+    (".parquet", ".arrow", ".feather", ".db", ".sqlite", ".sqlite3", ".pkl", ".yaml", ".yml"),
+    "data that is not JSON. Export it as JSON Lines, with each conversation's 'messages'",
+)
+_SUFFIXES |= dict.fromkeys(
+    (".md", ".txt", ".log", ".html", ".pdf"),
+    "text for people to read. Give the JSON log that it was made from",
+)
+
+
+class NotALogError(ValueError):
+    """The file shows no sign of holding a conversation."""
+
+
+def by_suffix(path: Path) -> str | None:
+    """What to say of a file that turned out not to be JSON."""
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    return f"{path} looks like {_SUFFIXES[suffix]}" if suffix in _SUFFIXES else None
+
+
+def refusal(where: str, record: dict[str, Any]) -> ValueError:
+    """For a record that has no messages where any reader looks for them."""
+    fields = fields_of(record)
+    page = map(fields_of, listed(fields.get("data"))[:1])  # as an API lists them
+    for names in (fields.keys(), *(one.keys() for one in page)):
+        for signs, what, source in _FORMATS:
+            if signs <= names:
+                return ValueError(f"{where} looks like {what}, which is not read. {_convert(source)}")
+    if {"instanceid", "modelpatch"} <= fields.keys():
+        return NotALogError(f"{where} looks like SWE-bench predictions. Give the run's trajectories")
+    for name, value in record.items():
+        first = fields_of(next(iter(listed(value)), None))
+        if isinstance(value, list) and ("role" in first or {"from", "value"} <= first.keys()):
+            source = f"{quote(name)}, as chat messages with a role and content,"
+            return ValueError(f"{where} has no 'messages', but looks like a chat. {_convert(source)}")
+    return NotALogError(
+        f"{where} has no 'messages', and is in no format that is known; its fields are "
+        f"{quote(list(record))}. {_convert('a list of chat messages')}"
+    )
+
+
+def check_calls_are_not_text(messages: Sequence[Message]) -> None:
+    """Such a conversation would otherwise count as one in which the agent did nothing."""
+    if not any(message.calls for message in messages) and any(
+        turn.role == "assistant" and reply.answers == NO_CALL and reply.text.startswith(OUTPUT_TAGS)
+        for turn, reply in pairwise(messages)
+    ):
+        raise ValueError(
+            "the agent writes its calls in the text of its messages, in a form that is not read. "
+            "Convert each to a tool call, and its output to a tool message"
+        )
+
+
+def _convert(source: str) -> str:
+    return f"Convert it to one JSON object for each conversation, with {source} under 'messages'"
