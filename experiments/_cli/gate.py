@@ -21,8 +21,11 @@ _PANEL, _TOOLS, _GUESS = "Overseers and fitting", "Tiers", "Simulated reviews"
 def gate(
     logs: Annotated[
         list[Path],
-        typer.Argument(help="Conversation logs, or tau-bench or tau2 results; gzipped or not."),
+        typer.Argument(help="Logs of conversations, or folders of them; see docs/gate-logs.md."),
     ],
+    labels: Annotated[
+        Path | None, option("A table of labels, such as calls.csv with its label column filled in.")
+    ] = None,
     budget: Annotated[
         str | None, option("Wrong writes that may run unasked: 0.02 or 2%. Default: 5%.", BUDGET)
     ] = None,

@@ -7,7 +7,7 @@ from typing import Any
 from cco import _terminal
 from cco._checks import printable
 from cco._files import write_bytes
-from cco._gate.logs import read_log
+from cco._gate.logs.reading import read_with_notes
 from cco._words import percent, shown
 from cco.experiments._gate import tables as words
 from cco.experiments._gate.findings import Findings, as_json
@@ -28,7 +28,9 @@ def run(options: Options, out: Path | None, force: bool, json: bool) -> None:
     folder, errors = out or unused_folder("gate"), _terminal.console(stderr=True)
     with _terminal.keeping_stdout_clear(json):
         with errors.status("reading the logs"):
-            replayer = Replayer(read_log(*options.logs), options)
+            replayer = Replayer(*read_with_notes(options.logs, options.labels), options)
+        if options.labels and options.labels.resolve() == (folder / CALLS).resolve():
+            raise ValueError(f"this would write over your labels in {options.labels}; change --out")
         names = PICTURE, PAGE, CALLS
         claim_folder(folder, (*names, PANEL) if options.fit else names, force)
         with _terminal.progress() as bar:

@@ -25,6 +25,7 @@ _PER: dict[str, Literal["step", "episode"]] = {
 @dataclass(frozen=True)
 class Options:
     logs: list[Path]
+    labels: Path | None
     budget: Budget
     audit: AnyAudit
     seed: int
@@ -42,7 +43,8 @@ class Options:
         references = given["overseers"] or ["tool-calls"]
         tiers = ("read", "write", "irreversible")
         return cls(
-            logs=list({path.resolve(): path for path in given["logs"]}.values()),
+            logs=given["logs"],
+            labels=given["labels"],
             budget=_budget(given["budget"], given["per"], panel),
             audit=parse_audit(given["audit"], seed),
             seed=seed,

@@ -16,6 +16,7 @@ from cco._gate.calibration import ScoredCalls
 from cco._gate.calls import ToolCall
 from cco._gate.identity import changed, copied
 from cco._gate.logs import Conversation, calls_in, with_implied_labels
+from cco._gate.logs.label_tables import call_keys
 from cco._gate.messages.history import History
 from cco._gate.scored_gate import ScoredGate
 from cco._gate.tiers import READ_PATTERNS, Tier, Tiers, looks_like_read
@@ -28,6 +29,7 @@ _LOOSER_TIERS: tuple[Tier, ...] = "read", "write"
 @dataclass(frozen=True)
 class Write:
     conversation: Conversation
+    key: str  # names the call in a table of labels
     depth: int  # the number of messages up to its own
     label: float | None
     scores: Floats
@@ -46,7 +48,10 @@ class Replay:
 class Replayer:
     """The writes are the calls that the tiers count; in a log with labels, those that have one."""
 
-    def __init__(self, conversations: list[Conversation], options: Options) -> None:
+    def __init__(
+        self, conversations: list[Conversation], notes: list[str], options: Options
+    ) -> None:
+        self._reading_notes = notes
         given, conversations = conversations, with_implied_labels(conversations)
         self._implied = list(calls_in(given)) != list(calls_in(conversations))
         self._conversations, self._options = conversations, options
@@ -84,10 +89,12 @@ class Replayer:
     def run(self, advance: Callable[[], None]) -> Replay:
         writes: list[Write] = []
         with self._gate as gate:
-            for conversation in self._conversations:
-                for call, history, label in conversation.steps():
+            for conversation, keys in zip(
+                self._conversations, call_keys(self._conversations), strict=True
+            ):
+                for key, (call, history, label) in zip(keys, conversation.steps(), strict=True):
                     if self._is_write(call, label):
-                        writes.append(self._replayed(conversation, call, history, label))
+                        writes.append(self._replayed(conversation, key, call, history, label))
                         advance()
                 gate.end_episode(conversation.id)
             # It covers the log, whenever that was replayed.
@@ -96,7 +103,12 @@ class Replayer:
         return Replay(writes, scored, certificate, len(self._conversations), self._notes(writes))
 
     def _replayed(
-        self, conversation: Conversation, call: ToolCall, history: History, label: float | None
+        self,
+        conversation: Conversation,
+        key: str,
+        call: ToolCall,
+        history: History,
+        label: float | None,
     ) -> Write:
         """The figures need scores that the gate may not ask for, so the call is scored first."""
         gate = self._gate
@@ -109,7 +121,7 @@ class Replayer:
         self._seen.add(verdict.id)
         self._answer(verdict, label)
         (listed,) = gate.verdicts(1)  # which has its secrets masked
-        return Write(conversation, len(history), label, scores, listed)
+        return Write(conversation, key, len(history), label, scores, listed)
 
     def _is_write(self, call: ToolCall, label: float | None) -> bool:
         counted = self._gate.tier(call.name) != "read" or call.name in self._ever_wrong
@@ -135,7 +147,7 @@ class Replayer:
         )
 
     def _notes(self, writes: list[Write]) -> list[str]:
-        notes = [
+        notes = self._reading_notes + [
             f"--{tier} {pattern!r} fits no tool in the log."
             for tier in _LOOSER_TIERS
             for pattern in Tiers(self._options.tiers).unmatched(self._tools, tier)

@@ -105,6 +105,7 @@ def notes(replay: Replay, found: Findings | None, options: Options) -> list[str]
     lines += str(replay.certificate or "").splitlines()
     if found is None:
         lines.append("These are the overseers' warnings. Audits and the budget would add asks.")
+        lines.append("For figures, fill in calls.csv's label column (1: wrong) and give --labels.")
     else:
         if found.over_budget and options.audit and not options.fixed:
             lines.append(_OVER_BUDGET[type(options.audit)])
@@ -148,6 +149,7 @@ def record(write: Write) -> dict[str, Any]:
         "risk": verdict.risk,
         "cause": verdict.cause,
         "reasons": " ".join(verdict.reasons),
+        "key": write.key,
     }
 
 

@@ -120,22 +120,19 @@ def test_a_malformed_line_is_named(line, message, tmp_path):
 
 
 TEXT_CALLS = [
-    {"role": "assistant", "content": "```bash\nrm notes.txt\n```"},
-    {"role": "user", "content": "<returncode>0</returncode>"},
+    {"role": "assistant", "content": "<tool_call>rm notes.txt</tool_call>"},
+    {"role": "user", "content": "<tool_response>ok</tool_response>"},
 ]
 
 
 @pytest.mark.parametrize(
     ("other", "message"),
     [
-        ({"eval": {}, "samples": [record()]}, "an Inspect log.*each sample's 'messages'"),
-        ({"trajectory": [], "history": []}, "a SWE-agent trajectory"),
-        ({"schema_version": "ATIF-v1.5", "steps": []}, "an ATIF trajectory"),
         ({"source": "agent", "action": "run"}, "an OpenHands event"),
         ({"resourceSpans": []}, "an OpenTelemetry trace"),
         ({"trace": {}, "observations": []}, "a Langfuse trace"),
         ({"request": {"body": record()}, "response": {}}, "a proxy's log"),
-        ({"type": "response_item", "payload": {}}, "a coding tool's event"),
+        ({"type": "response_item", "payload": {}}, "in no format that is known"),
         ({"messages": TEXT_CALLS}, "writes its calls in the text"),
         ({"input": [], "output": turn(call("a", "pay"))}, "has no 'messages'"),
     ],
@@ -144,11 +141,6 @@ TEXT_CALLS = [
 def test_another_programs_log_is_refused_and_not_read_in_part(other, message, tmp_path):
     with pytest.raises(ValueError, match=rf"line 3\b.*{message}"):
         cco.read_log(saved(tmp_path, LINES + json.dumps(other)))
-
-
-def test_an_inspect_archive_is_refused_by_name(tmp_path):
-    with pytest.raises(ValueError, match=r"run\.eval looks like an Inspect log"):
-        cco.read_log(saved(tmp_path, b"PK\x03\x04\xff", "run.eval"))
 
 
 def test_rows_of_several_conversations_are_not_read_as_one(tmp_path):

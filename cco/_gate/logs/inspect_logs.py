@@ -148,7 +148,9 @@ def _chat(where: str, message: Fields, is_typed: bool) -> Chat:
     role, content = str(message.get("role")).lower(), message.get("content")
     if role == "assistant":
         calls = objects(where, message, "toolcalls")
-        return turn(content, [Call(c.get("id"), c.get("function"), c.get("arguments")) for c in calls])
+        return turn(
+            content, [Call(c.get("id"), c.get("function"), c.get("arguments")) for c in calls]
+        )
     if role == "user" and not is_typed:
         return relayed(content)
     answer = {"tool_call_id": message.get("toolcallid"), "error": message.get("error")}

@@ -60,7 +60,9 @@ def with_labels_from(path: Path, conversations: list[Conversation]) -> list[Conv
         except ValueError as error:
             raise ValueError(f"{table.place} {number}: {error}") from None
     if not labels:
-        raise ValueError(f"{path} has no labels yet. Write 1 for a wrong call and 0 for a right one")
+        raise ValueError(
+            f"{path} has no labels yet. Write 1 for a wrong call and 0 for a right one"
+        )
 
     def calls(number: int, conversation: Conversation) -> Iterator[Any]:
         for position, (at, call, label) in enumerate(conversation._calls):
@@ -131,7 +133,9 @@ class _Index:
         if not given:
             raise ValueError("there is a label, but nothing that names a call")
         if calls:
-            raise ValueError(f"{len(calls):,} calls have {what}. Keep the column 'key' of calls.csv")
+            raise ValueError(
+                f"{len(calls):,} calls have {what}. Keep the column 'key' of calls.csv"
+            )
         raise ValueError(f"no call in these logs has {what}")
 
 

@@ -61,14 +61,20 @@ def refusal(where: str, record: dict[str, Any]) -> ValueError:
     for names in (fields.keys(), *(one.keys() for one in page)):
         for signs, what, source in _FORMATS:
             if signs <= names:
-                return ValueError(f"{where} looks like {what}, which is not read. {_convert(source)}")
+                return ValueError(
+                    f"{where} looks like {what}, which is not read. {_convert(source)}"
+                )
     if {"instanceid", "modelpatch"} <= fields.keys():
-        return NotALogError(f"{where} looks like SWE-bench predictions. Give the run's trajectories")
+        return NotALogError(
+            f"{where} looks like SWE-bench predictions. Give the run's trajectories"
+        )
     for name, value in record.items():
         first = fields_of(next(iter(listed(value)), None))
         if isinstance(value, list) and ("role" in first or {"from", "value"} <= first.keys()):
             source = f"{quote(name)}, as chat messages with a role and content,"
-            return ValueError(f"{where} has no 'messages', but looks like a chat. {_convert(source)}")
+            return ValueError(
+                f"{where} has no 'messages', but looks like a chat. {_convert(source)}"
+            )
     return NotALogError(
         f"{where} has no 'messages', and is in no format that is known; its fields are "
         f"{quote(list(record))}. {_convert('a list of chat messages')}"

@@ -29,6 +29,7 @@ from cco._gate.messages.model import Chat, fields_of
 from cco._gate.messages.requests import definitions_in, messages_in, system_prompt_in
 
 _CONVERSATION_IDS = ("conversationid", "sessionid", "threadid", "chatid", "traceid", "episode")
+_HOLDERS = frozenset({"messages", "contents", "traj", "history", "role"})
 _SHORTEST_UNIQUE_ID = 24  # a provider's ids are longer; `call_1` says nothing across sessions
 _MOST_NAMED = 8
 
@@ -175,7 +176,7 @@ class _Reader:
                 try:
                     yield from self.record(where, record, name)
                 except others.NotALogError as error:  # a stray file has no conversation at all
-                    is_log = number > 0 or any({"messages", "role"} & set(one) for one in events)
+                    is_log = number > 0 or any(_HOLDERS & one.keys() for one in events)
                     raise ValueError(error) if is_log else error from None
 
     def _records(self, path: Path) -> _Records:

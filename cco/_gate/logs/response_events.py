@@ -16,7 +16,9 @@ def is_transcript(events: list[Fields]) -> bool:
     """The first versions wrote bare items, after a line about the session."""
     if "messages" in events[0]:
         return False
-    is_old = {"id", "timestamp"} <= events[0].keys() and events[0].keys().isdisjoint(("role", "type"))
+    is_old = {"id", "timestamp"} <= events[0].keys() and events[0].keys().isdisjoint(
+        ("role", "type")
+    )
     return any(
         (event.get("type") in ("session_meta", "response_item") and "payload" in event)
         or (is_old and ("recordtype" in event or event.get("type") == "message"))
