@@ -13,9 +13,9 @@ from cco._checks import printable
 from cco._errors import describe
 from cco._gate.commands import ReviewQueue
 from cco._gate.health import span
-from cco._gate.label_queue import answered
+from cco._gate.label_queue import describe_answer
 from cco._gate.messages.history import History
-from cco._gate.messages.model import Chat, Message
+from cco._gate.messages.model import Chat
 from cco._gate.verdict import Verdict
 
 _MOST_LISTED = 1000
@@ -37,11 +37,6 @@ class _Reply(NamedTuple):
     letter: str
     kind: str
     comment: str
-
-
-class _Messages(list[Message]):
-    def read(self, message: Message) -> None:
-        self.append(message)
 
 
 def review(
@@ -96,7 +91,7 @@ def _fault(queue: ReviewQueue, verdict: Verdict, right: bool, details: Details) 
         return "has already been observed"
     if verdict.approved is not None:
         is_repeat = verdict.approved == right and details.reviewer in (None, verdict.reviewer)
-        return None if is_repeat else f"has already been {answered(verdict)} (see --correct)"
+        return None if is_repeat else f"has already been {describe_answer(verdict)} (see --correct)"
     if verdict.withdrawn and not queue.is_awaited(verdict.id):
         return "timed out or was withdrawn, so its call can no longer run"
     return None
@@ -127,8 +122,7 @@ def _interview(queue: ReviewQueue, details: Details, filters: dict[str, Any]) ->
             own = Details(details.reviewer, reply.kind or details.kind, reply.comment, is_back)
             try:
                 done[verdict.id] = _label(queue, verdict, _ANSWERS[reply.letter], own)
-                last = done[verdict.id] if verdict.action == "ask" else None
-                last = last and replace(last, call=verdict.call, masked=verdict.masked)
+                last = queue.verdict(verdict.id, masked=True) if verdict.action == "ask" else None
             except ValueError as error:  # someone else was quicker, or the kind is unknown
                 _terminal.say(printable(f"Not recorded: {describe(error)}"))
                 skipped.add(verdict.id)
@@ -176,7 +170,7 @@ def _show(verdict: Verdict) -> None:
     age = span(time.time() - verdict.time)
     state = "waits for an answer" if verdict.action == "ask" else "has run"
     if verdict.approved is not None:
-        state = f"was {answered(verdict)}"
+        state = f"was {describe_answer(verdict)}"
     elif verdict.withdrawn:
         state = "timed out or was withdrawn, and will not run, but still needs its label"
     _terminal.say(printable(f"{verdict.call.name} {state}"), style="bold")
@@ -196,7 +190,7 @@ def _show(verdict: Verdict) -> None:
 
 def _show_messages(messages: list[Chat]) -> None:
     """Line breaks are escaped, so that no text can pass for another speaker's."""
-    for message in History(messages).digest(_Messages):
+    for message in History(messages).parsed:
         calls = (f"calls {call.name} {json.dumps(call.arguments)}" for call in message.calls)
         said = " ".join(filter(None, [message.text, *calls]))
         _terminal.say(f"  {printable(f'{message.role}: {said}')}")
