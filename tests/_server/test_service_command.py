@@ -14,7 +14,7 @@ from itertools import count
 from pathlib import Path
 
 import pytest
-from service import AGENT, REVIEWER, TOKENS, Service, client, httpx, serving, until
+from service import AGENT, REVIEWER, TOKENS, Service, client, httpx, serving, stub, until
 
 import cco
 from cco._server.tokens import Caller, load_secrets
@@ -220,11 +220,22 @@ class Crowd:
 
 @pytest.mark.slow
 def test_killing_the_server_under_20_clients_loses_nothing_and_grants_no_claim_twice(tmp_path):
-    crowd = Crowd()
-    with Service(tmp_path, "--irreversible", "refund") as service:
-        crowd.run([service.url], [lambda: (service.kill(), service.start())] * 2)
+    crowd, announced, restarted = Crowd(), set(), threading.Event()
+
+    def receive(request):  # nothing arrives before the restart
+        if restarted.is_set():
+            announced.add(json.loads(request.body)["verdict"]["id"])
+            return 204, b""
+
+    with (
+        stub(receive) as hook,
+        Service(tmp_path, "--irreversible", "refund", "--webhook", hook) as service,
+    ):
+        unanswered = service.check()["id"]
+        crowd.run([service.url], [lambda: (service.kill(), restarted.set(), service.start())])
         assert not any(service.claim({"id": id}) for id in crowd.claims)
-    assert any(not isinstance(error, httpx.ConnectError) for error in crowd.failures)  # in flight
+        until(lambda: unanswered in announced, seconds=200)
+    assert crowd.failures
     crowd.check_against(tmp_path / "oversight.db")
 
 

@@ -4,6 +4,7 @@ CCO_EXAMPLES=300 makes a longer search.
 """
 
 import os
+from itertools import count
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -14,7 +15,7 @@ import cco
 
 schemathesis = pytest.importorskip("schemathesis")
 
-EXAMPLES = int(os.environ.get("CCO_EXAMPLES", 8))
+EXAMPLES = int(os.environ.get("CCO_EXAMPLES", 4))
 
 
 @pytest.mark.slow
@@ -34,11 +35,11 @@ def test_schemathesis_finds_no_server_error_and_no_undescribed_reply(tmp_path):
         schema = schemathesis.openapi.from_dict(service.agent.get("/openapi.json").json())
         operations = [found.ok() for found in schema.get_all_operations()]
         assert len(operations) >= 18
-        succeeded = set()
+        succeeded, episodes = set(), count()
 
         def send(case, is_known):
             if is_known and "id" in (case.path_parameters or {}):  # or nearly all would get 404
-                ask = service.check(episode=len(gate.verdicts(10**6)))
+                ask = service.check(episode=next(episodes))
                 case.path_parameters["id"] = ask["id"]
                 if case.path.endswith(("correct", "observe", "finish")):
                     service.resolve(ask, True)

@@ -1,14 +1,14 @@
 """Each ask is announced, signed, and again until the receiver takes it."""
 
-import hashlib
-import hmac
 import json
 import threading
 import time
 from types import SimpleNamespace
 
 import pytest
-from service import TOKENS, Service, stub, until
+from folders import ROOT
+from manual import blocks
+from service import stub, until
 
 import cco
 from cco._gate import outbox
@@ -56,10 +56,10 @@ def test_it_is_signed_masked_retried_and_never_redirected(quick, caplog):
     time.sleep(0.1)
     assert outbox.take(asking, 10) == []
     last = receiver[-1]
-    signed = last.headers["CCO-Timestamp"].encode() + b"." + last.body
-    signature = hmac.new(SECRET.encode(), signed, hashlib.sha256).hexdigest()
-    assert last.headers["CCO-Signature"] == f"sha256={signature}"
-    assert int(last.headers["CCO-Timestamp"]) == pytest.approx(time.time(), abs=300)
+    manual = {}
+    exec(blocks(ROOT / "docs" / "service.md", "python")[0], manual)
+    assert manual["is_genuine"](last.headers, last.body, SECRET)
+    assert not manual["is_genuine"](last.headers, last.body + b" ", SECRET)
     assert json.loads(last.body)["verdict"]["call"]["arguments"] == {"password": "[masked]"}
     assert ("status 500" in caplog.text, "hunter2" in caplog.text) == (True, False)
 
@@ -104,17 +104,16 @@ def test_servers_on_one_store_share_the_asks(store, monkeypatch):
         assert [verdict.id for verdict in taken] == ids
 
 
-@pytest.mark.slow
-def test_an_announcement_outlasts_a_killed_server(tmp_path):
-    receiver, env = Receiver(*[(503, b"")] * 100), TOKENS | {"CCO_WEBHOOK_SECRET": SECRET}
+def test_after_a_restart_only_what_did_not_arrive_is_sent(quick, tmp_path):
+    with gate(tmp_path / "gate.db") as first:
+        outbox.begin(first)
+        arrived, in_flight, unseen = (ask(first, at=at) for at in range(3))
+        outbox.take(first, 2)
+        outbox.delivered(first, [arrived])
     with (
-        stub(receiver) as url,
-        Service(tmp_path, "--irreversible", "*", "--webhook", url, env=env) as service,
+        stub(receiver := Receiver()) as url,
+        gate(tmp_path / "gate.db") as second,
+        Webhook(url).announcing(second, SECRET),
     ):
-        id = service.check()["id"]
-        until(lambda: receiver)
-        service.kill()
-        receiver.replies.clear()
-        receiver.clear()
-        service.start()
-        assert until(receiver.ids) == [id]
+        until(lambda: {in_flight, unseen} <= set(receiver.ids()))
+    assert arrived not in receiver.ids()
