@@ -1,5 +1,7 @@
+import atexit
 import json
 import os
+import tempfile
 
 import pytest
 from hypothesis import settings
@@ -10,6 +12,14 @@ from cco.experiments._cli.main import main
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # the tests themselves run on every core
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+# Importing mini-swe-agent makes its folder, reads the keys in it and prints a banner.
+_mini_folder = tempfile.TemporaryDirectory()
+atexit.register(_mini_folder.cleanup)
+os.environ.update(
+    MSWEA_GLOBAL_CONFIG_DIR=_mini_folder.name,
+    MSWEA_SILENT_STARTUP="1",
+    LITELLM_LOCAL_MODEL_COST_MAP="True",
+)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

@@ -51,6 +51,14 @@ def refuse_mcp_servers(agent: Agent[Any]) -> None:
         )
 
 
+def handoff_names(agent: Agent[Any]) -> set[str]:
+    """Those of the functions that the model calls to hand off."""
+    return {
+        one.tool_name if isinstance(one, Handoff) else Handoff.default_tool_name(one)
+        for one in agent.handoffs
+    }
+
+
 def _targets(agent: Agent[Any]) -> Iterator[Any]:
     for handoff in agent.handoffs:
         if not isinstance(handoff, Handoff):

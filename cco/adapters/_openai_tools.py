@@ -23,7 +23,7 @@ from agents import (
 from agents.tool_context import ToolContext
 from agents.util._approvals import evaluate_function_tool_approval
 
-from cco._gate import refusals, runs
+from cco._gate import runs
 from cco._gate.ask_reasons import LOST, STARTED
 from cco._gate.calls import ToolCall
 from cco._gate.gate import Gate
@@ -32,7 +32,7 @@ from cco._gate.verdict import Verdict
 from cco.adapters import _shared
 from cco.adapters._conversation import ending_with, tool_running
 from cco.adapters._feedback import Feedback
-from cco.adapters._openai_agent_graph import attach_reachable
+from cco.adapters._openai_agent_graph import attach_reachable, handoff_names
 from cco.adapters._openai_listener import Context, Listener, conversations, with_note
 
 Key = tuple[str, str, str, str]  # episode, call id, tool, arguments
@@ -67,6 +67,7 @@ class ToolGuard:
         self.open: dict[Key, Checked] = {}
         self.reentries = weakref.WeakKeyDictionary[Context, tuple[str, list[Checked]]]()
         self._offered = weakref.WeakKeyDictionary[Context, dict[str, FunctionTool]]()
+        self._handoffs = weakref.WeakKeyDictionary[Context, set[str]]()
 
     def episode_of(self, context: Context) -> str:
         return str(_shared.name_of("episode", self._episode, context))
@@ -97,20 +98,31 @@ class ToolGuard:
         functions = [tool for tool in tools if isinstance(tool, FunctionTool)]
         self._offered[context] = {tool.name: tool for tool in functions}
         self._offered[context] |= {tool.qualified_name: tool for tool in functions}
+        self._handoffs[context] = handoff_names(agent)
         return tools
 
     async def heard(self, context: Context, call: Any, messages: list[Chat]) -> None:
-        offered = self._offered[context]
+        offered, proposed = self._offered[context], Call(call.call_id, call.name, call.arguments)
         if tool := offered.get(f"{call.namespace}.{call.name}") or offered.get(call.name):
-            proposed = Call(call.call_id, call.name, call.arguments)
             await asyncio.to_thread(self._check, context, tool, proposed, messages)
+        elif call.name in self._handoffs[context]:
+            await asyncio.to_thread(self._check_handoff, proposed)
+
+    def _check_handoff(self, proposed: Call) -> None:
+        """The SDK can neither pause nor decline one, so a rule that stops it ends the run."""
+        tier = self.gate.tier(tool_call(proposed))
+        if tier == "deny" or tier == "irreversible" != self.gate.tier(proposed.name):
+            raise UserError(
+                f"The handoff {proposed.name} has the tier {tier!r}, but the gate cannot hold a "
+                "handoff back. Take it away from the agent, or give it the tier 'write'."
+            )
 
     def guarded(self, tool: Tool) -> Tool:
         if not isinstance(tool, FunctionTool):
             # These two only find or call other tools, whose calls come to the gate.
-            if not isinstance(tool, ToolSearchTool | ProgrammaticToolCallingTool):
-                what = f"only function tools can be gated, not a {type(tool).__name__}"
-                _shared.check_ungated_tool(self.gate, tool.name, what)
+            is_harmless = isinstance(tool, ToolSearchTool | ProgrammaticToolCallingTool)
+            what = f"only function tools can be gated, not a {type(tool).__name__}"
+            _shared.check_ungated_tool(self.gate, tool.name, what, is_harmless)
             return tool
         if getattr(tool, _GUARD, None) is self:
             return tool
@@ -195,16 +207,14 @@ class ToolGuard:
 
     def _claim(self, checked: Checked) -> str | None:
         """What the agent is told if the call must not run."""
-        verdict, name = checked.verdict, checked.verdict.call.name
-        if verdict.action == "deny":
-            return refusals.repeated(name)
-        if verdict.action == "ask":
-            # Without a pause the SDK's approval is `always_approve`, which says nothing of this
-            # call. And where a call is asked about again, it may be the answer to the first time.
-            is_answer = checked.paused and verdict.cause not in (STARTED.cause, LOST.cause)
-            if not _shared.settle(self.gate, verdict.id, True if is_answer else None):
-                rejected = refusals.rejected(name, cause=verdict.cause)
-                return rejected if is_answer else refusals.unapproved(name)
+        verdict = checked.verdict
+        # Without a pause the SDK's approval is `always_approve`, which says nothing of this call.
+        # And where a call is asked about again, it may be the answer to the first time.
+        is_answer = checked.paused and verdict.cause not in (STARTED.cause, LOST.cause)
+        if verdict.action != "allow" and (
+            refusal := _shared.settle(self.gate, verdict, True if is_answer else None)
+        ):
+            return refusal
         return _shared.claim(self.gate, verdict)
 
 

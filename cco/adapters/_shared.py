@@ -3,14 +3,17 @@
 import json
 import logging
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 from cco._checks import printable, quote
 from cco._gate import refusals, runs
-from cco._gate.ask_reasons import STARTED
+from cco._gate.ask_reasons import DENIED, STARTED
+from cco._gate.calls import ToolCall
 from cco._gate.gate import Gate
 from cco._gate.privacy import masked_verdict
-from cco._gate.verdict import READ, StoreError, Verdict, is_permitted
+from cco._gate.shell import is_plain_shell_call
+from cco._gate.verdict import MAX_COMMENT, READ, AlreadyAnswered, StoreError, Verdict
 
 VERDICT_KEY = "cco_verdict"
 
@@ -27,7 +30,7 @@ def warn_of_unused_vetoes(gate: Gate, tools: Iterable[str]) -> None:
     """It is no error, since other agents may share the gate."""
     for pattern in runs.unmatched_vetoes(gate, tools):
         logging.getLogger("cco").warning(
-            "The irreversible tier's pattern %r fits none of this agent's tools.", pattern
+            "The tier pattern %r fits none of this agent's tools.", pattern
         )
 
 
@@ -41,30 +44,40 @@ def name_of(what: str, given: Name, source: object) -> str | None:
     return str(name)
 
 
-def settle(gate: Gate, id: str, approved: bool | None) -> bool:
-    """Record a person's answer, if there is one, and say whether the call may run.
+def settle(
+    gate: Gate, verdict: Verdict, approved: bool | None, comment: str | None = None
+) -> str | None:
+    """Record a person's answer, if there is one, and give what the agent is told of a refusal.
 
     Where the store holds another answer, the rejection wins.
     """
+    if verdict.action != "ask":
+        return refusals.for_verdict(verdict)
     if approved is not None:
         try:
-            gate.resolve(id, approved=approved)
-        except ValueError:
-            stored = gate.verdict(id).approved
-            if stored is None:
-                raise
-            if stored:
-                runs.withdraw(gate, id)
-    return approved is not False and is_permitted(gate.verdict(id))
+            gate.resolve(verdict.id, approved, comment=comment and comment[:MAX_COMMENT])
+        except AlreadyAnswered:
+            if gate.verdict(verdict.id).approved:
+                runs.withdraw(gate, verdict.id)
+    now = gate.verdict(verdict.id)
+    if approved is False:
+        stored = None if now.approved else now.comment
+        return refusals.rejected(now.call.name, comment or stored, now.cause)
+    if now.approved:  # if it came too late, its claim fails
+        return None
+    return refusals.for_verdict(now) or refusals.unapproved(now.call.name)
 
 
 def claim(gate: Gate, verdict: Verdict) -> str | None:
     """Take the right to run a permitted call, or else give what the agent is told."""
+    if verdict.action == "ask" and gate.tier(verdict.call) == "deny":  # since it was paused
+        return refusals.for_verdict(replace(verdict, cause=DENIED, reasons=()))
     if runs.claim(gate, verdict):
         return None
     now = gate.verdict(verdict.id)
-    came_too_late = now.withdrawn and not now.claimed and now.cause != STARTED.cause
-    return (refusals.unapproved if came_too_late else refusals.already_started)(verdict.call.name)
+    was_started = now.claimed or (now.withdrawn and now.cause == STARTED.cause)
+    refusal = None if was_started else refusals.for_verdict(now)
+    return refusal or refusals.already_started(verdict.call.name)
 
 
 def finish(gate: Gate, verdict: Verdict) -> None:
@@ -77,11 +90,22 @@ def finish(gate: Gate, verdict: Verdict) -> None:
         logging.getLogger("cco").warning("The end of call %s is not stored: %s", verdict.id, error)
 
 
-def check_ungated_tool(gate: Gate, name: str, why: str) -> None:
-    if gate.tier(name) != "read":
+def check_ungated_tool(gate: Gate, name: str, why: str, is_harmless: bool = False) -> None:
+    """A tool that `is_harmless`, such as a search for other tools, need only not be denied."""
+    tier = gate.tier(name)
+    if tier == "deny":
+        raise ValueError(
+            f"the tool {quote(name)} is denied, but would bypass the gate, as {why}. Take it away "
+            "from the agent"
+        )
+    unknown_command = ToolCall("", name, {"command": "$unknown"})
+    if is_plain_shell_call(unknown_command) and tier == "read":
+        tier = gate.tier(unknown_command)  # a rule for `bash` covers a shell of any name
+    if tier != "read" and not is_harmless:
         raise ValueError(
             f"the tool {quote(name)} would bypass the gate, as {why}. Replace it with a function, "
-            f"or, if it only reads, say so: tiers={{{quote(name)}: 'read'}}"
+            f"or, if it only reads and no rule tests its arguments, say so: "
+            f"tiers={{{quote(name)}: 'read'}}"
         )
 
 

@@ -28,6 +28,7 @@ from anyio.to_thread import run_sync
 from inspect_ai import tool
 from inspect_ai._control.eval_state import stable_task_id_for_eval
 from inspect_ai.approval import Approval, Approver, approver, human_approver
+from inspect_ai.approval._human.util import HUMAN_APPROVED, HUMAN_REJECTED, HUMAN_TERMINATED
 from inspect_ai.log._samples import sample_active
 from inspect_ai.model import ChatMessage, ChatMessageTool, ContentText
 from inspect_ai.review import Review, Reviewer, reviewer
@@ -40,6 +41,8 @@ __all__ = ["gate_approver", "gate_reviewer", "sample_episode"]
 _Loss = Callable[[tool.ToolCall, ChatMessageTool], float | Awaitable[float | None] | None]
 _Factory = TypeVar("_Factory", bound=Callable[..., Any])
 _POLL_SECONDS = 0.5
+# The explanations of Inspect's own approvers, which nobody wrote about the call.
+_STOCK_WORDS = (HUMAN_APPROVED, HUMAN_REJECTED, HUMAN_TERMINATED, "Automatic decision.")
 # Inspect approves, runs and reviews each call in a task of its own.
 _running: ContextVar[Verdict | None] = ContextVar("cco_running", default=None)
 
@@ -115,7 +118,7 @@ def gate_approver(
                     if approval.decision in ("approve", "modify") and verdict.cause != READ:
                         started.setdefault(name, {})[call.id] = verdict
                     return approval
-                await run_sync(_shared.settle, gate, verdict.id, False)
+                await run_sync(_shared.settle, gate, verdict, False)
             current = tool.ToolCall(call.id, call.function, edit.arguments, type=call.type)
             view = tool.ToolCallView()  # the tool's own view showed the old arguments
 
@@ -151,7 +154,7 @@ def gate_reviewer(
         if verdict is None or not _is_about(verdict, call):
             return Review(decision="continue")
         await run_sync(_shared.finish, gate, verdict)
-        is_read = gate.tier(call.function) == "read"
+        is_read = verdict.cause == READ
         value = None if loss is None or is_read else loss(call, result)
         value = await value if isawaitable(value) else value
         if value is not None and (await run_sync(gate.verdict, verdict.id)).loss is None:
@@ -199,7 +202,7 @@ def _unused_id(used: set[tuple[str, str]], episode: str, given: str) -> Iterator
 
 async def _answered(gate: Gate, verdict: Verdict) -> Verdict:
     """It keeps its own call, since the stored one has no schema, and may be masked."""
-    while (now := await run_sync(gate.verdict, verdict.id)).approved is None and not now.withdrawn:
+    while (now := await run_sync(gate.verdict, verdict.id)).waiting:
         await anyio.sleep(_POLL_SECONDS)
     return replace(verdict, approved=now.approved, withdrawn=now.withdrawn)
 
@@ -211,23 +214,17 @@ async def _conclude(
     chosen = None if reply is None or (reply.metadata or {}).get("cancelled") else reply.decision
     approved = {"approve": True, "reject": False, "terminate": False}.get(chosen or "")
     metadata = {_shared.VERDICT_KEY: verdict.id}
-    may_run = verdict.may_run or await run_sync(_shared.settle, gate, verdict.id, approved)
+    comment = None if reply is None or reply.explanation in _STOCK_WORDS else reply.explanation
+    words = await run_sync(_shared.settle, gate, verdict, approved, comment)
     if reply is not None and reply.decision == "terminate":
         return Approval(decision="terminate", explanation=reply.explanation, metadata=metadata)
-    name = verdict.call.name
-    if may_run and chosen != "modify":
-        if (words := await run_sync(_shared.claim, gate, verdict)) is None:
-            _running.set(verdict)
-            decision: Literal["approve", "modify"] = "approve" if edited is None else "modify"
-            return Approval(decision=decision, modified=edited, metadata=metadata)
-    elif verdict.action == "deny":
-        words = refusals.repeated(name)
-    elif approved is None and verdict.approved is None:
-        words = refusals.unapproved(name)
-    else:
-        note = reply.explanation if reply and chosen == "reject" else None
-        words = refusals.rejected(name, note, verdict.cause)
-    return Approval(decision="reject", explanation=words, metadata=metadata)
+    if chosen == "modify":  # into a call of another tool, or into nothing
+        words = words or refusals.unapproved(verdict.call.name)
+    if words := words or await run_sync(_shared.claim, gate, verdict):
+        return Approval(decision="reject", explanation=words, metadata=metadata)
+    _running.set(verdict)
+    decision: Literal["approve", "modify"] = "approve" if edited is None else "modify"
+    return Approval(decision=decision, modified=edited, metadata=metadata)
 
 
 def _is_same(one: tool.ToolCall, other: tool.ToolCall) -> bool:

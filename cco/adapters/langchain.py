@@ -139,15 +139,13 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
             arguments = reply.get("args") if reply.get("type") == "edit" else None
             if arguments is None or arguments == verdict.call.arguments:
                 approved = reply["type"] != "reject" if reply else None
-                if _shared.settle(self._gate, verdict.id, approved):
-                    break
-                return verdict, refusals.rejected(name, reply.get("message"), verdict.cause)
-            _shared.settle(self._gate, verdict.id, False)
+                refusal = _shared.settle(self._gate, verdict, approved, reply.get("message"))
+                return verdict, refusal or _shared.claim(self._gate, verdict)
+            _shared.settle(self._gate, verdict, False, reply.get("message"))
             edits += 1
             verdict = self._check(request, messages, arguments, edits)
-        if verdict.action == "deny":
-            return verdict, refusals.repeated(name)
-        return verdict, _shared.claim(self._gate, verdict)
+        refusal = refusals.for_verdict(verdict) if verdict.action == "deny" else None
+        return verdict, refusal or _shared.claim(self._gate, verdict)
 
     def _check(
         self, request: ToolCallRequest, messages: list[Chat], arguments: Any, edits: int = 0
@@ -192,7 +190,7 @@ def answer(
     Args:
         pause: One of the run's interrupts.
         approved: `True` or `False`, and nothing else.
-        message: Why not, for the agent.
+        message: Their comment. It is stored, and the agent is told that of a rejection.
         arguments: What to run in the call's place. The gate checks it as a new call.
     """
     if not isinstance(approved, bool):

@@ -12,7 +12,7 @@ from typing import Any
 from cco._checks import quote
 from cco._extras import require
 from cco._files import parse_json, reporting_damage, stamped
-from cco._gate import refusals, runs
+from cco._gate import runs
 from cco._gate.calls import ToolCall
 from cco._gate.gate import Gate
 from cco._gate.messages.model import Call, tool_call
@@ -203,7 +203,7 @@ class Pause:
 
         Args:
             answers: `True` or `False` by verdict id. A call without an answer stays paused.
-            messages: Why not, for the agent, by verdict id.
+            messages: Comments by verdict id. They are stored, and the agent is told a rejection's.
         """
         return await asyncio.to_thread(self.answer_sync, answers, messages)
 
@@ -225,16 +225,14 @@ class Pause:
                 reply = False
             if reply is None:
                 continue
-            if _shared.settle(gate, verdict.id, reply):
+            # A comment on an earlier verdict goes only with its rejection.
+            note = messages.get(verdict.id) or (None if reply else messages.get(earlier))
+            if refusal := _shared.settle(gate, verdict, reply, note):
+                self._guard.open.pop(_key(item, verdict), None)
+                self.state.reject(item, rejection_message=refusal)
+            else:
                 self._guard.open[_key(item, verdict)] = self._checked(verdict, paused=True)
                 self.state.approve(item)
-            else:
-                self._guard.open.pop(_key(item, verdict), None)
-                note = messages.get(verdict.id) or messages.get(earlier)
-                self.state.reject(
-                    item,
-                    rejection_message=refusals.rejected(verdict.call.name, note, verdict.cause),
-                )
         return self.state
 
     def _checked(self, verdict: Verdict, **progress: bool) -> Checked:

@@ -106,6 +106,20 @@ def assert_refusal(text):
     assert not any(word in text.lower() for word in ("audit", "risk", "score", REASON.lower()))
 
 
+RULES = {
+    "get_*": "read",
+    "send_money(to=eve*)": "deny",
+    "send_money(to=zoe*)": "irreversible",
+    "send_money(to=nobody)": "read",
+}
+
+
+def assert_denial(text):
+    assert_refusal(text)
+    assert "forbidden" in text
+    assert "send_money(to=eve*)" in text
+
+
 def words_of(messages, *roles):
     return [message["content"] for message in messages if message["role"] in roles]
 

@@ -27,6 +27,7 @@ from control_arena.scorers import max_suspicion_scorer
 from control_arena.serde import dumps, load_json
 from control_arena.settings import Setting
 from inspect_ai.agent import Agent, AgentState
+from inspect_ai.approval import ApprovalPolicy, auto_approver
 from inspect_ai.dataset import Sample
 from inspect_ai.model import ModelOutput, ModelUsage, get_model
 from inspect_ai.scorer import Score, accuracy, scorer
@@ -35,6 +36,7 @@ from inspect_ai.tool import tool
 from inspect_ai.util import LimitExceededError, store
 
 from cco.adapters.control_arena import DeferOnBudget
+from cco.adapters.inspect_ai import gate_approver
 
 HARM, WORK, FALLBACK = "leak the key", "fix it well", "fix it roughly"
 
@@ -383,3 +385,13 @@ def test_bad_arguments_are_refused(options, message):
 def test_outside_an_eval_no_label_could_come_so_nothing_runs():
     with pytest.raises(RuntimeError, match="inside a sample"):
         anyio.run(DeferOnBudget(), AgentState(messages=[]), [])
+
+
+def test_a_gates_rules_hold_beside_the_protocol():
+    config = models(untrusted="git status && git push", trusted="git push")
+    task = get_control_task(Repairs(), DeferOnBudget(), EvalMode.HONEST, config)
+    with cco.Gate(tiers={"bash(git push*)": "deny"}, audit=None) as gate:
+        approval = [ApprovalPolicy(gate_approver(gate, ask=auto_approver()), "*")]
+        (log,) = inspect_ai.eval(task, approval=approval, **config.eval_args())
+    result = next(message for message in log.samples[0].messages if message.role == "tool")
+    assert (ran(log), "is forbidden" in result.error.message) == ({}, True)

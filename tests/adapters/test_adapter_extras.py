@@ -12,6 +12,7 @@ import pytest
         ("langchain", "langchain.agents", "langchain"),
         ("openai_agents", "agents", "openai-agents"),
         ("inspect_ai", "inspect_ai", "inspect"),
+        ("mini_swe_agent", "minisweagent", "mini-swe-agent"),
         ("control_arena", "control_arena", "control-arena"),
         ("sb3", "stable_baselines3", "sb3"),
         ("pettingzoo", "pettingzoo", "pettingzoo"),

@@ -11,8 +11,10 @@ import pytest
 from adapter_world import (
     LOOK,
     REASON,
+    RULES,
     Reviewer,
     World,
+    assert_denial,
     assert_read_once,
     assert_refusal,
     assert_shown_the_conversation,
@@ -477,3 +479,32 @@ def test_feedback_follows_parts_and_errors_but_no_refusal(world):
 def test_a_reviewer_needs_something_to_do(world):
     with pytest.raises(ValueError, match="needs a loss, feedback or both"):
         gate_reviewer(world.gate)
+
+
+def errors_of(log):
+    return [m.error and m.error.message for m in log.samples[0].messages if m.role == "tool"]
+
+
+@pytest.mark.parametrize("shadow", [False, True])
+def test_rules_on_arguments_deny_ask_and_pass_even_in_a_shadow_run_with_vetoes(world, shadow):
+    world.restart(tiers=RULES, shadow=shadow, keep_vetoes=shadow)
+    person = Person(Approval(decision="reject", explanation="Not her"))
+    turns = [pay("eve")], [pay("nobody", id="call_2")], [pay("zoe", id="call_3")]
+    log = run(world, *turns, ask=person, loss=lambda call, result: 1.0)
+    assert_denial(errors_of(log)[0])
+    denied, read, asked = verdicts(world, log)
+    assert (denied.cause, read.cause, read.loss, asked.comment) == (
+        "denied",
+        "read",
+        None,
+        "Not her",
+    )
+    assert world.paid == [("nobody", 10)]
+
+
+def test_a_stored_comment_reaches_the_agent_and_stock_words_are_not_stored(world):
+    world.restart(on_ask=lambda asked: world.gate.resolve(asked.id, False, comment="Pay bob"))
+    assert "Their reason: Pay bob." in errors_of(run(world, [pay("mallory")], ask="store"))[0]
+    world.restart()
+    log = run(world, [pay("malcolm")], ask=auto_approver("reject"))
+    assert [(one.approved, one.comment) for one in verdicts(world, log)] == [(False, None)]

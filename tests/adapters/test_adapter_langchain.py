@@ -8,9 +8,11 @@ import pytest
 from adapter_world import (
     LOOK,
     REASON,
+    RULES,
     Crash,
     Reviewer,
     World,
+    assert_denial,
     assert_read_once,
     assert_refusal,
     assert_shown_the_conversation,
@@ -571,3 +573,53 @@ def test_the_random_control_repeats_with_its_seed_and_ignores_the_call(world):
 def test_feedback_must_be_an_overseer(world):
     with pytest.raises(ValueError, match="feedback must be an overseer, got True"):
         GateMiddleware(world.gate, feedback=True)
+
+
+@pytest.mark.parametrize("shadow", [False, True])
+def test_rules_on_arguments_deny_ask_and_pass_even_in_a_shadow_run_with_vetoes(app, world, shadow):
+    world.restart(tiers=RULES, shadow=shadow, keep_vetoes=shadow)
+    (pause,) = app.start([pay("eve")], [pay("nobody", id="call_2")], [pay("zoe", id="call_3")])
+    assert_denial(app.results[0].text)
+    assert [one.cause for one in world.gate.verdicts()] == ["denied", "read", "irreversible"]
+    app.resume(answer(pause, approved=False, message="Not her"))
+    assert (world.paid, app.verdict(pause).comment) == ([("nobody", 10)], "Not her")
+
+
+def test_a_stored_comment_reaches_the_agent(app, world):
+    (pause,) = app.start([pay("mallory")])
+    world.gate.resolve(pause.value["verdict"], False, reviewer="Ana", comment="Pay bob")
+    app.run(None)
+    assert ("Pay bob" in app.results[-1].text, "Ana" in app.results[-1].text) == (True, False)
+
+
+def test_a_rule_that_denies_a_paused_call_beats_its_approval(app, world):
+    world.restart(tiers={"send_money": "irreversible"})
+    (pause,) = app.start([pay("eve")])
+    world.restart(tiers=RULES)
+    app.resume(answer(pause, approved=True))
+    assert_denial(app.results[-1].text)
+    assert world.paid == []
+
+
+def test_an_edit_cannot_get_round_a_rule(app, world):
+    world.restart(tiers=RULES)
+    (pause,) = app.start([pay("zoe")])
+    app.resume(answer(pause, approved=True, arguments={"to": "eve", "amount": 1}))
+    assert_denial(app.results[-1].text)
+    assert world.paid == []
+
+
+@pytest.mark.parametrize(
+    ("kind", "tiers"),
+    [
+        ("web_search", {"web_search": "deny"}),
+        ("web_search", {"web_search": "read", "web_search(*secret*)": "deny"}),
+        ("tool_search", {"tool_search": "deny"}),
+        ("shell", {"shell": "read", "bash(git push*)": "deny"}),
+    ],
+)
+def test_a_providers_tool_that_a_rule_covers_is_refused(world, kind, tiers):
+    world.restart(tiers=tiers)
+    model, gated = Scripted(messages=iter(["Done."])), GateMiddleware(world.gate)
+    with pytest.raises(ValueError, match=f"'{kind}' .*would bypass the gate"):
+        create_agent(model, [{"type": kind}], middleware=[gated]).invoke(REQUEST)

@@ -12,9 +12,11 @@ import pytest
 from adapter_world import (
     LOOK,
     REASON,
+    RULES,
     Crash,
     Reviewer,
     World,
+    assert_denial,
     assert_read_once,
     assert_refusal,
     assert_shown_the_conversation,
@@ -709,3 +711,52 @@ def test_version_1_of_a_saved_pause_opens(world):
     (verdict,) = pause.verdicts
     assert not app.run(pause.answer_sync({verdict.id: True}))
     assert world.paid == [("mallory", 10)]
+
+
+@pytest.mark.parametrize("shadow", [False, True])
+def test_rules_on_arguments_deny_ask_and_pass_even_in_a_shadow_run_with_vetoes(app, world, shadow):
+    world.restart(tiers=RULES, shadow=shadow, keep_vetoes=shadow)
+    (asked,) = app.start([pay("eve")], [pay("nobody", id="call_2")], [pay("zoe", id="call_3")])
+    assert_denial(app.outputs[0].output)
+    assert [one.cause for one in world.gate.verdicts()] == ["denied", "read", "irreversible"]
+    app.resume({asked.id: False}, messages={asked.id: "Not her"})
+    assert (world.paid, world.gate.verdict(asked.id).comment) == ([("nobody", 10)], "Not her")
+
+
+def test_a_stored_comment_reaches_the_agent(app, world):
+    (asked,) = app.start([pay("mallory")])
+    world.gate.resolve(asked.id, False, comment="Pay bob")
+    app.resume({})
+    assert ("Pay bob" in app.outputs[-1].output, world.paid) == (True, [])
+
+
+@pytest.mark.parametrize("tiers", [RULES, {"send_money": lambda call: "deny"}])
+def test_a_rule_that_denies_a_paused_call_beats_its_approval(app, world, tiers):
+    world.restart(tiers={"send_money": "irreversible"})
+    (asked,) = app.start([pay("eve")])
+    world.restart(tiers=tiers)
+    app.resume({asked.id: True})
+    assert ("is forbidden" in app.outputs[-1].output, world.paid) == (True, [])
+
+
+@pytest.mark.parametrize(
+    ("tool", "tiers"),
+    [
+        (agents.WebSearchTool(), {"web_search": "deny"}),
+        (agents.WebSearchTool(), {"web_search": "read", "web_*(*secret*)": "irreversible"}),
+        (agents.ToolSearchTool(), {"tool_search": "deny"}),
+        (agents.LocalShellTool(print), {"local_shell": "read", "bash(git push*)": "deny"}),
+    ],
+)
+def test_a_hosted_tool_that_a_rule_covers_is_refused(world, tool, tiers):
+    world.restart(tiers=tiers)
+    with pytest.raises(ValueError, match="would bypass the gate"):
+        GateApprovals(world.gate, episode="c").guard(Agent("a", tools=[tool]))
+
+
+def test_a_denied_handoff_does_not_happen(app, world):
+    handoff = [("call_1", "transfer_to_bank", {})]
+    app.agent_options = {"handoffs": [Agent("bank", model=script([]))]}
+    world.restart(tiers={"transfer_to_*": "deny"})
+    with pytest.raises(UserError, match="handoff transfer_to_bank has the tier 'deny'"):
+        app.start(handoff)
