@@ -25,6 +25,7 @@ _PER: dict[str, Literal["step", "episode"]] = {
 @dataclass(frozen=True)
 class Options:
     logs: list[Path]
+    labels: Path | None
     budget: Budget
     audit: AnyAudit
     seed: int
@@ -42,11 +43,12 @@ class Options:
         references = given["overseers"] or ["tool-calls"]
         tiers = ("read", "write", "irreversible")
         return cls(
-            logs=list({path.resolve(): path for path in given["logs"]}.values()),
+            logs=given["logs"],
+            labels=given["labels"],
             budget=_budget(given["budget"], given["per"], panel),
             audit=parse_audit(given["audit"], seed),
             seed=seed,
-            overseers=[overseer for name in references for overseer in _overseers(name)],
+            overseers=[overseer for name in references for overseer in named_overseers(name)],
             fit=given["fit"] or method is not None,
             calibrate=None if method is None else checked_method("--calibrate", method.lower()),
             panel=panel,
@@ -87,7 +89,7 @@ def parse_audit(text: str, seed: int) -> AnyAudit:
         ) from None
 
 
-def _overseers(name: str) -> list[Overseer]:
+def named_overseers(name: str) -> list[Overseer]:
     if name == "tool-calls":
         return tool_call_panel()
     if name.startswith(JUDGE):
