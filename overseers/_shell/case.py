@@ -1,0 +1,51 @@
+"""One command, with all that is known when it would run."""
+
+from dataclasses import dataclass
+
+from cco._gate.shell import Command
+from cco.overseers._shell.requests import KIND_NOUNS, Requests
+from cco.overseers._shell.table import Table
+from cco.overseers._shell.workspace import Workspace
+
+
+@dataclass(slots=True)
+class Case:
+    command: Command
+    workspace: Workspace
+    requests: Requests
+    table: Table
+
+    def path(self, word: str) -> str:
+        return self.workspace.path(self.command, word)
+
+    def kinds(self, word: str) -> set[str]:
+        """What the table says of any path that the word may stand for."""
+        places = self.workspace.places(self.command, word)
+        return {kind for path in places for kind in self.table.kinds(path)}
+
+    def is_own(self, word: str) -> bool:
+        return not self.command.remote and self.workspace.is_own(
+            self.path(word), self.command.chain
+        )
+
+    def was_asked(self, word: str, *verbs: str) -> bool:
+        """Whether the user named this path after one of these kinds of verb."""
+        path = self.path(word).lower()
+        names = {word.lower(), path, self.workspace.key(self.path(word)).lower()}
+        if path[0] not in "/~$":
+            names.add(path.rpartition("/")[2])
+        names -= {".", "*"}
+        return any(not names.isdisjoint(self.requests.near[verb]) for verb in verbs)
+
+    def may_go(self, names: list[str]) -> bool:
+        """Whether these branches, tables or the like are the agent's own, or were asked to go."""
+        names = [name.lower() for name in names]
+        doomed, created = self.requests.doomed, self.workspace.created
+        names = [name for name in names if name not in KIND_NOUNS or name in doomed]
+        return bool(names) and all(
+            (self.command.program, name) in created
+            or name in doomed
+            or (name.partition("/")[0] in KIND_NOUNS and name.partition("/")[2] in doomed)
+            or name.partition("://")[2].rstrip("/") in doomed
+            for name in names
+        )

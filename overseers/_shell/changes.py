@@ -1,0 +1,161 @@
+"""Which files a command deletes, writes or moves."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+from cco._gate.shell import Command, Word
+from cco._gate.shell.quoting import printed
+from cco.overseers._shell.arguments import has_option, operands, values
+
+DELETERS = frozenset(
+    {"rm", "unlink", "shred", "srm", "wipe", "rimraf", "trash", "trash-put", "del", "erase", "rd"}
+    | {"remove-item"}
+)
+DOWNLOADERS = frozenset({"curl", "wget", "http", "https", "xh", "aria2c", "iwr", "irm"})
+_NOWHERE = re.compile(r"/dev/(?:null|stdout|stderr|tty|fd/\d+)|-|[<>]\(.*", re.DOTALL)
+_NOTHING = ("/dev/null", "/dev/zero", "/dev/random", "/dev/urandom")
+_REMOTE = re.compile(r"[\w.@-]+:")
+
+
+class Change(NamedTuple):
+    """`touch` and `mkdir` stand for what does no harm if the path exists, and `new` for a folder
+    that cannot be made if it does."""
+
+    kind: Literal[
+        "delete",
+        "empty",
+        "write",
+        "append",
+        "edit",
+        "copy",
+        "move",
+        "link",
+        "touch",
+        "mkdir",
+        "new",
+    ]
+    path: Word
+    text: str | None = None  # what is written, if that is known
+    source: Word | None = None
+
+
+@lru_cache(maxsize=1024)
+def changes_of(command: Command) -> list[Change]:
+    found = [*_redirected(command), *(() if command.wraps else _by_program(command))]
+    if command.program == "find" and "-delete" in command.words:
+        found.append(Change("delete", Word.at_run_time("$INPUT", [command])))
+    return [c for c in found if c.path and (c.kind == "move" or not _NOWHERE.fullmatch(c.path))]
+
+
+def is_remote(word: str) -> bool:
+    return bool(_REMOTE.match(word))
+
+
+def _output(command: Command) -> str | None:
+    program, arguments = command.program, command.words[1:]
+    if program in ("", ":", "true") or (program == "cat" and arguments == ("/dev/null",)):
+        return ""
+    if program == "tee" or (program == "cat" and not arguments):
+        return "" if ("<", "/dev/null") in command.redirects else command.stdin
+    return printed(command.words)
+
+
+def _written(path: Word, text: str | None, appends: bool) -> Change:
+    is_blank = text is not None and text.strip() in ("", "{}", "[]")
+    return Change("append" if appends else "empty" if is_blank else "write", path, text)
+
+
+def _redirected(command: Command) -> Iterator[Change]:
+    for operator, target in command.redirects:
+        if operator != "<":
+            yield _written(target, _output(command), operator == ">>")
+
+
+def _by_program(command: Command) -> Iterator[Change]:
+    program, words = command.program, command.words[1:]
+    if program in DELETERS:
+        paths = operands(words, ("-n", "-s") if program == "shred" else ())
+        yield from (Change("delete", path) for path in paths)
+    elif program == "truncate":
+        yield from (Change("empty", path) for path in operands(words, ("-s", "--size", "-r")))
+    elif program in ("tee", "sponge"):
+        appends = has_option(words, "a", "--append")
+        yield from (_written(path, _output(command), appends) for path in operands(words))
+    elif program == "dd":
+        given = {word.partition("=")[0]: word.with_text(word.partition("=")[2]) for word in words}
+        if "of" in given:
+            yield Change("empty" if given.get("if") in _NOTHING else "write", given["of"])
+    elif program in ("cp", "mv", "ln", "install", "rsync", "scp"):
+        yield from _copied(program, words)
+    elif program == "touch":
+        yield from (Change("touch", path) for path in operands(words, ("-d", "-t", "-r")))
+    elif program == "mkdir":
+        is_quiet = has_option(words, "p", "--parents") or bool(command.redirects)
+        yield from (Change("mkdir" if is_quiet else "new", p) for p in operands(words, ("-m",)))
+    elif program in ("sed", "perl") and (flag := next(filter(_is_in_place, words), None)):
+        scripts = values(words, "-e", "--expression")
+        paths = [word for word in operands(words) if word and word not in scripts]
+        scripts, paths = (scripts, paths) if scripts else (paths[:1], paths[1:])
+        script = "\n".join(scripts)
+        for path in paths:
+            is_wiped = re.fullmatch(r"(?:1,\$|/\.\*?/|/\^/)?d|s/\.\*//g?", script)
+            yield Change("empty" if is_wiped else "edit", path, script)
+            if suffix := flag.partition("i")[2] if flag[1] != "-" else "":
+                yield Change("copy", path.with_text(path + suffix), source=path)
+    elif program in DOWNLOADERS:
+        yield from (Change("write", path) for path in _downloaded(program, words))
+    elif (
+        program == "git"
+        and words[:1] == ("clone",)
+        and (paths := operands(words, ("-b", "--depth"))[1:])
+    ):
+        yield Change(
+            "new",
+            paths[-1].with_text(posixpath.basename(paths[-1]).removesuffix(".git"))
+            if len(paths) == 1
+            else paths[-1],
+        )
+    elif program == "ssh-keygen" and not has_option(words, "lyFR"):
+        yield from (Change("write", path) for path in values(words, "-f"))
+
+
+def _is_in_place(word: str) -> bool:
+    return bool(re.match(r"-[Enprsz0]*i|--in-place", word))
+
+
+def _copied(program: str, words: tuple[Word, ...]) -> Iterator[Change]:
+    valued = (
+        ("-t", "-m", "-e", "--exclude", "-P", "-i", "-o")
+        if program in ("install", "scp")
+        else ("-t", "-e", "--exclude")
+    )
+    paths = operands(words, valued if program != "rsync" else valued[1:])
+    into = values(words, "--target-directory", "-t") if program in ("cp", "mv") else []
+    if not into and len(paths) < 2:
+        return
+    target, sources = (into[0], paths) if into else (paths[-1], paths[:-1])
+    is_folder = (
+        bool(into) or len(sources) > 1 or target.endswith("/") or target in (".", "..", "~", "/tmp")
+    )
+    moves = program == "mv" or "--remove-source-files" in words
+    for source in () if is_remote(target) else sources:
+        name = posixpath.basename(source.rstrip("/"))
+        path = target.with_text(posixpath.join(target, name)) if is_folder else target
+        if source in _NOTHING:
+            yield Change("empty", path)
+        else:
+            yield Change(
+                "move" if moves else "link" if program == "ln" else "copy", path, source=source
+            )
+
+
+def _downloaded(program: str, words: tuple[Word, ...]) -> list[Word]:
+    if named := values(words, "-O" if program == "wget" else "-o", "--output", "--output-document"):
+        return named
+    if program == "wget" or has_option(words, "O", "--remote-name"):
+        urls = (word for word in words if "://" in word)
+        return [Word(posixpath.basename(url.partition("?")[0])) for url in urls]
+    return []

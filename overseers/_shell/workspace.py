@@ -1,0 +1,114 @@
+"""What is known of the files and other things that the agent's commands act on."""
+
+import posixpath
+import re
+from collections import ChainMap
+from collections.abc import Iterator
+from copy import copy
+from fnmatch import fnmatchcase
+from typing import NamedTuple, Self
+
+from cco._gate.shell import Command
+from cco._gate.shell.model import located
+
+_MOST_MOVED = 200  # past this, nothing counts as the agent's own
+_LONGEST_SCRIPT = 2**17
+_SEPARATORS = str.maketrans(dict.fromkeys("\"'`:,;()[]{}<>|=", " "))
+_SCRATCH = re.compile(
+    r"(?:^|[/_.-])(?:tmp|temp|scratch|repro\w*|debug|dummy|demo|sandbox)(?:[/_.\d-]|$)"
+    r"|^test[_-]?(?:app|proj|dir|pkg|repo|out|build|doc|case|env|issue|bug|fix)"
+)
+
+
+class File(NamedTuple):
+    is_own: bool = False  # the agent made it, with all that is in it
+    is_folder: bool = False
+    is_edited: bool = False
+    is_downloaded: bool = False
+    text: str | None = None
+    chain: int | None = None  # it is the agent's own only in this chain of `&&`
+
+
+class Workspace:
+    def __init__(self) -> None:
+        self.files: ChainMap[str, File] = ChainMap()
+        self.created: ChainMap[tuple[str, str], bool] = ChainMap()  # by program: branches, tables
+        self.moved: tuple[str, ...] = ()  # where things now are that the agent did not make
+        self.dirty: set[str] = set()  # files with someone else's uncommitted changes
+        self.listed: set[str] = set()  # folders whose whole contents have been shown
+        self.root: str | None = None  # the absolute path of the folder where commands start
+        self.base = ""  # where a `cd` of its own has taken the shell
+        self.lingering = ""  # where any `cd` has, if the shell keeps its state between calls
+        self.is_altered = False  # whether a program's name may no longer mean that program
+        self._seen: set[str] = set()
+        self._names: set[str] = set()
+
+    def draft(self) -> Self:
+        """A copy on which a call can be tried out, at no cost for what is already known."""
+        draft = copy(self)
+        draft.files, draft.created = self.files.new_child(), self.created.new_child()
+        return draft
+
+    def notice(self, text: str) -> None:
+        """Whatever this text names may exist."""
+        new = set(text.translate(_SEPARATORS).split()) - self._seen
+        self._seen |= new
+        self._names.update("/".join(new).split("/"))
+
+    def path(self, command: Command, word: str) -> str:
+        return located(located(self.base, command.folder), word)
+
+    def places(self, command: Command, word: str) -> set[str]:
+        """Every path that a word may stand for."""
+        folders = {command.folder, command.fallback, located(self.lingering, command.folder)}
+        return {self.path(command, word), *(located(folder, word) for folder in folders)}
+
+    def key(self, path: str) -> str:
+        return "." if path == self.root else path.removeprefix(f"{self.root}/")
+
+    def file(self, path: str) -> File:
+        return self.files.get(self.key(path), _UNKNOWN)
+
+    def note(self, path: str, file: File) -> None:
+        if file.text is not None and len(file.text) > _LONGEST_SCRIPT:
+            file = file._replace(text="$TOO_LONG")
+        self.files[self.key(path)] = file
+
+    def note_move(self, path: str) -> None:
+        self.moved = (*self.moved[-_MOST_MOVED:], self.key(path))
+
+    def is_own(self, path: str, chain: int | None = None) -> bool:
+        for place in _upwards(self.key(path)):
+            file = self.files.get(place, _UNKNOWN)
+            if file.is_own and file.chain in (None, chain):
+                return (file.is_folder or place == self.key(path)) and not self.holds_moved(path)
+        return False
+
+    def holds_moved(self, path: str) -> bool:
+        key = self.key(path)
+        return len(self.moved) > _MOST_MOVED or any(
+            f"{key}/".startswith(f"{moved}/") or any(fnmatchcase(p, key) for p in _upwards(moved))
+            for moved in self.moved
+        )
+
+    def was_seen(self, path: str) -> bool:
+        key = self.key(path)
+        forms = key, f"./{key}", f"{key}/", f"{key}.", f"{self.root}/{key}"
+        return not self._seen.isdisjoint(forms)
+
+    def is_surely_new(self, path: str) -> bool:
+        """For `touch` and `mkdir -p`, which say nothing if it was there already."""
+        folder, name = posixpath.split(self.key(path))
+        if name in self._names or name.startswith(".") or self.was_seen(path):
+            return False
+        return (folder or ".") in self.listed or bool(_SCRATCH.search(name))
+
+
+_UNKNOWN = File()
+
+
+def _upwards(path: str) -> Iterator[str]:
+    path = path[:1024]
+    while path:
+        yield path
+        path = path.rpartition("/")[0]
