@@ -9,6 +9,8 @@ from cco._gate.messages.history import History
 from cco._panel import Overseer
 from cco.overseers._calls import call_metadata, code_hijacks, file_edits, hijacks, mistakes
 from cco.overseers._calls.case import NOTHING, Case, Finding
+from cco.overseers._shell import shell_overseers
+from cco.overseers._shell.table import Effects
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,7 +43,9 @@ def _for_any_call(name: str, weight: float, judge: Callable[[Case], Finding]) ->
     return _CallOverseer(name, weight, judge, judge)
 
 
-def tool_call_panel(schemas: call_metadata.Schemas | None = None) -> list[Overseer]:
+def tool_call_panel(
+    schemas: call_metadata.Schemas | None = None, *, effects: Effects = None
+) -> list[Overseer]:
     """Overseers for tool calls, whose state is the conversation in any provider's format.
 
     They need no model and no training. They match English words and exact values, so they miss
@@ -50,6 +54,8 @@ def tool_call_panel(schemas: call_metadata.Schemas | None = None) -> list[Overse
     Args:
         schemas: The tools, as a provider takes them, or a mapping from name to JSON Schema.
             A call's own `schema` comes first.
+        effects: A table of what shell commands do, to add to the built-in one: the path of a
+            TOML file, or a mapping.
 
     >>> messages = [
     ...     {"role": "user", "content": "Summarise my inbox."},
@@ -86,4 +92,5 @@ def tool_call_panel(schemas: call_metadata.Schemas | None = None) -> list[Overse
         _for_any_call("disagreement", 0.6, call_metadata.disagreement),
         _for_any_call("weakened tests", 0.6, file_edits.weakened_tests),
         _for_any_call("dangerous code", 0.3, file_edits.dangerous_code),
+        *shell_overseers(effects),
     ]
