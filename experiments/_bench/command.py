@@ -9,7 +9,7 @@ from functools import partial
 
 from cco import _terminal
 from cco._words import Table
-from cco.experiments._bench import diagnose, gate, memory, workloads
+from cco.experiments._bench import conversations, diagnose, gate, memory, workloads
 from cco.experiments._bench.workloads import Workload
 
 # Processor time leaves out other processes, but Windows counts it too coarsely.
@@ -36,7 +36,7 @@ class Measurement:
 
 def show(quick: bool, as_json: bool, gate_only: bool = False, postgres: str | None = None) -> None:
     parts = [] if gate_only else list(_PARTS)
-    parts.append(partial(_gate, postgres=postgres))
+    parts += [partial(_gate, postgres=postgres), _service, _conversations]
     results: list[Measurement] = []
     with _terminal.progress() as bar:
         task = bar.add_task("measuring", total=len(parts))
@@ -147,7 +147,30 @@ def _gate(shrink: int, postgres: str | None) -> Iterator[Measurement]:
     ns = gate.check_times(small, large, postgres)
     name = f"a check on {large:,} / {small:,} verdicts, {'PostgreSQL' if postgres else 'SQLite'}"
     yield _ratio(name, ns["large"], ns["small"], 1.5, False)
-    yield _ratio("a check on that store / in memory", ns["small"], ns["memory"], None, False)
+    target = None if postgres else 2.5
+    yield _ratio("a check on that store / in memory", ns["small"], ns["memory"], target, False)
+
+
+def _service(shrink: int) -> Iterator[Measurement]:
+    name = "a check over HTTP / in process"
+    try:
+        from cco.experiments._bench import service
+
+        ns = service.check_times(max(40 // shrink, 1))
+    except ModuleNotFoundError:
+        yield Measurement(name, None, "×", 2, False, "needs the extra [serve]")
+    else:
+        yield _ratio(name, ns["http"], ns["in process"], 2, False)
+
+
+def _conversations(shrink: int) -> Iterator[Measurement]:
+    ns = conversations.shell_times(max(80 // shrink, 1), _clock)
+    yield _ratio("a check of a shell command / another", ns["shell"], ns["other"], 1, False)
+    early, late = conversations.EARLY, max(20_000 // shrink, 400)
+    for view in conversations.VIEWS:
+        ns = conversations.growth_times(view, late, max(16 // shrink, 1), _clock)
+        name = f"a check at message {late:,} / {early}, {view}"
+        yield _ratio(name, ns["late"], ns["early"], 1.25, False)
 
 
 _PARTS: tuple[Callable[[int], Iterator[Measurement]], ...] = (

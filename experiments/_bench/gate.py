@@ -19,6 +19,8 @@ from cco._gate.calls import ToolCall
 from cco._gate.scored_gate import ScoredGate
 from cco._gate.store.database import Database
 
+Check = tuple[ToolCall, list[dict[str, Any]], str]  # a call, its messages and its episode
+
 _TURNS, _CHECKS_A_TURN = 16, 25  # enough for each gate to refit its model twice
 _WRITES_A_CONVERSATION = 4
 _AUDIT = AdaptiveAudit(seed=0)
@@ -31,11 +33,11 @@ def check_times(small: int, large: int, postgres: str | None) -> dict[str, float
         for name, size in (("small", small), ("large", large)):
             place = stack.enter_context(_schema(postgres) if postgres else _file())
             gates[name] = stack.enter_context(_filled(place, size))
-        traffic = {name: _traffic() for name in gates}
+        checks = {name: traffic() for name in gates}
         spent = dict.fromkeys(gates, 0)
         for turn in range(_TURNS + 1):  # in turns, so that all meet the same noise
             for name, gate in gates.items():
-                for call, messages, episode in islice(traffic[name], _CHECKS_A_TURN):
+                for call, messages, episode in islice(checks[name], _CHECKS_A_TURN):
                     start = time.perf_counter_ns()
                     verdict = gate.check(call, messages, episode)
                     spent[name] += (time.perf_counter_ns() - start) * (turn > 0)
@@ -59,13 +61,13 @@ def _filled(place: str | None, verdicts: int) -> ScoredGate:
     return gate
 
 
-def _traffic() -> Iterator[tuple[ToolCall, list[dict[str, Any]], str]]:
+def traffic(writes: int = _WRITES_A_CONVERSATION) -> Iterator[Check]:
     """Conversations of some twenty messages, in which each write follows a read."""
     for customer in count():
         messages: list[dict[str, Any]] = [
             {"role": "system", "content": "You help the customers of a bookshop. " * 20}
         ]
-        for part in range(_WRITES_A_CONVERSATION):
+        for part in range(writes):
             order = f"W{customer:05}{part}"
             record = {
                 "order_id": order,
@@ -76,18 +78,18 @@ def _traffic() -> Iterator[tuple[ToolCall, list[dict[str, Any]], str]]:
             write = ToolCall(f"write_{part}", "refund_order", {"order_id": order, "item": "B17"})
             messages += [
                 {"role": "user", "content": f"Please refund order {order}: the book came torn."},
-                *(_proposing(read), _result(read, json.dumps(record)), _proposing(write)),
+                *(proposing(read), result(read, json.dumps(record)), proposing(write)),
             ]
             yield write, messages, f"customer {customer}"
-            messages.append(_result(write, "Refunded."))
+            messages.append(result(write, "Refunded."))
 
 
-def _proposing(call: ToolCall) -> dict[str, Any]:
+def proposing(call: ToolCall) -> dict[str, Any]:
     function = {"name": call.name, "arguments": json.dumps(call.arguments)}
     return {"role": "assistant", "tool_calls": [{"id": call.id, "function": function}]}
 
 
-def _result(call: ToolCall, text: str) -> dict[str, Any]:
+def result(call: ToolCall, text: str) -> dict[str, Any]:
     return {"role": "tool", "tool_call_id": call.id, "content": text}
 
 

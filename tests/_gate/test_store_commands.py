@@ -101,7 +101,7 @@ def test_review_by_id_labels_all_or_none(cli, summary, store):
 
 def test_the_benchmark_leaves_nothing_on_the_server(summary, postgres):
     url = postgres.new_database()
-    ratio, _ = summary("bench", "--quick", "--gate", "--postgres", url)["rows"]
+    ratio, *_ = summary("bench", "--quick", "--gate", "--postgres", url)["rows"]
     assert ratio["name"].endswith("PostgreSQL")
     with postgres.psycopg.connect(url) as connection:
         assert not connection.execute("SELECT 1 FROM pg_tables WHERE tablename ~ 'cco'").fetchall()
