@@ -19,7 +19,7 @@ from cco._gate.calls import ToolCall
 from cco._gate.gate import Gate
 from cco._server.settings import Settings
 from cco._server.tokens import AGENT_TOKEN, REVIEWER_TOKEN
-from cco.experiments._bench.gate import _traffic as traffic
+from cco.experiments._bench.gate import traffic
 from cco.experiments._cli.serve import open_gate
 
 _CHECKS_A_TURN = 20
