@@ -7,7 +7,7 @@ from array import array
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -157,26 +157,34 @@ def _read_json(table: Table, text: Text, choose: Choose) -> None:
         raise over_limit(text.path, _table_text.MAX_ROWS, "rows, counting every JSON object")
     if text.marks > MAX_MARKS:
         raise over_limit(text.path, MAX_MARKS, "commas and brackets; split it")
-    chosen: dict[tuple[str, ...], dict[str, str]] = {}
-    for where, record in records_in(text.whole(), text.path):
-        if not record:
-            continue
-        if (fields := tuple(record)) not in chosen:
-            headings = {key: fields[place] for key, place in choose(fields, where).items()}
-            if not chosen:
-                table.headings, table.columns = headings, {key: [] for key in headings}
-            if _units(headings) != _units(table.headings):
-                shown = quote(list(headings.values()))
-                raise ValueError(f"{where} has the fields {shown}, unlike those before")
-            chosen[fields] = headings
+    records = (pair for pair in records_in(text.whole(), text.path) if pair[1])
+    if not (top := list(islice(records, HEADER_LINES))):
+        return
+    # A record may leave out a field that it has no value for, so the first is not the header.
+    header = list(top[0][1])
+    known = set(map(heading_key, header))
+    header += {
+        heading_key(name): name for _, one in top for name in one if heading_key(name) not in known
+    }.values()
+    table.headings = {key: header[place] for key, place in choose(header, top[0][0]).items()}
+    table.columns = {key: [] for key in table.headings}
+    fields: tuple[str, ...] = ()
+    for where, record in chain(top, records):
+        if fields != tuple(record):
+            fields = tuple(record)
+            names = [_field_for(heading, fields, where) for heading in table.headings.values()]
         table.place, number = where.rsplit(" ", 1)
         table.numbers.append(int(number))
-        for key, name in chosen[fields].items():
-            table.columns[key].append(record[name])
+        for column, name in zip(table.columns.values(), names, strict=True):
+            column.append(None if name is None else record[name])
 
 
-def _units(headings: dict[str, str]) -> dict[str, bool]:
-    return {key: "%" in heading for key, heading in headings.items()}
+def _field_for(heading: str, fields: Sequence[str], where: str) -> str | None:
+    if (place := find_column(fields, heading, where)) is None:
+        return None
+    if ("%" in fields[place]) != ("%" in heading):
+        raise ValueError(f"{where} has the field {quote(fields[place])}, unlike those before")
+    return fields[place]
 
 
 def _read_sheet(

@@ -81,9 +81,9 @@ def _positions(
 ) -> tuple[Indices, Indices, Indices]:
     """Each row's task, episode and depth, from whichever of these columns there are."""
     names = {role: columns[role].names(notes) for role in ("task", "episode") if role in columns}
-    attempt = names.get(
-        "episode", names["task"] if names and "step" in columns else np.arange(rows)
-    )
+    attempt = names.get("episode")
+    if attempt is None:  # steps are those of the task's one attempt; without, each row is one
+        attempt = names["task"] if "step" in columns else np.arange(rows)
     task = names.get("task", attempt)
     episode = ranks(task * rows + attempt)
     if "task" not in names and "task" not in wanted.given:

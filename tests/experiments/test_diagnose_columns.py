@@ -112,6 +112,16 @@ def test_rows_of_one_task_are_its_attempts(read):
     assert (signal.task.tolist(), signal.episode.tolist()) == ([0, 0, 1], [0, 1, 2])
 
 
+def test_episodes_without_a_task_are_each_their_own(read):
+    signal, notes = read("episode,step,confidence,success / a,0,1,1 / a,1,1,1 / b,0,1,0")
+    assert (signal.task.tolist(), "Each episode is taken for a task" in notes) == ([0, 0, 1], True)
+
+
+def test_a_json_record_may_leave_out_its_confidence(read):
+    signal, _ = read('{"ok": 1, "correct": 0} / {"confidence": 0.5, "correct": 1} / {"correct": 1}')
+    assert (signal.confidence.tolist(), signal.blank_confidences) == ([0.5], 2)
+
+
 ONE_CLASS = "".join(f" / {n % 2},{int(n > 5)},{n / 11}" for n in range(12))
 
 

@@ -94,8 +94,9 @@ def test_a_table_reads_the_same_however_it_was_saved(form, tmp_path):
         (CLEAN + "é,1,2,0.5,0\n", "line 5: 'success' is '0', but line 2 of the same task"),
         (CLEAN.replace("é", '"é', 1), "line 2: .*check its quotes"),
         (f"{LINES[0]}\n{LINES[1][:-9]}\n", "line 2 is not valid JSON"),
-        (f'{LINES[0]}\n\n{{"task": 1}}', "line 3 has no column 'confidence'"),
+        (f'{LINES[0]}\n\n{{"confidence": 1}}', "line 3: 'task' is empty"),
         (LINES[0].replace("0.57", "[0.57]"), r"line 1: 'confidence' is \[0.57\]"),
+        (LINES[0] + LINES[2].replace("ence", "ence %"), "'confidence %', unlike those before"),
         (LINES[0].replace("true", "null"), "line 1: 'success' is empty"),
     ],
 )
