@@ -157,3 +157,20 @@ class Reviewer(Stranger):
     def __call__(self, messages, calls):
         super().__call__(messages, calls)
         return [call.arguments.get("amount", 0) / 100 for call in calls]
+
+
+SHELL_TURNS = [
+    [(f"call_{n}", "bash", {"command": command})]
+    for n, command in enumerate(["git status | head", "ls && git push", "make docs"])
+]
+
+
+def shell_gate():
+    """With the default overseers, which know the commands that only read."""
+    return cco.Gate(0.5, tiers={"bash(git push*)": "deny"}, audit=None)
+
+
+def assert_shell_turns_were_judged(gate, ran):
+    assert ran == ["git status | head", "make docs"]
+    assert [one.cause for one in gate.verdicts()] == ["read", "denied", "allowed"]
+    assert gate.certificate().steps == 1

@@ -12,14 +12,17 @@ from adapter_world import (
     LOOK,
     REASON,
     RULES,
+    SHELL_TURNS,
     Reviewer,
     World,
     assert_denial,
     assert_read_once,
     assert_refusal,
+    assert_shell_turns_were_judged,
     assert_shown_the_conversation,
     noted,
     pay,
+    shell_gate,
     words_of,
 )
 
@@ -44,7 +47,7 @@ from inspect_ai.model import (
 )
 from inspect_ai.review import ReviewPolicy
 from inspect_ai.solver import generate, use_tools
-from inspect_ai.tool import ToolCall, ToolError, tool
+from inspect_ai.tool import ToolCall, ToolDef, ToolError, tool
 from rich.console import Console
 
 from cco.adapters.inspect_ai import gate_approver, gate_reviewer, sample_episode
@@ -508,3 +511,18 @@ def test_a_stored_comment_reaches_the_agent_and_stock_words_are_not_stored(world
     world.restart()
     log = run(world, [pay("malcolm")], ask=auto_approver("reject"))
     assert [(one.approved, one.comment) for one in verdicts(world, log)] == [(False, None)]
+
+
+def test_a_shells_commands_are_told_apart_and_only_its_writes_get_a_loss(world):
+    async def record(command: str):
+        ran.append(command)
+        return "done"
+
+    world.gate.close()
+    ran, world.gate = [], shell_gate()
+    bash = ToolDef(record, "bash", "Only records it.", {"command": "Which."})
+    run(
+        world, *SHELL_TURNS, solver=[use_tools(bash), generate()], ask=Person(), loss=lambda *_: 0.0
+    )
+    assert_shell_turns_were_judged(world.gate, ran)
+    assert [one.loss for one in world.gate.verdicts()] == [None, None, 0]

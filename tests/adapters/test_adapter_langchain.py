@@ -9,15 +9,18 @@ from adapter_world import (
     LOOK,
     REASON,
     RULES,
+    SHELL_TURNS,
     Crash,
     Reviewer,
     World,
     assert_denial,
     assert_read_once,
     assert_refusal,
+    assert_shell_turns_were_judged,
     assert_shown_the_conversation,
     noted,
     pay,
+    shell_gate,
     words_of,
 )
 
@@ -623,3 +626,15 @@ def test_a_providers_tool_that_a_rule_covers_is_refused(world, kind, tiers):
     model, gated = Scripted(messages=iter(["Done."])), GateMiddleware(world.gate)
     with pytest.raises(ValueError, match=f"'{kind}' .*would bypass the gate"):
         create_agent(model, [{"type": kind}], middleware=[gated]).invoke(REQUEST)
+
+
+def test_a_shells_commands_are_told_apart():
+    @tool
+    def bash(command: str):
+        """Only records it."""
+        ran.append(command)
+
+    ran, gate = [], shell_gate()
+    model = Scripted(messages=iter([*map(turn, SHELL_TURNS), AIMessage("Done.")]))
+    create_agent(model, [bash], middleware=[GateMiddleware(gate, episode="c")]).invoke(REQUEST)
+    assert_shell_turns_were_judged(gate, ran)

@@ -8,7 +8,16 @@ import sys
 import threading
 
 import pytest
-from adapter_world import REASON, World, assert_read_once, assert_refusal, words_of
+from adapter_world import (
+    REASON,
+    SHELL_TURNS,
+    World,
+    assert_read_once,
+    assert_refusal,
+    assert_shell_turns_were_judged,
+    shell_gate,
+    words_of,
+)
 
 import cco
 
@@ -278,3 +287,11 @@ def test_the_mini_command_with_its_own_configuration(tmp_path):
     assert ((tmp_path / "a").exists(), (tmp_path / "b").read_text()) == (False, "ask\n")
     with cco.Gate(store=tmp_path / "m" / "oversight.db") as gate:
         assert [one.action for one in gate.verdicts()] == ["deny", "ask"]
+
+
+def test_the_default_overseers_tell_commands_apart(mode):
+    gate, commands = shell_gate(), [turn[0][2]["command"] for turn in SHELL_TURNS]
+    assert_shell_turns_were_judged(gate, run(gate, *commands, mode=mode, ask=pytest.fail)[0])
+    ran, (result,) = run(gate, "git reset --hard HEAD~3", mode=mode, ask=lambda _: False)
+    assert (ran, gate.verdicts()[-1].cause) == ([], "concern")
+    assert_refusal(result)

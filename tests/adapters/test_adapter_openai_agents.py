@@ -13,15 +13,18 @@ from adapter_world import (
     LOOK,
     REASON,
     RULES,
+    SHELL_TURNS,
     Crash,
     Reviewer,
     World,
     assert_denial,
     assert_read_once,
     assert_refusal,
+    assert_shell_turns_were_judged,
     assert_shown_the_conversation,
     noted,
     pay,
+    shell_gate,
     words_of,
 )
 from folders import FIXTURES
@@ -760,3 +763,14 @@ def test_a_denied_handoff_does_not_happen(app, world):
     world.restart(tiers={"transfer_to_*": "deny"})
     with pytest.raises(UserError, match="handoff transfer_to_bank has the tier 'deny'"):
         app.start(handoff)
+
+
+def test_a_shells_commands_are_told_apart():
+    @function_tool
+    def bash(command: str) -> None:
+        ran.append(command)
+
+    ran, gate = [], shell_gate()
+    agent = Agent("coder", model=script(SHELL_TURNS), tools=[bash])
+    asyncio.run(Runner.run(GateApprovals(gate, episode="c").guard(agent), "Go.", run_config=CONFIG))
+    assert_shell_turns_were_judged(gate, ran)
