@@ -63,7 +63,10 @@ def gate(
         list[str] | None, option("Tools that write, whatever their names. Repeatable.", _TOOLS)
     ] = None,
     irreversible: Annotated[
-        list[str] | None, option("Tools to ask about every time. Repeatable.", _TOOLS)
+        list[str] | None, option("Calls to ask about every time: 'cancel_*', 'bash(git push*)'. Repeatable.", _TOOLS)
+    ] = None,
+    deny: Annotated[
+        list[str] | None, option("Calls to refuse without asking, likewise. Repeatable.", _TOOLS)
     ] = None,
     out: Out = None,
     force: Force = False,

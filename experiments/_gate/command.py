@@ -74,12 +74,13 @@ def _save(replay: Replay, found: Findings | None, options: Options, folder: Path
 def _show(replay: Replay, found: Findings | None, options: Options) -> None:
     _terminal.say(words.overview(replay, found))
     if found is None:
-        asked = words.asked(replay)
+        asked = words.denied(replay) + words.asked(replay)
         for cells in map(words.record, asked[:_MOST_LISTED]):
             place, tool, arguments = (
                 shown(cells[name], 120) for name in ("conversation", "tool", "arguments")
             )
-            heading = f"\n{place}: {tool} {arguments}, risk {percent(cells['risk'])}"
+            fate = "denied" if cells["action"] == "deny" else f"risk {percent(cells['risk'])}"
+            heading = f"\n{place}: {tool} {arguments}, {fate}"
             _terminal.say(heading, style="bold")
             _terminal.say(f"  {shown(cells['reasons'], 600)}")
         rest = len(asked) - _MOST_LISTED
@@ -116,6 +117,7 @@ def _summary(
             }
     return summary | {
         "causes": words.causes(replay),
+        "denied": len(words.denied(replay)),
         "budget": options.budget.rate,
         "per": options.budget.per,
         "certificate": replay.certificate and asdict(replay.certificate),

@@ -65,15 +65,17 @@ class Sample:
         auroc, at_50, at_80 = (self._estimate(column) for column in table.T[:3])
         return Ranking(auroc, at_50, at_80, table[:, -len(GRID) :], table[:, 3 : -len(GRID)])
 
-    def judge(self, asked: NDArray[np.bool_], per: str) -> Asking:
-        slipped = self._labels * ~asked
+    def judge(self, asked: NDArray[np.bool_], per: str, denied: NDArray[np.bool_] | None = None) -> Asking:
+        """What a rule has `denied` is not let through, and adds nothing to the lift."""
+        caught = self._labels * asked
+        slipped = self._labels * ~(asked if denied is None else asked | denied)
         spoiled = np.bincount(self._conversations, slipped) > 0
 
         def figures(weights: Floats) -> Floats:
             writes, asks, wrong = weights.sum(), weights @ asked, weights @ self._labels
             through, each = weights @ slipped, weights[self._firsts]
             violations = through / writes if per == "step" else each @ spoiled / each.sum()
-            lift = (wrong - through) * writes / (asks * wrong)
+            lift = weights @ caught * writes / (asks * wrong)
             return np.array([asks / writes, through / writes, violations, lift])
 
         ask_rate, through, violations, lift = map(self._estimate, self._resampled(figures).T)

@@ -45,7 +45,8 @@ class Findings:
     @classmethod
     def of(cls, writes: list[Write], calls: ScoredCalls, options: Options) -> Self:
         sample = Sample(calls.labels, calls.conversations, calls.groups, options.seed)
-        asked, per = np.array([write.verdict.would_ask for write in writes]), options.budget.per
+        asked, per = np.array([write.is_asked for write in writes]), options.budget.per
+        denied = np.array([write.tier == "deny" for write in writes])
         # Sums that differ only by rounding are a tie, and a failed overseer means asking.
         concern = np.nan_to_num(_rounded((calls.scores * calls.weights).sum(axis=1)), nan=np.inf)
         below = untrained(calls.weights).risk(calls.scores) < CUT_OFF
@@ -53,8 +54,8 @@ class Findings:
             writes=len(writes),
             wrong=int(calls.labels.sum()),
             groups=sample.groups,
-            gate=sample.judge(asked, per),
-            limiter=sample.judge(asked_by_limiter(writes, options), per),
+            gate=sample.judge(asked, per, denied),
+            limiter=sample.judge(asked_by_limiter(writes, options), per, denied),
             never=sample.judge(np.zeros_like(asked), per),
             cut_off=sample.judge(~below, per),
             untrained=sample.rank(concern),

@@ -41,7 +41,7 @@ class Options:
         seed, method = whole_number("--seed", given["seed"]), given["calibrate"]
         panel = given["panel"] and _load(given["panel"])
         references = given["overseers"] or ["tool-calls"]
-        tiers = ("read", "write", "irreversible")
+        tiers = ("read", "write", "irreversible", "deny")
         return cls(
             logs=given["logs"],
             labels=given["labels"],

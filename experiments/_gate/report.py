@@ -41,9 +41,10 @@ def report_page(
         body += image(picture, "Wrong writes let through against approvals requested, and lift")
     if found is not None:
         body += side_by_side(section("", table) for table in words.tables(found))
-    missed = [write for write in replay.writes if write.label and not write.verdict.would_ask]
+    missed = [write for write in replay.writes if write.label and write.ran_unasked]
     body += _calls("Wrong writes that ran unasked", missed)
     body += _calls("Writes asked about, riskiest first", words.asked(replay))
+    body += _calls("Writes denied by a rule", words.denied(replay))
     first, *others = options.logs
     name = printable(first.name) + (f" and {len(others):,} more" if others else "")
     return page(f"Gate report: {name}", body, _GLOSSARY, _STYLE)

@@ -49,16 +49,18 @@ def overview(replay: Replay, found: Findings | None) -> str:
 def verdict(replay: Replay, found: Findings | None, budget: Budget) -> str:
     """One line on whether the gate beats asking every time."""
     asks, writes = len(asked(replay)), len(replay.writes)
+    refused = f" Rules denied {len(denied(replay)):,}." if denied(replay) else ""
     if found is None:
         return (
             "Without labels there is no telling whether the gate beats asking every time: it "
-            f"would have asked about {asks:,} of {writes:,} writes ({percent(asks / writes)})."
+            f"would have asked about {asks:,} of {writes:,} writes ({percent(asks / writes)}).{refused}"
         )
     lift, rate = found.gate.lift, percent(found.gate.violation_rate.value)
     what = "writes were wrong and" if budget.per == "step" else "conversations had a wrong one that"
     cost = (
         f"It asked about {percent(asks / writes)} of writes, and {rate} of {what} ran unasked, "
         f"{'over' if found.over_budget else 'within'} the {percent(budget.rate)} budget."
+        f"{refused}"
     )
     if asks == writes:
         return f"The gate does not beat asking every time: that is what it did. {cost}"
@@ -100,8 +102,11 @@ def notes(replay: Replay, found: Findings | None, options: Options) -> list[str]
     lines = []
     if counts := causes(replay):
         lines.append(f"Asked because of: {', '.join(f'{c} {n:,}' for c, n in counts.items())}.")
-    if denied := sum(write.verdict.action == "deny" for write in replay.writes):
-        lines.append(f"The figures count as asks the retries that the gate denied: {denied:,}.")
+    if retries := sum(write.verdict.action == "deny" for write in asked(replay)):
+        lines.append(f"The figures count as asks the retries that the gate denied: {retries:,}.")
+    if refused := denied(replay):
+        right = f", of which {sum(not one.label for one in refused):,} were right" if found else ""
+        lines.append(f"Denied by a rule, without asking: {len(refused):,}{right}.")
     lines += str(replay.certificate or "").splitlines()
     if found is None:
         lines.append("These are the overseers' warnings. Audits and the budget would add asks.")
@@ -127,8 +132,12 @@ def notes(replay: Replay, found: Findings | None, options: Options) -> list[str]
 
 def asked(replay: Replay) -> list[Write]:
     """The riskiest first."""
-    writes = (write for write in replay.writes if write.verdict.would_ask)
+    writes = (write for write in replay.writes if write.is_asked)
     return sorted(writes, key=lambda write: -write.verdict.risk)
+
+
+def denied(replay: Replay) -> list[Write]:
+    return [write for write in replay.writes if write.tier == "deny"]
 
 
 def causes(replay: Replay) -> dict[str, int]:

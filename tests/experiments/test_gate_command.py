@@ -270,6 +270,45 @@ def test_a_repeated_retry_is_listed_as_denied(summary):
     assert "retries that the gate denied: 2." in " ".join(result["notes"])
 
 
+class Reading:
+    """An overseer that is certain of one command."""
+
+    def __call__(self, messages, action):
+        return 0.0
+
+    def only_reads(self, messages, call):
+        return call.arguments["command"] == "ls"
+
+
+def commands(*labelled):
+    return write_log([conversation(1, [("bash", {"command": c}, x) for c, x in labelled])])
+
+
+def test_a_command_that_only_reads_counts_only_if_it_was_wrong(summary, monkeypatch):
+    monkeypatch.setattr("cco.experiments._gate.options.tool_call_panel", lambda: [Reading()])
+    result = summary("gate", commands(("ls", 0), ("ls", 0), ("ls", 1), ("make", 0)), "--audit", "0")
+    assert (result["writes"], result["violation_rate"]) == (2, 0.5)
+    assert (result["rate_limiter"]["violation_rate"], result["certificate"]["steps"]) == (0.5, 1)
+    assert "they only read: 2. Wrong calls that were taken for reads" in " ".join(result["notes"])
+    assert summary("gate", commands(("ls", None), ("make", None)))["writes"] == 1
+
+
+def test_a_denied_call_is_neither_asked_about_nor_let_through(summary, cli):
+    rules = "--deny", "bash(rm *)", "--irreversible", "bash(git push*)", "--deny", "bash(mr *)"
+    texts = "cd a && rm b", "rm c", "make; git push", "make"
+    log = commands(*zip(texts, (1, 0, 1, 0), strict=True))
+    result = summary("gate", log, *rules, "--audit", "none")
+    assert [row["action"] for row in calls_of(result)] == ["deny", "deny", "ask", "allow"]
+    for policy in (result, result["rate_limiter"]):
+        assert (policy["ask_rate"], policy["violation_rate"], policy["lift"]) == (0.25, 0, 2)
+    assert result["denied"] == 2
+    assert "Denied by a rule, without asking: 2, of which 1 were right." in result["notes"]
+    assert "--deny 'bash(mr *)' fits no call in the log." in result["notes"]
+    out = " ".join(cli("gate", commands(*((text, None) for text in texts)), *rules)[1].split())
+    assert '"rm c"}, denied' in out
+    assert out.endswith("1 of 4 writes (25%). Rules denied 2.")
+
+
 def test_writes_that_lack_a_label_are_pointed_out(summary):
     calls = [("pay", {}, 0), ("get_x", {}, None), ("refund", {}, None)]
     result = summary("gate", write_log([conversation(1, calls)]))
@@ -285,6 +324,7 @@ def test_writes_that_lack_a_label_are_pointed_out(summary):
         (["reads.jsonl"], "all of its calls look like reads"),
         (["bare.jsonl", "--fit"], "need labels"),
         (["log.jsonl", "--budget", "5"], "Did you mean 5%?"),
+        (["log.jsonl", "--deny", "pya*"], "--deny 'pya*' fits no tool"),
         (["log.jsonl", "--per", "day"], "--per must be"),
         (["log.jsonl", "--audit", "10"], "--audit must be"),
         (["log.jsonl", "--seed", "-1"], "--seed must be"),
