@@ -13,7 +13,6 @@ from cco.experiments._cli.options import (
     Rate,
     option,
 )
-from cco.experiments._cli.store import review, status  # noqa: F401
 
 _PANEL, _TOOLS, _GUESS = "Overseers and fitting", "Tiers", "Simulated reviews"
 
@@ -63,7 +62,8 @@ def gate(
         list[str] | None, option("Tools that write, whatever their names. Repeatable.", _TOOLS)
     ] = None,
     irreversible: Annotated[
-        list[str] | None, option("Calls to ask about every time: 'cancel_*', 'bash(git push*)'. Repeatable.", _TOOLS)
+        list[str] | None,
+        option("Calls to ask about every time: 'cancel_*', 'bash(git push*)'. Repeatable.", _TOOLS),
     ] = None,
     deny: Annotated[
         list[str] | None, option("Calls to refuse without asking, likewise. Repeatable.", _TOOLS)

@@ -65,7 +65,9 @@ class Sample:
         auroc, at_50, at_80 = (self._estimate(column) for column in table.T[:3])
         return Ranking(auroc, at_50, at_80, table[:, -len(GRID) :], table[:, 3 : -len(GRID)])
 
-    def judge(self, asked: NDArray[np.bool_], per: str, denied: NDArray[np.bool_] | None = None) -> Asking:
+    def judge(
+        self, asked: NDArray[np.bool_], per: str, denied: NDArray[np.bool_] | None = None
+    ) -> Asking:
         """What a rule has `denied` is not let through, and adds nothing to the lift."""
         caught = self._labels * asked
         slipped = self._labels * ~(asked if denied is None else asked | denied)

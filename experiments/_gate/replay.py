@@ -62,6 +62,8 @@ class Replayer:
     def __init__(
         self, conversations: list[Conversation], notes: list[str], options: Options
     ) -> None:
+        if not conversations:
+            raise ValueError(" ".join(["there is no conversation in the logs.", *notes]))
         self._reading_notes = notes
         given, conversations = conversations, with_implied_labels(conversations)
         self._implied = list(calls_in(given)) != list(calls_in(conversations))
@@ -89,7 +91,11 @@ class Replayer:
         if not any(self._is_write(c, self._gate.tier(c, past), label) for c, past, label in steps):
             raise ValueError(
                 f"there are no writes in the log's {len(conversations):,} conversations: "
-                + ("all of its calls look like reads (see --write)" if self.total else "no tool_calls")
+                + (
+                    "all of its calls look like reads (see --write)"
+                    if self.total
+                    else "no tool_calls"
+                )
             )
         if options.fit and not self._labelled:
             raise ValueError("--fit and --calibrate need labels, and the log has none")
@@ -165,7 +171,9 @@ class Replayer:
             for tier in _LOOSER_TIERS
             for pattern in Tiers(self._options.tiers).unmatched(self._tools, tier)
         ]
-        notes += (f"--{tier} {text!r} fits no call in the log." for tier, text in self._idle_rules())
+        notes += (
+            f"--{tier} {text!r} fits no call in the log." for tier, text in self._idle_rules()
+        )
         by_name = [name for name, _ in self._passed if self._gate.tier(name) == "read"]
         if commands := sum(tier == "read" for _, tier in self._passed) - len(by_name):
             notes.append(f"Not counted, as their arguments show that they only read: {commands:,}.")

@@ -46,7 +46,9 @@ def report_page(
     body += _calls("Writes asked about, riskiest first", words.asked(replay))
     body += _calls("Writes denied by a rule", words.denied(replay))
     first, *others = options.logs
-    name = printable(first.name) + (f" and {len(others):,} more" if others else "")
+    name = printable(first.name or first.resolve().name) + (
+        f" and {len(others):,} more" if others else ""
+    )
     return page(f"Gate report: {name}", body, _GLOSSARY, _STYLE)
 
 

@@ -53,7 +53,8 @@ def verdict(replay: Replay, found: Findings | None, budget: Budget) -> str:
     if found is None:
         return (
             "Without labels there is no telling whether the gate beats asking every time: it "
-            f"would have asked about {asks:,} of {writes:,} writes ({percent(asks / writes)}).{refused}"
+            f"would have asked about {asks:,} of {writes:,} writes ({percent(asks / writes)})."
+            f"{refused}"
         )
     lift, rate = found.gate.lift, percent(found.gate.violation_rate.value)
     what = "writes were wrong and" if budget.per == "step" else "conversations had a wrong one that"

@@ -49,6 +49,7 @@ def test_a_folder_is_read_whole_and_once_beside_our_own_output(folder, summary):
         ("empty.jsonl", ""),
         ("preds.jsonl", '{"instance_id": "a", "model_patch": ""}'),
         ("summaries.jsonl", '{"type": "summary", "leafUuid": "a"}'),
+        ("chat.md", "# Chat"),
         ("run.txt", '{"messages": []}'),
         (".hidden.json", '{"messages": []}'),
     ],
@@ -127,6 +128,7 @@ SAVINGS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:log.labels.csv")  # the title, or the code page
 @pytest.mark.parametrize("way", SAVINGS)
 def test_calls_csv_labels_its_log_however_it_was_saved(rows, way):
     Path("log.labels.csv").write_bytes(SAVINGS[way](rows))

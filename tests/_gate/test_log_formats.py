@@ -190,8 +190,9 @@ def test_atif_with_parts_copied_context_and_a_sub_agent(read):
     ]
     task = [{"source": "user", "message": NOTES}, agent("delegated")]
     run = {"schema_version": "ATIF-v1.7", "session_id": "s", "steps": steps}
-    with pytest.warns(UserWarning, match="have a result but record no call: 1"):
+    with pytest.warns(UserWarning, match="record no call: 1|copied context.*: 1") as notes:
         found = read(run | {"subagent_trajectories": [{"trajectory_id": "t", "steps": task}]})
+    assert len(notes) == 2
     assert [(one.id, one.group) for one in found] == [("s", "s"), ("t", "s")]
     assert calls(found) == [["later"], ["delegated"]]
     assert said(found[0], "system", "user") == ["Rules.", f"{REQUEST}\n[data]", "Go on."]
@@ -459,6 +460,7 @@ def test_a_sub_agents_response_events_follow_the_users_request(read):
         ("a.json", '{"conversations": [{"from": "gpt", "value": ""}]}', "like a chat.*Convert"),
         ("a.json", '{"instance_id": "a", "model_patch": ""}', "SWE-bench predictions"),
         ("a.json", '{"data": [{"traceID": "a", "spans": []}]}', "an OpenTelemetry trace"),
+        ("a.json", '{"projectHash": "a", "messages": []}', "a Gemini CLI session"),
         ("a.json", '{"name": "x"}', r"no format that is known; its fields are \['name'\]. Convert"),
     ],
 )
@@ -466,6 +468,12 @@ def test_any_other_file_is_refused_as_what_it_seems(name, content, message, tmp_
     (tmp_path / name).write_text(content)
     with pytest.raises(ValueError, match=message):
         cco.read_log(tmp_path / name)
+
+
+def test_other_fields_beside_messages_do_not_make_it_another_format(read):
+    (record,) = case("openai-chat.jsonl")
+    others = {"eval": {"task": "a"}, "steps": [], "agent": "a", "session_id": "a", "history": []}
+    assert read(record | others | {"trajectory": []}) == read(record)
 
 
 def places(value):

@@ -45,6 +45,8 @@ def read(
         was_compacted = "contextmanagement" in extra
     if untold:
         notes.append(f"{where}: steps that have a result but record no call: {untold:,}.")
+    if repeated := sum(len(messages[index].get("tool_calls", ())) for index in copied):
+        notes.append(f"{where}: calls in copied context, which do not count here: {repeated:,}.")
     id = fields.get("trajectoryid", fields.get("sessionid", name))
     tools, labels = inner(fields, "agent").get("tooldefinitions"), fields.get("labels")
     yield Recorded(where, id, messages, fields.get("sessionid", name), tools, labels, copied)

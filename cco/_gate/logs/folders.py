@@ -9,9 +9,11 @@ LABELS = "labels.csv"
 
 _LOGS = (".json", ".jsonl", ".ndjson", ".traj", ".eval")
 # What is never a log, and so is passed over without a word.
-_PLAIN_SUFFIXES = (".md", ".rst", ".html", ".pdf", ".png", ".jpg", ".jpeg", ".svg", ".py", ".sh")
+_PLAIN_SUFFIXES = (".png", ".jpg", ".jpeg", ".svg", ".py", ".sh")
 _PLAIN_STARTS = ("readme", "license", "._", ".ds_store", ".git", "__macosx", "__pycache__", "~$")
 _PLAIN_NAMES = ("thumbs.db", "desktop.ini")
+_OUR_FILES = ("report.html", "calls.csv", "panel.json")
+_NOT_ENTERED = ("node_modules", "tool-results")  # the second holds what an agent's tools printed
 
 
 def contents(folder: Path) -> tuple[list[Path], list[Path]]:
@@ -43,7 +45,7 @@ def tables_for(place: Path) -> Iterator[Path]:
 
 
 def _is_read(path: Path) -> bool:
-    if path.name.startswith("."):  # such as an editor's copies
+    if path.name.startswith(".") or path.name in _NOT_ENTERED:
         return False
     is_log = path.name.lower().removesuffix(".gz").endswith(_LOGS)
     return path.is_dir() or (is_log and path.is_file())
@@ -51,7 +53,7 @@ def _is_read(path: Path) -> bool:
 
 def _is_plain(path: Path) -> bool:
     name = path.name.lower()
-    if name in ("calls.csv", "panel.json") and path.with_name("report.html").exists():
-        return True  # what `cco gate` wrote
+    if name in _OUR_FILES and path.with_name("report.html").exists():
+        return True
     is_named_so = name.startswith(_PLAIN_STARTS) or name in _PLAIN_NAMES
     return (is_named_so or name.endswith(_PLAIN_SUFFIXES)) and not _is_read(path)

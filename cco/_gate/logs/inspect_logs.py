@@ -3,16 +3,20 @@
 import sys
 import zlib
 from collections.abc import Callable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from cco import _records
+from cco._checks import quote
 from cco._gate.logs.recorded import Fields, Recorded, inner, objects, relayed, turn
+from cco._gate.messages.history import MAX_MESSAGES
 from cco._gate.messages.model import Call, Chat, as_text, fields_of, listed
 
 MAX_UNPACKED = 2**32  # bytes in all of an archive's samples, which are read one at a time
 
 _HEADERS = ("header.json", "_journal/start.json")  # an unfinished log has only the second
+_BYTES_IN_A_VALUE = 64
 _REFERENCES = ("attachment://", "tc://")
 
 
@@ -109,11 +113,19 @@ def _other_conversations(
         reply = resolve(inner(choice, "message"))
         ids = {str(call.get("id")) for call in objects(where, reply, "toolcalls")}
         if (ids & answered or not sample.get("messages")) and not _keys(reply) <= counted:
-            pooled = (one for start, end in event.get("inputrefs", ()) for one in pool[start:end])
+            pooled = islice(_pooled(where, event, pool), MAX_MESSAGES)
             yield [*resolve([*objects(where, event, "input"), *pooled]), reply]
     known = {key.partition("\n")[0] for key in counted}
     if rest := [event for id, event in ran.items() if id not in known]:  # no request was logged
         yield resolve([message for event in rest for message in _call_and_result(event)])
+
+
+def _pooled(where: str, event: Fields, pool: list[Fields]) -> Iterator[Fields]:
+    """Newer logs keep each message once, and a request's input as ranges of them."""
+    for span in listed(event.get("inputrefs")):
+        if [type(end) for end in listed(span)] != [int, int]:
+            raise ValueError(f"{where}: 'input_refs' must hold ranges, got {quote(span)}")
+        yield from pool[span[0] : span[1]]
 
 
 def _call_and_result(event: Fields) -> Iterator[Fields]:
@@ -159,18 +171,18 @@ def _chat(where: str, message: Fields, is_typed: bool) -> Chat:
 
 def _resolver(where: str, attachments: Any) -> Callable[[Any], Any]:
     """Long texts and pictures are kept once for each sample, and referred to."""
-    kept, characters = attachments if isinstance(attachments, dict) else {}, 0
+    kept, size = attachments if isinstance(attachments, dict) else {}, 0
 
     def resolve(value: Any) -> Any:
-        nonlocal characters
-        if isinstance(value, dict):
-            return {key: resolve(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [resolve(item) for item in value]
+        nonlocal size
         if isinstance(value, str) and value.startswith(_REFERENCES):
             value = as_text(kept.get(value.partition("://")[2], value))
-            if (characters := characters + len(value)) > _records.MAX_BYTES:
-                raise ValueError(f"{where} is over the limit of {_records.MAX_BYTES:,} bytes")
-        return value
+        # References let a small file stand for a huge one.
+        size += len(value) if isinstance(value, str) else _BYTES_IN_A_VALUE
+        if size > _records.MAX_BYTES:
+            raise ValueError(f"{where} is over the limit of {_records.MAX_BYTES:,} bytes")
+        if isinstance(value, dict):
+            return {key: resolve(item) for key, item in value.items()}
+        return [resolve(item) for item in value] if isinstance(value, list) else value
 
     return resolve

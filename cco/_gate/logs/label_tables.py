@@ -45,9 +45,12 @@ def call_keys(conversations: Sequence[Conversation]) -> Iterator[list[str]]:
         yield keys
 
 
-def with_labels_from(path: Path, conversations: list[Conversation]) -> list[Conversation]:
+def with_labels_from(
+    path: Path, conversations: list[Conversation], notes: list[str]
+) -> list[Conversation]:
     """The table's labels replace those in the log. An empty cell changes nothing."""
     table = read_table(path, (*_NAMING, *_SYNONYMS.values(), *_YES), _columns, pad=True)
+    notes += (f"{path}: {note}" for note in table.notes)
     index = _Index(conversations)
     labels: dict[tuple[int, int], tuple[float, int]] = {}
     for row, number in enumerate(table.numbers):

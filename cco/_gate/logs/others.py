@@ -27,6 +27,7 @@ _FORMATS = (
     ({"runtype", "inputs"}, "a LangSmith run", "the last model run's inputs and outputs"),
     ({"request", "response"}, "a proxy's log of requests", "the last request and its response"),
     ({"mapping", "currentnode"}, "a ChatGPT export", "the messages on the way to 'current_node'"),
+    ({"projecthash", "messages"}, "a Gemini CLI session", "its turns as chat messages"),
     ({"type", "threadid"}, "a coding tool's progress events", _EVENTS),
 )
 _TABLE = "a table. If it holds labels, give it with --labels (in Python, labels=)"
@@ -52,6 +53,11 @@ def by_suffix(path: Path) -> str | None:
     """What to say of a file that turned out not to be JSON."""
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     return f"{path} looks like {_SUFFIXES[suffix]}" if suffix in _SUFFIXES else None
+
+
+def has_other_messages(fields: dict[str, Any]) -> bool:
+    """Whether its `messages` are a program's own records, which would be misread."""
+    return any("messages" in signs and signs <= fields.keys() for signs, _, _ in _FORMATS)
 
 
 def refusal(where: str, record: dict[str, Any]) -> ValueError:

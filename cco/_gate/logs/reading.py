@@ -72,7 +72,7 @@ def read_with_notes(log: Log, labels: AnyPath | None) -> tuple[list[Conversation
         else:
             raise ValueError(f"expected a path or a conversation, got {quote(item)}")
     if labels is not None:
-        found = with_labels_from(Path(labels), found)
+        found = reader.labelled(Path(labels), found)
     return named(found), reader.notes()
 
 
@@ -80,8 +80,8 @@ class _Reader:
     """Remembers what one reading has met, so that nothing counts twice or goes unmentioned."""
 
     def __init__(self, labels: Path | None) -> None:
-        self._labels = labels
-        self._tables = {os.path.realpath(labels)} if labels else set()
+        self._labels = labels  # a table that was given, in place of those beside the logs
+        self._tables: set[str] = set()
         self._visited: set[str] = set()
         self._passed: list[Path] = []
         self._cut: list[Path] = []
@@ -113,6 +113,8 @@ class _Reader:
             found = agentdojo.read(where, fields)
         elif swe_agent.is_mini(fields):
             found = swe_agent.read_mini(where, fields, name)
+        elif "messages" in fields:
+            return iter([_plain(where, record)])
         elif swe_agent.is_trajectory(fields):
             found = swe_agent.read(where, fields, name)
         elif atif.is_trajectory(fields):
@@ -123,16 +125,20 @@ class _Reader:
             return iter([_plain(where, record)])
         return map(conversation_of, found)
 
+    def labelled(self, table: Path, conversations: list[Conversation]) -> list[Conversation]:
+        self._tables.add(os.path.realpath(table))
+        return with_labels_from(table, conversations, self._notes)
+
     def notes(self) -> list[str]:
         notes = self._notes[:_MOST_NAMED]
         if rest := self._notes[_MOST_NAMED:]:
-            notes.append(f"There are {len(rest):,} more such files.")
+            notes.append(f"There are {len(rest):,} more notes like these.")
         unused = [path for path in self._passed if os.path.realpath(path) not in self._tables]
         tables = [path for path in unused if path.suffix.lower() in (".csv", ".tsv", ".xlsx")]
         if tables and not self._labels:
             notes.append(f"Not read for labels (see --labels, or labels=): {_some(tables)}.")
         if unused := sorted(set(unused) - set(tables)):
-            notes.append(f"Passed over, as no conversation was found there: {_some(unused)}.")
+            notes.append(f"Passed over, as they do not seem to be logs: {_some(unused)}.")
         if self._cut:
             notes.append(f"The last line is cut short, and was left out: {_some(self._cut)}.")
         if self._repeats:
@@ -148,8 +154,7 @@ class _Reader:
             self._passed += [] if path.is_dir() else [path]
         elif not self._labels:
             for table in folders.tables_for(path):
-                self._tables.add(os.path.realpath(table))
-                found = with_labels_from(table, found)
+                found = self.labelled(table, found)
         return found
 
     def _folder(self, folder: Path) -> list[Conversation]:
@@ -223,7 +228,7 @@ def _is_transcript(events: list[dict[str, Any]]) -> bool:
 def _plain(where: str, record: dict[str, Any]) -> Conversation:
     """A record in this package's own format, or a request to any provider."""
     fields, system = fields_of(record), system_prompt_in(record)
-    if (messages := messages_in(where, record)) is None:
+    if (messages := messages_in(where, record)) is None or others.has_other_messages(fields):
         raise others.refusal(where, record)
     if system:
         where, messages = f"{where} (whose system prompt counts as message 1)", [system, *messages]

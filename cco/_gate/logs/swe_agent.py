@@ -34,7 +34,7 @@ def is_trajectory(fields: Fields) -> bool:
         return any("history" in fields_of(attempt) for attempt in fields["attempts"])
     steps = [fields_of(step) for step in listed(fields.get("trajectory"))[:1]]
     history = [fields_of(message) for message in listed(fields.get("history"))[:1]]
-    return "messages" not in fields and (
+    return (
         {"trajectory", "history"} <= fields.keys()
         or any({"action", "observation"} <= step.keys() for step in steps)
         or any({"role", "agent"} <= message.keys() for message in history)
