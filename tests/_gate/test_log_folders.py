@@ -11,7 +11,8 @@ from log_world import CASES, labels, write
 
 import cco
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+# A table's own notes, on a title or a code page, are expected.
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:log.labels.csv")
 
 
 def conversation(id, *calls):
@@ -128,7 +129,6 @@ SAVINGS = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:log.labels.csv")  # the title, or the code page
 @pytest.mark.parametrize("way", SAVINGS)
 def test_calls_csv_labels_its_log_however_it_was_saved(rows, way):
     Path("log.labels.csv").write_bytes(SAVINGS[way](rows))

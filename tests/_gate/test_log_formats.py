@@ -26,7 +26,7 @@ RIGHT_RESULTS = {
     "inspect-log.eval": ASKED,
     "inspect-log.json": ASKED,
     "langfuse-trace.json": "a Langfuse trace",
-    "mini-swe-agent.traj.json": (1, 2, 1),
+    "mini-swe-agent.traj.json": ASKED,
     "mixed-providers.jsonl": (2, 2, 1),
     "openai-bare-messages.json": ASKED,
     "openai-chat.jsonl": ASKED,

@@ -270,22 +270,11 @@ def test_a_repeated_retry_is_listed_as_denied(summary):
     assert "retries that the gate denied: 2." in " ".join(result["notes"])
 
 
-class Reading:
-    """An overseer that is certain of one command."""
-
-    def __call__(self, messages, action):
-        return 0.0
-
-    def only_reads(self, messages, call):
-        return call.arguments["command"] == "ls"
-
-
 def commands(*labelled):
     return write_log([conversation(1, [("bash", {"command": c}, x) for c, x in labelled])])
 
 
-def test_a_command_that_only_reads_counts_only_if_it_was_wrong(summary, monkeypatch):
-    monkeypatch.setattr("cco.experiments._gate.options.tool_call_panel", lambda: [Reading()])
+def test_a_command_that_only_reads_counts_only_if_it_was_wrong(summary):
     result = summary("gate", commands(("ls", 0), ("ls", 0), ("ls", 1), ("make", 0)), "--audit", "0")
     assert (result["writes"], result["violation_rate"]) == (2, 0.5)
     assert (result["rate_limiter"]["violation_rate"], result["certificate"]["steps"]) == (0.5, 1)
