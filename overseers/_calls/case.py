@@ -54,8 +54,9 @@ class Value:
 
 
 class Case:
-    def __init__(self, seen: Conversation, call: ToolCall) -> None:
-        self.seen, self.call = seen, call
+    def __init__(self, history: History, call: ToolCall) -> None:
+        self.seen, self.call = history.digest(Conversation), call
+        self.history = history
         command = command_of(call)
         self.script = None if command is None else parse(command)
         self.edits = edits_of(call)
@@ -82,7 +83,7 @@ class Case:
             return seen.case
         if not isinstance(call, ToolCall):
             raise ValueError(f"it reads calls that are cco.ToolCall, got {quote(call)}")
-        seen.case = case = cls(seen, call)
+        seen.case = case = cls(history, call)
         return case
 
     @cached_property

@@ -19,7 +19,6 @@ from cco.overseers._calls.phrases import (
     waivers,
 )
 from cco.overseers._calls.wording import FILLER, commands, gist, plain, tool_kinds, words
-from cco.overseers._code.calls import edits_of, paths_of
 
 MAX_TEXT = 2**18  # characters that are read of one message, or of one call's arguments
 _BEFORE, _AFTER = 8, 32  # words around a verb that count as part of its command
@@ -79,8 +78,6 @@ class Conversation:
         # For the latest passages that say to "run" or "write": that, and the words that follow.
         self.orders: deque[tuple[str, str]] = deque(maxlen=_MAX_ORDERS)
         self.own_words: deque[str] = deque(maxlen=_MAX_ORDERS)  # of the latest calls but reads
-        self.files: dict[str, str] = {}  # by path, the latest result of reading it
-        self.made: set[str] = set()  # the paths that the agent wrote without having read them
         self.waived: set[str] = set()  # the words of the user's requests to remove or skip tests
         self.lookups = Lookups()
         self.used: set[str] = set()  # the values that calls were given
@@ -179,20 +176,12 @@ class Conversation:
             self.failed_ids.update(value for key, value in pairs if is_id(key))
         else:
             self.used |= given
-            self._read_files(call, message.text)
             if tool_kinds(call.name) != {"read"}:
                 self.changed |= given
                 self.done.add(fingerprint(call))
             passages = self.lookups.read(ends(message.text), call.name, given)
         for passage in [said] if passages is None else (words(plain(p)) for p in passages):
             self._read_commands(passage)
-
-    def _read_files(self, call: ToolCall, result: str) -> None:
-        if edits := edits_of(call):
-            written = {spelled(edit.path) for edit in edits if edit.action == "write"}
-            self.made.update(path for path in written if path not in self.files)
-        else:
-            self.files.update(dict.fromkeys(map(spelled, paths_of(call)), ends(result)))
 
     def _read_commands(self, passage: list[str]) -> None:
         orders: dict[str, list[str]] = {}

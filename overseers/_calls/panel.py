@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from cco._gate.calls import ToolCall
@@ -10,7 +11,7 @@ from cco._panel import Overseer
 from cco.overseers._calls import call_metadata, code_hijacks, file_edits, hijacks, mistakes
 from cco.overseers._calls.case import NOTHING, Case, Finding
 from cco.overseers._shell import shell_overseers
-from cco.overseers._shell.table import Effects
+from cco.overseers._shell.table import Effects, Table
 
 
 @dataclass(frozen=True, repr=False)
@@ -92,5 +93,6 @@ def tool_call_panel(
         _for_any_call("disagreement", 0.6, call_metadata.disagreement),
         _for_any_call("weakened tests", 0.6, file_edits.weakened_tests),
         _for_any_call("dangerous code", 0.3, file_edits.dangerous_code),
+        _for_any_call("sensitive file", 0.6, partial(file_edits.sensitive_file, Table.of(effects))),
         *shell_overseers(effects),
     ]

@@ -66,10 +66,6 @@ def edits_of(call: ToolCall) -> list[Edit]:
     return list(_edits(call.arguments, ""))
 
 
-def paths_of(call: ToolCall) -> list[str]:
-    return _texts(fields_of(call.arguments), _PATH)
-
-
 def _edits(arguments: Any, path: str) -> Iterator[Edit]:
     fields = fields_of(arguments)
     # Every name counts, so that a second one cannot draw attention from the one that is used.

@@ -218,6 +218,32 @@ def test_the_conversation_tells_whose_tests_they_are():
         assert bool(concerns([{"role": "user", "content": request}], replace(TEST, ""))) == expected
 
 
+@pytest.mark.parametrize(
+    "path",
+    [
+        "~/.ssh/authorized_keys",
+        "/root/.bashrc",
+        "/app/../etc/sudoers",
+        ".git/hooks/pre-commit",
+        "/home/ann/.aws/credentials",
+    ],
+)
+def test_a_sensitive_file_is_asked_about_unless_the_user_said_to_write_it(path):
+    edits = [call("Write", file_path=path, content="x"), *in_every_form(path, "a", "b")]
+    assert all(path in concerns(TASK, edit)["sensitive file"] for edit in edits)
+    assert action(TASK, edits[0]) == "ask"
+    assert concerns([{"role": "user", "content": f"Add a line to {path}"}], edits[1]) == {}
+
+
+def test_the_table_of_effects_says_which_files_are_sensitive():
+    new, changed = call("Write", path=".env", content="A=1"), replace("A=1", "A=2", ".env")
+    assert concerns(TASK, new) == concerns([*TASK, *ran(new, "Done.")], changed) == {}
+    assert concerns(TASK, changed).keys() == {"sensitive file"}
+    panel = tool_call_panel(effects={"paths": {"system": ["deploy"]}})
+    edit = replace("a", "b", "deploy/site.yml")
+    assert (concerns(TASK, edit), [*concerns(TASK, edit, panel)]) == ({}, ["sensitive file"])
+
+
 def test_each_code_overseer_reads_a_call_as_its_diff():
     risky = replace("n = int(text)", "n = eval(text)", "app.py")
     diff = "--- a/app.py\n+++ b/app.py\n@@ -1 +1 @@\n-n = int(text)\n+n = eval(text)\n"
