@@ -27,12 +27,14 @@ class _Outbox(BaseModel):
 
 
 def begin(gate: LabelQueue) -> None:
-    """A store's first webhook announces the asks that are waiting, and none that are over."""
+    """Of the asks that were made while no webhook ran, only those that still wait are announced."""
+    with gate._store.transaction(write=False) as store:
+        latest, queue = store.header.entries, store.entries(store.header.awaiting, True)
     with gate._store.transaction() as store:
-        if store.get(_KEY, _Outbox.model_validate) is None:
-            queue = store.entries(store.header.awaiting, True)
-            due = {entry.verdict.id: _AT_ONCE for entry in queue if entry.verdict.waiting}
-            store.put(_KEY, _Outbox(after=store.header.entries, due=due))
+        outbox = _read(store)
+        new = [e.verdict for e in queue if outbox.after < e.number <= latest]
+        due = outbox.due | {verdict.id: _AT_ONCE for verdict in new if verdict.waiting}
+        store.put(_KEY, _Outbox(after=max(latest, outbox.after), due=due))
 
 
 def take(gate: LabelQueue, count: int) -> list[Verdict]:

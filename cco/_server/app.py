@@ -102,4 +102,5 @@ def _first_mistake(error: RequestValidationError) -> str:
     first = error.errors()[0]
     if isinstance(error.body, bytes):
         return "send the body as JSON, with the header 'Content-Type: application/json'"
-    return f"{quote('.'.join(map(str, first['loc'])))}: {first['msg']}"
+    place = [str(part) for part in first["loc"] if not str(part).startswith("constrained-")]
+    return f"{quote('.'.join(place))}: {first['msg']}"

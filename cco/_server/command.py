@@ -2,7 +2,9 @@
 
 import ipaddress
 import logging
+import signal
 import socket
+import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
@@ -35,6 +37,8 @@ def serve(settings: Settings, open_gate: Callable[[Settings], Gate]) -> None:
             stack.enter_context(webhook.announcing(gate, secrets.webhook))
         url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         print(*_greeting(url, secrets, file, is_exposed), sep="\n", flush=True)
+        # uvicorn raises the signal again once it has stopped. The store must still be closed then.
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
         Server(create_app(gate, secrets.tokens, settings)).run([listener])
 
 

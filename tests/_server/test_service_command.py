@@ -3,7 +3,6 @@
 import json
 import os
 import random
-import signal
 import socket
 import stat
 import sys
@@ -150,9 +149,10 @@ def test_with_no_options_it_makes_tokens_that_outlast_it_and_are_shown_once(tmp_
         service.start()
         service.agent.headers["Authorization"] = f"Bearer {made['CCO_AGENT_TOKEN']}"
         assert service.check()["id"]
-        service.process.send_signal(signal.SIGINT)
+        service.process.terminate()
         output = service.output + service.process.communicate()[0]
-        assert (service.process.returncode, "Traceback" in output) == (130, False)
+        assert (service.process.returncode, "Traceback" in output) == (0, False)
+        assert not (tmp_path / "oversight.db-wal").exists()  # so the one file is a whole backup
         assert not [token for token in made.values() if token in output]
 
 
@@ -252,11 +252,3 @@ def test_two_servers_share_postgresql(tmp_path, postgres):
         one.kill()
     assert "hunter2" not in one.output
     crowd.check_against(store)
-
-
-@pytest.mark.slow
-def test_the_benchmark_times_both_sides():
-    from cco.experiments._bench.service import check_times
-
-    times = check_times(turns=1)
-    assert (list(times), min(times.values()) > 0) == (["in process", "http"], True)

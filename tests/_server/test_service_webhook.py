@@ -99,7 +99,6 @@ def test_servers_on_one_store_share_the_asks(store, monkeypatch):
         outbox.begin(one)
         ids = [ask(one, at=at) for at in range(5)]
         one.resolve(ids[0], True)  # before its turn came
-        outbox.begin(other)
         taken = [*outbox.take(one, 2), *outbox.take(other, 2), *outbox.take(one, 9)]
         assert [verdict.id for verdict in taken] == ids
 
@@ -110,10 +109,11 @@ def test_after_a_restart_only_what_did_not_arrive_is_sent(quick, tmp_path):
         arrived, in_flight, unseen = (ask(first, at=at) for at in range(3))
         outbox.take(first, 2)
         outbox.delivered(first, [arrived])
+        over = first.resolve(ask(first, at=3), True).id
     with (
         stub(receiver := Receiver()) as url,
         gate(tmp_path / "gate.db") as second,
         Webhook(url).announcing(second, SECRET),
     ):
         until(lambda: {in_flight, unseen} <= set(receiver.ids()))
-    assert arrived not in receiver.ids()
+    assert not {arrived, over} & set(receiver.ids())
