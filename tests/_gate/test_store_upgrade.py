@@ -8,6 +8,7 @@ import signal
 import sqlite3
 import subprocess
 import sys
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -126,22 +127,25 @@ def test_gates_that_start_together_upgrade_it_once(stored):
 KILLED = """
 import os, sys, signal, itertools, sqlalchemy as sa, cco
 statements = itertools.count()
-@sa.event.listens_for(sa.Engine, "after_cursor_execute")
-def die(connection, cursor, statement, *rest):
+def die(statement):
     if statement.startswith(("ALTER", "CREATE", "DELETE", "INSERT", "UPDATE")):
         if next(statements) == int(sys.argv[2]):
             os.kill(os.getpid(), signal.SIGKILL)
+if "://" in sys.argv[1]:
+    sa.event.listen(sa.Engine, "after_cursor_execute", lambda _, __, text, *rest: die(text))
+else:  # some statements go straight to the driver
+    sa.event.listen(sa.Engine, "connect", lambda driver, _: driver.set_trace_callback(die))
 cco.Gate(0.1, [], store=sys.argv[1], audit=None)
 """
 
 
-@pytest.mark.parametrize(("version", "moments"), [(1, (1, 7, 40)), (2, (0, 33))])
+@pytest.mark.parametrize(("version", "moments"), [(1, (1, 7, 40)), (2, (33,)), (3, (11,))])
 def test_an_upgrade_that_is_killed_midway_loses_nothing(stored, version, moments):
-    before = rows(store := stored(version))
+    before = rows(store := stored(version, "periods" if version == 3 else "learning"))
     for moment in moments:
         killed = subprocess.run([sys.executable, "-c", KILLED, store, str(moment)])
         assert (killed.returncode, rows(store)) == (-signal.SIGKILL, before)
-    assert opened(store).certificate().steps == {1: 27, 2: 31}[version]
+    assert opened(store).certificate(period=1).steps == {1: 27, 2: 31, 3: 3}[version]
 
 
 def test_a_store_with_the_first_releases_defaults_opens_under_todays(stored, summary):
@@ -170,6 +174,44 @@ def test_version_3_keeps_periods_and_abandoned_audits(stored):
     assert [(v.withdrawn, v.audited) for v in gate.unlabelled()] == [(True, True), (False, False)]
     gate.check(cco.ToolCall("next", "pay"), episode="running")
     assert gate.certificate().steps == 2
+
+
+@pytest.mark.parametrize(("version", "name"), [(1, "learning"), (2, "learning"), (3, "periods")])
+def test_earlier_versions_can_be_filtered_and_watched(stored, summary, version, name):
+    before = rows(store := stored(version, name))
+    health = summary("status", store)["health"]
+    assert rows(store) == before
+    gate = opened(store)
+    verdicts = gate.verdicts()
+    assert health["waiting"] == gate.health().waiting == sum(v.waiting for v in verdicts) > 0
+    assert health["asks"] == Counter(v.cause for v in verdicts if v.action == "ask")
+    episode, tool = verdicts[-1].episode, verdicts[-1].call.name
+    assert gate.verdicts(episode=episode) == [v for v in verdicts if v.episode == episode]
+    assert gate.verdicts(tool=tool) == [v for v in verdicts if v.call.name == tool]
+
+
+def test_an_audit_that_an_earlier_release_answered_cannot_be_corrected(stored):
+    gate = cco.Gate(0.02, [stated], store=stored(1, "defaults"))
+    rejected = next(one for one in gate.verdicts() if one.approved is False)
+    with pytest.raises(ValueError, match="earlier release"):
+        gate.correct(rejected.id, True)
+    (unanswered,) = gate.unlabelled()
+    gate.resolve(unanswered.id, True)
+    gate.correct(unanswered.id, False)
+    assert gate.certificate(period=1).violations == 18
+
+
+def test_version_4_keeps_answers_conversations_and_the_plot(stored):
+    gate = cco.Gate(0.1, [stated], store=stored(4, "answers"), audit=cco.Audit(0.5))
+    (audit,), (waiting,) = gate.answered(group="acme"), gate.unlabelled(tool="cancel_order")
+    assert [(a.reviewer, a.approved, a.comment) for a in (*audit.earlier_answers, audit)] == [
+        ("Ana", True, None),
+        ("Bo", False, "It is paid already."),
+    ]
+    assert (gate.conversation(waiting.id), gate.verdict(waiting.id).call) == (ASKED, WAITING)
+    assert gate.health().asks == {"audit": 1, "irreversible": 1}
+    assert gate.correct(audit.id, True).may_run
+    assert [(p.steps, p.violations) for p in gate.tracking()] == [(0, 0), (1, 1), (2, 0)]
 
 
 def test_an_upgrade_that_fails_changes_nothing(stored):

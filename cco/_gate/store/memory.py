@@ -204,7 +204,12 @@ class _MemoryTransaction:
         return sum(1 for _ in self._queued(names, None))
 
     def answered(self, count: int, names: Filter) -> list[Entry]:
-        latest = map(self._store.entries.__getitem__, reversed(self._store.answered))
+        latest: Iterable[Entry] = map(
+            self._store.entries.__getitem__, reversed(self._store.answered)
+        )
+        if "episode_name" in names:  # it has few enough to sort
+            latest = [entry for entry in self._newest(names, None) if entry.answered_at]
+            latest = sorted(latest, key=lambda entry: entry.answered_at or 0.0, reverse=True)
         return [changed(entry) for entry in islice((e for e in latest if _fits(e, names)), count)]
 
     def waiting(self) -> tuple[int, float | None]:

@@ -289,7 +289,11 @@ class _SqlTransaction:
         return int(self._connection.execute(query).scalar_one())
 
     def answered(self, count: int, names: Filter) -> list[Entry]:
-        query = sa.select(VERDICTS).where(*_fitting(names, tables.IS_ANSWERED))
+        if "episode_name" in names:  # it has few enough to sort
+            conditions = [*_fitting(names), (V.answered_at + 0).is_not(None)]
+        else:
+            conditions = _fitting(names, tables.IS_ANSWERED)
+        query = sa.select(VERDICTS).where(*conditions)
         return self._entries(query.order_by(V.answered_at.desc()).limit(count))
 
     def waiting(self) -> tuple[int, float | None]:
