@@ -176,14 +176,16 @@ def test_version_3_keeps_periods_and_abandoned_audits(stored):
     assert gate.certificate().steps == 2
 
 
-@pytest.mark.parametrize(("version", "name"), [(1, "learning"), (2, "learning"), (3, "periods")])
-def test_earlier_versions_can_be_filtered_and_watched(stored, summary, version, name):
+@pytest.mark.parametrize(
+    ("version", "name", "waiting"), [(1, "learning", 2), (2, "learning", 2), (3, "periods", 0)]
+)
+def test_earlier_versions_can_be_filtered_and_watched(stored, summary, version, name, waiting):
     before = rows(store := stored(version, name))
     health = summary("status", store)["health"]
     assert rows(store) == before
     gate = opened(store)
     verdicts = gate.verdicts()
-    assert health["waiting"] == gate.health().waiting == sum(v.waiting for v in verdicts) > 0
+    assert health["waiting"] == gate.health().waiting == sum(v.waiting for v in verdicts) == waiting
     assert health["asks"] == Counter(v.cause for v in verdicts if v.action == "ask")
     episode, tool = verdicts[-1].episode, verdicts[-1].call.name
     assert gate.verdicts(episode=episode) == [v for v in verdicts if v.episode == episode]
