@@ -10,9 +10,10 @@ from cco._control.certificate import Certificate
 from cco._gate import periods
 from cco._gate.config import LIVE, read_config
 from cco._gate.health import Health, span
-from cco._gate.label_queue import LabelQueue, find_entry
+from cco._gate.label_queue import LabelQueue
 from cco._gate.store import open_store
 from cco._gate.store.records import StoreHeader
+from cco._gate.store_reader import find_entry
 from cco._gate.verdict import StoreError
 from cco._words import Table
 

@@ -237,7 +237,7 @@ class _MemoryTransaction:
                 yield entry
 
     def _queued(self, names: Filter, past: Entry | None) -> Iterator[Entry]:
-        after = past and past.place
+        after = None if past is None else past.place
         for number, ids in self._store.queues.items():
             entries: Iterable[Entry] = map(self._store.entries.__getitem__, ids)
             if number == ABANDONED:  # they joined it as they were withdrawn
