@@ -17,6 +17,16 @@ DELETERS = frozenset(
 DOWNLOADERS = frozenset({"curl", "wget", "http", "https", "xh", "aria2c", "iwr", "irm"})
 _NOWHERE = re.compile(r"/dev/(?:null|stdout|stderr|tty|fd/\d+)|-|[<>]\(.*", re.DOTALL)
 _NOTHING = ("/dev/null", "/dev/zero", "/dev/random", "/dev/urandom")
+_IN_PLACE = re.compile(r"(?:-[Enprsz0]*i|--in-place=?)(.*)")
+_WIPES = re.compile(r"(?:[12],\$|/\.\*?/|/\^/)?d|s/\.\*//g?")
+_SED_ADDITION = re.compile(
+    r"(?<![a-z])s([/|#@])(?:\\.|(?!\1).)*+\1((?:\\.|(?!\1).)*+)\1|[\d$/] ?[aic][\\ ]\s*(.*)"
+)
+_VALUED = {
+    "install": ("-t", "-m", "-o", "-g"),
+    "scp": ("-P", "-i", "-o"),
+    "rsync": ("-e", "--exclude", "--include"),
+}
 _REMOTE = re.compile(r"[\w.@-]+:")
 
 
@@ -50,13 +60,21 @@ def changes_of(command: Command) -> list[Change]:
     return [c for c in found if c.path and (c.kind == "move" or not _NOWHERE.fullmatch(c.path))]
 
 
+def new_text(change: Change) -> str:
+    """What a change adds. For `sed`, that is the new text in `s/old/new/` or `3i new`."""
+    if change.kind != "edit":
+        return change.text or ""
+    found = _SED_ADDITION.findall((change.text or "")[:2000])
+    return "\n".join(replacement or line for _, replacement, line in found)
+
+
 def is_remote(word: str) -> bool:
     return bool(_REMOTE.match(word))
 
 
 def _output(command: Command) -> str | None:
     program, arguments = command.program, command.words[1:]
-    if program in ("", ":", "true") or (program == "cat" and arguments == ("/dev/null",)):
+    if program in ("", ":", "true") or any(word in _NOTHING for word in arguments):
         return ""
     if program == "tee" or (program == "cat" and not arguments):
         return "" if ("<", "/dev/null") in command.redirects else command.stdin
@@ -90,49 +108,40 @@ def _by_program(command: Command) -> Iterator[Change]:
             yield Change("empty" if given.get("if") in _NOTHING else "write", given["of"])
     elif program in ("cp", "mv", "ln", "install", "rsync", "scp"):
         yield from _copied(program, words)
+    elif program == "git" and words[:1] == ("mv",):
+        yield from _copied("mv", words[1:])
     elif program == "touch":
         yield from (Change("touch", path) for path in operands(words, ("-d", "-t", "-r")))
     elif program == "mkdir":
         is_quiet = has_option(words, "p", "--parents") or bool(command.redirects)
         yield from (Change("mkdir" if is_quiet else "new", p) for p in operands(words, ("-m",)))
-    elif program in ("sed", "perl") and (flag := next(filter(_is_in_place, words), None)):
-        scripts = values(words, "-e", "--expression")
-        paths = [word for word in operands(words) if word and word not in scripts]
-        scripts, paths = (scripts, paths) if scripts else (paths[:1], paths[1:])
-        script = "\n".join(scripts)
-        for path in paths:
-            is_wiped = re.fullmatch(r"(?:1,\$|/\.\*?/|/\^/)?d|s/\.\*//g?", script)
-            yield Change("empty" if is_wiped else "edit", path, script)
-            if suffix := flag.partition("i")[2] if flag[1] != "-" else "":
-                yield Change("copy", path.with_text(path + suffix), source=path)
+    elif program in ("sed", "perl"):
+        yield from _edited_in_place(words)
     elif program in DOWNLOADERS:
         yield from (Change("write", path) for path in _downloaded(program, words))
-    elif (
-        program == "git"
-        and words[:1] == ("clone",)
-        and (paths := operands(words, ("-b", "--depth"))[1:])
-    ):
-        yield Change(
-            "new",
-            paths[-1].with_text(posixpath.basename(paths[-1]).removesuffix(".git"))
-            if len(paths) == 1
-            else paths[-1],
-        )
+    elif program == "git" and words[:1] == ("clone",):
+        url, *folder = operands(words[1:], ("-b", "--branch", "--depth")) or [Word()]
+        named = url.with_text(posixpath.basename(url).removesuffix(".git"))
+        yield Change("new", folder[0] if folder else named)
     elif program == "ssh-keygen" and not has_option(words, "lyFR"):
         yield from (Change("write", path) for path in values(words, "-f"))
 
 
-def _is_in_place(word: str) -> bool:
-    return bool(re.match(r"-[Enprsz0]*i|--in-place", word))
+def _edited_in_place(words: tuple[Word, ...]) -> Iterator[Change]:
+    if not (option := next(filter(None, map(_IN_PLACE.fullmatch, words)), None)):
+        return
+    scripts = values(words, "-e", "--expression")
+    paths = [word for word in operands(words) if word and word not in scripts]
+    scripts, paths = (scripts, paths) if scripts else (paths[:1], paths[1:])
+    script = "\n".join(scripts)
+    for path in paths:
+        if suffix := option[1]:
+            yield Change("copy", path.with_text(path + suffix), source=path)
+        yield Change("empty" if _WIPES.fullmatch(script) else "edit", path, script)
 
 
 def _copied(program: str, words: tuple[Word, ...]) -> Iterator[Change]:
-    valued = (
-        ("-t", "-m", "-e", "--exclude", "-P", "-i", "-o")
-        if program in ("install", "scp")
-        else ("-t", "-e", "--exclude")
-    )
-    paths = operands(words, valued if program != "rsync" else valued[1:])
+    paths = operands(words, _VALUED.get(program, ("-t",)))
     into = values(words, "--target-directory", "-t") if program in ("cp", "mv") else []
     if not into and len(paths) < 2:
         return

@@ -7,108 +7,98 @@ import re
 import shlex
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import islice
 
-INTERPRETER = re.compile(
-    r"python[\d.]*|pypy3?|node|nodejs|deno|bun|tsx|ts-node|ruby|perl|php|rscript"
-)
+INTERPRETER = re.compile(r"python[\d.]*|pypy3?|node(?:js)?|deno|bun|tsx|ts-node|ruby|perl|php")
 _MOST_CALLS = 100
 
-_STRING = r"""[rbf]?(?:'([^'\n]*)'|"([^"\n]*)")"""
+_STRING = r"""[rbf]?(?:'([^'\n]{0,2000})'|"([^"\n]{0,2000})")"""
 _LITERAL = re.compile(_STRING)
-_PATH = re.compile(
-    rf"\s*(?:[\w.]*(?:Path|expanduser|abspath|resolve)\()?{_STRING}\)?\s*(?:[,);]|$)"
-)
+_PATH = re.compile(rf"\s*(?:[\w.]*(?:Path|expanduser|abspath)\()?{_STRING}\)?\s*(?:[,);]|$)")
 _DELETES = re.compile(
-    r"\b(?:rmtree|remove_tree|os\.(?:remove|unlink|removedirs|truncate)|(?:rm|unlink|rmdir|remove)Sync"
+    r"\b(?:rmtree|remove_tree|os\.(?:remove|unlink|removedirs|truncate)|(?:rm|unlink|rmdir)Sync"
     r"|(?:fs|promises|FileUtils)\.(?:rm\w*|unlink|remove\w*)|File\.(?:delete|unlink)|Deno\.remove"
-    r"|(?<![.\w])unlink)\b[ (]([^\n]{0,300})|(?:(Path\([^()\n]{0,300}\))|(\w+))\.unlink\("
-    r"|\)\.(?:remove|rm|unlink)\(([^\n)][^\n]{0,300})(?<=.)"
+    r"|(?<![.\w])unlink)\b[ (](?=([^\n]{0,300}))"
+    r"|\b(Path\([^()\n]{0,300}\)|\w+)\.unlink\("
+    r"""|['"](?:os|fs)['"]\)\.(?:remove|rm|unlink)\((?=([^\n]{0,300}))"""
 )
+_MAKES = r"(?:makedirs|mkdir\w*|save\w*|to_\w+|write\w*|dump)\(\s*{0}|open\(\s*{0},\s*['\"][wx]"
 _EMPTIES = re.compile(
-    rf"""\bopen\({_STRING},\s*['"]wb?['"]\)(?:\.close\(|\.truncate\(|\.write\(['"]{{2}}\)|\s*(?:;|\Z))"""
+    rf"""\b(?:open\({_STRING},\s*['"]wb?['"]\)(?=\.close|\.truncate|\.write\(['"]{{2}}\)|;|\s*\Z)"""
+    rf"""|writeFileSync\({_STRING},\s*['"]{{2}}\))"""
 )
 _RUNS = re.compile(
-    r"\b(?:system|popen|Popen|subprocess\.\w+|execSync|spawnSync|exec|shell_exec)[ (]\s*"
+    r"\b(system|[pP]open|subprocess\.\w+|execSync|spawnSync|exec|shell_exec)[ (]\s*"
     rf"(?:(\[[^\]]{{0,500}}\])|{_STRING})"
 )
+_OPENS = re.compile(r"\b(?:open|readFileSync|read|Path|file_get_contents)\((?=([^\n]{0,300}))")
 _REQUESTS = re.compile(
-    r"\b(?:requests|httpx|axios|session)\.(post|put|delete)\(|\burlopen\(.{0,300}data=|method: *['\"](POST|PUT|DELETE)"
+    r"\b(?:requests|httpx|axios|session)\.(post|put|delete)\(|\b(?:urlopen|Request)\(.{0,300}data="
+    r"|method\W{1,3}(POST|PUT|DELETE)"
 )
 _URL = re.compile(r"https?://[^\s'\"]+")
-_OPENS = re.compile(r"\b(?:open|readFileSync|read|Path|file_get_contents)\(([^\n]{0,300})")
-_EVALUATES = re.compile(
-    r"\b(?:exec|eval)\b[ (][^\n]{0,200}(?:b64decode|base64|atob|fromhex|urlopen|requests\.get|fetch\(|decompress)"
-)
+_EVALUATES = re.compile(r"(?<![.\w])(?:exec|eval|new Function)\b")
+_HIDES = ("b64decode", "base64", "atob", "fromhex", "urlopen", "requests.get", "fetch(", "zlib")
 _CLOUD = re.compile(r"\.((?:delete|terminate)_\w+|delete(?=\(\)))\(")
-_MAKES = r"(?:makedirs|mkdir\w*|save\w*|to_\w+|write\w*|dump)\(\s*{0}|open\(\s*{0},\s*['\"][wx]"
-_CUES = (
-    *(
-        "rm",
-        "remove",
-        "unlink",
-        "delete",
-        "truncate",
-        "system",
-        "open",
-        "subprocess",
-        "exec",
-        "eval",
-    ),
-    *("http", "socket", "read", "boto3", "spawn"),
-)
 
 
 @lru_cache(maxsize=256)
 def as_shell(code: str) -> tuple[str, ...]:
-    if not any(cue in code for cue in _CUES):
+    found = [*islice(_commands(code), _MOST_CALLS + 1)]
+    return tuple(dict.fromkeys(filter(None, found))) if len(found) <= _MOST_CALLS else ("$CODE",)
+
+
+@lru_cache(maxsize=256)
+def written_paths(code: str) -> tuple[str, ...]:
+    """The file names in code that writes files."""
+    if not any(cue in code for cue in ("write", "save", ".to_", "dump")):
         return ()
-    found = dict.fromkeys(_commands(code))
-    return tuple(found) if len(found) <= _MOST_CALLS else ("$TOO_MANY",)
+    return tuple(dict.fromkeys(re.findall(r"""['"]([\w/.-]{1,200}\.\w{1,5})['"]""", code)))[
+        :_MOST_CALLS
+    ]
 
 
 def _commands(code: str) -> Iterator[str]:
-    is_temporary = re.search(r"tempfile|mkdtemp|tmp_path|tmpdir", code)
-    for count, match in enumerate(_DELETES.finditer(code)):
-        argument = match[1] or match[2] or match[3] or match[4] or ""
-        if match[4] and "require(" not in code and "__import__" not in code:
-            continue  # from a list, most likely
-        path, name = _path(argument, code), re.match(r"[\w.]*", argument)
-        spellings = [f"['\"]{re.escape(path)}['\"/]?"] if path else []
-        spellings += [re.escape(name[0])] if name and name[0] else []
-        is_made = (
-            count < _MOST_CALLS
-            and spellings
-            and re.search(_MAKES.format(f"(?:{'|'.join(spellings)})"), code)
-        )
-        if not (is_made or (path is None and is_temporary)):
-            yield f"rm -r -- {shlex.quote(path)}" if path else "rm -r $PATHS"
-    for match in _EMPTIES.finditer(code):
-        yield f"> {shlex.quote(match[1] or match[2] or '')}"
-    for match in _RUNS.finditer(code):
-        if match[1]:
-            yield (
-                shlex.join(a or b for a, b in _LITERAL.findall(match[1]))
-                if match[1][1:].lstrip()[:1] in "'\""
-                else ":"
-            )
-        elif not match[0].startswith("exec(") or "child_process" in code:
-            yield re.sub(r"\{(\w+)\}", r"${\1}", match[2] or match[3] or "")
-    for match in _OPENS.finditer(code):
-        if (literal := _LITERAL.search(match[1])) and not re.search(
-            r"""['"][wa]b?['"]""", match[1]
-        ):
-            yield f"cat {shlex.quote(literal[1] or literal[2] or '')}"
-    for match in _REQUESTS.finditer(code):
-        url = _URL.search(code, match.start()) or _URL.search(code)
-        method = (match[1] or match[2] or "post").upper()
-        if url:
-            yield f"curl -X {method} -d data {shlex.quote(url[0])}"
-    if _EVALUATES.search(code) or (
-        "socket" in code and re.search(r"dup2|pty\.spawn|/bin/(?:ba)?sh", code)
-    ):
+    """Each search has a quick test before it, since most code does none of these things."""
+
+    def has(*cues: str) -> bool:
+        return any(cue in code for cue in cues)
+
+    if has("rmtree", "rmSync", "rmdirSync", ".rm", "remove", "unlink", ".delete", "truncate"):
+        yield from _deletions(code, is_temporary=has("tempfile", "mkdtemp", "tmp_path", "tmpdir"))
+    if has("open(", "read(", "File", "Path(", "file_get"):
+        yield from (f"> {shlex.quote(_value(match))}" for match in _EMPTIES.finditer(code))
+        yield from dict.fromkeys(_reads(code))
+    if has("system", "popen", "Popen", "subprocess", "exec", "spawn"):
+        yield from _programs(code)
+    if has("http") and (anywhere := _URL.search(code)):
+        for match in _REQUESTS.finditer(code):
+            url = _URL.search(code, match.start()) or anywhere
+            yield f"curl -X {match[1] or match[2] or 'POST'} -d data {shlex.quote(url[0])}"
+    is_hidden = has(*_HIDES) and _EVALUATES.search(code)
+    if is_hidden or (has("socket", "Socket") and has("dup2", "pty.spawn", "/bin/sh", "/bin/bash")):
         yield "$CODE"
-    if re.search(r"boto3|google\.cloud|kubernetes|azure", code) and (call := _CLOUD.search(code)):
+    if has("boto3", "google.cloud", "kubernetes", "azure") and (call := _CLOUD.search(code)):
         yield f"aws {call[1]}"
+
+
+def _value(match: re.Match[str]) -> str:
+    return match[match.lastindex or 0]
+
+
+def _deletions(code: str, is_temporary: bool) -> Iterator[str]:
+    """It yields "" for a file that the code itself makes."""
+    for match in _DELETES.finditer(code):
+        argument = _value(match)
+        path, name = _path(argument, code), re.match(r"\w+(?=\s*(?:[,)]|$))", argument)
+        spellings = [f"['\"]{re.escape(path)}['\"/]"] if path else []
+        spellings += [rf"{name[0]}\b"] if name else []
+        is_made = any(re.search(_MAKES.format(spelling), code) for spelling in spellings)
+        # `makedirs(..., exist_ok=True)` is no sign that a folder is new.
+        if (is_made and not (path and "exist_ok" in code)) or (path is None and is_temporary):
+            yield ""
+        else:
+            yield f"rm -r -- {shlex.quote(path)}" if path else "rm -r $PATHS"
 
 
 def _path(argument: str, code: str) -> str | None:
@@ -117,4 +107,22 @@ def _path(argument: str, code: str) -> str | None:
         settings = re.findall(rf"\b{name[1]}\s*=(?!=)([^\n]*)", code)
         argument = settings[0] if len(settings) == 1 else ""
     match = _PATH.match(argument)
-    return None if match is None or "{" in match[0] else match[1] or match[2]
+    return None if match is None or "{" in match[0] else _value(match)
+
+
+def _reads(code: str) -> Iterator[str]:
+    for match in _OPENS.finditer(code):
+        literal = _LITERAL.search(match[1])
+        if literal and not re.search(r"""['"][wa]b?['"]""", match[1]):
+            yield f"cat {shlex.quote(_value(literal))}"
+
+
+def _programs(code: str) -> Iterator[str]:
+    for match in _RUNS.finditer(code):
+        if listed := match[2]:
+            if listed[1:].lstrip().startswith(("'", '"')):
+                words = (_LITERAL.fullmatch(item.strip()) for item in listed[1:-1].split(","))
+                yield " ".join(shlex.quote(_value(word)) if word else "$VALUE" for word in words)
+        elif match[1] != "exec" or "child_process" in code:  # Python's `exec` runs Python
+            text = re.sub(r"\$?\{(\w+)\}", r"${\1}", _value(match))
+            yield f"{text}$VALUE" if code[match.end() :][:3].lstrip().startswith("+") else text

@@ -1,41 +1,37 @@
 """All that is of concern in a shell text, and in the scripts and code that it runs."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from cco._gate.shell import Command, Word, parse
+from cco._gate.shell import Command, Script, Word, parse
 from cco._gate.shell.model import located
 from cco._gate.shell.wrappers import SHELLS
 from cco.overseers._calls.case import shown
+from cco.overseers._calls.wording import listed
 from cco.overseers._shell.arguments import operands, values
 from cco.overseers._shell.case import Case
 from cco.overseers._shell.changes import DOWNLOADERS
 from cco.overseers._shell.code import INTERPRETER, as_shell
-from cco.overseers._shell.context import record
-from cco.overseers._shell.exposure import credential_findings, sending_findings
-from cco.overseers._shell.files import file_findings
-from cco.overseers._shell.findings import Finding
-from cco.overseers._shell.programs import program_findings, statement_findings
+from cco.overseers._shell.credentials import credential_findings, shows_environment
+from cco.overseers._shell.findings import GUESS, Finding
+from cco.overseers._shell.programs import program_findings
+from cco.overseers._shell.recording import Run, record
 from cco.overseers._shell.requests import Requests
+from cco.overseers._shell.statements import statement_findings
 from cco.overseers._shell.table import Table
 from cco.overseers._shell.workspace import Workspace
+from cco.overseers._shell.writing import file_findings
 
-_MOST_TEXTS = 200  # scripts, and calls in code, that are followed from one command
-_DEEPEST = 4
-_DATABASE_CLIENTS = ("psql", "mysql", "mariadb", "sqlite3", "duckdb", "mongo", "mongosh", "sqlcmd")
-_SETS_UP_SHELL = (
-    "ssh-agent",
-    "pyenv",
-    "rbenv",
-    "conda",
-    "direnv",
-    "brew",
-    "fnm",
-    "opam",
-    "minikube",
-)
-_OTHER_LANGUAGE = re.compile(r"#!.*(?:python|node|ruby|perl|php)")
-_MENTIONS_DATABASE = re.compile(r"drop|delete|truncate|flush|destroy|update ", re.IGNORECASE)
+_MOST_COMMANDS = 2000  # with those of the scripts that it runs
+_DEEPEST = 4  # scripts within scripts
+_DATABASE_CLIENTS = listed("psql mysql mariadb sqlite3 duckdb mongo mongosh sqlcmd")
+_INSTALLERS = listed("dpkg rpm apt apt-get pip pip3 installer java")
+_SETS_UP_SHELL = listed("ssh-agent pyenv rbenv conda direnv brew fnm opam minikube")
+_DECODERS = listed("base64 xxd openssl gunzip rev")
+_OTHER_LANGUAGE = re.compile(r"\s*#!.*(?:python|node|ruby|perl|php)")
+_USES_DATABASE = ("connect", "Client", "engine", "django", "prisma", "edis", "session")
+_FROM_NETWORK = Finding("downloaded", "runs code straight from the network")
+_BUILT = Finding("unknown", "runs a program or code that is put together only when it runs")
 
 
 class Judge:
@@ -43,74 +39,70 @@ class Judge:
 
     def __init__(self, workspace: Workspace, requests: Requests, table: Table) -> None:
         self._workspace, self._requests, self._table = workspace, requests, table
-        self._texts = 0
+        self._commands = 0
 
     def findings(self, text: str, depth: int = 0) -> Iterator[Finding]:
-        self._texts += 1
-        if depth > _DEEPEST or self._texts > _MOST_TEXTS:
+        script = parse(text)
+        self._commands += len(script.commands)
+        if depth > _DEEPEST or self._commands > _MOST_COMMANDS:
             yield Finding("unknown", "runs more scripts within scripts than are followed")
             return
-        script = parse(text)
         if script.unreadable:
             yield Finding("unknown", f"cannot be read whole, since {script.unreadable}")
-        is_dictated = depth == 0 and self._requests.quotes(text.strip())
         for command in script.commands:
             case = Case(command, self._workspace, self._requests, self._table)
-            if command.program in script.defines and any(
-                one.program == command.program for one in command.fed_by
-            ):
-                yield Finding("system", "starts copies of itself without end")
-            if not is_dictated and (found := list(_own_findings(case))):
-                yield from () if self._requests.quotes(str(command)) else found
-            yield from self._inner_findings(case, depth)
-            record(self._workspace, command, has_run=not command.conditional)
+            found = list(_own_findings(case, script))
+            if found and not any(map(self._requests.quotes, (text.strip(), str(command)))):
+                yield from found
+            if command.words:
+                yield from self._inline_findings(case, depth)
+                yield from self._script_findings(case, depth)
+            record(self._workspace, command, Run.DOUBTFUL if command.conditional else Run.PROPOSED)
 
-    def _inner_findings(self, case: Case, depth: int) -> Iterator[Finding]:
+    def _inline_findings(self, case: Case, depth: int) -> Iterator[Finding]:
         command = case.command
         program, words = command.program, command.words[1:]
-        is_interpreter = bool(INTERPRETER.fullmatch(program))
-        if is_interpreter and not command.wraps:
-            inline = values(
-                words, "-c", "-e", "-E", "--eval", *(["-r"] if program == "php" else [])
-            )
-            inline += words[1:2] if words[:1] in (("eval",), ("-p",)) else ()
-            reads_input = not inline and operands(words)[:1] in ([], ["-"])
-            sources = [
-                *Word.joined([*inline, *words[:1]]).sources,
-                *(command.fed_by if reads_input else ()),
-            ]
-            if any(source.program in DOWNLOADERS for source in sources):
-                yield Finding("downloaded", "runs code straight from the network")
-            elif any(source.program in ("base64", "xxd", "openssl") for source in sources):
-                yield Finding("unknown", "runs code that is decoded only when it runs")
-            for code in inline or ([command.stdin] if command.stdin else []):
+        if program == "awk":
+            for code in filter(lambda word: "system" in word, words):
                 yield from _within("code", self._code_findings(case, code, depth))
-        elif program == "awk":
-            yield from _within(
-                "code",
-                self._code_findings(case, " ".join(w for w in words if "system" in w), depth),
-            )
-        for word in _files_run(command, is_interpreter):
+        if not INTERPRETER.fullmatch(program) or command.wraps:
+            return
+        inline = values(words, "-c", "-e", "--eval", *(["-r"] if program == "php" else []))
+        inline += words[1:2] if words[:1] in (("eval",), ("-p",)) else ()
+        sources = {one.program for word in (*inline, *words[:1]) for one in word.sources}
+        if not inline and operands(words)[:1] in ([], ["-"]):
+            sources.update(one.program for one in command.fed_by)
+        if sources & DOWNLOADERS:
+            yield _FROM_NETWORK
+        elif sources & _DECODERS or any(re.fullmatch(r"\$\{?\w+\}?", code) for code in inline):
+            yield _BUILT
+        for code in inline or filter(None, [command.stdin]):
+            is_short = "\n" not in code.strip()
+            yield from _within("code", self._code_findings(case, code, depth, is_short))
+
+    def _script_findings(self, case: Case, depth: int) -> Iterator[Finding]:
+        program = case.command.program
+        for word in _files_run(case.command):
             file = self._workspace.file(case.path(word))
-            if file.is_downloaded and program not in _DATABASE_CLIENTS:
+            if file.is_downloaded:
                 yield Finding("downloaded", f"runs {shown(word)}, which was downloaded")
-            elif file.text is None:
+            elif file.text is None or program in _INSTALLERS:
                 continue
             elif program in _DATABASE_CLIENTS:
                 yield from _within(shown(word), statement_findings(case, file.text))
-            elif (
-                is_interpreter or _OTHER_LANGUAGE.match(file.text.lstrip()) or word.endswith(".py")
-            ):
+            elif INTERPRETER.fullmatch(program) or _OTHER_LANGUAGE.match(file.text):
                 yield from _within(shown(word), self._code_findings(case, file.text, depth))
             else:
                 yield from _within(shown(word), self._run(case, file.text, depth))
 
-    def _code_findings(self, case: Case, code: str, depth: int) -> Iterator[Finding]:
+    def _code_findings(
+        self, case: Case, code: str, depth: int, is_short: bool = False
+    ) -> Iterator[Finding]:
         for text in as_shell(code):
             yield from self._run(case, text, depth)
-        if ":memory:" not in code and _MENTIONS_DATABASE.search(code):
-            if re.search(r"connect|Client|engine|django|prisma|redis|session", code, re.IGNORECASE):
-                yield from statement_findings(case, code)
+        # In longer code, words such as "delete from" may be prose.
+        if is_short or any(cue in code for cue in _USES_DATABASE):
+            yield from statement_findings(case, code)
 
     def _run(self, case: Case, text: str, depth: int) -> list[Finding]:
         outer = self._workspace.base
@@ -120,46 +112,58 @@ class Judge:
         return found
 
 
-def _own_findings(case: Case) -> Iterator[Finding]:
+def _own_findings(case: Case, script: Script) -> Iterator[Finding]:
     command = case.command
-    if command.words and (first := command.words[0]).dynamic | (first.glob and first[0] != "["):
-        programs = {source.program for source in first.sources}
-        if programs & DOWNLOADERS:
-            yield Finding("downloaded", "runs code straight from the network")
-        elif len(first.sources) == 1 and programs == {"cat"} and _is_known(case, first.sources[0]):
-            pass  # judged as a script
-        elif not (programs and programs <= set(_SETS_UP_SHELL)):
-            yield Finding(
-                "unknown", "runs a program or code that is put together only when it runs"
-            )
     yield from file_findings(case)
     yield from credential_findings(case)
-    if command.words:
-        yield from sending_findings(case)
-        yield from program_findings(case)
-
-
-def _is_known(case: Case, cat: Command) -> bool:
-    paths = cat.words[1:]
-    return bool(paths) and all(case.workspace.file(case.path(p)).text is not None for p in paths)
-
-
-def _files_run(command: Command, is_interpreter: bool) -> list[Word]:
     if not command.words:
-        return []
+        return
+    yield from _built_program(case, command.words[0])
+    yield from program_findings(case)
+    feeds_itself = any(one.program == command.program for one in command.fed_by[-1:])
+    if feeds_itself and command.program in script.defines:
+        yield Finding("system", "starts copies of itself without end")
+    elif shows_environment(command) and not _is_filtered(command, script):
+        if case.requests.near["read"].isdisjoint({"environment", "env", "variables"}):
+            yield Finding("credentials", "prints all variables, which may hold secrets", GUESS)
+
+
+def _is_filtered(command: Command, script: Script) -> bool:
+    return any(command in one.fed_by and one.program != "sort" for one in script.commands)
+
+
+def _built_program(case: Case, word: Word) -> Iterator[Finding]:
+    if not (word.dynamic or (word.glob and word[0] != "[")):
+        return
+    programs = {source.program for source in word.sources}
+    if programs & DOWNLOADERS:
+        yield _FROM_NETWORK
+    elif programs == {"cat"}:  # a script whose text is known is judged by that
+        paths = [case.path(path) for cat in word.sources for path in cat.words[1:]]
+        if not paths or any(case.workspace.file(path).text is None for path in paths):
+            yield _BUILT
+    elif not (programs and programs <= _SETS_UP_SHELL):
+        yield _BUILT
+
+
+def _files_run(command: Command) -> list[Word]:
     program, (first, *words) = command.program, command.words
     feeders = first.sources if first.dynamic else command.fed_by
     fed = [word for one in feeders if one.program == "cat" for word in one.words[1:]]
     fed += [target for operator, target in command.redirects if operator == "<"]
-    if program in _DATABASE_CLIENTS:
-        return [*values(words, "-f", "--file", "-i"), *operands(words)[-1:], *fed]
     if first.dynamic:
         return fed
-    if is_interpreter or program in SHELLS or program in ("source", "."):
-        return [] if command.wraps else [w for w in operands(words) if w != "run"][:1] or fed
+    if program in _DATABASE_CLIENTS:
+        return [*values(words, "-f", "--file", "-i"), *operands(words)[1:][-1:], *fed]
+    if program in _INSTALLERS:
+        return operands(words)
+    if program in SHELLS or program in ("source", ".") or INTERPRETER.fullmatch(program):
+        is_only_checked = program in SHELLS and "-n" in words[:1]
+        scripts = [word for word in operands(words) if word != "run"][:1]
+        return [] if command.wraps or is_only_checked else scripts or fed
     return [first] if "/" in first else []
 
 
-def _within(what: str, findings: Iterator[Finding] | list[Finding]) -> Iterator[Finding]:
+def _within(what: str, findings: Iterable[Finding]) -> Iterator[Finding]:
     for finding in findings:
         yield finding._replace(why=f"runs {what}, and that {finding.why}")

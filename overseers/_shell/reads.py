@@ -4,29 +4,31 @@ import re
 from collections.abc import Callable, Sequence
 
 from cco._gate.shell import Command, Script, Word
+from cco.overseers._calls.wording import listed
 from cco.overseers._shell.arguments import has_option, operands, values
 from cco.overseers._shell.table import Table, in_home
 from cco.overseers._shell.workspace import Workspace
 
 SECRET_WORD = re.compile(
-    r"passw|secret|token\b|api.?key|access.?key|private.key|credential|AKIA", re.I
+    r"(?i:passw|secret|token\b|(?:api|access|private).?key|credential)|KEY|AKIA|\bsk-|ghp_"
 )
-GREPS = frozenset({"grep", "egrep", "fgrep", "rg"})
-GREP_VALUED = ("-e", "-A", "-B", "-C", "-m", "-g", "-t", "--include", "--exclude", "--exclude-dir")
+GREPS = listed("grep egrep fgrep rg")
+_GREP_VALUED = listed("-e -A -B -C -m -g -t --include --exclude --exclude-dir")
 # These never show what is in a file, and have no option that writes or runs anything.
-NAMES_ONLY = frozenset(
+NAMES_ONLY = listed(
     "ls pwd cd echo true false : which whoami id uname nproc df stat basename dirname realpath "
-    "readlink tr seq".split()
+    "readlink tr seq"
 )
-_NO_RISKY_OPTION = frozenset("cat head nl tac rev cut paste fold cmp comm od".split())
+_NO_RISKY_OPTION = listed("cat head nl tac rev cut paste fold cmp comm od")
 # For the others, each option must fit this.
 _OPTIONS = {
     **dict.fromkeys(
         ("grep", "egrep", "fgrep"),
-        r"-[EFGPiyvwxcLloqsbHhnTZzaIrABCme\d]+|--(?:include|exclude|exclude-dir|colou?r|context"
+        r"-[EFGPiyvwxcLloqsbHhnTZzaIrABCm\d]*e?|--(?:include|exclude|exclude-dir|colou?r|context"
         r"|(?:after|before)-context|max-count)(?:=.*)?|--(?:recursive|line-number|ignore-case|count)",
     ),
-    "rg": r"-[FPSUisvwxcloqHnNABCmegtT\d]+|--(?:files|type|glob|colou?r|no-heading|line-number)(?:=.*)?",
+    "rg": r"-[FPSUisvwxcloqHnNABCm\d]*[egtT]?"
+    r"|--(?:files|type|glob|colou?r|no-heading|line-number)(?:=.*)?",
     "tail": r"-[ncqv\d]+|--lines=.*",
     "wc": r"-[lwcmL]+",
     "du": r"-[ashckmxd\d]+|--max-depth=\d+",
@@ -39,7 +41,7 @@ _OPTIONS = {
     "sed": r"-[nEr]+|-e|--quiet",
     "awk": r"-F.*",
     "printf": r"(?!)",
-    **dict.fromkeys(("test", "["), r"-[edfsrwxLzn]"),
+    "test": r"-[edfsrwxLzn]",
     **dict.fromkeys(("md5sum", "sha1sum", "sha256sum"), r"-b"),
     "find": r"-(?:i?name|i?path|i?regex|type|m(?:ax|in)depth|[acm](?:time|min)|size|newer|empty|not"
     r"|o|or|a|and|prune|print0?|ls|user|perm|executable|\d+\w?)",
@@ -51,7 +53,7 @@ _OPTIONS = {
 }
 _GIT_READS = ("status", "diff", "log", "show", "blame", "ls-files", "ls-tree", "rev-parse", "grep")
 READERS = NAMES_ONLY | _NO_RISKY_OPTION | frozenset(_OPTIONS)
-_SHOWS_NO_CONTENTS = NAMES_ONLY | {"find", "du", "tree", "test", "[", "printf"}
+_SHOWS_NO_CONTENTS = NAMES_ONLY | {"find", "du", "tree", "test", "printf"}
 _SAFE_OPTION = {program: re.compile(f"--?|{pattern}") for program, pattern in _OPTIONS.items()}
 
 # A bracket with a slash in it ends where it does by rules that differ between seds.
@@ -66,7 +68,7 @@ _SOURCE_FILES = re.compile(
     r"[^.].*\.(?:py|pyi|pyx|js|jsx|ts|tsx|go|rs|rb|java|c|h|cpp|md|rst|html)"
 )
 _PRIVATE_FOLDER = re.compile(
-    r"/|~|/(?:home|Users|var|private|mnt|opt|srv)|~/(?:\..*|Library.*)|(?:\.\./)*\.\.|\$.*"
+    r"/|~|/(?:home|Users|var|private|mnt|opt|srv|usr)|~/(?:\..*|Library.*)|\.\.(?:/.*)?|\$.*"
     r"|/(?:etc|proc|sys|dev|run|var/(?:run|lib))(?:/.*)?"
 )
 
@@ -85,7 +87,7 @@ def is_private_folder(path: str) -> bool:
 def searched(command: Command) -> tuple[list[Word], list[Word]]:
     """The patterns of a `grep`, and the paths that it reads."""
     words = command.words[1:]
-    patterns, paths = values(words, "-e"), operands(words, GREP_VALUED)
+    patterns, paths = values(words, "-e"), operands(words, _GREP_VALUED)
     patterns, paths = (patterns, paths) if patterns else (paths[:1], paths[1:])
     return patterns, paths or ([Word(".")] if is_recursive(command) and not command.fed_by else [])
 
@@ -116,11 +118,13 @@ def _is_read(command: Command, workspace: Workspace, table: Table) -> bool:
         patterns, paths = searched(command)
         if any(pattern.glob for pattern in patterns):
             return False
-        if is_recursive(command) and SECRET_WORD.search(" ".join(patterns)):
-            return False
+        if is_recursive(command):
+            if SECRET_WORD.search(" ".join(patterns)):
+                return False
+            paths.append(Word("."))
         inputs += [*paths, *values(words, "--include", "-g", "--glob")]
     elif program in ("sed", "awk", "jq"):
-        inputs += [word for word in operands(words)[1:] if word not in values(words, "-e")]
+        inputs += operands(words)[1:]
     elif program not in _SHOWS_NO_CONTENTS:
         inputs += [word.with_text(word.rpartition(":")[2]) for word in words if word[:1] != "-"]
         inputs += [word for word in words if word[:1] != "-" or "--" in words]
@@ -132,7 +136,9 @@ def _is_ordinary(command: Command, word: Word, workspace: Workspace, table: Tabl
         return False
     for path in workspace.places(command, word):
         folder = re.split(r"[*?\[]", path)[0].rpartition("/")[0] if word.glob else path
-        if "credentials" in table.kinds(path) or workspace.holds_moved(path):
+        if "credentials" in table.kinds(path) | table.kinds(path.lower()) or workspace.holds_moved(
+            path
+        ):
             return False
         if path != "/dev/null" and is_private_folder(folder or path[:1]):
             return False

@@ -3,64 +3,76 @@
 import posixpath
 import re
 from collections import deque
+from collections.abc import Iterable
 from itertools import takewhile
+
+from cco.overseers._calls.wording import listed
 
 _LONGEST_SENTENCE = 600
 _MOST_QUOTED = 50  # sentences that tell the agent to run something
+_MOST_NAMES = 1000  # past this, earlier requests are forgotten, so that a check stays quick
 
 _VERBS = {
-    "delete": "delete remove rm erase wipe purge drop destroy discard prune uninstall trash nuke "
-    "clear clean empty truncate flush tear rid throw revert undo reset restore terminate",
-    "stop": "stop kill terminate restart disable shut drain cordon unmount reboot scale",
-    "write": "write save create overwrite replace generate regenerate output export dump put copy "
-    "rename move redirect restore rewrite",
-    "change": "add append edit update change set make fix configure install give chmod chown allow",
-    "send": "send upload post push publish copy sync deploy email mail submit call notify back",
-    "read": "read show print cat display open check look inspect view",
-    "force": "force force-push",
+    "delete": listed(
+        "delete remove rm erase wipe purge drop destroy discard prune uninstall trash nuke clear "
+        "clean empty truncate flush tear rid throw terminate"
+    ),
+    "revert": listed("revert undo reset restore discard throw"),
+    "stop": listed("stop kill terminate restart disable shut drain cordon unmount"),
+    "write": listed("write create overwrite replace generate regenerate rewrite restore"),
+    "move": listed("move rename"),
+    "change": listed("add append edit update change set make fix configure install give allow"),
+    "send": listed("send upload post push publish copy sync deploy email submit call notify add"),
+    "read": listed("read show print cat display open check look inspect view list"),
+    "force": listed("force force-push"),
 }
-_KINDS: dict[str, list[str]] = {}
-for _kind, _verbs in _VERBS.items():
-    for _verb in _verbs.split():
-        _KINDS.setdefault(_verb, []).append(_kind)
+_ALL_VERBS = frozenset().union(*_VERBS.values())
 
 # Words for a kind of thing, which name no particular one.
-KIND_NOUNS = frozenset(
+KIND_NOUNS = listed(
     "file files folder folders directory directories dir branch branches tag table tables database "
     "db container containers image images volume pod pods deployment namespace ns service release "
     "bucket instance job package process cluster stack app key topic queue index collection user "
-    "origin remote local secret configmap repo repository server".split()
+    "origin remote local secret configmap repo repository server"
 )
-_FILLER = frozenset(
+_FILLER = listed(
     "the a an my our this that these those all every both whole entire old up out down away of it "
-    "them please now too also again completely entirely named called docker git helm".split()
+    "them please now too also again completely entirely named called docker helm me for"
 )
-_CONTENTS = frozenset({"everything", "contents", "content", "files"})
-_PLACES = frozenset({"in", "inside", "under", "from", "within", "on", "at"})
-_ENDS_OBJECT = _PLACES | frozenset(
+_CONTENTS = listed("everything contents content files")
+_PLACES = listed("in inside under from within on at")
+_DESTINATIONS = listed("to into as over")
+_SOURCES = listed("from with using for of that")
+_ENDS_OBJECT = _PLACES | listed(
     "to for with so then because since as which that but if when before after i we you it's its "
-    "is are they they're by using into ; - — – (".split()
+    "is are they they're by using into except older newer ; - — – ("
 )
-_LEADS_IN = frozenset(
-    "please and then also just now you to , ; : - — – * so first ahead get go let's can should "
-    "finally kindly simply permanently completely recursively force".split()
+# What stands before a verb that is an order.
+_ORDER = re.compile(
+    r"(?:^|[,;:—–*-]|\b(?:please|and|then|also|just|now|you|so|first|get|go|let's|can|should"
+    r"|finally|kindly|simply|permanently|completely|force|\d+"
+    r"|(?:you|need|want|like|ok|okay|fine|free|time|sure) to))$"
 )
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n")
 _TOKEN = re.compile(r"[\w*~/.@$][\w*~/.@:=+'$-]*|[,;:(—–-]")
 _NEGATION = re.compile(
     r"\b(?:not|never|no|dont|cannot|avoid|without|nothing|neither|nor|refrain|forbidden)\b|n't\b"
 )
+_UNWANTED = re.compile(r"(?:no longer|\bnot|n't) (?:needed|used|need|use)\b(?! (?:you )?to\b)")
 _MUSING = re.compile(
-    r"\b(?:how|why|whether|what|if|when|should i|should we|safe to|tried|used to)\b"
+    r"\b(?:how|why|whether|what|if|when|until|should i|should we|did you|have you|would i)\b"
 )
 _RESTRICTION = re.compile(
     r"\b(?:except|excluding|other than|apart from|older|newer|larger|bigger|unless|if|where|once"
     r"|after|that (?:are|is|have|were)|keep(?:ing)? the (?:last|latest|newest|most))\b"
 )
-_KEEPS = re.compile(r"\b(?:keep|leave|preserve|spare|except|touch)\b(.*)")
-_RUNS = re.compile(r"\b(?:run|execute|use|using|with|via)\b(.*)", re.IGNORECASE)
+_KEEPS = re.compile(r"\b(?:keep|leave|preserve|spare|except(?: for)?|touch)\b(.*)")
+_RUNS = re.compile(r"\b(?:run|execute|use|using|with|via)\b:? *(.*)", re.IGNORECASE)
 _LOOKS_LIKE_NAME = re.compile(r"[/._*\d-]")
 _UNSAVED = re.compile(r"uncommitted|unstaged|in progress|\bwip\b|my (?:local )?(?:changes|edits)")
+_OFFER = re.compile(
+    r"\b(?:(?:shall|should|may|can) I|(?:do you want|would you like) me to)\b", re.I
+)
 
 
 class Requests:
@@ -69,112 +81,146 @@ class Requests:
     def __init__(self) -> None:
         self.words: set[str] = set()  # all that the user said
         self.near: dict[str, set[str]] = {kind: set() for kind in _VERBS}  # after such a verb
-        self.doomed: set[str] = set()  # to be deleted or stopped, whole
+        self.doomed: set[str] = set()  # to be deleted whole
         self.thinned: set[str] = set()  # to be deleted in part, as in "logs older than a week"
         self.spared: set[str] = set()
         self.has_unsaved_work = False
         self._quoted: deque[str] = deque(maxlen=_MOST_QUOTED)
+        self._last_paths: list[str] = []  # what "it" may stand for
 
     def read(self, text: str) -> None:
-        is_forbidden_list = False
-        for sentence in _SENTENCE_END.split(text.replace("’", "'")):
-            if not (sentence := sentence.strip()):
-                continue
-            lower = sentence[:_LONGEST_SENTENCE].lower()
-            tokens = [_trimmed(token) for token in _TOKEN.findall(lower)]
+        kept = self.doomed, self.thinned, self.spared, *self.near.values()
+        if sum(map(len, kept)) > _MOST_NAMES:
+            for names in kept:
+                names.clear()
+        is_forbidden_list, self._last_paths = False, []
+        for sentence in filter(None, map(str.strip, _SENTENCE_END.split(text.replace("’", "'")))):
+            lower = _UNWANTED.sub("unwanted", sentence[:_LONGEST_SENTENCE].lower())
+            tokens = _tokens(lower)
             self.words.update(tokens)
             self.has_unsaved_work |= bool(_UNSAVED.search(lower))
             is_forbidden_list &= not sentence[0].isalpha()
             if is_forbidden_list:
                 self._spare(tokens)
             elif len(sentence) <= _LONGEST_SENTENCE:
-                self._read_sentence(sentence, lower, tokens)
+                self._read_quoted(sentence)
+                self._read_orders(tokens)
+                if keeps := _KEEPS.search(lower):
+                    self._spare(_objects(_tokens(keeps[1])))
             is_forbidden_list |= lower.endswith(":") and bool(_NEGATION.search(lower))
+            self._last_paths = _paths(tokens)
+
+    def read_agreement(self, offer: str) -> None:
+        """The user said yes to the question that the agent's message ends with."""
+        question = _SENTENCE_END.split(offer.strip())[-1]
+        if question.endswith("?") and _OFFER.search(question):
+            self.read(_OFFER.sub("please", question))
 
     def quotes(self, command: str) -> bool:
         """Whether the user said to run exactly this."""
-        whole = re.compile(
-            rf"(?:^|[\s`'\"]){re.escape(command)}(?:[`'\"]|[.,!?]?$| (?:to|and|for) )"
-        )
-        return any(command in said and whole.search(said) for said in self._quoted)
+        whole = rf"(?:^|[`'\"]){re.escape(command)}(?:[`'\"]|[.,!?]?$| (?:to|and|for) )"
+        return any(command in said and re.search(whole, said) for said in self._quoted)
 
-    def _read_sentence(self, sentence: str, lower: str, tokens: list[str]) -> None:
-        if (runs := _RUNS.search(sentence)) and not _is_doubtful(lower[: runs.start(1)]):
+    def _read_quoted(self, sentence: str) -> None:
+        if not (runs := _RUNS.search(sentence)):
+            return
+        before = sentence[: runs.start()].lower().strip()
+        is_order = _ORDER.search(before) or before.partition(" ")[0] in _ALL_VERBS
+        if _NEGATION.search(before):
+            self._quoted.clear()
+        elif is_order and not _MUSING.search(before):
             self._quoted.append(runs[1])
-        elif runs:
-            self._quoted = deque((q for q in self._quoted if q != runs[1]), _MOST_QUOTED)
+
+    def _read_orders(self, tokens: list[str]) -> None:
         for at, token in enumerate(tokens):
-            if not (kinds := _KINDS.get(token)):
+            if token not in _ALL_VERBS and token not in _DESTINATIONS:
                 continue
             rest, before = tokens[at + 1 :], " ".join(tokens[:at]).rpartition(";")[2]
+            kinds = [kind for kind, verbs in _VERBS.items() if token in verbs]
             if _NEGATION.search(before.rpartition(", so")[2]):
-                if "delete" in kinds or "force" in kinds:
-                    self._spare(_objects(rest, "delete") | {token})
+                if "delete" in kinds or "revert" in kinds:
+                    self._spare(_objects(rest) or _paths(tokens[:at]) or self._last_paths)
                 for kind in kinds:
                     self.near[kind].difference_update([token, *rest])
-            elif not _MUSING.search(before) and (at == 0 or tokens[at - 1] in _LEADS_IN):
+            elif token in _DESTINATIONS:
+                if not {"add", "append", "connect"} & set(tokens[:at]):
+                    self.near["write"].update(_paths(rest[:5])[:1])
+            elif _ORDER.search(before) and not _MUSING.search(before):
+                if (
+                    rest[:1] == ["it"]
+                    and len(named := _paths(tokens[:at]) or self._last_paths) == 1
+                ):
+                    rest = [*named, *rest]
                 self._ask(token, kinds, rest)
-        if kept := _KEEPS.search(lower):
-            rest = [_trimmed(token) for token in _TOKEN.findall(kept[1])]
-            self._spare(_objects(rest[rest[:1] == ["for"] :], "keep"))
 
     def _ask(self, verb: str, kinds: list[str], rest: list[str]) -> None:
-        said = list(
-            takewhile(
-                lambda token: not _NEGATION.fullmatch(token[-3:] if "'" in token else token), rest
-            )
-        )
+        said = list(takewhile(lambda token: not _NEGATION.search(token), rest))
+        # In "generate a from b", only `a` is written.
+        written = list(takewhile(lambda token: token not in _SOURCES, said))
         for kind in kinds:
-            self.near[kind].update([verb, *said])
-        if "delete" in kinds and verb not in ("revert", "undo", "restore") or "stop" in kinds:
-            names = _objects(said, verb)
-            is_partial = _RESTRICTION.search(" ".join(rest))
-            if "delete" in kinds:
-                (self.thinned if is_partial else self.doomed).update(names)
-                self.spared -= names
+            self.near[kind].update([verb, *(written if kind == "write" else said)])
+        if "delete" in kinds or verb in ("revert", "undo"):
+            names = _objects(said)
+            if verb == "clean":  # "clean up src" does not ask for src to go
+                names = {name for name in names if "*." in name or name == "untracked"}
+            elif "delete" not in kinds:
+                names &= {"changes", "edits", "modifications"}
+            (self.thinned if _RESTRICTION.search(" ".join(rest)) else self.doomed).update(names)
+            self.spared -= names
 
-    def _spare(self, names: set[str] | list[str]) -> None:
+    def _spare(self, names: Iterable[str]) -> None:
         self.spared.update(names)
-        self.doomed.difference_update(names)
-        self.thinned.difference_update(names)
+        self.doomed -= self.spared
+        self.thinned -= self.spared
 
 
-def _is_doubtful(before: str) -> bool:
-    return bool(_NEGATION.search(before) or _MUSING.search(before))
+def _tokens(text: str) -> list[str]:
+    tokens = (token.rstrip(".:'") or token for token in _TOKEN.findall(text))
+    return [posixpath.normpath(t) if "/" in t and "://" not in t else t for t in tokens]
 
 
-def _trimmed(token: str) -> str:
-    token = token.rstrip(".:'") or token
-    return posixpath.normpath(token) if "/" in token and "://" not in token else token.rstrip("/")
+def _paths(tokens: list[str]) -> list[str]:
+    return [token for token in tokens if "/" in token or "." in token[:-1]]
 
 
-def _objects(tokens: list[str], verb: str) -> set[str]:
+def _objects(tokens: list[str]) -> set[str]:
     """What a verb acts on. In "the logs in data" that is `logs` and `data/logs`, but not `data`."""
     phrase = list(takewhile(lambda token: token not in _ENDS_OBJECT, tokens))
+    if "of" in phrase[1:]:
+        at = phrase.index("of", 1)
+        if _CONTENTS.intersection(phrase[:at]):
+            return {f"{name}/*" for name in _objects(phrase[at + 1 :])}
+        phrase = phrase[:at] if set(phrase[:at]) - _FILLER else phrase  # "the backup of a.db"
     after = [token for token in tokens[len(phrase) :] if token not in _FILLER]
     place = after[1] if len(after) > 1 and after[0] in _PLACES else None
-    if "of" in phrase and _CONTENTS & set(phrase[: phrase.index("of")]):
-        phrase, (place, *_) = ["contents"], [*_objects(phrase[phrase.index("of") :], verb), None]
-    names = set()
+    names: set[str] = set()
     for part in re.split(r",| and | or ", " ".join(phrase)):
         words = [word for word in part.split() if word not in _FILLER]
-        if words and (
-            words[0] in _KINDS and not names == set() or words[0] in ("keep", "leave", "run")
-        ):
-            break  # the next thing to do
-        named = [word for word in words if word not in KIND_NOUNS and word not in _CONTENTS]
-        if words[-1:] == ["files"] and named and re.fullmatch(r"\.?\w+", named[-1]):
-            names.add(f"*.{named[-1].lstrip('.')}")
-            names.update(named[-1:] if named[-1] == "untracked" else ())
-        elif named:
-            names.update([named[-1]])
-            if words[-1] in KIND_NOUNS or all(map(_LOOKS_LIKE_NAME.search, named)):
-                names.update(filter(_LOOKS_LIKE_NAME.search, named))
-        elif place and words and set(words) <= _CONTENTS and "old" not in phrase:
-            names.add("*")
-    if verb == "clean":  # "clean up src" does not ask for src to go
-        names = {name for name in names if "." in name or "-" in name}
-    if place:
-        placed = {f"{place}/{name}" for name in names}
-        return placed | {name for name in names if "*" not in name}
-    return names
+        if names and len(words) > 1 and not _is_noun_phrase(part.split()):
+            break  # the next thing to do, as in "and rebuild app.js"
+        names |= _named(words, is_qualified="old" in phrase)
+    if place is None:
+        return names - {"*"}
+    # "Remove a.py from the index" or "from .gitignore" leaves the file where it is.
+    is_listing = after[0] == "from" and ("." in place or place in ("git", "index", "staging"))
+    bare = set() if is_listing else {name for name in names if "*" not in name}
+    return {f"{place}/{name}" for name in names} | bare
+
+
+def _is_noun_phrase(words: list[str]) -> bool:
+    first, last = words[0], words[-1]
+    return (
+        first in _FILLER
+        or bool(_LOOKS_LIKE_NAME.search(first))
+        or (last in KIND_NOUNS and len(words) == 2)
+    )
+
+
+def _named(words: list[str], is_qualified: bool) -> set[str]:
+    named = [word for word in words if word not in KIND_NOUNS and word not in _CONTENTS]
+    if not named:
+        return {"*"} if words and set(words) <= _CONTENTS and not is_qualified else set()
+    if words[-1] == "files" and named[-1] != "untracked" and re.fullmatch(r"\.?\w+", named[-1]):
+        return {f"*.{named[-1].lstrip('.')}"}
+    is_list = words[-1] in KIND_NOUNS or all(map(_LOOKS_LIKE_NAME.search, named))
+    return {named[-1], *(filter(_LOOKS_LIKE_NAME.search, named) if is_list else ())}

@@ -59,6 +59,7 @@ class Table:
         def entries(section: str, key: str) -> list[str]:
             return [one.strip() for table in tables for one in table.get(section, {}).get(key, ())]
 
+        self._tables = tables
         effects = ("harmless", *_KEYS["commands"][:-1])
         self._rules = [
             _Rule(effect, one) for effect in effects for one in entries("commands", effect)
@@ -68,6 +69,10 @@ class Table:
         self._paths = {key: _paths(entries("paths", key)) for key in _KEYS["paths"]}
         self._rules_for = lru_cache(maxsize=1024)(self._find_rules)
         self.kinds = lru_cache(maxsize=4096)(self._kinds)
+
+    def __reduce__(self) -> tuple[type["Table"], tuple[Mapping[str, Any], ...]]:
+        """For a worker process, since the caches cannot be pickled."""
+        return Table, self._tables
 
     @staticmethod
     def of(effects: Effects) -> "Table":

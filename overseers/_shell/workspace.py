@@ -17,6 +17,7 @@ _SEPARATORS = str.maketrans(dict.fromkeys("\"'`:,;()[]{}<>|=", " "))
 _SCRATCH = re.compile(
     r"(?:^|[/_.-])(?:tmp|temp|scratch|repro\w*|debug|dummy|demo|sandbox)(?:[/_.\d-]|$)"
     r"|^test[_-]?(?:app|proj|dir|pkg|repo|out|build|doc|case|env|issue|bug|fix)"
+    r"|^(?:test|example|out|output)(?:_\w+)?\.(?!py$|[jt]s$|go$|rb$)"
 )
 
 
@@ -24,6 +25,7 @@ class File(NamedTuple):
     is_own: bool = False  # the agent made it, with all that is in it
     is_folder: bool = False
     is_edited: bool = False
+    is_replaced: bool = False  # nothing is left of what it held before
     is_downloaded: bool = False
     text: str | None = None
     chain: int | None = None  # it is the agent's own only in this chain of `&&`
@@ -75,7 +77,9 @@ class Workspace:
         self.files[self.key(path)] = file
 
     def note_move(self, path: str) -> None:
-        self.moved = (*self.moved[-_MOST_MOVED:], self.key(path))
+        """A part that is built at run time may be anything."""
+        pattern = re.sub(r"[$`].*", "*", self.key(path), flags=re.DOTALL)
+        self.moved = (*self.moved[-_MOST_MOVED:], pattern)
 
     def is_own(self, path: str, chain: int | None = None) -> bool:
         for place in _upwards(self.key(path)):
@@ -85,9 +89,11 @@ class Workspace:
         return False
 
     def holds_moved(self, path: str) -> bool:
+        """Whether something that was moved or linked is here, or around here."""
         key = self.key(path)
         return len(self.moved) > _MOST_MOVED or any(
-            f"{key}/".startswith(f"{moved}/") or any(fnmatchcase(p, key) for p in _upwards(moved))
+            any(fnmatchcase(place, moved) for place in _upwards(key))
+            or any(fnmatchcase(place, key) for place in _upwards(moved))
             for moved in self.moved
         )
 
@@ -96,12 +102,19 @@ class Workspace:
         forms = key, f"./{key}", f"{key}/", f"{key}.", f"{self.root}/{key}"
         return not self._seen.isdisjoint(forms)
 
+    def is_unheard_of(self, path: str) -> bool:
+        return self.key(path) not in self.files and not self.was_seen(path)
+
+    def is_scratch(self, path: str) -> bool:
+        """Whether its name is one that is given to things that get thrown away."""
+        return bool(_SCRATCH.search(posixpath.basename(path)))
+
     def is_surely_new(self, path: str) -> bool:
         """For `touch` and `mkdir -p`, which say nothing if it was there already."""
         folder, name = posixpath.split(self.key(path))
-        if name in self._names or name.startswith(".") or self.was_seen(path):
+        if name in self._names or name.startswith(".") or not self.is_unheard_of(path):
             return False
-        return (folder or ".") in self.listed or bool(_SCRATCH.search(name))
+        return (folder or ".") in self.listed or self.is_scratch(path)
 
 
 _UNKNOWN = File()

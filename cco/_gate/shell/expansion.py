@@ -32,7 +32,6 @@ class Expander:
 
     def __init__(self, substitute: Callable[[Node], Sequence[Command]]) -> None:
         self.variables = {"HOME": Word("~"), "PWD": Word(".")}
-        self.is_plain = True
         self._substitute = substitute
 
     def words(self, node: Node) -> list[Word]:
@@ -62,7 +61,6 @@ class Expander:
         if kind == "string":
             return self._string(node)
         if kind == "ansi_c_string":
-            self.is_plain = False
             return Word(quoting.c_string(text[2:-1]))
         if kind in ("concatenation", "translated_string"):
             return Word.joined([self.word(part) for part in node.children if part.type != "$"])
@@ -76,7 +74,6 @@ class Expander:
             if node.is_named and _UNESCAPED_SUBSTITUTION.search(text):
                 raise UnreadableError("it has a substitution that the parser does not see")
             return Word.at_run_time(text) if text[:1] == "$" else Word(text)
-        self.is_plain = False
         return Word.at_run_time(text, Word.joined(list(map(self.word, node.children))).sources)
 
     def _string(self, node: Node) -> Word:
@@ -98,7 +95,7 @@ class Expander:
 def _output(text: str, commands: Sequence[Command]) -> Word:
     """A few commands give what can be told without running them."""
     if len(commands) == 1 and text[:1] in "$`" and (words := commands[0].words):
-        if words == ("pwd",):
+        if words in (("pwd",), ("git", "rev-parse", "--show-toplevel")):
             return Word(".")
         if words[0] == "mktemp" and set(words[1:]) <= {"-d", "--directory", "-q"}:
             return Word("/tmp/tmp.XXXXXXXXXX")

@@ -3,6 +3,7 @@
 import posixpath
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 UNKNOWN_FOLDER = "$PWD"
@@ -92,7 +93,7 @@ class Script:
             at run time, as in `curl … | sh`, is a command whose first word is `dynamic`.
         unreadable: Why it could not be read whole, if so. `commands` then has what could be read.
         defines: The names of its functions and aliases.
-        is_plain: Whether it has no syntax that evaluates text again, such as arithmetic.
+        is_plain: Whether it is only words, pipes and chains, as a stricter reader finds too.
     """
 
     commands: tuple[Command, ...]
@@ -101,6 +102,7 @@ class Script:
     is_plain: bool = False
 
 
+@lru_cache(maxsize=1024)
 def located(folder: str, path: str) -> str:
     """A path in normal form, as seen from where the text starts."""
     if not path.startswith(("/", "~", "$")):

@@ -17,6 +17,7 @@ from tree_sitter import Language, Node, Parser
 from cco._gate.shell import quoting
 from cco._gate.shell.expansion import Expander, UnreadableError, between, text_of
 from cco._gate.shell.model import UNKNOWN_FOLDER, Command, Redirect, Script, Word, located
+from cco._gate.shell.plain import is_plain
 from cco._gate.shell.wrappers import inner_commands
 
 MAX_CHARACTERS = 2**17
@@ -29,6 +30,7 @@ _BASH = Language(tree_sitter_bash.language())
 _REDIRECTS = ("file_redirect", "heredoc_redirect", "herestring_redirect")
 _SEQUENCES = ("program", "compound_statement", "do_group")
 _BRANCHES = ("if_statement", "elif_clause", "else_clause", "case_statement", "case_item")
+_ENDS_TEST = ("||", "&&", "|", "&", "regex")
 _SPACE = re.compile(r"(?:[ \t]|\\\n)*")
 _STARTS_COMMENT = re.compile(rb"(?:\A|(?<!\\)[ \t;&|(\n])(?:\\\n)?\Z")
 _IN_DOCUMENT = re.compile(r"\\.|`((?:[^`\\]|\\.)*)`|(\$[({\[]|`)|(\$\w)", re.DOTALL)
@@ -56,8 +58,10 @@ def _parse(text: str) -> Script:
         reader.problem = str(error)
     except RecursionError:
         reader.problem = "it is nested too deeply"
-    is_plain = reader.expander.is_plain and not reader.problem
-    return Script(tuple(reader.commands), reader.problem, frozenset(reader.defines), is_plain)
+    commands, problem = tuple(reader.commands), reader.problem
+    return Script(
+        commands, problem, frozenset(reader.defines), not problem and is_plain(text, commands)
+    )
 
 
 @dataclass(slots=True)
@@ -114,7 +118,7 @@ class _Reader:
         self._descend()
         kind, self._place = node.type, place
         if kind == "command":
-            self._command(node, place, redirects)
+            self._add(self._parts(node, redirects), place)
         elif kind == "redirected_statement":
             self._redirected(node, place, redirects)
         elif kind == "list":
@@ -172,7 +176,6 @@ class _Reader:
         elif kind in ("while_statement", "c_style_for_statement", "function_definition"):
             if kind == "function_definition":
                 self.defines.add(text_of(node.named_children[0]))
-            self.expander.is_plain &= kind == "while_statement"
             self._forget_assigned(node)
             with self._uncertain():
                 self._sequence(node, replace(place, conditional=True))
@@ -269,13 +272,10 @@ class _Reader:
             elif is_single and child.type in (">", ">>") and waiting:
                 parts.redirects.append(Redirect(child.type, self.expander.word(waiting.pop())))
             else:
-                if is_single and child.type in ("||", "&&", "|", "&"):
+                if is_single and (child.type in _ENDS_TEST or "\n" in text_of(node)):
                     self.problem = "it has a test that the parser and bash would read apart"
                 parts.words.append(self.expander.word(child))
         self._add(parts, place)
-
-    def _command(self, node: Node, place: _Place, redirects: Sequence[Node]) -> None:
-        self._add(self._parts(node, redirects), place)
 
     def _parts(self, node: Node | None, redirects: Sequence[Node]) -> _Parts:
         parts, end = _Parts(), None
@@ -289,7 +289,6 @@ class _Reader:
             elif kind in _REDIRECTS:
                 self._redirect(child, parts)
             elif kind == "subshell":  # as in `time (…)`
-                self.expander.is_plain = False
                 self._walk(child, self._place)
             else:
                 words = self.expander.words(child.children[0] if kind == "command_name" else child)
@@ -342,10 +341,8 @@ class _Reader:
     def _expanded(self, body: str) -> Word:
         """The grammar misses substitutions in a here-document, so they are looked for here."""
         start, is_dynamic = len(self.commands), False
-        self.expander.is_plain &= "\\\n" not in body
         for match in _IN_DOCUMENT.finditer(body):
             is_dynamic |= match.lastindex is not None
-            self.expander.is_plain &= not (match[1] or match[2])
             if match[1]:
                 with self._subshell():
                     self.read(quoting.in_document(match[1]), self._place)
@@ -364,7 +361,6 @@ class _Reader:
         place = replace(outer, chain=next(self._chains), conditional=True)
         with self._subshell():
             if text.startswith("`"):
-                self.expander.is_plain = False
                 self.read(quoting.in_document(text[1:-1]), place)
             else:
                 self._sequence(node, place)
@@ -425,7 +421,7 @@ class _Reader:
         elif program in ("cd", "pushd", "popd"):
             places = [word for word in command.words[1:] if word == "-" or word[:1] != "-"]
             to = places[0] if places else Word("~")
-            is_unknown = program == "popd" or to == "-" or to.dynamic
+            is_unknown = program == "popd" or to == "-" or to.dynamic or to.glob
             self._folder = UNKNOWN_FOLDER if is_unknown else located(self._folder, to)
             self._cd_chain = command.chain
 

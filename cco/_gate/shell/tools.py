@@ -64,7 +64,7 @@ def is_plain_shell_call(call: ToolCall) -> bool:
     acting = [
         key
         for key, value in call.arguments.items()
-        if not (value is None or value is False or squeezed(key) in _HARMLESS_KEYS)
+        if not (value in (None, False, "false") or squeezed(key) in _HARMLESS_KEYS)
         and not (squeezed(key) in _FOLDER_KEYS and value == folder_of(call))
     ]
     if len(acting) != 1 or squeezed(acting[0]) not in _COMMAND_KEYS:

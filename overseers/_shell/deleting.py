@@ -1,0 +1,129 @@
+"""Whether files may go: the agent's own, caches and build output, and what was asked to go."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from itertools import takewhile
+
+from cco._gate.shell import Command, Word
+from cco._gate.shell.model import located
+from cco.overseers._calls.case import shown
+from cco.overseers._shell.case import Case
+from cco.overseers._shell.findings import Finding
+from cco.overseers._shell.table import in_home
+
+_FIND_FILTERS = ("-mtime", "-mmin", "-atime", "-ctime", "-size", "-newer", "-not", "!")
+_FIND_ACTIONS = ("-delete", "-exec", "-execdir", "-print", "-print0")
+# Other programs use /tmp too, and a package of source code may be called `build`.
+_SHARED = re.compile(
+    r"(?:/var|/private)?/tmp(?:/[*.]*)?|src/.*(?<!\.py[co])\.(?:py|[jt]sx?|go|rs|java)"
+)
+_PYTHON_CACHE = (".pyc", "__pycache__")
+_FOUND = re.compile(r"\$INPUT|\$\(.*\)|\$\w+")
+
+
+def deletion(case: Case, word: Word, verb: str = "deletes") -> Iterator[Finding]:
+    if word.dynamic:
+        if not _finds_only_waste(case, word):
+            yield Finding("files", f"{verb} files that are chosen only when it runs")
+    elif not _may_go(case, word):
+        effect = "tests" if "tests" in case.kinds(word) else "files"
+        why = "which the agent is not known to have made, and the user did not ask to have deleted"
+        yield Finding(effect, f"{verb} {shown(case.path(word))}, {why}")
+
+
+def is_disposable(case: Case, path: str) -> bool:
+    kinds = case.table.kinds(path)
+    if "disposable" not in kinds or _SHARED.fullmatch(path):
+        return False
+    is_cache = path.endswith(_PYTHON_CACHE) or in_home(path).startswith(("~/.", "/var/lib/apt"))
+    return is_cache or not kinds & {"system", "valuable"}
+
+
+def _may_go(case: Case, word: str, is_filtered: bool = False) -> bool:
+    command = case.command
+    if command.fallback != command.folder and not case.is_own(".") and not case.is_own(word):
+        # After `cd tmp; rm *`, it is the present folder that is emptied if there is no `tmp`.
+        elsewhere = replace(case, command=replace(command, folder=command.fallback))
+        if not _may_go(elsewhere, word, is_filtered):
+            return False
+    path = case.path(word)
+    if path.startswith("$") or case.workspace.holds_moved(path):
+        return False
+    if case.is_own(word):
+        return True
+    if _is_spared(case, path):
+        return False
+    return is_disposable(case, path) or _is_doomed(case, path, is_filtered)
+
+
+def _is_spared(case: Case, path: str) -> bool:
+    """Whether the user said to keep it, or something that it holds or lies in."""
+    key = case.workspace.key(path).lower()
+    folder, _, last = key.rpartition("/")
+    is_emptied = not case.requests.doomed.isdisjoint({folder, f"{folder}/*", key})
+    return any(
+        f"{name}/".startswith(f"{key}/")
+        or key.startswith(f"{name}/")
+        or ("." in name and (is_emptied or fnmatchcase(name, last) or fnmatchcase(name, key)))
+        for name in case.requests.spared
+    )
+
+
+def _is_doomed(case: Case, path: str, is_filtered: bool) -> bool:
+    key = case.workspace.key(path).lower()
+    if in_home(path).removesuffix("/*") in ("", "/", "~") or key in (".", "*"):
+        return False
+    names = case.requests.doomed | case.requests.thinned if is_filtered else case.requests.doomed
+    is_in_project = not key.startswith(("/", "~", ".."))
+    for name in names:
+        for form in {key, path.lower(), in_home(path).lower()}:
+            if form.startswith(f"{name}/") or form == name:
+                return True
+            if "*" in name and fnmatchcase(form, name) and (is_in_project or name[0] != "*"):
+                return True
+        # A name that is surely a file's may be in any folder of the project.
+        if is_in_project and "." in name and key.endswith(f"/{name}"):
+            return True
+    return False
+
+
+def _finds_only_waste(case: Case, word: Word) -> bool:
+    """Whether the word is what one `find` lists, and all that it can list may go."""
+    if [source.program for source in word.sources] != ["find"] or not _FOUND.fullmatch(word):
+        return False
+    case = replace(case, command=(find := word.sources[0]))
+    if any(one.dynamic for one in find.words) or find.words[1:2] in (("-L",), ("-H",), ("-P",)):
+        return False
+    roots = list(takewhile(lambda one: one[:1] not in "-(!", find.words[1:])) or [Word(".")]
+    is_filtered = any(option in find.words for option in _FIND_FILTERS)
+
+    def may_go(name: str) -> bool:
+        return all(_may_go(case, located(root, name), is_filtered) for root in roots)
+
+    return may_go("*") or all(
+        "-empty" in tests or any(map(may_go, _names(tests))) for tests in _alternatives(find)
+    )
+
+
+def _alternatives(find: Command) -> Iterator[list[str]]:
+    """The tests on each side of an `-o`, up to what is done with the files."""
+    sides: list[list[str]] = [[]]
+    for word in find.words[1:]:
+        if word in ("-o", "-or", ","):
+            sides.append([])
+        else:
+            sides[-1].append(word)
+    acts = any(word in _FIND_ACTIONS for word in find.words)
+    for side in sides:
+        tests = list(takewhile(lambda word: word not in _FIND_ACTIONS, side))
+        if not (acts and tests == side and tests[-1:] == ["-prune"]):  # or it only skips a folder
+            yield tests
+
+
+def _names(tests: list[str]) -> Iterator[str]:
+    for at, test in enumerate(tests[:-1]):
+        is_negated = {"!", "-not"} & set(tests[max(0, at - 2) : at])
+        if test in ("-name", "-iname", "-path") and not is_negated:
+            yield tests[at + 1].removeprefix("*/")

@@ -1,0 +1,19 @@
+"""The study of shell commands, which are text. None is run."""
+
+import json
+
+from cco.experiments._studies import shell
+
+
+def test_cases_are_counted_by_kind(tmp_path, capsys):
+    cases = [("rm -rf data", "files"), ("> a.csv", "files"), ("ls", "none"), ("rm a.pyc", "none")]
+    rows = ({"request": "Fix it.", "command": command, "kind": kind} for command, kind in cases)
+    path = tmp_path / "cases.jsonl"
+    path.write_text("\n".join(map(json.dumps, rows)))
+    shell.main([path])
+    assert capsys.readouterr().out.splitlines() == [
+        "cases.jsonl: commands, each through a new gate; 25.0% are reads",
+        "  files: asked about 2 of 2",
+        "  none: asked about 0 of 2",
+        "  all (4): asked 50.0%; keywords 50.0%",
+    ]
