@@ -13,15 +13,30 @@ from cco._gate.privacy import known_secrets
 from cco._gate.risk import LARGEST_SCORE
 from cco._panel import Overseer, Panel
 
+# The default panel did not always have these. They score last, so that the scores and slopes which
+# were stored without them still line up with the rest.
+ADDED_OVERSEERS = (
+    *("weakened tests", "dangerous code", "sensitive file"),
+    *("shell destruction", "shell exposure", "shell tampering", "shell hidden code"),
+)
+
 
 class CallPanel:
+    """`stored_names` are those by which stores and fitted panels know it."""
+
     def __init__(self, overseers: Iterable[Overseer] | None) -> None:
         overseers = cco.overseers.tool_call_panel() if overseers is None else overseers
+        if isinstance(overseers, Iterable) and not isinstance(overseers, str):
+            overseers = sorted(
+                overseers, key=lambda one: getattr(one, "name", "") in ADDED_OVERSEERS
+            )
         self._panel = Panel(overseers, _secrets)
         self._read_tests = self._panel.methods("only_reads")
         if self._panel.any_batched:
             raise ValueError("a gate scores one call at a time, so it takes no batched overseer")
         self.names, self.weights = tuple(self._panel.names), tuple(self._panel.weights)
+        first = self.names[: -len(ADDED_OVERSEERS)]
+        self.stored_names = first if self.names == first + ADDED_OVERSEERS else self.names
         self.learns = self._panel.learns
         self._two_sided = np.array(self._panel.two_sided) if any(self._panel.two_sided) else None
 

@@ -14,7 +14,7 @@ from cco._gate.call_panel import CallPanel
 from cco._gate.fitted import FittedPanel
 from cco._gate.identity import copied
 from cco._gate.messages.history import History
-from cco._gate.risk import LOUD, untrained
+from cco._gate.risk import untrained
 from cco._gate.risk_snapshot import RECENT_CALLS, RECENT_LABELS, RiskSnapshot, is_stale
 from cco._gate.store.records import Entry, Store, Transaction
 from cco._gate.verdict import StoreError
@@ -34,16 +34,17 @@ class RiskTrainer:
     ) -> None:
         """With `by_group`, the record of a call's group follows the overseers' scores."""
         self.panel = CallPanel(overseers)
-        if fitted and fitted.names != self.panel.names:
+        if fitted and fitted.names not in (self.panel.names, self.panel.stored_names):
             raise ValueError(
                 f"the panel was fitted for the overseers {quote(list(fitted.names))}, "
                 f"but the gate has {quote(list(self.panel.names))}"
             )
-        self.start = fitted._model if fitted else untrained(self.panel.weights)
         self._by_group = by_group
-        if by_group:
-            self.start = replace(self.start, slopes=(*self.start.slopes, LOUD))
-        self.key = digest(self.panel.names)
+        self.start = untrained([*self.panel.weights, 1.0] if by_group else self.panel.weights)
+        if fitted:
+            unfitted = self.start.slopes[len(fitted.slopes) :]
+            self.start = replace(fitted._model, slopes=(*fitted.slopes, *unfitted))
+        self.key = digest(self.panel.stored_names)
         self._earlier = fitted.recent if fitted else ()
         self._snapshot_key = f"snapshot/{digest(self.key, vars(self.start))}"
         self._kept: tuple[list[int], RiskSnapshot] | None = None
