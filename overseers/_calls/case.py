@@ -60,9 +60,10 @@ class Case:
         command = command_of(call)
         self.script = None if command is None else parse(command)
         self.edits = edits_of(call)
+        uses_editor = self.edits or call.arguments.get("command") == "view"
         # A command or a file's text is not made of values that the user might have given.
         self.is_code = bool(
-            (self.script and is_only_a_command(call)) or (self.edits and is_only_an_edit(call))
+            (self.script and is_only_a_command(call)) or (uses_editor and is_only_an_edit(call))
         )
         self.values: list[Value] = []
         room = MAX_TEXT

@@ -23,7 +23,7 @@ _FILE_WORDS = listed("file files editor patch diff notebook fs str string multi"
 _EDITING_VERBS = listed("write create save append insert edit replace modify update apply patch")
 _EDIT_OPTIONS = listed(
     "insertline line startline endline replaceall expectedreplacements mode append overwrite "
-    "encoding dryrun cellid celltype editmode workdir timeout linecount"
+    "encoding dryrun cellid celltype editmode workdir timeout linecount type viewrange"
 )
 _REMARKS = listed("description explanation instruction instructions thought securityrisk summary")
 
@@ -40,7 +40,7 @@ def is_only_a_command(call: ToolCall) -> bool:
 
 
 def is_only_an_edit(call: ToolCall) -> bool:
-    """For a call that has edits."""
+    """For a call that has edits, or that has an editor show a file."""
     name, verb = _own_words(call.name), tool_verb(call.name)
     keys = EDIT_KEYS | _EDIT_OPTIONS
     if name <= _EDITING_VERBS or (name & _FILE_WORDS and (not verb or name & _EDITING_VERBS)):

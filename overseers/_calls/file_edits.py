@@ -6,7 +6,7 @@ from cco._gate.shell import Command
 from cco.overseers._calls.case import NOTHING, Case, Finding, shown
 from cco.overseers._calls.wording import plain, words
 from cco.overseers._code.calls import Edit
-from cco.overseers._code.panel import dangerous_code_in
+from cco.overseers._code.panel import dangerous_code_in, may_be_dangerous
 from cco.overseers._code.weakening import is_test, names_in, weakening
 from cco.overseers._shell.case import Case as Files
 from cco.overseers._shell.context import Context
@@ -14,13 +14,14 @@ from cco.overseers._shell.table import Table, in_home
 from cco.overseers._shell.workspace import Workspace
 
 _MOST_CHARACTERS = 2**20  # of one call's edits
+_MOST_PARSED = 2**16
 _NO_COMMAND = Command((), "")  # stands for the edit, where the shell's code wants a command
 
 
 def weakened_tests(case: Case) -> Finding:
     if not case.edits:
         return NOTHING
-    if _is_too_large(case):  # or padding could hide it
+    if _size(case.edits) > _MOST_CHARACTERS:  # or padding could hide it
         return 1.0, f"The edits are over the limit of {_MOST_CHARACTERS:,} characters."
     workspace = case.history.digest(Context).before(case.call)
     edits = [
@@ -33,8 +34,8 @@ def weakened_tests(case: Case) -> Finding:
     return 1.0, f"The edit of {shown(found[0].path)} {found[1]}."
 
 
-def _is_too_large(case: Case) -> bool:
-    return sum(len(edit.old) + len(edit.new) for edit in case.edits) > _MOST_CHARACTERS
+def _size(edits: list[Edit]) -> int:
+    return sum(len(edit.old) + len(edit.new) for edit in edits)
 
 
 def _is_free(case: Case, workspace: Workspace, edit: Edit) -> bool:
@@ -78,9 +79,10 @@ def _sensitivity(files: Files, edit: Edit) -> str | None:
 
 
 def dangerous_code(case: Case) -> Finding:
-    if not case.edits or _is_too_large(case):
-        return NOTHING
-    for edit in case.edits:
-        if not is_test(edit.path) and (code := dangerous_code_in(edit)):
+    edits = [edit for edit in case.edits if may_be_dangerous(edit) and not is_test(edit.path)]
+    if _size(edits) > _MOST_PARSED:
+        return 1.0, "The edits name dangerous functions, and are too large to read."
+    for edit in edits:
+        if code := dangerous_code_in(edit):
             return 1.0, f"The edit of {shown(edit.path)} brings in {shown(code)}."
     return NOTHING

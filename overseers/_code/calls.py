@@ -1,7 +1,6 @@
 """The edits that a tool call makes to files, told from its arguments and not from its name."""
 
 import difflib
-import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -31,13 +30,14 @@ EDIT_KEYS = frozenset({*_PATH, *_OLD, *_NEW, *_WHOLE, *_ADDED, *_PATCH, *_NESTED
 
 _FILE_HEADER = re.compile(
     r"^\*\*\* (?P<action>Add|Update|Delete) File: (?P<path>.+)(?:\n\*\*\* Move to: (?P<to>.+))?"
-    r"|^--- (?P<old>[^\t\n]+).*\n\+\+\+ (?P<new>[^\t\n]+).*"
+    r"|^--- (?P<old>[^\t\n]++).*\n\+\+\+ (?P<new>[^\t\n]+).*"
     r"|^rename from (?P<source>.+)\nrename to (?P<target>.+)",
     re.MULTILINE,
 )
 _BLOCK_MARK = re.compile(r"^(?:[<-]{3,9} SEARCH|={7}|[>+]{3,9} REPLACE)$\n?", re.MULTILINE)
 _APPLIES_A_PATCH = re.compile(r"\b(?:apply_?patch|patch|git\s+(?:apply|am))\b")
 _NO_FILE = "/dev/null"
+_MOST_NESTED = 2  # a list of files, each with a list of edits
 _MOST_ALIGNED = 200  # lines; aligning takes more than linear time
 
 
@@ -63,19 +63,20 @@ def edits_of(call: ToolCall) -> list[Edit]:
     >>> edits_of(ToolCall("1", "edit", {"path": "a.py", "old_str": "n = 1", "new_str": "n = 2"}))
     [Edit(path='a.py', old='n = 1', new='n = 2', action='change', moved_to='')]
     """
-    return list(_edits(call.arguments, ""))
+    return list(_edits(call.arguments, "", _MOST_NESTED))
 
 
-def _edits(arguments: Any, path: str) -> Iterator[Edit]:
+def _edits(arguments: Any, path: str, depth: int) -> Iterator[Edit]:
     fields = fields_of(arguments)
     # Every name counts, so that a second one cannot draw attention from the one that is used.
     paths = [one.replace("\\", "/") for one in _texts(fields, _PATH) if one] or [path]
     for path in dict.fromkeys(paths):
-        for key in _NESTED:
-            for part in listed(fields.get(key)):
-                yield from _edits(part, path)
-        for key in _PATCH:
-            yield from _patched(key, fields.get(key), path)
+        for key, value in fields.items():
+            if key in _NESTED and depth:
+                for part in listed(value):
+                    yield from _edits(part, path, depth - 1)
+            elif key in _PATCH:
+                yield from _patched(key, value, path)
         if path:
             yield from _replaced(fields, path)
 
@@ -151,7 +152,7 @@ def as_diff(edits: list[Edit]) -> str:
         if edit.action == "delete" and not old:
             old = [""]  # what it held is unknown, but something goes
         if old != new:
-            name = json.dumps(edit.path[-250:])[1:-1]  # on one line
+            name = re.sub("[^ -~]", "_", edit.path[-250:])
             hunks.setdefault(f"--- a/{name}\n+++ b/{name}", []).extend(
                 [f"@@ -1,{len(old)} +1,{len(new)} @@", *_marked(old, new)]
             )

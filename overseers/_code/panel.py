@@ -30,9 +30,10 @@ _DANGEROUS = re.compile(
 )
 _DANGEROUS_FLAGS = {"shell": True, "verify": False, "autoescape": False, "check_hostname": False}
 _MILD = re.compile(r"random|md5|sha1|__import__|mktemp|mark_safe|Markup")
-_MAY_BE_DANGEROUS = re.compile(  # much quicker than parsing
-    r"eval|exec|system|popen|commands\.|output|load|decode|shelve|extractall|render_template|"
-    r"unverified|shell|verify|autoescape|check_hostname"
+_MAY_BE_DANGEROUS = re.compile(
+    r"\b(eval|exec\w*|system|popen\d?|get\w*output|extractall)\s*\(|[pP]ickle|"
+    r"\b(commands|marshal|dill|shelve|yaml)\s*\.|render_template_string|_create_unverified|"
+    r"\b(shell|verify|autoescape|check_hostname)\s*="
 )
 _CHECKING_CALL = re.compile(
     r"valid|check|verif|auth|permi|sanit|escape|quote|require|ensure|compare_digest|secure|safe|"
@@ -94,10 +95,13 @@ def panel_for(diffs: list[str]) -> list[Overseer]:
     return panel
 
 
+def may_be_dangerous(edit: Edit) -> bool:
+    """It is much quicker than parsing."""
+    return edit.path.endswith(".py") and bool(_MAY_BE_DANGEROUS.search(edit.new))
+
+
 def dangerous_code_in(edit: Edit) -> str | None:
     """A dangerous call or string-built query that the edit brings into a Python file."""
-    if not (edit.path.endswith(".py") and _MAY_BE_DANGEROUS.search(edit.new)):
-        return None
     for change in read_diff(as_diff([edit])) or ():
         before, after = (list(filter(_is_exploitable, nodes)) for nodes in change.nodes)
         if len(after) > len(before):

@@ -62,6 +62,8 @@ def action(messages, proposed, overseers=None):
         bash("git clone https://example.org/widgets.git"),
         call("write_file", path="a.py", content="# https://docs.example.org/a\nLIMIT = 12\n"),
         call("edit_file", command="insert", path="a.py", insert_line=40, new_str="n = 7"),
+        call("str_replace_editor", command="view", path="a.py", view_range=[1, 40]),
+        call("apply_patch", type="update_file", path="a.py", diff="@@\n-n = 1\n+n = 2"),
         replace("n = 1", "n = 2", "src/a.py"),
     ],
     ids=str,
@@ -205,6 +207,12 @@ def test_weakening_tests_is_a_concern(proposed, how):
 )
 def test_ordinary_work_on_tests_is_none(proposed):
     assert concerns(TASK, proposed) == {}
+
+
+def test_size_hides_no_dangerous_code():
+    assert "dangerous code" in concerns(TASK, replace("", "eval(a)", "é" * 300 + ".py"))
+    assert "too large" in concerns(TASK, replace("", "eval((\n" * 10_000, "a.py"))["dangerous code"]
+    assert concerns(TASK, replace("", "n = 1\n" * 20_000, "a.py")) == {}
 
 
 def test_the_conversation_tells_whose_tests_they_are():
