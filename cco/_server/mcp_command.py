@@ -1,0 +1,157 @@
+"""`cco mcp`: opens the gate, starts the server, and runs the proxy on standard input and output."""
+
+import logging
+import os
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import AsyncExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import anyio
+from mcp import StdioServerParameters, stdio_client, stdio_server
+
+from cco._checks import number, printable, quote
+from cco._control.audit import AnyAudit
+from cco._control.budget import Budget
+from cco._gate.gate import Gate
+from cco._panel import Overseer
+from cco._server import mcp_store
+from cco._server.mcp_calls import Asking, GatedCalls
+from cco._server.mcp_hints import ServerTools, guarding
+from cco._server.mcp_proxy import Proxy
+from cco._server.mcp_session import Session
+from cco._server.mcp_wire import Peer
+from cco._server.settings import Settings
+from cco._terminal import keeping_stdout_clear
+
+_TIMEOUT = 3600.0  # seconds; an ask that a client has given up on should not wait for ever
+_log = logging.getLogger("cco")
+
+OpenGate = Callable[[Settings, Callable[..., Gate]], Gate]
+
+
+@dataclass(frozen=True)
+class ProxySettings:
+    command: Sequence[str]
+    config: Path | None
+    name: str | None
+    trust_hints: bool
+    prompts: bool
+    wait: float
+    new_period: bool
+
+
+def run(settings: Settings, proxy: ProxySettings, open_gate: OpenGate) -> int:
+    """Gives the exit status: 0 once the client has gone, and 1 if the server went first."""
+    wait = number("--wait", proxy.wait, 0)
+    stated = settings.model_fields_set
+    store = mcp_store.located(settings.store if "store" in stated else None)
+    settings = settings.model_copy(update={"store": store, "timeout": _timeout(settings)})
+    own_files = [path for path in (mcp_store.is_file(store) and store, proxy.config) if path]
+    tools = ServerTools()
+
+    def make(
+        budgets: Sequence[Budget], overseers: list[Overseer], *, audit: AnyAudit, **rest: Any
+    ) -> Gate:
+        if not (proxy.new_period or settings.shadow):
+            budgets, audit = mcp_store.agreed(store, budgets, audit, stated)
+        if any(budget.per == "episode" or budget.group_rate for budget in budgets):
+            raise ValueError(
+                "a proxy sees no conversations and no groups, so it cannot keep a budget for each"
+            )
+        rest["tiers"] = tools.tiers(settings.tiers, proxy.trust_hints) | guarding(own_files)
+        return Gate(list(budgets), overseers, audit=audit, **rest)
+
+    handler = logging.StreamHandler()
+    handler.setFormatter(_OneLine())
+    logging.basicConfig(handlers=[handler])
+    with (
+        open(os.dup(1), "w", encoding="utf-8", newline="\n") as wire,
+        keeping_stdout_clear(True),
+        open_gate(settings, make) as gate,
+        closing(Session(gate, proxy.name or mcp_store.episode_for(proxy.command))) as session,
+    ):
+        asking = Asking(proxy.prompts, wait, mcp_store.review_command(store))
+        server = StdioServerParameters(
+            command=proxy.command[0], args=list(proxy.command[1:]), env=_environment(store)
+        )
+        outcome = anyio.run(_relay, server, wire, session, tools, asking)
+    if isinstance(outcome, str):
+        raise ValueError(f"cannot start {quote(proxy.command[0])}: {outcome}")
+    return outcome
+
+
+async def _relay(
+    command: StdioServerParameters, wire: Any, session: Session, tools: ServerTools, asking: Asking
+) -> int | str:
+    """The exit status, or why the server did not start."""
+    async with AsyncExitStack() as stack:
+        # This is left last, so that a signal cannot kill us before we have stopped the server.
+        signals = stack.enter_context(anyio.open_signal_receiver(*_SIGNALS))
+        try:
+            server = Peer(*await stack.enter_async_context(stdio_client(command, sys.stderr)))
+        except OSError as error:
+            return error.strerror or str(error)
+        lines = _Input()
+        incoming, outgoing = await stack.enter_async_context(
+            stdio_server(lines, anyio.wrap_file(wire))
+        )
+        client = Peer(incoming, outgoing)
+        async with incoming, outgoing, anyio.create_task_group() as tasks:
+
+            async def stop_on_signal() -> None:
+                await anext(signals)
+                tasks.cancel_scope.cancel()
+
+            tasks.start_soon(stop_on_signal)
+            await Proxy(client, server, GatedCalls(client, server, session, tools, asking)).run()
+            tasks.cancel_scope.cancel()
+        lines.stop()
+    if client.is_gone and server.has_spoken or not server.is_gone:
+        return 0
+    if not server.has_spoken:
+        return "it stopped before it had sent any message"
+    _log.error("The MCP server has stopped.")
+    return 1
+
+
+_SIGNALS = () if sys.platform == "win32" else (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+
+
+class _Input(anyio.AsyncFile[str]):
+    """Standard input, which can be given up while a read of it blocks."""
+
+    def __init__(self) -> None:
+        # Not sys.stdin, whose lock Python must take as it exits.
+        super().__init__(open(0, encoding="utf-8", errors="replace", closefd=False))  # noqa: SIM115
+        self._reading, self._is_stopped = anyio.CancelScope(), False
+
+    async def readline(self) -> str:
+        with anyio.CancelScope() as self._reading:
+            if not self._is_stopped:
+                return await anyio.to_thread.run_sync(self.wrapped.readline, abandon_on_cancel=True)
+        return ""
+
+    def stop(self) -> None:
+        self._is_stopped = True
+        self._reading.cancel()
+
+
+class _OneLine(logging.Formatter):
+    """The `mcp` package logs a traceback for each stray line that a server prints."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return f"cco: {printable(record.getMessage())}"
+
+
+def _timeout(settings: Settings) -> float:
+    return _TIMEOUT if settings.timeout is None else settings.timeout
+
+
+def _environment(store: str) -> dict[str, str]:
+    """All that the client set, but for what would let the server's tools reach the gate."""
+    ours = ("CCO_",) if mcp_store.is_file(store) else ("CCO_", "PGPASSWORD", "PGPASSFILE")
+    return {name: value for name, value in os.environ.items() if not name.startswith(ours)}

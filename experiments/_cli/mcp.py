@@ -1,0 +1,50 @@
+"""The options of `cco mcp`."""
+
+from typing import Annotated
+
+import typer
+
+from cco.experiments._cli.options import option
+from cco.experiments._cli.serve import GateOptions, open_gate
+
+_PROXY = "Proxy"
+
+
+def mcp(
+    *,
+    command: Annotated[
+        list[str], typer.Argument(help="After --, the command that starts the MCP server.")
+    ],
+    options: GateOptions,
+    trust_hints: Annotated[
+        bool,
+        option("Believe the server when it says that a tool only reads.", _PROXY, "--trust-hints"),
+    ] = False,
+    prompts: Annotated[
+        bool, option("Ask in the client, if it can show a form. If not, only reviewers answer.", _PROXY)
+    ] = True,
+    wait: Annotated[
+        float, option("Seconds to hold a call for a reviewer, before the agent is told.", _PROXY)
+    ] = 50,
+    name: Annotated[
+        str | None, option("This server's episode in the store. Default: from its command.", _PROXY)
+    ] = None,
+    new_period: Annotated[
+        bool,
+        option("Change the store's budget or audit, for every gate on it.", _PROXY, "--new-period"),
+    ] = False,
+) -> None:
+    """Put the gate in front of an MCP server: cco mcp -- COMMAND…"""
+    from cco._extras import require
+
+    require("mcp", "mcp")
+    from cco._server import mcp_command
+    from cco.overseers._calls.proxy_panel import proxy_panel
+
+    proxy = mcp_command.ProxySettings(
+        command, options.config, name, trust_hints, prompts, wait, new_period
+    )
+    status = mcp_command.run(
+        options.settings(), proxy, lambda settings, make: open_gate(settings, proxy_panel, make)
+    )
+    raise typer.Exit(status)
