@@ -50,7 +50,7 @@ def run(settings: Settings, proxy: ProxySettings, open_gate: OpenGate) -> int:
     stated = settings.model_fields_set
     store = mcp_store.located(settings.store if "store" in stated else None)
     settings = settings.model_copy(update={"store": store, "timeout": _timeout(settings)})
-    own_files = [path for path in (mcp_store.is_file(store) and store, proxy.config) if path]
+    own_files = [*mcp_store.own_files(store), *filter(None, [proxy.config])]
     tools = ServerTools()
 
     def make(

@@ -29,6 +29,14 @@ def located(store: str | None) -> str:
     return str(Path(store).expanduser().absolute()) if store and is_file(store) else store
 
 
+def own_files(store: str) -> list[Path]:
+    """Its file, and its folder if that is ours alone."""
+    if not is_file(store):
+        return []
+    file = Path(store)
+    return [file, file.parent] if file.parent.name == Path(DEFAULT_STORE).parent.name else [file]
+
+
 def review_command(store: str) -> str:
     """A URL may hold a password."""
     return f"cco review {shlex.quote(store) if is_file(store) else 'STORE_URL'}"

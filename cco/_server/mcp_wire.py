@@ -9,6 +9,7 @@ from typing import Any
 import anyio
 from mcp.shared.message import SessionMessage
 from mcp.types import (
+    INVALID_REQUEST,
     ErrorData,
     JSONRPCError,
     JSONRPCMessage,
@@ -17,6 +18,7 @@ from mcp.types import (
     JSONRPCResponse,
     RequestId,
 )
+from pydantic import ValidationError
 
 Json = dict[str, Any]
 Reply = JSONRPCResponse | JSONRPCError
@@ -36,13 +38,15 @@ class Peer:
         self.has_spoken = self.is_gone = False
 
     async def messages(self) -> AsyncIterator[JSONRPCMessage]:
-        """Until it goes. The transport has already logged or answered what it could not parse."""
+        """Until it goes. What cannot be parsed is never passed on."""
         with suppress(anyio.ClosedResourceError):
             async for item in self._incoming:
                 if isinstance(item, SessionMessage):
                     self.has_spoken = True
                     if not self._take(item.message):
                         yield item.message
+                elif isinstance(item, ValidationError) and type(item.errors()[0]["input"]) is list:
+                    await self.send(error(None, INVALID_REQUEST, "Batches are not supported."))
         self.is_gone = True
         for future in self._expected.values():
             if not future.done():
