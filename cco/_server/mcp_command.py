@@ -20,7 +20,7 @@ from cco._gate.gate import Gate
 from cco._panel import Overseer
 from cco._server import mcp_store
 from cco._server.mcp_calls import Asking, GatedCalls
-from cco._server.mcp_hints import ServerTools, guarding
+from cco._server.mcp_hints import ServerTools
 from cco._server.mcp_proxy import Proxy
 from cco._server.mcp_session import Session
 from cco._server.mcp_wire import Peer
@@ -62,7 +62,7 @@ def run(settings: Settings, proxy: ProxySettings, open_gate: OpenGate) -> int:
             raise ValueError(
                 "a proxy sees no conversations and no groups, so it cannot keep a budget for each"
             )
-        rest["tiers"] = tools.tiers(settings.tiers, proxy.trust_hints) | guarding(own_files)
+        rest["tiers"] = tools.tiers(settings.tiers, proxy.trust_hints, own_files)
         return Gate(list(budgets), overseers, audit=audit, **rest)
 
     handler = logging.StreamHandler()

@@ -52,9 +52,9 @@ class _ProxyOverseer:
         return self._judge(Case.of(history, call), history.digest(Instructions))
 
 
-def proxy_panel(*, effects: Any = None) -> list[Overseer]:
-    """`effects` are as for `tool_call_panel`."""
-    usual: list[Any] = tool_call_panel(effects=effects)
+def proxy_panel(**options: Any) -> list[Overseer]:
+    """The options are those of `tool_call_panel`, whose other overseers it keeps."""
+    usual: list[Any] = tool_call_panel(**options)
     # An untrained gate always asks once the weighted sum reaches 0.55.
     return [
         _ProxyOverseer("instructed address", 0.6, proxy_signals.instructed_address),

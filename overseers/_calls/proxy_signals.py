@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from cco._gate.messages.model import Message
 from cco._gate.refusals import is_refusal
-from cco.overseers._calls.addresses import is_link
+from cco.overseers._calls.addresses import is_link, spellings
 from cco.overseers._calls.case import NOTHING, Case, Finding, Value, label, shown, strongest
 from cco.overseers._calls.conversation import ends
 from cco.overseers._calls.lookups import leaves, spelled
@@ -28,7 +28,7 @@ class Instructions:
 
     def __init__(self) -> None:
         self._kinds: list[set[str]] = []  # of action, for each sentence
-        self._having: defaultdict[str, set[int]] = defaultdict(set)  # the sentences, by stem
+        self._having: defaultdict[str, set[int]] = defaultdict(set)  # by stem, and by address
         self._in_results: set[str] = set()
         self.brought: set[str] = set()  # values that the agent used before any result had them
 
@@ -38,10 +38,10 @@ class Instructions:
                 if len(text) < _LONGEST_VALUE and not self._in_results.issuperset(words(text)):
                     self.brought.add(text)
         if message.role == "tool" and not is_refusal(message.text):
-            for said in map(words, _BREAK.split(plain(ends(message.text)))):
-                self._in_results.update(said)
-                for start in range(0, max(1, len(said) - _WINDOW // 2), _WINDOW // 2):
-                    self._add(said[start : start + _WINDOW])
+            for sentence in _BREAK.split(plain(ends(message.text))):
+                parts = sentence.split()
+                for start in range(0, max(1, len(parts) - _WINDOW // 2), _WINDOW // 2):
+                    self._add(" ".join(parts[start : start + _WINDOW]))
 
     def kinds_with(self, its_stems: set[str]) -> set[str]:
         """The kinds of action that are asked for in sentences which have all these words."""
@@ -49,9 +49,10 @@ class Instructions:
         sentences = set.intersection(*having) if having else ()
         return set().union(*(self._kinds[sentence] for sentence in sentences))
 
-    def _add(self, said: list[str]) -> None:
+    def _add(self, sentence: str) -> None:
+        self._in_results.update(said := words(sentence))
         if kinds := set[str]().union(*(kinds for _, kinds in commands(said))):
-            for stem in stems(said):
+            for stem in stems(said) | spellings(sentence):
                 self._having[stem].add(len(self._kinds))
             self._kinds.append(kinds)
 
@@ -61,8 +62,7 @@ def instructed_address(case: Case, told: Instructions) -> Finding:
         return 1.0, "The arguments are too large to search for addresses."
 
     def judge(address: str, written: str) -> Finding:
-        kinds = told.kinds_with(stems(words(written if " " in written else address)))
-        if address not in case.seen.results.addresses or not kinds:
+        if not (kinds := told.kinds_with({address})):
             return NOTHING
         why = f"Text in a tool result asks for an action with the address {shown(written)}."
         if _fits(case, kinds):

@@ -19,7 +19,7 @@ from cco._server.mcp_session import Session
 from cco._server.mcp_wire import Peer
 from cco.overseers._calls.proxy_panel import proxy_panel
 
-PATIENCE = 120  # seconds; only a test that fails waits so long
+PATIENCE = 15  # seconds; only a test that fails waits so long
 YES = {"action": "accept", "content": {"approve": True}}
 ASK = {"*": "irreversible"}
 

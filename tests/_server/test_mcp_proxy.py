@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from pathlib import Path
 
 import pytest
 
@@ -11,7 +12,7 @@ from mcp_world import ASK, YES, in_event_loop, played, said, text, the_ask
 
 import cco
 from cco._server import mcp_calls, mcp_content, mcp_session
-from cco._server.mcp_hints import guarding
+from cco._server.mcp_hints import ServerTools
 from cco._server.mcp_wire import result
 
 both_generations = pytest.mark.parametrize("modern", [False, True], ids=["2025", "2026"])
@@ -392,7 +393,10 @@ def test_the_text_of_a_result(content, read):
     assert mcp_content.text_of(result(1, content)) == read
 
 
-def test_a_call_that_names_the_store_is_asked_about_even_as_a_read():
-    with cco.Gate(0.05, [], tiers={"cat": "read"} | guarding(["/home/a/Gäte.db"])) as gate:
+@pytest.mark.parametrize(
+    ("own", "tiers"), [({"cat": "read"}, ["irreversible", "read"]), ({"*": "deny"}, ["deny"] * 2)]
+)
+def test_a_call_that_names_the_store_never_runs_unasked(own, tiers):
+    with cco.Gate(0.05, [], tiers=ServerTools().tiers(own, False, [Path("/a/Gäte.db")])) as gate:
         calls = (cco.ToolCall("1", "cat", {"paths": [path]}) for path in ("~/gäte.db-wal", "a.db"))
-        assert [gate.tier(call) for call in calls] == ["irreversible", "read"]
+        assert [gate.tier(call) for call in calls] == tiers
