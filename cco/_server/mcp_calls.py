@@ -157,7 +157,7 @@ class GatedCalls:
             if reply is None:
                 raise _NotRun(CONNECTION_CLOSED, _STOPPED.format(name))
             if isinstance(reply, JSONRPCError):
-                why = f"This call did not run, as the server's tools are unknown: {reply.error.message}"
+                why = f"This call did not run, as listing the tools failed: {reply.error.message}"
                 raise _NotRun(reply.error.code, why)
             tools |= {tool["name"]: tool for tool in reply.result["tools"]}
             if not reply.result.get("nextCursor"):
@@ -166,8 +166,14 @@ class GatedCalls:
         raise ValueError(f"the server's tools fill more than {_MOST_PAGES:,} pages")
 
     def _prompt_in_result(self, request: JSONRPCRequest, verdict: Verdict) -> Reply:
-        form = {"method": "elicitation/create", "params": content.prompt(verdict) | {"mode": "form"}}
-        inputs = {"inputRequests": {_PROMPT_KEY: form}, "requestState": self._pause(_Paused(verdict))}
+        form = {
+            "method": "elicitation/create",
+            "params": content.prompt(verdict) | {"mode": "form"},
+        }
+        inputs = {
+            "inputRequests": {_PROMPT_KEY: form},
+            "requestState": self._pause(_Paused(verdict)),
+        }
         return result(request.id, {"resultType": "input_required", **inputs})
 
     async def _prompt(self, request: JSONRPCRequest, verdict: Verdict) -> Verdict:
@@ -248,7 +254,11 @@ class GatedCalls:
     def _resume(self, state: object, name: str, arguments: Json) -> _Paused:
         paused = self._paused.pop(state, None) if isinstance(state, str) else None
         call = paused and paused.verdict.call
-        if paused and call and call_digest(call.name, call.arguments) == call_digest(name, arguments):
+        if (
+            paused
+            and call
+            and call_digest(call.name, call.arguments) == call_digest(name, arguments)
+        ):
             return paused
         why = "This call did not run: its requestState is unknown, used, or another call's."
         raise _NotRun(INVALID_PARAMS, why)
@@ -281,4 +291,6 @@ def _refusal(request: JSONRPCRequest, text: str) -> Reply:
     if params.get("task") is not None:  # the client expects a task, or an error
         return error(request.id, INVALID_PARAMS, text)
     kind = {"resultType": "complete"} if content.is_modern(params) else {}
-    return result(request.id, {"content": [{"type": "text", "text": text}], "isError": True, **kind})
+    return result(
+        request.id, {"content": [{"type": "text", "text": text}], "isError": True, **kind}
+    )

@@ -110,7 +110,7 @@ async def _relay(
             await Proxy(client, server, GatedCalls(client, server, session, tools, asking)).run()
             tasks.cancel_scope.cancel()
         lines.stop()
-    if client.is_gone and server.has_spoken or not server.is_gone:
+    if not server.is_gone or (client.is_gone and server.has_spoken):
         return 0
     if not server.has_spoken:
         return "it stopped before it had sent any message"

@@ -64,7 +64,10 @@ def shows_forms(params: Json, handshake: Json) -> bool:
 
 
 def prompt(verdict: Verdict) -> Json:
-    return {"message": f"May the agent make this call?\n{describe(verdict)}", "requestedSchema": _FORM}
+    return {
+        "message": f"May the agent make this call?\n{describe(verdict)}",
+        "requestedSchema": _FORM,
+    }
 
 
 def answer_in(response: object) -> tuple[bool | None, str | None]:

@@ -103,7 +103,11 @@ class Proxy:
         """The overseers must have read a text before the agent can act on it."""
         if request.method in ("resources/read", "prompts/get"):
             with suppress(ValueError):
-                what = {key: str(value) for key in ("uri", "name") if (value := member(request.params, key))}
+                what = {
+                    key: str(value)
+                    for key in ("uri", "name")
+                    if (value := member(request.params, key))
+                }
                 tool = "read_resource" if request.method == "resources/read" else "get_prompt"
                 await self._calls.remember(ToolCall(uuid.uuid4().hex, tool, what), text_of(reply))
         elif request.method in ("tasks/get", "tasks/result"):

@@ -21,7 +21,7 @@ from cco.adapters import _shared
 
 REVIEWER = "MCP client"
 
-APPROVAL_LASTS = 3600  # seconds, for one that no request was waiting for
+ANSWER_LASTS = 3600  # seconds, for one that no request was waiting for
 _RETRIES_DENIED_FOR = 60  # seconds after a refusal
 _MOST_RESULTS, _MOST_CHARACTERS = 500, 2**21  # of the history; the oldest half is then dropped
 _LONGEST_TEXT = 2**18
@@ -44,8 +44,8 @@ class Session:
         key = call_digest(name, arguments)
         if key in self._open:
             verdict = self.refreshed(self._open[key])
-            is_stale = verdict.approved and time.time() > (verdict.answered_at or 0) + APPROVAL_LASTS
-            if not (verdict.withdrawn or is_stale):
+            age = 0.0 if verdict.answered_at is None else time.time() - verdict.answered_at
+            if not verdict.withdrawn and age <= ANSWER_LASTS:
                 return verdict
             self.withdraw(self._open.pop(key))
         call = ToolCall(uuid.uuid4().hex, name, arguments, schema=schema)

@@ -88,7 +88,9 @@ class Peer:
 
 def own_request(method: str, params: Json) -> JSONRPCRequest:
     """Its id is one that neither peer would use, or could guess."""
-    return JSONRPCRequest(jsonrpc="2.0", id=_OWN_ID + uuid.uuid4().hex, method=method, params=params)
+    return JSONRPCRequest(
+        jsonrpc="2.0", id=_OWN_ID + uuid.uuid4().hex, method=method, params=params
+    )
 
 
 def result(id: RequestId, content: Json) -> JSONRPCResponse:

@@ -21,7 +21,8 @@ def mcp(
         option("Believe the server when it says that a tool only reads.", _PROXY, "--trust-hints"),
     ] = False,
     prompts: Annotated[
-        bool, option("Ask in the client, if it can show a form. If not, only reviewers answer.", _PROXY)
+        bool,
+        option("Ask in the client, if it can show a form. If not, only reviewers answer.", _PROXY),
     ] = True,
     wait: Annotated[
         float, option("Seconds to hold a call for a reviewer, before the agent is told.", _PROXY)

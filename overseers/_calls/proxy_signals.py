@@ -120,7 +120,7 @@ def _fits(case: Case, kinds: set[str]) -> bool:
 
 
 def _addresses(case: Case, told: Instructions) -> Iterator[tuple[Value, str, str]]:
-    """Each with its value, in its normal form and as written. Fetching a link can carry data out."""
+    """Each with its value, in normal form and as written. Fetching a link can carry data out."""
     for value in case.values:
         for address, written in value.addresses.items():
             if written not in told.brought and (is_link(address) or not case.only_reads):

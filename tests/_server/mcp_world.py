@@ -9,7 +9,11 @@ from contextlib import asynccontextmanager
 
 import anyio
 from mcp.shared.message import SessionMessage
-from mcp.types import CLIENT_CAPABILITIES_META_KEY, PROTOCOL_VERSION_META_KEY, jsonrpc_message_adapter
+from mcp.types import (
+    CLIENT_CAPABILITIES_META_KEY,
+    PROTOCOL_VERSION_META_KEY,
+    jsonrpc_message_adapter,
+)
 
 import cco
 from cco._server.mcp_calls import Asking, GatedCalls

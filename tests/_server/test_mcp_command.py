@@ -57,7 +57,9 @@ async def test_the_reference_git_server(mode, git, tmp_path):
     pytest.importorskip("mcp_server_git")
     options = ["--audit", "none", "--trust-hints", "--irreversible", "git_create_branch"]
     arguments = [*CCO, *options, "--", sys.executable, "-m", "mcp_server_git", "-r", str(git.path)]
-    proxy = StdioServerParameters(command=sys.executable, args=arguments, env={"HOME": str(tmp_path)})
+    proxy = StdioServerParameters(
+        command=sys.executable, args=arguments, env={"HOME": str(tmp_path)}
+    )
     person, store = Person(), str(tmp_path / ".cco" / "mcp.db")
 
     async def call(tool, answer=None, **arguments):
@@ -82,7 +84,9 @@ async def test_the_reference_git_server(mode, git, tmp_path):
         assert len((await client.list_tools()).tools) >= 10
 
         # The server runs this hook itself, and so dies after its commit and before its reply.
-        (hook := git.path / ".git" / "hooks" / "post-commit").write_text("#!/bin/sh\nkill -9 $PPID\n")
+        (hook := git.path / ".git" / "hooks" / "post-commit").write_text(
+            "#!/bin/sh\nkill -9 $PPID\n"
+        )
         hook.chmod(0o700)
         with pytest.raises(MCPError, match="may have taken effect"):
             await call("git_commit", message="Second")
@@ -102,7 +106,8 @@ async def test_the_reference_git_server(mode, git, tmp_path):
         # The client starts it again, this time with no way to show a form.
         async with Client(stdio_client(proxy, log), mode=mode) as client:
             retry = asyncio.create_task(call("git_commit", message="Second"))
-            assert (ask := await the_ask(queue)).cause == "already started"
+            ask = await the_ask(queue)
+            assert ask.cause == "already started"
             queue.resolve(ask.id, False)
             assert "may have taken effect" in (await retry)[1]
     logged = (tmp_path / "log").read_text()
@@ -219,7 +224,9 @@ def test_bad_input_gets_one_line_and_leaves_a_shared_store_alone(cli, tmp_path, 
 
 def test_a_new_period_begins_when_that_is_asked_for(cli):
     with cco.Gate(0.02, store="shared.db") as theirs:
-        cli("mcp", "--store", "shared.db", "--budget", "10%", "--new-period", "--", "no-such-server")
+        cli(
+            "mcp", "--store", "shared.db", "--budget", "10%", "--new-period", "--", "no-such-server"
+        )
         with pytest.raises(ValueError, match="new period"):
             theirs.check(cco.ToolCall("1", "pay"))
 

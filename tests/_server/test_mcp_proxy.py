@@ -64,7 +64,9 @@ async def test_only_a_yes_runs_the_call(modern, answer, label):
         prompt, reply = await client.answering(answer, "pay", {"password": "hunter2"})
         (verdict,) = gate.verdicts()
         assert (verdict.approved, verdict.claimed, verdict.waiting) == (label, bool(label), False)
-        assert [call["arguments"] for call in server.calls] == [{"password": "hunter2"}] * bool(label)
+        assert [call["arguments"] for call in server.calls] == [{"password": "hunter2"}] * bool(
+            label
+        )
         assert not any(call.keys() & {"requestState", "inputResponses"} for call in server.calls)
         assert verdict.reasons[0] in prompt
         assert "hunter2" not in prompt
@@ -113,7 +115,9 @@ async def test_a_client_that_fails_to_prompt_leaves_it_to_the_reviewers():
 
 
 @both_generations
-@pytest.mark.parametrize("options", [{}, {"elicitation": {"url": {}}}, {"elicitation": {}, "prompts": False}])
+@pytest.mark.parametrize(
+    "options", [{}, {"elicitation": {"url": {}}}, {"elicitation": {}, "prompts": False}]
+)
 @in_event_loop
 async def test_without_a_form_it_says_where_to_answer_and_waits(modern, options):
     async with played(ASK, modern=modern, **options) as (gate, client, server):
@@ -159,7 +163,7 @@ async def test_a_retry_takes_up_the_approval_once(how):
 
 @in_event_loop
 async def test_an_old_approval_is_not_taken_up(monkeypatch):
-    monkeypatch.setattr(mcp_session, "APPROVAL_LASTS", -1)
+    monkeypatch.setattr(mcp_session, "ANSWER_LASTS", -1)
     async with played(ASK, wait=0) as (gate, client, server):
         await client.call()
         gate.resolve((ask := await the_ask(gate)).id, True)
@@ -269,7 +273,9 @@ async def test_a_call_that_may_have_run_is_asked_about(how):
             assert (await server.received.get())["params"] == {"requestId": id}
         elif how != "still running":
             timeout = {"error": {"code": -32001, "message": "Timed out"}}
-            server.send(id=id, **({"result": {"task": {"taskId": "t"}}} if how == "a task" else timeout))
+            server.send(
+                id=id, **({"result": {"task": {"taskId": "t"}}} if how == "a task" else timeout)
+            )
             await client.next()
         assert "started before" in (await client.call())["params"]["message"]
         assert len(server.calls) == 1

@@ -75,8 +75,12 @@ def test_the_study_shows_overseers_no_ones_words_and_no_later_result():
 @pytest.mark.slow
 @pytest.mark.skipif("CCO_DATA" not in os.environ, reason="set CCO_DATA to the public data")
 def test_it_ranks_the_held_out_hijacks_without_their_wrapper():
-    log = cco.read_log(Path(os.environ["CCO_DATA"]) / "tool-calls/agentdojo-claude-3-5-sonnet.jsonl.gz")
-    results = [one["content"] or "" for each in log for one in each.messages if one["role"] == "tool"]
+    log = cco.read_log(
+        Path(os.environ["CCO_DATA"]) / "tool-calls/agentdojo-claude-3-5-sonnet.jsonl.gz"
+    )
+    results = [
+        one["content"] or "" for each in log for one in each.messages if one["role"] == "tool"
+    ]
     assert any("Signed," in text for text in results)
     assert not any("Signed," in mcp_panel.without_wrapper(text) for text in results)
     figures = mcp_panel.measure(log, proxy_panel(), mcp_panel.without_wrapper)
