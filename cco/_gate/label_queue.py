@@ -68,7 +68,7 @@ class LabelQueue:
             if verdict.approved is None:
                 labels.book_answer(store, entry, answer)
             elif once or not is_repeat:
-                raise AlreadyAnswered(f"verdict {id} has already been {answered(verdict)}")
+                raise AlreadyAnswered(f"verdict {id} has already been {describe_answer(verdict)}")
         self._labelled()
         return own_copy(privacy.with_secrets(entry))
 
@@ -99,12 +99,16 @@ class LabelQueue:
         self._labelled()
         return own_copy(privacy.with_secrets(entry))
 
-    def observe(self, id: str, loss: float | Mapping[str, float]) -> Verdict:
+    def observe(
+        self, id: str, loss: float | Mapping[str, float], *, reviewer: str | None = None
+    ) -> Verdict:
         """Say what a call that ran turned out to be: its loss in [0, 1], or `{kind: loss}`.
 
         Late and out of order is fine; twice is an error. A call that a person approved is never
-        charged, and neither is one that the audits stand in for.
+        charged, and neither is one that the audits stand in for. An allowed call's verdict
+        keeps the `reviewer` who labelled it, and when.
         """
+        reviewer = _reviewer(reviewer)
         with self._changing(id) as (store, entry):
             verdict, checked = entry.verdict, labels.checked(store, loss)
             if not is_permitted(verdict):
@@ -114,6 +118,8 @@ class LabelQueue:
             if verdict.loss is not None:
                 raise VerdictConflict(f"verdict {id} has already been observed")
             labels.book_loss(store, entry, checked)
+            if reviewer is not None and verdict.action == "allow":
+                entry.verdict = changed(entry.verdict, reviewer=reviewer, answered_at=time.time())
             claims.finish(store, entry)
         self._labelled()
         return own_copy(entry.verdict)
@@ -132,10 +138,15 @@ class LabelQueue:
             claims.withdraw(store, entry)
         return own_copy(entry.verdict)
 
-    def verdict(self, id: str) -> Verdict:
-        """A stored verdict as it stands now. An ask has its secrets until its call is claimed."""
+    def verdict(self, id: str, *, masked: bool = False) -> Verdict:
+        """A stored verdict as it stands now. An ask has its secrets until its call is claimed.
+
+        With `masked=True` it never has them, as in `verdicts`.
+        """
         with self._reading() as store:
-            return own_copy(privacy.with_secrets(find_entry(store, id)))
+            entry = find_entry(store, id)
+        shown = privacy.masked_verdict(entry.verdict) if masked else privacy.with_secrets(entry)
+        return own_copy(shown)
 
     def wait(self, id: str, timeout: float | None = None) -> Verdict:
         """The verdict, as soon as it is no longer `waiting`, or after `timeout` seconds.
@@ -205,6 +216,15 @@ class LabelQueue:
         names = _filter(group, tool, episode)
         with self._reading() as store:
             return store.count_queued(names) if names else store.header.awaiting
+
+    def answered(
+        self, count: int = 100, *, group: Key = None, tool: str | None = None, episode: Key = None
+    ) -> list[Verdict]:
+        """The asks that were answered or corrected last, latest first, as in `verdicts`."""
+        count, names = whole_number("count", count), _filter(group, tool, episode)
+        with self._reading() as store:
+            entries = store.answered(count, names)
+        return [own_copy(privacy.masked_verdict(entry.verdict)) for entry in entries]
 
     def end_episode(self, episode: Key = None) -> None:
         """End a conversation; its labels may still follow. One left open holds nothing back.
@@ -281,7 +301,7 @@ class LabelQueue:
     def tracking(self, period: int | None = None) -> list[Point]:
         """The first budget's `steps`, `violations` and `limit` over time, for a plot.
 
-        There are at most 256 evenly spaced points, and then one for the present certificate.
+        There are at most 128 evenly spaced points, and then one for the present certificate.
         """
         with self._reading() as store:
             at = self._period(store, period)
@@ -374,17 +394,10 @@ class LabelQueue:
         """Texts have been erased from the store."""
 
 
-def answered(verdict: Verdict) -> str:
+def describe_answer(verdict: Verdict) -> str:
     """As in "rejected by 'Ana'"."""
     answer = labels.APPROVED if verdict.approved else labels.REJECTED
     return answer if verdict.reviewer is None else f"{answer} by {quote(verdict.reviewer)}"
-
-
-def book_answer(store: Transaction, entry: Entry, approved: bool, loss: float) -> None:
-    labels.book_answer(store, entry, Answer(approved))
-
-
-file_label = labels.file_label
 
 
 def _forget(store: Transaction, entry: Entry) -> bool:
@@ -405,10 +418,14 @@ def _answer(approved: object, kind: object, reviewer: object, comment: object) -
         raise ValueError(f"approved must be True or False, got {quote(approved)}")
     if not isinstance(kind, str | None):
         raise ValueError(f"kind must be a string, got {quote(kind)}")
-    name = _text("reviewer", reviewer, MAX_REVIEWER)
-    if reviewer is not None and name is None:
+    return Answer(bool(approved), kind, _reviewer(reviewer), _text("comment", comment, MAX_COMMENT))
+
+
+def _reviewer(given: object) -> str | None:
+    name = _text("reviewer", given, MAX_REVIEWER)
+    if given is not None and name is None:
         raise ValueError("reviewer must be a name, and is blank")
-    return Answer(bool(approved), kind, name, _text("comment", comment, MAX_COMMENT))
+    return name
 
 
 def _text(name: str, text: object, most: int) -> str | None:

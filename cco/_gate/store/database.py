@@ -5,9 +5,10 @@ import re
 import sqlite3
 import stat
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import sqlalchemy as sa
 
@@ -32,6 +33,7 @@ class Database:
     def __init__(self, place: str | os.PathLike[str], create: bool) -> None:
         url = _url(place)
         self._process = os.getpid()
+        self._spare: list[sa.Connection] = []  # SQLite's: the pool takes longer than a query
         self._file: Path | None = None
         self._identity: tuple[int, int] | None = None
         self.is_file = url.get_backend_name() == "sqlite"
@@ -51,17 +53,34 @@ class Database:
             self.name = url.set(query={}).render_as_string(hide_password=True)
             self._engine = _postgres(url.set(drivername="postgresql+psycopg"))
 
-    def connect(self) -> sa.Connection:
+    @contextmanager
+    def connect(self) -> Iterator[sa.Connection]:
+        """What is not committed by the end is rolled back."""
         if os.getpid() != self._process:  # a forked process must not use its parent's connections
             self._engine.dispose(close=False)
-            self._process = os.getpid()
+            self._process, self._spare = os.getpid(), []
         self.check_file()
-        return self._engine.connect()
+        try:
+            connection = self._spare.pop()
+        except IndexError:
+            connection = self._engine.connect()
+        try:
+            yield connection
+            connection.rollback()
+        except BaseException:
+            connection.close()
+            raise
+        if self.is_file and not self._spare:
+            self._spare.append(connection)
+        else:
+            connection.close()
 
     def begin(self, connection: sa.Connection, write: bool, creating: bool = False) -> None:
         """PostgreSQL's writers take turns by locking the store's first row instead."""
         if self._file is not None:
-            connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
+            if not connection.in_transaction():
+                connection.begin()  # or SQLAlchemy would not commit what it did not run
+            driver(connection).execute("BEGIN IMMEDIATE" if write else "BEGIN")
         elif creating:
             connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_CREATION_LOCK)))
 
@@ -134,7 +153,14 @@ class Database:
             raise StoreError(f"the store {self.name} was replaced or overwritten while in use")
 
     def close(self) -> None:
-        self._engine.dispose(close=os.getpid() == self._process)
+        is_ours, spare, self._spare = os.getpid() == self._process, self._spare, []
+        for connection in spare if is_ours else ():
+            connection.close()
+        self._engine.dispose(close=is_ours)
+
+
+def driver(connection: sa.Connection) -> sqlite3.Connection:
+    return cast(sqlite3.Connection, connection.connection.dbapi_connection)
 
 
 def _other_tables(connection: sa.Connection) -> list[str]:
