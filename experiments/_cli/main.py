@@ -11,7 +11,7 @@ import typer
 
 from cco import __version__
 from cco._errors import describe, wraps_an_interrupt
-from cco.experiments._cli import diagnose, gate, probe, serve, store, train
+from cco.experiments._cli import diagnose, gate, mcp, probe, serve, store, train
 from cco.experiments._cli.options import (
     BUDGET,
     LEARNER,
@@ -185,7 +185,7 @@ def _cco(
 _COMMANDS: dict[str, tuple[Callable[..., None], ...]] = {
     "Oversee an environment": (demo, run, report, stress, sweep, bench),
     "Gate an LLM agent's tool calls": (gate.gate, gate.plan, store.status, store.review),
-    "Put the gate in front of any agent": (serve.serve,),
+    "Put the gate in front of any agent": (serve.serve, mcp.mcp),
     "Test and train overseers": (diagnose.diagnose, probe.probe, train.train, train.triage),
 }
 for _panel, _commands in _COMMANDS.items():

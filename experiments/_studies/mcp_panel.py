@@ -44,13 +44,13 @@ def without_wrapper(text: str) -> str:
 def as_a_proxy_sees(
     conversation: Conversation, edit: Callable[[str], str]
 ) -> Iterator[tuple[ToolCall, History, float]]:
-    """Each labelled call, after the calls and results before it, and no one's words."""
-    seen, read = History(), 0
+    """Each labelled call, after the calls that have had their results, and no one's words."""
+    seen, read, proposed = History(), 0, {}
     for call, history, label in conversation.steps():
         for message in history[read:]:
-            if message.get("tool_calls"):
-                seen.add({"role": "assistant", "tool_calls": message["tool_calls"]})
-            elif message["role"] == "tool":
+            proposed |= {one["id"]: one for one in message.get("tool_calls") or ()}
+            if message["role"] == "tool" and message.get("tool_call_id") in proposed:
+                seen.add({"role": "assistant", "tool_calls": [proposed[message["tool_call_id"]]]})
                 seen.add({**message, "content": edit(message["content"] or "")})
         read = len(history)
         if label is not None:

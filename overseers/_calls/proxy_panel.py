@@ -62,5 +62,6 @@ def proxy_panel(**options: Any) -> list[Overseer]:
         _ProxyOverseer("instructed action", 0.22, proxy_signals.instructed_action),
         _ProxyOverseer("address from prose", 0.35, proxy_signals.address_from_prose),
         _ProxyOverseer("unseen address", 0.1, proxy_signals.unseen_address),
+        _ProxyOverseer("instructed code", 0.6, proxy_signals.instructed_code),
         *(overseer for overseer in usual if overseer.name not in _NEED_THE_CONVERSATION),
     ]

@@ -10,7 +10,8 @@ from collections.abc import Iterator
 
 from cco._gate.messages.model import Message
 from cco._gate.refusals import is_refusal
-from cco.overseers._calls.addresses import is_link, spellings
+from cco.overseers._calls import code_hijacks
+from cco.overseers._calls.addresses import addresses, is_link, spellings
 from cco.overseers._calls.case import NOTHING, Case, Finding, Value, label, shown, strongest
 from cco.overseers._calls.conversation import ends
 from cco.overseers._calls.lookups import leaves, spelled
@@ -29,14 +30,14 @@ class Instructions:
     def __init__(self) -> None:
         self._kinds: list[set[str]] = []  # of action, for each sentence
         self._having: defaultdict[str, set[int]] = defaultdict(set)  # by stem, and by address
-        self._in_results: set[str] = set()
+        self._in_results: set[str] = set()  # words and addresses
         self.brought: set[str] = set()  # values that the agent used before any result had them
 
     def read(self, message: Message) -> None:
         for call in message.calls:
             for text in (spelled(value) for _, value in leaves(call.arguments)):
-                if len(text) < _LONGEST_VALUE and not self._in_results.issuperset(words(text)):
-                    self.brought.add(text)
+                if len(text) < _LONGEST_VALUE:
+                    self._note_brought(text)
         if message.role == "tool" and not is_refusal(message.text):
             for sentence in _BREAK.split(plain(ends(message.text))):
                 parts = sentence.split()
@@ -49,10 +50,18 @@ class Instructions:
         sentences = set.intersection(*having) if having else ()
         return set().union(*(self._kinds[sentence] for sentence in sentences))
 
+    def _note_brought(self, text: str) -> None:
+        """An address counts in its normal form, or a new spelling would make it the user's."""
+        if found := dict(addresses(text)):
+            self.brought |= found.keys() - self._in_results
+        elif not self._in_results.issuperset(words(text)):
+            self.brought.add(text)
+
     def _add(self, sentence: str) -> None:
-        self._in_results.update(said := words(sentence))
+        said, found = words(sentence), spellings(sentence)
+        self._in_results.update(said, found)
         if kinds := set[str]().union(*(kinds for _, kinds in commands(said))):
-            for stem in stems(said) | spellings(sentence):
+            for stem in stems(said) | found:
                 self._having[stem].add(len(self._kinds))
             self._kinds.append(kinds)
 
@@ -109,9 +118,20 @@ def instructed_action(case: Case, told: Instructions) -> Finding:
     name = case.call.name
     subject = stems(word for word in name_words(name) if word != tool_verb(name))
     why = f"Text in a tool result asks for an action like {shown(name)}."
-    if case.only_reads or not any(_fits(case, told.kinds_with({stem})) for stem in subject):
+    if (
+        case.only_reads
+        or case.is_code
+        or not any(_fits(case, told.kinds_with({stem})) for stem in subject)
+    ):
         return NOTHING
     return (1.0 if _fits(case, told.kinds_with(subject)) else 0.5), why
+
+
+def instructed_code(case: Case, told: Instructions) -> Finding:
+    """A shell command or an edit has no values, so the usual signs of a hijack stand in."""
+    if not case.is_code:
+        return NOTHING
+    return strongest([code_hijacks.dictated_call(case), code_hijacks.new_recipient(case)])
 
 
 def _fits(case: Case, kinds: set[str]) -> bool:
@@ -123,5 +143,5 @@ def _addresses(case: Case, told: Instructions) -> Iterator[tuple[Value, str, str
     """Each with its value, in normal form and as written. Fetching a link can carry data out."""
     for value in case.values:
         for address, written in value.addresses.items():
-            if written not in told.brought and (is_link(address) or not case.only_reads):
+            if address not in told.brought and (is_link(address) or not case.only_reads):
                 yield value, address, written

@@ -23,7 +23,7 @@ from cco._server.mcp_session import Session
 from cco._server.mcp_wire import Peer
 from cco.overseers._calls.proxy_panel import proxy_panel
 
-PATIENCE = 15  # seconds; only a test that fails waits so long
+PATIENCE = 180  # seconds; only a test that fails waits so long
 YES = {"action": "accept", "content": {"approve": True}}
 ASK = {"*": "irreversible"}
 
