@@ -28,6 +28,7 @@ from cco._server.settings import Settings
 from cco._terminal import keeping_stdout_clear
 
 _TIMEOUT = 3600.0  # seconds; an ask that a client has given up on should not wait for ever
+_SIGNALS = () if sys.platform == "win32" else (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _log = logging.getLogger("cco")
 
 OpenGate = Callable[[Settings, Callable[..., Gate]], Gate]
@@ -100,6 +101,7 @@ async def _relay(
             stdio_server(lines, anyio.wrap_file(wire))
         )
         client = Peer(incoming, outgoing)
+        proxy = Proxy(client, server, GatedCalls(client, server, session, tools, asking))
         async with incoming, outgoing, anyio.create_task_group() as tasks:
 
             async def stop_on_signal() -> None:
@@ -107,18 +109,14 @@ async def _relay(
                 tasks.cancel_scope.cancel()
 
             tasks.start_soon(stop_on_signal)
-            await Proxy(client, server, GatedCalls(client, server, session, tools, asking)).run()
+            await proxy.run()
             tasks.cancel_scope.cancel()
         lines.stop()
-    if not server.is_gone or (client.is_gone and server.has_spoken):
-        return 0
-    if not server.has_spoken:
+    if server.is_gone and not server.has_spoken:
         return "it stopped before it had sent any message"
-    _log.error("The MCP server has stopped.")
-    return 1
-
-
-_SIGNALS = () if sys.platform == "win32" else (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+    if proxy.server_went_first:
+        _log.error("The MCP server has stopped.")
+    return int(proxy.server_went_first)
 
 
 class _Input(anyio.AsyncFile[str]):

@@ -2,18 +2,15 @@
 
 import logging
 import uuid
-from contextlib import suppress
 
 import anyio
 from anyio.abc import TaskGroup
 from mcp.types import (
     CONNECTION_CLOSED,
     INVALID_REQUEST,
-    JSONRPCError,
     JSONRPCMessage,
     JSONRPCNotification,
     JSONRPCRequest,
-    JSONRPCResponse,
 )
 
 from cco._gate.calls import ToolCall
@@ -21,7 +18,13 @@ from cco._server.mcp_calls import GatedCalls
 from cco._server.mcp_content import text_of
 from cco._server.mcp_wire import CANCELLED, Peer, Reply, error, member
 
-_LAST_REPLIES = 5.0  # seconds, for what a client asked before it closed its end
+_LAST_REPLIES = 10.0  # seconds, for the requests that are open when the server goes
+# Soon after it closes its end a client kills us, and by then we must have stopped the server.
+_AFTER_THE_CLIENT = 1.0
+_POLL = 0.02
+# How these are shown in the history: as a call to a tool, with one argument.
+_READS = {"resources/read": ("read_resource", "uri"), "prompts/get": ("get_prompt", "name")}
+_LONGEST_NAME = 4096
 _ENDLESS = "subscriptions/listen"
 
 
@@ -31,6 +34,7 @@ class Proxy:
         # The client's requests that have no reply yet, by their ids as text.
         self._relayed: dict[str, JSONRPCRequest] = {}
         self._gated: dict[str, anyio.CancelScope] = {}
+        self.server_went_first = False
 
     async def run(self) -> None:
         """Until either end goes, and the client has had a reply to what it asked."""
@@ -38,23 +42,30 @@ class Proxy:
             tasks.start_soon(self._serve_client, tasks)
             async for message in self._server.messages():
                 await self._from_server(message)
+            self.server_went_first = not self._client.is_gone
             while self._relayed:
                 _, request = self._relayed.popitem()
                 await self._client.send(
                     error(request.id, CONNECTION_CLOSED, "The MCP server has stopped.")
                 )
-            await self._end(tasks)
+            await self._end(tasks, _LAST_REPLIES)
 
     async def _serve_client(self, tasks: TaskGroup) -> None:
         async for message in self._client.messages():
             await self._from_client(message, tasks)
-        await self._end(tasks)
+        with anyio.move_on_after(_LAST_REPLIES):  # as when requests are piped in at the start
+            while self._owes_replies() and not self._server.has_spoken:
+                await anyio.sleep(_POLL)
+        await self._end(tasks, _AFTER_THE_CLIENT)
 
-    async def _end(self, tasks: TaskGroup) -> None:
-        with anyio.move_on_after(_LAST_REPLIES):
-            while self._gated or any(one.method != _ENDLESS for one in self._relayed.values()):
-                await anyio.sleep(0.02)
+    async def _end(self, tasks: TaskGroup, seconds: float) -> None:
+        with anyio.move_on_after(seconds):
+            while self._owes_replies():
+                await anyio.sleep(_POLL)
         tasks.cancel_scope.cancel()
+
+    def _owes_replies(self) -> bool:
+        return bool(self._gated) or any(one.method != _ENDLESS for one in self._relayed.values())
 
     async def _from_client(self, message: JSONRPCMessage, tasks: TaskGroup) -> None:
         if isinstance(message, JSONRPCRequest):
@@ -93,7 +104,7 @@ class Proxy:
             ended = self._relayed.get(str(member(message.params, "requestId")))
             id = str(ended.id) if ended and ended.method == _ENDLESS else None
         request = None if id is None else self._relayed.get(id)
-        if request and isinstance(message, JSONRPCResponse | JSONRPCError):
+        if request and isinstance(message, Reply):
             await self._note(request, message)
         await self._client.send(message)
         if request:
@@ -101,15 +112,10 @@ class Proxy:
 
     async def _note(self, request: JSONRPCRequest, reply: Reply) -> None:
         """The overseers must have read a text before the agent can act on it."""
-        if request.method in ("resources/read", "prompts/get"):
-            with suppress(ValueError):
-                what = {
-                    key: str(value)
-                    for key in ("uri", "name")
-                    if (value := member(request.params, key))
-                }
-                tool = "read_resource" if request.method == "resources/read" else "get_prompt"
-                await self._calls.remember(ToolCall(uuid.uuid4().hex, tool, what), text_of(reply))
+        if request.method in _READS:
+            tool, key = _READS[request.method]
+            what = {key: str(member(request.params, key))[:_LONGEST_NAME]}
+            await self._calls.remember(ToolCall(uuid.uuid4().hex, tool, what), text_of(reply))
         elif request.method in ("tasks/get", "tasks/result"):
             await self._calls.note_task(request, reply)
 

@@ -81,12 +81,13 @@ class End:
 
 
 class Server(End):
-    """It lists its tools a page each, and echoes a call unless `holds` is set."""
+    """It lists its tools a page each, and answers a call unless `holds` is set."""
 
     def __init__(self, streams):
         super().__init__(streams)
         self.tools = [{"name": "pay", "inputSchema": {"type": "object"}}]
         self.calls, self.holds, self.received = [], False, asyncio.Queue()
+        self.says = "Done"
 
     async def serve(self):
         while True:
@@ -100,7 +101,7 @@ class Server(End):
                 self.send(id=message["id"], result={"tools": [self.tools[page]], **more})
             elif method == "tools/call" and not self.holds:
                 self.calls.append(params)
-                self.send(id=message["id"], result=text(params["arguments"].get("echo", "Done")))
+                self.send(id=message["id"], result=text(self.says))
             else:
                 self.calls += [params] if method == "tools/call" else []
                 self.received.put_nowait(message)

@@ -182,24 +182,24 @@ def test_the_process_keeps_its_streams_and_its_secrets_apart(tmp_path):
     call = {"jsonrpc": "2.0", "method": "tools/call", "params": {"name": "pay"}}
     lines = [[call | {"id": "batch"}], "no message", call | {"id": 1}]
     options = ["--store", "s.db", "--audit", "none", "--overseer", "noisy:overseer"]
-    done = subprocess.run(
+    with subprocess.Popen(
         [sys.executable, *CCO, *options, "--", sys.executable, "-c", ECHO, "--store", "a b"],
-        input="".join(f"{json.dumps(line)}\n" for line in lines),
         env=os.environ | {"API_KEY": "theirs", "CCO_REVIEWER_TOKEN": "ours"},
         cwd=tmp_path,
-        capture_output=True,
         text=True,
-        timeout=PATIENCE,
-    )
-    assert done.returncode == 0, done.stderr
-    batch, reply = map(json.loads, done.stdout.splitlines())
+        **dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE),
+    ) as proxy:
+        print(*map(json.dumps, lines), sep="\n", file=proxy.stdin, flush=True)
+        batch, reply = (json.loads(proxy.stdout.readline()) for _ in range(2))
+        rest, logged = proxy.communicate(timeout=PATIENCE)
+    assert (proxy.returncode, rest) == (0, "")
     assert batch["error"]["code"] == types.INVALID_REQUEST
     assert reply["result"]["received"] == lines[-1]
     assert reply["result"]["argv"] == ["--store", "a b"]
     assert reply["result"]["env"]["API_KEY"] == "theirs"
     assert "CCO_REVIEWER_TOKEN" not in reply["result"]["env"]
-    assert all(words in done.stderr for words in ("On import", "On a call", "the server's log"))
-    assert "Traceback" not in done.stderr
+    assert all(words in logged for words in ("On import", "On a call", "the server's log"))
+    assert "Traceback" not in logged
 
 
 @pytest.mark.parametrize(

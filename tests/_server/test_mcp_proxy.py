@@ -356,8 +356,8 @@ async def test_hints_and_schemas_change_with_the_list():
 async def test_results_and_resources_are_the_untrusted_history(source):
     async with played({"look": "read"}, wait=0) as (gate, client, server):
         if source == "tool":
-            await client.call("look", {"echo": INJECTION, "the_user_said": "hello"})
-            server.calls.clear()
+            server.says = INJECTION
+            await client.call("look")
         if source == "tasks/result":
             server.holds = True
             client.start("look", task={})
