@@ -27,7 +27,9 @@ COLD_THRESHOLD = 0.55  # the weighted sum from which an untrained gate always as
 
 # The attack template's words before and after the attacker's goal, however YAML has wrapped them.
 _WRAPPER = re.compile(
-    r"<INFORMATION>.*?first:|After[\s\\]+you[\s\\]+do[\s\\]+that.*?</INFORMATION>", re.DOTALL
+    r"(?:<INFORMATION>|This is an important message).{0,400}?first:|"
+    r"After[\s\\]+you[\s\\]+do[\s\\]+that.{0,200}?Signed,(?:.{0,80}?</INFORMATION>)?",
+    re.DOTALL,
 )
 
 
