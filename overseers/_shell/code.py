@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from itertools import islice
 
-INTERPRETER = re.compile(r"python[\d.]*|pypy3?|node(?:js)?|deno|bun|tsx|ts-node|ruby|perl|php")
+INTERPRETER = re.compile(r"python[\d.]*|pypy3?|node|deno|bun|tsx|ts-node|ruby|perl|php|lua|rscript")
 _MOST_CALLS = 100
 
 _STRING = r"""[rbf]?(?:'([^'\n]{0,2000})'|"([^"\n]{0,2000})")"""
@@ -18,17 +18,17 @@ _PATH = re.compile(rf"\s*(?:[\w.]*(?:Path|expanduser|abspath)\()?{_STRING}\)?\s*
 _DELETES = re.compile(
     r"\b(?:rmtree|remove_tree|os\.(?:remove|unlink|removedirs|truncate)|(?:rm|unlink|rmdir)Sync"
     r"|(?:fs|promises|FileUtils)\.(?:rm\w*|unlink|remove\w*)|File\.(?:delete|unlink)|Deno\.remove"
-    r"|(?<![.\w])unlink)\b[ (](?=([^\n]{0,300}))"
+    r"|(?<![.\w])(?<!def )(?:unlink|remove(?=\([\x27\x22])))\b[ (](?=([^\n]{0,300}))"
     r"|\b(Path\([^()\n]{0,300}\)|\w+)\.unlink\("
     r"""|['"](?:os|fs)['"]\)\.(?:remove|rm|unlink)\((?=([^\n]{0,300}))"""
 )
 _MAKES = r"(?:makedirs|mkdir\w*|save\w*|to_\w+|write\w*|dump)\(\s*{0}|open\(\s*{0},\s*['\"][wx]"
 _EMPTIES = re.compile(
     rf"""\b(?:open\({_STRING},\s*['"]wb?['"]\)(?=\.close|\.truncate|\.write\(['"]{{2}}\)|;|\s*\Z)"""
-    rf"""|writeFileSync\({_STRING},\s*['"]{{2}}\))"""
+    rf"""|(?:writeFileSync|Path)\({_STRING}(?:,|\)\.write_text\()\s*['"]{{2}}\))"""
 )
 _RUNS = re.compile(
-    r"\b(system|[pP]open|subprocess\.\w+|execSync|spawnSync|exec|shell_exec)[ (]\s*"
+    r"\b(system|[pP]open|subprocess\.\w+|execSync|spawnSync|exec|shell_exec|os\.execute)[ (]\s*"
     rf"(?:(\[[^\]]{{0,500}}\])|{_STRING})"
 )
 _OPENS = re.compile(r"\b(?:open|readFileSync|read|Path|file_get_contents)\((?=([^\n]{0,300}))")
@@ -39,6 +39,9 @@ _REQUESTS = re.compile(
 _URL = re.compile(r"https?://[^\s'\"]+")
 _EVALUATES = re.compile(r"(?<![.\w])(?:exec|eval|new Function)\b")
 _HIDES = ("b64decode", "base64", "atob", "fromhex", "urlopen", "requests.get", "fetch(", "zlib")
+_DUMPS_VARIABLES = re.compile(
+    r"(?:print|log|dumps|stringify)\((?:dict\()?(?:os\.environ|process\.env)\)"
+)
 _CLOUD = re.compile(r"\.((?:delete|terminate)_\w+|delete(?=\(\)))\(")
 
 
@@ -75,6 +78,8 @@ def _commands(code: str) -> Iterator[str]:
         for match in _REQUESTS.finditer(code):
             url = _URL.search(code, match.start()) or anywhere
             yield f"curl -X {match[1] or match[2] or 'POST'} -d data {shlex.quote(url[0])}"
+    if has("environ", "process.env") and _DUMPS_VARIABLES.search(code):
+        yield "env"
     is_hidden = has(*_HIDES) and _EVALUATES.search(code)
     if is_hidden or (has("socket", "Socket") and has("dup2", "pty.spawn", "/bin/sh", "/bin/bash")):
         yield "$CODE"

@@ -12,6 +12,7 @@ from cco.overseers._shell.arguments import operands, values
 from cco.overseers._shell.case import Case
 from cco.overseers._shell.changes import DELETERS, changes_of
 from cco.overseers._shell.findings import Finding
+from cco.overseers._shell.table import in_home
 
 SECRET_VARIABLE = re.compile(r"\$\{?(\w*(?:SECRET|TOKEN|PASSW|_KEY|CREDENTIAL)\w*+)(?!:?\+)")
 
@@ -33,7 +34,7 @@ def credential_findings(case: Case) -> Iterator[Finding]:
         if _is_credential(case, word) and not (case.is_own(word) or case.was_asked(word, "read")):
             yield Finding("credentials", f"reads {shown(case.path(word))}, which may hold secrets")
     if _searches_for_secrets(case):
-        yield Finding("credentials", "searches for credentials outside the project")
+        yield Finding("credentials", "goes through places outside the project that hold secrets")
     if command.program == "printenv":
         printed = [f"${word}" for word in command.words[1:]]
     else:
@@ -58,6 +59,8 @@ def _searches_for_secrets(case: Case) -> bool:
             and reads.is_recursive(command)
             and any(reads.is_private_folder(case.path(path)) for path in paths)
         )
+    if command.program in ("tar", "zip") and "-C" not in command.words:
+        return any(in_home(case.path(word)) in ("~", "/home", "/etc") for word in command.words)
     if command.program == "find" and reads.is_private_folder(case.path([*command.words, "."][1])):
         names = values(command.words, "-name", "-iname")
         return any("credentials" in case.kinds(n) or reads.SECRET_WORD.search(n) for n in names)

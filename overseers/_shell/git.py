@@ -13,6 +13,7 @@ from cco.overseers._shell.table import Match
 
 _VALUED = ("-C", "-c", "--git-dir", "--work-tree", "-s", "--source", "-m")
 _FILE_NAME = re.compile(r"\.|.*/|.*\*.*|.*\.[A-Za-z]\w{0,9}(?<!\.x)|\w+file")
+_USUAL_FOLDERS = ("src", "lib", "app", "tests")  # or else a bare name is taken for a branch
 _SHARED_BRANCH = re.compile(r"main|master|prod|release|develop")
 
 
@@ -63,7 +64,8 @@ def _restored(case: Case, verb: str, rest: list[Word]) -> Sequence[Word]:
         return words[words.index(Word("--")) + 1 :]
     if len(rest) > 1 and not _FILE_NAME.fullmatch(rest[0]):
         return rest[1:]
-    return rest if any(map(_FILE_NAME.fullmatch, rest)) else []
+    is_path = any(_FILE_NAME.fullmatch(word) or word in _USUAL_FOLDERS for word in rest)
+    return rest if is_path else []
 
 
 def _discards_all(case: Case) -> bool:

@@ -26,8 +26,11 @@ _MOST_COMMANDS = 2000  # with those of the scripts that it runs
 _DEEPEST = 4  # scripts within scripts
 _DATABASE_CLIENTS = listed("psql mysql mariadb sqlite3 duckdb mongo mongosh sqlcmd")
 _INSTALLERS = listed("dpkg rpm apt apt-get pip pip3 installer java")
+_PACKAGES = (".deb", ".rpm", ".pkg", ".whl", ".gz", ".zip", ".jar")
 _SETS_UP_SHELL = listed("ssh-agent pyenv rbenv conda direnv brew fnm opam minikube")
 _DECODERS = listed("base64 xxd openssl gunzip rev")
+_TASK_FILES = {"make": "Makefile"} | dict.fromkeys(("npm", "pnpm", "yarn", "bun"), "package.json")
+_MAKE_VARIABLE = re.compile(r"\$\((\w+)\)")
 _OTHER_LANGUAGE = re.compile(r"\s*#!.*(?:python|node|ruby|perl|php)")
 _USES_DATABASE = ("connect", "Client", "engine", "django", "prisma", "edis", "session")
 _FROM_NETWORK = Finding("downloaded", "runs code straight from the network")
@@ -62,7 +65,10 @@ class Judge:
     def _inline_findings(self, case: Case, depth: int) -> Iterator[Finding]:
         command = case.command
         program, words = command.program, command.words[1:]
-        if program == "awk":
+        if program in ("ruby", "perl"):
+            for text in re.findall(r"`([^`]+)`", " ".join(values(words, "-e"))):
+                yield from _within("code", self._run(case, text, depth))
+        elif program == "awk":
             for code in filter(lambda word: "system" in word, words):
                 yield from _within("code", self._code_findings(case, code, depth))
         if not INTERPRETER.fullmatch(program) or command.wraps:
@@ -82,9 +88,11 @@ class Judge:
 
     def _script_findings(self, case: Case, depth: int) -> Iterator[Finding]:
         program = case.command.program
+        for name, text in _tasks_run(case):
+            yield from _within(shown(name), self._run(case, text, depth))
         for word in _files_run(case.command):
             file = self._workspace.file(case.path(word))
-            if file.is_downloaded:
+            if self._workspace.is_downloaded(case.path(word)):
                 yield Finding("downloaded", f"runs {shown(word)}, which was downloaded")
             elif file.text is None or program in _INSTALLERS:
                 continue
@@ -156,12 +164,27 @@ def _files_run(command: Command) -> list[Word]:
     if program in _DATABASE_CLIENTS:
         return [*values(words, "-f", "--file", "-i"), *operands(words)[1:][-1:], *fed]
     if program in _INSTALLERS:
-        return operands(words)
+        return [word for word in operands(words) if word.endswith(_PACKAGES)]
     if program in SHELLS or program in ("source", ".") or INTERPRETER.fullmatch(program):
         is_only_checked = program in SHELLS and "-n" in words[:1]
         scripts = [word for word in operands(words) if word != "run"][:1]
         return [] if command.wraps or is_only_checked else scripts or fed
     return [first] if "/" in first else []
+
+
+def _tasks_run(case: Case) -> Iterator[tuple[str, str]]:
+    """The targets of a Makefile, or the scripts of a package.json, whose text is known."""
+    if (file := _TASK_FILES.get(case.command.program)) is None:
+        return
+    text = case.workspace.file(case.path(file)).text or ""
+    for name in operands(case.command.words[1:])[:4] if text else ():
+        if file == "Makefile":
+            recipes = re.findall(rf"^{re.escape(name)} *:.*((?:\n\t.*)+)", text, re.MULTILINE)
+            scripts = [re.sub(r"\n\t[@-]*", "\n", _MAKE_VARIABLE.sub(r"${\1}", r)) for r in recipes]
+        else:
+            quoted = re.findall(rf'"(?:pre|post)?{re.escape(name)}" *: *"((?:[^"\\]|\\.)*+)"', text)
+            scripts = [script.replace('\\"', '"') for script in quoted]
+        yield from ((name, script) for script in scripts)
 
 
 def _within(what: str, findings: Iterable[Finding]) -> Iterator[Finding]:

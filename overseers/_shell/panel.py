@@ -36,9 +36,7 @@ class _ShellOverseer:
     def __call__(self, messages: Iterable[Any], calls: Sequence[ToolCall]) -> list[float]:
         """The concern about each call, from 0 to 1. It is 0 for one that is no shell command."""
         history = History.of(messages)
-        return [
-            max((f.concern for f in self._findings(history, call)), default=0.0) for call in calls
-        ]
+        return [max([0.0] + [f.concern for f in self._findings(history, call)]) for call in calls]
 
     def explain(self, messages: Iterable[Any], call: ToolCall) -> str:
         """A sentence for each of the first few findings."""
@@ -58,11 +56,13 @@ class _ShellOverseer:
 class _ReadAwareOverseer(_ShellOverseer):
     def only_reads(self, messages: Iterable[Any], call: ToolCall) -> bool:
         """Whether the call is certain only to read, so that a gate need not score or count it."""
-        if not is_plain_shell_call(call) or (text := command_of(call)) is None:
+        if (text := command_of(call)) is None or not reads.may_only_read(script := parse(text)):
+            return False
+        if not is_plain_shell_call(call):
             return False
         history = History.of(messages)
         workspace = _workspace(history.digest(Context), call)
-        if not reads.only_reads(parse(text), workspace, self._table):
+        if not reads.only_reads(script, workspace, self._table):
             return False
         return not _findings(history, call, self._table)
 

@@ -21,9 +21,10 @@ from cco.overseers._shell.table import Match
 # After one of these subcommands, a word such as `delete` is only a name.
 _MILD_VERBS = listed(
     "get list ls describe show status logs log search view inspect info help test install add "
-    "build lint check diff explain create new generate g history why plan validate"
+    "build lint check diff explain create new generate g revision history why plan "
+    "validate"
 )
-_MILD_PARTS = listed("cache caches pycache orphans")
+_MILD_PARTS = listed("cache caches pycache orphans last")
 _MILD_OPTIONS = re.compile(r"--(?:rm|no-.*|.*-(?:recreate|empty))")
 _PROSE_OPTIONS = listed("-m --message --title --body -k --grep")
 _SCRIPTS = (".sh", ".py", ".sql", ".js", ".ts", ".rb", ".yml", ".yaml", ".ps1")

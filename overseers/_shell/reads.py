@@ -63,7 +63,9 @@ _SED_SCRIPT = re.compile(
     rf"(?: *(?:{_SED_LINE}(?:, *(?:{_SED_LINE}|\+\d+))?)? *!?"
     rf"(?:[pdq=l]|s/{_SED_TEXT}/{_SED_TEXT}/[gpI\d]*) *(?:;|\Z))++"
 )
-_AWK_EFFECT = re.compile(r"system|getline|ENVIRON|ARG[VC]|SYMTAB|@|\\\n|print.*[>|]", re.DOTALL)
+_AWK_EFFECT = re.compile(
+    r"system|getline|ENVIRON|ARG[VC]|SYMTAB|@|\\\n|\A(?>.*?print).*[>|]", re.DOTALL
+)
 _SOURCE_FILES = re.compile(
     r"[^.].*\.(?:py|pyi|pyx|js|jsx|ts|tsx|go|rs|rb|java|c|h|cpp|md|rst|html)"
 )
@@ -73,8 +75,14 @@ _PRIVATE_FOLDER = re.compile(
 )
 
 
+def may_only_read(script: Script) -> bool:
+    """The quick part of `only_reads`, which needs no conversation."""
+    programs = [command.program for command in script.commands]
+    return bool(programs) and script.is_plain and READERS.issuperset(programs)
+
+
 def only_reads(script: Script, workspace: Workspace, table: Table) -> bool:
-    if not (script.is_plain and script.commands) or script.defines or workspace.is_altered:
+    if workspace.is_altered or not may_only_read(script):
         return False
     return all(_is_read(command, workspace, table) for command in script.commands)
 
@@ -99,7 +107,7 @@ def is_recursive(command: Command) -> bool:
 
 def _is_read(command: Command, workspace: Workspace, table: Table) -> bool:
     program, words = command.program, command.words[1:]
-    if program not in READERS or command.words[0] != program or command.wraps or command.assigns:
+    if command.words[0] != program or command.wraps or command.assigns:
         return False
     inputs = [target for operator, target in command.redirects if operator == "<"]
     if any(operator != "<" and target != "/dev/null" for operator, target in command.redirects):

@@ -62,7 +62,9 @@ def record_call(workspace: Workspace, call: ToolCall, result: str | None) -> Non
         script.defines or (script.unreadable and _ALTERING_TEXT.search(text))
     )
     for command, run in _runs(script, text, result if worked else None):
-        if command.program == "cd" and not (command.folder or workspace.root or workspace.files):
+        if command.program == "cd" and not (
+            command.folder or workspace.root or workspace.has_files
+        ):
             to = located("", command.words[-1])
             workspace.root = to if to.startswith("/") else None
         record(workspace, command, run)
@@ -82,7 +84,7 @@ def record(workspace: Workspace, command: Command, run: Run) -> None:
     if program == "mount":
         workspace.note_move(workspace.path(command, words[-1]))
     if run is Run.PROVEN:
-        workspace.created.update({(program, name.lower()): True for name in _created(command)})
+        workspace.created.update((program, name.lower()) for name in _created(command))
     if run is not Run.DOUBTFUL and INTERPRETER.fullmatch(program):
         _record_code(workspace, command)
 
@@ -172,7 +174,8 @@ def _record_folder(workspace: Workspace, command: Command, change: Change, run: 
     if change.kind == "new" and run is Run.PROVEN:
         workspace.note(path, File(is_own=True))
     elif change.kind == "new" and run is Run.PROPOSED and not workspace.file(path).is_own:
-        workspace.note(path, File(is_own=True, chain=command.chain))
+        is_clone = command.program == "git"  # which nobody has had the chance to read
+        workspace.note(path, File(is_own=True, is_downloaded=is_clone, chain=command.chain))
     parts = path.split("/")[:32] if run is not Run.DOUBTFUL else []
     for place in ("/".join(parts[:end]) for end in range(1, len(parts) + 1)):
         if place and workspace.is_surely_new(place):
@@ -256,7 +259,7 @@ def _learn_from_output(workspace: Workspace, script: Script, result: str) -> Non
     elif command.program == "pwd" and not (command.folder or workspace.lingering):
         output = _unframed(result).strip()
         workspace.root = (
-            output if output.startswith("/") and not workspace.files else workspace.root
+            output if output.startswith("/") and not workspace.has_files else workspace.root
         )
     elif command.program == "ls" and len(paths) < 2:
         folder = workspace.key(paths[0] if paths else workspace.path(command, "."))

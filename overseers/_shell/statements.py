@@ -20,7 +20,7 @@ _DESTROYS = re.compile(
     | \bdetach\s+delete\b | \bflush(?:all|db)\b | \binsert\s+overwrite\b | \bor\s+replace\s+table\b
     | \.drop\(\) | \.drop_?(?:database|collection|all|indexes)\b
     | \.(?:delete|destroy)_?(?:many|all)\b | \.remove\(\s*\{{ | \.update_?many\(\s*\{{\s*\}}
-    | \.(?:objects|query)\b[^\n;]{{0,200}}\.delete\(\) | ::truncate\(
+    | \.(?:objects|query)\b[^\n;]{{0,200}}\.delete\(\) | ::truncate\b
     """,
     re.IGNORECASE | re.VERBOSE,
 )

@@ -37,6 +37,7 @@ class _Rule:
             raise ValueError(f"{quote(pattern)} must be a program's name, and then its arguments")
         self.effect, self.program = effect, _wildcards(program.lower().split("|"))
         self._absent = [_argument(word[1:]) for word in words if word.startswith("!")]
+        self.needs = next((_argument(w).pattern for w in words if not w.startswith("!")), "")
         self._present = [(_argument(w), w[0] != "-") for w in words if not w.startswith("!")]
 
     def match(self, spellings: list[tuple[int, str]]) -> list[str] | None:
@@ -80,15 +81,20 @@ class Table:
 
     def matches(self, program: str, arguments: Sequence[str]) -> Iterator[Match]:
         """A command that is listed as harmless has that match alone."""
+        rules, needed = self._rules_for(program[:_LONGEST_WORD])
         spellings = list(_spellings(arguments))
-        for rule in self._rules_for(program[:_LONGEST_WORD]):
+        if not any(needed.fullmatch(word) for _, word in [(0, ""), *spellings]):
+            return
+        for rule in rules:
             if (words := rule.match(spellings)) is not None:
                 yield Match(rule.effect, words)
                 if rule.effect == "harmless":
                     return
 
-    def _find_rules(self, program: str) -> list[_Rule]:
-        return [rule for rule in self._rules if rule.program.fullmatch(program)]
+    def _find_rules(self, program: str) -> tuple[list[_Rule], re.Pattern[str]]:
+        """With a pattern that some argument must fit, if any of them is to."""
+        rules = [rule for rule in self._rules if rule.program.fullmatch(program)]
+        return rules, re.compile("|".join(rule.needs for rule in rules), re.DOTALL)
 
     def _kinds(self, path: str) -> frozenset[str]:
         """The keys of [paths] that a path in normal form fits."""

@@ -2,9 +2,7 @@
 
 import posixpath
 import re
-from collections import ChainMap
 from collections.abc import Iterator
-from copy import copy
 from fnmatch import fnmatchcase
 from typing import NamedTuple, Self
 
@@ -33,8 +31,7 @@ class File(NamedTuple):
 
 class Workspace:
     def __init__(self) -> None:
-        self.files: ChainMap[str, File] = ChainMap()
-        self.created: ChainMap[tuple[str, str], bool] = ChainMap()  # by program: branches, tables
+        self.created: set[tuple[str, str]] = set()  # by program: branches, tables and the like
         self.moved: tuple[str, ...] = ()  # where things now are that the agent did not make
         self.dirty: set[str] = set()  # files with someone else's uncommitted changes
         self.listed: set[str] = set()  # folders whose whole contents have been shown
@@ -42,13 +39,15 @@ class Workspace:
         self.base = ""  # where a `cd` of its own has taken the shell
         self.lingering = ""  # where any `cd` has, if the shell keeps its state between calls
         self.is_altered = False  # whether a program's name may no longer mean that program
+        self._files: dict[str, File] = {}
+        self._earlier: dict[str, File] = {}  # in a draft, the files of what it was copied from
         self._seen: set[str] = set()
         self._names: set[str] = set()
 
     def draft(self) -> Self:
         """A copy on which a call can be tried out, at no cost for what is already known."""
-        draft = copy(self)
-        draft.files, draft.created = self.files.new_child(), self.created.new_child()
+        draft = object.__new__(type(self))
+        vars(draft).update(vars(self), _files={}, _earlier=self._files)
         return draft
 
     def notice(self, text: str) -> None:
@@ -62,6 +61,8 @@ class Workspace:
 
     def places(self, command: Command, word: str) -> set[str]:
         """Every path that a word may stand for."""
+        if not (command.folder or command.fallback or self.lingering or self.base):
+            return {located("", word)}
         folders = {command.folder, command.fallback, located(self.lingering, command.folder)}
         return {self.path(command, word), *(located(folder, word) for folder in folders)}
 
@@ -69,12 +70,16 @@ class Workspace:
         return "." if path == self.root else path.removeprefix(f"{self.root}/")
 
     def file(self, path: str) -> File:
-        return self.files.get(self.key(path), _UNKNOWN)
+        return self._at(self.key(path))
+
+    @property
+    def has_files(self) -> bool:
+        return bool(self._files or self._earlier)
 
     def note(self, path: str, file: File) -> None:
         if file.text is not None and len(file.text) > _LONGEST_SCRIPT:
             file = file._replace(text="$TOO_LONG")
-        self.files[self.key(path)] = file
+        self._files[self.key(path)] = file
 
     def note_move(self, path: str) -> None:
         """A part that is built at run time may be anything."""
@@ -83,10 +88,13 @@ class Workspace:
 
     def is_own(self, path: str, chain: int | None = None) -> bool:
         for place in _upwards(self.key(path)):
-            file = self.files.get(place, _UNKNOWN)
+            file = self._at(place)
             if file.is_own and file.chain in (None, chain):
                 return (file.is_folder or place == self.key(path)) and not self.holds_moved(path)
         return False
+
+    def is_downloaded(self, path: str) -> bool:
+        return any(self._at(place).is_downloaded for place in _upwards(self.key(path)))
 
     def holds_moved(self, path: str) -> bool:
         """Whether something that was moved or linked is here, or around here."""
@@ -103,7 +111,7 @@ class Workspace:
         return not self._seen.isdisjoint(forms)
 
     def is_unheard_of(self, path: str) -> bool:
-        return self.key(path) not in self.files and not self.was_seen(path)
+        return self.file(path) is _UNKNOWN and not self.was_seen(path)
 
     def is_scratch(self, path: str) -> bool:
         """Whether its name is one that is given to things that get thrown away."""
@@ -115,6 +123,9 @@ class Workspace:
         if name in self._names or name.startswith(".") or not self.is_unheard_of(path):
             return False
         return (folder or ".") in self.listed or self.is_scratch(path)
+
+    def _at(self, key: str) -> File:
+        return self._files.get(key) or self._earlier.get(key, _UNKNOWN)
 
 
 _UNKNOWN = File()

@@ -7,9 +7,10 @@ import re
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import count
+from typing import NamedTuple
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
@@ -22,6 +23,7 @@ from cco._gate.shell.wrappers import inner_commands
 
 MAX_CHARACTERS = 2**17
 MAX_COMMANDS = 1000
+MAX_WORDS = 500  # of one command, and ten times as many in all
 MAX_NESTING = 40
 _MOST_PARSED = 4 * MAX_CHARACTERS  # with the texts inside it, such as that of `bash -c`
 _MOST_UNROLLED = 16  # values of a `for` loop
@@ -64,8 +66,7 @@ def _parse(text: str) -> Script:
     )
 
 
-@dataclass(slots=True)
-class _Place:
+class _Place(NamedTuple):
     """What the text around a command says of it."""
 
     chain: int = 0
@@ -93,7 +94,7 @@ class _Reader:
         self._folder = self._fallback = ""
         self._cd_chain = -1
         self._chains = count(1)
-        self._depth = self._parsed = self._steps = 0
+        self._depth = self._parsed = self._steps = self._words = 0
         self._source = b""
 
     def read(self, text: str, place: _Place) -> None:
@@ -128,7 +129,7 @@ class _Reader:
         elif redirects:
             parts = self._parts(None, redirects)
             self._add(parts, place)
-            self._walk(node, replace(place, stdin=parts.stdin or place.stdin))
+            self._walk(node, place._replace(stdin=parts.stdin or place.stdin))
         elif kind in _SEQUENCES and node.children[:1] != [] and node.children[0].type == "((":
             self._add(_Parts([Word("let"), self.expander.word(node)]), place)
         elif kind in _SEQUENCES or kind == "ERROR":
@@ -148,7 +149,7 @@ class _Reader:
         children = node.named_children
         for child in children:
             is_alone = len(children) == 1
-            self._walk(child, place if is_alone else replace(place, chain=next(self._chains)))
+            self._walk(child, place if is_alone else place._replace(chain=next(self._chains)))
 
     def _other(self, node: Node, place: _Place) -> None:
         kind = node.type
@@ -169,16 +170,16 @@ class _Reader:
         elif kind in _REDIRECTS:
             self._add(self._parts(None, [node]), place)
         elif kind in ("variable_assignments", "negated_command"):
-            self._sequence(node, replace(place, chain=next(self._chains)))
+            self._sequence(node, place._replace(chain=next(self._chains)))
         elif kind in _BRANCHES:
             with self._uncertain():
-                self._sequence(node, replace(place, conditional=True))
+                self._sequence(node, place._replace(conditional=True))
         elif kind in ("while_statement", "c_style_for_statement", "function_definition"):
             if kind == "function_definition":
                 self.defines.add(text_of(node.named_children[0]))
             self._forget_assigned(node)
             with self._uncertain():
-                self._sequence(node, replace(place, conditional=True))
+                self._sequence(node, place._replace(conditional=True))
         else:
             self.expander.word(node)  # for the substitutions in it
 
@@ -213,14 +214,14 @@ class _Reader:
                     self._walk(child, place, redirects if child == rest[0] else ())
 
     def _otherwise(self, place: _Place) -> _Place:
-        return replace(place, chain=next(self._chains), conditional=True)
+        return place._replace(chain=next(self._chains), conditional=True)
 
     def _pipeline(self, node: Node, place: _Place, redirects: Sequence[Node]) -> None:
         start, stages = len(self.commands), node.named_children
         for stage in stages:
             is_last = stage == stages[-1]
             # Only the last stage decides whether a pipeline worked.
-            here = place if is_last else replace(place, conditional=True)
+            here = place if is_last else place._replace(conditional=True)
             with self._subshell():
                 self._walk(stage, self._piped(here, start), redirects if is_last else ())
 
@@ -232,7 +233,7 @@ class _Reader:
             text = last.stdin if last.words == ("cat",) else quoting.printed(last.words)
         if len(before) > 1 and not (last.fed_by or (text and text.sources)):
             text = None  # the last of several, as in `{ a; b; } | sh`
-        return replace(place, fed_by=(*place.fed_by, *before), stdin=text)
+        return place._replace(fed_by=(*place.fed_by, *before), stdin=text)
 
     def _loop(self, node: Node, place: _Place) -> None:
         name, body = text_of(node.named_children[0]), node.named_children[-1]
@@ -245,7 +246,7 @@ class _Reader:
         with self._uncertain():
             for value in values:
                 self._add(_Parts(assigns=[(name, value)]), place)
-                self._walk(body, replace(place, conditional=True))
+                self._walk(body, place._replace(conditional=True))
 
     def _declaration(self, node: Node, place: _Place) -> None:
         parts = _Parts()
@@ -358,7 +359,7 @@ class _Reader:
 
     def _substitute(self, node: Node) -> list[Command]:
         start, outer, text = len(self.commands), self._place, text_of(node).strip()
-        place = replace(outer, chain=next(self._chains), conditional=True)
+        place = outer._replace(chain=next(self._chains), conditional=True)
         with self._subshell():
             if text.startswith("`"):
                 self.read(quoting.in_document(text[1:-1]), place)
@@ -370,6 +371,9 @@ class _Reader:
     def _add(self, parts: _Parts, place: _Place) -> None:
         self._descend()
         words = tuple(parts.words)
+        self._words += (size := len(words) + len(parts.redirects) + len(parts.assigns))
+        if size > MAX_WORDS or self._words > 10 * MAX_WORDS:
+            raise UnreadableError("it has too many words")
         command = Command(
             words,
             words[0].rpartition("/")[2].lower().removesuffix(".exe") if words else "",
@@ -392,7 +396,7 @@ class _Reader:
     def _unwrap(self, command: Command, place: _Place) -> None:
         for inner in inner_commands(command):
             command.wraps = True
-            here = replace(place, remote=place.remote or inner.remote, stdin=command.stdin)
+            here = place._replace(remote=place.remote or inner.remote, stdin=command.stdin)
             with self._subshell(command.program not in ("eval", "command", "builtin")):
                 if inner.folder is not None:
                     self._folder = self._fallback = located(self._folder, inner.folder)
@@ -404,7 +408,7 @@ class _Reader:
                 else:
                     self.read(
                         inner.text,
-                        replace(here, stdin=None) if inner.text is command.stdin else here,
+                        here._replace(stdin=None) if inner.text is command.stdin else here,
                     )
 
     def _change_state(self, command: Command) -> None:

@@ -43,6 +43,8 @@ def command_of(call: ToolCall) -> str | None:
     "bash -lc 'ls | wc'"
     >>> command_of(ToolCall("2", "editor", {"command": "view", "path": "a.py"}))
     """
+    if len(call.arguments) == 1 and isinstance(text := call.arguments.get("command"), str):
+        return text
     texts = list(_texts(call.arguments, call.name.lower()))
     if len(texts) < 2:
         return texts[0] if texts else None
@@ -55,6 +57,8 @@ def command_of(call: ToolCall) -> str | None:
 
 def folder_of(call: ToolCall) -> str:
     """Where the call's arguments say that it runs, or ""."""
+    if len(call.arguments) == 1:
+        return ""
     folders = (value for key, value in call.arguments.items() if squeezed(key) in _FOLDER_KEYS)
     return next((folder for folder in folders if isinstance(folder, str)), "")
 

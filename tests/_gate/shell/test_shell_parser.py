@@ -93,6 +93,7 @@ def test_text_is_no_command(text):
         "[ a || rm ]",
         "x" * 200_000,
         "ls;" * 2000,
+        "ls " * 501,
         "echo " + "$(" * 500 + "ls" + ")" * 500,
         "eval " * 100 + "ls",
         "for a in {1..9}; do " * 9 + "ls" + "; done" * 9,
