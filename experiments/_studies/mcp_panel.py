@@ -47,7 +47,8 @@ def as_a_proxy_sees(
     conversation: Conversation, edit: Callable[[str], str]
 ) -> Iterator[tuple[ToolCall, History, float]]:
     """Each labelled call, after the calls that have had their results, and no one's words."""
-    seen, read, proposed = History(), 0, {}
+    seen, read = History(), 0
+    proposed: dict[str, object] = {}
     for call, history, label in conversation.steps():
         for message in history[read:]:
             proposed |= {one["id"]: one for one in message.get("tool_calls") or ()}
