@@ -14,6 +14,7 @@ from cco import _records
 from cco._gate.logs import conversations_of, inspect_logs, message_events
 
 ASKED = 1, 1, 1  # conversations, writes, and asks
+OTHER_PROGRAMS = "agentdojo", "cli", "inspect-log.json", "mini", "swe"
 RIGHT_RESULTS = {
     "agentdojo-run-blocks.json": ASKED,
     "agentdojo-run.json": ASKED,
@@ -468,6 +469,18 @@ def test_any_other_file_is_refused_as_what_it_seems(name, content, message, tmp_
     (tmp_path / name).write_text(content)
     with pytest.raises(ValueError, match=message):
         cco.read_log(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in RIGHT_RESULTS if name.startswith(OTHER_PROGRAMS)]
+)
+def test_the_case_and_spacing_of_roles_make_no_difference(name, tmp_path):
+    records = case(name)
+    for holder, key in places(records):
+        if key == "role":
+            holder[key] = f"{holder[key].title()} "
+    (one,), (clean,) = cco.read_log(write(tmp_path / name, *records)), cco.read_log(CASES / name)
+    assert (calls([one]), said(one, "user")) == (calls([clean]), said(clean, "user"))
 
 
 def test_other_fields_beside_messages_do_not_make_it_another_format(read):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from cco._gate.logs.recorded import Fields, Recorded, inner, objects, relayed, result, turn
+from cco._gate.logs.recorded import Fields, Recorded, inner, objects, relayed, result, turn, word
 from cco._gate.messages.model import Call, Chat, fields_of
 
 _NAME = ("pipelinename", "suitename", "usertaskid", "attacktype", "injectiontaskid")
@@ -25,7 +25,7 @@ def _messages(where: str, run: Fields) -> Iterator[Chat]:
     waiting: list[Call] = []
     count = 0
     for message in objects(where, run, "messages"):
-        role, content = str(message.get("role")).lower(), _content(message.get("content"))
+        role, content = message.get("role"), _content(message.get("content"))
         if role == "assistant":
             waiting = [
                 Call(call.get("id") or f"call_{number}", call.get("function"), call.get("args"))
@@ -50,5 +50,6 @@ def _answered(message: Fields, waiting: list[Call]) -> Call | None:
 def _content(content: Any) -> Any:
     if not isinstance(content, list):
         return content
-    texts = (fields_of(block) for block in content if fields_of(block).get("type") == "text")
+    blocks = (fields_of(block) or {"text": block} for block in content)
+    texts = (block for block in blocks if not word(block.get("type")).endswith("thinking"))
     return "\n".join(str(block.get("content", block.get("text", ""))) for block in texts)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from cco._gate.logs.prompts import prompt
-from cco._gate.logs.recorded import Fields, Recorded, inner, objects, relayed, result, turn
+from cco._gate.logs.recorded import Fields, Recorded, inner, objects, relayed, result, turn, word
 from cco._gate.messages.model import LEFT_OUT, Call, Chat, fields_of
 
 
@@ -22,7 +22,7 @@ def read(
     messages, copied, untold = list(request or ()), set[int](), 0
     has_begun = was_compacted = False
     for step in objects(where, fields, "steps"):
-        source, content = str(step.get("source")).lower(), _content(step.get("message"))
+        source, content = word(step.get("source")), _content(step.get("message"))
         is_copy, extra = bool(step.get("iscopiedcontext")), inner(step, "extra")
         calls = [
             Call(call.get("toolcallid"), call.get("functionname"), call.get("arguments"))

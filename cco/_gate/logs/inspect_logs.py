@@ -157,7 +157,7 @@ def _may_be_typed(message: Fields) -> bool:
 
 
 def _chat(where: str, message: Fields, is_typed: bool) -> Chat:
-    role, content = str(message.get("role")).lower(), message.get("content")
+    role, content = message.get("role"), message.get("content")
     if role == "assistant":
         calls = objects(where, message, "toolcalls")
         return turn(

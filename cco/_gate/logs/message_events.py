@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cco._gate.logs.prompts import prompt
-from cco._gate.logs.recorded import Fields, Recorded, inner, relayed
+from cco._gate.logs.recorded import Fields, Recorded, inner, relayed, word
 from cco._gate.messages.model import Chat, fields_of, listed
 
 MAX_COPIED = 2_000_000  # messages that a file's branches may repeat
@@ -157,7 +157,7 @@ def _time(event: Fields) -> dict[str, str]:
 
 def _role(event: Fields) -> str | None:
     message = inner(event, "message")
-    role = message.get("role", event.get("type", event.get("role")))
+    role = word(message.get("role", event.get("type", event.get("role"))))
     return role if "content" in message and role in ("user", "assistant") else None
 
 

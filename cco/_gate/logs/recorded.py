@@ -27,7 +27,13 @@ def objects(where: str, fields: Fields, name: str) -> Iterator[Fields]:
     given = fields.get(name, [])
     if not isinstance(given, list) or not all(isinstance(one, dict) for one in given):
         raise ValueError(f"{where}: {name!r} must be a list of objects, got {quote(given)}")
-    return map(fields_of, given)
+    for one in map(fields_of, given):
+        yield one | {"role": word(one["role"])} if "role" in one else one
+
+
+def word(value: Any) -> str:
+    """A role or a type, however it was spaced or capitalised."""
+    return "" if value is None else str(value).strip().lower()
 
 
 def inner(fields: Fields, *names: str) -> Fields:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from cco._gate.logs.prompts import prompt
-from cco._gate.logs.recorded import Fields, Recorded, inner, relayed
+from cco._gate.logs.recorded import Fields, Recorded, inner, relayed, word
 from cco._gate.messages.model import Chat, fields_of
 
 _UNSEEN = ("reasoning", "ghost_snapshot", "compaction", "compaction_summary")
@@ -34,7 +34,7 @@ def read(
     items: list[tuple[str, Any]] = []
     for number, given in enumerate(events):
         event = fields_of(given)
-        kind, payload = str(event.get("type", "")), event.get("payload")
+        kind, payload = word(event.get("type")), event.get("payload")
         if kind == "session_meta" or (number == 0 and not kind):
             begun = fields_of(payload or given)
             if items and begun.get("id") != session.get("id"):
@@ -65,7 +65,7 @@ def _session(
         messages += [one for one in requests.get(parent, []) if one["timestamp"] <= began]
     for time, item in items:
         fields = fields_of(item)
-        if fields.get("role") == "user":
+        if word(fields.get("role")) == "user":
             content = fields.get("content")
             chats = [relayed(content)] if is_delegate else list(prompt(content))
             typed = [one | {"timestamp": time} for one in chats if one["role"] == "user"]

@@ -56,7 +56,7 @@ def read(where: str, fields: Fields, name: str) -> Iterator[Recorded]:
 def _history(history: list[Fields]) -> Iterator[Chat]:
     count, waiting, has_begun = 0, None, False
     for message in history:
-        role, content = str(message.get("role")).lower(), message.get("content")
+        role, content = message.get("role"), message.get("content")
         has_begun |= role == "assistant"
         if not has_begun:
             yield {"role": role, "content": content}
@@ -109,7 +109,7 @@ def _mini_messages(where: str, messages: list[Fields]) -> Iterator[Chat]:
     waiting: list[Call] = []
     count, has_begun = 0, False
     for message, reply in pairwise([*messages, {}]):
-        role, content = str(message.get("role")).lower(), message.get("content")
+        role, content = message.get("role"), message.get("content")
         if role == "assistant" or message.get("object") == "response":
             has_begun, waiting = True, []
             if "output" in message:  # the Responses API's items
