@@ -19,7 +19,7 @@ from pydantic import BaseModel
 
 import cco
 from cco._gate.commands import ReviewQueue
-from cco._server import mcp_store
+from cco._server import mcp_command, mcp_store
 
 CCO = ["-c", "import sys; from cco.experiments._cli.main import main; sys.exit(main())", "mcp"]
 VERSIONS = {"legacy": "2025-11-25", "auto": "2026-07-28"}
@@ -236,3 +236,10 @@ def test_an_episode_is_the_commands_own_and_shows_no_argument():
     assert one == same != other
     assert one.startswith("uvx-")
     assert "k1" not in one
+
+
+def test_a_server_never_gets_the_password_of_the_store(monkeypatch):
+    monkeypatch.setenv("PGPASSWORD", "secret")
+    assert "PGPASSWORD" not in mcp_command._environment("postgresql://ann@127.0.0.1/gate")
+    assert mcp_command._environment("/home/ann/gate.db")["PGPASSWORD"] == "secret"
+    assert "secret" not in mcp_store.review_command("postgresql://ann:secret@127.0.0.1/gate")
