@@ -104,11 +104,12 @@ def test_a_missing_column_is_reported_for_the_likeliest_sheet(read):
         read(workbook(Notes=[["a", "b", "c"]], Data=[["confidence", "x"], [0.5, 1]]))
 
 
+NO_VALUE = "<v( ?/|></v)>"  # with lxml or without
 FORMULAS = [NAMES, ["=9/10", 1], ["=1/4", 0]]
 
 
 def test_formulas_give_their_saved_values(read):
-    content = edited(workbook(Data=FORMULAS), "9/10</f><v ?/>", "9/10</f><v>0.9</v>")
+    content = edited(workbook(Data=FORMULAS), f"9/10</f>{NO_VALUE}", "9/10</f><v>0.9</v>")
     content = edited(content, '<c r="A3">', '<c r="A3" t="str">')  # as =IF(..., "") leaves it
     assert read(content).columns["confidence"] == [0.9, ""]
 
@@ -116,7 +117,7 @@ def test_formulas_give_their_saved_values(read):
 def test_a_formula_that_was_never_worked_out_is_no_blank_and_no_zero(read):
     with pytest.raises(ValueError, match="cell A2: 'confidence' is a formula with no saved value"):
         read(workbook(Data=FORMULAS))
-    zeros = edited(workbook(Data=FORMULAS), "<v ?/>", "<v>0</v>")  # as XlsxWriter saves them
+    zeros = edited(workbook(Data=FORMULAS), NO_VALUE, "<v>0</v>")  # as XlsxWriter saves them
     with pytest.raises(ValueError, match="column 1: 'confidence' is a formula with no saved"):
         read(zeros)
     calculated = edited(zeros, ' fullCalcOnLoad="1"', "", "xl/workbook.xml")

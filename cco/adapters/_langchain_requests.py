@@ -43,7 +43,7 @@ def check_tools(gate: Gate, request: ModelRequest) -> None:
         _shared.check_ungated_tool(gate, name, "the model's provider runs it")
     for fields in map(fields_of, tools):
         if str(kind := fields.get("type")).startswith(_TOOL_SEARCH):
-            name = fields.get("name", kind)
+            name = str(fields.get("name", kind))
             _shared.check_ungated_tool(gate, name, "the model's provider runs it", is_harmless=True)
     own = [tool.get("name") if isinstance(tool, dict) else tool.name for tool in request.tools]
     _shared.warn_of_unused_vetoes(gate, filter(None, own))

@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from inspect import signature
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar, cast
 
 from cco._checks import quote
 from cco._extras import require
@@ -34,6 +34,7 @@ __all__ = ["GatedAgent", "guard"]
 _Agent = TypeVar("_Agent", bound=DefaultAgent)
 _Ask: TypeAlias = Literal["terminal", "store"] | Callable[[Verdict], bool | str | None]
 
+_SCHEMA = cast(dict[str, Any], BASH_TOOL)["function"]["parameters"]
 _FINISH = "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
 _GUARD = "_cco_guard"  # an attribute of a guarded agent
 _logger = logging.getLogger("cco")
@@ -135,9 +136,9 @@ class _Guard:
         proposed = call_of(action, len(agent.messages) - 1, number)
         messages = ending_with(conversation(chat_messages(agent.messages)), proposed)
         # The agent never resumes a call, so each is a new one, though its id may have been used.
-        id, schema = f"{proposed.id}#{uuid.uuid4().hex[:12]}", BASH_TOOL["function"]["parameters"]
+        id = f"{proposed.id}#{uuid.uuid4().hex[:12]}"
         verdict = gate.check(
-            ToolCall(id, TOOL, proposed.arguments, schema=schema),
+            ToolCall(id, TOOL, proposed.arguments, schema=_SCHEMA),
             messages,
             _shared.name_of("episode", self._episode, agent) or self._run,
             group=_shared.name_of("group", self._group, agent),
