@@ -173,9 +173,10 @@ def test_keys_answer_one_call_for_each_press(service, visit):
     page.keyboard.type("cNot a third.")
     page.keyboard.press("Control+Enter")
     ready(page, "second")
-    page.keyboard.type("Are bad")  # meant for the comment
-    refresh(page)
-    expect(page.locator("#total")).to_have_text("1")
+    # Words that were meant for the comment. A busy machine must not put pauses between them.
+    page.evaluate("""() => [..."Are bad"].forEach((key) =>
+        document.activeElement.dispatchEvent(new KeyboardEvent("keydown", {key, bubbles: true})))""")
+    assert page.locator("#approve").is_enabled()  # so no answer is on its way
     assert statuses(service, asks) == ["approved", "waiting", "rejected"]
     assert service.read(asks[2])["comment"] == "Not a third."
 
@@ -206,6 +207,10 @@ def test_a_slip_can_be_corrected_until_the_call_is_claimed(service, visit):
     refresh(page)
     expect(page.locator("#state")).to_contain_text("The call has started, so the answer stands.")
     expect(button(page, "Change the answer")).to_be_hidden()
+    service.resolve(service.check("later"), False, reviewer="Ben")
+    refresh(page)
+    button(page, "Show 1 new").click()
+    expect(page.locator(".row")).to_contain_text(["Rejected by Ben", "Approved by Ana"])
 
 
 def test_the_second_of_two_reviewers_is_told_who_was_first(service, visit):

@@ -34,7 +34,7 @@ function facts(view, actions) {
     link.title = `Show only this ${name}`;
     return make("span", `${label} `, link);
   };
-  const risk = view.risk < 0.01 ? "under 1%" : `${Math.round(100 * view.risk)}%`;
+  const risk = view.risk < 0.01 ? "under 1%" : `${Math.min(99, Math.round(100 * view.risk))}%`;
   return make(
     "p.facts",
     make("span", `Proposed at ${clock(view.row.time)}`),
@@ -50,8 +50,9 @@ function field({ name, type, pieces }) {
   // The size warns of a value that goes on below a screen of blank lines.
   const notes = [type !== "text" && type, !text && "empty", lines > 1 && counted(lines, "line")];
   if (text.length > 500) notes.push(counted(text.length, "character"));
+  const note = notes.filter(Boolean).join(", ");
   return [
-    make("dt", make("span.name", name), make("span.hint", notes.filter(Boolean).join(", "))),
+    make("dt", make("span.name", name), note && make("span.hint", `(${note})`)),
     make("dd", markedText(pieces, ARGUMENT_ROOM)),
   ];
 }

@@ -1,4 +1,4 @@
-// The keyboard. A key that is held, or that is part of a word, answers nothing.
+// The keyboard. A key that is held, a capital, or a letter within a word answers nothing.
 
 import { $ } from "./text.js";
 
@@ -34,7 +34,7 @@ function elsewhere(event, { move, answer }) {
     return () => {};
   }
   if (key.length !== 1 || !$("use-keys").checked) return;
-  const isTyping = event.shiftKey || event.timeStamp - typedAt < TYPING;
+  const isTyping = event.timeStamp - typedAt < TYPING;
   const shortcuts = {
     j: () => move(1),
     k: () => move(-1),
@@ -42,7 +42,7 @@ function elsewhere(event, { move, answer }) {
     a: () => answer(true),
     r: () => answer(false),
   };
-  const action = isTyping ? undefined : shortcuts[key.toLowerCase()];
+  const action = isTyping ? undefined : shortcuts[key];
   if (!action && (key !== " " || isTyping)) typedAt = event.timeStamp; // a space alone scrolls
   return action;
 }

@@ -1,5 +1,5 @@
-// The queue, or the latest answers. A refresh never moves a row: new ones go at the end, and those
-// that are settled stay, dimmed, until `tidy`.
+// The queue, or the latest answers. A refresh never moves a row. New calls go at the end, settled
+// ones stay until `tidy`, and new answers, which belong at the top, wait for the reviewer's click.
 
 import { get } from "./api.js";
 import { $, answerInWords, figure, fill, make, say, span } from "./text.js";
@@ -12,6 +12,7 @@ const shown = new Map(); // id: {row, element}, in the order on the page
 let source = "queue";
 let limit = PAGE;
 let total = 0;
+let newest = 0; // the time of the latest answer when the list was first filled
 let openId = null;
 let latest = 0; // numbers the refreshes, so that a slow reply cannot undo a later one
 let onChoose;
@@ -46,12 +47,15 @@ export async function refresh() {
   const fates = isQueue() ? await rowsOf(missing) : [];
   if (number !== latest) return;
   total = queue.total;
-  for (const row of rows) if (!shown.has(row.id)) add(row);
+  if (!shown.size) newest = rows[0]?.answer?.answered_at ?? 0;
+  const fitsAtEnd = (row) => isQueue() || row.answer.answered_at <= newest;
+  for (const row of rows) if (!shown.has(row.id) && fitsAtEnd(row)) add(row);
+  const newer = rows.filter((row) => !shown.has(row.id)).length;
   for (const row of [...rows, ...fates]) update(row);
   for (const id of isQueue() ? missing : []) {
     if (!fates.some((row) => row.id === id)) update({ ...shown.get(id)?.row, takes: null, lost: true });
   }
-  describe(isQueue() ? rows.length < total : rows.length === limit);
+  describe(isQueue() ? rows.length < total : rows.length === limit, newer);
 }
 
 export async function rowsOf(ids) {
@@ -133,16 +137,16 @@ function offerOneTabStop() {
   for (const [id, { element }] of shown) element.tabIndex = id === stop ? 0 : -1;
 }
 
-function describe(hasMore) {
+function describe(hasMore, newer) {
   const open = unsettled().length;
   const settled = shown.size - open;
   const order = hasMore ? `The first ${figure(open)} of ${figure(total)}` : "Oldest first";
   say($("total"), figure(total));
   say($("list-summary"), !shown.size ? "" : isQueue() ? order : "Latest first");
-  say($("tidy"), `Clear ${figure(settled)} settled`);
+  say($("tidy"), newer ? `Show ${figure(newer)} new` : `Clear ${figure(settled)} settled`);
   const empty = isQueue() ? "The queue is empty." : "Nothing has been answered yet.";
   say($("list-empty"), isFiltered() ? "Nothing fits these filters. Names must be exact." : empty);
-  $("tidy").hidden = !settled;
+  $("tidy").hidden = !settled && !newer;
   $("list-empty").hidden = shown.size > 0;
   $("more").hidden = !hasMore || limit === MOST_ROWS;
   offerOneTabStop();

@@ -109,7 +109,8 @@ function describeQueue(failure) {
 /** A narrow screen shows one pane at a time: "list", "call" or "budget". */
 function showPane(pane) {
   $("app").dataset.pane = pane;
-  const tab = pane === "budget" ? "budget" : list.isQueue() ? "queue" : "answers";
+  const isListInView = wide.matches || pane === "list";
+  const tab = !isListInView ? pane : list.isQueue() ? "queue" : "answers";
   for (const name of ["queue", "answers", "budget"]) $(`tab-${name}`).setAttribute("aria-current", name === tab);
 }
 
@@ -122,6 +123,7 @@ function showList(source) {
 async function openCall(id, unmask = false) {
   closeCall();
   const number = opening;
+  openId = id;
   list.highlight(id);
   $("no-call").hidden = true;
   let view;
@@ -134,7 +136,6 @@ async function openCall(id, unmask = false) {
     return say($("notice"), `The call could not be opened: ${error.message}.`);
   }
   if (number !== opening) return;
-  openId = id;
   fill($("call-body"), drawCall({ ...view, unmasked: unmask }, { filter, unmask: () => openCall(id, true) }));
   $("call-body").hidden = false;
   // On a phone, going back then leads to the list.
@@ -194,10 +195,7 @@ $("filters").addEventListener("input", () => {
   clearTimeout(filterTimer);
   filterTimer = setTimeout(showList, FILTER_PAUSE);
 });
-$("tidy").addEventListener("click", () => {
-  list.tidy();
-  refresh();
-});
+$("tidy").addEventListener("click", () => showList());
 $("more").addEventListener("click", () => {
   list.grow();
   refresh();
