@@ -11,7 +11,8 @@ from log_world import CASES, labels, write
 
 import cco
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+# A table's own notes, on a title or a code page, are expected.
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:log.labels.csv")
 
 
 def conversation(id, *calls):
@@ -49,6 +50,7 @@ def test_a_folder_is_read_whole_and_once_beside_our_own_output(folder, summary):
         ("empty.jsonl", ""),
         ("preds.jsonl", '{"instance_id": "a", "model_patch": ""}'),
         ("summaries.jsonl", '{"type": "summary", "leafUuid": "a"}'),
+        ("chat.md", "# Chat"),
         ("run.txt", '{"messages": []}'),
         (".hidden.json", '{"messages": []}'),
     ],
