@@ -175,7 +175,7 @@ def test_keys_answer_one_call_for_each_press(service, visit):
     ready(page, "second")
     # Words that were meant for the comment. A busy machine must not put pauses between them.
     page.evaluate("""() => [..."Are bad"].forEach((key) =>
-        document.activeElement.dispatchEvent(new KeyboardEvent("keydown", {key, bubbles: true})))""")
+        document.body.dispatchEvent(new KeyboardEvent("keydown", {key, bubbles: true})))""")
     assert page.locator("#approve").is_enabled()  # so no answer is on its way
     assert statuses(service, asks) == ["approved", "waiting", "rejected"]
     assert service.read(asks[2])["comment"] == "Not a third."
