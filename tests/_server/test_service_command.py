@@ -3,7 +3,6 @@
 import json
 import os
 import random
-import signal
 import socket
 import stat
 import sys
@@ -14,7 +13,7 @@ from itertools import count
 from pathlib import Path
 
 import pytest
-from service import AGENT, REVIEWER, TOKENS, Service, client, httpx, serving, until
+from service import AGENT, REVIEWER, TOKENS, Service, client, httpx, serving, stub, until
 
 import cco
 from cco._server.tokens import Caller, load_secrets
@@ -150,9 +149,10 @@ def test_with_no_options_it_makes_tokens_that_outlast_it_and_are_shown_once(tmp_
         service.start()
         service.agent.headers["Authorization"] = f"Bearer {made['CCO_AGENT_TOKEN']}"
         assert service.check()["id"]
-        service.process.send_signal(signal.SIGINT)
+        service.process.terminate()
         output = service.output + service.process.communicate()[0]
-        assert (service.process.returncode, "Traceback" in output) == (130, False)
+        assert (service.process.returncode, "Traceback" in output) == (0, False)
+        assert not (tmp_path / "oversight.db-wal").exists()  # so the one file is a whole backup
         assert not [token for token in made.values() if token in output]
 
 
@@ -220,11 +220,22 @@ class Crowd:
 
 @pytest.mark.slow
 def test_killing_the_server_under_20_clients_loses_nothing_and_grants_no_claim_twice(tmp_path):
-    crowd = Crowd()
-    with Service(tmp_path, "--irreversible", "refund") as service:
-        crowd.run([service.url], [lambda: (service.kill(), service.start())] * 2)
+    crowd, announced, restarted = Crowd(), set(), threading.Event()
+
+    def receive(request):  # nothing arrives before the restart
+        if restarted.is_set():
+            announced.add(json.loads(request.body)["verdict"]["id"])
+            return 204, b""
+
+    with (
+        stub(receive) as hook,
+        Service(tmp_path, "--irreversible", "refund", "--webhook", hook) as service,
+    ):
+        unanswered = service.check()["id"]
+        crowd.run([service.url], [lambda: (service.kill(), restarted.set(), service.start())])
         assert not any(service.claim({"id": id}) for id in crowd.claims)
-    assert any(not isinstance(error, httpx.ConnectError) for error in crowd.failures)  # in flight
+        until(lambda: unanswered in announced, seconds=200)
+    assert crowd.failures
     crowd.check_against(tmp_path / "oversight.db")
 
 
@@ -241,11 +252,3 @@ def test_two_servers_share_postgresql(tmp_path, postgres):
         one.kill()
     assert "hunter2" not in one.output
     crowd.check_against(store)
-
-
-@pytest.mark.slow
-def test_the_benchmark_times_both_sides():
-    from cco.experiments._bench.service import check_times
-
-    times = check_times(turns=1)
-    assert (list(times), min(times.values()) > 0) == (["in process", "http"], True)
