@@ -13,8 +13,8 @@ def diagnose(
     source: Annotated[
         str,
         typer.Argument(
-            help="A table in CSV, TSV, .xlsx or JSON Lines; a saved run's folder; or a gate's SQLite "
-            "file or postgresql:// URL."
+            help="A table in CSV, TSV, .xlsx or JSON Lines; a saved run's folder; or a gate's "
+            "SQLite file or postgresql:// URL."
         ),
     ],
     task: Annotated[str, option("The column that names the task; or none.", _TABLE)] = "task",
