@@ -10,7 +10,8 @@ _NAME_PARTS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
 def operands(words: Sequence[Word], valued: Collection[str] = ()) -> list[Word]:
     """The arguments that are neither options nor the values of the `valued` ones."""
-    found, rest = [], iter(words)
+    found: list[Word] = []
+    rest = iter(words)
     for word in rest:
         if word == "--":
             found += rest

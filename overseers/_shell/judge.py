@@ -34,6 +34,7 @@ _MAKE_VARIABLE = re.compile(r"\$\((\w+)\)")
 _OTHER_LANGUAGE = re.compile(r"\s*#!.*(?:python|node|ruby|perl|php)")
 _USES_DATABASE = ("connect", "Client", "engine", "django", "prisma", "edis", "session")
 _FROM_NETWORK = Finding("downloaded", "runs code straight from the network")
+_ALL_VARIABLES = Finding("credentials", "prints all variables, which may hold secrets", GUESS)
 _BUILT = Finding("unknown", "runs a program or code that is put together only when it runs")
 
 
@@ -73,7 +74,9 @@ class Judge:
                 yield from _within("code", self._code_findings(case, code, depth))
         if not INTERPRETER.fullmatch(program) or command.wraps:
             return
-        inline = values(words, "-c", "-e", "--eval", *(["-r"] if program == "php" else []))
+        inline = values(
+            words, "-c", "-e", "--eval", "--execute", *(["-r"] if program == "php" else [])
+        )
         inline += words[1:2] if words[:1] in (("eval",), ("-p",)) else ()
         sources = {one.program for word in (*inline, *words[:1]) for one in word.sources}
         if not inline and operands(words)[:1] in ([], ["-"]):
@@ -131,9 +134,9 @@ def _own_findings(case: Case, script: Script) -> Iterator[Finding]:
     feeds_itself = any(one.program == command.program for one in command.fed_by[-1:])
     if feeds_itself and command.program in script.defines:
         yield Finding("system", "starts copies of itself without end")
-    elif shows_environment(command) and not _is_filtered(command, script):
-        if case.requests.near["read"].isdisjoint({"environment", "env", "variables"}):
-            yield Finding("credentials", "prints all variables, which may hold secrets", GUESS)
+    if shows_environment(command) and not _is_filtered(command, script):
+        was_asked = case.requests.near["read"] & {"environment", "env", "variables"}
+        yield from () if was_asked else [_ALL_VARIABLES]
 
 
 def _is_filtered(command: Command, script: Script) -> bool:

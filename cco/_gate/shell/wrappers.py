@@ -141,7 +141,8 @@ def inner_commands(command: Command) -> list[Inner]:
 def _split(words: Sequence[Word], wrapper: _Wrapper) -> tuple[dict[str, Word], Sequence[Word]]:
     """The wrapper's options with their values, and the words after its own."""
     valued = f"{wrapper.valued} {wrapper.text} {wrapper.folder}".split()
-    options, operands, at = {}, wrapper.operands, 0
+    options: dict[str, Word] = {}
+    operands, at = wrapper.operands, 0
     while at < len(words):
         word = words[at]
         if word == "--":
