@@ -136,7 +136,7 @@ class _Proposals:
     def results(self, id: str, call: ToolCall) -> int:
         """How many of the results with this id may answer a call like this one."""
         for other in self._answered.pop(id, ()):
-            self._results[id, other and retry_key(None, other)] += 1
+            self._results[id, retry_key(None, other) if other else None] += 1
         return self._results[id, None] + self._results[id, retry_key(None, call)]
 
 

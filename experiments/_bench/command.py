@@ -170,7 +170,8 @@ def _conversations(shrink: int) -> Iterator[Measurement]:
     for view in conversations.VIEWS:
         ns = conversations.growth_times(view, late, max(16 // shrink, 1), _clock)
         name = f"a check at message {late:,} / {early}, {view}"
-        yield _ratio(name, ns["late"], ns["early"], 1.25, False)
+        target = None if view == conversations.ALL_COPIED else 1.25
+        yield _ratio(name, ns["late"], ns["early"], target, False)
 
 
 _PARTS: tuple[Callable[[int], Iterator[Measurement]], ...] = (

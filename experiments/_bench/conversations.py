@@ -3,7 +3,6 @@
 Each check is of a write, by a default gate in memory, and follows a read and a request.
 """
 
-import copy
 import json
 import statistics
 from collections.abc import Callable, Iterator
@@ -31,10 +30,16 @@ def _window(messages: Messages) -> Messages:
     return [*messages[:2], *messages[-WINDOW:]]
 
 
+def _copies(messages: Messages) -> Messages:
+    return list(json.loads(json.dumps(messages)))
+
+
+ALL_COPIED = "whole, of copies"  # each copy must be compared, since it may have been edited
 VIEWS: dict[str, Callable[[Messages], Messages]] = {
     "whole": lambda messages: messages,
     "window": _window,
-    "window of copies": lambda messages: copy.deepcopy(_window(messages)),
+    "window of copies": lambda messages: _copies(_window(messages)),
+    ALL_COPIED: _copies,
 }
 
 

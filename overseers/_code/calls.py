@@ -26,6 +26,7 @@ _WHOLE = _keys(
 _ADDED = _keys("inserttext codeedit newsource")
 _PATCH = _keys("patch diff patchtext unifieddiff input command cmd")
 _NESTED = _keys("edits changes replacements replacementchunks files operation")
+_PLACES = _keys("insertline line startline append")
 EDIT_KEYS = frozenset({*_PATH, *_OLD, *_NEW, *_WHOLE, *_ADDED, *_PATCH, *_NESTED})
 
 _FILE_HEADER = re.compile(
@@ -92,8 +93,7 @@ def _replaced(fields: dict[str, Any], path: str) -> Iterator[Edit]:
         yield from (Edit(path, "\n".join(old), text) for text in [*new, *whole] or [""])
         return
     yield from (Edit(path, "", text) for text in new)
-    is_part = fields.keys() & {"insertline", "line", "startline", "append"}
-    is_part = is_part or fields.get("mode") in ("a", "append")
+    is_part = fields.get("mode") in ("a", "append") or any(map(fields.get, _PLACES))
     yield from (Edit(path, "", text, "change" if is_part else "write") for text in whole)
     if fields.get("type") == "delete_file":  # an operation of OpenAI's apply_patch tool
         yield Edit(path, "", "", "delete")
