@@ -45,23 +45,23 @@ class Settings(_Table):
     """docs/service.md describes each key. `cco mcp` ignores those from `host` on."""
 
     store: str = "oversight.db"
-    budget: list[BudgetTable] = Field([BudgetTable(rate=0.05)], min_length=1)
+    budget: list[BudgetTable] = Field(default=[BudgetTable(rate=0.05)], min_length=1)
     audit: AuditTable = AuditTable()
     timeout: float | None = None
-    overseers: list[str] = Field(["tool-calls"], min_length=1)
+    overseers: list[str] = Field(default=["tool-calls"], min_length=1)
     tiers: dict[str, str] = {}
-    effects: dict[str, Any] | None = None
+    effects: str | dict[str, Any] | None = None
     fitted: str | None = None
     shadow: bool = False
     keep_vetoes: bool = False
     floor: bool = True
 
-    host: str = Field("127.0.0.1", min_length=1)  # to a socket, "" means every address
-    port: int = Field(8000, ge=0, le=65535)
+    host: str = Field(default="127.0.0.1", min_length=1)  # to a socket, "" means every address
+    port: int = Field(default=8000, ge=0, le=65535)
     tokens: str | None = None
     webhook: str | None = None
-    max_body: int = Field(MAX_BODY_BYTES, ge=1024)
-    max_wait: float = Field(3600, gt=0)
+    max_body: int = Field(default=MAX_BODY_BYTES, ge=1024)
+    max_wait: float = Field(default=3600, gt=0)
 
     @field_validator("budget", mode="before")
     @classmethod
@@ -111,7 +111,9 @@ def _read(file: Path) -> dict[str, Any]:
         raise ValueError(f"{file} is nested too deeply") from None
     except ValueError as error:
         raise ValueError(f"{file} is not valid TOML: {error}") from None
-    for key in ("store", "fitted", "tokens"):
+    if not saved:  # as after a failed copy, which must not quietly drop the tiers
+        raise ValueError(f"{file} has no settings")
+    for key in ("store", "effects", "fitted", "tokens"):
         if isinstance(path := saved.get(key), str) and path and "://" not in path:
             saved[key] = str(file.parent / Path(path).expanduser())
     return saved

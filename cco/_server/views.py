@@ -113,7 +113,8 @@ def for_agent(verdict: Verdict) -> AgentVerdict:
 
 def for_reviewer(verdict: Verdict) -> ReviewerVerdict:
     call = ShownCall(verdict.call.id, verdict.call.name, verdict.call.arguments)
-    known = vars(verdict) | {"call": call, "status": _status(verdict), "may_run": _may_run(verdict)}
+    known: dict[str, Any] = {**vars(verdict), "call": call}
+    known |= {"status": _status(verdict), "may_run": _may_run(verdict)}
     return ReviewerVerdict(**{field.name: known[field.name] for field in fields(ReviewerVerdict)})
 
 

@@ -34,6 +34,9 @@ class GateOptions:
             "--overseer",
         ),
     ] = None
+    effects: Annotated[
+        str | None, option("A TOML file that says what your own shell commands do.")
+    ] = None
     timeout: Annotated[
         float | None, option("Seconds until an ask is withdrawn. Default: never; for mcp, an hour.")
     ] = None
@@ -107,10 +110,9 @@ def open_gate(
     if settings.effects and "tool-calls" not in settings.overseers:
         raise ValueError("effects are for the overseers of tool-calls, which is not listed")
     overseers: list[Overseer] = []
-    effects = settings.model_dump(include={"effects"}, exclude_none=True)
     for name in settings.overseers:
         if name == "tool-calls":
-            overseers += (panel or tool_call_panel)(**effects)
+            overseers += (panel or tool_call_panel)(effects=settings.effects)
         else:
             overseers += named_overseers(name)
     audit = parse_audit(str(settings.audit.share), seed=0)

@@ -54,6 +54,17 @@ def test_a_file_and_flags_make_the_gate(tmp_path, monkeypatch):
     assert rest["store"] == str(tmp_path / "gate.db")
 
 
+def test_the_users_shell_effects_reach_the_overseers(tmp_path):
+    (tmp_path / "ours.toml").write_text('[commands]\ndatabases = ["acme reap"]')
+    call, concerns = cco.ToolCall("1", "bash", {"command": "acme reap"}), []
+    for text in ("floor = true", "effects = 'ours.toml'", "effects.commands.files = ['acme reap']"):
+        (file := tmp_path / "cco.toml").write_text(text)
+        _, overseers, _ = made_with(config=file)
+        (destruction,) = [one for one in overseers if one.name == "shell destruction"]
+        concerns.append(destruction([], [call])[0])
+    assert concerns[0] < min(concerns[1:])
+
+
 def test_the_defaults_are_a_gates_and_its_audits_cannot_be_foreseen(tmp_path):
     budgets, _, rest = made_with()
     assert (budgets, rest["audit"].seed, rest["store"]) == ([cco.Budget()], None, "oversight.db")
@@ -79,6 +90,8 @@ def test_the_defaults_are_a_gates_and_its_audits_cannot_be_foreseen(tmp_path):
         ("webhook = 'ftp://hunter2'", "http://"),
         ("webhook = ''", "http://"),
         ("store = 'missing/gate.db'", "folder does not exist"),
+        ("effects = 'missing.toml'", "missing.toml"),
+        ("# nothing", "no settings"),
         ("budget = ", "not valid TOML"),
         ("a = " + "[" * 5000, "nested"),
     ],

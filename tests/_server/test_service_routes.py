@@ -285,7 +285,8 @@ def test_odd_text_is_kept_or_refused_wherever_it_stands(store, odd):
         text = odd.encode(errors="replace").decode()
         for key in ("group", "tool", "episode", "after"):
             assert service.reviewer.get("/v1/queue", params={key: text}).status_code in (200, 404)
-        for route in (f"{path}/details", "/v1/verdicts", "/v1/certificates", "/metrics"):
+        page = [f"/page/data/{end}" for end in ("queue", "answers", f"calls/{ask['id']}")]
+        for route in (f"{path}/details", "/v1/verdicts", "/v1/certificates", "/metrics", *page):
             assert service.reviewer.get(route).status_code == 200
 
 
