@@ -63,7 +63,12 @@ export async function send(approved) {
   if (!row || !route || !isReady || isSending) return;
   const [sent, sentBy] = [row, route];
   const kind = (!approved && $("kind").value) || null;
-  const answer = { approved, kind, comment: $("comment").value.trim() || null, reviewer: session.name };
+  const answer = {
+    approved,
+    kind,
+    comment: $("comment").value.trim() || null,
+    reviewer: session.name,
+  };
   const label = { loss: kind ? { [kind]: 1 } : Number(!approved), reviewer: session.name };
   isSending = true;
   say($("answer-error"), "");
@@ -83,17 +88,23 @@ export async function send(approved) {
     say($("answer-error"), failure);
   }
   draw();
-  onAnswered(sent, verdict !== null, verdict ? outcome(sent, sentBy, verdict) : `${sent.tool}: ${failure}`);
+  onAnswered(
+    sent,
+    verdict !== null,
+    verdict ? outcome(sent, sentBy, verdict) : `${sent.tool}: ${failure}`,
+  );
 }
 
 function failureInWords({ status, message }) {
-  if (status === 0) return "The server did not reply, so your answer may not have been recorded. Try again.";
+  if (status === 0)
+    return "The server did not reply, so your answer may not have been recorded. Try again.";
   return `Your answer was not recorded: ${message}.`;
 }
 
 function outcome({ tool }, sentBy, verdict) {
   if (sentBy === "observe") return `You labelled ${tool} ${verdict.loss ? "wrong" : "right"}.`;
-  if (verdict.approved && verdict.withdrawn) return `You labelled ${tool} right. It is too late for it to run.`;
+  if (verdict.approved && verdict.withdrawn)
+    return `You labelled ${tool} right. It is too late for it to run.`;
   return `You ${verdict.approved ? "approved" : "rejected"} ${tool}.`;
 }
 
@@ -116,7 +127,8 @@ function draw() {
   say($("approve"), isLabel ? "It was right" : "Approve");
   say($("reject"), isLabel ? "It was wrong" : "Reject");
   // Unlike `disabled`, this lets a button keep the focus.
-  for (const id of ["approve", "reject"]) $(id).setAttribute("aria-disabled", !route || !isReady || isSending);
+  for (const id of ["approve", "reject"])
+    $(id).setAttribute("aria-disabled", !route || !isReady || isSending);
   $("comment").readOnly = isSending;
   $("comment-field").hidden = row.status === "allowed";
   $("kind-field").hidden = !session.kinds.length;
@@ -137,7 +149,9 @@ function state() {
     return `${wasOpenToAnswer ? "Someone else was first. " : ""}It is labelled ${row.loss ? "wrong" : "right"}.`;
   }
   if (row.status === "denied") return "The gate denied this call without asking.";
-  if (row.status === "allowed") return "This call was allowed without asking. Its label cannot be changed later.";
-  if (row.status === "withdrawn") return "This ask timed out or was withdrawn. Its call cannot run.";
+  if (row.status === "allowed")
+    return "This call was allowed without asking. Its label cannot be changed later.";
+  if (row.status === "withdrawn")
+    return "This ask timed out or was withdrawn. Its call cannot run.";
   return row.deadline ? `This ask times out at ${clock(row.deadline)}.` : "";
 }

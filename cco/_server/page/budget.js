@@ -13,7 +13,10 @@ export async function refresh() {
   const paths = ["v1/health", "v1/certificates", "v1/tracking"];
   const [now, { certificates }, { points }] = await Promise.all(paths.map((path) => get(path)));
   health = { ...now, certificate: certificates[0] };
-  fill($("problems"), health.problems.map((problem) => make("li", problem)));
+  fill(
+    $("problems"),
+    health.problems.map((problem) => make("li", problem)),
+  );
   drawFigures();
   const content = JSON.stringify([certificates, points]);
   if (content === drawn) return;
@@ -33,10 +36,17 @@ export function showHealth(failure) {
 
 function headline(failure) {
   if (failure?.status) return ["bad", "The server has a fault.", `It says: ${failure.message}.`];
-  if (failure) return ["bad", "The server cannot be reached.", "What you see may be out of date. Trying again…"];
+  if (failure)
+    return [
+      "bad",
+      "The server cannot be reached.",
+      "What you see may be out of date. Trying again…",
+    ];
   if (!health) return ["", "Connecting…", ""];
   const { broken, stalled, problems, certificate } = health;
-  const faults = [broken && "The budget is broken.", stalled && "The gate is stalled."].filter(Boolean);
+  const faults = [broken && "The budget is broken.", stalled && "The gate is stalled."].filter(
+    Boolean,
+  );
   if (faults.length) return [broken ? "bad" : "warning", faults.join(" "), problems.join(" ")];
   if (!certificate.certified) return ["", "The budget is not yet certified.", ""];
   if (!certificate.guaranteed) return ["", "The budget holds so far, but is not guaranteed.", ""];
@@ -49,15 +59,23 @@ function drawFigures() {
     ["Longest wait", health.longest_wait === null ? "–" : span(health.longest_wait)],
     ["Other labels owed", figure(health.unlabelled - health.waiting)],
   ];
-  fill($("figures"), figures.flatMap(([name, value]) => [make("dt", name), make("dd", value)]));
+  fill(
+    $("figures"),
+    figures.flatMap(([name, value]) => [make("dt", name), make("dd", value)]),
+  );
 }
 
 function drawCertificates([first, ...others]) {
-  const paragraphs = ({ text }) => text.split("\n").map((line, at) => make(at ? "p.hint" : "p", line));
+  const paragraphs = ({ text }) =>
+    text.split("\n").map((line, at) => make(at ? "p.hint" : "p", line));
   const worstFirst = others.sort((a, b) => a.holds - b.holds).slice(0, MOST_CERTIFICATES);
   const rest = others.length - worstFirst.length;
   fill($("certificate"), paragraphs(first));
-  fill($("other-certificates"), worstFirst.flatMap(paragraphs), rest > 0 && make("p.hint", `And ${figure(rest)} more.`));
+  fill(
+    $("other-certificates"),
+    worstFirst.flatMap(paragraphs),
+    rest > 0 && make("p.hint", `And ${figure(rest)} more.`),
+  );
   say($("others-title"), counted(others.length, "other certificate"));
   $("others").hidden = !others.length;
 }
@@ -69,14 +87,21 @@ function drawPlot(points, { per, confidence, steps, violations, limit }) {
   const y = (value) => PLOT.bottom - ((PLOT.bottom - PLOT.top) * value) / ys.at(-1);
   const short = (value) => value.toLocaleString("en", { notation: "compact" });
   const series = (name) => [
-    shape("polyline", { class: name, points: points.map((one) => `${x(one.steps)},${y(one[name])}`).join(" ") }),
+    shape("polyline", {
+      class: name,
+      points: points.map((one) => `${x(one.steps)},${y(one[name])}`).join(" "),
+    }),
     shape("circle", { class: name, cx: x(points.at(-1).steps), cy: y(points.at(-1)[name]), r: 3 }),
   ];
   fill(
     $("plot"),
     ys.map((value) => shape("line", { x1: PLOT.left, x2: PLOT.right, y1: y(value), y2: y(value) })),
-    ys.map((value) => shape("text", { x: PLOT.left - 7, y: y(value) + 4, "text-anchor": "end" }, short(value))),
-    xs.map((value) => shape("text", { x: x(value), y: PLOT.bottom + 17, "text-anchor": "middle" }, short(value))),
+    ys.map((value) =>
+      shape("text", { x: PLOT.left - 7, y: y(value) + 4, "text-anchor": "end" }, short(value)),
+    ),
+    xs.map((value) =>
+      shape("text", { x: x(value), y: PLOT.bottom + 17, "text-anchor": "middle" }, short(value)),
+    ),
     shape("text", { x: x(xs.at(-1) / 2), y: PLOT.bottom + 34, "text-anchor": "middle" }, `${per}s`),
     series("limit"),
     series("violations"),

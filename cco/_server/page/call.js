@@ -58,14 +58,17 @@ function field({ name, type, pieces }) {
 }
 
 function secrets(view, actions) {
-  if (view.unmasked) return make("p.hint", "What is masked or missing has been erased from the store.");
+  if (view.unmasked)
+    return make("p.hint", "What is masked or missing has been erased from the store.");
   return make("p.hint", "Secrets are masked. ", button("Show secrets", actions.unmask));
 }
 
 function origins(view, conversation) {
   const items = view.origins.map((origin) => {
     const { words, source } = originInWords(origin, view.messages);
-    const link = source !== undefined && button(`Go to message ${source + 1}`, () => conversation.goTo(source));
+    const link =
+      source !== undefined &&
+      button(`Go to message ${source + 1}`, () => conversation.goTo(source));
     return make("li", make("mark", origin.value), ` ${words} `, link);
   });
   return make("section", make("h3", "Where the values came from"), make("ul.origins", items));
@@ -76,12 +79,19 @@ function originInWords({ messages: found, complete }, messages) {
   const places = [
     ["user", "is in the user's own words."],
     ["system", "is in the system prompt."],
-    ["tool", complete ? "is in untrusted text, and in no trusted message." : "is in untrusted text."],
+    [
+      "tool",
+      complete ? "is in untrusted text, and in no trusted message." : "is in untrusted text.",
+    ],
     ["assistant", complete ? "is only in the agent's own words." : "is in the agent's own words."],
   ];
   const [role, words] = places.find(([role]) => first(role) !== undefined) ?? [];
   if (role) return { words, source: first(role) };
-  return { words: complete ? "was not found in the conversation." : "has too many near matches to trace." };
+  return {
+    words: complete
+      ? "was not found as a whole in the conversation."
+      : "has too many near matches to trace.",
+  };
 }
 
 function earlierAnswers(view) {
@@ -102,7 +112,10 @@ function request(view) {
 }
 
 function drawMessage({ role, title, trusted, pieces }, number) {
-  const trust = make(trusted ? "span.trust" : "span.trust.untrusted", trusted ? "Trusted" : "Not trusted");
+  const trust = make(
+    trusted ? "span.trust" : "span.trust.untrusted",
+    trusted ? "Trusted" : "Not trusted",
+  );
   const head = make("p.sender", number && make("span.hint", number), make("strong", title), trust);
   return make(`li.message.${role}`, head, markedText(pieces, MESSAGE_ROOM));
 }
@@ -113,7 +126,10 @@ class Conversation {
     this.messages = messages;
     this.drawn = new Map();
     const roles = messages.map((message) => message.role);
-    const sources = origins.flatMap((one) => [...one.messages.slice(0, 3), originInWords(one, messages).source]);
+    const sources = origins.flatMap((one) => [
+      ...one.messages.slice(0, 3),
+      originInWords(one, messages).source,
+    ]);
     const wanted = new Set([roles.indexOf("user"), roles.lastIndexOf("user"), ...sources]);
     const isWanted = (index) => wanted.has(index) || index >= messages.length - LATEST;
     this.element = messages.length
@@ -123,7 +139,7 @@ class Conversation {
 
   draw(start, end, isWanted) {
     const items = [];
-    for (let index = start; index < end; ) {
+    for (let index = start; index < end;) {
       let next = index;
       while (next < end && !isWanted(next)) next++;
       if (next - index > 1) {
@@ -139,11 +155,17 @@ class Conversation {
 
   gap(start, end) {
     const count = end - start;
-    const label = count > STEP ? `${STEP} of ${counted(count, "more message")}` : counted(count, "more message");
-    const gap = make("li.gap", button(`Show ${label}`, () => {
-      gap.replaceWith(...this.draw(start, end, (index) => index < start + STEP));
-      focus(this.drawn.get(start));
-    }));
+    const label =
+      count > STEP
+        ? `${STEP} of ${counted(count, "more message")}`
+        : counted(count, "more message");
+    const gap = make(
+      "li.gap",
+      button(`Show ${label}`, () => {
+        gap.replaceWith(...this.draw(start, end, (index) => index < start + STEP));
+        focus(this.drawn.get(start));
+      }),
+    );
     return gap;
   }
 

@@ -9,10 +9,13 @@ let typedAt = -Infinity;
 /** `actions` has `move(step)` and `answer(approved)`. */
 export function setUp(actions) {
   $("use-keys").checked = localStorage.getItem("keys") !== "off";
-  $("use-keys").addEventListener("change", ({ target }) => localStorage.setItem("keys", target.checked ? "on" : "off"));
+  $("use-keys").addEventListener("change", ({ target }) =>
+    localStorage.setItem("keys", target.checked ? "on" : "off"),
+  );
   document.addEventListener("keydown", (event) => {
     if ($("app").hidden || event.isComposing) return;
-    const action = event.target === $("comment") ? inComment(event, actions) : elsewhere(event, actions);
+    const action =
+      event.target === $("comment") ? inComment(event, actions) : elsewhere(event, actions);
     if (!action) return;
     event.preventDefault();
     if (!event.repeat) action();
@@ -26,10 +29,17 @@ function inComment(event, { answer }) {
 
 function elsewhere(event, { move, answer }) {
   const { key, target } = event;
-  if (target.matches("input[type=search], select") || event.ctrlKey || event.metaKey || event.altKey) return;
+  if (
+    target.matches("input[type=search], select") ||
+    event.ctrlKey ||
+    event.metaKey ||
+    event.altKey
+  )
+    return;
   if (key === "Enter" && event.repeat) return () => {}; // or it would click a button again and again
   if (target.matches(".row") && (key === "ArrowDown" || key === "ArrowUp")) {
-    const item = target.parentElement[key === "ArrowDown" ? "nextElementSibling" : "previousElementSibling"];
+    const item =
+      target.parentElement[key === "ArrowDown" ? "nextElementSibling" : "previousElementSibling"];
     item?.firstChild.focus();
     return () => {};
   }

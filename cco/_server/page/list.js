@@ -43,7 +43,9 @@ export async function refresh() {
   const queue = await get("page/data/queue", isQueue() ? query : { ...query, limit: 1 });
   const { rows } = isQueue() ? queue : await get("page/data/answers", query);
   const listed = new Set(rows.map((row) => row.id));
-  const missing = unsettled().filter((id) => !listed.has(id)).slice(0, MOST_NAMED);
+  const missing = unsettled()
+    .filter((id) => !listed.has(id))
+    .slice(0, MOST_NAMED);
   const fates = isQueue() ? await rowsOf(missing) : [];
   if (number !== latest) return;
   total = queue.total;
@@ -53,13 +55,21 @@ export async function refresh() {
   const newer = rows.filter((row) => !shown.has(row.id)).length;
   for (const row of [...rows, ...fates]) update(row);
   for (const id of isQueue() ? missing : []) {
-    if (!fates.some((row) => row.id === id)) update({ ...shown.get(id)?.row, takes: null, lost: true });
+    if (!fates.some((row) => row.id === id))
+      update({ ...shown.get(id)?.row, takes: null, lost: true });
   }
   describe(isQueue() ? rows.length < total : rows.length === limit, newer);
 }
 
 export async function rowsOf(ids) {
-  return ids.length ? (await get("page/data/rows", ids.map((id) => ["id", id]))).rows : [];
+  return ids.length
+    ? (
+        await get(
+          "page/data/rows",
+          ids.map((id) => ["id", id]),
+        )
+      ).rows
+    : [];
 }
 
 export function tidy() {

@@ -86,7 +86,8 @@ async function refresh() {
   }
   clearTimeout(late);
   if (number !== refreshing) return;
-  if (failure?.status === 401 || failure?.status === 403) return showEntrance("Your token is no longer valid.");
+  if (failure?.status === 401 || failure?.status === 403)
+    return showEntrance("Your token is no longer valid.");
   if (document.hidden) list.tidy();
   budget.showHealth(failure);
   describeQueue(failure);
@@ -103,7 +104,10 @@ function describeQueue(failure) {
   const isClear = !waiting && list.isQueue() && !list.isFiltered() && !failure;
   document.title = waiting ? `(${waiting}) Review` : "Review";
   say($("no-call-title"), isClear ? "Nothing to review" : "No call is open");
-  say($("no-call-hint"), isClear ? "New asks appear in the queue as they arrive." : "Choose one from the list.");
+  say(
+    $("no-call-hint"),
+    isClear ? "New asks appear in the queue as they arrive." : "Choose one from the list.",
+  );
 }
 
 /** A narrow screen shows one pane at a time: "list", "call" or "budget". */
@@ -111,7 +115,8 @@ function showPane(pane) {
   $("app").dataset.pane = pane;
   const isListInView = wide.matches || pane === "list";
   const tab = !isListInView ? pane : list.isQueue() ? "queue" : "answers";
-  for (const name of ["queue", "answers", "budget"]) $(`tab-${name}`).setAttribute("aria-current", name === tab);
+  for (const name of ["queue", "answers", "budget"])
+    $(`tab-${name}`).setAttribute("aria-current", name === tab);
 }
 
 function showList(source) {
@@ -136,7 +141,10 @@ async function openCall(id, unmask = false) {
     return say($("notice"), `The call could not be opened: ${error.message}.`);
   }
   if (number !== opening) return;
-  fill($("call-body"), drawCall({ ...view, unmasked: unmask }, { filter, unmask: () => openCall(id, true) }));
+  fill(
+    $("call-body"),
+    drawCall({ ...view, unmasked: unmask }, { filter, unmask: () => openCall(id, true) }),
+  );
   $("call-body").hidden = false;
   // On a phone, going back then leads to the list.
   const isNewPane = !wide.matches && $("app").dataset.pane !== "call";

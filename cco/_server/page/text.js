@@ -1,7 +1,8 @@
 // Puts text on the page. Nothing here, or anywhere else, reads a string as markup.
 
 // What has no shape of its own, or changes the order of its neighbours. Tabs and new lines stay.
-const UNSEEN = /((?:(?![\t\n])[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}\u2800])+)/u;
+const UNSEEN =
+  /((?:(?![\t\n])[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}\u2800])+)/u;
 const AROUND_MARK = 200; // characters that stay in view on each side of a suspect value
 const STEP = 50_000; // characters that one click unfolds
 
@@ -89,7 +90,11 @@ export function counted(number, noun) {
 }
 
 export function span(seconds) {
-  for (const [unit, size] of [["d", 86400], ["h", 3600], ["min", 60]]) {
+  for (const [unit, size] of [
+    ["d", 86400],
+    ["h", 3600],
+    ["min", 60],
+  ]) {
     if (seconds >= size) return `${Math.floor(seconds / size)} ${unit}`;
   }
   return `${Math.max(0, Math.floor(seconds))} s`;
