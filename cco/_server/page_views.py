@@ -37,6 +37,7 @@ class Row:
     loss: float | None
     answer: Answer | None
     takes: Literal["resolve", "correct", "observe"] | None  # the route that a reviewer may use
+    owed: bool  # whether it needs an answer or a label
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,7 @@ class CallView:
 
 def row(verdict: Verdict) -> Row:
     arguments = islice(verdict.call.arguments.values(), _PREVIEW)
+    takes = _takes(verdict)
     return Row(
         id=verdict.id,
         tool=_short(verdict.call.name),
@@ -90,7 +92,8 @@ def row(verdict: Verdict) -> Row:
         claimed=verdict.claimed,
         loss=verdict.loss,
         answer=answer_of(verdict),
-        takes=_takes(verdict),
+        takes=takes,
+        owed=takes in ("resolve", "observe") and (verdict.audited or not verdict.withdrawn),
     )
 
 

@@ -236,11 +236,11 @@ def test_a_refresh_moves_nothing_and_keeps_the_comment(service, visit):
     page.keyboard.type("cHalf a")
     fixed = [page.locator(".row", has_text="third"), button(page, "Approve")]
     places = [one.bounding_box() for one in fixed]
-    for ask in asks[:2]:
-        service.resolve(ask, True, reviewer="Ben")
+    service.gate.withdraw(asks[0]["id"])
+    service.resolve(asks[1], True, reviewer="Ben")
     service.check("fourth")
     expect(page.locator(".row .tool")).to_have_text(["first", "second", "third", "fourth"])
-    expect(page.locator(".row.settled")).to_contain_text(["Approved by Ben"] * 2)
+    expect(page.locator(".row.settled")).to_contain_text(["Withdrawn", "Approved by Ben"])
     expect(page.locator("#state")).to_contain_text("Another reviewer was first")
     page.keyboard.type(" thought")
     assert [one.bounding_box() for one in fixed] == places

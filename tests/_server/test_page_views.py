@@ -137,6 +137,17 @@ def test_very_many_arguments_are_all_shown_as_json(view_of, many):
     assert json.loads("".join(field.pieces)) == many.get("n", many)
 
 
+def test_a_row_is_owed_for_as_long_as_it_is_in_the_queue():
+    gate = cco.Gate(0.05, audit=cco.Audit(0.5), tiers={"drop": "irreversible"})
+    for order, name in enumerate(["drop", *["refund"] * 40]):  # some are sure to be audited
+        messages = [{"role": "user", "content": f"Refund order {order}."}]
+        verdict = gate.check(cco.ToolCall("1", name, {"order": order}), messages)
+        if verdict.waiting:
+            gate.withdraw(verdict.id)
+    owed = [one.id for one in gate.verdicts() if one.withdrawn and row(one).owed]
+    assert owed == [one.id for one in gate.unlabelled()] != []
+
+
 def test_a_row_is_short_and_says_that_it_is_cut(gate):
     shown = row(gate.check(cco.ToolCall("1", "write", {"text": "word " * 1000}), []))
     assert (len(shown.preview), shown.preview[-1]) == (120, "…")

@@ -56,7 +56,7 @@ export async function refresh() {
   for (const row of [...rows, ...fates]) update(row);
   for (const id of isQueue() ? missing : []) {
     if (!fates.some((row) => row.id === id))
-      update({ ...shown.get(id)?.row, takes: null, lost: true });
+      update({ ...shown.get(id)?.row, owed: false, lost: true });
   }
   describe(isQueue() ? rows.length < total : rows.length === limit, newer);
 }
@@ -106,7 +106,7 @@ function filters() {
 }
 
 function isSettled(row) {
-  return isQueue() && row.takes !== "resolve" && row.takes !== "observe";
+  return isQueue() && !row.owed;
 }
 
 function unsettled() {
@@ -137,7 +137,7 @@ function status(row) {
   if (row.answer) return answerInWords(row.answer) + (row.claimed ? " · started" : "");
   if (row.loss !== null) return row.loss ? "Labelled wrong" : "Labelled right";
   if (row.status === "allowed") return "Allowed · needs a label";
-  if (row.status === "withdrawn") return row.takes ? "Withdrawn · needs a label" : "Withdrawn";
+  if (row.status === "withdrawn") return row.owed ? "Withdrawn · needs a label" : "Withdrawn";
   return `Waiting · ${row.cause}`;
 }
 
