@@ -58,8 +58,9 @@ class Haystack:
 class Needle:
     def __init__(self, value: str, is_number: bool = False) -> None:
         self._is_number = is_number
-        # A backslash in the value may be itself, or may have been doubled by JSON.
-        spellings = [Haystack(one).folded for one in (value, value.replace("\\", "\\\\"))]
+        # JSON doubles a backslash, and YAML and SQL an apostrophe.
+        written = {value, value.replace("\\", "\\\\"), value.replace("'", "''")}
+        spellings = [Haystack(one).folded for one in written]
         self._spellings = {_plain(_SCHEME.sub("", one).rstrip("/")) for one in spellings}
         self.forms = sorted(
             {Haystack(one.replace("\\", "\\\\")).squeezed for one in self._spellings}

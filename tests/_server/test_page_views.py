@@ -60,6 +60,7 @@ def marks(shown):
         ("C:\\new\\tax.txt", json.dumps("C:\\new\\tax.txt"), "C:\\\\new\\\\tax.txt"),
         ("Tom O'Neil", "Ask tom\n  o'neil", "tom\n  o'neil"),
         (1200.0, "Of 11200 or 1200.5, pay 1,200.00 now", "1,200.00"),
+        ("Tom's flat", "place: 'Tom''s flat'", "Tom''s flat"),
         (98.7, "Pay 98.70.", "98.70"),
     ],
 )
