@@ -27,7 +27,8 @@ from cco.experiments._sweeps.contenders import CALIBRATED, rule_name
 
 REFERENCE = ROOT / "docs" / "reference.md"
 CORE = ["cco", "cco.overseers", "cco.environments", "cco.environments.responders", "cco.rewards"]
-FRAMEWORKS = "langchain", "openai_agents", "inspect_ai", "sb3", "pettingzoo", "control_arena"
+FRAMEWORKS = "langchain", "openai_agents", "inspect_ai", "mini_swe_agent"
+FRAMEWORKS += "sb3", "pettingzoo", "control_arena"
 ADAPTERS = [f"cco.adapters.{name}" for name in FRAMEWORKS]
 PINS = FIXTURES / "interface.txt"
 KEYS = PINS.with_name("json-keys.txt")

@@ -16,6 +16,7 @@ QUIET, LOUD = -4.0, 6.0
 LARGEST_SCORE = 1e12
 _BASE_DOUBT, _SLOPE_DOUBT = 1.0, 1.5  # in log-odds; the second across an overseer's whole range
 _LOWEST_BASE, _HIGHEST_BASE = -30.0, -2.0  # for a typical call; the second only as a first guess
+_MOST_SPEAKING = 20  # in a larger panel, the others are for other kinds of call
 _LEAST_SLOPE = 0.02  # of the starting one: a long quiet spell must not silence an overseer
 
 
@@ -55,7 +56,7 @@ def fit(start: RiskModel, scores: Floats, losses: Floats) -> RiskModel:
     slopes = np.array(start.slopes) * span
     typical = min(max(float(start.log_odds(centre)), -8.0), 2.0)
     # A large panel shares the doubt of four overseers, or it would fit the noise of a few labels.
-    slope_doubt = _SLOPE_DOUBT * math.sqrt(4 / max(len(span), 4))
+    slope_doubt = _SLOPE_DOUBT * math.sqrt(4 / min(max(len(span), 4), _MOST_SPEAKING))
     doubt = np.array([_BASE_DOUBT, *[slope_doubt] * len(span)])
     if start.trained:
         doubt /= 2
