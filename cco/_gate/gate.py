@@ -269,11 +269,9 @@ def _stands(entry: Entry, case: Case) -> bool:
     is_denied_retry = entry.verdict.action == "deny" and entry.verdict.cause == ask_reasons.RETRY
     if is_denied_retry and entry.user_words != user_words(case.history):
         return False
-    is_new_call, is_outdated = (
-        case.repeats > entry.repeats,
-        claims.is_outdated(entry, case.rule.tier),
-    )
-    return not (is_new_call or is_outdated or claims.is_unfinished(entry))
+    if case.repeats > entry.repeats:  # it is a new call
+        return False
+    return not (claims.is_outdated(entry, case.rule.tier) or claims.is_unfinished(entry))
 
 
 def _calibrated_for(config: GateConfig, fitted: FittedPanel | None) -> float:
