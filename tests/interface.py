@@ -134,7 +134,8 @@ def names():
         'Keys of `info["oversight"]`': list(report["oversight"]),
         "Values of `Verdict.cause`, beside those of `Cause`": [
             READ,
-            ask_reasons.IRREVERSIBLE.cause,
+            ask_reasons.IRREVERSIBLE,
+            ask_reasons.DENIED,
             ask_reasons.RETRY,
             ask_reasons.AUDIT,
             ask_reasons.STARTED.cause,
@@ -206,6 +207,7 @@ def assert_keys_are_pinned(name, value):
 
 
 COUNTS = ".answers", ".causes", ".overrides", ".tallies", ".verdicts", ".why_not", ".arguments"
+COUNTS += (".asks",)
 SECTIONS = [*CORE, *ADAPTERS, "environments", "names", "commands"]
 
 if __name__ == "__main__":
