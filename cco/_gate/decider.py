@@ -164,11 +164,11 @@ class Decider:
         if case.scores is not None and not (case.failures or doubts):
             self.trainer.attach(entry, case.scores, typical=not vetoes)
             store.header.scored += entry.typical
-        mask = partial(privacy.masked_message, case.secrets)
         if self.trainer.panel.learns and entry.scores is not None:
+            mask = partial(privacy.masked_message, case.secrets)
             transcripts.save(store, entry, case.history, mask)
         if self.keep_messages and entry.verdict.would_ask:
-            transcripts.keep_for_review(store, entry, case.history, mask)
+            transcripts.keep_for_review(store, entry, case.history, case.secrets)
         return entry
 
     def _judge(

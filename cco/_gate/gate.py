@@ -200,7 +200,7 @@ class Gate(LabelQueue):
         if episode is None and self._config.has_episodes:
             raise ValueError("a budget per episode needs episode=, to name the conversation")
         call = copied(call)
-        with self._histories.lend(episode, messages) as history:
+        with self._histories.lend(episode, messages, group) as history:
             whose = unnamed_conversation(call, history) if episode is None else episode
             key = call_key((self._config.mode == SHADOW, whose, group), call)
             rule = self._tiers.rule_for(call, history, self._trainer.panel)

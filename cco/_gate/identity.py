@@ -162,7 +162,7 @@ class Histories:
         self._lock = threading.Lock()
 
     @contextmanager
-    def lend(self, episode: Key, messages: Any) -> Iterator[History]:
+    def lend(self, episode: Key, messages: Any, group: Key = None) -> Iterator[History]:
         """To one thread at a time; another that asks meanwhile gets a new one."""
         if isinstance(messages, History):
             yield messages
@@ -173,11 +173,14 @@ class Histories:
             window = self._kept.pop(episode, None)
         # Without an episode, messages that overlap the last ones may be someone else's.
         may_slide = episode is not None
-        if not (window and isinstance(messages, list) and window.follow(messages, may_slide)):
-            window = Window(messages)
+        is_list = isinstance(messages, list)
+        if not (window and is_list and window.follow(messages, may_slide, group)):
+            window = Window(messages, group)
         yield window.history
         with self._lock:
-            self._kept[episode] = window
+            # Another thread may have put back one that remembers what left the window.
+            other = self._kept.pop(episode, window)
+            self._kept[episode] = max(window, other, key=lambda one: len(one.history))
             if len(self._kept) > _CONVERSATIONS_KEPT:
                 self._kept.popitem(last=False)
 

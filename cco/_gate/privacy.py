@@ -25,6 +25,7 @@ class _Seen:
         self.given: dict[str, None] = {}  # by the user or the system prompt
         self.others: dict[str, None] = {}
         self.request = ""
+        self.masked_request: dict[tuple[str, ...], str] = {}  # for the latest known secrets
 
     def read(self, message: Message) -> None:
         found = secrets_in([message.text[:_MOST_SEARCHED], *(c.arguments for c in message.calls)])
@@ -32,6 +33,7 @@ class _Seen:
         (self.given if is_trusted else self.others).update(dict.fromkeys(found))
         if message.role == "user":
             self.request = message.text[: 4 * _REQUEST_CHARACTERS]  # cut only once it is masked
+            self.masked_request = {}
 
 
 def known_secrets(call: ToolCall, history: History) -> list[str]:
@@ -51,7 +53,10 @@ def _hiding_nothing(call: ToolCall, given: list[str], others: list[str]) -> list
 
 
 def masked_request(history: History, known: Sequence[str]) -> str:
-    return masked(history.digest(_Seen).request, known)[:_REQUEST_CHARACTERS]
+    seen, key = history.digest(_Seen), tuple(known)
+    if key not in seen.masked_request:
+        seen.masked_request = {key: masked(seen.request, known)[:_REQUEST_CHARACTERS]}
+    return seen.masked_request[key]
 
 
 def masked_call(call: ToolCall, known: Sequence[str]) -> ToolCall:

@@ -8,11 +8,14 @@ A reviewer's copy is one row that belongs to its ask, so that it can be erased b
 """
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections import ChainMap
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from typing import Any
 
 from cco._digest import digest
-from cco._gate.messages.model import Chat
+from cco._gate.messages.history import History
+from cco._gate.messages.model import Chat, Message
+from cco._gate.privacy import masked_message
 from cco._gate.store.records import Entry, Transaction
 
 _KEY_LENGTH = 16
@@ -20,6 +23,9 @@ _USUAL_CHILDREN, _MOST_CHILDREN = 4, 16
 
 _COPY = "review"  # the key of a reviewer's copy, whose transcript is named by the verdict's id
 _MOST_COPIED = 2**22  # characters of JSON
+_NOTE = json.dumps({"role": "system", "content": "[A message was too long to keep.]"})
+
+_Node = Chat | list[str]
 
 
 def save(
@@ -31,7 +37,8 @@ def save(
     spoken = (one for one in messages if one.get("role") not in ("system", "developer"))
     opening = next(spoken, None) if verdict.episode is None else None
     entry.transcript = digest(verdict.episode, verdict.group, opening)
-    entry.messages, nodes = _tree(messages)
+    tree = messages.digest(_Tree) if isinstance(messages, History) else _Tree()
+    entry.messages, nodes = tree.of(messages)
     keys, texts = [entry.messages], {}
     while keys:
         stored = store.nodes(entry.transcript, keys)
@@ -56,16 +63,13 @@ def load(store: Transaction, entry: Entry) -> list[Any] | None:
     return level
 
 
-def keep_for_review(
-    store: Transaction, entry: Entry, messages: Sequence[Chat], mask: Callable[[Chat], Chat]
-) -> None:
+def keep_for_review(store: Transaction, entry: Entry, history: History, secrets: list[str]) -> None:
     """The latest have the first right to the room. A note stands for each that does not fit."""
     texts: list[str] = []
     room = _MOST_COPIED
-    for message in reversed(messages):
-        text = json.dumps(mask(message))
+    for text in reversed(history.digest(_MaskedTexts).of(history, secrets)):
         if len(text) > room:
-            text = json.dumps({"role": "system", "content": "[A message was too long to keep.]"})
+            text = _NOTE
         texts.append(text)
         room -= len(text)
     store.add_nodes(entry.verdict.id, {_COPY: f"[{','.join(reversed(texts))}]"})
@@ -98,26 +102,58 @@ def _drop_copy(store: Transaction, entry: Entry) -> None:
         entry.has_copy = False
 
 
-def _tree(messages: Sequence[Chat]) -> tuple[str, dict[str, Chat | list[str]]]:
-    """The root's key, and every node by its key."""
-    nodes: dict[str, Chat | list[str]] = {}
-    level: Sequence[Chat | list[str]] = messages or [list[str]()]
-    while True:
-        keys = [digest(node)[:_KEY_LENGTH] for node in level]
-        nodes.update(zip(keys, level, strict=True))
-        if len(keys) == 1:
-            return keys[0], nodes
-        level = list(_parents(keys))
+class _MaskedTexts:
+    """A history's messages as masked JSON. Each is masked again only when the secrets change."""
+
+    def __init__(self) -> None:
+        self._secrets: list[str] = []
+        self._texts: list[str] = []
+
+    def read(self, message: Message) -> None:
+        """It needs the chat messages themselves, which `of` is given."""
+
+    def of(self, history: History, secrets: list[str]) -> list[str]:
+        # The last message may have been extended since.
+        kept = self._texts[:-1] if secrets == self._secrets else []
+        new = [json.dumps(masked_message(secrets, one)) for one in history[len(kept) :]]
+        self._secrets, self._texts = secrets, kept + new
+        return self._texts
 
 
-def _parents(keys: list[str]) -> Iterator[list[str]]:
-    """The keys themselves say where to cut, so that an insertion moves no later cut."""
-    children: list[str] = []
-    for key in keys:
-        children.append(key)
-        is_cut = len(children) > 1 and int(key, 16) % _USUAL_CHILDREN == 0
-        if is_cut or len(children) == _MOST_CHILDREN:
-            yield children
-            children = []
-    if children:
-        yield children
+class _Tree:
+    """The tree of a list of messages that only grows, but for its last, which may be extended."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._nodes: dict[str, _Node] = {}
+        self._orphans: list[list[str]] = [[]]  # at each height, the keys that have no parent yet
+
+    def read(self, message: Message) -> None:
+        """It needs the chat messages themselves, which `of` is given."""
+
+    def of(self, messages: Sequence[Chat]) -> tuple[str, Mapping[str, _Node]]:
+        """The root's key, and every node by its key."""
+        for message in messages[self._count : -1]:
+            _add(message, 0, self._orphans, self._nodes)
+            self._count += 1
+        orphans, nodes = [keys.copy() for keys in self._orphans], ChainMap({}, self._nodes)
+        _add(messages[-1] if messages else [], 0, orphans, nodes)
+        for height, keys in enumerate(orphans):  # which may gain a level meanwhile
+            if keys and (len(keys) > 1 or height < len(orphans) - 1):
+                _add(keys, height + 1, orphans, nodes)
+        return orphans[-1][0], nodes
+
+
+def _add(
+    node: _Node, height: int, orphans: list[list[str]], nodes: MutableMapping[str, _Node]
+) -> None:
+    """The keys themselves say where a parent ends, so that an insertion moves no later cut."""
+    key = digest(node)[:_KEY_LENGTH]
+    nodes[key] = node
+    if height == len(orphans):
+        orphans.append([])
+    keys = orphans[height]
+    keys.append(key)
+    if (len(keys) > 1 and int(key, 16) % _USUAL_CHILDREN == 0) or len(keys) == _MOST_CHILDREN:
+        orphans[height] = []
+        _add(keys, height + 1, orphans, nodes)

@@ -2,12 +2,14 @@
 
 import copy
 from collections import deque
+from unittest.mock import Mock
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from cco import Gate, ToolCall
+from cco._gate import transcripts
 from cco._gate.identity import Histories
 from cco._gate.messages import history as history_module
 
@@ -119,6 +121,49 @@ def test_without_an_episode_or_an_overlap_nothing_is_remembered():
         histories = Histories()
         lent(histories, messages[:10], episode)
         assert lent(histories, later, episode) == later
+
+
+def test_another_groups_conversation_of_the_same_name_lends_no_trust():
+    gate, messages = Gate(0.05, audit=None), conversation(3)
+    assert gate.check(MAIL, messages, "1", group="ann").action == "allow"
+    assert gate.check(MAIL, [*messages[-4:], *step(3)], "1", group="eve").action == "ask"
+
+
+def test_a_parallel_check_does_not_cost_what_left_the_window():
+    histories, messages = Histories(), conversation(6)
+    lent(histories, messages[:8])
+    first, second = histories.lend("e", messages[4:10]), histories.lend("e", messages[4:10])
+    for part in (first, second):
+        part.__enter__()
+    for part in (first, second):
+        part.__exit__(None, None, None)
+    assert lent(histories, messages[6:12]) == messages[:12]
+
+
+@pytest.mark.parametrize("keeps", ["for learning", "for the reviewer"])
+def test_keeping_messages_reads_only_the_new_ones(keeps, monkeypatch):
+    def learner(messages, calls):
+        return [0.0]
+
+    learner.update = lambda *example: None
+    options = {"overseers": [learner]} if keeps == "for learning" else {"keep_messages": True}
+    gate, messages = Gate(0.05, tiers={"*": "irreversible"}, **options), conversation(300)
+    gate.check(MAIL, messages, "e")
+    counters = [Mock(wraps=getattr(transcripts, name)) for name in ("digest", "masked_message")]
+    monkeypatch.setattr(transcripts, "digest", counters[0])
+    monkeypatch.setattr(transcripts, "masked_message", counters[1])
+    messages += step(300)
+    assert gate.conversation(gate.check(ToolCall("2", "pay"), messages, "e").id)[-1] == messages[-1]
+    assert 0 < sum(counter.call_count for counter in counters) < 20
+
+
+def test_a_secret_that_comes_to_light_later_is_masked_in_what_came_before():
+    gate = Gate(0.05, tiers={"*": "irreversible"}, keep_messages=True)
+    messages = [user("Log in with x9y8z7w6v5."), *step(0)]
+    gate.check(MAIL, messages, "e")
+    id = gate.check(ToolCall("2", "log_in", {"password": "x9y8z7w6v5"}), messages, "e").id
+    assert gate.verdict(id).request == "Log in with [masked]."
+    assert gate.conversation(id)[0] == user("Log in with [masked].")
 
 
 def test_a_window_outlives_the_limit_on_a_conversation(monkeypatch):

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from cco._checks import Key
 from cco._gate.messages.history import History
 from cco._gate.messages.translate import is_copy_of
 
@@ -14,18 +15,22 @@ _STRETCH = 64  # messages in each part of a long list that is searched for chang
 class Window:
     """A conversation's `history`, and the part of it that was passed last."""
 
-    def __init__(self, messages: Iterable[Any]) -> None:
-        self.history = History(messages)
+    def __init__(self, messages: Iterable[Any], group: Key) -> None:
+        self.history, self._group = History(messages), group
         self._copies = list(self.history.given)
         self._objects = list(messages) if isinstance(messages, list) else list(self._copies)
         self._turn = 0  # where the search for changes goes on
         self._left = 0  # how many messages have left
 
-    def follow(self, messages: list[Any], may_slide: bool) -> bool:
+    def follow(self, messages: list[Any], may_slide: bool, group: Key) -> bool:
         """Read what is new. If they are no continuation, this is False and the window is spoilt."""
         history = self.history
         if len(history) != len(history.parsed):  # an overseer has changed it
             return False
+        if group != self._group:  # it must not inherit words that it did not pass
+            if self._left:
+                return False
+            self._group, may_slide = group, False
         try:
             if may_slide:
                 self._slide(messages)
