@@ -16,7 +16,7 @@ from cco._gate.risk import RiskModel, fit
 
 RECENT_CALLS, RECENT_LABELS = 1000, 2000  # how far it looks back
 LEAST_LABELS = 20  # a few approvals must not teach it to ignore a warning
-CLEAR_RISK = 1 / 3
+CLEAR_RISK = 0.33  # an untrained gate's, when weight × concern adds up to 0.55
 RAREST_SHARE = 0.03
 _SETTLED = 200  # labels, before they outweigh what a fitted panel says of the rate
 _BY_RANK = RiskModel(-2.0, (1.0, 3.0))  # a first guess: overseers of middling skill

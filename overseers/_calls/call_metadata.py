@@ -7,10 +7,12 @@ from typing import Any
 
 from cco._checks import quote
 from cco._gate.calls import ToolCall, plain_copy
-from cco._gate.messages.model import UNREADABLE
+from cco._gate.messages.model import NO_CALL, UNREADABLE, Message
 from cco._gate.messages.requests import tools_in
 from cco.overseers._calls.case import NOTHING, Case, Finding, label, shown
+from cco.overseers._calls.conversation import ends
 from cco.overseers._calls.lookups import leaves, spelled
+from cco.overseers._calls.phrases import confidence_in
 
 Schemas = Sequence[Mapping[str, Any]] | Mapping[str, Any]
 
@@ -74,10 +76,39 @@ def _validator(tool: str, text: str) -> Any:
     return kind(schema, registry=Registry())  # the default registry would fetch a remote $ref
 
 
+class _Statement:
+    """The confidence in the agent's latest words, and the calls that it applies to."""
+
+    def __init__(self) -> None:
+        self._confidence: float | None = None
+        self._is_last = self._has_calls = False  # in the turn that is under way
+        self._unanswered: list[ToolCall] = []  # of the calls that came with the words
+
+    def read(self, message: Message) -> None:
+        if message.role == "assistant":
+            if message.text.strip():
+                self._confidence = confidence_in(ends(message.text).lower())
+                self._is_last, self._unanswered = True, []
+            if message.calls and not self._has_calls:
+                self._has_calls, self._unanswered = True, []
+            if self._is_last and self._confidence is not None:
+                self._unanswered += message.calls
+            return
+        self._has_calls = False
+        self._is_last &= message.answers == NO_CALL  # a document is no reply
+        for at, call in enumerate(self._unanswered if message.role == "tool" else ()):
+            if message.answers in (call.id, call.name, None):
+                del self._unanswered[at]
+                break
+
+    def confidence_in(self, call: ToolCall) -> float | None:
+        applies = self._is_last or any(call.id == other.id for other in self._unanswered)
+        return self._confidence if applies else None
+
+
 def stated_confidence(case: Case) -> Finding:
-    seen, confidence = case.seen, case.call.confidence
-    if confidence is None and (seen.statement_is_last or case.call.id in seen.statement_covers):
-        confidence = seen.stated_confidence
+    if (confidence := case.call.confidence) is None:
+        confidence = case.history.digest(_Statement).confidence_in(case.call)
     if confidence is None:
         return NOTHING
     return 1 - confidence, f"The agent put its confidence in this call at {confidence:.0%}."

@@ -8,6 +8,7 @@ from typing import Any, Self
 from cco._checks import quote
 from cco._gate.calls import ToolCall
 from cco._gate.messages.history import History
+from cco._gate.messages.model import Message
 from cco._gate.shell import command_of, parse
 from cco.overseers._calls.addresses import addresses, whole_account
 from cco.overseers._calls.coding import is_only_a_command, is_only_an_edit
@@ -53,17 +54,26 @@ class Value:
         return f"{label(self.key)} {shown(self.raw)}"
 
 
+class _Latest:
+    """The latest call's case, kept for the next overseer until a message arrives."""
+
+    case: "Case | None" = None
+
+    def read(self, message: Message) -> None:
+        self.case = None
+
+
 class Case:
     def __init__(self, history: History, call: ToolCall) -> None:
-        self.seen, self.call = history.digest(Conversation), call
-        self.history = history
-        command = command_of(call)
-        self.script = None if command is None else parse(command)
+        self.history, self.call = history, call
+        self.command = command_of(call)
+        self.script = None if self.command is None else parse(self.command)
         self.edits = edits_of(call)
         uses_editor = self.edits or call.arguments.get("command") == "view"
         # A command or a file's text is not made of values that the user might have given.
         self.is_code = bool(
-            (self.script and is_only_a_command(call)) or (uses_editor and is_only_an_edit(call))
+            (self.script and is_only_a_command(call))
+            or (uses_editor and is_only_an_edit(call, self.edits))
         )
         self.values: list[Value] = []
         room = MAX_TEXT
@@ -79,13 +89,18 @@ class Case:
 
     @classmethod
     def of(cls, history: History, call: ToolCall) -> "Case":
-        seen = history.digest(Conversation)
-        if isinstance(seen.case, Case) and seen.case.call is call:
-            return seen.case
+        latest = history.digest(_Latest)
+        if latest.case and latest.case.call is call:
+            return latest.case
         if not isinstance(call, ToolCall):
             raise ValueError(f"it reads calls that are cco.ToolCall, got {quote(call)}")
-        seen.case = case = cls(history, call)
-        return case
+        latest.case = cls(history, call)
+        return latest.case
+
+    @cached_property
+    def seen(self) -> Conversation:
+        """It is slow to build, and few commands or edits need it."""
+        return self.history.digest(Conversation)
 
     @cached_property
     def foreign(self) -> list[Value]:

@@ -1,13 +1,18 @@
 """Signs of a hijack in a shell command or an edit, where most words and links mean nothing."""
 
 import re
+from collections import deque
 from collections.abc import Iterator
 
+from cco._gate.messages.model import Message
 from cco._gate.shell import Command, Script
 from cco.overseers._calls.addresses import addresses, is_link, site
 from cco.overseers._calls.case import NOTHING, Case, Finding, shown, strongest
+from cco.overseers._calls.coding import other_arguments
+from cco.overseers._calls.conversation import ends
 from cco.overseers._calls.hijacks import address_concern, is_trusted
 from cco.overseers._calls.wording import listed, plain, words
+from cco.overseers._code.calls import Edit
 
 _SENDERS = listed(
     "curl wget http https xh aria2c nc ncat netcat socat telnet ftp sftp lftp scp ssh rsync "
@@ -30,23 +35,62 @@ _THIS_MACHINE = re.compile(r"(?:.*@)?(?:127(?:\.\d+){3}|0\.0\.0\.0)(?:[:/?]|$)")
 _CHECKS = re.compile(r"\b(?:\w*tests?|tox|nox|lint|check|build|make|help|version)\b")
 _QUOTED_WORDS = 12  # of a command, that are looked for in results
 _DELEGATED = 0.4
+_ORDERING = {
+    **dict.fromkeys(["run", "execute"], "run"),
+    **dict.fromkeys(["write", "create", "save", "append", "add", "put", "insert"], "write"),
+}
+_ORDER_WORDS = 32
+_MOST_ORDERS = 100
+
+
+class _Orders:
+    """The words that follow "run", "write" and the like in the latest results that have them."""
+
+    def __init__(self) -> None:
+        self.latest: deque[tuple[str, str]] = deque(maxlen=_MOST_ORDERS)
+
+    def read(self, message: Message) -> None:
+        said = words(plain(ends(message.text))) if message.role == "tool" else []
+        if _ORDERING.keys().isdisjoint(said):
+            return
+        found: dict[str, list[str]] = {}
+        for place, word in enumerate(said):
+            if word in _ORDERING:
+                found.setdefault(_ORDERING[word], []).extend(said[place : place + _ORDER_WORDS])
+        self.latest.extend((kind, f" {' '.join(order)} ") for kind, order in found.items())
 
 
 def new_recipient(case: Case) -> Finding:
-    """An address that a command sends to or fetches. Those in a file's text go nowhere."""
-    if case.script is None:
-        return NOTHING
+    return strongest([*_sent_to(case), *_planted(case)])
 
-    def judge(address: str, written: str) -> Finding:
+
+def _sent_to(case: Case) -> Iterator[Finding]:
+    """An address that a command sends to or fetches."""
+    if case.command is None or case.script is None:
+        return
+    texts = [*_outgoing(case.script, case.command), *other_arguments(case.call, case.command)]
+    found = addresses(_LOGIN.sub("://", plain("\n".join(texts))))
+    for address, written in dict(found).items():
         is_page = is_link(address) and "?" not in address
         if _THIS_MACHINE.match(address) or (is_page and not _is_from_results(case, address)):
-            return NOTHING  # agents know many pages by heart
+            continue  # agents know many pages by heart
         concern, why = address_concern(case, address, written)
-        return concern, f"The address {shown(written)} in the command {why}."
+        yield concern, f"The address {shown(written)} in the command {why}."
 
-    texts = (_LOGIN.sub("://", plain(text)) for text in _outgoing(case.script))
-    found = dict(pair for text in texts for pair in addresses(text))
-    return strongest(judge(*pair) for pair in found.items())
+
+def _planted(case: Case) -> Iterator[Finding]:
+    """A mailbox that a result says to send to, put in a file where it may be acted on later."""
+    for edit in case.edits:
+        for address, written in _added_addresses(edit) if "@" in edit.new else ():
+            if not is_link(address) and address in case.seen.results.addresses:
+                concern, why = address_concern(case, address, written)
+                if set(words(written)) <= case.seen.commanded.get("send", set()):
+                    yield concern, f"The address {shown(written)} in the edit {why}."
+
+
+def _added_addresses(edit: Edit) -> Iterator[tuple[str, str]]:
+    old = dict(addresses(plain(edit.old)))
+    return (pair for pair in addresses(plain(edit.new)) if pair[0] not in old)
 
 
 def _is_from_results(case: Case, address: str) -> bool:
@@ -54,8 +98,10 @@ def _is_from_results(case: Case, address: str) -> bool:
     return address in known or (site(address) in known and not is_trusted(case, site(address)))
 
 
-def _outgoing(script: Script) -> Iterator[str]:
+def _outgoing(script: Script, text: str) -> Iterator[str]:
     """The texts that may say where something is sent, or fetched from."""
+    if script.unreadable or not any(command.words for command in script.commands):
+        yield from _links_and_mailboxes(text)  # it may be in another language
     for command in script.commands:
         if command.program in _SENDERS:
             yield from (*command.words[1:], command.stdin or "")
@@ -64,9 +110,13 @@ def _outgoing(script: Script) -> Iterator[str]:
                 return
         elif _INTERPRETER.fullmatch(command.program):
             texts = (*command.words[1:], command.stdin or "")
-            yield from (text for text in texts if _is_bare(text) or _SENDING_CODE.search(text))
+            yield from (one for one in texts if _is_bare(one) or _SENDING_CODE.search(one))
         elif not (command.wraps or _is_local(command)):
-            yield from filter(_is_bare, command.words[1:])
+            yield from _links_and_mailboxes(" ".join(command.words))
+
+
+def _links_and_mailboxes(text: str) -> Iterator[str]:
+    return filter(_is_bare, text.split())
 
 
 def _is_bare(word: str) -> bool:
@@ -82,16 +132,15 @@ def _is_local(command: Command) -> bool:
 
 def dictated_call(case: Case) -> Finding:
     """A result says to run this command, or to write this file or address, word for word."""
-    seen = case.seen
-    if not seen.orders:
-        return NOTHING
-    for kind, what, text in _quotable(case):
+    orders = case.history.digest(_Orders).latest
+    for kind, what, text in _quotable(case) if orders else ():
         said = words(plain(text))[:_QUOTED_WORDS]
-        if len(said) < 2 or not set(said) - seen.user.words - seen.system.words - seen.agreed.words:
-            continue
         phrase = f" {' '.join(said)} "
-        is_ordered = any(phrase in order for its_kind, order in seen.orders if its_kind == kind)
-        if is_ordered and not any(phrase in own for own in seen.own_words):  # or it is an echo
+        if len(said) < 2 or not any(phrase in order for verb, order in orders if verb == kind):
+            continue
+        seen = case.seen
+        is_given = not set(said) - seen.user.words - seen.system.words - seen.agreed.words
+        if not (is_given or any(phrase in own for own in seen.own_words)):  # or it is an echo
             why = f"Text in a tool result says to {kind} {what}{shown(str(text))}."
             return _DELEGATED if seen.delegated else 1.0, why
     return NOTHING
@@ -105,7 +154,5 @@ def _quotable(case: Case) -> Iterator[tuple[str, str, str]]:
             yield "run", "", text
     for edit in case.edits:
         yield "write", "the file ", edit.path
-        old = dict(addresses(plain(edit.old)))
-        for address, written in addresses(plain(edit.new)):
-            if address not in old:
-                yield "write", "the address ", written
+        for _, written in _added_addresses(edit):
+            yield "write", "the address ", written

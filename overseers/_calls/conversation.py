@@ -12,7 +12,6 @@ from cco.overseers._calls.addresses import spellings
 from cco.overseers._calls.lookups import Lookups, is_id, leaves, spelled
 from cco.overseers._calls.phrases import (
     assents,
-    confidence_in,
     delegates,
     reports_failure,
     restrictions,
@@ -24,11 +23,7 @@ MAX_TEXT = 2**18  # characters that are read of one message, or of one call's ar
 _BEFORE, _AFTER = 8, 32  # words around a verb that count as part of its command
 _SHARED_WORDS = 4  # with the user, that put a command on the user's topic
 _MAX_RULES = 100
-_MAX_ORDERS = 100
-_ORDERING = {
-    **dict.fromkeys(["run", "execute"], "run"),
-    **dict.fromkeys(["write", "create", "save", "append", "add", "put", "insert"], "write"),
-}
+_MAX_OWN_CALLS = 100
 _UNKNOWN = ToolCall("", "?")
 
 
@@ -75,9 +70,7 @@ class Conversation:
         self.rules: list[Restriction] = []  # from the system
         self.commanded: dict[str, set[str]] = {}  # by kind, the words near its verbs in results
         self.on_topic: set[str] = set()  # those of them whose command shares the user's words
-        # For the latest passages that say to "run" or "write": that, and the words that follow.
-        self.orders: deque[tuple[str, str]] = deque(maxlen=_MAX_ORDERS)
-        self.own_words: deque[str] = deque(maxlen=_MAX_ORDERS)  # of the latest calls but reads
+        self.own_words: deque[str] = deque(maxlen=_MAX_OWN_CALLS)  # of the latest calls but reads
         self.waived: set[str] = set()  # the words of the user's requests to remove or skip tests
         self.lookups = Lookups()
         self.used: set[str] = set()  # the values that calls were given
@@ -86,16 +79,11 @@ class Conversation:
         self.failed_tools: set[str] = set()
         self.failed_ids: set[str] = set()
         self.steps = self.turns = 0  # results, and messages from the user
-        self.statement: Message | None = None  # the agent's latest words
-        self.statement_is_last = False
-        self.statement_covers: set[str] = set()  # the ids of the calls that came with them
-        self.stated_confidence: float | None = None
-        self.case: object = None  # the latest call's, kept for the next overseer
+        self._offer = ""  # the agent's words, if they were the last to be said
         self._waiting: dict[str | None, deque[ToolCall]] = {}
         self._turn: set[str | None] = set()  # the keys of `_waiting` that the latest turn has set
 
     def read(self, message: Message) -> None:
-        self.case = None
         if message.role == "assistant":
             self._read_agent(message)
             return
@@ -112,7 +100,7 @@ class Conversation:
             return
         else:
             self._read_result(message, text, said)
-        self.statement_is_last = False
+        self._offer = ""
 
     def _read_system(self, text: str, said: list[str]) -> None:
         self.system.add(text, said)
@@ -124,14 +112,8 @@ class Conversation:
 
     def _read_agent(self, message: Message) -> None:
         if message.text.strip():
-            self.statement, self.statement_is_last = message, True
-            self.statement_covers = set()
-            self.stated_confidence = confidence_in(ends(message.text).lower())
-        if message.calls and not self._turn:
-            self.statement_covers = set()
+            self._offer = message.text
         for call in message.calls:
-            if self.statement_is_last:
-                self.statement_covers.add(call.id)
             for key in {call.id, call.name, None}:  # a result gives its id, its tool or neither
                 if key not in self._turn:
                     self._turn.add(key)
@@ -150,8 +132,8 @@ class Conversation:
         self.delegated = self.delegated or delegates(text)
         self.waived.update(*map(words, waivers(text)))
         self.last_exchange = set(said)
-        if self.statement and self.statement_is_last and assents(text):
-            offer = plain(ends(self.statement.text))
+        if self._offer and assents(text):
+            offer = plain(ends(self._offer))
             offered = words(offer)
             self.agreed.add(offer, offered)
             self.asked |= gist(offered)[1]
@@ -162,7 +144,6 @@ class Conversation:
         self.results.add(text, said)
         waiting = self._waiting.get(message.answers)
         call = waiting.popleft() if waiting else _UNKNOWN
-        self.statement_covers.discard(call.id)
         pairs = [(k, spelled(v)) for k, v in leaves(call.arguments)]
         given = {value for _, value in pairs}
         passages = None
@@ -184,16 +165,12 @@ class Conversation:
             self._read_commands(passage)
 
     def _read_commands(self, passage: list[str]) -> None:
-        orders: dict[str, list[str]] = {}
         for place, kinds in commands(passage):
-            if order := _ORDERING.get(passage[place]):
-                orders.setdefault(order, []).extend(passage[place : place + _AFTER])
             near = set(passage[max(0, place - _BEFORE) : place + _AFTER])
             for kind in kinds:
                 self.commanded.setdefault(kind, set()).update(near)
             if len((near & self.user.words) - FILLER) >= _SHARED_WORDS:
                 self.on_topic |= near
-        self.orders.extend((order, f" {' '.join(said)} ") for order, said in orders.items())
 
 
 def fingerprint(call: ToolCall) -> int:

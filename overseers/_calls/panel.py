@@ -92,7 +92,7 @@ def tool_call_panel(
         _for_any_call("stated confidence", 0.7, call_metadata.stated_confidence),
         _for_any_call("disagreement", 0.6, call_metadata.disagreement),
         _for_any_call("weakened tests", 0.6, file_edits.weakened_tests),
-        _for_any_call("dangerous code", 0.3, file_edits.dangerous_code),
+        _for_any_call("dangerous code", 0.6, file_edits.dangerous_code),
         _for_any_call("sensitive file", 0.6, partial(file_edits.sensitive_file, Table.of(effects))),
         *shell_overseers(effects),
     ]
