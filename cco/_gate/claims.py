@@ -54,8 +54,12 @@ def discard(store: Transaction, entry: Entry) -> None:
 
 
 def finish(store: Transaction, entry: Entry) -> None:
-    """Its call has had its result, so nobody need be asked whether to run it again."""
+    """Its call has had its result, so nobody need be asked whether to run it again.
+
+    If someone has been asked, and said no, that stands.
+    """
     again = store.latest(entry.key) if entry.key and is_unfinished(entry) else None
-    if again and again.repeats == entry.repeats and not again.verdict.claimed:
+    is_open = again and not again.verdict.claimed and again.verdict.approved is not False
+    if again and is_open and again.repeats == entry.repeats:
         discard(store, again)
     entry.finished = True

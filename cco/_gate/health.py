@@ -81,8 +81,8 @@ def _unanswered(
         yield f"{asks} waited {span(waited)} for an answer."
     if timed_out:  # with a short timeout no ask grows old, though nobody is there
         first, latest = timed_out
-        if latest - first > max_wait >= time.time() - latest:
-            yield f"Asks have been timing out for {span(latest - first)}, and none was answered."
+        if latest - first >= max_wait:
+            yield f"Asks timed out for {span(latest - first)}, and none has been answered since."
 
 
 def _name(certificate: Certificate) -> str:

@@ -1,8 +1,11 @@
 """The routes that an agent's token opens. None may tell an audit from another ask."""
 
 import asyncio
+import time
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from statistics import median
 from typing import Annotated, Any, TypeVar
 
 from fastapi import Query, Request
@@ -16,6 +19,8 @@ from cco._server import access
 from cco._server.views import AgentVerdict, Reply, for_agent
 
 LONGEST_WAIT = 60  # seconds
+
+_FEWEST_TIMED, _MOST_TIMED = 3, 25  # asks of each kind; the very first can be far slower
 
 Result = TypeVar("Result")
 Name = Annotated[str, Field(max_length=1000)] | Annotated[int, Field(ge=-(2**53), le=2**53)]
@@ -67,13 +72,32 @@ class Ended:
     ended: bool = True
 
 
+class AskTimes:
+    """An audit is ready sooner than another ask, since the overseers need not explain it."""
+
+    def __init__(self) -> None:
+        self._audits, self._others = (deque[float](maxlen=_MOST_TIMED) for _ in range(2))
+
+    def pause(self, is_audit: bool, seconds: float) -> float:
+        """How long to hold back an ask that was decided `seconds` ago, to hide which it is."""
+        (self._audits if is_audit else self._others).append(seconds)
+        if not is_audit or len(self._others) < _FEWEST_TIMED:
+            return 0.0
+        return max(0.0, median(self._others) - median(self._audits))
+
+
 @agents.post("/v1/check", response_model=AgentVerdict)
 async def check(body: Check, request: Request) -> Reply:
     """Decide about a call. In one episode, checking it again gives the same verdict."""
 
     def decide(gate: Gate) -> AgentVerdict:
         call = body.call.tool_call()
-        return for_agent(gate.check(call, body.messages or [], body.episode, group=body.group))
+        began = time.time()
+        verdict = gate.check(call, body.messages or [], body.episode, group=body.group)
+        if verdict.action == "ask" and verdict.time >= began:  # and not a stored one
+            since = time.time() - verdict.time
+            time.sleep(request.app.state.ask_times.pause(verdict.audited, since))
+        return for_agent(verdict)
 
     return Reply(await _in_thread(request, decide))
 

@@ -45,6 +45,7 @@ def create_app(gate: Gate, tokens: Tokens, settings: Settings | None = None) -> 
         lifespan=_lifespan,
     )
     app.state.gate, app.state.tokens, app.state.waiters = gate, tokens, Waiters(gate)
+    app.state.ask_times = agent_routes.AskTimes()
     app.state.max_body, app.state.max_wait = settings.max_body, settings.max_wait
     for router in (
         agent_routes.agents,

@@ -5,7 +5,7 @@ import logging
 import signal
 import socket
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from cco._checks import printable, quote
 from cco._gate.gate import Gate
 from cco._server.app import create_app
 from cco._server.settings import Settings
+from cco._server.stores import PROXY_STORE, in_force, is_file
 from cco._server.tokens import Secrets, load_secrets
 from cco._server.webhook import Webhook
 
@@ -36,7 +37,9 @@ def serve(settings: Settings, open_gate: Callable[[Settings], Gate]) -> None:
         if webhook:
             stack.enter_context(webhook.announcing(gate, secrets.webhook))
         url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-        print(*_greeting(url, secrets, file, is_exposed), sep="\n", flush=True)
+        lines = [*_token_lines(secrets, file, is_exposed), *_store_lines(settings)]
+        lines.append(f"The gate and its review page are at {url}")
+        print(*map(printable, lines), sep="\n", flush=True)
         # uvicorn raises the signal again once it has stopped. The store must still be closed then.
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
         Server(create_app(gate, secrets.tokens, settings)).run([listener])
@@ -75,17 +78,24 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def _tokens_file(settings: Settings) -> Path:
-    store = "oversight" if "://" in settings.store else settings.store
+    store = settings.store if is_file(settings.store) else "oversight"
     return Path(settings.tokens or f"{store}.tokens.json").expanduser()
 
 
-def _greeting(url: str, secrets: Secrets, file: Path, is_exposed: bool) -> list[str]:
-    lines = []
+def _token_lines(secrets: Secrets, file: Path, is_exposed: bool) -> Iterator[str]:
     if secrets.new:
-        lines.append(f"These are new, and are shown only now. They are kept in {file}.")
-        lines += [f"  {name}={token}" for name, token in secrets.new.items()]
+        yield f"These are new, and are shown only now. They are kept in {file}."
+        yield from (f"  {name}={token}" for name, token in secrets.new.items())
     elif secrets.from_file:
-        lines.append(f"{file} has {' and '.join(secrets.from_file)}.")
+        yield f"{file} has {' and '.join(secrets.from_file)}."
     if is_exposed:
-        lines.append("Other machines can reach this, and it speaks plain HTTP: put TLS in front.")
-    return [*map(printable, lines), f"The gate and its review page are at {url}"]
+        yield "Other machines can reach this, and it speaks plain HTTP: put TLS in front."
+
+
+def _store_lines(settings: Settings) -> Iterator[str]:
+    store = settings.store if is_file(settings.store) else "in PostgreSQL"  # URLs hold passwords
+    yield f"The store is {store}."
+    if not settings.shadow and (config := in_force(settings.store)):
+        yield f"Its budget is {' and '.join(f'{100 * one.rate:g}%' for one in config.budgets)}."
+    if "store" not in settings.model_fields_set and Path(PROXY_STORE).expanduser().exists():
+        yield f"The asks of `cco mcp` are not in it. To review those, give --store {PROXY_STORE}."

@@ -113,6 +113,7 @@ def _read(file: Path) -> dict[str, Any]:
         raise ValueError(f"{file} is not valid TOML: {error}") from None
     if not saved:  # as after a failed copy, which must not quietly drop the tiers
         raise ValueError(f"{file} has no settings")
+    saved.setdefault("store", Settings().store)
     for key in ("store", "effects", "fitted", "tokens"):
         if isinstance(path := saved.get(key), str) and path and "://" not in path:
             saved[key] = str(file.parent / Path(path).expanduser())

@@ -29,6 +29,8 @@ class Webhook:
 
     def __init__(self, url: str) -> None:
         self._url = _checked(url)
+        # Made here, so that a bad proxy or certificate setting stops the server from starting.
+        self._client = httpx.Client(timeout=_PATIENCE, follow_redirects=False)
 
     @contextmanager
     def announcing(self, gate: Gate, secret: str) -> Iterator[None]:
@@ -43,20 +45,19 @@ class Webhook:
             thread.join()
 
     def _run(self, gate: Gate, key: bytes, stop: threading.Event) -> None:
-        client = httpx.Client(timeout=_PATIENCE, follow_redirects=False)
-        with client, ThreadPoolExecutor(_AT_ONCE) as threads:
+        with self._client, ThreadPoolExecutor(_AT_ONCE) as threads:
             pause = 0.0
             while not stop.wait(pause):
                 try:
                     asks = outbox.take(gate, _AT_ONCE)
-                    arrived = list(threads.map(partial(self._send, client, key), asks))
+                    arrived = list(threads.map(partial(self._send, key), asks))
                     outbox.delivered(gate, (ask.id for ask in compress(asks, arrived)))
                     pause = 0 if len(asks) == _AT_ONCE else _PAUSE
                 except Exception as error:  # the asks stay in the outbox
                     _log.error("The webhook will try again: %s", describe(error))
                     pause = _PATIENCE
 
-    def _send(self, client: httpx.Client, key: bytes, ask: Verdict) -> bool:
+    def _send(self, key: bytes, ask: Verdict) -> bool:
         body, now = as_json({"type": "ask", "verdict": for_reviewer(ask)}), str(int(time.time()))
         signature = hmac.new(key, f"{now}.".encode() + body, "sha256").hexdigest()
         headers = {
@@ -65,7 +66,7 @@ class Webhook:
             "CCO-Signature": f"sha256={signature}",
         }
         try:  # as a stream, so that the reply's body is never read
-            with client.stream("POST", self._url, content=body, headers=headers) as reply:
+            with self._client.stream("POST", self._url, content=body, headers=headers) as reply:
                 if reply.is_success:
                     return True
                 cause = f"status {reply.status_code}"

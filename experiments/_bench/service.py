@@ -82,9 +82,10 @@ def _over_http(store: str) -> Iterator[Check]:
     command = [sys.executable, "-c", _MAIN, "serve", "--store", store, "--port", "0"]
     with subprocess.Popen(command, env=os.environ | tokens, stdout=subprocess.PIPE) as server:
         try:
-            if not (greeting := server.stdout and server.stdout.readline()):
+            address = next((line for line in server.stdout or () if b"http://" in line), None)
+            if address is None:
                 raise RuntimeError("cco serve did not start")
-            port = int(greeting.rpartition(b":")[2])
+            port = int(address.rpartition(b":")[2])
             with closing(HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
                 yield check
         finally:

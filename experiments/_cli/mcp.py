@@ -39,13 +39,11 @@ def mcp(
     from cco._extras import require
 
     require("mcp", "mcp")
-    from cco._server import mcp_command
+    from cco._server.mcp.command import ProxySettings, run
     from cco.overseers._calls.proxy_panel import proxy_panel
 
-    proxy = mcp_command.ProxySettings(
-        command, options.config, name, trust_hints, prompts, wait, new_period
-    )
-    status = mcp_command.run(
+    proxy = ProxySettings(command, options.config, name, trust_hints, prompts, wait, new_period)
+    status = run(
         options.settings(), proxy, lambda settings, make: open_gate(settings, proxy_panel, make)
     )
     raise typer.Exit(status)

@@ -44,11 +44,14 @@ class GateOptions:
         bool | None, option("Allow everything, and record what would have happened.")
     ] = None
     budget: Annotated[
-        str | None, option("Wrong writes that may run unasked: 0.02 or 2%. Default: 5%.", BUDGET)
+        str | None,
+        option("Wrong writes that may run unasked, as 2%. Default: the store's, or 5%.", BUDGET),
     ] = None
     audit: Annotated[
         str | None,
-        option("adaptive (the default), a share of allowed writes, or none to label all.", BUDGET),
+        option(
+            "adaptive, a share, or none to label all. Default: the store's, or adaptive.", BUDGET
+        ),
     ] = None
     read: Annotated[
         list[str] | None, option("Tools that only read: 'get_*'. Repeatable.", _TOOLS)
@@ -104,6 +107,7 @@ def open_gate(
     `make` is called in place of `Gate`, with the same arguments.
     """
     from cco._gate.gate import Gate
+    from cco._server import stores
     from cco.experiments._gate.options import named_overseers, parse_audit
     from cco.overseers import tool_call_panel
 
@@ -117,10 +121,14 @@ def open_gate(
             overseers += named_overseers(name)
     audit = parse_audit(str(settings.audit.share), seed=0)
     details = settings.audit.model_dump(exclude={"share"})
+    audit = audit and replace(audit, seed=None, **details)  # a seed would foretell the draws
+    budgets = [_budget(table) for table in settings.budget]
+    if not settings.shadow:
+        budgets, audit = stores.continued(settings.store, budgets, audit, settings.model_fields_set)
     return (make or Gate)(
-        [_budget(table) for table in settings.budget],
+        budgets,
         overseers,
-        audit=audit and replace(audit, seed=None, **details),  # a seed would foretell the draws
+        audit=audit,
         keep_messages=True,
         **settings.model_dump(
             include={"store", "tiers", "timeout", "fitted", "shadow", "keep_vetoes", "floor"}

@@ -6,7 +6,13 @@ import typer
 
 from cco.experiments._cli.options import Json, option
 
-Store = Annotated[str, typer.Argument(help="A gate's SQLite file or postgresql:// URL.")]
+Store = Annotated[
+    str,
+    typer.Argument(
+        help="A gate's SQLite file or postgresql:// URL. By default cco serve uses oversight.db, "
+        "and cco mcp ~/.cco/mcp.db."
+    ),
+]
 
 _ANSWERS, _FILTERS = "Answers", "Filters"
 

@@ -137,6 +137,8 @@ def test_asks_that_keep_timing_out_stall_it_too(skip_ahead):
         skip_ahead(2000)
         stalled.append(gate.health().stalled)
     assert stalled == [False, False, True]
+    skip_ahead(2 * 86400)  # the agent has given up for the weekend
+    assert gate.health().stalled
     gate.resolve(gate.check(write()).id, True)
     assert not gate.health().stalled
 

@@ -16,11 +16,11 @@ from mcp.types import (
 )
 
 import cco
-from cco._server.mcp_calls import Asking, GatedCalls
-from cco._server.mcp_hints import ServerTools
-from cco._server.mcp_proxy import Proxy
-from cco._server.mcp_session import Session
-from cco._server.mcp_wire import Peer
+from cco._server.mcp.calls import Asking, GatedCalls
+from cco._server.mcp.hints import ServerTools
+from cco._server.mcp.proxy import Proxy
+from cco._server.mcp.session import Session
+from cco._server.mcp.wire import Peer
 from cco.overseers._calls.proxy_panel import proxy_panel
 
 PATIENCE = 180  # seconds; only a test that fails waits so long

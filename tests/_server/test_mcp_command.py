@@ -19,7 +19,9 @@ from pydantic import BaseModel
 
 import cco
 from cco._gate.commands import ReviewQueue
-from cco._server import mcp_command, mcp_store
+from cco._gate.config import GateConfig
+from cco._server.mcp import command
+from cco._server.stores import in_force
 
 CCO = ["-c", "import sys; from cco.experiments._cli.main import main; sys.exit(main())", "mcp"]
 VERSIONS = {"legacy": "2025-11-25", "auto": "2026-07-28"}
@@ -222,6 +224,13 @@ def test_bad_input_gets_one_line_and_leaves_a_shared_store_alone(cli, tmp_path, 
         assert theirs.check(cco.ToolCall("1", "pay")).action in ("allow", "ask")
 
 
+def test_a_new_audit_keeps_the_stores_rate(cli):
+    with cco.Gate(0.02, store="shared.db") as theirs:
+        theirs.check(cco.ToolCall("1", "pay"))
+    cli("mcp", "--store", "shared.db", "--audit", "none", "--new-period", "--", "no-such-server")
+    assert in_force("shared.db") == GateConfig.of("live", 0.02, None)
+
+
 def test_a_new_period_begins_when_that_is_asked_for(cli):
     with cco.Gate(0.02, store="shared.db") as theirs:
         cli(
@@ -232,7 +241,7 @@ def test_a_new_period_begins_when_that_is_asked_for(cli):
 
 
 def test_an_episode_is_the_commands_own_and_shows_no_argument():
-    one, same, other = (mcp_store.episode_for(["/bin/uvx", key]) for key in ("k1", "k1", "k2"))
+    one, same, other = (command._episode_for(["/bin/uvx", key]) for key in ("k1", "k1", "k2"))
     assert one == same != other
     assert one.startswith("uvx-")
     assert "k1" not in one
@@ -240,6 +249,6 @@ def test_an_episode_is_the_commands_own_and_shows_no_argument():
 
 def test_a_server_never_gets_the_password_of_the_store(monkeypatch):
     monkeypatch.setenv("PGPASSWORD", "secret")
-    assert "PGPASSWORD" not in mcp_command._environment("postgresql://ann@127.0.0.1/gate")
-    assert mcp_command._environment("/home/ann/gate.db")["PGPASSWORD"] == "secret"
-    assert "secret" not in mcp_store.review_command("postgresql://ann:secret@127.0.0.1/gate")
+    assert "PGPASSWORD" not in command._environment("postgresql://ann@127.0.0.1/gate")
+    assert command._environment("/home/ann/gate.db")["PGPASSWORD"] == "secret"
+    assert "secret" not in command._how_to_answer("postgresql://ann:secret@127.0.0.1/gate")

@@ -75,6 +75,24 @@ def test_the_defaults_are_a_gates_and_its_audits_cannot_be_foreseen(tmp_path):
         assert (plain.certificate().period, plain.certificate().steps) == (1, 1)
 
 
+def test_a_server_that_is_given_no_budget_or_audit_keeps_the_stores():
+    with cco.Gate(cco.Budget(0.01, burst=7), audit=cco.Audit(0.5), store="gate.db") as theirs:
+        theirs.check(cco.ToolCall("1", "send", {}))
+        with open_gate(GateOptions(store="gate.db").settings()) as served:
+            served.check(cco.ToolCall("2", "send", {}))
+        theirs.check(cco.ToolCall("3", "send", {}))
+        assert (theirs.certificate().period, theirs.certificate().steps) == (1, 3)
+    with open_gate(GateOptions(store="gate.db", budget="5%").settings()) as served:
+        assert served.certificate().period == 2
+
+
+def test_a_file_that_names_no_store_has_one_beside_it(tmp_path):
+    (file := tmp_path / "cco.toml").write_text("budget = 0.02")
+    settings = GateOptions(config=file).settings()
+    assert settings.store == str(tmp_path / "oversight.db")
+    assert "store" in settings.model_fields_set  # so `cco mcp` takes it too
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
@@ -153,8 +171,12 @@ def test_named_reviewers_get_no_shared_token_unasked(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_with_no_options_it_makes_tokens_that_outlast_it_and_are_shown_once(tmp_path):
-    with Service(tmp_path, env={}) as service:
-        made = dict(line.strip().split("=") for line in service.output.splitlines()[1:])
+    (tmp_path / ".cco").mkdir()
+    (tmp_path / ".cco" / "mcp.db").touch()
+    with Service(tmp_path, env={"HOME": str(tmp_path)}) as service:
+        made = dict(line.strip().split("=") for line in service.output.splitlines()[1:3])
+        assert "Its budget is 5%." in service.output
+        assert "--store ~/.cco/mcp.db" in service.output
         assert (list(made), service.url.startswith("http://127.0.0.1:")) == (list(TOKENS), True)
         for name in ("oversight.db", "oversight.db.tokens.json"):
             assert stat.S_IMODE((tmp_path / name).stat().st_mode) == 0o600

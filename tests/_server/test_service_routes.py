@@ -159,6 +159,31 @@ def test_a_repeat_is_asked_about_unless_the_first_call_has_finished(service):
     assert service.gate.verdict(service.check("send", id="3")["id"]).cause == "already started"
 
 
+def test_finishing_a_call_does_not_undo_the_rejection_of_its_repeat(service):
+    first = service.check("send")
+    assert service.claim(first)
+    service.resolve(again := service.check("send"), False, comment="Not twice")
+    post(service.agent, first, "finish")
+    assert service.read(again)["comment"] == "Not twice"
+    assert service.gate.verdict(service.check("send", id="2")["id"]).cause == "retry"
+
+
+def test_an_audit_is_held_back_by_the_time_that_other_asks_take_longer():
+    times = agent_routes.AskTimes()
+    assert times.pause(True, 1) == 0
+    assert [times.pause(False, seconds) for seconds in (90, 3, 4)] == [0, 0, 0]
+    assert times.pause(True, 1) == 3
+
+
+def test_every_new_ask_is_timed_once(monkeypatch):
+    timed = []
+    monkeypatch.setattr(agent_routes.AskTimes, "pause", lambda _, one, __: timed.append(one) or 0)
+    with serving(gate(audit=cco.Audit(0.99, seed=0))) as service:
+        for tool in ("refund", "refund", "send", "get_order"):
+            service.check(tool)
+    assert timed == [False, True]
+
+
 def test_waiting_ends_with_an_answer_from_elsewhere_or_a_timeout(tmp_path):
     store = tmp_path / "oversight.db"
     with serving(gate(store)) as service, gate(store, timeout=0.3) as other:

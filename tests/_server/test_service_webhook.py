@@ -117,3 +117,9 @@ def test_after_a_restart_only_what_did_not_arrive_is_sent(quick, tmp_path):
     ):
         until(lambda: {in_flight, unseen} <= set(receiver.ids()))
     assert not {arrived, over} & set(receiver.ids())
+
+
+def test_a_webhook_that_could_never_send_fails_at_the_start(monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", "missing.pem")
+    with pytest.raises(FileNotFoundError):
+        Webhook("https://127.0.0.1/asks")

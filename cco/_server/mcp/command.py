@@ -2,7 +2,10 @@
 
 import logging
 import os
+import re
+import shlex
 import signal
+import socket
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack, closing
@@ -16,17 +19,20 @@ from mcp import StdioServerParameters, stdio_client, stdio_server
 from cco._checks import number, printable, quote
 from cco._control.audit import AnyAudit
 from cco._control.budget import Budget
+from cco._digest import digest
+from cco._gate.config import LIVE, GateConfig
 from cco._gate.gate import Gate
 from cco._panel import Overseer
-from cco._server import mcp_store
-from cco._server.mcp_calls import Asking, GatedCalls
-from cco._server.mcp_hints import ServerTools
-from cco._server.mcp_proxy import Proxy
-from cco._server.mcp_session import Session
-from cco._server.mcp_wire import Peer
+from cco._server.mcp.calls import Asking, GatedCalls
+from cco._server.mcp.hints import ServerTools
+from cco._server.mcp.proxy import Proxy
+from cco._server.mcp.session import Session
+from cco._server.mcp.wire import Peer
 from cco._server.settings import Settings
+from cco._server.stores import PROXY_STORE, in_force, is_file
 from cco._terminal import keeping_stdout_clear
 
+_OWNER_ONLY = 0o700
 _TIMEOUT = 3600.0  # seconds; an ask that a client has given up on should not wait for ever
 _SIGNALS = () if sys.platform == "win32" else (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _log = logging.getLogger("cco")
@@ -48,23 +54,23 @@ class ProxySettings:
 def run(settings: Settings, proxy: ProxySettings, open_gate: OpenGate) -> int:
     """Gives the exit status: 0 once the client has gone, and 1 if the server went first."""
     wait = number("--wait", proxy.wait, 0)
-    stated = settings.model_fields_set
-    store = mcp_store.located(settings.store if "store" in stated else None)
-    settings = settings.model_copy(update={"store": store, "timeout": _timeout(settings)})
-    own_files = [*mcp_store.own_files(store), *filter(None, [proxy.config])]
+    store = _located(settings.store if "store" in settings.model_fields_set else None)
+    timeout = _TIMEOUT if settings.timeout is None else settings.timeout
+    settings = settings.model_copy(update={"store": store, "timeout": timeout})
+    own_files = [*_own_files(store), *filter(None, [proxy.config])]
     tools = ServerTools()
 
     def make(
-        budgets: Sequence[Budget], overseers: list[Overseer], *, audit: AnyAudit, **rest: Any
+        budgets: list[Budget], overseers: list[Overseer], *, audit: AnyAudit, **rest: Any
     ) -> Gate:
         if not (proxy.new_period or settings.shadow):
-            budgets, audit = mcp_store.agreed(store, budgets, audit, stated)
+            _refuse_new_period(store, GateConfig.of(LIVE, budgets, audit))
         if any(budget.per == "episode" or budget.group_rate for budget in budgets):
             raise ValueError(
                 "a proxy sees no conversations and no groups, so it cannot keep a budget for each"
             )
         rest["tiers"] = tools.tiers(settings.tiers, proxy.trust_hints, own_files)
-        return Gate(list(budgets), overseers, audit=audit, **rest)
+        return Gate(budgets, overseers, audit=audit, **rest)
 
     handler = logging.StreamHandler()
     handler.setFormatter(_OneLine())
@@ -73,9 +79,9 @@ def run(settings: Settings, proxy: ProxySettings, open_gate: OpenGate) -> int:
         open(os.dup(1), "w", encoding="utf-8", newline="\n") as wire,
         keeping_stdout_clear(True),
         open_gate(settings, make) as gate,
-        closing(Session(gate, proxy.name or mcp_store.episode_for(proxy.command))) as session,
+        closing(Session(gate, proxy.name or _episode_for(proxy.command))) as session,
     ):
-        asking = Asking(proxy.prompts, wait, mcp_store.review_command(store))
+        asking = Asking(proxy.prompts, wait, _how_to_answer(store))
         server = StdioServerParameters(
             command=proxy.command[0], args=list(proxy.command[1:]), env=_environment(store)
         )
@@ -145,11 +151,41 @@ class _OneLine(logging.Formatter):
         return f"cco: {printable(record.getMessage())}"
 
 
-def _timeout(settings: Settings) -> float:
-    return _TIMEOUT if settings.timeout is None else settings.timeout
+def _located(store: str | None) -> str:
+    """A client starts the proxy in a folder of its own choice, and with no shell to expand `~`."""
+    if store is None:
+        Path(store := PROXY_STORE).expanduser().parent.mkdir(_OWNER_ONLY, exist_ok=True)
+    return str(Path(store).expanduser().absolute()) if store and is_file(store) else store
+
+
+def _own_files(store: str) -> list[Path]:
+    """Its file, and its folder if that is ours alone."""
+    if not is_file(store):
+        return []
+    file = Path(store)
+    return [file, file.parent] if file.parent.name == Path(PROXY_STORE).parent.name else [file]
+
+
+def _refuse_new_period(store: str, ours: GateConfig) -> None:
+    if (theirs := in_force(store)) and ours.saved != theirs.saved:
+        raise ValueError(
+            f"the store has {theirs.difference(ours)}, and other gates may be using it. Give this "
+            "server a --store of its own, or change the setting for all with --new-period"
+        )
+
+
+def _episode_for(command: Sequence[str]) -> str:
+    """The same at each start. The arguments may hold a password, so only the program is named."""
+    program = re.sub(r"[^\w.-]", "_", Path(command[0]).name)[:40]
+    return f"{program}-{digest(socket.gethostname(), str(Path.home()), list(command))[:8]}"
+
+
+def _how_to_answer(store: str) -> str:
+    place = shlex.quote(store) if is_file(store) else "STORE_URL"  # a URL may hold a password
+    return f"Answer with `cco review {place}`, or on the page of `cco serve --store {place}`."
 
 
 def _environment(store: str) -> dict[str, str]:
     """All that the client set, but for what would let the server's tools reach the gate."""
-    ours = ("CCO_",) if mcp_store.is_file(store) else ("CCO_", "PGPASSWORD", "PGPASSFILE")
+    ours = ("CCO_",) if is_file(store) else ("CCO_", "PGPASSWORD", "PGPASSFILE")
     return {name: value for name, value in os.environ.items() if not name.startswith(ours)}

@@ -41,7 +41,7 @@ class Session:
 
     def check(self, name: str, arguments: dict[str, Any], schema: Any) -> Verdict:
         """A call that is exactly like an open ask is a retry, and takes that ask up."""
-        key = call_digest(name, arguments)
+        key = digest(name, arguments)
         if key in self._open:
             verdict = self.refreshed(self._open[key])
             age = 0.0 if verdict.answered_at is None else time.time() - verdict.answered_at
@@ -79,11 +79,8 @@ class Session:
 
     def claim(self, verdict: Verdict) -> str | None:
         """Take the right to run a call that no longer waits, or give what the agent is told."""
-        refusal = refusals.for_verdict(verdict)
-        if refusal is None and not runs.claim(self.gate, verdict):
-            now = self.refreshed(verdict)  # as when a reviewer has just corrected their answer
-            refusal = refusals.for_verdict(now) or refusals.already_started(verdict.call.name)
-        key = call_digest(verdict.call.name, verdict.call.arguments)
+        refusal = refusals.for_verdict(verdict) or _shared.claim(self.gate, verdict)
+        key = digest(verdict.call.name, verdict.call.arguments)
         if key in self._open and self._open[key].id == verdict.id:
             del self._open[key]
         if refusal is not None:
@@ -122,7 +119,3 @@ class Session:
     def _is_over(self, share: float) -> bool:
         characters = sum(size for *_, size in self._history)
         return len(self._history) > share * _MOST_RESULTS or characters > share * _MOST_CHARACTERS
-
-
-def call_digest(name: str, arguments: dict[str, Any]) -> str:
-    return digest(name, arguments)

@@ -7,7 +7,7 @@ from typing import Any
 from mcp.types import CLIENT_CAPABILITIES_META_KEY, PROTOCOL_VERSION_META_KEY, JSONRPCError
 
 from cco._gate.verdict import Verdict
-from cco._server.mcp_wire import Json, Reply, member
+from cco._server.mcp.wire import Json, Reply, member
 from cco.adapters._shared import describe
 
 _ENVELOPE = "io.modelcontextprotocol/"

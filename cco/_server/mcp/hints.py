@@ -10,7 +10,7 @@ from cco._gate.call_panel import CallPanel
 from cco._gate.calls import ToolCall
 from cco._gate.messages.history import History
 from cco._gate.tiers import Tiers
-from cco._server.mcp_wire import Json, member
+from cco._server.mcp.wire import Json, member
 
 
 @dataclass(frozen=True)

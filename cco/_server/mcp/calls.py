@@ -1,4 +1,4 @@
-"""The way of one `tools/call`: check it, ask a person if need be, claim it, and send it on."""
+"""Handles a `tools/call`: check it, ask a person if need be, claim it, and send it on."""
 
 import asyncio
 import logging
@@ -21,13 +21,14 @@ from mcp.types import (
 )
 
 from cco._checks import printable
+from cco._digest import digest
 from cco._errors import describe
 from cco._gate.calls import OverLimitError, ToolCall
 from cco._gate.verdict import Verdict
-from cco._server import mcp_content as content
-from cco._server.mcp_hints import ServerTools
-from cco._server.mcp_session import Session, call_digest
-from cco._server.mcp_wire import CANCELLED, Json, Peer, Reply, error, member, own_request, result
+from cco._server.mcp import content
+from cco._server.mcp.hints import ServerTools
+from cco._server.mcp.session import Session
+from cco._server.mcp.wire import CANCELLED, Json, Peer, Reply, error, member, own_request, result
 from cco.adapters._shared import warn_of_unused_vetoes
 
 Returned = TypeVar("Returned")
@@ -57,7 +58,7 @@ class Asking:
 
     prompts: bool  # whether in the client, where it can show a form
     wait: float  # the seconds for which a request is held, where it cannot
-    review_command: str
+    how_to_answer: str
 
 
 class _Paused(NamedTuple):
@@ -115,7 +116,7 @@ class GatedCalls:
         if params.get("requestState") is None:
             verdict = await self._check(name, arguments, params)
             if verdict.waiting:
-                _log.warning("%s", self._where(verdict))
+                _log.warning("%s", self._notice(verdict))
                 prompts = self._asking.prompts and content.shows_forms(params, self.handshake)
                 if prompts and content.is_modern(params):
                     return self._prompt_in_result(request, verdict)
@@ -214,7 +215,7 @@ class GatedCalls:
                 if token is not None and waited >= reports * _PROGRESS_EVERY:
                     reports += 1
                     # Progress must rise, so this stays below what the server may report later.
-                    report = {"progress": reports / 1e6, "message": self._where(verdict)}
+                    report = {"progress": reports / 1e6, "message": self._notice(verdict)}
                     await self._client.notify(
                         "notifications/progress", {"progressToken": token, **report}
                     )
@@ -253,21 +254,16 @@ class GatedCalls:
 
     def _resume(self, state: object, name: str, arguments: Json) -> _Paused:
         paused = self._paused.pop(state, None) if isinstance(state, str) else None
-        call = paused and paused.verdict.call
-        if (
-            paused
-            and call
-            and call_digest(call.name, call.arguments) == call_digest(name, arguments)
-        ):
-            return paused
+        if paused is not None:
+            call = paused.verdict.call
+            if digest(call.name, call.arguments) == digest(name, arguments):
+                return paused
         why = "This call did not run: its requestState is unknown, used, or another call's."
         raise _NotRun(INVALID_PARAMS, why)
 
-    def _where(self, verdict: Verdict) -> str:
-        return (
-            f"A call to {printable(verdict.call.name)} awaits approval. It can be answered on the "
-            f"review page, or with: {self._asking.review_command}"
-        )
+    def _notice(self, verdict: Verdict) -> str:
+        tool = printable(verdict.call.name)
+        return f"A call to {tool} awaits approval. {self._asking.how_to_answer}"
 
     async def _in_thread(self, work: Callable[..., Returned], *arguments: Any) -> Returned:
         """Other messages keep flowing while the overseers and the store are at work."""

@@ -14,9 +14,9 @@ from mcp.types import (
 )
 
 from cco._gate.calls import ToolCall
-from cco._server.mcp_calls import GatedCalls
-from cco._server.mcp_content import text_of
-from cco._server.mcp_wire import CANCELLED, Peer, Reply, error, member
+from cco._server.mcp.calls import GatedCalls
+from cco._server.mcp.content import text_of
+from cco._server.mcp.wire import CANCELLED, Peer, Reply, error, member
 
 _LAST_REPLIES = 10.0  # seconds, for the requests that are open when the server goes
 # Soon after it closes its end a client kills us, and by then we must have stopped the server.
