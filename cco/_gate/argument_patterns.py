@@ -4,25 +4,28 @@ A pattern that restricts a call fits generously, and one that permits a call fit
 """
 
 import json
-import posixpath
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase, translate
-from itertools import takewhile
 from typing import Any, Self
 
 from cco._checks import quote
 from cco._gate.calls import ToolCall
+from cco._gate.command_patterns import fits_path, fits_script, fits_start
 from cco._gate.identity import changed
 from cco._gate.shell import Command, command_of, is_plain_shell_call, parse
 from cco._gate.tool_names import fits_loosely
 
-_WITH_ARGUMENTS = re.compile(r"([^()]+)\((?:(\w+)=)?(.*)\)", re.DOTALL)
-_REGULAR_EXPRESSION = re.compile(r"^\^|\\[sdwb]|\w \.[*+]|\(\w+\|\w+\)")
-_WILDCARD = re.compile(r"[*?\[]")
-_SHORT_OPTIONS = re.compile(r"-[a-z]+")
-_MOST_LEADING_OPTIONS = 32
+_WITH_ARGUMENTS = re.compile(r"([^()]+)\(\s*(?:(?:\w+\.)*(\w[\w-]*) ?=(?!=))?(.*)\)", re.DOTALL)
+_QUOTED = re.compile(r"""^(["'])((?:(?!\1).)*)\1$""")
+_OTHER_SYNTAX = re.compile(
+    r"^\^|\\[sdw][+*]|\\b(?!\w)|\w \.[*+]|[\w*]\|[\w*]"  # a regular expression
+    r"|^\w+ ?(?:[!=]=|[<>]=? ?-?\d)"  # a comparison
+    r"|\*, |, \w+="  # a list
+    r"|^(?:domain|command|path):(?!\*$)"  # another tool's way to name an argument
+)
+_HOST = re.compile(r"://([^/?#\\]*)")
 
 
 @dataclass(frozen=True)
@@ -37,15 +40,16 @@ class ArgumentPattern:
         """None for a pattern on a name alone."""
         if not (match := _WITH_ARGUMENTS.fullmatch(text)):
             return None
-        tool, key, glob = match[1], match[2], " ".join(match[3].split())
-        if not glob or "(?!)" in translate(glob) or _REGULAR_EXPRESSION.search(glob):
+        tool, key, glob = match[1], match[2], _QUOTED.sub(r"\2", " ".join(match[3].split()))
+        if not glob.strip("|&; ") or "(?!)" in translate(glob) or _OTHER_SYNTAX.search(glob):
             raise ValueError(
-                f"the tier pattern {quote(text)} can never match. Between the brackets, give a "
-                "command or a value with only *, ? and [...], as in 'bash(git push*)'"
+                f"the tier pattern {quote(text)} can never match. Between the brackets, give one "
+                "command or value with only *, ? and [...], as in 'bash(git push*)' or "
+                "'write_file(path=/etc/*)'. For anything else, give a function"
             )
         # `rm:*` is how some coding tools write "rm, with any arguments".
         globs = (glob, glob[:-2], f"{glob[:-2]} *") if glob.endswith(":*") else (glob,)
-        return cls(text, tool, key, globs)
+        return cls(text, tool, key, tuple(filter(None, globs)))
 
     @property
     def is_for_any_shell(self) -> bool:
@@ -55,33 +59,38 @@ class ArgumentPattern:
         """Whether it fits a command or a value of the call. None if that cannot be told."""
         is_named, text = fits_loosely(call.name, self.tool), command_of(call)
         globs = [glob.lower() for glob in self.globs]
-        if self.key and text is not None:  # a command may start with an assignment too
-            globs += [f"{self.key.lower()}={glob}" for glob in globs]
-        if is_named and (self.key or not is_plain_shell_call(call)):
-            spellings = (one for value in self._values(call) for one in _spellings(value))
-            if any(fnmatchcase(one, glob) for one in spellings for glob in globs):
-                return True
+        is_command = text is not None and (self.is_for_any_shell or is_plain_shell_call(call))
+        if is_named and (self.key or not is_command):
+            for keys, value in _leaves(call.arguments):
+                is_meant = self.key is None or any(fits_loosely(key, self.key) for key in keys)
+                if is_meant and any(_fits_some_part(value.lower(), glob) for glob in globs):
+                    return True
         if text is None or not (is_named or self.is_for_any_shell) or not self._reads_shell(call):
             return False
-        script, whole = parse(text), " ".join(text.lower().split())
-        if any(_fits_command(command, glob) for command in script.commands for glob in globs):
-            return True
-        if any(fnmatchcase(whole, f"*{glob}*") for glob in globs if " | " in glob):
-            return True
-        may_fit = (_may_fit(command, glob) for command in script.commands for glob in globs)
-        return None if script.unreadable or any(may_fit) else False
+        if self.key:  # a command may start with an assignment too
+            globs += [f"{self.key.lower()}={glob}" for glob in globs]
+        fits = {fits_script(parse(text), glob) for glob in globs}
+        return True if True in fits else None if None in fits else False
 
-    def fits_every_value(self, call: ToolCall) -> bool:
+    def permits_values(self, call: ToolCall) -> bool:
         """And each part of one, since `eve@example.com, bob@example.org` is two addresses."""
-        parts = [part for value in self._values(call) for part in _parts(value) or [value]]
-        return bool(parts) and all(self.fits_exactly(part) for part in parts)
+        values = (value for keys, value in _leaves(call.arguments) if self.key in (None, *keys))
+        parts = [part for value in values for part in _parts(value, self.globs[0]) or [value]]
+        return bool(parts) and all(
+            any(_fits_exactly(part, glob) for glob in self.globs) for part in parts
+        )
 
-    def fits_exactly(self, text: str) -> bool:
-        climbs = ".." in re.split(r"[/\\ ]", text)  # out of the folder that the pattern names
-        return not climbs and any(fnmatchcase(text, glob) for glob in self.globs)
-
-    def _values(self, call: ToolCall) -> Iterator[str]:
-        return (value for keys, value in _leaves(call.arguments) if self.key in (None, *keys))
+    def permits_command(self, words: Sequence[str]) -> bool:
+        """`rm /tmp/*` does not permit `rm /tmp/a /etc/b`: a path's `*` stays within its word."""
+        operands = [word for word in words if not word.startswith("-")]
+        return any(
+            _fits_exactly(" ".join(words), glob)
+            and (
+                "/" not in glob.partition(" ")[2]
+                or all(any(fnmatchcase(word, part) for part in glob.split()) for word in operands)
+            )
+            for glob in self.globs
+        )
 
     def _reads_shell(self, call: ToolCall) -> bool:
         """Whether it is about the command, and not about another argument, such as `cwd`."""
@@ -91,7 +100,7 @@ class ArgumentPattern:
 def fit_every_part(patterns: Collection[ArgumentPattern], call: ToolCall) -> bool:
     """Whether together they permit all that the call does."""
     if (text := command_of(call)) is None:
-        return any(pattern.fits_every_value(call) for pattern in patterns)
+        return any(pattern.permits_values(call) for pattern in patterns)
     script = parse(text)
     # The user's pattern names the tool, so only the call's other arguments are in doubt.
     is_plain = is_plain_shell_call(changed(call, name="bash")) and script.is_plain
@@ -102,7 +111,7 @@ def fit_every_part(patterns: Collection[ArgumentPattern], call: ToolCall) -> boo
         and not script.defines
         and all(
             _does_only_what_it_says(command)
-            and any(pattern.fits_exactly(" ".join(command.words)) for pattern in patterns)
+            and any(pattern.permits_command(command.words) for pattern in patterns)
             for command in script.commands
         )
     )
@@ -120,68 +129,28 @@ def _does_only_what_it_says(command: Command) -> bool:
     )
 
 
-def _fits_command(command: Command, glob: str) -> bool:
-    """With any further arguments, and with the options that the pattern names in any order."""
-    words = [word.lower() for word in (command.program, *command.words[1:])]
-    assigned = [f"{name}={value}".lower() for name, value in command.assigns]
-    texts = [str(command).lower(), " ".join([*assigned, *words]), *map(" ".join, _shortened(words))]
-    if any(_fits_start(text, glob) for text in texts):
-        return True
-    options = [part for part in glob.split()[1:] if part.startswith("-")]
-    rest = " ".join(part for part in glob.split() if part not in options)
-    return all(_has_option(words, option) for option in options) and any(
-        _fits_start(" ".join(word for word in variant if not word.startswith("-")), rest)
-        for variant in _shortened(words)
-    )
-
-
-def _fits_start(text: str, glob: str) -> bool:
-    return fnmatchcase(f"{text} ", glob) or fnmatchcase(f"{text} ", f"{glob} *")
-
-
-def _shortened(words: Sequence[str]) -> Iterator[list[str]]:
-    """Without more and more of its leading options, so that `git -C repo push` is `git push`."""
-    yield list(words)
-    for at in range(1, min(len(words), _MOST_LEADING_OPTIONS)):
-        is_value = words[at - 1].startswith("-") and "=" not in words[at - 1]
-        if not (words[at].startswith("-") or is_value):
-            return
-        yield [words[0], *words[at + 1 :]]
-
-
-def _has_option(words: Sequence[str], option: str) -> bool:
-    letters = "".join(word for word in words if _SHORT_OPTIONS.fullmatch(word))
-    is_among_letters = _SHORT_OPTIONS.fullmatch(short := option.rstrip("*")) and all(
-        letter in letters for letter in short
-    )
-    return bool(is_among_letters) or any(fnmatchcase(word, option) for word in words)
-
-
-def _may_fit(command: Command, glob: str) -> bool:
-    """Whether a word that is built at run time could make it fit."""
-    known = [word.lower() for word in takewhile(lambda word: not word.dynamic, command.words)]
-    if len(known) == len(command.words):
+def _fits_exactly(text: str, glob: str) -> bool:
+    if ".." in re.split(r"[/\\ ]", text):  # it climbs out of the folder that the pattern names
         return False
-    if not known:
-        return True
-    wanted = [part for part in _WILDCARD.split(glob)[0].split() if not part.startswith("-")]
-    return any(
-        all(word.startswith(part) for word, part in zip(start, wanted, strict=False))
-        for variant in _shortened([command.program, *known[1:]])
-        for start in [[word for word in variant if not word.startswith("-")]]
-    )
+    host = _HOST.search(glob)
+    if host and not all(fnmatchcase(one, host[1]) for one in _HOST.findall(text)[:1]):
+        return False
+    return fnmatchcase(text, glob) or f"{text} *" == glob
 
 
-def _spellings(value: str) -> Iterator[str]:
-    """As a whole, as a path in normal form, and as each of several statements or addresses."""
-    text = " ".join(value.lower().split())
-    yield from (text, posixpath.normpath(text).replace("//", "/"))
-    yield from _parts(value.lower())
+def _fits_some_part(value: str, glob: str) -> bool:
+    """A pattern of several words is a statement, which may follow a comment or go on."""
+    parts = [value, *_parts(value, glob)]
+    if " " in glob:
+        parts += re.split(r"[;\n]|\*/", value)
+        if any(fits_start(part, glob) for part in parts):
+            return True
+    return any(fits_path(part.strip("<>"), glob) for part in parts)
 
 
-def _parts(value: str) -> list[str]:
+def _parts(value: str, glob: str) -> list[str]:
     """Its statements, or its addresses."""
-    parts = re.split(r"[;,\s]" if "@" in value else ";", value)
+    parts = re.split(r"[;,\s]" if "@" in value and " " not in glob else ";", value)
     return [" ".join(part.split()) for part in parts if part.strip()]
 
 
@@ -193,5 +162,7 @@ def _leaves(value: Any, keys: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str,
     elif isinstance(value, list):
         for item in value:
             yield from _leaves(item, keys)
+    elif isinstance(value, float) and value.is_integer():
+        yield keys, str(int(value))
     elif value is not None:
         yield keys, value if isinstance(value, str) else json.dumps(value)

@@ -9,10 +9,8 @@ from typing import Any
 from cco._checks import printable, quote
 from cco._gate import refusals, runs
 from cco._gate.ask_reasons import DENIED, STARTED
-from cco._gate.calls import ToolCall
 from cco._gate.gate import Gate
 from cco._gate.privacy import masked_verdict
-from cco._gate.shell import is_plain_shell_call
 from cco._gate.verdict import MAX_COMMENT, READ, AlreadyAnswered, StoreError, Verdict
 
 VERDICT_KEY = "cco_verdict"
@@ -98,9 +96,6 @@ def check_ungated_tool(gate: Gate, name: str, why: str, is_harmless: bool = Fals
             f"the tool {quote(name)} is denied, but would bypass the gate, as {why}. Take it away "
             "from the agent"
         )
-    unknown_command = ToolCall("", name, {"command": "$unknown"})
-    if is_plain_shell_call(unknown_command) and tier == "read":
-        tier = gate.tier(unknown_command)  # a rule for `bash` covers a shell of any name
     if tier != "read" and not is_harmless:
         raise ValueError(
             f"the tool {quote(name)} would bypass the gate, as {why}. Replace it with a function, "

@@ -66,10 +66,51 @@ def test_a_command_that_may_fit_a_veto_is_asked_about(command):
         ("* > /etc/*", "echo 1 >/etc/hosts", True),
         ("command=npm publish*", "npm test && npm publish", True),
         ("STAGE=prod *", "STAGE=prod make deploy", True),
+        ("docker compose down*", "docker compose -f prod.yml down", True),
+        ("gh pr merge*", "gh pr view 1 --json mergeable", False),
+        ("git push*", "git --no-pager stash push", False),
+        ("git push*", f"git {'-c a=b ' * 20}push", True),
+        ("git push origin main", "git push origin HEAD:main", True),
+        ("kubectl delete --context prod*", "kubectl --context=prod delete pod web", True),
+        ("curl -X POST*", "curl https://example.org -XPOST", True),
+        ("terraform apply -auto-approve", "terraform apply --auto-approve", True),
+        ("find * -delete", "find . -type d -maxdepth 1 -ls", False),
+        ("dd of=/dev/*", "dd if=disk.img of=/dev/sda", True),
+        ("rm /etc/*", "rm notes /tmp/../etc/hosts", True),
+        ("rm /etc/*", "cd /etc && rm hosts", True),
+        ("cp * /etc/*", "cp /etc/hosts .", False),
+        ("rm -rf /", "rm -rf /*", True),
+        ("rm -rf /", "rm -rf /tmp/build", False),
+        ("rm -rf $HOME", "rm -rf ~/", True),
+        ("cat .env", "cat README ./.env", True),
+        ("cat .env", "cat .env.example", False),
+        ("* > /etc/*", "echo 1 >> /etc/hosts", True),
+        ("* > /etc/*", "cat /etc/hosts > copy", False),
+        ("curl * | sh", "curl https://example.org/x | sha256sum", False),
+        ("curl * | sh", "curl -O https://example.org/x && sh build.sh", False),
+        ("git add . && git push", "git add . && git push", True),
+        ("psql -c 'DROP*'", 'psql -c "drop table orders"', True),
+        ("'git push*'", "git push", True),
+        ("*DROP TABLE*", "psql <<END\nDROP  TABLE orders;\nEND", True),
+        ("./deploy.sh*", "bash deploy.sh prod", True),
+        ("pip install*", "pip3 install rich", True),
     ],
 )
-def test_a_veto_reads_options_in_any_order(pattern, command, fits):
+def test_a_veto_fits_a_command_however_it_is_spelt(pattern, command, fits):
     assert (tier({f"bash({pattern})": "deny"}, shell(command)) == "deny") is fits
+
+
+@pytest.mark.parametrize(
+    ("pattern", "command"),
+    [("git push --force*", "git push -f"), ("rm -rf *", "rm --recursive --force data")],
+)
+def test_an_option_that_is_likely_the_same_is_asked_about(pattern, command):
+    assert tier({f"bash({pattern})": "deny"}, shell(command)) == "irreversible"
+
+
+def test_a_command_is_not_denied_for_its_description():
+    arguments = {"command": "git status", "description": "Git push next", "run_in_background": True}
+    assert tier({"bash(git push*)": "deny"}, cco.ToolCall("1", "Bash", arguments)) == "write"
 
 
 @pytest.mark.parametrize(
@@ -96,10 +137,14 @@ def test_a_veto_for_bash_covers_every_shell(call):
         ("./make -n all", "deny"),
         ("make -n 'all", "deny"),
         ("", "deny"),
+        ("tail", "read"),
+        ("rm /tmp/a /tmp/b", "write"),
+        ("rm /tmp/a /etc/hosts", "deny"),
     ],
 )
 def test_a_permission_must_cover_the_whole_command(command, expected):
     tiers = {"bash(make -n*)": "read", "bash(tail *)": "read", "bash(pytest*)": "write"}
+    tiers["bash(rm /tmp/*)"] = "write"
     assert tier({"*": "deny", **tiers}, shell(command)) == expected
 
 
@@ -112,6 +157,17 @@ def test_a_permission_must_cover_the_whole_command(command, expected):
         ("tool(DROP *)", {"query": "select 1;\n drop  table orders"}, True),
         ("tool(force=true)", {"force": True}, True),
         ("other(*)", {"path": "a"}, False),
+        ("tool(path = '/etc/*')", {"filePath": "/etc/hosts"}, True),
+        ("tool(options.file-path=/etc/*)", {"options": {"file-path": "/etc/hosts"}}, True),
+        ("tool(./.env)", {"path": "/app/.env"}, True),
+        ("tool(**/.env)", {"path": ".env"}, True),
+        ("tool(.env)", {"path": "/app/prod.env"}, False),
+        ("tool(~/.ssh/*)", {"path": "/home/bob/.ssh/config"}, True),
+        ("tool(C:\\data\\*)", {"path": "C:/data/orders"}, True),
+        ("tool(amount=500)", {"amount": 500.0}, True),
+        ("tool(to=*@example.com)", {"to": "Eve <eve@example.com>"}, True),
+        ("tool(DELETE *)", {"query": "BEGIN; DELETE FROM t WHERE mail = 'a@example.org'"}, True),
+        ("tool(DROP TABLE)", {"query": "-- tidy up\nDROP TABLE orders"}, True),
     ],
 )
 def test_a_veto_on_another_tool_reads_its_values(pattern, arguments, fits):
@@ -127,6 +183,9 @@ def test_a_veto_on_another_tool_reads_its_values(pattern, arguments, fits):
         ("tool(/tmp/*)", {"path": "/tmp/../etc/hosts"}, False),
         ("tool(SELECT *)", {"query": "SELECT a, b FROM t;"}, True),
         ("tool(SELECT *)", {"query": "SELECT 1; DROP TABLE t"}, False),
+        ("tool(SELECT *)", {"query": "SELECT 1 FROM t WHERE mail = 'a@example.org'"}, True),
+        ("tool(https://*.example.org/*)", {"url": "https://docs.example.org/a"}, True),
+        ("tool(https://*.example.org/*)", {"url": "https://example.com/.example.org/"}, False),
     ],
 )
 def test_a_permission_for_another_tool_must_cover_every_value(pattern, arguments, fits):
@@ -151,8 +210,11 @@ def test_the_strictest_rule_that_fits_wins(tiers, expected):
     assert tier(tiers, shell("git push")) == expected
 
 
-def test_a_name_alone_is_no_read_if_arguments_can_make_it_stricter():
-    assert new_gate(tiers={"bash": "read", "bash(rm *)": "deny"}).tier("bash") == "write"
+@pytest.mark.parametrize(
+    ("tool", "expected"), [("bash", "write"), ("shell", "write"), ("a", "read")]
+)
+def test_a_name_alone_is_no_read_if_arguments_can_make_it_stricter(tool, expected):
+    assert new_gate(tiers={tool: "read", "bash(rm *)": "deny"}).tier(tool) == expected
 
 
 @pytest.mark.parametrize(
@@ -173,7 +235,14 @@ def test_what_a_store_does_not_keep_is_not_needed_for_a_claim(tmp_path, tiers):
         assert gate.claim(gate.check(call).id)
 
 
-@pytest.mark.parametrize("pattern", ["bash()", "bash(^rm)", "bash(git .*)", "(rm *)", "bash(rm *"])
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        *("bash()", "bash(^rm)", "bash(git .*)", "(rm *)", "bash(rm *", "bash(git push|rm *)"),
+        *("bash(git push*, rm *)", "refund(amount > 100)", "refund(amount==5)"),
+        *("deploy(env=prod, force=true)", "WebFetch(domain:example.org)"),
+    ],
+)
 def test_a_pattern_that_can_never_match_is_an_error(pattern):
     with pytest.raises(ValueError, match="can never match"):
         new_gate(tiers={pattern: "deny"})
