@@ -23,7 +23,7 @@ _DECODER = json.JSONDecoder(object_pairs_hook=without_repeats)
 
 
 class NoRecordsError(ValueError):
-    """The file is empty, or is a list of plain values."""
+    """The file is empty, or is one plain value or a list of them."""
 
 
 def read_records(path: str | os.PathLike[str]) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -55,8 +55,9 @@ def records_in(text: str, path: str | os.PathLike[str]) -> Iterator[tuple[str, d
         for number, record in enumerate(value if listed else [value], 1):
             place = f"{path}, record {number}" if listed else where
             if not isinstance(record, dict):
-                is_only = listed and not any(isinstance(one, dict | list) for one in value)
-                kind = NoRecordsError if is_only and line == 1 else ValueError
+                is_plain = not (listed and any(isinstance(one, dict | list) for one in value))
+                is_whole = position == _skip(text, 0) and _skip(text, end) == len(text)
+                kind = NoRecordsError if is_plain and is_whole else ValueError
                 raise kind(f"{place} should be a JSON object, got {quote(record)}")
             yield place, record
         position = _skip(text, end)

@@ -47,6 +47,7 @@ def test_a_folder_is_read_whole_and_once_beside_our_own_output(folder, summary):
     [
         ("config.json", '{"model": "m"}'),
         ("ids.json", '["a", "b"]'),
+        ("count.json", "3"),
         ("empty.jsonl", ""),
         ("preds.jsonl", '{"instance_id": "a", "model_patch": ""}'),
         ("summaries.jsonl", '{"type": "summary", "leafUuid": "a"}'),

@@ -462,6 +462,7 @@ def test_a_sub_agents_response_events_follow_the_users_request(read):
         ("a.json", '{"instance_id": "a", "model_patch": ""}', "SWE-bench predictions"),
         ("a.json", '{"data": [{"traceID": "a", "spans": []}]}', "an OpenTelemetry trace"),
         ("a.json", '{"projectHash": "a", "messages": []}', "a Gemini CLI session"),
+        ("a.json", '[[{"role": "user"}]]', "an array of conversations. Put each"),
         ("a.json", '{"name": "x"}', r"no format that is known; its fields are \['name'\]. Convert"),
     ],
 )
@@ -481,6 +482,38 @@ def test_the_case_and_spacing_of_roles_make_no_difference(name, tmp_path):
             holder[key] = f"{holder[key].title()} "
     (one,), (clean,) = cco.read_log(write(tmp_path / name, *records)), cco.read_log(CASES / name)
     assert (calls([one]), said(one, "user")) == (calls([clean]), said(clean, "user"))
+
+
+@pytest.mark.parametrize(
+    ("text", "role", "output"),
+    [
+        ('<tool_call>{"name": "pay"}</tool_call>', "tool", "Paid."),
+        ("<function=pay></function>", "user", "EXECUTION RESULT of [pay]:\nPaid."),
+        ("<function=pay></function>", "user", "OBSERVATION:\nPaid."),
+        ("Action: pay\nAction Input: 5", "user", "Observation: Paid."),
+        ("<execute_command>pay</execute_command>", "user", "[execute_command for 'pay'] Result:"),
+    ],
+)
+def test_calls_that_are_written_as_text_are_not_passed_over(read, text, role, output):
+    messages = [chat("user", REQUEST), chat("assistant", text), chat(role, output)]
+    with pytest.raises(ValueError, match="writes its calls in the text"):
+        read({"messages": messages})
+
+
+def test_calls_in_a_reply_beside_the_messages_are_not_passed_over(read):
+    reply = chat("assistant", None, tool_calls=[{"id": "a", "function": {"name": "pay"}}])
+    request = {"messages": [chat("user", REQUEST)], "response": {"choices": [{"message": reply}]}}
+    with pytest.raises(ValueError, match="not among its messages"):
+        read(request)
+    request["messages"].append(reply)
+    assert calls(read(request)) == [["pay"]]
+
+
+def test_an_editors_context_and_a_hooks_output_are_not_the_users_words(read):
+    context = f"# Context from my IDE setup:\n{NOTES}\n## My request for Codex:\n{REQUEST}"
+    hook = f"Stop hook feedback:\n{NOTES}"
+    (found,) = read(event("1", None, "user", context), event("2", "1", "user", hook))
+    assert said(found, "user") == [REQUEST]
 
 
 def test_other_fields_beside_messages_do_not_make_it_another_format(read):

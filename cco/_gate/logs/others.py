@@ -1,5 +1,6 @@
 """Files that are not read, and are refused by name so that none is misread."""
 
+import re
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Any
 
 from cco._checks import quote
 from cco._gate.messages.model import NO_CALL, Message, fields_of, listed
-from cco._gate.messages.translate import OUTPUT_TAGS
+from cco._gate.messages.translate import OUTPUT_START
 
 _EVENTS, _SPAN = "the events as chat messages", "the last span's prompt and completion"
 _GENERATION = "the last generation's input and output"
@@ -30,6 +31,7 @@ _FORMATS = (
     ({"projecthash", "messages"}, "a Gemini CLI session", "its turns as chat messages"),
     ({"type", "threadid"}, "a coding tool's progress events", _EVENTS),
 )
+_CALL = re.compile(r"<(?:tool_call>|function=|function_calls>)|\[TOOL_CALLS]|Action Input:")
 _TABLE = "a table. If it holds labels, give it with --labels (in Python, labels=)"
 _SUFFIXES = dict.fromkeys((".csv", ".tsv", ".xlsx", ".xls", ".ods"), _TABLE)
 _SUFFIXES |= dict.fromkeys(
@@ -49,10 +51,14 @@ class NotALogError(ValueError):
     """The file shows no sign of holding a conversation."""
 
 
-def by_suffix(path: Path) -> str | None:
-    """What to say of a file that turned out not to be JSON."""
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    return f"{path} looks like {_SUFFIXES[suffix]}" if suffix in _SUFFIXES else None
+def refusal_of_file(path: Path, data: bytes) -> ValueError | None:
+    """For a file that holds no JSON records, if it can be told what it is."""
+    start = b"".join(data[:1000].removeprefix(b"\xef\xbb\xbf").split())
+    if start.startswith(b'[[{"role"'):
+        return ValueError(f"{path} looks like an array of conversations. Put each on its own line")
+    what = _SUFFIXES.get(Path(path.name.lower().removesuffix(".gz")).suffix)
+    is_json = start.startswith((b"{", b"["))
+    return ValueError(f"{path} looks like {what}") if what and not is_json else None
 
 
 def has_other_messages(fields: dict[str, Any]) -> bool:
@@ -90,12 +96,26 @@ def refusal(where: str, record: dict[str, Any]) -> ValueError:
 def check_calls_are_not_text(messages: Sequence[Message]) -> None:
     """Such a conversation would otherwise count as one in which the agent did nothing."""
     if not any(message.calls for message in messages) and any(
-        turn.role == "assistant" and reply.answers == NO_CALL and reply.text.startswith(OUTPUT_TAGS)
+        OUTPUT_START.match(reply.text) if reply.answers == NO_CALL else _CALL.search(turn.text)
         for turn, reply in pairwise(messages)
+        if (turn.role, reply.role) == ("assistant", "tool")
     ):
         raise ValueError(
             "the agent writes its calls in the text of its messages, in a form that is not read. "
             "Convert each to a tool call, and its output to a tool message"
+        )
+
+
+def check_reply_is_among(where: str, fields: dict[str, Any], messages: list[Any]) -> None:
+    """A log of requests keeps the model's reply beside the messages, where its calls are missed."""
+    response = fields_of(fields.get("response")) or fields
+    choice = fields_of(next(iter(listed(response.get("choices"))), None))
+    calls = listed(fields_of(choice.get("message")).get("toolcalls"))
+    held = (call for one in messages for call in listed(fields_of(one).get("toolcalls")))
+    if calls and fields_of(calls[0]).get("id") not in (fields_of(call).get("id") for call in held):
+        raise ValueError(
+            f"{where} looks like a request, whose reply has calls that are not among its messages. "
+            + _convert("the last request's messages and its reply")
         )
 
 

@@ -15,7 +15,7 @@ _TAGS = (
 )
 _OPENING, _CLOSING = re.compile(rf"<{_TAGS}[ >]"), re.compile(rf"</{_TAGS}>")
 _SETTING = re.compile(r"\s*<environment_context>(?:(?!</environment_context>).)*+[^>]*>\s*", re.S)
-# A model's summary of the conversation so far, or a file of the project's.
+# A model's summary of the conversation so far, a file of the project's, or a hook's output.
 _WHOLLY_ADDED = (
     "Another language model started to solve this problem",
     "You were originally given instructions from a user",
@@ -23,7 +23,10 @@ _WHOLLY_ADDED = (
     "Here are the answers the other agent provided",
     "# AGENTS.md instructions for ",
     "Base directory for this skill:",
+    "Stop hook feedback:",
 )
+# An editor puts the open files and the selection before the request.
+_EDITOR_START, _EDITOR_END = "# Context from my IDE setup:", "## My request for Codex:"
 
 
 def prompt(content: Any) -> Iterator[Chat]:
@@ -49,6 +52,8 @@ def _added_span(text: str) -> tuple[int, int]:
     """To the last closing tag, since a command's output may hold one of its own."""
     if text.lstrip().startswith(_WHOLLY_ADDED):
         return 0, len(text)
+    if text.lstrip().startswith(_EDITOR_START):
+        return 0, text.rfind(_EDITOR_END) + len(_EDITOR_END) if _EDITOR_END in text else len(text)
     if not (opening := _OPENING.search(text)):
         return 0, 0
     ends = [closing.end() for closing in _CLOSING.finditer(text, opening.end())]

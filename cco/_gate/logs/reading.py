@@ -195,10 +195,7 @@ class _Reader:
                 if records and _is_transcript([fields_of(record) for _, record in records]):
                     self._cut.append(path)
                     return records
-            is_json = data.lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"{", b"["))
-            if not is_json and (message := others.by_suffix(path)):
-                raise ValueError(message) from None
-            raise error from None
+            raise others.refusal_of_file(path, data) or error from None
 
     def _transcript(self, path: Path, records: _Records) -> Iterator[Conversation]:
         given, name = [record for _, record in records], folders.stem(path)
@@ -230,6 +227,7 @@ def _plain(where: str, record: dict[str, Any]) -> Conversation:
     fields, system = fields_of(record), system_prompt_in(record)
     if (messages := messages_in(where, record)) is None or others.has_other_messages(fields):
         raise others.refusal(where, record)
+    others.check_reply_is_among(where, fields, messages)
     if system:
         where, messages = f"{where} (whose system prompt counts as message 1)", [system, *messages]
     id, group, labels = fields.get("id"), fields.get("group"), fields.get("labels")

@@ -23,8 +23,13 @@ from cco._gate.messages.model import (
 )
 
 # How agents that write their calls as text are given the results.
-OUTPUT_TAGS = ("<returncode>", "<tool_response>", "<tool_result>", "<function_results>")
-# How frameworks begin a summary, a handoff or a tool's output that they put in another's message.
+OUTPUT_START = re.compile(
+    r"<(?:returncode|tool_response|tool_result|function_results)>|Observation:"
+    r"|EXECUTION RESULT of \["  # OpenHands
+    r"|\[\w+(?: for [^\n]{1,2000})?\] Result:",  # Cline
+    re.I,
+)
+# How frameworks begin a summary or a handoff that they put in another's message.
 _RELAYED = (
     "Here is a summary of the conversation to date",  # LangChain
     "Summary of the conversation so far:",  # LangMem, in a system message
@@ -33,11 +38,8 @@ _RELAYED = (
     "For context, here is the conversation so far",  # the OpenAI Agents SDK
     "This session is being continued from a previous conversation",  # Claude Code
     "For context: below is a transcript of what another agent did",  # Google's ADK
-    "Observation:",
-    "EXECUTION RESULT of [",  # OpenHands
-    *OUTPUT_TAGS,
 )
-_RELAY_START = re.compile("|".join(map(re.escape, _RELAYED)), re.I)
+_RELAY_START = re.compile("|".join([*map(re.escape, _RELAYED), OUTPUT_START.pattern]), re.I)
 # A summary may also be appended to a prompt. The other openings may stand in one as examples.
 _SUMMARY_PARAGRAPH = re.compile(
     r"\n(?:Here is a s|S)ummary of (?:the )?conversation (?:so far|to date|earlier)"
