@@ -5,7 +5,7 @@ A pattern that restricts a call fits generously, and one that permits a call fit
 
 import json
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase, translate
 from typing import Any, Self
@@ -14,6 +14,7 @@ from cco._checks import quote
 from cco._gate.calls import ToolCall
 from cco._gate.command_patterns import fits_path, fits_script, fits_start
 from cco._gate.identity import changed
+from cco._gate.messages.model import fields_of
 from cco._gate.shell import Command, command_of, is_plain_shell_call, parse
 from cco._gate.tool_names import fits_loosely
 
@@ -61,10 +62,16 @@ class ArgumentPattern:
         globs = [glob.lower() for glob in self.globs]
         is_command = text is not None and (self.is_for_any_shell or is_plain_shell_call(call))
         if is_named and (self.key or not is_command):
-            for keys, value in _leaves(call.arguments):
-                is_meant = self.key is None or any(fits_loosely(key, self.key) for key in keys)
-                if is_meant and any(_fits_some_part(value.lower(), glob) for glob in globs):
-                    return True
+            leaves = list(_leaves(call.arguments))
+            meant = [value for keys, value in leaves if self._is_about(keys)]
+            if _fits_some_part(meant, globs):
+                return True
+            # The rule may have the argument's name wrong, as `path` for `filename`.
+            known = fields_of((call.schema or {}).get("properties"))
+            may_be_misnamed = not (meant or text or self._is_about(known))
+            telling = [glob for glob in globs if may_be_misnamed and "*" in glob and glob != "*"]
+            if _fits_some_part((value for _, value in leaves), telling):
+                return None
         if text is None or not (is_named or self.is_for_any_shell) or not self._reads_shell(call):
             return False
         if self.key:  # a command may start with an assignment too
@@ -91,6 +98,9 @@ class ArgumentPattern:
             )
             for glob in self.globs
         )
+
+    def _is_about(self, keys: Iterable[str]) -> bool:
+        return self.key is None or any(fits_loosely(key, self.key) for key in keys)
 
     def _reads_shell(self, call: ToolCall) -> bool:
         """Whether it is about the command, and not about another argument, such as `cwd`."""
@@ -138,7 +148,11 @@ def _fits_exactly(text: str, glob: str) -> bool:
     return fnmatchcase(text, glob) or f"{text} *" == glob
 
 
-def _fits_some_part(value: str, glob: str) -> bool:
+def _fits_some_part(values: Iterable[str], globs: list[str]) -> bool:
+    return any(_fits_value(value.lower(), glob) for value in values for glob in globs)
+
+
+def _fits_value(value: str, glob: str) -> bool:
     """A pattern of several words is a statement, which may follow a comment or go on."""
     parts = [value, *_parts(value, glob)]
     if " " in glob:

@@ -89,7 +89,9 @@ def _fits_command(command: Command, parts: list[str], is_guess: bool) -> bool:
     if is_guess and parts[0].startswith("*") and any(word.dynamic for word in words):
         return True
     assigned = [f"{name}={value}".lower() for name, value in command.assigns]
-    line = [command.program, *words, (command.stdin or "").lower()]
+    line = [command.program, *words]
+    if command.stdin and command.program not in ("cat", "tee"):  # those only copy it
+        line.append(command.stdin.lower())
     texts = str(command).lower(), " ".join(line), " ".join([*assigned, *line])
     if any(fits_start(text, " ".join(parts)) for text in texts):
         return True

@@ -92,6 +92,8 @@ def test_a_command_that_may_fit_a_veto_is_asked_about(command):
         ("psql -c 'DROP*'", 'psql -c "drop table orders"', True),
         ("'git push*'", "git push", True),
         ("*DROP TABLE*", "psql <<END\nDROP  TABLE orders;\nEND", True),
+        ("*DROP TABLE*", "cat <<END | psql\nDROP TABLE orders;\nEND", True),
+        ("cat *.env", "cat > README <<END\nEdit .env first.\nEND", False),
         ("./deploy.sh*", "bash deploy.sh prod", True),
         ("pip install*", "pip3 install rich", True),
     ],
@@ -106,6 +108,12 @@ def test_a_veto_fits_a_command_however_it_is_spelt(pattern, command, fits):
 )
 def test_an_option_that_is_likely_the_same_is_asked_about(pattern, command):
     assert tier({f"bash({pattern})": "deny"}, shell(command)) == "irreversible"
+
+
+@pytest.mark.parametrize(("known", "expected"), [("filename", "irreversible"), ("path", "write")])
+def test_a_veto_that_may_misname_its_argument_asks(known, expected):
+    call = cco.ToolCall("1", "save", {"filename": "/etc/hosts"}, schema={"properties": {known: {}}})
+    assert tier({"save(path=/etc/*)": "deny"}, call) == expected
 
 
 def test_a_command_is_not_denied_for_its_description():
