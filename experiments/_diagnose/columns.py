@@ -79,7 +79,7 @@ class Wanted:
             found |= predicted | label
         else:
             outcome = ("success",)
-            found |= find("success", _VAGUE_OUTCOMES)
+            found |= find("success", _VAGUE_OUTCOMES) | predicted  # it may be the true label
 
         needed = [*(role for role in GROUPING if self.given.get(role)), "confidence", *outcome]
         if missing := [role for role in needed if role not in found]:

@@ -69,6 +69,8 @@ def signal_of(
     kept = {role: column.only(stated) for role, column in columns.items()}
     confidence = _confidences(kept["confidence"], scale)
     if "success" in kept:
+        if "predicted" in kept:
+            _check_is_no_label(kept["success"], kept["predicted"])
         success = kept["success"].truths()
     else:
         success = _agreement(kept["predicted"], kept["label"], confidence, notes)
@@ -138,14 +140,25 @@ def _agreement(predicted: Column, label: Column, confidence: Floats, notes: list
         predicted.fail(0, f"and no value of it is ever in {quote(label.heading)}: write both alike")
     if len(classes) == 2 and len(guesses) >= _FEWEST_SPLIT:
         is_surest = guesses == guesses[confidence.argmax()]
-        if confidence[~is_surest].max() <= 0.5 <= confidence[is_surest].min() > confidence.min():
+        low, high = confidence[~is_surest].max(), confidence[is_surest].min()
+        is_large = min(is_surest.sum(), (~is_surest).sum()) >= _FEWEST_SPLIT
+        if low <= high and confidence.min() < min(high, 0.5) and (is_large or low <= 0.5 <= high):
             predicted.fail(
                 int(confidence.argmin()),
-                "as it is wherever the confidence is under a half. That looks like the probability "
+                "as it is wherever the confidence is low. That looks like the probability "
                 "of one class: give that of the predicted class, max(p, 1 - p)",
             )
     notes.append(f"A row succeeds if {quote(predicted.heading)} equals {quote(label.heading)}.")
     return np.asarray(guesses == truths, bool)
+
+
+def _check_is_no_label(outcome: Column, predicted: Column) -> None:
+    if set(predicted.only(~predicted.empty()).labels()) == set(outcome.labels()):
+        outcome.fail(
+            0,
+            f"which may be the true label for {quote(predicted.heading)}, or say whether that was "
+            "right. Name the column with --label or with --success",
+        )
 
 
 def _row_name(column: Column, row: int) -> str:

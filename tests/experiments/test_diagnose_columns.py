@@ -141,6 +141,8 @@ ONE_CLASS = "".join(f" / {n % 2},{int(n > 5)},{n / 11}" for n in range(12))
         ("label,pred,confidence / cat,0,1 / dog,1,1", {}, "ever in 'label'"),
         ("label,pred,confidence / cat,cat,1 / dog,,1", {}, "line 3: 'pred' is empty"),
         ("label,pred,prob" + ONE_CLASS, {}, "probability of one class"),
+        ("label,pred,prob" + " / 0,0,0.1 / 0,1,0.4" * 10, {}, "probability of one class"),
+        ("prediction,outcome,conf / 1,1,0.9 / 0,1,0.6 / 0,0,0.7", {}, "may be the true label"),
         ("a,b,confidence / 1,1,1", {"predicted": "a"}, "no column 'label'"),
         ("a,b,confidence / 1,1,1", {"predicted": "a", "success": "b"}, "either --success"),
     ],
@@ -162,3 +164,8 @@ def test_a_workbook_gives_what_its_data_frame_does(cli, summary):
     expected = cco.diagnose(rows, scale="score", draws=0)
     assert (found["aurc"], found["blank_confidences"]) == (expected.aurc, 1)
     assert cco.diagnose("t.xlsx", sheet="Some", scale="score", draws=0).rows == 4
+
+
+def test_an_outcome_beside_an_answer_says_whether_it_was_right(read):
+    signal, _ = read("prediction,result,confidence / Paris,correct,0.9 / ,wrong,0.2")
+    assert signal.success.tolist() == [True, False]
