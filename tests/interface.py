@@ -27,7 +27,8 @@ from cco.experiments._sweeps.contenders import CALIBRATED, rule_name
 
 REFERENCE = ROOT / "docs" / "reference.md"
 CORE = ["cco", "cco.overseers", "cco.environments", "cco.environments.responders", "cco.rewards"]
-FRAMEWORKS = "langchain", "openai_agents", "inspect_ai", "sb3", "pettingzoo", "control_arena"
+FRAMEWORKS = "langchain", "openai_agents", "inspect_ai", "mini_swe_agent"
+FRAMEWORKS += "sb3", "pettingzoo", "control_arena"
 ADAPTERS = [f"cco.adapters.{name}" for name in FRAMEWORKS]
 PINS = FIXTURES / "interface.txt"
 KEYS = PINS.with_name("json-keys.txt")
@@ -133,7 +134,8 @@ def names():
         'Keys of `info["oversight"]`': list(report["oversight"]),
         "Values of `Verdict.cause`, beside those of `Cause`": [
             READ,
-            ask_reasons.IRREVERSIBLE.cause,
+            ask_reasons.IRREVERSIBLE,
+            ask_reasons.DENIED,
             ask_reasons.RETRY,
             ask_reasons.AUDIT,
             ask_reasons.STARTED.cause,
@@ -205,6 +207,7 @@ def assert_keys_are_pinned(name, value):
 
 
 COUNTS = ".answers", ".causes", ".overrides", ".tallies", ".verdicts", ".why_not", ".arguments"
+COUNTS += (".asks",)
 SECTIONS = [*CORE, *ADAPTERS, "environments", "names", "commands"]
 
 if __name__ == "__main__":

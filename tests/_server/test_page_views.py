@@ -60,6 +60,7 @@ def marks(shown):
         ("C:\\new\\tax.txt", json.dumps("C:\\new\\tax.txt"), "C:\\\\new\\\\tax.txt"),
         ("Tom O'Neil", "Ask tom\n  o'neil", "tom\n  o'neil"),
         (1200.0, "Of 11200 or 1200.5, pay 1,200.00 now", "1,200.00"),
+        ("Tom's flat", "place: 'Tom''s flat'", "Tom''s flat"),
         (98.7, "Pay 98.70.", "98.70"),
     ],
 )
@@ -135,6 +136,17 @@ def test_arguments_keep_their_lines_digits_and_types(view_of):
 def test_very_many_arguments_are_all_shown_as_json(view_of, many):
     (field,) = view_of(many, reasons=()).fields
     assert json.loads("".join(field.pieces)) == many.get("n", many)
+
+
+def test_a_row_is_owed_for_as_long_as_it_is_in_the_queue():
+    gate = cco.Gate(0.05, audit=cco.Audit(0.5), tiers={"drop": "irreversible"})
+    for order, name in enumerate(["drop", *["refund"] * 40]):  # some are sure to be audited
+        messages = [{"role": "user", "content": f"Refund order {order}."}]
+        verdict = gate.check(cco.ToolCall("1", name, {"order": order}), messages)
+        if verdict.waiting:
+            gate.withdraw(verdict.id)
+    owed = [one.id for one in gate.verdicts() if one.withdrawn and row(one).owed]
+    assert owed == [one.id for one in gate.unlabelled()] != []
 
 
 def test_a_row_is_short_and_says_that_it_is_cut(gate):
