@@ -97,7 +97,7 @@ def test_a_gates_store(tmp_path):
         ("eu", 3, 0),
     ]
     assert gate.check(cco.ToolCall("3", "pay", {"score": 1, "n": 0}), episode="e").cause == "retry"
-    assert gate.check(write(), group="eu").risk < 0.05
+    assert gate.check(write(), group="us").risk < 0.05
 
 
 def test_a_store_with_conversations_a_warm_start_and_a_shadow_run(summary, tmp_path):
