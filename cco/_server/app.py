@@ -16,7 +16,8 @@ from cco._gate.gate import Gate
 from cco._gate.periods import OutdatedSettings
 from cco._gate.verdict import StoreError, UnknownVerdict, VerdictConflict
 from cco._secrets import masked
-from cco._server import access, agent_routes, page_routes, reviewer_routes
+from cco._server import access, agent_routes, reviewer_routes
+from cco._server.page import routes as page_routes
 from cco._server.settings import Settings
 from cco._server.tokens import Tokens
 from cco._server.views import Problem, Reply

@@ -164,17 +164,20 @@ def test_keys_answer_one_call_for_each_press(service, visit):
     asks = [service.check(name) for name in ("first", "second", "third")]
     page = visit(service)
     ready(page, "first")
-    page.keyboard.down("a")
+    page.keyboard.press("a")
+    expect(page.locator("#state")).to_have_text("Press Enter to answer “Approve”.")
+    page.keyboard.down("Enter")
     ready(page, "second")
-    page.keyboard.down("a")  # it is still held
-    page.keyboard.up("a")
+    page.keyboard.press("a")
+    page.keyboard.down("Enter")  # it is still held
+    page.keyboard.up("Enter")
     page.keyboard.press("j")
     ready(page, "third")
     page.keyboard.type("cNot a third.")
     page.keyboard.press("Control+Enter")
     ready(page, "second")
     # Words that were meant for the comment. A busy machine must not put pauses between them.
-    page.evaluate("""() => [..."Are bad"].forEach((key) =>
+    page.evaluate("""() => [..."a bad idea", "Enter"].forEach((key) =>
         document.body.dispatchEvent(new KeyboardEvent("keydown", {key, bubbles: true})))""")
     assert page.locator("#approve").is_enabled()  # so no answer is on its way
     assert statuses(service, asks) == ["approved", "waiting", "rejected"]
@@ -304,6 +307,14 @@ def test_an_agents_text_stays_text_and_secrets_stay_masked_until_asked_for(servi
     assert "hunter2" not in page.content()
     button(page, "Show secrets").click()
     expect(page.locator(".fields dd").last).to_have_text("hunter2-x9")
+
+
+def test_padding_does_not_push_a_commands_end_off_a_phone(service, visit):
+    ask = service.check("bash", {"command": "ls" + "\n" * 301 + "ls" + " " * 5000 + "; the end"})
+    page = visit(service, at=f"/#{ask['id']}", **PHONE)
+    expect(page.locator(".fields .unseen")).to_have_text(["300 blank lines", "5,000 spaces"])
+    expect(page.locator(".reasons")).to_be_in_viewport()
+    assert page.locator(".fields dd").bounding_box()["height"] < 200
 
 
 def test_another_site_can_neither_answer_nor_frame_the_page(service, visit):

@@ -9,7 +9,7 @@ import cco
 pytest.importorskip("fastapi")
 
 from cco._gate.identity import changed
-from cco._server.page_views import call_view, row
+from cco._server.page.views import call_view, row
 
 REQUEST = {"role": "user", "content": "Summarise my inbox."}
 LONG_LINK = "https://files.example.org/upload/" + "a1b2c3" * 12 + "/Report.pdf"

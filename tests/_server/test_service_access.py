@@ -7,7 +7,7 @@ import pytest
 from service import AGENT, REVIEWER, client, serving, until
 
 import cco
-from cco._server import page_routes
+from cco._server.page import routes as page_routes
 from cco._server.tokens import Tokens
 
 METRICS = "metrics-token"

@@ -10,8 +10,8 @@ from cco._gate.messages.blocks import read_content
 from cco._gate.messages.chat import parse_message
 from cco._gate.messages.model import NO_CALL, Chat, Media, as_text
 from cco._gate.verdict import Answer, Verdict, answer_of
-from cco._server.page_search import Haystack, Span
-from cco._server.page_suspects import TRUSTED, Source, suspects, trace
+from cco._server.page.search import Haystack, Span
+from cco._server.page.suspects import TRUSTED, Source, suspects, trace
 from cco._server.views import Status, for_reviewer
 
 Pieces = list[str]  # a text, cut so that every second piece is a suspect value

@@ -218,7 +218,12 @@ addEventListener("popstate", () => {
 });
 list.setUp(openCall);
 answer.setUp(answered);
-keys.setUp({ move, answer: (approved) => $("answer").offsetParent && answer.send(approved) });
+keys.setUp({
+  move,
+  choose: answer.choose,
+  chosen: answer.chosen,
+  answer: (approved) => $("answer").offsetParent && answer.send(approved),
+});
 
 if (session.token) enter();
 else showEntrance("");

@@ -9,7 +9,7 @@ from fastapi import APIRouter, HTTPException, Query, Request, Response
 from cco._gate.gate import Gate
 from cco._gate.verdict import UnknownVerdict
 from cco._server import access
-from cco._server.page_views import call_view, row
+from cco._server.page.views import call_view, row
 from cco._server.reviewer_routes import Filters
 from cco._server.views import Reply
 
@@ -21,7 +21,7 @@ _MEDIA_TYPES = {
 }
 _FILES = {
     file.name: (file.read_bytes(), media_type)
-    for file in (files("cco._server") / "page").iterdir()
+    for file in (files("cco._server.page") / "static").iterdir()
     if (media_type := _MEDIA_TYPES.get(file.name.rpartition(".")[2]))
 }
 _HEADERS = {

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from cco._gate.calls import ToolCall
-from cco._server.page_search import Haystack, Needle, Span
+from cco._server.page.search import Haystack, Needle, Span
 
 TRUSTED = ("system", "user")  # roles
 

@@ -9,6 +9,7 @@ const SETTLING = 600;
 
 let row = null;
 let route = null; // what the buttons do. Only the reviewer's own act makes them correct an answer.
+let choice = null; // true or false, between the letter of an answer and Enter
 let isReady = false;
 let isSending = false;
 let wasOpenToAnswer = false;
@@ -43,13 +44,21 @@ export function open(newRow) {
 export function update(newRow) {
   if (newRow.id !== row?.id || isSending) return;
   const isAnotherAnswer = newRow.answer?.answered_at !== row.answer?.answered_at;
-  if (newRow.takes !== route || isAnotherAnswer) route = null;
+  if (newRow.takes !== route || isAnotherAnswer) route = choice = null;
   if (isAnotherAnswer) say($("answer-error"), "");
   row = newRow;
   draw();
 }
 
+export const chosen = () => choice;
+
+export function choose(approved) {
+  choice = route && isReady && !isSending ? approved : null;
+  draw();
+}
+
 export function settle() {
+  choice = null;
   isReady = false;
   clearTimeout(timer);
   timer = setTimeout(() => {
@@ -129,6 +138,8 @@ function draw() {
   // Unlike `disabled`, this lets a button keep the focus.
   for (const id of ["approve", "reject"])
     $(id).setAttribute("aria-disabled", !route || !isReady || isSending);
+  $("approve").classList.toggle("chosen", choice === true);
+  $("reject").classList.toggle("chosen", choice === false);
   $("comment").readOnly = isSending;
   $("comment-field").hidden = row.status === "allowed";
   $("kind-field").hidden = !session.kinds.length;
@@ -138,6 +149,8 @@ function draw() {
 }
 
 function state() {
+  if (route && choice !== null)
+    return `Press Enter to answer “${$(choice ? "approve" : "reject").textContent}”.`;
   if (row.answer) {
     const isOthers = wasOpenToAnswer && row.answer.reviewer !== session.name;
     const given = `${isOthers ? "Another reviewer was first. " : ""}${answerInWords(row.answer)}.`;

@@ -1,4 +1,4 @@
-// Draws one call: its arguments, the reasons, and the conversation that led to it.
+// Draws one call: the reasons, its arguments, and the conversation that led to it.
 
 import { answerInWords, button, clock, counted, focus, make, markedText } from "./text.js";
 
@@ -16,10 +16,10 @@ export function drawCall(view, actions) {
   return [
     title,
     facts(view, actions),
+    reasons.length > 0 && make("section", make("h3", "Reasons"), make("ul.reasons", reasons)),
     make("h3", "Arguments"),
     view.fields.length ? make("dl.fields", view.fields.flatMap(field)) : make("p.hint", "None."),
     view.masked && secrets(view, actions),
-    reasons.length > 0 && make("section", make("h3", "Reasons"), make("ul.reasons", reasons)),
     conversation && view.origins.length > 0 && origins(view, conversation),
     view.earlier_answers.length > 0 && earlierAnswers(view),
     make("h3", "Conversation"),
@@ -47,7 +47,7 @@ function facts(view, actions) {
 function field({ name, type, pieces }) {
   const text = pieces.join("");
   const lines = text.split("\n").length;
-  // The size warns of a value that goes on below a screen of blank lines.
+  // The size warns of a value that goes on below the screen.
   const notes = [type !== "text" && type, !text && "empty", lines > 1 && counted(lines, "line")];
   if (text.length > 500) notes.push(counted(text.length, "character"));
   const note = notes.filter(Boolean).join(", ");

@@ -1,4 +1,5 @@
-// The keyboard. A key that is held, a capital, or a letter within a word answers nothing.
+// The keyboard. A letter only chooses an answer and Enter gives it, so that words which were meant
+// for the comment answer nothing.
 
 import { $ } from "./text.js";
 
@@ -6,7 +7,7 @@ const TYPING = 1000; // milliseconds after any other letter, in which A and R co
 
 let typedAt = -Infinity;
 
-/** `actions` has `move(step)` and `answer(approved)`. */
+/** `actions` has `move(step)`, `answer(approved)`, `choose(approved)` and `chosen()`. */
 export function setUp(actions) {
   $("use-keys").checked = localStorage.getItem("keys") !== "off";
   $("use-keys").addEventListener("change", ({ target }) =>
@@ -14,12 +15,18 @@ export function setUp(actions) {
   );
   document.addEventListener("keydown", (event) => {
     if ($("app").hidden || event.isComposing) return;
-    const action =
-      event.target === $("comment") ? inComment(event, actions) : elsewhere(event, actions);
+    const chosen = actions.chosen();
+    if (!event.repeat) actions.choose(null);
+    let action;
+    if (event.target === $("comment")) action = inComment(event, actions);
+    else if (event.key === "Enter" && chosen !== null) action = () => actions.answer(chosen);
+    else action = elsewhere(event, actions);
     if (!action) return;
     event.preventDefault();
     if (!event.repeat) action();
   });
+  for (const type of ["pointerdown", "focusout"])
+    document.addEventListener(type, () => actions.choose(null));
 }
 
 function inComment(event, { answer }) {
@@ -27,7 +34,7 @@ function inComment(event, { answer }) {
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) return () => answer(false);
 }
 
-function elsewhere(event, { move, answer }) {
+function elsewhere(event, { move, choose }) {
   const { key, target } = event;
   if (
     target.matches("input[type=search], select") ||
@@ -49,8 +56,8 @@ function elsewhere(event, { move, answer }) {
     j: () => move(1),
     k: () => move(-1),
     c: () => $("comment").focus(),
-    a: () => answer(true),
-    r: () => answer(false),
+    a: () => choose(true),
+    r: () => choose(false),
   };
   const action = isTyping ? undefined : shortcuts[key];
   if (!action && (key !== " " || isTyping)) typedAt = event.timeStamp; // a space alone scrolls

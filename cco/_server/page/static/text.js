@@ -3,6 +3,8 @@
 // What has no shape of its own, or changes the order of its neighbours. Tabs and new lines stay.
 const UNSEEN =
   /((?:(?![\t\n])[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}\u2800])+)/u;
+const BLANK = /([\t\n\p{Zs}]{6,})/u;
+const MOST_BLANK = { lines: 4, spaces: 120 }; // more could push the rest of a value out of sight
 const AROUND_MARK = 200; // characters that stay in view on each side of a suspect value
 const STEP = 50_000; // characters that one click unfolds
 
@@ -38,9 +40,19 @@ export function button(label, onClick) {
 function visible(text) {
   const fragment = document.createDocumentFragment();
   text.split(UNSEEN).forEach((part, index) => {
-    fragment.append(index % 2 ? make("span.unseen", [...part].map(codePoint).join(" ")) : part);
+    if (index % 2) fragment.append(make("span.unseen", [...part].map(codePoint).join(" ")));
+    else part.split(BLANK).forEach((run, at) => fragment.append(...(at % 2 ? gap(run) : [run])));
   });
   return fragment;
+}
+
+function gap(blank) {
+  const lines = blank.split("\n").length - 2;
+  if (lines > MOST_BLANK.lines)
+    return ["\n", make("span.unseen", counted(lines, "blank line")), "\n"];
+  if (blank.length > MOST_BLANK.spaces)
+    return [make("span.unseen", counted(blank.length, "space")), lines < 0 ? "" : "\n"];
+  return [blank];
 }
 
 function codePoint(character) {
