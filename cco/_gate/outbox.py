@@ -17,7 +17,7 @@ from cco._gate.verdict import Verdict
 FIRST_PAUSE, LONGEST_PAUSE = 2.0, 300.0  # seconds between tries; each pause is twice the last
 
 _KEY = "outbox"
-_AT_ONCE = 0.0, 0.0
+_FIRST_TRY = 0.0, 0.0  # due now, after no pause
 _MOST_READ = 1000  # verdicts at a time
 
 
@@ -33,7 +33,7 @@ def begin(gate: LabelQueue) -> None:
     with gate._store.transaction() as store:
         outbox = _read(store)
         new = [e.verdict for e in queue if outbox.after < e.number <= latest]
-        due = outbox.due | {verdict.id: _AT_ONCE for verdict in new if verdict.waiting}
+        due = outbox.due | {verdict.id: _FIRST_TRY for verdict in new if verdict.waiting}
         store.put(_KEY, _Outbox(after=max(latest, outbox.after), due=due))
 
 
@@ -48,7 +48,7 @@ def take(gate: LabelQueue, count: int) -> list[Verdict]:
     with gate._store.transaction() as store:
         outbox = _read(store)  # another server may have been quicker
         new = [entry for entry in entries if entry.number > outbox.after]
-        due = outbox.due | {e.verdict.id: _AT_ONCE for e in new if e.verdict.action == "ask"}
+        due = outbox.due | {e.verdict.id: _FIRST_TRY for e in new if e.verdict.action == "ask"}
         taken: list[Verdict] = []
         for id, (at, pause) in sorted(due.items(), key=lambda item: item[1][0]):
             if at > now or len(taken) == count:

@@ -33,7 +33,8 @@ audit = { share = "10%", kind = "after" }
 
 
 @pytest.fixture(autouse=True)
-def no_tokens(monkeypatch):
+def no_tokens_or_store(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
     for name in [name for name in os.environ if name.startswith("CCO_")]:
         monkeypatch.delenv(name)
 
