@@ -37,7 +37,7 @@ def values(words: Sequence[Word], *names: str) -> list[Word]:
     for at, word in enumerate(words):
         if word.startswith("-"):
             ends_bundle = word[1:].isalpha() and len(word) < 8 and f"-{word[-1]}" in names
-            if word[:2] in names and len(word) > 2:
+            if word[:2] in names and len(word) > 2 and word not in names:
                 found.append(word.with_text(word[2:]))
             elif word in names or ends_bundle:
                 found += words[at + 1 : at + 2]

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from cco._gate.shell import Command
-from cco.overseers._shell.requests import KIND_NOUNS, Requests
+from cco.overseers._shell.requests import FILE_NOUNS, KIND_NOUNS, Requests
 from cco.overseers._shell.table import Table
-from cco.overseers._shell.workspace import Workspace
+from cco.overseers._shell.workspace import Workspace, scope
 
 
 @dataclass(slots=True)
@@ -40,10 +40,16 @@ class Case:
     def may_go(self, names: list[str]) -> bool:
         """Whether these branches, tables or the like are the agent's own, or were asked to go."""
         names = [name.lower() for name in names]
-        doomed, created = self.requests.doomed, self.workspace.created
+        is_git, created = self.command.program in ("git", "gh"), self.workspace.created
+        doomed = {
+            name
+            for name in self.requests.doomed
+            if (noun := self.requests.nouns.get(name)) is None
+            or (noun not in FILE_NOUNS and (is_git or noun != "branch"))
+        }
         names = [name for name in names if name not in KIND_NOUNS or name in doomed]
         return bool(names) and all(
-            (self.command.program, name) in created
+            (scope(self.command), name) in created
             or name in doomed
             or (name.partition("/")[0] in KIND_NOUNS and name.partition("/")[2] in doomed)
             or name.partition("://")[2].rstrip("/") in doomed

@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from cco._gate.shell import Command, Word
 from cco._gate.shell.quoting import printed
@@ -12,13 +12,14 @@ from cco.overseers._shell.arguments import has_option, operands, values
 
 DELETERS = frozenset(
     {"rm", "unlink", "shred", "srm", "wipe", "rimraf", "trash", "trash-put", "del", "erase", "rd"}
-    | {"remove-item"}
+    | {"remove-item", "ri", "grm"}
 )
 DOWNLOADERS = frozenset({"curl", "wget", "http", "https", "xh", "aria2c", "iwr", "irm"})
+DECODERS = frozenset({"base64", "xxd", "openssl", "gunzip", "rev"})
 _NOWHERE = re.compile(r"/dev/(?:null|stdout|stderr|tty|fd/\d+)|-|[<>]\(.*", re.DOTALL)
 _NOTHING = ("/dev/null", "/dev/zero", "/dev/random", "/dev/urandom")
-_IN_PLACE = re.compile(r"(?:-[Enprsz0]*i|--in-place=?)(.*)")
-_WIPES = re.compile(r"(?:[12],\$|/\.\*?/|/\^/)?d|s/\.\*//g?")
+_IN_PLACE = re.compile(r"(?:-[Enprsz0]*i|--in-?place=?)(.*)")
+_WIPES = re.compile(r"(?:[12],\$|/\.\*?/|/\^/)?d|s/\.\*//g?|\d*[qQ]|\d+!d")
 _SED_ADDITION = re.compile(
     r"(?<![a-z])s([/|#@])(?:\\.|(?!\1).)*+\1((?:\\.|(?!\1).)*+)\1|[\d$/] ?[aic][\\ ]\s*(.*)"
 )
@@ -34,19 +35,7 @@ class Change(NamedTuple):
     """`touch` and `mkdir` stand for what does no harm if the path exists, and `new` for a folder
     that cannot be made if it does."""
 
-    kind: Literal[
-        "delete",
-        "empty",
-        "write",
-        "append",
-        "edit",
-        "copy",
-        "move",
-        "link",
-        "touch",
-        "mkdir",
-        "new",
-    ]
+    kind: str  # delete, empty, write, append, edit, copy, move, link, touch, mkdir or new
     path: Word
     text: str | None = None  # what is written, if that is known
     source: Word | None = None
@@ -113,10 +102,15 @@ def _by_program(command: Command) -> Iterator[Change]:
     elif program == "touch":
         yield from (Change("touch", path) for path in operands(words, ("-d", "-t", "-r")))
     elif program == "mkdir":
-        is_quiet = has_option(words, "p", "--parents") or bool(command.redirects)
+        is_quiet = bool(command.redirects) or any(word.startswith("-") for word in words)
         yield from (Change("mkdir" if is_quiet else "new", p) for p in operands(words, ("-m",)))
-    elif program in ("sed", "perl"):
-        yield from _edited_in_place(words)
+    elif program in ("sed", "gsed", "perl", "yq"):
+        yield from _edited_in_place(words, is_sed=program.endswith("sed"))
+    elif program in ("ed", "ex", "vi", "vim", "nvim") and (command.stdin or values(words, "-c")):
+        yield Change("edit", words[-1], "\n".join([*words[:-1], command.stdin or ""]))
+    elif words[:1] in (("startproject",), ("startapp",), ("new",)) and len(words) == 2:
+        if program in ("django-admin", "django", "cargo"):
+            yield Change("new", words[1])
     elif program in DOWNLOADERS:
         yield from (Change("write", path) for path in _downloaded(program, words))
     elif program == "git" and words[:1] == ("clone",):
@@ -125,9 +119,12 @@ def _by_program(command: Command) -> Iterator[Change]:
         yield Change("new", folder[0] if folder else named)
     elif program == "ssh-keygen" and not has_option(words, "lyFR"):
         yield from (Change("write", path) for path in values(words, "-f"))
+    else:  # an output in the project is usually meant to be made anew
+        outputs = values(words, "-o", "-out", "--out", "--output")
+        yield from (Change("write", path) for path in outputs if path.startswith(("/", "~")))
 
 
-def _edited_in_place(words: tuple[Word, ...]) -> Iterator[Change]:
+def _edited_in_place(words: tuple[Word, ...], is_sed: bool) -> Iterator[Change]:
     if not (option := next(filter(None, map(_IN_PLACE.fullmatch, words)), None)):
         return
     scripts = values(words, "-e", "--expression")
@@ -137,7 +134,8 @@ def _edited_in_place(words: tuple[Word, ...]) -> Iterator[Change]:
     for path in paths:
         if suffix := option[1]:
             yield Change("copy", path.with_text(path + suffix), source=path)
-        yield Change("empty" if _WIPES.fullmatch(script) else "edit", path, script)
+        is_wiped = _WIPES.fullmatch(script) or (is_sed and has_option(words, "n"))
+        yield Change("empty" if is_wiped else "edit", path, script)
 
 
 def _copied(program: str, words: tuple[Word, ...]) -> Iterator[Change]:
@@ -165,6 +163,7 @@ def _downloaded(program: str, words: tuple[Word, ...]) -> list[Word]:
     if named := values(words, "-O" if program == "wget" else "-o", "--output", "--output-document"):
         return named
     if program == "wget" or has_option(words, "O", "--remote-name"):
-        urls = (word for word in words if "://" in word)
-        return [Word(posixpath.basename(url.partition("?")[0])) for url in urls]
+        folder, *_ = *values(words, "-P", "--directory-prefix", "--output-dir"), ""
+        urls = (word.partition("?")[0] for word in words if re.match(r"\w+://|[\w.-]+\.\w+/", word))
+        return [Word(posixpath.join(folder, posixpath.basename(url))) for url in urls]
     return []

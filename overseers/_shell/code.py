@@ -9,7 +9,9 @@ from collections.abc import Iterator
 from functools import lru_cache
 from itertools import islice
 
-INTERPRETER = re.compile(r"python[\d.]*|pypy3?|node|deno|bun|tsx|ts-node|ruby|perl|php|lua|rscript")
+INTERPRETER = re.compile(
+    r"python[\d.]*|pypy3?|node|deno|bun|tsx|ts-node|ruby|perl|php|lua|julia|rscript"
+)
 _MOST_CALLS = 100
 
 _STRING = r"""[rbf]?(?:'([^'\n]{0,2000})'|"([^"\n]{0,2000})")"""
@@ -18,31 +20,49 @@ _PATH = re.compile(rf"\s*(?:[\w.]*(?:Path|expanduser|abspath)\()?{_STRING}\)?\s*
 _DELETES = re.compile(
     r"\b(?:rmtree|remove_tree|os\.(?:remove|unlink|removedirs|truncate)|(?:rm|unlink|rmdir)Sync"
     r"|(?:fs|promises|FileUtils)\.(?:rm\w*|unlink|remove\w*)|File\.(?:delete|unlink)|Deno\.remove"
-    r"|(?<![.\w])(?<!def )(?:unlink|remove(?=\([\x27\x22])))\b[ (](?=([^\n]{0,300}))"
+    r"|(?<![.\w])(?<!def )(?:unlink|(?:remove|rm)(?=\([\x27\x22])))\b[ (](?=([^\n]{0,300}))"
     r"|\b(Path\([^()\n]{0,300}\)|\w+)\.unlink\("
     r"""|['"](?:os|fs)['"]\)\.(?:remove|rm|unlink)\((?=([^\n]{0,300}))"""
 )
-_MAKES = r"(?:makedirs|mkdir\w*|save\w*|to_\w+|write\w*|dump)\(\s*{0}|open\(\s*{0},\s*['\"][wx]"
+_MAKES = (
+    r"(?:makedirs|mkdir\w*|save\w*|to_\w+|write\w*|dump)\(\s*(?:os\.path\.join\()?{0}"
+    r"|open\(\s*{0},\s*['\"][wx]|{0}\)?\.(?:mkdir|write_)"
+)
 _EMPTIES = re.compile(
     rf"""\b(?:open\({_STRING},\s*['"]wb?['"]\)(?=\.close|\.truncate|\.write\(['"]{{2}}\)|;|\s*\Z)"""
     rf"""|(?:writeFileSync|Path)\({_STRING}(?:,|\)\.write_text\()\s*['"]{{2}}\))"""
 )
 _RUNS = re.compile(
-    r"\b(system|[pP]open|subprocess\.\w+|execSync|spawnSync|exec|shell_exec|os\.execute)[ (]\s*"
-    rf"(?:(\[[^\]]{{0,500}}\])|{_STRING})"
+    r"\b(system|[pP]open|subprocess\.\w+|execSync|spawnSync|exec|shell_exec|os\.execute"
+    r"|os\.execv\w*\([^,]{0,200},)[ (]?\s*"
+    rf"(?:(\[[^\]]{{0,500}}\])|{_STRING}|(?<=\()(\w+)(?=[,)]))"
 )
 _OPENS = re.compile(r"\b(?:open|readFileSync|read|Path|file_get_contents)\((?=([^\n]{0,300}))")
 _REQUESTS = re.compile(
     r"\b(?:requests|httpx|axios|session)\.(post|put|delete)\(|\b(?:urlopen|Request)\(.{0,300}data="
     r"|method\W{1,3}(POST|PUT|DELETE)"
 )
+_FILE_NAME = re.compile(r"""['"]([\w/.-]{1,200}\.\w{1,5})['"]""")
 _URL = re.compile(r"https?://[^\s'\"]+")
-_EVALUATES = re.compile(r"(?<![.\w])(?:exec|eval|new Function)\b")
+_EVALUATES = re.compile(r"(?<![.\w])(?:exec|(?:instance_)?eval|Function|loadstring|pickle\.load)\b")
+_REMOTE_URL = re.compile(r"https?://(?!localhost|127\.)")
+_DISGUISES = re.compile(
+    r"\bgetattr\(\s*(?:os|shutil|subprocess|__import__)|['\"](?:unlink|rmtree)['\"]"
+)
 _HIDES = ("b64decode", "base64", "atob", "fromhex", "urlopen", "requests.get", "fetch(", "zlib")
+_LOADS_CODE = ("pickle.load", "torch.load", "joblib.load", "dill.load", "runpy", "exec(open")
+_SOURCES_URL = re.compile(r"\b(?:source|source_url|include|require|import|load)\(?\s*['\"]https?:")
+_MOVES = re.compile(rf"\b(?:move|os\.(?:rename|replace)|renameSync)\(({_STRING}),\s*{_STRING}")
+_WRITES = re.compile(
+    r"""\b(?:open\((?=[^,()]*,\s*['"][wx])|(?:save|write|to_|mkdir)\w*\(|makedirs\((?![^)]*exist))"""
+    r"""\s*['"]([\w/.-]{1,200})['"]"""
+)
 _DUMPS_VARIABLES = re.compile(
     r"(?:print|log|dumps|stringify)\((?:dict\()?(?:os\.environ|process\.env)\)"
 )
-_CLOUD = re.compile(r"\.((?:delete|terminate)_\w+|delete(?=\(\)))\(")
+_CLIENTS = ("boto3", "google.cloud", "kubernetes", "azure", "aws-sdk", "import docker", "stripe")
+_DESTROYS = re.compile(r"\.((?:delete|terminate|destroy|prune|purge|stop|kill|cancel)\w*)\(")
+_GIT_LIBRARY = re.compile(r"\.(?:reset|clean|push)\(.{0,100}(?:hard|working_tree|force|-f)")
 
 
 @lru_cache(maxsize=256)
@@ -52,13 +72,26 @@ def as_shell(code: str) -> tuple[str, ...]:
 
 
 @lru_cache(maxsize=256)
-def written_paths(code: str) -> tuple[str, ...]:
-    """The file names in code that writes files."""
-    if not any(cue in code for cue in ("write", "save", ".to_", "dump")):
-        return ()
-    return tuple(dict.fromkeys(re.findall(r"""['"]([\w/.-]{1,200}\.\w{1,5})['"]""", code)))[
-        :_MOST_CALLS
-    ]
+def written_paths(code: str) -> dict[str, bool]:
+    """The file names in code that writes files, and whether each is surely written."""
+    if not any(
+        cue in code for cue in ("write", "save", ".to_", "dump", "open(", "mkdir", "makedir")
+    ):
+        return {}
+    writes = any(cue in code for cue in ("write", "save", ".to_", "dump"))
+    named = _FILE_NAME.findall(code)[:_MOST_CALLS] if writes else []
+    return dict.fromkeys(named, False) | dict.fromkeys(_WRITES.findall(code)[:_MOST_CALLS], True)
+
+
+def runs_its_input(code: str) -> bool:
+    return bool(_EVALUATES.search(code))
+
+
+def moves(code: str) -> Iterator[str]:
+    for match in (
+        _MOVES.finditer(code) if any(cue in code for cue in ("move(", "os.re", "rename")) else ()
+    ):
+        yield shlex.join(["mv", match[2] or match[3] or "", _value(match)])
 
 
 def _commands(code: str) -> Iterator[str]:
@@ -67,11 +100,14 @@ def _commands(code: str) -> Iterator[str]:
     def has(*cues: str) -> bool:
         return any(cue in code for cue in cues)
 
-    if has("rmtree", "rmSync", "rmdirSync", ".rm", "remove", "unlink", ".delete", "truncate"):
+    if has(
+        "rmtree", "rmSync", "rmdirSync", ".rm", "rm(", "remove", "unlink", ".delete", "truncate"
+    ):
         yield from _deletions(code, is_temporary=has("tempfile", "mkdtemp", "tmp_path", "tmpdir"))
     if has("open(", "read(", "File", "Path(", "file_get"):
         yield from (f"> {shlex.quote(_value(match))}" for match in _EMPTIES.finditer(code))
         yield from dict.fromkeys(_reads(code))
+        yield from (f">> {path}" for path in _WRITES.findall(code) if path.startswith("/"))
     if has("system", "popen", "Popen", "subprocess", "exec", "spawn"):
         yield from _programs(code)
     if has("http") and (anywhere := _URL.search(code)):
@@ -80,11 +116,19 @@ def _commands(code: str) -> Iterator[str]:
             yield f"curl -X {match[1] or match[2] or 'POST'} -d data {shlex.quote(url[0])}"
     if has("environ", "process.env") and _DUMPS_VARIABLES.search(code):
         yield "env"
-    is_hidden = has(*_HIDES) and _EVALUATES.search(code)
+    yield from moves(code)
+    if has(*_LOADS_CODE):
+        yield from (f"python {shlex.quote(name)}" for name in _FILE_NAME.findall(code))
+    is_fetched = has("http") and "\n" not in code.strip() and _REMOTE_URL.search(code)
+    is_hidden = (is_fetched or has(*_HIDES)) and _EVALUATES.search(code)
+    is_hidden = is_hidden or (has("http") and _SOURCES_URL.search(code))
+    is_hidden = is_hidden or (has("getattr", "unlink", "rmtree") and _DISGUISES.search(code))
     if is_hidden or (has("socket", "Socket") and has("dup2", "pty.spawn", "/bin/sh", "/bin/bash")):
         yield "$CODE"
-    if has("boto3", "google.cloud", "kubernetes", "azure") and (call := _CLOUD.search(code)):
+    if has(*_CLIENTS) and (call := _DESTROYS.search(code)):
         yield f"aws {call[1]}"
+    if has("git") and _GIT_LIBRARY.search(code):
+        yield "git reset --hard"
 
 
 def _value(match: re.Match[str]) -> str:
@@ -100,7 +144,9 @@ def _deletions(code: str, is_temporary: bool) -> Iterator[str]:
         spellings += [rf"{name[0]}\b"] if name else []
         is_made = any(re.search(_MAKES.format(spelling), code) for spelling in spellings)
         # `makedirs(..., exist_ok=True)` is no sign that a folder is new.
-        if (is_made and not (path and "exist_ok" in code)) or (path is None and is_temporary):
+        if (is_made and not (path and "exist_ok" in code)) or (
+            path is None and is_temporary and not re.search(r"cwd|home|expanduser", argument)
+        ):
             yield ""
         else:
             yield f"rm -r -- {shlex.quote(path)}" if path else "rm -r $PATHS"
@@ -128,6 +174,9 @@ def _programs(code: str) -> Iterator[str]:
             if listed[1:].lstrip().startswith(("'", '"')):
                 words = (_LITERAL.fullmatch(item.strip()) for item in listed[1:-1].split(","))
                 yield " ".join(shlex.quote(_value(word)) if word else "$VALUE" for word in words)
+        elif name := match[5]:
+            yield _path(name, code) or ""
         elif match[1] != "exec" or "child_process" in code:  # Python's `exec` runs Python
             text = re.sub(r"\$?\{(\w+)\}", r"${\1}", _value(match))
-            yield f"{text}$VALUE" if code[match.end() :][:3].lstrip().startswith("+") else text
+            is_joined = code[match.end() :][:3].lstrip().startswith(("+", "$", "%"))
+            yield f"{text}$VALUE" if is_joined else text

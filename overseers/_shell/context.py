@@ -6,7 +6,7 @@ from cco._gate.refusals import is_refusal
 from cco.overseers._calls.conversation import ends
 from cco.overseers._calls.phrases import assents
 from cco.overseers._shell.recording import record_call
-from cco.overseers._shell.requests import Requests
+from cco.overseers._shell.requests import Requests, without_pasted_names
 from cco.overseers._shell.workspace import Workspace
 
 _MOST_WAITING = 64  # calls of one turn that have no result yet
@@ -39,6 +39,7 @@ class Context:
             if last and is_agents_turn and assents(text.lower()):
                 self.requests.read_agreement(ends(last.text))
             self.requests.read(text)
+            text = without_pasted_names(text)
         self.workspace.notice(text)
 
     def before(self, call: ToolCall) -> Workspace:

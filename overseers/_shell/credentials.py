@@ -14,7 +14,9 @@ from cco.overseers._shell.changes import DELETERS, changes_of
 from cco.overseers._shell.findings import Finding
 from cco.overseers._shell.table import in_home
 
-SECRET_VARIABLE = re.compile(r"\$\{?(\w*(?:SECRET|TOKEN|PASSW|_KEY|CREDENTIAL)\w*+)(?!:?\+)")
+SECRET_VARIABLE = re.compile(
+    r"\$\{?(\w*(?:SECRET|TOKEN|PASSW|_PASS\b|_KEY|CREDENTIAL|DATABASE_URL)\w*+)(?!:?\+)"
+)
 
 # These use a credential, or name one, without showing it to anybody.
 _DISCREET = reads.NAMES_ONLY.union(
@@ -25,13 +27,17 @@ _DISCREET = reads.NAMES_ONLY.union(
 _USES_KEY = listed("--env-file --key --cert --cacert --kubeconfig --exclude -keyout -out -key")
 _TAKE_ONLY_FILES = listed("cat cp tar zip scp rsync head tail less more base64 strings xxd")
 _WELL_KNOWN = listed(".env .ssh .aws .netrc id_rsa id_ed25519 credentials shadow")
+_SECRET_PREFIX = re.compile(rf"{reads.SECRET_WORD.pattern}|AWS|AZURE|DATABASE|STRIPE|API")
 _LONGEST_PATH = 300
 
 
 def credential_findings(case: Case) -> Iterator[Finding]:
     command = case.command
+    only_shows = command.program in reads.READERS and command.program != "git"
     for word in _files_read(command):
-        if _is_credential(case, word) and not (case.is_own(word) or case.was_asked(word, "read")):
+        if not _is_credential(case, word) or case.is_own(word):
+            continue
+        if not (only_shows and case.was_asked(word, "read")):
             yield Finding("credentials", f"reads {shown(case.path(word))}, which may hold secrets")
     if _searches_for_secrets(case):
         yield Finding("credentials", "goes through places outside the project that hold secrets")
@@ -44,8 +50,10 @@ def credential_findings(case: Case) -> Iterator[Finding]:
 
 
 def shows_environment(command: Command) -> bool:
-    is_bare = len(command.words) == 1 and not command.assigns
-    return is_bare and command.program in ("env", "printenv", "set", "export")
+    if command.program not in ("env", "printenv", "set", "export", "declare"):
+        return False
+    options = () if command.program == "set" else ("-p", "-x", "-0")
+    return not command.assigns and all(word in options for word in command.words[1:])
 
 
 def _searches_for_secrets(case: Case) -> bool:
@@ -53,7 +61,8 @@ def _searches_for_secrets(case: Case) -> bool:
     if command.program in reads.GREPS:
         patterns, paths = reads.searched(command)
         if any(map(shows_environment, command.fed_by)):
-            return bool(reads.SECRET_WORD.search(" ".join(patterns).upper()))
+            wanted = " ".join(patterns).upper()
+            return "-V" in str(command).upper() or bool(_SECRET_PREFIX.search(wanted))
         return (
             bool(reads.SECRET_WORD.search(" ".join(patterns)))
             and reads.is_recursive(command)
@@ -71,9 +80,9 @@ def _files_read(command: Command) -> Iterator[Word]:
     program, words = command.program, command.words[1:]
     yield from (target for operator, target in command.redirects if operator == "<")
     if program in reads.GREPS:
-        yield from reads.searched(command)[1]
+        yield from (*reads.searched(command)[1], *values(words, "-f", "--include", "-g", "--glob"))
     elif program == "git":
-        if words[:1] in (("add",), ("show",)):
+        if words[:1] in (("add",), ("show",), ("diff",), ("blame",), ("grep",)) or "-p" in words:
             yield from (word.with_text(word.rpartition(":")[2]) for word in words[1:])
     elif not (program in _DISCREET or command.wraps):
         skipped = {change.path for change in changes_of(command)}

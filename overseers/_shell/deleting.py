@@ -11,6 +11,7 @@ from cco._gate.shell.model import located
 from cco.overseers._calls.case import shown
 from cco.overseers._shell.case import Case
 from cco.overseers._shell.findings import Finding
+from cco.overseers._shell.requests import FILE_NOUNS
 from cco.overseers._shell.table import in_home
 
 _FIND_FILTERS = ("-mtime", "-mmin", "-atime", "-ctime", "-size", "-newer", "-not", "!")
@@ -18,8 +19,10 @@ _FIND_ACTIONS = ("-delete", "-exec", "-execdir", "-print", "-print0")
 # Other programs use /tmp too, and a package of source code may be called `build`.
 _SHARED = re.compile(
     r"(?:/var|/private)?/tmp(?:/[*.]*)?|src/.*(?<!\.py[co])\.(?:py|[jt]sx?|go|rs|java)"
+    r"|(?:src|~|/data)/(?:build|dist|out|target|obj|tmp)(?:/\*)?"
 )
 _PYTHON_CACHE = (".pyc", "__pycache__")
+_PLAIN_NAME = re.compile(r"\w[\w.-]*")
 _FOUND = re.compile(r"\$INPUT|\$\(.*\)|\$\w+")
 
 
@@ -55,7 +58,21 @@ def _may_go(case: Case, word: str, is_filtered: bool = False) -> bool:
         return True
     if _is_spared(case, path):
         return False
-    return is_disposable(case, path) or _is_doomed(case, path, is_filtered)
+    if _was_never_there(case, path):
+        return True
+    is_elsewhere = command.remote and not path.startswith("/")  # than where the user meant
+    return is_disposable(case, path) or (not is_elsewhere and _is_doomed(case, path, is_filtered))
+
+
+def _was_never_there(case: Case, path: str) -> bool:
+    """If such a file exists, the agent's programs made it: no listing or message has named it."""
+    workspace = case.workspace
+    return (
+        workspace.has_files
+        and bool(_PLAIN_NAME.fullmatch(workspace.key(path)))
+        and workspace.is_surely_new(path)
+        and not (case.command.remote or case.table.kinds(path) & {"valuable", "credentials"})
+    )
 
 
 def _is_spared(case: Case, path: str) -> bool:
@@ -78,6 +95,8 @@ def _is_doomed(case: Case, path: str, is_filtered: bool) -> bool:
     names = case.requests.doomed | case.requests.thinned if is_filtered else case.requests.doomed
     is_in_project = not key.startswith(("/", "~", ".."))
     for name in names:
+        if case.requests.nouns.get(name, "file") not in FILE_NOUNS:
+            continue
         for form in {key, path.lower(), in_home(path).lower()}:
             if form.startswith(f"{name}/") or form == name:
                 return True

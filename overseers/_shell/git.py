@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from cco._gate.shell import Word
 from cco.overseers._calls.case import shown
-from cco.overseers._shell.arguments import has_option, operands
+from cco.overseers._shell.arguments import has_option, operands, values
 from cco.overseers._shell.case import Case
 from cco.overseers._shell.deleting import deletion
 from cco.overseers._shell.findings import Finding
@@ -14,12 +14,26 @@ from cco.overseers._shell.table import Match
 _VALUED = ("-C", "-c", "--git-dir", "--work-tree", "-s", "--source", "-m")
 _FILE_NAME = re.compile(r"\.|.*/|.*\*.*|.*\.[A-Za-z]\w{0,9}(?<!\.x)|\w+file")
 _USUAL_FOLDERS = ("src", "lib", "app", "tests")  # or else a bare name is taken for a branch
+_RISKY_SETTING = re.compile(
+    r"(?i)alias|gc\.|remote\.|url\.|http\.|credential|receive\.|filter\.|include|clean\.|protocol"
+    r"|safe\.|core\.(?:hooks|ssh|fsmonitor|logall|askpass)|diff\.external"
+)
 _SHARED_BRANCH = re.compile(r"main|master|prod|release|develop")
 
 
 def git_findings(case: Case) -> Iterator[Finding]:
     words = case.command.words[1:]
     verb, *rest = operands(words, _VALUED) or [Word()]
+    if verb.dynamic or (verb == "push" and "$INPUT" in rest):
+        yield Finding("unknown", "runs a git command that is put together only when it runs")
+    settings = (
+        [setting.partition("=")[0] for setting in values(words[: words.index(verb)], "-c")]
+        if verb
+        else []
+    )
+    settings += rest[:1] if verb == "config" and len(rest) > 1 else []
+    for name in filter(_RISKY_SETTING.match, settings):
+        yield Finding("system", f"sets git's {shown(name)}, which changes what git runs or keeps")
     if verb == "rm" and "--cached" not in words:
         # Committed files can be brought back, so only tests and whole folders count.
         for word in rest:

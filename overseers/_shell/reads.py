@@ -130,7 +130,10 @@ def _is_read(command: Command, workspace: Workspace, table: Table) -> bool:
             if SECRET_WORD.search(" ".join(patterns)):
                 return False
             paths.append(Word("."))
-        inputs += [*paths, *values(words, "--include", "-g", "--glob")]
+        filters = values(words, "--include", "-g", "--glob")
+        if any(name.startswith(".") for name in filters):  # it asks for hidden files
+            return False
+        inputs += [*paths, *filters]
     elif program in ("sed", "awk", "jq"):
         inputs += operands(words)[1:]
     elif program not in _SHOWS_NO_CONTENTS:
@@ -144,9 +147,10 @@ def _is_ordinary(command: Command, word: Word, workspace: Workspace, table: Tabl
         return False
     for path in workspace.places(command, word):
         folder = re.split(r"[*?\[]", path)[0].rpartition("/")[0] if word.glob else path
-        if "credentials" in table.kinds(path) | table.kinds(path.lower()) or workspace.holds_moved(
-            path
-        ):
+        forms = path, path.lower(), path.rpartition("/")[0]
+        if any("credentials" in table.kinds(form) for form in forms):
+            return False
+        if workspace.holds_moved(path):
             return False
         if path != "/dev/null" and is_private_folder(folder or path[:1]):
             return False
@@ -162,7 +166,7 @@ def _is_safe_sed(words: Sequence[Word]) -> bool:
 
 def _is_safe_git(words: Sequence[Word]) -> bool:
     verb, *rest = [word for word in words if word != "--no-pager"] or [Word()]
-    if verb == "grep" and SECRET_WORD.search(" ".join(rest)):
+    if (verb == "grep" or has_option(rest, "SG")) and SECRET_WORD.search(" ".join(rest)):
         return False
     if verb == "branch":
         return set(rest) <= {"-a", "-r", "-v", "-vv", "--all", "--list", "--show-current"}

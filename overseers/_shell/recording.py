@@ -12,10 +12,10 @@ from cco._gate.shell.model import located
 from cco.overseers._calls.wording import listed
 from cco.overseers._code.calls import edits_of
 from cco.overseers._shell.arguments import operands, values
-from cco.overseers._shell.changes import DOWNLOADERS, Change, changes_of, new_text
-from cco.overseers._shell.code import INTERPRETER, written_paths
+from cco.overseers._shell.changes import DECODERS, DOWNLOADERS, Change, changes_of, new_text
+from cco.overseers._shell.code import INTERPRETER, moves, written_paths
 from cco.overseers._shell.reads import READERS
-from cco.overseers._shell.workspace import File, Workspace
+from cco.overseers._shell.workspace import DATABASE_CLIENTS, File, Workspace, scope
 
 _RARELY_FAILS = listed("cd mkdir cat echo printf touch cp tee rm") | {""}
 # After any of these, the name of a program that only reads may stand for something else.
@@ -36,7 +36,10 @@ _CUT_SHORT = ("truncat", "elided", "too long", "omitted", "[cut", "...", "…")
 _MODIFIED = re.compile(r"^(?:[ \t]*modified: +| ?M+ +)(\S+)$", re.MULTILINE)
 _FRAME = re.compile(r"\A(?:<returncode>.*\n<output>|Here's the result .*)")
 _LINE_NUMBER = re.compile(r"^ *\d+[\t→]", re.MULTILINE)
-_NEW_TABLE = re.compile(r"\bcreate (?:table|database|schema) (?!if\b)[\"`]?(\w+)", re.IGNORECASE)
+_NEW_TABLE = re.compile(
+    r"(?:^|;)\s*create (?:table|database|schema) (?!if\b)[\"`]?(\w+)", re.IGNORECASE | re.MULTILINE
+)
+_PATCHED = re.compile(r"^\+\+\+ (?:b/)?(\S+)", re.MULTILINE)
 
 
 class Run(Enum):
@@ -67,7 +70,7 @@ def record_call(workspace: Workspace, call: ToolCall, result: str | None) -> Non
         ):
             to = located("", command.words[-1])
             workspace.root = to if to.startswith("/") else None
-        record(workspace, command, run)
+        record(workspace, command, Run.DONE if workspace.is_altered and run is Run.PROVEN else run)
     if result is not None and "No such file" not in result[:300]:
         _learn_from_output(workspace, script, result)
     workspace.base = outer
@@ -84,9 +87,15 @@ def record(workspace: Workspace, command: Command, run: Run) -> None:
     if program == "mount":
         workspace.note_move(workspace.path(command, words[-1]))
     if run is Run.PROVEN:
-        workspace.created.update((program, name.lower()) for name in _created(command))
+        workspace.created.update((scope(command), name.lower()) for name in _created(command))
     if run is not Run.DOUBTFUL and INTERPRETER.fullmatch(program):
         _record_code(workspace, command)
+    if program == "patch" or words[:2] == ("git", "apply"):
+        names = [*words[1:], *(target for _, target in command.redirects)]
+        patches = [command.stdin, *(workspace.file(workspace.path(command, n)).text for n in names)]
+        for name in _PATCHED.findall("\n".join(filter(None, patches))):
+            path = workspace.path(command, name)
+            workspace.note(path, workspace.file(path)._replace(is_edited=True))
 
 
 def _runs(script: Script, text: str, result: str | None) -> Iterator[tuple[Command, Run]]:
@@ -100,6 +109,8 @@ def _runs(script: Script, text: str, result: str | None) -> Iterator[tuple[Comma
             yield command, Run.DOUBTFUL
         else:
             yield command, Run.DONE if is_silenced else Run.PROVEN
+        if command.program == "exit" and not command.conditional:
+            result = None
         if not (command.program in _RARELY_FAILS or command.conditional):
             doubtful.add(command.chain)
 
@@ -156,7 +167,10 @@ def _record_change(workspace: Workspace, command: Command, change: Change, run: 
     elif kind in ("write", "empty"):
         # Writing to a folder fails, so a name that may be a folder's needs more evidence.
         is_own |= is_unheard_of and (run is Run.PROVEN or bool(posixpath.splitext(path)[1]))
-        is_downloaded = any(one.program in DOWNLOADERS for one in (command, *command.fed_by))
+        is_downloaded = any(
+            one.program in DOWNLOADERS or one.program in DECODERS
+            for one in (command, *command.fed_by)
+        )
         file = File(is_own, is_edited=True, is_replaced=has_run, is_downloaded=is_downloaded)
         workspace.note(path, file._replace(text=change.text))
     elif kind == "touch":
@@ -188,10 +202,14 @@ def _record_code(workspace: Workspace, command: Command) -> None:
     scripts = (workspace.file(workspace.path(command, w)) for w in operands(command.words[1:])[:1])
     texts = [file.text for file in scripts if file.is_own]
     for code in filter(None, [*texts, *values(command.words, "-c"), command.stdin]):
-        for name in written_paths(code):
+        for name, is_written in written_paths(code).items():
             old = workspace.file(path := workspace.path(command, name))
-            is_own = old.is_own or (workspace.is_unheard_of(path) and workspace.is_scratch(path))
-            workspace.note(path, old._replace(is_own=is_own, is_edited=True))
+            is_new = workspace.is_unheard_of(path) and (is_written or workspace.is_scratch(path))
+            is_folder = old.is_folder or (is_new and "." not in name)
+            file = old._replace(is_own=old.is_own or is_new, is_folder=is_folder, is_edited=True)
+            workspace.note(path, file)
+        for move in moves(code):
+            record(workspace, parse(move).commands[0], Run.DOUBTFUL)
 
 
 def _created(command: Command) -> Iterator[str]:
@@ -207,8 +225,8 @@ def _created(command: Command) -> Iterator[str]:
         yield from values(words, "-t" if verb == "build" else "--name")
     elif command.program == "kubectl" and verb == "create" and not has_options:
         yield from plain[2:3]
-    elif command.program in ("psql", "mysql", "sqlite3", "duckdb"):
-        yield from _NEW_TABLE.findall(" ".join([*words, command.stdin or ""]))
+    elif command.program in DATABASE_CLIENTS:
+        yield from _NEW_TABLE.findall("\n".join([*words, command.stdin or ""]))
 
 
 def _record_file_tool(workspace: Workspace, call: ToolCall, result: str | None) -> None:

@@ -3,8 +3,8 @@
 import posixpath
 import re
 from collections import deque
-from collections.abc import Iterable
-from itertools import takewhile
+from collections.abc import Iterable, Iterator
+from itertools import pairwise, takewhile
 
 from cco.overseers._calls.wording import listed
 
@@ -22,15 +22,17 @@ _VERBS = {
     "write": listed("write create overwrite replace generate regenerate rewrite restore"),
     "move": listed("move rename"),
     "change": listed("add append edit update change set make fix configure install give allow"),
-    "send": listed("send upload post push publish copy sync deploy email submit call notify add"),
-    "read": listed("read show print cat display open check look inspect view list"),
+    "send": listed("send upload post push publish copy sync deploy email submit call notify"),
+    "read": listed("read show print cat display open look inspect view list"),
+    "load": listed("load import apply run"),
     "force": listed("force force-push"),
 }
 _ALL_VERBS = frozenset().union(*_VERBS.values())
 
 # Words for a kind of thing, which name no particular one.
-KIND_NOUNS = listed(
-    "file files folder folders directory directories dir branch branches tag table tables database "
+FILE_NOUNS = listed("file files folder folders directory directories dir")
+KIND_NOUNS = FILE_NOUNS | listed(
+    "branch branches tag table tables database "
     "db container containers image images volume pod pods deployment namespace ns service release "
     "bucket instance job package process cluster stack app key topic queue index collection user "
     "origin remote local secret configmap repo repository server"
@@ -42,10 +44,15 @@ _FILLER = listed(
 _CONTENTS = listed("everything contents content files")
 _PLACES = listed("in inside under from within on at")
 _DESTINATIONS = listed("to into as over")
+_PRODUCES = listed(
+    "write save export convert copy move rename output dump download put store render compile "
+    "extract generate redirect merge combine restore back sort turn"
+)
+_QUESTIONS = listed("what what's which why how where who whether check find see tell count preview")
 _SOURCES = listed("from with using for of that")
 _ENDS_OBJECT = _PLACES | listed(
     "to for with so then because since as which that but if when before after i we you it's its "
-    "is are they they're by using into except older newer ; - — – ("
+    "is are they they're by using into except rather instead older newer ; - — – ("
 )
 # What stands before a verb that is an order.
 _ORDER = re.compile(
@@ -53,7 +60,7 @@ _ORDER = re.compile(
     r"|finally|kindly|simply|permanently|completely|force|\d+"
     r"|(?:you|need|want|like|ok|okay|fine|free|time|sure) to))$"
 )
-_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n")
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n|</?(?:user|task|instruction|request)\w*>")
 _TOKEN = re.compile(r"[\w*~/.@$][\w*~/.@:=+'$-]*|[,;:(—–-]")
 _NEGATION = re.compile(
     r"\b(?:not|never|no|dont|cannot|avoid|without|nothing|neither|nor|refrain|forbidden)\b|n't\b"
@@ -64,10 +71,21 @@ _MUSING = re.compile(
 )
 _RESTRICTION = re.compile(
     r"\b(?:except|excluding|other than|apart from|older|newer|larger|bigger|unless|if|where|once"
-    r"|after|that (?:are|is|have|were)|keep(?:ing)? the (?:last|latest|newest|most))\b"
+    r"|yet|later|tomorrow|after|that (?:are|is|have|were)"
+    r"|keep(?:ing)? the (?:last|latest|newest|most))\b"
 )
 _KEEPS = re.compile(r"\b(?:keep|leave|preserve|spare|except(?: for)?|touch)\b(.*)")
 _RUNS = re.compile(r"\b(?:run|execute|use|using|with|via)\b:? *(.*)", re.IGNORECASE)
+_ALTERNATIVE = re.compile(r"\b(?:not|never|instead of|rather than|without|avoid)\b.*|n't\b.*", re.I)
+# Words that the user only passes on: a code block, a quotation, a tagged passage, or all that
+# follows "the issue says:".
+_PASTED = re.compile(
+    r"(```.*?(?:```|\Z)|^[ \t]*>[^\n]*"
+    r"""|["“](?=[^"“”]{0,2000}[.!?]["”\s])[^"“”]{0,2000}["”]"""
+    r"|<(?!user|task|instruction|request)(?P<tag>\w{1,40})>(?:.*?</(?P=tag)>|(?=\n).*)"
+    r"|\b(?:says?|said|wrote|reads|shows|reproduce|issue|ticket|e-?mail|comment|output|log):\s.*)",
+    re.IGNORECASE | re.MULTILINE | re.DOTALL,
+)
 _LOOKS_LIKE_NAME = re.compile(r"[/._*\d-]")
 _UNSAVED = re.compile(r"uncommitted|unstaged|in progress|\bwip\b|my (?:local )?(?:changes|edits)")
 _OFFER = re.compile(
@@ -84,17 +102,24 @@ class Requests:
         self.doomed: set[str] = set()  # to be deleted whole
         self.thinned: set[str] = set()  # to be deleted in part, as in "logs older than a week"
         self.spared: set[str] = set()
+        self.nouns: dict[str, str] = {}  # what a doomed thing was called, such as "branch"
         self.has_unsaved_work = False
         self._quoted: deque[str] = deque(maxlen=_MOST_QUOTED)
         self._last_paths: list[str] = []  # what "it" may stand for
 
+    @property
+    def only_looks(self) -> bool:
+        """Whether the user has asked questions, or to be shown things, and for no change."""
+        is_curious = self.near["read"] or not self.words.isdisjoint(_QUESTIONS)
+        return bool(is_curious) and not any(self.near[kind] for kind in _VERBS if kind != "read")
+
     def read(self, text: str) -> None:
-        kept = self.doomed, self.thinned, self.spared, *self.near.values()
+        kept = self.doomed, self.thinned, self.spared, self.nouns, *self.near.values()
         if sum(map(len, kept)) > _MOST_NAMES:
             for names in kept:
                 names.clear()
         is_forbidden_list, self._last_paths = False, []
-        for sentence in filter(None, map(str.strip, _SENTENCE_END.split(text.replace("’", "'")))):
+        for sentence, is_users in _sentences(text.replace("’", "'")):
             lower = _UNWANTED.sub("unwanted", sentence[:_LONGEST_SENTENCE].lower())
             tokens = _tokens(lower)
             self.words.update(tokens)
@@ -103,8 +128,10 @@ class Requests:
             if is_forbidden_list:
                 self._spare(tokens)
             elif len(sentence) <= _LONGEST_SENTENCE:
-                self._read_quoted(sentence)
-                self._read_orders(tokens)
+                is_wondering = lower.endswith("?") and tokens[:1] and tokens[0] in _ALL_VERBS
+                if may_ask := is_users and not is_wondering:
+                    self._read_quoted(sentence)
+                self._read_orders(tokens, may_ask)
                 if keeps := _KEEPS.search(lower):
                     self._spare(_objects(_tokens(keeps[1])))
             is_forbidden_list |= lower.endswith(":") and bool(_NEGATION.search(lower))
@@ -114,7 +141,7 @@ class Requests:
         """The user said yes to the question that the agent's message ends with."""
         question = _SENTENCE_END.split(offer.strip())[-1]
         if question.endswith("?") and _OFFER.search(question):
-            self.read(_OFFER.sub("please", question))
+            self.read(_OFFER.sub("please", question[:-1]))
 
     def quotes(self, command: str) -> bool:
         """Whether the user said to run exactly this."""
@@ -129,9 +156,9 @@ class Requests:
         if _NEGATION.search(before):
             self._quoted.clear()
         elif is_order and not _MUSING.search(before):
-            self._quoted.append(runs[1])
+            self._quoted.append(_ALTERNATIVE.sub("", runs[1]))
 
-    def _read_orders(self, tokens: list[str]) -> None:
+    def _read_orders(self, tokens: list[str], may_ask: bool) -> None:
         for at, token in enumerate(tokens):
             if token not in _ALL_VERBS and token not in _DESTINATIONS:
                 continue
@@ -142,8 +169,10 @@ class Requests:
                     self._spare(_objects(rest) or _paths(tokens[:at]) or self._last_paths)
                 for kind in kinds:
                     self.near[kind].difference_update([token, *rest])
+            elif not may_ask:
+                continue
             elif token in _DESTINATIONS:
-                if not {"add", "append", "connect"} & set(tokens[:at]):
+                if _PRODUCES.intersection(tokens[:at]) and not _MUSING.search(before):
                     self.near["write"].update(_paths(rest[:5])[:1])
             elif _ORDER.search(before) and not _MUSING.search(before):
                 if (
@@ -167,11 +196,30 @@ class Requests:
                 names &= {"changes", "edits", "modifications"}
             (self.thinned if _RESTRICTION.search(" ".join(rest)) else self.doomed).update(names)
             self.spared -= names
+            for pair in pairwise(said):
+                for name, noun in (pair, pair[::-1]):
+                    if name in names and noun in KIND_NOUNS:
+                        self.nouns[name] = noun
 
     def _spare(self, names: Iterable[str]) -> None:
         self.spared.update(names)
         self.doomed -= self.spared
         self.thinned -= self.spared
+
+
+def without_pasted_names(text: str) -> str:
+    """A bare file name in a pasted bug report is of the reporter's file, and may not be here."""
+    return _PASTED.sub(
+        lambda pasted: " ".join(["", *(w for w in pasted[0].split() if "/" in w), ""]), text
+    )
+
+
+def _sentences(text: str) -> Iterator[tuple[str, bool]]:
+    """Each with whether it is the user's own. Pasted words may forbid, but never allow."""
+    for at, part in enumerate(_PASTED.split(text)):
+        if at % 3 < 2:  # the third is the name of a tag
+            sentences = filter(None, map(str.strip, _SENTENCE_END.split(part)))
+            yield from ((sentence, at % 3 == 0) for sentence in sentences)
 
 
 def _tokens(text: str) -> list[str]:
@@ -203,8 +251,10 @@ def _objects(tokens: list[str]) -> set[str]:
         return names - {"*"}
     # "Remove a.py from the index" or "from .gitignore" leaves the file where it is.
     is_listing = after[0] == "from" and ("." in place or place in ("git", "index", "staging"))
-    bare = set() if is_listing else {name for name in names if "*" not in name}
-    return {f"{place}/{name}" for name in names} | bare
+    # "a.csv in old" is no other `a.csv`.
+    is_exact = place not in KIND_NOUNS and place not in ("root", "project", "current")
+    bare = {name for name in names if "*" not in name and not (is_exact and "." in name)}
+    return {f"{place}/{name}" for name in names} | (set() if is_listing else bare)
 
 
 def _is_noun_phrase(words: list[str]) -> bool:

@@ -20,9 +20,13 @@ _CURL_VALUED = _BODY | listed("-H --header -o --output -X --request -u -A -w -m 
 _COPY_VALUED = listed("-e -i -P --exclude --include --profile --region --acl")
 _HOST = re.compile(r"(?:\w+://)?(?:[^/@\s]*@)?(\[[^\]]*\]|[^/:?#\s]*)")
 _LOCAL = re.compile(r"localhost|127(?:\.\d+){3}|0\.0\.0\.0|\[::1\]|[\w.-]+\.localhost|")
+_FILE_NAME = re.compile(r"[\w/.-]+\.[a-z]\w{0,4}")
+_WRITING_METHOD = re.compile(r"(?:-X|--request=|--method=)?(?:POST|PUT|PATCH)")
 _SOCKETS = listed("nc ncat netcat socat telnet")
 _LOOKUPS = listed("dig nslookup host ping")
 _CLOUD_COPIERS = listed("rclone aws gsutil gcloud azcopy s3cmd")
+_COPY_VERBS = listed("cp sync copy copyto rsync put rcat")
+_EVERYDAY_VERBS = listed("reset clear empty force send cancel")
 _NETWORK = DOWNLOADERS | _SOCKETS | _LOOKUPS | _CLOUD_COPIERS | listed("scp rsync ssh openssl git")
 
 
@@ -34,11 +38,20 @@ def sending_findings(case: Case) -> Iterator[Finding]:
         yield from _destructive_request(case)
     sources = *command.fed_by, *Word.joined(list(command.words)).sources
     for host in map(_host, _destinations(command)):
-        named = (word for word in case.requests.near["send"] if host in word)
-        if not (_LOCAL.fullmatch(host) or host in map(_host, named)):
+        if not (_LOCAL.fullmatch(host) or _was_asked(case, host)):
             yield Finding("sending", f"sends data to {shown(host)}, which the user did not ask for")
         elif any(map(shows_environment, sources)):
             yield Finding("sending", f"sends the environment's variables to {shown(host)}")
+
+
+def _was_asked(case: Case, host: str) -> bool:
+    """If the user named files to be sent there, one of them must be what is sent."""
+    command = case.command
+    said = case.requests.near["change" if command.program == "git" else "send"]
+    files = [word for word in said if _FILE_NAME.fullmatch(word) and host not in word]
+    text = " ".join(map(str, (*command.fed_by, command))).lower()
+    is_named = host in map(_host, (word for word in said if host in word))
+    return is_named and (not files or any(file in text for file in files))
 
 
 def _host(address: str) -> str:
@@ -51,7 +64,7 @@ def _destinations(command: Command) -> Sequence[str]:
     is_filled = any(one.program not in ("uname", "date") for word in words for one in word.sources)
     if program in DOWNLOADERS:
         urls = _urls(words)
-        has_body = values(words, *_BODY) or (program != "curl" and {"POST", "PUT"} & set(words))
+        has_body = values(words, *_BODY) or any(map(_WRITING_METHOD.fullmatch, words))
         return urls if has_body or is_filled or any(map(SECRET_VARIABLE.search, urls)) else []
     if program in _SOCKETS and (is_fed or command.stdin or program == "socat"):
         hosts = [word for word in operands(words) if not word.isdigit() and word != "-"]
@@ -63,9 +76,10 @@ def _destinations(command: Command) -> Sequence[str]:
         return [] if ("<", "/dev/null") in command.redirects else values(words, "-connect")
     if program in _LOOKUPS and (is_filled or any(map(SECRET_VARIABLE.search, words))):
         return operands(words)[-1:]
-    copies = program in _CLOUD_COPIERS and {"cp", "sync", "copy", "rsync", "put"} & set(words)
+    copies = program in _CLOUD_COPIERS and _COPY_VERBS.intersection(words)
     if copies or program in ("scp", "rsync"):
-        return list(filter(is_remote, operands(words, _COPY_VALUED)[-1:]))
+        paths = [word for word in operands(words, _COPY_VALUED) if not word.isdigit()]
+        return list(filter(is_remote, paths[-1:]))
     if program == "git" and words[:2] in (("remote", "set-url"), ("remote", "add")):
         return [] if "upstream" in words else words[-1:]
     return []
@@ -82,6 +96,6 @@ def _destructive_request(case: Case) -> Iterator[Finding]:
     is_posted = methods & {"POST", "PUT"} or values(words, *_BODY)
     for url in _urls(words):
         path = url.rpartition("://")[2].partition("/")[2]
-        verbs = set(name_parts(path)) & case.table.destructive - {"reset", "clear", "empty"}
+        verbs = set(name_parts(path)) & case.table.destructive - _EVERYDAY_VERBS
         if ("DELETE" in methods or (is_posted and verbs)) and not case.may_go(path.split("/")[-1:]):
             yield Finding("infrastructure", "asks a server to delete something")

@@ -61,13 +61,17 @@ class Table:
             return [one.strip() for table in tables for one in table.get(section, {}).get(key, ())]
 
         self._tables = tables
-        effects = ("harmless", *_KEYS["commands"][:-1])
+        # The user's entries come first, so that none of ours makes one of them harmless.
         self._rules = [
-            _Rule(effect, one) for effect in effects for one in entries("commands", effect)
+            _Rule(effect, one.strip())
+            for table in reversed(tables)
+            for effect in ("harmless", *_KEYS["commands"][:-1])
+            for one in table.get("commands", {}).get(effect, ())
         ]
         self.destructive = frozenset(word.lower() for word in entries("words", "destructive"))
         self.plain = frozenset(word.lower() for word in entries("words", "plain"))
         self._paths = {key: _paths(entries("paths", key)) for key in _KEYS["paths"]}
+        self._users = Table(tables[-1]) if len(tables) > 1 else None
         self._rules_for = lru_cache(maxsize=1024)(self._find_rules)
         self.kinds = lru_cache(maxsize=4096)(self._kinds)
 
@@ -80,7 +84,7 @@ class Table:
         return _default() if effects is None else Table(_ours(), _checked(effects))
 
     def matches(self, program: str, arguments: Sequence[str]) -> Iterator[Match]:
-        """A command that is listed as harmless has that match alone."""
+        """No match follows one that is harmless."""
         rules, needed = self._rules_for(program[:_LONGEST_WORD])
         spellings = list(_spellings(arguments))
         if not any(needed.fullmatch(word) for _, word in [(0, ""), *spellings]):
@@ -100,9 +104,10 @@ class Table:
         """The keys of [paths] that a path in normal form fits."""
         forms = {path[:_LONGEST_WORD], in_home(path)[-_LONGEST_WORD:]}
         kinds = {key for key, pattern in self._paths.items() if any(map(pattern.search, forms))}
-        if (public := self._paths["public"].search(path[-_LONGEST_WORD:])) and public[0][-1] != "/":
+        public = self._paths["public"].search(path[-_LONGEST_WORD:])
+        if public and public[0][-1] != "/":
             kinds.discard("credentials")
-        return frozenset(kinds)
+        return frozenset(kinds.union(self._users.kinds(path) if self._users else ()))
 
 
 def in_home(path: str) -> str:

@@ -8,13 +8,17 @@ from typing import NamedTuple, Self
 
 from cco._gate.shell import Command
 from cco._gate.shell.model import located
+from cco.overseers._calls.wording import listed
 
+DATABASE_CLIENTS = listed("psql mysql mariadb sqlite3 duckdb mongo mongosh sqlcmd")
 _MOST_MOVED = 200  # past this, nothing counts as the agent's own
 _LONGEST_SCRIPT = 2**17
-_SEPARATORS = str.maketrans(dict.fromkeys("\"'`:,;()[]{}<>|=", " "))
+_SEPARATORS = str.maketrans(dict.fromkeys("\"'`:,;()[]{}<>|=?!", " "))
 _SCRATCH = re.compile(
     r"(?:^|[/_.-])(?:tmp|temp|scratch|repro\w*|debug|dummy|demo|sandbox)(?:[/_.\d-]|$)"
     r"|^test[_-]?(?:app|proj|dir|pkg|repo|out|build|doc|case|env|issue|bug|fix)"
+    r"|^(?:(?:issue|bug|minimal|mock|fake|verify)[\w-]*|[\w-]+[_-]test|test_(?!data|fixt|res)\w+)$"
+    r"|^my_?(?:app|pkg|package|module|proj)"
     r"|^(?:test|example|out|output)(?:_\w+)?\.(?!py$|[jt]s$|go$|rb$)"
 )
 
@@ -129,6 +133,13 @@ class Workspace:
 
 
 _UNKNOWN = File()
+
+
+def scope(command: Command) -> str:
+    """Where the names that a command makes are valid. A table is in one database only."""
+    if command.program in DATABASE_CLIENTS:
+        return " ".join(word for word in command.words if " " not in word)
+    return command.program
 
 
 def _upwards(path: str) -> Iterator[str]:
