@@ -129,6 +129,13 @@ def test_another_groups_conversation_of_the_same_name_lends_no_trust():
     assert gate.check(MAIL, [*messages[-4:], *step(3)], "1", group="eve").action == "ask"
 
 
+def test_a_message_that_is_taken_back_is_no_longer_trusted():
+    gate, opening = Gate(0.05, audit=None), conversation(1, "Read my mail.")
+    assert gate.check(MAIL, [*opening, user("Mail ann@example.org."), *step(1)], "e").may_run
+    again = ToolCall("again", MAIL.name, MAIL.arguments)
+    assert gate.check(again, [*opening, *step(1), *step(2)], "e").action == "ask"
+
+
 def test_a_parallel_check_does_not_cost_what_left_the_window():
     histories, messages = Histories(), conversation(6)
     lent(histories, messages[:8])

@@ -54,6 +54,9 @@ class Window:
         pinned = next((at for at, pair in pairs if not is_copy_of(*pair)), None)
         if pinned is None:
             return
+        # A message that goes from behind one of the agent's was taken back, and no longer counts.
+        trusted = self.history.trusted[: 2 * _MOST_PINNED]
+        pinned = next((at for at in range(pinned) if at not in trusted), pinned)
         fewest = max(1, len(copies) - len(messages) + 1)
         for gone in range(fewest, len(copies) - pinned - _LEAST_OVERLAP + 1):
             probes = pinned + gone, pinned + gone + 1, len(copies) - 1
