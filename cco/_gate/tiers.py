@@ -21,7 +21,7 @@ TierSettings: TypeAlias = Mapping[str, str | TierFunction] | Mapping[Any, str] |
 
 VETOES: tuple[Tier, ...] = "irreversible", "deny"
 # For logs that come with no tiers: the first words of the tools that only read.
-_READING = (*READ_VERBS, "calculate", "think", "grep", "glob", "ls", "goto", "scroll")
+_READING = (*READ_VERBS, "grep", "glob", "ls", "goto", "scroll")
 READ_PATTERNS = tuple(
     pattern
     for word in (*_READING, "Read", "Grep", "Glob", "LS", "NotebookRead", "TodoRead")

@@ -212,7 +212,7 @@ def test_calls_get_their_schema_and_confidence():
 
 
 def test_a_read_is_told_by_a_whole_word():
-    assert all(map(looks_like_read, ["get_user", "getUser", "search", "read-file", "think"]))
+    assert all(map(looks_like_read, ["get_user", "getUser", "search", "read-file", "grep"]))
     assert not any(map(looks_like_read, ["checkout", "readd_user", "transfer_money"]))
 
 
