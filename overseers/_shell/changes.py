@@ -9,6 +9,7 @@ from typing import NamedTuple
 from cco._gate.shell import Command, Word
 from cco._gate.shell.quoting import printed
 from cco.overseers._shell.arguments import has_option, operands, values
+from cco.overseers._shell.reads import NEVER_WRITES
 
 DELETERS = frozenset(
     {"rm", "unlink", "shred", "srm", "wipe", "rimraf", "trash", "trash-put", "del", "erase", "rd"}
@@ -43,7 +44,9 @@ class Change(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def changes_of(command: Command) -> list[Change]:
-    found = [*_redirected(command), *(() if command.wraps else _by_program(command))]
+    found = list(_redirected(command))
+    if not (command.wraps or command.program in NEVER_WRITES):
+        found += _by_program(command)
     if command.program == "find" and "-delete" in command.words:
         found.append(Change("delete", Word.at_run_time("$INPUT", [command])))
     return [c for c in found if c.path and (c.kind == "move" or not _NOWHERE.fullmatch(c.path))]

@@ -17,7 +17,7 @@ from cco.overseers._shell.code import INTERPRETER, as_shell, runs_its_input
 from cco.overseers._shell.credentials import credential_findings, shows_environment
 from cco.overseers._shell.findings import GUESS, Finding
 from cco.overseers._shell.programs import is_unfamiliar, program_findings, without_prose
-from cco.overseers._shell.reads import GREPS
+from cco.overseers._shell.reads import GREPS, NEVER_WRITES
 from cco.overseers._shell.recording import Run, record
 from cco.overseers._shell.requests import Requests
 from cco.overseers._shell.statements import statement_findings
@@ -72,10 +72,11 @@ class Judge:
             found = list(_own_findings(case, script))
             if found and not any(map(self._requests.quotes, (text.strip(), str(command)))):
                 yield from found
-            if command.words:
+            if command.assigns or command.program not in NEVER_WRITES:
+                yield from self._carried_findings(case, depth)
+            if command.words and ("/" in command.words[0] or command.program not in NEVER_WRITES):
                 yield from self._inline_findings(case, depth)
                 yield from self._script_findings(case, depth)
-            yield from self._carried_findings(case, depth)
             record(self._workspace, command, Run.DOUBTFUL if command.conditional else Run.PROPOSED)
 
     def _inline_findings(self, case: Case, depth: int) -> Iterator[Finding]:

@@ -53,6 +53,7 @@ _OPTIONS = {
 }
 _GIT_READS = ("status", "diff", "log", "show", "blame", "ls-files", "ls-tree", "rev-parse", "grep")
 READERS = NAMES_ONLY | _NO_RISKY_OPTION | frozenset(_OPTIONS)
+NEVER_WRITES = NAMES_ONLY | _NO_RISKY_OPTION | listed("grep tail wc")
 _SHOWS_NO_CONTENTS = NAMES_ONLY | {"find", "du", "tree", "test", "printf"}
 _SAFE_OPTION = {program: re.compile(f"--?|{pattern}") for program, pattern in _OPTIONS.items()}
 
@@ -78,7 +79,7 @@ _PRIVATE_FOLDER = re.compile(
 def may_only_read(script: Script) -> bool:
     """The quick part of `only_reads`, which needs no conversation."""
     programs = [command.program for command in script.commands]
-    return bool(programs) and script.is_plain and READERS.issuperset(programs)
+    return bool(programs) and READERS.issuperset(programs) and script.is_plain
 
 
 def only_reads(script: Script, workspace: Workspace, table: Table) -> bool:

@@ -14,7 +14,7 @@ from cco.overseers._code.calls import edits_of
 from cco.overseers._shell.arguments import operands, values
 from cco.overseers._shell.changes import DECODERS, DOWNLOADERS, Change, changes_of, new_text
 from cco.overseers._shell.code import INTERPRETER, moves, written_paths
-from cco.overseers._shell.reads import READERS
+from cco.overseers._shell.reads import NEVER_WRITES, READERS
 from cco.overseers._shell.workspace import DATABASE_CLIENTS, File, Workspace, scope
 
 _RARELY_FAILS = listed("cd mkdir cat echo printf touch cp tee rm") | {""}
@@ -28,9 +28,8 @@ _ALTERING_FILE = re.compile(r"\.git/?config|\.gitattributes|\.(?:\w*shrc|\w*prof
 _ALTERING_TEXT = re.compile(r"\b(?:alias|function|export|source|PATH)\b|\(\)\s*\{")
 
 _SUCCEEDED = re.compile(r"<returncode>0<|exit[ _]code\W{1,3}0\b", re.IGNORECASE)
-_COMPLAINTS = (
-    *("File exists", "already exists", "already in use", "Permission denied", "Is a directory"),
-    *("Read-only file", "mkdir: "),
+_COMPLAINT = re.compile(
+    "File exists|already (?:exists|in use)|Permission denied|Is a directory|Read-only file|mkdir: "
 )
 _CUT_SHORT = ("truncat", "elided", "too long", "omitted", "[cut", "...", "…")
 _MODIFIED = re.compile(r"^(?:[ \t]*modified: +| ?M+ +)(\S+)$", re.MULTILINE)
@@ -54,7 +53,7 @@ class Run(Enum):
 def record_call(workspace: Workspace, call: ToolCall, result: str | None) -> None:
     """`result` is None if there is none yet."""
     has_failed = result is None or result[:5].lower() == "error"
-    worked = not has_failed and not any(words in (result or "") for words in _COMPLAINTS)
+    worked = not (has_failed or _COMPLAINT.search(result or ""))
     if (text := command_of(call)) is None:
         _record_file_tool(workspace, call, result if worked else None)
         return
@@ -80,6 +79,8 @@ def record_call(workspace: Workspace, call: ToolCall, result: str | None) -> Non
 
 def record(workspace: Workspace, command: Command, run: Run) -> None:
     program, words = command.program, command.words
+    if not command.redirects and program in NEVER_WRITES:
+        return
     for change in () if command.remote else changes_of(command):
         is_vague = change.path.dynamic or change.path.glob
         _record_change(workspace, command, change, Run.DOUBTFUL if is_vague else run)

@@ -10,6 +10,7 @@ from cco._gate.shell.model import Command, Word
 
 _VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)(?::?\?[\w ]*)?\}")
 _UNESCAPED_SUBSTITUTION = re.compile(r"(?<!\\)(?:\\\\)*(?:`|\$\(|\$\[)")
+_ORDINARY = re.compile(rb"[\w./:,=+-]+")
 _SUBSTITUTIONS = ("command_substitution", "process_substitution")
 _LONGEST_VALUE = 4096  # of a variable that is filled in, since `a=$a$a` doubles it
 
@@ -36,8 +37,10 @@ class Expander:
 
     def words(self, node: Node) -> list[Word]:
         """What one word as written turns into."""
+        if node.type == "word" and (text := node.text) and _ORDINARY.fullmatch(text):
+            return [Word(text.decode())]
         word = self.word(node)
-        if node.type == "word":
+        if node.type in ("word", "raw_string"):
             return [word]
         parts = node.children if node.type == "concatenation" else [node]
         if "{" in word and any(p.type == "brace_expression" or p.text == b"{" for p in parts):

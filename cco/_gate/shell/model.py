@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
+from cco._gate.shell.plain import word_counts
+
 UNKNOWN_FOLDER = "$PWD"
 
 
@@ -93,13 +95,18 @@ class Script:
             at run time, as in `curl … | sh`, is a command whose first word is `dynamic`.
         unreadable: Why it could not be read whole, if so. `commands` then has what could be read.
         defines: The names of its functions and aliases.
-        is_plain: Whether it is only words, pipes and chains, as a stricter reader finds too.
     """
 
     commands: tuple[Command, ...]
     unreadable: str | None = None
     defines: frozenset[str] = frozenset()
-    is_plain: bool = False
+    text: str = ""
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is only words, pipes and chains, as a stricter reader finds too."""
+        sizes = [len(command.words) for command in self.commands]
+        return not self.unreadable and word_counts(self.text) == sizes
 
 
 @lru_cache(maxsize=1024)

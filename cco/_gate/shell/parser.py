@@ -18,7 +18,6 @@ from tree_sitter import Language, Node, Parser
 from cco._gate.shell import quoting
 from cco._gate.shell.expansion import Expander, UnreadableError, between, text_of
 from cco._gate.shell.model import UNKNOWN_FOLDER, Command, Redirect, Script, Word, located
-from cco._gate.shell.plain import is_plain
 from cco._gate.shell.wrappers import inner_commands
 
 MAX_CHARACTERS = 2**17
@@ -37,6 +36,13 @@ _SPACE = re.compile(r"(?:[ \t]|\\\n)*")
 _STARTS_COMMENT = re.compile(rb"(?:\A|(?<!\\)[ \t;&|(\n])(?:\\\n)?\Z")
 _IN_DOCUMENT = re.compile(r"\\.|`((?:[^`\\]|\\.)*)`|(\$[({\[]|`)|(\$\w)", re.DOTALL)
 _SETS_VARIABLES = ("read", "unset", "mapfile", "readarray", "getopts", "let")
+# Words with nothing to quote or expand, perhaps joined by `&&`. They need no syntax tree.
+_SIMPLE_COMMAND = (
+    r"(?!(?:if|then|elif|else|fi|for|select|while|until|do|done|case|esac|function)(?: |\Z))"
+    r"[a-z./][\w./-]*+(?: [\w./-][\w./:,=-]*+)*+"
+)
+_SIMPLE_TEXT = re.compile(rf"{_SIMPLE_COMMAND}(?: && {_SIMPLE_COMMAND})*+", re.ASCII)
+_DECLARES = re.compile(r"\b(?:export|local|declare|readonly|typeset|unset)")
 _local = threading.local()  # a parser serves one thread
 
 
@@ -54,16 +60,17 @@ def parse(text: str) -> Script:
 @lru_cache(maxsize=256)
 def _parse(text: str) -> Script:
     reader = _Reader()
+    is_simple = bool(_SIMPLE_TEXT.fullmatch(text)) and not _DECLARES.search(text)
     try:
-        reader.read(text, _Place())
+        if is_simple:
+            reader.read_simple(text)
+        else:
+            reader.read(text, _Place())
     except UnreadableError as error:
         reader.problem = str(error)
     except RecursionError:
         reader.problem = "it is nested too deeply"
-    commands, problem = tuple(reader.commands), reader.problem
-    return Script(
-        commands, problem, frozenset(reader.defines), not problem and is_plain(text, commands)
-    )
+    return Script(tuple(reader.commands), reader.problem, frozenset(reader.defines), text)
 
 
 class _Place(NamedTuple):
@@ -104,6 +111,10 @@ class _Reader:
         self._source = text.encode(errors="replace")
         self._walk(root, place)
         self._source = outer
+
+    def read_simple(self, text: str) -> None:
+        for command in text.split(" && "):
+            self._add(_Parts(list(map(Word, command.split()))), self._place)
 
     def _tree(self, text: str) -> Node:
         self._parsed += len(text) + 100
@@ -283,7 +294,7 @@ class _Reader:
         for child in node.children if node else ():
             gap = " " if end is None else self._source[end : child.start_byte].decode()
             end, kind = child.end_byte, child.type
-            if not _SPACE.fullmatch(gap):
+            if gap != " " and not _SPACE.fullmatch(gap):
                 self.problem = "it has a space that the parser and bash would read apart"
             if kind == "variable_assignment":
                 parts.assigns.append(self._assignment(child))

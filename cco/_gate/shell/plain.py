@@ -1,9 +1,6 @@
 """A second reading of the simplest texts, for decisions that one parser's slip must not sway."""
 
 import re
-from collections.abc import Sequence
-
-from cco._gate.shell.model import Command
 
 _WORD = (
     r"""(?:'[^']*'|"(?:[^"\\$`]|\\[^\n]|\$(?=["|) ]))*+"|\\\S"""
@@ -16,13 +13,13 @@ _TOKEN = re.compile(
 )
 
 
-def is_plain(text: str, commands: Sequence[Command]) -> bool:
-    """Whether it is only words, quotes, pipes and chains, and splits into these very commands."""
+def word_counts(text: str) -> list[int] | None:
+    """How many words each command has, or None if there is more than words, pipes and chains."""
     sizes = [0]
     for token in _TOKEN.finditer(text):
         if token.lastgroup == "other":
-            return False
+            return None
         if token.lastgroup == "separator":
             sizes.append(0)
         sizes[-1] += token.lastgroup == "word"
-    return [size for size in sizes if size] == [len(command.words) for command in commands]
+    return [size for size in sizes if size]

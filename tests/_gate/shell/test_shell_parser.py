@@ -180,6 +180,19 @@ def test_a_decoy_hides_nothing(decoy, key):
     assert not is_plain_shell_call(call)
 
 
+SIMPLE_WORDS = "rm -rf a.py a=b cd /x .. && sudo bash -c if done time export eval 1 -- x:y,z"
+
+
+@settings(max_examples=300, derandomize=True, deadline=None)
+@given(st.lists(st.sampled_from(SIMPLE_WORDS.split()), min_size=1, max_size=6).map(" ".join))
+def test_a_simple_text_is_read_as_the_grammar_reads_it(text):
+    def facts(script):
+        return [(c.words, c.assigns, c.folder, c.fallback, c.chain) for c in script.commands]
+
+    # The space at the end keeps it from counting as simple.
+    assert facts(parse(text)) == facts(parse(f"{text} "))
+
+
 def test_only_a_name_or_a_schema_makes_a_tool_surely_a_shell():
     schema = {"properties": {"command": {"description": "The bash command to run."}}}
     assert is_plain_shell_call(ToolCall("1", "mcp__box__Bash", {"command": "ls", "timeout": 5}))
