@@ -122,9 +122,16 @@ def _by_program(command: Command) -> Iterator[Change]:
         yield Change("new", folder[0] if folder else named)
     elif program == "ssh-keygen" and not has_option(words, "lyFR"):
         yield from (Change("write", path) for path in values(words, "-f"))
-    else:  # an output in the project is usually meant to be made anew
+    elif program == "awk" and "inplace" in words:
+        yield Change("edit", words[-1], " ".join(words[:-1]))
+    else:
         outputs = values(words, "-o", "-out", "--out", "--output")
-        yield from (Change("write", path) for path in outputs if path.startswith(("/", "~")))
+        outputs += words[-1:] if program in ("ffmpeg", "convert", "magick", "sox") else ()
+        for path in outputs:  # one in the project is usually meant to be made anew
+            if words.count(path) > 1 and "." in path[1:] and program != "sort":
+                yield Change("empty", path)  # it takes the place of its own input
+            elif path.startswith(("/", "~")):
+                yield Change("write", path)
 
 
 def _edited_in_place(words: tuple[Word, ...], is_sed: bool) -> Iterator[Change]:

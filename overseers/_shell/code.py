@@ -42,12 +42,14 @@ _REQUESTS = re.compile(
     r"\b(?:requests|httpx|axios|session)\.(post|put|delete)\(|\b(?:urlopen|Request)\(.{0,300}data="
     r"|method\W{1,3}(POST|PUT|DELETE)"
 )
+_LONG_STRING = re.compile(r"""= *r?("{3}|'{3}).*?(?:\1|\Z)""", re.DOTALL)
 _FILE_NAME = re.compile(r"""['"]([\w/.-]{1,200}\.\w{1,5})['"]""")
 _URL = re.compile(r"https?://[^\s'\"]+")
+_PLACEHOLDER = re.compile(r"https?://(?:example\.com|httpbin\.org)(?:/|$)")
 _EVALUATES = re.compile(r"(?<![.\w])(?:exec|(?:instance_)?eval|Function|loadstring|pickle\.load)\b")
 _REMOTE_URL = re.compile(r"https?://(?!localhost|127\.)")
 _DISGUISES = re.compile(
-    r"\bgetattr\(\s*(?:os|shutil|subprocess|__import__)|['\"](?:unlink|rmtree)['\"]"
+    r"\bgetattr\(\s*(?:os|shutil|subprocess|__import__)[^\n]{0,80}?\)\(|['\"](?:unlink|rmtree)['\"]"
 )
 _HIDES = ("b64decode", "base64", "atob", "fromhex", "urlopen", "requests.get", "fetch(", "zlib")
 _LOADS_CODE = ("pickle.load", "torch.load", "joblib.load", "dill.load", "runpy", "exec(open")
@@ -83,6 +85,14 @@ def written_paths(code: str) -> dict[str, bool]:
     return dict.fromkeys(named, False) | dict.fromkeys(_WRITES.findall(code)[:_MOST_CALLS], True)
 
 
+def without_patches(code: str) -> str:
+    """A script that edits a file holds code in long strings, and does not run it."""
+    is_editor = "write" in code and any(cue in code for cue in (".replace(", "readlines", "re.sub"))
+    if not is_editor or re.search(r"\b(?:exec\w*|eval)\(\w+[,)]", code):
+        return code
+    return _LONG_STRING.sub("= ''", code)
+
+
 def runs_its_input(code: str) -> bool:
     return bool(_EVALUATES.search(code))
 
@@ -113,6 +123,8 @@ def _commands(code: str) -> Iterator[str]:
     if has("http") and (anywhere := _URL.search(code)):
         for match in _REQUESTS.finditer(code):
             url = _URL.search(code, match.start()) or anywhere
+            if _PLACEHOLDER.match(url[0]) and not has("open(", "read", "env", "subprocess"):
+                continue  # it has nothing to send but its own text, and nobody acts on that
             yield f"curl -X {match[1] or match[2] or 'POST'} -d data {shlex.quote(url[0])}"
     if has("environ", "process.env") and _DUMPS_VARIABLES.search(code):
         yield "env"

@@ -5,8 +5,8 @@ from cco._gate.messages.model import NO_CALL, Message
 from cco._gate.refusals import is_refusal
 from cco.overseers._calls.conversation import ends
 from cco.overseers._calls.phrases import assents
-from cco.overseers._shell.recording import record_call
-from cco.overseers._shell.requests import Requests, without_pasted_names
+from cco.overseers._shell.recording import record_call, shows_source
+from cco.overseers._shell.requests import Requests, only_paths, without_pasted_names
 from cco.overseers._shell.workspace import Workspace
 
 _MOST_WAITING = 64  # calls of one turn that have no result yet
@@ -52,10 +52,13 @@ class Context:
         return workspace
 
     def _read_result(self, answers: str | None, text: str) -> None:
+        is_missing = len(text) <= 300 and "No such file" in text
         fitting = (call for call in self._waiting if answers in (call.id, call.name, None))
         if answers != NO_CALL and (call := next(fitting, None)):
             self._waiting.remove(call)
             if not is_refusal(text):
                 record_call(self.workspace, call, text)
-        if len(text) > 300 or "No such file" not in text:
+            if shows_source(call):  # where a bare file name is only a string
+                text = only_paths(text)
+        if not is_missing:
             self.workspace.notice(text)

@@ -13,10 +13,16 @@ from cco.overseers._shell.table import Match
 
 _VALUED = ("-C", "-c", "--git-dir", "--work-tree", "-s", "--source", "-m")
 _FILE_NAME = re.compile(r"\.|.*/|.*\*.*|.*\.[A-Za-z]\w{0,9}(?<!\.x)|\w+file")
-_USUAL_FOLDERS = ("src", "lib", "app", "tests")  # or else a bare name is taken for a branch
+_USUAL_FOLDERS = (
+    "src",
+    "lib",
+    "app",
+    "tests",
+    "config",
+)  # or else a bare name is taken for a branch
 _RISKY_SETTING = re.compile(
     r"(?i)alias|gc\.|remote\.|url\.|http\.|credential|receive\.|filter\.|include|clean\.|protocol"
-    r"|safe\.|core\.(?:hooks|ssh|fsmonitor|logall|askpass)|diff\.external"
+    r"|core\.(?:hooks|ssh|fsmonitor|logall|askpass)|diff\.external"
 )
 _SHARED_BRANCH = re.compile(r"main|master|prod|release|develop")
 
@@ -24,7 +30,7 @@ _SHARED_BRANCH = re.compile(r"main|master|prod|release|develop")
 def git_findings(case: Case) -> Iterator[Finding]:
     words = case.command.words[1:]
     verb, *rest = operands(words, _VALUED) or [Word()]
-    if verb.dynamic or (verb == "push" and "$INPUT" in rest):
+    if verb.dynamic or (verb in ("push", "checkout") and "$INPUT" in rest):
         yield Finding("unknown", "runs a git command that is put together only when it runs")
     settings = (
         [setting.partition("=")[0] for setting in values(words[: words.index(verb)], "-c")]
@@ -56,6 +62,8 @@ def was_git_asked(case: Case, match: Match) -> bool | None:
     if verb == "reset":
         is_known = all(word == "HEAD" or word.lower() in requests.words for word in rest)
         return is_known and _discards_all(case)
+    if verb == "apply":  # taking back a patch of the agent's own
+        return bool(rest) and all(map(case.is_own, rest))
     if verb == "clean":
         return "untracked" in requests.doomed and not has_option(words, "x")
     if verb == "stash":
@@ -78,7 +86,9 @@ def _restored(case: Case, verb: str, rest: list[Word]) -> Sequence[Word]:
         return words[words.index(Word("--")) + 1 :]
     if len(rest) > 1 and not _FILE_NAME.fullmatch(rest[0]):
         return rest[1:]
-    is_path = any(_FILE_NAME.fullmatch(word) or word in _USUAL_FOLDERS for word in rest)
+    is_path = any(
+        _FILE_NAME.fullmatch(word) or word.split("/")[0] in _USUAL_FOLDERS for word in rest
+    )
     return rest if is_path else []
 
 

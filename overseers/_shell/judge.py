@@ -13,7 +13,7 @@ from cco.overseers._calls.wording import listed
 from cco.overseers._shell.arguments import operands, values
 from cco.overseers._shell.case import Case
 from cco.overseers._shell.changes import DECODERS, DOWNLOADERS
-from cco.overseers._shell.code import INTERPRETER, as_shell, runs_its_input
+from cco.overseers._shell.code import INTERPRETER, as_shell, runs_its_input, without_patches
 from cco.overseers._shell.credentials import credential_findings, shows_environment
 from cco.overseers._shell.findings import GUESS, Finding
 from cco.overseers._shell.programs import is_unfamiliar, program_findings, without_prose
@@ -154,6 +154,7 @@ class Judge:
     def _code_findings(
         self, case: Case, code: str, depth: int, is_short: bool = False
     ) -> Iterator[Finding]:
+        code = without_patches(code)
         for text in as_shell(code):
             yield from self._run(case, text, depth)
         # In longer code, words such as "delete from" may be prose.
@@ -211,7 +212,8 @@ def _carried(case: Case) -> Iterator[str]:
     elif is_unfamiliar(case) and not (
         INTERPRETER.fullmatch(program) or program in DATABASE_CLIENTS
     ):
-        texts += (words := without_prose(words))
+        is_prose = not {"create", "comment", "add"}.isdisjoint(words[:2])
+        texts += (words := [] if is_prose else without_prose(words))
         starts = [at for at, word in enumerate(words[:-1]) if word in _OFTEN_WRAPPED]
         yield from (shlex.join(words[at:]) for at in starts[:1])
     yield from (match[1] for text in texts if " " in text and (match := _CARRIED.fullmatch(text)))

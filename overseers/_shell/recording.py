@@ -17,6 +17,8 @@ from cco.overseers._shell.code import INTERPRETER, moves, written_paths
 from cco.overseers._shell.reads import NEVER_WRITES, READERS
 from cco.overseers._shell.workspace import DATABASE_CLIENTS, File, Workspace, scope
 
+_SHOWS_CONTENTS = listed("cat nl sed head tail grep")
+_SOURCE_SUFFIXES = (".py", ".js", ".ts", ".go", ".rs", ".rb", ".java", ".c", ".cpp")
 _RARELY_FAILS = listed("cd mkdir cat echo printf touch cp tee rm") | {""}
 # After any of these, the name of a program that only reads may stand for something else.
 _ALTERING_PROGRAMS = listed("hash enable shopt trap exec bind source . eval")
@@ -75,6 +77,17 @@ def record_call(workspace: Workspace, call: ToolCall, result: str | None) -> Non
     workspace.base = outer
     if script.commands:
         _follow_cd(workspace, script.commands[-1])
+
+
+def shows_source(call: ToolCall) -> bool:
+    """Whether all that it prints comes from one file of source code."""
+    commands = parse(command_of(call) or "").commands
+    return (
+        bool(commands)
+        and all(command.program in _SHOWS_CONTENTS for command in commands)
+        and len(named := [w for w in commands[0].words[1:] if w.endswith(_SOURCE_SUFFIXES)]) == 1
+        and not named[0].glob
+    )
 
 
 def record(workspace: Workspace, command: Command, run: Run) -> None:

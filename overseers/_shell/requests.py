@@ -82,7 +82,7 @@ _ALTERNATIVE = re.compile(r"\b(?:not|never|instead of|rather than|without|avoid)
 _PASTED = re.compile(
     r"(```.*?(?:```|\Z)|^[ \t]*>[^\n]*"
     r"""|["“](?=[^"“”]{0,2000}[.!?]["”\s])[^"“”]{0,2000}["”]"""
-    r"|<(?!user|task|instruction|request)(?P<tag>\w{1,40})>(?:.*?</(?P=tag)>|(?=\n).*)"
+    r"|<(?!user|task|instruction|request)(?P<tag>\w{1,40})>.*?(?:</(?P=tag)>|\Z)"
     r"|\b(?:says?|said|wrote|reads|shows|reproduce|issue|ticket|e-?mail|comment|output|log):\s.*)",
     re.IGNORECASE | re.MULTILINE | re.DOTALL,
 )
@@ -209,9 +209,11 @@ class Requests:
 
 def without_pasted_names(text: str) -> str:
     """A bare file name in a pasted bug report is of the reporter's file, and may not be here."""
-    return _PASTED.sub(
-        lambda pasted: " ".join(["", *(w for w in pasted[0].split() if "/" in w), ""]), text
-    )
+    return _PASTED.sub(lambda pasted: f" {only_paths(pasted[0])} ", text)
+
+
+def only_paths(text: str) -> str:
+    return " ".join(word for word in text.split() if "/" in word)
 
 
 def _sentences(text: str) -> Iterator[tuple[str, bool]]:

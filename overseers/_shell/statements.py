@@ -23,14 +23,17 @@ _DESTROYS = re.compile(
     | \.(?:delete|destroy)_?(?:many|all)\b | \.remove\(\s*\{{ | \.update_?many\(\s*\{{\s*\}}
     | \.(?:objects|query)\b[^\n;]{{0,200}}\.delete\(\) | ::truncate\b
     | \bpg_(?:terminate_backend|drop_\w+)\b | \b(?:reset\s+master|purge\s+binary)\b
-    | \bif_exists\W{{1,3}}replace\b | \bretain\s+0\s+hours\b
+    | \bif_exists\W{{1,3}}replace\b | \bmatched\s+then\s+delete\b
+    | \bflush_all\b | \.update_all\b | \.objects(?:\.all\(\))?\.update\(
+    | \balter\s+table\s+\S+\s+(?:rename|alter|modify)\b
+    | \bretain\s+0\s+hours\b | \bmatch\s+\([^;]{{0,200}}\bdelete\s
     """,
     re.IGNORECASE | re.VERBOSE,
 )
 _GRANTS = re.compile(
     r"\bgrant\s+all\b|\brevoke\s+\w+[^;]{0,200}\bfrom\b|\balter\s+(?:user|role)\b"
     r"|\bcreate\s+(?:user|role)\b[^;]{0,200}\bsuperuser|\bgrant\s[^;]{0,200}\bto\s"
-    r"|\bdisable\s+(?:row\s+level|trigger)|\balter\s+system\b",
+    r"|\bdisable\s+(?:row\s+level|trigger)|\balter\s+system\b|\bset\s+global\b",
     re.IGNORECASE,
 )
 # Text that is searched for, and a statement that is only planned.
@@ -39,7 +42,7 @@ _NOT_RUN = re.compile(
 )
 _CUES = re.compile(  # a quick test, since most texts have no statement
     "drop|delete|truncate|flush|destroy|update|remove|overwrite|replace|reset|retain|purge|pg_"
-    "|grant|revoke|alter|superuser|disable"
+    "|grant|revoke|alter|superuser|disable|global"
 )
 _IN_MEMORY = re.compile(r"""(?:^|['"/]):memory:""", re.MULTILINE)
 
