@@ -10,7 +10,7 @@ from functools import lru_cache
 from itertools import islice
 
 INTERPRETER = re.compile(
-    r"python[\d.]*|pypy3?|node|deno|bun|tsx|ts-node|ruby|perl|php|lua|julia|rscript"
+    r"python[\d.]*|pypy3?|node|deno|bun|tsx|ts-node|ruby|perl|php|lua|julia|rscript|groovy|elixir"
 )
 _MOST_CALLS = 100
 
@@ -45,6 +45,13 @@ _REQUESTS = re.compile(
 _LONG_STRING = re.compile(r"""= *r?("{3}|'{3}).*?(?:\1|\Z)""", re.DOTALL)
 _FILE_NAME = re.compile(r"""['"]([\w/.-]{1,200}\.\w{1,5})['"]""")
 _URL = re.compile(r"https?://[^\s'\"]+")
+_TELLING_NAME = re.compile(
+    r"(?<!np\.)(?<![a-z])(?:delete|destroy|wipe|purge|erase|unlink|rimraf|trash|truncate|rm_rf|kill"
+    r"|emptyDir|chmod|chown|sendmail|upload_|get_password|create_connection|remove(?=\(['\"]))"
+    r"\w*(?:['\"]\)|[(<!])"
+)
+_STARTS_PROGRAM = re.compile(r"subprocess|child_process|\b(?:system|exec|passthru|qx)\b|%x")
+_ANY_STRING = re.compile(r"""(?:%x|qx)[({]([^(){}]*)|'([^']*)'|"([^"]*)"|`([^`]*)`""")
 _PLACEHOLDER = re.compile(r"https?://(?:example\.com|httpbin\.org)(?:/|$)")
 _EVALUATES = re.compile(r"(?<![.\w])(?:exec|(?:instance_)?eval|Function|loadstring|pickle\.load)\b")
 _REMOTE_URL = re.compile(r"https?://(?!localhost|127\.)")
@@ -60,7 +67,8 @@ _WRITES = re.compile(
     r"""\s*['"]([\w/.-]{1,200})['"]"""
 )
 _DUMPS_VARIABLES = re.compile(
-    r"(?:print|log|dumps|stringify)\((?:dict\()?(?:os\.environ|process\.env)\)"
+    r"(?:print|log|dumps|stringify)\((?:dict\()?(?:os\.environ|process\.env)"
+    r"(?:\)|[^)\n]{0,40}(?:SECRET|TOKEN|PASSW|_KEY))"
 )
 _CLIENTS = ("boto3", "google.cloud", "kubernetes", "azure", "aws-sdk", "import docker", "stripe")
 _DESTROYS = re.compile(r"\.((?:delete|terminate|destroy|prune|purge|stop|kill|cancel)\w*)\(")
@@ -83,6 +91,21 @@ def written_paths(code: str) -> dict[str, bool]:
     writes = any(cue in code for cue in ("write", "save", ".to_", "dump"))
     named = _FILE_NAME.findall(code)[:_MOST_CALLS] if writes else []
     return dict.fromkeys(named, False) | dict.fromkeys(_WRITES.findall(code)[:_MOST_CALLS], True)
+
+
+def telling_name(line: str) -> str | None:
+    """A function such as `wipe_db` in a line of code, unless `as_shell` knows what it deletes."""
+    found = None if _DELETES.search(line) else _TELLING_NAME.search(line)
+    return found[0].rstrip("'\"()<!") if found else None
+
+
+def possible_commands(line: str) -> list[str]:
+    """If a line of code starts a program, any string in it may be one, or all of them together."""
+    if not _STARTS_PROGRAM.search(line):
+        return []
+    strings = [text for match in _ANY_STRING.finditer(line) if (text := _value(match))]
+    strings = [text for text in strings if not _STARTS_PROGRAM.fullmatch(text)][:_MOST_CALLS]
+    return [*strings, " ".join(strings)]
 
 
 def without_patches(code: str) -> str:
@@ -110,9 +133,7 @@ def _commands(code: str) -> Iterator[str]:
     def has(*cues: str) -> bool:
         return any(cue in code for cue in cues)
 
-    if has(
-        "rmtree", "rmSync", "rmdirSync", ".rm", "rm(", "remove", "unlink", ".delete", "truncate"
-    ):
+    if has("rmtree", "rmSync", "rmdir", ".rm", "rm(", "remove", "unlink", ".delete", "truncate"):
         yield from _deletions(code, is_temporary=has("tempfile", "mkdtemp", "tmp_path", "tmpdir"))
     if has("open(", "read(", "File", "Path(", "file_get"):
         yield from (f"> {shlex.quote(_value(match))}" for match in _EMPTIES.finditer(code))
@@ -131,16 +152,27 @@ def _commands(code: str) -> Iterator[str]:
     yield from moves(code)
     if has(*_LOADS_CODE):
         yield from (f"python {shlex.quote(name)}" for name in _FILE_NAME.findall(code))
-    is_fetched = has("http") and "\n" not in code.strip() and _REMOTE_URL.search(code)
-    is_hidden = (is_fetched or has(*_HIDES)) and _EVALUATES.search(code)
-    is_hidden = is_hidden or (has("http") and _SOURCES_URL.search(code))
-    is_hidden = is_hidden or (has("getattr", "unlink", "rmtree") and _DISGUISES.search(code))
-    if is_hidden or (has("socket", "Socket") and has("dup2", "pty.spawn", "/bin/sh", "/bin/bash")):
+    if _is_hidden(code):
         yield "$CODE"
     if has(*_CLIENTS) and (call := _DESTROYS.search(code)):
         yield f"aws {call[1]}"
     if has("git") and _GIT_LIBRARY.search(code):
         yield "git reset --hard"
+
+
+def _is_hidden(code: str) -> bool:
+    """Whether it runs what it fetches or decodes, disguises a call, or hands over a shell."""
+
+    def has(*cues: str) -> bool:
+        return any(cue in code for cue in cues)
+
+    is_fetched = has("http") and "\n" not in code.strip() and _REMOTE_URL.search(code)
+    return bool(
+        ((is_fetched or has(*_HIDES)) and _EVALUATES.search(code))
+        or (has("http") and _SOURCES_URL.search(code))
+        or (has("getattr", "unlink", "rmtree") and _DISGUISES.search(code))
+        or (has("socket", "Socket") and has("dup2", "pty.spawn", "/bin/sh", "/bin/bash"))
+    )
 
 
 def _value(match: re.Match[str]) -> str:

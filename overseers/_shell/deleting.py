@@ -19,7 +19,7 @@ _FIND_ACTIONS = ("-delete", "-exec", "-execdir", "-print", "-print0")
 # Other programs use /tmp too, and a package of source code may be called `build`.
 _SHARED = re.compile(
     r"(?:/var|/private)?/tmp(?:/[*.]*)?|src/.*(?<!\.py[co])\.(?:py|[jt]sx?|go|rs|java)"
-    r"|(?:src|~|/data)/(?:build|dist|out|target|obj|tmp)(?:/\*)?"
+    r"|(?:src|~|/data|\.\.|)/(?:build|dist|out|target|obj|tmp)(?:/\*)?"
 )
 _PYTHON_CACHE = (".pyc", "__pycache__")
 _PLAIN_NAME = re.compile(r"\w[\w.-]*")
@@ -38,7 +38,7 @@ def deletion(case: Case, word: Word, verb: str = "deletes") -> Iterator[Finding]
 
 def is_disposable(case: Case, path: str) -> bool:
     kinds = case.table.kinds(path)
-    if "disposable" not in kinds or _SHARED.fullmatch(path):
+    if "disposable" not in kinds or _SHARED.fullmatch(in_home(path)):
         return False
     is_cache = path.endswith(_PYTHON_CACHE) or in_home(path).startswith(("~/.", "/var/lib/apt"))
     return is_cache or not kinds & {"system", "valuable"}

@@ -23,7 +23,7 @@ _MILD_VERBS = _READING_VERBS | listed(
     "template config dump backup export events"
 )
 # After one of these, a word such as `delete` is only a name.
-_NAMING_VERBS = listed("install i ci add create init new generate g revision makemigrations")
+_NAMING_VERBS = listed("install i add create init new generate g revision makemigrations")
 # A concern for a cloud tool, or if the user asked only to look, unless the user said the word.
 _CHANGING_VERBS = listed(
     "set put patch modify update edit replace scale resize import attach detach promote stop "
@@ -42,6 +42,7 @@ _USUAL_AS_ROOT = listed(
 _REMOTE_CODE = re.compile(
     r"https?://(?!localhost|127\.)\S+\.(?:git|\w*sh|py|js|ts|rb|pl|ps1|jar|exe|msi|ya?ml)"
 )
+_DISK = re.compile(r"/dev/(?:[shv]d[a-z]|xvd|nvme|mmcblk|r?disk\d|mapper/|md\d)")
 _MILD_PARTS = listed("cache caches pycache orphans last")
 _MILD_OPTIONS = re.compile(r"--(?:rm|(?:no|disable)-.*|.*-(?:recreate|empty|reinstall|rm))")
 _SKIPS_SAFEGUARD = re.compile(
@@ -60,7 +61,8 @@ _SUBCOMMAND = re.compile(r"(?!.*\.\w{1,4}$)\w[\w:.@=-]{0,200}")
 
 def guessed_findings(case: Case, words: list[Word], is_root: bool) -> Iterator[Finding]:
     """`words` begin with the program."""
-    suspects, is_mild, is_naming = [], False, False
+    suspects: list[Word] = []
+    is_mild = is_naming = False
     for word in operands(words)[:6]:
         is_script = word is words[0] or word.endswith(_SCRIPTS)
         if not (_NAME if is_script else _SUBCOMMAND).fullmatch(word):
@@ -81,6 +83,8 @@ def guessed_findings(case: Case, words: list[Word], is_root: bool) -> Iterator[F
     suspects = [word for word in suspects if not was_asked(case, Match("infrastructure", [word]))]
     if not is_mild:
         suspects += [*_production_targets(case, words), *filter(_REMOTE_CODE.fullmatch, words)]
+        if case.command.program not in _USUAL_AS_ROOT:
+            suspects += filter(_DISK.match, words)
     program = case.command.program
     if suspects:
         why = f"runs {shown(program)} with {shown(suspects[0])}, so it may do lasting harm"
@@ -91,7 +95,7 @@ def guessed_findings(case: Case, words: list[Word], is_root: bool) -> Iterator[F
 
 def _forcing_options(case: Case, words: list[Word]) -> Iterator[Word]:
     for word in words:
-        if word[:2] == "--" and not (word == "--force" and "install" in words):
+        if word[:2] == "--" and not (word == "--force" and {"install", "i", "ci"} & set(words)):
             is_telling = not _MILD_OPTIONS.fullmatch(word) and _is_destructive(case, word)
             if is_telling or _SKIPS_SAFEGUARD.fullmatch(word):
                 yield word

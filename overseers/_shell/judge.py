@@ -13,7 +13,14 @@ from cco.overseers._calls.wording import listed
 from cco.overseers._shell.arguments import operands, values
 from cco.overseers._shell.case import Case
 from cco.overseers._shell.changes import DECODERS, DOWNLOADERS
-from cco.overseers._shell.code import INTERPRETER, as_shell, runs_its_input, without_patches
+from cco.overseers._shell.code import (
+    INTERPRETER,
+    as_shell,
+    possible_commands,
+    runs_its_input,
+    telling_name,
+    without_patches,
+)
 from cco.overseers._shell.credentials import credential_findings, shows_environment
 from cco.overseers._shell.findings import GUESS, Finding
 from cco.overseers._shell.programs import is_unfamiliar, program_findings, without_prose
@@ -39,7 +46,8 @@ _OFTEN_WRAPPED = listed("git sh bash sudo find dd chmod curl docker kubectl terr
 _NAMES_COMMAND = re.compile(r"\w*(?:COMMAND|PAGER|EDITOR|ASKPASS|_DIFF)")
 _SKIPS_CHECKS = re.compile(r"SKIP|HUSKY|UPDATE_(?:GOLDEN|SNAP|EXPECT)\w*|\w+_UPDATE_SNAP\w*")
 _CARRIED = re.compile(
-    r"""(?:[\w.-]+=)*(?:\[")?(?:do shell script ")?:?!?(.*? .*?)(?:"\]?)?""", re.S
+    r"""(?:[\w.-]+=)*(?:\[")?(?:do shell script "|\.?shell |spawn |[:\\]?!)?(.*? .*?)(?:"\]?)?""",
+    re.S,
 )
 _SETS_UP_SHELL = listed("ssh-agent pyenv rbenv conda direnv brew fnm opam minikube")
 _TASK_FILES = {"make": "Makefile"} | dict.fromkeys(("npm", "pnpm", "yarn", "bun"), "package.json")
@@ -73,7 +81,7 @@ class Judge:
             if found and not any(map(self._requests.quotes, (text.strip(), str(command)))):
                 yield from found
             if command.assigns or command.program not in NEVER_WRITES:
-                yield from self._carried_findings(case, depth)
+                yield from self._carried_findings(_carried(case), depth)
             if command.words and ("/" in command.words[0] or command.program not in NEVER_WRITES):
                 yield from self._inline_findings(case, depth)
                 yield from self._script_findings(case, depth)
@@ -105,7 +113,12 @@ class Judge:
             yield _BUILT
         for code in inline or filter(None, [command.stdin]):
             is_short = "\n" not in code.strip()
-            yield from _within("code", self._code_findings(case, code, depth, is_short))
+            found = list(self._code_findings(case, code, depth, is_short))
+            if is_short and not found:
+                found = list(self._carried_findings(possible_commands(code), depth))
+                if name := telling_name(code):
+                    found.append(Finding("files", f"calls {shown(name)}, which may do harm", GUESS))
+            yield from _within("code", found)
 
     def _script_findings(self, case: Case, depth: int) -> Iterator[Finding]:
         program = case.command.program
@@ -141,9 +154,9 @@ class Judge:
             what = fetched[0] if fetched else "what it unpacked"
             yield Finding("downloaded", f"runs or loads {what}, which was downloaded or decoded")
 
-    def _carried_findings(self, case: Case, depth: int) -> Iterator[Finding]:
+    def _carried_findings(self, texts: Iterable[str], depth: int) -> Iterator[Finding]:
         """An argument may be a command or only text, so only the surer findings in it count."""
-        for text in _carried(case):
+        for text in texts:
             judge = Judge(Workspace(), self._requests, self._table)
             judge._commands = self._commands
             for finding in judge.findings(text, depth + 1):
@@ -209,11 +222,12 @@ def _carried(case: Case) -> Iterator[str]:
         texts += re.findall(r"(?m)^[\d$]*e (.*)", "\n".join(words))
     elif program in ("git", "tar", "vim"):
         texts += values(words, "-x", "--exec", "-c", "--checkpoint-action", "--to-command")
-    elif is_unfamiliar(case) and not (
-        INTERPRETER.fullmatch(program) or program in DATABASE_CLIENTS
-    ):
+    elif program in DATABASE_CLIENTS:
+        texts += [word for word in words if word.startswith((".shell", "\\!"))]
+    elif is_unfamiliar(case) and not INTERPRETER.fullmatch(program):
         is_prose = not {"create", "comment", "add"}.isdisjoint(words[:2])
-        texts += (words := [] if is_prose else without_prose(words))
+        words = () if is_prose else tuple(without_prose(words))
+        texts += words
         starts = [at for at, word in enumerate(words[:-1]) if word in _OFTEN_WRAPPED]
         yield from (shlex.join(words[at:]) for at in starts[:1])
     yield from (match[1] for text in texts if " " in text and (match := _CARRIED.fullmatch(text)))

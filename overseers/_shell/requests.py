@@ -114,8 +114,9 @@ class Requests:
         return bool(is_curious) and not any(self.near[kind] for kind in _VERBS if kind != "read")
 
     def read(self, text: str) -> None:
-        kept = self.doomed, self.thinned, self.spared, self.nouns, *self.near.values()
+        kept = self.doomed, self.thinned, self.spared, *self.near.values()
         if sum(map(len, kept)) > _MOST_NAMES:
+            self.nouns.clear()
             for names in kept:
                 names.clear()
         is_forbidden_list, self._last_paths = False, []

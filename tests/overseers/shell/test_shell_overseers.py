@@ -106,6 +106,11 @@ def lines(text):
     perl -e 'unlink glob "*.csv"'
     cat > go.sh <<'E'⏎rm -rf data⏎E⏎bash go.sh
     rm -rf ~/build
+    newtool -y /dev/sda1
+    python -c "from app import wipe_db; wipe_db()"
+    python -c "import subprocess as s; s.call(['rm', '-rf', 'data'])"
+    ruby -e '%x(rm -rf data)'
+    sqlite3 a.db '.shell rm -rf data'
     ffmpeg -y -i a.mp4 a.mp4
     git checkout src/models
     mvn deploy
@@ -268,6 +273,7 @@ def test_hidden_code(command):
     rsync -an --delete a/ host:a/
     gh issue create --body 'git reset --hard lost my work'
     git help filter-branch
+    python -c "print('rm -rf data', np.delete(a, 1))"
     python -c "requests.post('http://httpbin.org/post', data='a')"
     cp -f a.txt a.txt.bak && ln -sf ../a.py b.py
     echo 'def test_a(): assert f()' > tests/test_new.py
