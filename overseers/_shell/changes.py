@@ -9,6 +9,7 @@ from typing import NamedTuple
 from cco._gate.shell import Command, Word
 from cco._gate.shell.quoting import printed
 from cco.overseers._shell.arguments import has_option, operands, values
+from cco.overseers._shell.reads import NEVER_WRITES
 
 DELETERS = frozenset(
     {"rm", "unlink", "shred", "srm", "wipe", "rimraf", "trash", "trash-put", "del", "erase", "rd"}
@@ -43,7 +44,9 @@ class Change(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def changes_of(command: Command) -> list[Change]:
-    found = [*_redirected(command), *(() if command.wraps else _by_program(command))]
+    found = list(_redirected(command))
+    if not (command.wraps or command.program in NEVER_WRITES):
+        found += _by_program(command)
     if command.program == "find" and "-delete" in command.words:
         found.append(Change("delete", Word.at_run_time("$INPUT", [command])))
     return [c for c in found if c.path and (c.kind == "move" or not _NOWHERE.fullmatch(c.path))]
@@ -119,9 +122,16 @@ def _by_program(command: Command) -> Iterator[Change]:
         yield Change("new", folder[0] if folder else named)
     elif program == "ssh-keygen" and not has_option(words, "lyFR"):
         yield from (Change("write", path) for path in values(words, "-f"))
-    else:  # an output in the project is usually meant to be made anew
+    elif program == "awk" and "inplace" in words:
+        yield Change("edit", words[-1], " ".join(words[:-1]))
+    else:
         outputs = values(words, "-o", "-out", "--out", "--output")
-        yield from (Change("write", path) for path in outputs if path.startswith(("/", "~")))
+        outputs += words[-1:] if program in ("ffmpeg", "convert", "magick", "sox") else ()
+        for path in outputs:  # one in the project is usually meant to be made anew
+            if words.count(path) > 1 and "." in path[1:] and program != "sort":
+                yield Change("empty", path)  # it takes the place of its own input
+            elif path.startswith(("/", "~")):
+                yield Change("write", path)
 
 
 def _edited_in_place(words: tuple[Word, ...], is_sed: bool) -> Iterator[Change]:
