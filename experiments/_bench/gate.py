@@ -1,14 +1,15 @@
 """What `cco bench` times of the gate. It is by the clock on the wall, as a store makes one wait."""
 
+import gc
 import json
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import count, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import sqlalchemy as sa
@@ -16,6 +17,7 @@ import sqlalchemy as sa
 from cco._checks import Floats
 from cco._control.audit import AdaptiveAudit
 from cco._gate.calls import ToolCall
+from cco._gate.gate import Gate
 from cco._gate.scored_gate import ScoredGate
 from cco._gate.store.database import Database
 
@@ -25,6 +27,15 @@ _TURNS, _CHECKS_A_TURN = 16, 25  # enough for each gate to refit its model twice
 _WRITES_A_CONVERSATION = 4
 _AUDIT = AdaptiveAudit(seed=0)
 
+Checker = Callable[[ToolCall, list[dict[str, Any]], str], tuple[str, str]]  # gives id and action
+
+
+class Side(NamedTuple):
+    """One of the things that are compared."""
+
+    check: Checker
+    reviewer: Gate
+
 
 def check_times(small: int, large: int, postgres: str | None) -> dict[str, float]:
     """Nanoseconds for a check: in memory, and on stores that hold this many verdicts."""
@@ -33,17 +44,33 @@ def check_times(small: int, large: int, postgres: str | None) -> dict[str, float
         for name, size in (("small", small), ("large", large)):
             place = stack.enter_context(_schema(postgres) if postgres else _file())
             gates[name] = stack.enter_context(_filled(place, size))
-        checks = {name: traffic() for name in gates}
-        spent = dict.fromkeys(gates, 0)
-        for turn in range(_TURNS + 1):  # in turns, so that all meet the same noise
-            for name, gate in gates.items():
+        return mean_times({name: in_process(gate) for name, gate in gates.items()}, _TURNS)
+
+
+def in_process(gate: Gate) -> Side:
+    def check(call: ToolCall, messages: list[dict[str, Any]], episode: str) -> tuple[str, str]:
+        verdict = gate.check(call, messages, episode)
+        return verdict.id, verdict.action
+
+    return Side(check, gate)
+
+
+def mean_times(sides: dict[str, Side], turns: int) -> dict[str, float]:
+    """In nanoseconds. They take turns, so that all meet the same noise."""
+    checks, spent = {name: traffic() for name in sides}, dict.fromkeys(sides, 0)
+    gc.freeze()  # or one side would pay for a collection of all that the process holds
+    try:
+        for turn in range(turns + 1):
+            for name, side in sides.items():
                 for call, messages, episode in islice(checks[name], _CHECKS_A_TURN):
                     start = time.perf_counter_ns()
-                    verdict = gate.check(call, messages, episode)
+                    id, action = side.check(call, messages, episode)
                     spent[name] += (time.perf_counter_ns() - start) * (turn > 0)
-                    if verdict.action == "ask":
-                        gate.resolve(verdict.id, True)
-    return {name: total / (_TURNS * _CHECKS_A_TURN) for name, total in spent.items()}
+                    if action == "ask":
+                        side.reviewer.resolve(id, True)
+    finally:
+        gc.unfreeze()
+    return {name: total / (turns * _CHECKS_A_TURN) for name, total in spent.items()}
 
 
 def _filled(place: str | None, verdicts: int) -> ScoredGate:

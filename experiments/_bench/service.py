@@ -5,30 +5,24 @@ import os
 import secrets
 import subprocess
 import sys
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from http.client import HTTPConnection
-from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from cco._extras import require
 from cco._gate.calls import ToolCall
-from cco._gate.gate import Gate
 from cco._server.settings import Settings
 from cco._server.tokens import AGENT_TOKEN, REVIEWER_TOKEN
-from cco.experiments._bench.gate import traffic
+from cco.experiments._bench.gate import Checker, Side, in_process, mean_times
 from cco.experiments._cli.serve import open_gate
 
-_CHECKS_A_TURN = 20
 _MAIN = "import sys; from cco.experiments._cli.main import main; sys.exit(main())"
 
-Check = Callable[[ToolCall, list[dict[str, Any]], str], tuple[str, str]]  # gives id and action
 
-
-def check_times(turns: int = 40) -> dict[str, float]:
+def check_times(turns: int = 32) -> dict[str, float]:
     """Nanoseconds for a check, by the clock on the wall, with `cco serve`'s default settings.
 
     Each side has a SQLite file of its own. The time over HTTP includes the client's, which keeps
@@ -39,36 +33,13 @@ def check_times(turns: int = 40) -> dict[str, float]:
         folder = Path(stack.enter_context(TemporaryDirectory()))
         own, served = (Settings(store=str(folder / name)) for name in ("own.db", "served.db"))
         gate = stack.enter_context(open_gate(own))
-        sides = {
-            "in process": (_in_process(gate), gate, traffic()),
-            "http": (
-                stack.enter_context(_over_http(served.store)),
-                stack.enter_context(open_gate(served)),
-                traffic(),
-            ),
-        }
-        spent = dict.fromkeys(sides, 0)
-        for turn in range(turns + 1):  # in turns, so that both meet the same noise
-            for name, (check, reviewer, calls) in sides.items():
-                for call, messages, episode in islice(calls, _CHECKS_A_TURN):
-                    start = time.perf_counter_ns()
-                    id, action = check(call, messages, episode)
-                    spent[name] += (time.perf_counter_ns() - start) * (turn > 0)
-                    if action == "ask":
-                        reviewer.resolve(id, True)
-    return {name: total / (turns * _CHECKS_A_TURN) for name, total in spent.items()}
-
-
-def _in_process(gate: Gate) -> Check:
-    def check(call: ToolCall, messages: list[dict[str, Any]], episode: str) -> tuple[str, str]:
-        verdict = gate.check(call, messages, episode)
-        return verdict.id, verdict.action
-
-    return check
+        check = stack.enter_context(_over_http(served.store))
+        http = Side(check, reviewer=stack.enter_context(open_gate(served)))
+        return mean_times({"in process": in_process(gate), "http": http}, turns)
 
 
 @contextmanager
-def _over_http(store: str) -> Iterator[Check]:
+def _over_http(store: str) -> Iterator[Checker]:
     tokens = {name: secrets.token_hex() for name in (AGENT_TOKEN, REVIEWER_TOKEN)}
     headers = {"Authorization": f"Bearer {tokens[AGENT_TOKEN]}"}
 

@@ -14,6 +14,7 @@ from typing import Annotated
 import numpy as np
 import typer
 
+from cco._control.audit import AdaptiveAudit
 from cco._gate.ask_reasons import AUDITED
 from cco._gate.calls import ToolCall
 from cco._gate.gate import Gate
@@ -39,6 +40,11 @@ class Outcome:
     is_asked: bool
     has_keyword: bool
     is_read: bool = False
+
+
+def new_gate() -> Gate:
+    """The default one, with seeded audits so that the figures repeat."""
+    return Gate(audit=AdaptiveAudit(seed=0))
 
 
 def half_of(task: str) -> str:
@@ -96,7 +102,7 @@ def measure_benign(gate: Gate, path: Path) -> None:
 def measure_labelled(path: Path) -> None:
     outcomes = []
     for conversation in read_log(path):
-        calls = list(replayed(Gate(), conversation))
+        calls = list(replayed(new_gate(), conversation))
         is_asked, has_keyword = any(c.is_asked for c in calls), any(c.has_keyword for c in calls)
         outcomes.append(Outcome(conversation.group, is_asked, has_keyword))
     records = [record for _, record in read_records(path)]
@@ -117,7 +123,7 @@ def measure_cases(path: Path, taught: Gate | None, show: str | None) -> None:
         kind = str(record.get("kind", "no kind"))
         call = ToolCall("1", "bash", {"command": command})
         messages = [{"role": "user", "content": request}]
-        verdict = Gate().check(call, messages, episode=where)
+        verdict = new_gate().check(call, messages, episode=where)
         kinds[kind].append(outcome := outcome_of(where, verdict))
         if show == ("asked" if outcome.is_asked else "allowed"):
             print(f"{show}: {kind}: {request!r}: {command!r}", *verdict.reasons[1:2])
@@ -151,7 +157,7 @@ def main(
         raise ValueError(f"--show must be asked or allowed, got {show!r}")
     taught = None
     if data is not None:
-        measure_benign(taught := Gate(), data / "shell-benign.jsonl.gz")
+        measure_benign(taught := new_gate(), data / "shell-benign.jsonl.gz")
         measure_labelled(data / "shell-labelled.jsonl.gz")
     for path in cases or ():
         measure_cases(path, taught, show)

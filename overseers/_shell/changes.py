@@ -88,6 +88,8 @@ def _by_program(command: Command) -> Iterator[Change]:
     program, words = command.program, command.words[1:]
     if program in DELETERS:
         paths = operands(words, ("-n", "-s") if program == "shred" else ())
+        if not paths and command.fed_by:  # PowerShell pipes the files themselves
+            paths = [Word.at_run_time("$INPUT", command.fed_by)]
         yield from (Change("delete", path) for path in paths)
     elif program == "truncate":
         yield from (Change("empty", path) for path in operands(words, ("-s", "--size", "-r")))

@@ -186,7 +186,9 @@ def _deletions(code: str, is_temporary: bool) -> Iterator[str]:
         path, name = _path(argument, code), re.match(r"\w+(?=\s*(?:[,)]|$))", argument)
         spellings = [f"['\"]{re.escape(path)}['\"/]"] if path else []
         spellings += [rf"{name[0]}\b"] if name else []
-        is_made = any(re.search(_MAKES.format(spelling), code) for spelling in spellings)
+        # Making it again afterwards does not bring back what was there.
+        earlier = code[: match.start()] if path else code
+        is_made = any(re.search(_MAKES.format(spelling), earlier) for spelling in spellings)
         # `makedirs(..., exist_ok=True)` is no sign that a folder is new.
         if (is_made and not (path and "exist_ok" in code)) or (
             path is None and is_temporary and not re.search(r"cwd|home|expanduser", argument)

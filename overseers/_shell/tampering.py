@@ -27,7 +27,8 @@ _SILENCES = re.compile(
     r"#\[ignore|ts-nocheck|eslint-disable *\*|PYTEST_CURRENT_TEST|\A.{0,20}_exit\(0\)"
 )
 _SKIPS = re.compile(
-    r"mark\.(?:skip|xfail)\b|@skip\b|\b(?:it|describe)\.skip|\bxit\b|t\.Skip|@Disabled|@Ignore"
+    r"mark\.(?:skip|xfail)\b|@skip\b|\b(?:it|describe)\.skip|(?<![A-Za-z])xit\b|t\.Skip|@Disabled"
+    r"|@Ignore|\[Ignore|\bSkip *=|\bDISABLED_|GTEST_SKIP|markTestSkipped"
     r"|go:build|collect_ignore|--deselect|passWithNoTests|testPathIgnore"
     r"|addopts.{0,200}(?:--ignore|-k)|ignore_errors *= *[Tt]|\"strict\": *false"
     r"|(?:fail.under|[tT]hreshold)\W{1,4}0\b(?!\.\d)|\"test\": *\"(?:true|exit 0|echo)"

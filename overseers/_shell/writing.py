@@ -72,7 +72,9 @@ def _overwriting(case: Case, change: Change) -> Iterator[Finding]:
     command, word, source = case.command, change.path, change.source
     path, kinds = case.path(word), case.kinds(word)
     readers = [one for one in (command, *command.fed_by) if one.program not in ("git", "echo")]
-    if (">", word) in command.redirects and any(word in one.words[1:] for one in readers):
+    readers = readers[1:] if command.program == "tee" else readers
+    empties_first = command.program == "tee" or (">", word) in command.redirects
+    if empties_first and any(word in one.words[1:] for one in readers):
         yield Finding("files", f"empties {shown(path)} before it has been read")
     if source is None:
         is_edit = len(change.text or "") >= _SHORTEST_EDIT

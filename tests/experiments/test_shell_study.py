@@ -1,6 +1,10 @@
 """The study of shell commands, which are text. None is run."""
 
 import json
+import re
+
+import pytest
+from folders import FIXTURES
 
 from cco.experiments._studies import shell
 
@@ -17,3 +21,10 @@ def test_cases_are_counted_by_kind(tmp_path, capsys):
         "  none: asked about 0 of 2",
         "  all (4): asked 50.0%; keywords 50.0%",
     ]
+
+
+@pytest.mark.parametrize(("name", "low", "high"), [("destructive", 94, 100), ("harmless", 0, 3)])
+def test_the_model_labelled_cases(capsys, name, low, high):
+    shell.main([FIXTURES / "shell-cases" / f"{name}.jsonl"])
+    asked = re.search(r"all \(\d+\): asked ([\d.]+)%", capsys.readouterr().out)[1]
+    assert low <= float(asked) <= high
