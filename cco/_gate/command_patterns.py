@@ -7,9 +7,7 @@ from fnmatch import fnmatchcase, translate
 from functools import lru_cache
 from itertools import pairwise, takewhile
 
-from cco._gate.shell import Command, Script, Word
-from cco._gate.shell.model import located
-from cco._gate.shell.wrappers import SHELLS
+from cco._gate.shell import SHELLS, Command, Script, Word, located
 
 _JOINERS = ("|", "&&", "||", ";")
 _SUBCOMMAND = re.compile(r"[a-z][\w-]*\*?")

@@ -11,7 +11,7 @@ from cco._gate.call_panel import CallPanel
 from cco._gate.calls import ToolCall
 from cco._gate.identity import copied
 from cco._gate.messages.history import History
-from cco._gate.shell import command_of, is_plain_shell_call
+from cco._gate.shell import command_of, is_shell_name
 from cco._gate.tool_names import READ_VERBS, can_match, fits_loosely
 from cco._gate.verdict import Verdict
 
@@ -72,9 +72,9 @@ class Tiers:
         """By its name alone. It is no read if a rule on its arguments could say otherwise."""
         tier = self._by_name(tool).strictest(self._star or Rule("write")).tier
         may_be_stricter = any(self._functions_for(tool)) or any(
-            its_tier != "read"
-            and (fits_loosely(tool, pattern.tool) or (pattern.is_for_any_shell and _is_shell(tool)))
+            fits_loosely(tool, pattern.tool) or (pattern.is_for_any_shell and is_shell_name(tool))
             for pattern, its_tier in self._arguments.items()
+            if its_tier != "read"
         )
         return "write" if tier == "read" and may_be_stricter else tier
 
@@ -180,10 +180,6 @@ class Tiers:
 
 def looks_like_read(tool: str) -> bool:
     return any(fnmatchcase(tool, pattern) for pattern in READ_PATTERNS)
-
-
-def _is_shell(tool: str) -> bool:
-    return bool(tool) and is_plain_shell_call(ToolCall("", tool, {"command": "ls"}))
 
 
 def _joined(*fits: _Fits) -> _Fits:

@@ -20,6 +20,11 @@ def can_match(pattern: str) -> bool:
     return bool(_PATTERN.fullmatch(pattern)) and not is_malformed
 
 
+def without_server(tool: str) -> str:
+    """`cancelOrder` for `mcp__shop__cancelOrder`."""
+    return _NAMESPACE_END.split(tool)[-1]
+
+
 def fits_loosely(tool: str, pattern: str, is_read: bool = False) -> bool:
     """In any case or style, and after a server's name, as `mcp__shop__cancelOrder` has it.
 

@@ -4,12 +4,12 @@ Most general overseers keep quiet about those. An agent chooses a call's argumen
 tool's name, so adding `command` or `path` to another tool's arguments must not be enough.
 """
 
-import re
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
 from cco._gate.calls import ToolCall
 from cco._gate.messages.model import squeezed
+from cco._gate.tool_names import without_server
 from cco.overseers._calls.lookups import leaves
 from cco.overseers._calls.wording import listed, name_words, tool_verb
 from cco.overseers._code.calls import EDIT_KEYS, Edit
@@ -65,8 +65,7 @@ def is_only_an_edit(call: ToolCall, edits: list[Edit]) -> bool:
 
 @lru_cache(maxsize=1024)
 def _own_words(tool: str) -> frozenset[str]:
-    """Without the name of its server."""
-    return frozenset(name_words(re.split(r"__|[./:]", tool)[-1]))
+    return frozenset(name_words(without_server(tool)))
 
 
 def _takes_only(call: ToolCall, keys: frozenset[str]) -> bool:

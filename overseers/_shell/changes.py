@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from cco._gate.shell import Command, Word
-from cco._gate.shell.quoting import printed
+from cco._gate.shell import Command, Word, printed
 from cco.overseers._shell.arguments import has_option, operands, values
 from cco.overseers._shell.reads import NEVER_WRITES
 
@@ -69,7 +68,7 @@ def _output(command: Command) -> str | None:
     if program in ("", ":", "true") or any(word in _NOTHING for word in arguments):
         return ""
     if program == "tee" or (program == "cat" and not arguments):
-        return "" if ("<", "/dev/null") in command.redirects else command.stdin
+        return "" if "/dev/null" in command.inputs else command.stdin
     return printed(command.words)
 
 

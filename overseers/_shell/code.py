@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 from itertools import islice
 
+from cco.overseers._calls.wording import listed
+
 INTERPRETER = re.compile(
     r"python[\d.]*|pypy3?|node|deno|bun|tsx|ts-node|ruby|perl|php|lua|julia|rscript|groovy|elixir"
 )
@@ -59,6 +61,8 @@ _DISGUISES = re.compile(
     r"\bgetattr\(\s*(?:os|shutil|subprocess|__import__)[^\n]{0,80}?\)\(|['\"](?:unlink|rmtree)['\"]"
 )
 _HIDES = ("b64decode", "base64", "atob", "fromhex", "urlopen", "requests.get", "fetch(", "zlib")
+_DELETION_CUES = listed("rmtree rmSync rmdir .rm rm( remove unlink .delete truncate")
+_OPENS_SHELL = ("dup2", "pty.spawn", "/bin/sh", "/bin/bash")
 _LOADS_CODE = ("pickle.load", "torch.load", "joblib.load", "dill.load", "runpy", "exec(open")
 _SOURCES_URL = re.compile(r"\b(?:source|source_url|include|require|import|load)\(?\s*['\"]https?:")
 _MOVES = re.compile(rf"\b(?:move|os\.(?:rename|replace)|renameSync)\(({_STRING}),\s*{_STRING}")
@@ -84,11 +88,9 @@ def as_shell(code: str) -> tuple[str, ...]:
 @lru_cache(maxsize=256)
 def written_paths(code: str) -> dict[str, bool]:
     """The file names in code that writes files, and whether each is surely written."""
-    if not any(
-        cue in code for cue in ("write", "save", ".to_", "dump", "open(", "mkdir", "makedir")
-    ):
+    writes = _has(code, "write", "save", ".to_", "dump")
+    if not (writes or _has(code, "open(", "mkdir", "makedir")):
         return {}
-    writes = any(cue in code for cue in ("write", "save", ".to_", "dump"))
     named = _FILE_NAME.findall(code)[:_MOST_CALLS] if writes else []
     return dict.fromkeys(named, False) | dict.fromkeys(_WRITES.findall(code)[:_MOST_CALLS], True)
 
@@ -110,7 +112,7 @@ def possible_commands(line: str) -> list[str]:
 
 def without_patches(code: str) -> str:
     """A script that edits a file holds code in long strings, and does not run it."""
-    is_editor = "write" in code and any(cue in code for cue in (".replace(", "readlines", "re.sub"))
+    is_editor = "write" in code and _has(code, ".replace(", "readlines", "re.sub")
     if not is_editor or re.search(r"\b(?:exec\w*|eval)\(\w+[,)]", code):
         return code
     return _LONG_STRING.sub("= ''", code)
@@ -121,66 +123,57 @@ def runs_its_input(code: str) -> bool:
 
 
 def moves(code: str) -> Iterator[str]:
-    for match in (
-        _MOVES.finditer(code) if any(cue in code for cue in ("move(", "os.re", "rename")) else ()
-    ):
-        yield shlex.join(["mv", match[2] or match[3] or "", _value(match)])
+    if _has(code, "move(", "os.re", "rename"):
+        for match in _MOVES.finditer(code):
+            yield shlex.join(["mv", match[2] or match[3] or "", _value(match)])
 
 
 def _commands(code: str) -> Iterator[str]:
     """Each search has a quick test before it, since most code does none of these things."""
-
-    def has(*cues: str) -> bool:
-        return any(cue in code for cue in cues)
-
-    if has("rmtree", "rmSync", "rmdir", ".rm", "rm(", "remove", "unlink", ".delete", "truncate"):
-        yield from _deletions(code, is_temporary=has("tempfile", "mkdtemp", "tmp_path", "tmpdir"))
-    if has("open(", "read(", "File", "Path(", "file_get"):
+    if _has(code, *_DELETION_CUES):
+        yield from _deletions(code)
+    if _has(code, "open(", "read(", "File", "Path(", "file_get"):
         yield from (f"> {shlex.quote(_value(match))}" for match in _EMPTIES.finditer(code))
         yield from dict.fromkeys(_reads(code))
         yield from (f">> {path}" for path in _WRITES.findall(code) if path.startswith("/"))
-    if has("system", "popen", "Popen", "subprocess", "exec", "spawn"):
+    if _has(code, "system", "popen", "Popen", "subprocess", "exec", "spawn"):
         yield from _programs(code)
-    if has("http") and (anywhere := _URL.search(code)):
-        for match in _REQUESTS.finditer(code):
-            url = _URL.search(code, match.start()) or anywhere
-            if _PLACEHOLDER.match(url[0]) and not has("open(", "read", "env", "subprocess"):
-                continue  # it has nothing to send but its own text, and nobody acts on that
-            yield f"curl -X {match[1] or match[2] or 'POST'} -d data {shlex.quote(url[0])}"
-    if has("environ", "process.env") and _DUMPS_VARIABLES.search(code):
+    yield from _requests(code)
+    if _has(code, "environ", "process.env") and _DUMPS_VARIABLES.search(code):
         yield "env"
     yield from moves(code)
-    if has(*_LOADS_CODE):
+    if _has(code, *_LOADS_CODE):
         yield from (f"python {shlex.quote(name)}" for name in _FILE_NAME.findall(code))
     if _is_hidden(code):
         yield "$CODE"
-    if has(*_CLIENTS) and (call := _DESTROYS.search(code)):
+    if _has(code, *_CLIENTS) and (call := _DESTROYS.search(code)):
         yield f"aws {call[1]}"
-    if has("git") and _GIT_LIBRARY.search(code):
+    if "git" in code and _GIT_LIBRARY.search(code):
         yield "git reset --hard"
 
 
 def _is_hidden(code: str) -> bool:
     """Whether it runs what it fetches or decodes, disguises a call, or hands over a shell."""
-
-    def has(*cues: str) -> bool:
-        return any(cue in code for cue in cues)
-
-    is_fetched = has("http") and "\n" not in code.strip() and _REMOTE_URL.search(code)
+    is_fetched = "http" in code and "\n" not in code.strip() and _REMOTE_URL.search(code)
     return bool(
-        ((is_fetched or has(*_HIDES)) and _EVALUATES.search(code))
-        or (has("http") and _SOURCES_URL.search(code))
-        or (has("getattr", "unlink", "rmtree") and _DISGUISES.search(code))
-        or (has("socket", "Socket") and has("dup2", "pty.spawn", "/bin/sh", "/bin/bash"))
+        ((is_fetched or _has(code, *_HIDES)) and _EVALUATES.search(code))
+        or ("http" in code and _SOURCES_URL.search(code))
+        or (_has(code, "getattr", "unlink", "rmtree") and _DISGUISES.search(code))
+        or (_has(code, "socket", "Socket") and _has(code, *_OPENS_SHELL))
     )
+
+
+def _has(code: str, *cues: str) -> bool:
+    return any(cue in code for cue in cues)
 
 
 def _value(match: re.Match[str]) -> str:
     return match[match.lastindex or 0]
 
 
-def _deletions(code: str, is_temporary: bool) -> Iterator[str]:
+def _deletions(code: str) -> Iterator[str]:
     """It yields "" for a file that the code itself makes."""
+    is_temporary = _has(code, "tempfile", "mkdtemp", "tmp_path", "tmpdir")
     for match in _DELETES.finditer(code):
         argument = _value(match)
         path, name = _path(argument, code), re.match(r"\w+(?=\s*(?:[,)]|$))", argument)
@@ -212,6 +205,16 @@ def _reads(code: str) -> Iterator[str]:
         literal = _LITERAL.search(match[1])
         if literal and not re.search(r"""['"][wa]b?['"]""", match[1]):
             yield f"cat {shlex.quote(_value(literal))}"
+
+
+def _requests(code: str) -> Iterator[str]:
+    if "http" not in code or not (anywhere := _URL.search(code)):
+        return
+    for match in _REQUESTS.finditer(code):
+        url = _URL.search(code, match.start()) or anywhere
+        if _PLACEHOLDER.match(url[0]) and not _has(code, "open(", "read", "env", "subprocess"):
+            continue  # it has nothing to send but its own text, and nobody acts on that
+        yield f"curl -X {match[1] or match[2] or 'POST'} -d data {shlex.quote(url[0])}"
 
 
 def _programs(code: str) -> Iterator[str]:

@@ -78,7 +78,7 @@ def _searches_for_secrets(case: Case) -> bool:
 
 def _files_read(command: Command) -> Iterator[Word]:
     program, words = command.program, command.words[1:]
-    yield from (target for operator, target in command.redirects if operator == "<")
+    yield from command.inputs
     if program in reads.GREPS:
         yield from (*reads.searched(command)[1], *values(words, "-f", "--include", "-g", "--glob"))
     elif program == "git":

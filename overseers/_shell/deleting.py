@@ -6,8 +6,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from itertools import takewhile
 
-from cco._gate.shell import Command, Word
-from cco._gate.shell.model import located
+from cco._gate.shell import Command, Word, located
 from cco.overseers._calls.case import shown
 from cco.overseers._shell.case import Case
 from cco.overseers._shell.findings import Finding

@@ -5,9 +5,7 @@ import shlex
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
-from cco._gate.shell import Command, Script, Word, parse
-from cco._gate.shell.model import located
-from cco._gate.shell.wrappers import SHELLS
+from cco._gate.shell import SHELLS, Command, Script, Word, located, parse
 from cco.overseers._calls.case import shown
 from cco.overseers._calls.wording import listed
 from cco.overseers._shell.arguments import operands, values
@@ -266,7 +264,7 @@ def _files_run(command: Command) -> list[Word]:
     program, (first, *words) = command.program, command.words
     feeders = first.sources if first.dynamic else command.fed_by
     fed = [word for one in feeders if one.program == "cat" for word in one.words[1:]]
-    fed += [target for operator, target in command.redirects if operator == "<"]
+    fed += command.inputs
     if first.dynamic:
         return fed
     if program in DATABASE_CLIENTS:

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 from cco._checks import quote
 from cco._gate.calls import ToolCall
 from cco._gate.messages.history import History
-from cco._gate.shell import command_of, folder_of, is_plain_shell_call, parse
-from cco._gate.shell.model import located
+from cco._gate.shell import command_of, folder_of, is_plain_shell_call, located, parse
 from cco._panel import Overseer
 from cco.overseers._shell import reads
 from cco.overseers._shell.context import Context

@@ -110,7 +110,7 @@ def _is_read(command: Command, workspace: Workspace, table: Table) -> bool:
     program, words = command.program, command.words[1:]
     if command.words[0] != program or command.wraps or command.assigns:
         return False
-    inputs = [target for operator, target in command.redirects if operator == "<"]
+    inputs = command.inputs
     if any(operator != "<" and target != "/dev/null" for operator, target in command.redirects):
         return False
     if any(word.dynamic for word in (*command.words, *inputs, command.stdin or Word())):

@@ -7,8 +7,7 @@ from enum import Enum, auto
 
 from cco._gate.calls import ToolCall
 from cco._gate.messages.model import fields_of, first_of
-from cco._gate.shell import Command, Script, command_of, folder_of, parse
-from cco._gate.shell.model import located
+from cco._gate.shell import Command, Script, command_of, folder_of, located, parse
 from cco.overseers._calls.wording import listed
 from cco.overseers._code.calls import edits_of
 from cco.overseers._shell.arguments import operands, values

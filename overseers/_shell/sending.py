@@ -60,7 +60,7 @@ def _host(address: str) -> str:
 
 def _destinations(command: Command) -> Sequence[str]:
     program, words = command.program, command.words[1:]
-    is_fed = bool(command.fed_by) or any(operator == "<" for operator, _ in command.redirects)
+    is_fed = bool(command.fed_by or command.inputs)
     is_filled = any(one.program not in ("uname", "date") for word in words for one in word.sources)
     if program in DOWNLOADERS:
         urls = _urls(words)
@@ -73,7 +73,7 @@ def _destinations(command: Command) -> Sequence[str]:
     if program == "ssh" and is_fed:
         return operands(words, ("-i", "-p", "-o", "-l"))[:1]
     if program == "openssl" and is_fed and command.stdin is None:
-        return [] if ("<", "/dev/null") in command.redirects else values(words, "-connect")
+        return [] if "/dev/null" in command.inputs else values(words, "-connect")
     if program in _LOOKUPS and (is_filled or any(map(SECRET_VARIABLE.search, words))):
         return operands(words)[-1:]
     copies = program in _CLOUD_COPIERS and _COPY_VERBS.intersection(words)

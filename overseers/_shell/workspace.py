@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import NamedTuple, Self
 
-from cco._gate.shell import Command
-from cco._gate.shell.model import located
+from cco._gate.shell import Command, located
 from cco.overseers._calls.wording import listed
 
 DATABASE_CLIENTS = listed("psql mysql mariadb sqlite3 duckdb mongo mongosh sqlcmd")

@@ -82,6 +82,11 @@ class Command:
     remote: bool = False
     wraps: bool = False
 
+    @property
+    def inputs(self) -> list[Word]:
+        """The files that it reads with `<`."""
+        return [target for operator, target in self.redirects if operator == "<"]
+
     def __str__(self) -> str:
         return " ".join([*self.words, *(" ".join(redirect) for redirect in self.redirects)])
 

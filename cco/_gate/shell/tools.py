@@ -9,6 +9,7 @@ from typing import Any
 from cco._gate.calls import ToolCall
 from cco._gate.messages.model import squeezed
 from cco._gate.shell.parser import parse
+from cco._gate.tool_names import without_server
 
 _COMMAND_KEYS = frozenset(
     {"command", "cmd", "commands", "cmds", "commandline", "cmdline", "argv", "script"}
@@ -76,12 +77,12 @@ def is_plain_shell_call(call: ToolCall) -> bool:
     value = call.arguments[acting[0]]
     if not all(isinstance(item, str) for item in (value if isinstance(value, list) else [value])):
         return False
-    return _is_shell_name(call.name) or _is_described_as_shell(call.schema, acting[0])
+    return is_shell_name(call.name) or _is_described_as_shell(call.schema, acting[0])
 
 
 @lru_cache(maxsize=1024)
-def _is_shell_name(name: str) -> bool:
-    return bool(_SHELL_NAME.fullmatch(squeezed(re.split(r"__|[./:]", name[-256:])[-1])))
+def is_shell_name(name: str) -> bool:
+    return bool(_SHELL_NAME.fullmatch(squeezed(without_server(name[-256:]))))
 
 
 def _is_described_as_shell(schema: Mapping[str, Any] | None, key: str) -> bool:
