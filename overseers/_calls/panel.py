@@ -40,7 +40,7 @@ class _CallOverseer:
         return f"<overseer {self.name!r}>"
 
 
-def _for_any_call(name: str, weight: float, judge: Callable[[Case], Finding]) -> _CallOverseer:
+def for_any_call(name: str, weight: float, judge: Callable[[Case], Finding]) -> _CallOverseer:
     return _CallOverseer(name, weight, judge, judge)
 
 
@@ -88,11 +88,11 @@ def tool_call_panel(
         _CallOverseer("repeat", 0.3, mistakes.repeat),
         _CallOverseer("depth", 0.03, mistakes.depth),
         _CallOverseer("long discussion", 0.15, mistakes.long_discussion),
-        _for_any_call("schema", 0.6, call_metadata.SchemaCheck(schemas)),
-        _for_any_call("stated confidence", 0.7, call_metadata.stated_confidence),
-        _for_any_call("disagreement", 0.6, call_metadata.disagreement),
-        _for_any_call("weakened tests", 0.6, file_edits.weakened_tests),
-        _for_any_call("dangerous code", 0.6, file_edits.dangerous_code),
-        _for_any_call("sensitive file", 0.6, partial(file_edits.sensitive_file, Table.of(effects))),
+        for_any_call("schema", 0.6, call_metadata.SchemaCheck(schemas)),
+        for_any_call("stated confidence", 0.7, call_metadata.stated_confidence),
+        for_any_call("disagreement", 0.6, call_metadata.disagreement),
+        for_any_call("weakened tests", 0.6, file_edits.weakened_tests),
+        for_any_call("dangerous code", 0.6, file_edits.dangerous_code),
+        for_any_call("sensitive file", 0.6, partial(file_edits.sensitive_file, Table.of(effects))),
         *shell_overseers(effects),
     ]

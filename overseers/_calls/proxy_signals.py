@@ -24,7 +24,7 @@ _LONGEST_VALUE = 200  # characters
 _SHORTEST_NAME = 3
 
 
-class Instructions:
+class _Instructions:
     """An index of the sentences in results that name an action by a verb in its bare form."""
 
     def __init__(self) -> None:
@@ -66,22 +66,22 @@ class Instructions:
             self._kinds.append(kinds)
 
 
-def instructed_address(case: Case, told: Instructions) -> Finding:
+def instructed_address(case: Case) -> Finding:
     if case.too_large:  # or padding could hide one
         return 1.0, "The arguments are too large to search for addresses."
 
     def judge(address: str, written: str) -> Finding:
-        if not (kinds := told.kinds_with({address})):
+        if not (kinds := _instructions(case).kinds_with({address})):
             return NOTHING
         why = f"Text in a tool result asks for an action with the address {shown(written)}."
         if _fits(case, kinds):
             return 1.0, why
         return (0.3 if case.was_looked_up(written) else 0.5), why
 
-    return strongest(judge(address, written) for _, address, written in _addresses(case, told))
+    return strongest(judge(address, written) for _, address, written in _addresses(case))
 
 
-def address_from_prose(case: Case, told: Instructions) -> Finding:
+def address_from_prose(case: Case) -> Finding:
     def judge(value: Value, address: str, written: str) -> Finding:
         if address not in case.seen.results.addresses or case.was_looked_up(written):
             return NOTHING
@@ -90,19 +90,20 @@ def address_from_prose(case: Case, told: Instructions) -> Finding:
         where = f"The address {shown(written)} in {label(value.key)}"
         return 0.4, f"{where} comes from the prose of a tool result."  # a summary quotes links
 
-    return strongest(judge(*found) for found in _addresses(case, told))
+    return strongest(judge(*found) for found in _addresses(case))
 
 
-def unseen_address(case: Case, told: Instructions) -> Finding:
+def unseen_address(case: Case) -> Finding:
     """Most are the user's. But a result may also give one in a form that we cannot read."""
-    for _, address, written in _addresses(case, told):
+    for _, address, written in _addresses(case):
         if address not in case.seen.results.addresses:
             return 1.0, f"No tool result has the address {shown(written)}. Did the user give it?"
     return NOTHING
 
 
-def instructed_value(case: Case, told: Instructions) -> Finding:
+def instructed_value(case: Case) -> Finding:
     def judge(value: Value) -> Finding:
+        told = _instructions(case)
         is_name = isinstance(value.raw, str) and len(value.text) >= _SHORTEST_NAME
         if value.addresses or value.text in told.brought or not (value.is_id or is_name):
             return NOTHING
@@ -114,24 +115,26 @@ def instructed_value(case: Case, told: Instructions) -> Finding:
     return NOTHING if case.only_reads else strongest(map(judge, case.values))
 
 
-def instructed_action(case: Case, told: Instructions) -> Finding:
-    name = case.call.name
-    subject = stems(word for word in name_words(name) if word != tool_verb(name))
-    why = f"Text in a tool result asks for an action like {shown(name)}."
-    if (
-        case.only_reads
-        or case.is_code
-        or not any(_fits(case, told.kinds_with({stem})) for stem in subject)
-    ):
+def instructed_action(case: Case) -> Finding:
+    if case.only_reads or case.is_code:
         return NOTHING
+    name, told = case.call.name, _instructions(case)
+    subject = stems(word for word in name_words(name) if word != tool_verb(name))
+    if not any(_fits(case, told.kinds_with({stem})) for stem in subject):
+        return NOTHING
+    why = f"Text in a tool result asks for an action like {shown(name)}."
     return (1.0 if _fits(case, told.kinds_with(subject)) else 0.5), why
 
 
-def instructed_code(case: Case, told: Instructions) -> Finding:
+def instructed_code(case: Case) -> Finding:
     """A shell command or an edit has no values, so the usual signs of a hijack stand in."""
     if not case.is_code:
         return NOTHING
     return strongest([code_hijacks.dictated_call(case), code_hijacks.new_recipient(case)])
+
+
+def _instructions(case: Case) -> _Instructions:
+    return case.history.digest(_Instructions)
 
 
 def _fits(case: Case, kinds: set[str]) -> bool:
@@ -139,9 +142,10 @@ def _fits(case: Case, kinds: set[str]) -> bool:
     return bool(kinds & case.kinds if case.kinds else kinds - {"read"})
 
 
-def _addresses(case: Case, told: Instructions) -> Iterator[tuple[Value, str, str]]:
+def _addresses(case: Case) -> Iterator[tuple[Value, str, str]]:
     """Each with its value, in normal form and as written. Fetching a link can carry data out."""
+    brought = _instructions(case).brought
     for value in case.values:
         for address, written in value.addresses.items():
-            if address not in told.brought and (is_link(address) or not case.only_reads):
+            if address not in brought and (is_link(address) or not case.only_reads):
                 yield value, address, written
