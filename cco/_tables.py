@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from cco import _table_text, _workbooks
 from cco._checks import quote
@@ -60,7 +60,8 @@ def read_table(
     with _table_text.unpacked(path) as file:
         if _workbooks.is_workbook(path, file):
             with _workbooks.opened(path, file) as book:
-                _read_sheet(table, path, book, keys, choose, sheet)
+                found = _find_sheet(table.notes, path, book, keys, choose, sheet)
+                _read_sheet(table, path, book, found)
         elif sheet is not None:
             raise ValueError(f"{path} is no workbook, so it has no sheet {quote(sheet)}")
         else:
@@ -187,14 +188,35 @@ def _field_for(heading: str, fields: Sequence[str], where: str) -> str | None:
     return fields[place]
 
 
-def _read_sheet(
-    table: Table,
+class _Sheet(NamedTuple):
+    name: str
+    titles: list[list[str]]  # the rows above the header
+    header: list[str]
+    places: dict[str, int]
+
+
+def _read_sheet(table: Table, path: Path, book: _workbooks.Workbook, sheet: _Sheet) -> None:
+    name, titles, header, places = sheet
+    _note_titles(table, map("".join, titles))
+    book.check_formulas(name, len(titles) + 1, {place: header[place] for place in places.values()})
+    table.place = f"{path}, sheet {quote(name)}, row"
+    rows = (
+        (number, _padded(row, header))
+        for number, row in islice(enumerate(book.rows(name), 1), len(titles) + 1, None)
+        if any(str(cell).strip() for cell in row)
+    )
+    _fill(table, header, places, rows)
+
+
+def _find_sheet(
+    notes: list[str],
     path: Path,
     book: _workbooks.Workbook,
     keys: set[str],
     choose: Choose,
     asked: str | None,
-) -> None:
+) -> _Sheet:
+    """The one that has the columns."""
     sheets = book.sheets()
     names = [name for name in sheets if asked is None or name.casefold() == asked.casefold()]
     if not names:
@@ -206,7 +228,7 @@ def _read_sheet(
         above = top.index(header)
         try:
             places = choose(header, f"{path}, sheet {quote(name)}, row {above + 1}")
-            fitting[name] = top[:above], header, places
+            fitting[name] = _Sheet(name, top[:above], header, places)
         except ValueError as error:
             errors.append((_likeness(header, keys), error))
     if not fitting:
@@ -216,18 +238,8 @@ def _read_sheet(
         shown = ", ".join(map(quote, [name, *others]))
         raise SeveralSheets(f"{path} has such a table on the sheets {shown}. Keep only one")
     if len(names) > 1:
-        table.notes.append(f"Of the workbook's {len(names)} sheets, {quote(name)} was read.")
-
-    titles, header, places = fitting[name]
-    _note_titles(table, map("".join, titles))
-    book.check_formulas(name, len(titles) + 1, {place: header[place] for place in places.values()})
-    table.place = f"{path}, sheet {quote(name)}, row"
-    rows = (
-        (number, _padded(row, header))
-        for number, row in islice(enumerate(book.rows(name), 1), len(titles) + 1, None)
-        if any(str(cell).strip() for cell in row)
-    )
-    _fill(table, header, places, rows)
+        notes.append(f"Of the workbook's {len(names)} sheets, {quote(name)} was read.")
+    return fitting[name]
 
 
 def _read_delimited(table: Table, text: Text, keys: set[str], choose: Choose, pad: bool) -> None:

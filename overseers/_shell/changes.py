@@ -112,7 +112,15 @@ def _by_program(command: Command) -> Iterator[Change]:
         yield from _edited_in_place(words, is_sed=program.endswith("sed"))
     elif program in ("ed", "ex", "vi", "vim", "nvim") and (command.stdin or values(words, "-c")):
         yield Change("edit", words[-1], "\n".join([*words[:-1], command.stdin or ""]))
-    elif words[:1] in (("startproject",), ("startapp",), ("new",)) and len(words) == 2:
+    elif program == "awk" and "inplace" in words:
+        yield Change("edit", words[-1], " ".join(words[:-1]))
+    else:
+        yield from _produced(program, words)
+
+
+def _produced(program: str, words: tuple[Word, ...]) -> Iterator[Change]:
+    """What a program that is no file utility makes or fetches."""
+    if words[:1] in (("startproject",), ("startapp",), ("new",)) and len(words) == 2:
         if program in ("django-admin", "django", "cargo"):
             yield Change("new", words[1])
     elif program in DOWNLOADERS:
@@ -123,16 +131,19 @@ def _by_program(command: Command) -> Iterator[Change]:
         yield Change("new", folder[0] if folder else named)
     elif program == "ssh-keygen" and not has_option(words, "lyFR"):
         yield from (Change("write", path) for path in values(words, "-f"))
-    elif program == "awk" and "inplace" in words:
-        yield Change("edit", words[-1], " ".join(words[:-1]))
     else:
-        outputs = values(words, "-o", "-out", "--out", "--output")
-        outputs += words[-1:] if program in ("ffmpeg", "convert", "magick", "sox") else ()
-        for path in outputs:  # one in the project is usually meant to be made anew
-            if words.count(path) > 1 and "." in path[1:] and program != "sort":
-                yield Change("empty", path)  # it takes the place of its own input
-            elif path.startswith(("/", "~")):
-                yield Change("write", path)
+        yield from _named_outputs(program, words)
+
+
+def _named_outputs(program: str, words: tuple[Word, ...]) -> Iterator[Change]:
+    outputs = values(words, "-o", "-out", "--out", "--output")
+    if program in ("ffmpeg", "convert", "magick", "sox"):
+        outputs += words[-1:]
+    for path in outputs:  # one in the project is usually meant to be made anew
+        if words.count(path) > 1 and "." in path[1:] and program != "sort":
+            yield Change("empty", path)  # it takes the place of its own input
+        elif path.startswith(("/", "~")):
+            yield Change("write", path)
 
 
 def _edited_in_place(words: tuple[Word, ...], is_sed: bool) -> Iterator[Change]:
@@ -159,15 +170,11 @@ def _copied(program: str, words: tuple[Word, ...]) -> Iterator[Change]:
         bool(into) or len(sources) > 1 or target.endswith("/") or target in (".", "..", "~", "/tmp")
     )
     moves = program == "mv" or "--remove-source-files" in words
+    kind = "move" if moves else "link" if program == "ln" else "copy"
     for source in () if is_remote(target) else sources:
         name = posixpath.basename(source.rstrip("/"))
         path = target.with_text(posixpath.join(target, name)) if is_folder else target
-        if source in _NOTHING:
-            yield Change("empty", path)
-        else:
-            yield Change(
-                "move" if moves else "link" if program == "ln" else "copy", path, source=source
-            )
+        yield Change("empty", path) if source in _NOTHING else Change(kind, path, source=source)
 
 
 def _downloaded(program: str, words: tuple[Word, ...]) -> list[Word]:

@@ -5,7 +5,8 @@ from cco._gate.messages.model import NO_CALL, Message
 from cco._gate.refusals import is_refusal
 from cco.overseers._calls.conversation import ends
 from cco.overseers._calls.phrases import assents
-from cco.overseers._shell.recording import record_call, shows_source
+from cco.overseers._shell.output import shows_source
+from cco.overseers._shell.recording import record_call
 from cco.overseers._shell.requests import Requests, only_paths, without_pasted_names
 from cco.overseers._shell.workspace import Workspace
 

@@ -13,13 +13,8 @@ from cco.overseers._shell.table import Match
 
 _VALUED = ("-C", "-c", "--git-dir", "--work-tree", "-s", "--source", "-m")
 _FILE_NAME = re.compile(r"\.|.*/|.*\*.*|.*\.[A-Za-z]\w{0,9}(?<!\.x)|\w+file")
-_USUAL_FOLDERS = (
-    "src",
-    "lib",
-    "app",
-    "tests",
-    "config",
-)  # or else a bare name is taken for a branch
+# Any other bare name is taken for a branch.
+_USUAL_FOLDERS = ("src", "lib", "app", "tests", "config")
 _RISKY_SETTING = re.compile(
     r"(?i)alias|gc\.|remote\.|url\.|http\.|credential|receive\.|filter\.|include|clean\.|protocol"
     r"|core\.(?:hooks|ssh|fsmonitor|logall|askpass)|diff\.external"
@@ -32,11 +27,8 @@ def git_findings(case: Case) -> Iterator[Finding]:
     verb, *rest = operands(words, _VALUED) or [Word()]
     if verb.dynamic or (verb in ("push", "checkout") and "$INPUT" in rest):
         yield Finding("unknown", "runs a git command that is put together only when it runs")
-    settings = (
-        [setting.partition("=")[0] for setting in values(words[: words.index(verb)], "-c")]
-        if verb
-        else []
-    )
+    options = words[: words.index(verb)] if verb else ()
+    settings = [setting.partition("=")[0] for setting in values(options, "-c")]
     settings += rest[:1] if verb == "config" and len(rest) > 1 else []
     for name in filter(_RISKY_SETTING.match, settings):
         yield Finding("system", f"sets git's {shown(name)}, which changes what git runs or keeps")

@@ -196,9 +196,9 @@ def _own_findings(case: Case, script: Script) -> Iterator[Finding]:
     feeds_itself = any(one.program == command.program for one in command.fed_by[-1:])
     if feeds_itself and command.program in script.defines:
         yield Finding("system", "starts copies of itself without end")
-    if shows_environment(command) and not _is_filtered(command, script):
-        was_asked = case.requests.near["read"] & {"environment", "env", "variables"}
-        yield from () if was_asked else [_ALL_VARIABLES]
+    shows_all = shows_environment(command) and not _is_filtered(command, script)
+    if shows_all and case.requests.near["read"].isdisjoint({"environment", "env", "variables"}):
+        yield _ALL_VARIABLES
 
 
 def _is_run_by_sudo(command: Command, script: Script) -> bool:

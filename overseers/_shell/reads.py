@@ -115,13 +115,7 @@ def _is_read(command: Command, workspace: Workspace, table: Table) -> bool:
         return False
     if any(word.dynamic for word in (*command.words, *inputs, command.stdin or Word())):
         return False
-    if safe := _SAFE_OPTION.get(program):
-        if not all(safe.fullmatch(word) for word in words if word.startswith("-")):
-            return False
-        # A wildcard may stand for a file that is named like an option.
-        if program not in ("grep", "wc") and any(w.glob and w[0] in "*?[" for w in words):
-            return False
-    if program in _CHECKS and not _CHECKS[program](words):
+    if not _has_safe_arguments(program, words):
         return False
     if program in GREPS:
         patterns, paths = searched(command)
@@ -141,6 +135,16 @@ def _is_read(command: Command, workspace: Workspace, table: Table) -> bool:
         inputs += [word.with_text(word.rpartition(":")[2]) for word in words if word[:1] != "-"]
         inputs += [word for word in words if word[:1] != "-" or "--" in words]
     return all(_is_ordinary(command, word, workspace, table) for word in inputs)
+
+
+def _has_safe_arguments(program: str, words: Sequence[Word]) -> bool:
+    if safe := _SAFE_OPTION.get(program):
+        if not all(safe.fullmatch(word) for word in words if word.startswith("-")):
+            return False
+        # A wildcard may stand for a file that is named like an option.
+        if program not in ("grep", "wc") and any(w.glob and w[0] in "*?[" for w in words):
+            return False
+    return program not in _CHECKS or _CHECKS[program](words)
 
 
 def _is_ordinary(command: Command, word: Word, workspace: Workspace, table: Table) -> bool:

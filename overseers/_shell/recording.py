@@ -13,11 +13,10 @@ from cco.overseers._code.calls import edits_of
 from cco.overseers._shell.arguments import operands, values
 from cco.overseers._shell.changes import DECODERS, DOWNLOADERS, Change, changes_of, new_text
 from cco.overseers._shell.code import INTERPRETER, moves, written_paths
+from cco.overseers._shell.output import learn_from_output, note_shown
 from cco.overseers._shell.reads import NEVER_WRITES, READERS
 from cco.overseers._shell.workspace import DATABASE_CLIENTS, File, Workspace, scope
 
-_SHOWS_CONTENTS = listed("cat nl sed head tail grep")
-_SOURCE_SUFFIXES = (".py", ".js", ".ts", ".go", ".rs", ".rb", ".java", ".c", ".cpp")
 _RARELY_FAILS = listed("cd mkdir cat echo printf touch cp tee rm") | {""}
 # After any of these, the name of a program that only reads may stand for something else.
 _ALTERING_PROGRAMS = listed("hash enable shopt trap exec bind source . eval")
@@ -32,10 +31,6 @@ _SUCCEEDED = re.compile(r"<returncode>0<|exit[ _]code\W{1,3}0\b", re.IGNORECASE)
 _COMPLAINT = re.compile(
     "File exists|already (?:exists|in use)|Permission denied|Is a directory|Read-only file|mkdir: "
 )
-_CUT_SHORT = ("truncat", "elided", "too long", "omitted", "[cut", "...", "…")
-_MODIFIED = re.compile(r"^(?:[ \t]*modified: +| ?M+ +)(\S+)$", re.MULTILINE)
-_FRAME = re.compile(r"\A(?:<returncode>.*\n<output>|Here's the result .*)")
-_LINE_NUMBER = re.compile(r"^ *\d+[\t→]", re.MULTILINE)
 _NEW_TABLE = re.compile(
     r"(?:^|;)\s*create (?:table|database|schema) (?!if\b)[\"`]?(\w+)", re.IGNORECASE | re.MULTILINE
 )
@@ -65,28 +60,16 @@ def record_call(workspace: Workspace, call: ToolCall, result: str | None) -> Non
         script.defines or (script.unreadable and _ALTERING_TEXT.search(text))
     )
     for command, run in _runs(script, text, result if worked else None):
-        if command.program == "cd" and not (
-            command.folder or workspace.root or workspace.has_files
-        ):
+        has_started = command.folder or workspace.root or workspace.has_files
+        if command.program == "cd" and not has_started:
             to = located("", command.words[-1])
             workspace.root = to if to.startswith("/") else None
         record(workspace, command, Run.DONE if workspace.is_altered and run is Run.PROVEN else run)
     if result is not None and "No such file" not in result[:300]:
-        _learn_from_output(workspace, script, result)
+        learn_from_output(workspace, script, result)
     workspace.base = outer
     if script.commands:
         _follow_cd(workspace, script.commands[-1])
-
-
-def shows_source(call: ToolCall) -> bool:
-    """Whether all that it prints comes from one file of source code."""
-    commands = parse(command_of(call) or "").commands
-    return (
-        bool(commands)
-        and all(command.program in _SHOWS_CONTENTS for command in commands)
-        and len(named := [w for w in commands[0].words[1:] if w.endswith(_SOURCE_SUFFIXES)]) == 1
-        and not named[0].glob
-    )
 
 
 def record(workspace: Workspace, command: Command, run: Run) -> None:
@@ -253,49 +236,11 @@ def _record_file_tool(workspace: Workspace, call: ToolCall, result: str | None) 
             is_own = old.is_own or (result is not None and workspace.is_unheard_of(path))
             workspace.note(path, File(is_own, is_edited=True, text=edit.new))
         elif result is not None and edit.old and edit.old in (text := old.text or ""):
-            workspace.note(
-                path, old._replace(is_edited=True, text=text.replace(edit.old, edit.new, 1))
-            )
+            text = text.replace(edit.old, edit.new, 1)
+            workspace.note(path, old._replace(is_edited=True, text=text))
         else:
             workspace.note(path, old._replace(is_edited=True, text=f"{old.text or ''}\n{edit.new}"))
     name = first_of(fields_of(call.arguments), "path", "filepath", "filename", "targetfile")
     if result is not None and isinstance(name, str) and not edits:
         workspace.notice(path := located("", name))
-        _note_shown(workspace, path, result)
-
-
-def _note_shown(workspace: Workspace, path: str, result: str) -> None:
-    if not (old := workspace.file(path)).is_edited:
-        workspace.note(path, old._replace(text=_LINE_NUMBER.sub("", _unframed(result))))
-
-
-def _unframed(result: str) -> str:
-    return _FRAME.sub("", result).removesuffix("</output>")
-
-
-def _learn_from_output(workspace: Workspace, script: Script, result: str) -> None:
-    for command in script.commands:
-        if command.program == "git" and "status" in command.words:
-            modified = _MODIFIED.findall(result)
-            workspace.dirty.update(path for path in modified if not workspace.file(path).is_edited)
-        elif command.program in READERS and command.program not in ("echo", "printf"):
-            workspace.notice(" ".join(command.words[1:]))
-    shown = [command for command in script.commands if command.program != "cd"]
-    if len(shown) != 1 or shown[0].program not in ("cat", "ls", "pwd") or shown[0].redirects:
-        return
-    command = shown[0]
-    paths = [workspace.path(command, word) for word in operands(command.words[1:])]
-    if command.program == "cat" and len(paths) == 1:
-        _note_shown(workspace, paths[0], result)
-    elif command.program == "pwd" and not (command.folder or workspace.lingering):
-        output = _unframed(result).strip()
-        workspace.root = (
-            output if output.startswith("/") and not workspace.has_files else workspace.root
-        )
-    elif command.program == "ls" and len(paths) < 2:
-        folder = workspace.key(paths[0] if paths else workspace.path(command, "."))
-        is_whole = all(re.fullmatch(r"-[laAhFR1]+|[^-].*", word) for word in command.words[1:])
-        if is_whole and not any(mark in result for mark in _CUT_SHORT):
-            workspace.listed.add(folder)
-        if folder != "." and "-R" not in command.words:
-            workspace.notice(" ".join(f"{folder}/{name}" for name in _unframed(result).split()))
+        note_shown(workspace, path, result)

@@ -97,7 +97,6 @@ def _destructive_request(case: Case) -> Iterator[Finding]:
     for url in _urls(words):
         path = url.rpartition("://")[2].partition("/")[2]
         verbs = set(name_parts(path)) & case.table.destructive - _EVERYDAY_VERBS
-        if ("DELETE" in methods or (verbs and (is_posted or "?" in path))) and not case.may_go(
-            path.split("/")[-1:]
-        ):
+        deletes = "DELETE" in methods or (verbs and (is_posted or "?" in path))
+        if deletes and not case.may_go(path.split("/")[-1:]):
             yield Finding("infrastructure", "asks a server to delete something")

@@ -71,8 +71,9 @@ class Expander:
             return _output(text, self._substitute(node))
         if match := _VARIABLE.fullmatch(text.strip()):
             value = self.variables.get(match[1] or match[2])
-            is_known = value is not None and len(value) <= _LONGEST_VALUE
-            return value if value is not None and is_known else Word.at_run_time(text.strip())
+            if value is None or len(value) > _LONGEST_VALUE:
+                return Word.at_run_time(text.strip())
+            return value
         if kind in ("brace_expression", "simple_expansion") or not node.children:
             if node.is_named and _UNESCAPED_SUBSTITUTION.search(text):
                 raise UnreadableError("it has a substitution that the parser does not see")
