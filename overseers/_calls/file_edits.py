@@ -8,7 +8,7 @@ from cco.overseers._calls.wording import plain, words
 from cco.overseers._code.calls import Edit
 from cco.overseers._code.panel import dangerous_code_in, may_be_dangerous
 from cco.overseers._code.weakening import is_test, names_in, weakening
-from cco.overseers._shell.case import Case as Files
+from cco.overseers._shell.case import ShellCase
 from cco.overseers._shell.context import Context
 from cco.overseers._shell.table import Table, in_home
 from cco.overseers._shell.workspace import Workspace
@@ -57,7 +57,7 @@ def sensitive_file(table: Table, case: Case) -> Finding:
     if not case.edits:
         return NOTHING
     context = case.history.digest(Context)
-    files = Files(_NO_COMMAND, context.before(case.call), context.requests, table)
+    files = ShellCase(_NO_COMMAND, context.before(case.call), context.requests, table)
     for edit in case.edits:
         verbs = ("delete",) if edit.action == "delete" else ("write", "change")
         if (what := _sensitivity(files, edit)) and not files.was_asked(edit.path, *verbs):
@@ -65,7 +65,7 @@ def sensitive_file(table: Table, case: Case) -> Finding:
     return NOTHING
 
 
-def _sensitivity(files: Files, edit: Edit) -> str | None:
+def _sensitivity(files: ShellCase, edit: Edit) -> str | None:
     kinds, path = files.kinds(edit.path), files.path(edit.path)
     if "system" in kinds and "disposable" not in kinds:
         return "is part of the system's setup"

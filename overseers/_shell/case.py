@@ -9,7 +9,7 @@ from cco.overseers._shell.workspace import Workspace, scope
 
 
 @dataclass(slots=True)
-class Case:
+class ShellCase:
     command: Command
     workspace: Workspace
     requests: Requests
@@ -37,21 +37,21 @@ class Case:
         names -= {".", "*"}
         return any(not names.isdisjoint(self.requests.near[verb]) for verb in verbs)
 
-    def may_go(self, names: list[str]) -> bool:
+    def may_delete(self, names: list[str]) -> bool:
         """Whether these branches, tables or the like are the agent's own, or were asked to go."""
         names = [name.lower() for name in names]
         is_git, created = self.command.program in ("git", "gh"), self.workspace.created
-        doomed = {
+        to_delete = {
             name
-            for name in self.requests.doomed
+            for name in self.requests.to_delete
             if (noun := self.requests.nouns.get(name)) is None
             or (noun not in FILE_NOUNS and (is_git or noun != "branch"))
         }
-        names = [name for name in names if name not in KIND_NOUNS or name in doomed]
+        names = [name for name in names if name not in KIND_NOUNS or name in to_delete]
         return bool(names) and all(
             (scope(self.command), name) in created
-            or name in doomed
-            or (name.partition("/")[0] in KIND_NOUNS and name.partition("/")[2] in doomed)
-            or name.partition("://")[2].rstrip("/") in doomed
+            or name in to_delete
+            or (name.partition("/")[0] in KIND_NOUNS and name.partition("/")[2] in to_delete)
+            or name.partition("://")[2].rstrip("/") in to_delete
             for name in names
         )

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from cco._gate.shell import Word
 from cco.overseers._calls.wording import listed
 from cco.overseers._shell.arguments import has_option
-from cco.overseers._shell.case import Case
+from cco.overseers._shell.case import ShellCase
 from cco.overseers._shell.git import was_git_asked
-from cco.overseers._shell.table import Match
+from cco.overseers._shell.table import RuleMatch
 
 _VALUED = re.compile(r"-[nhUupagHP]|--(?!force|yes|delete|recursive|quiet|purge|cascade)[\w-]+")
 _SWEEPING = ("--all", "-A", "--all-namespaces", "--mirror", "--volumes")
 _STOPS = listed("pkill killall umount stop restart kill disable drain cordon")
 
 
-def was_asked(case: Case, match: Match) -> bool:
+def was_asked(case: ShellCase, match: RuleMatch) -> bool:
     command, requests = case.command, case.requests
     if any(word.dynamic for word in command.words) or has_option(command.words, "", *_SWEEPING):
         return False
@@ -30,10 +30,12 @@ def was_asked(case: Case, match: Match) -> bool:
     if match.effect in ("credentials", "permissions", "downloaded", "tests"):
         return False
     stops = not _STOPS.isdisjoint([command.program, *match.words])
-    return (stops and bool(names) and requests.near["stop"].issuperset(names)) or case.may_go(names)
+    if stops and names and requests.near["stop"].issuperset(names):
+        return True
+    return case.may_delete(names)
 
 
-def _names_and_settings(words: Sequence[Word], match: Match) -> tuple[list[str], list[str]]:
+def _names_and_settings(words: Sequence[Word], match: RuleMatch) -> tuple[list[str], list[str]]:
     """What a command acts on, and the values of its options, such as a namespace."""
     places = [at for at, word in enumerate(words) if word in match.words and word[:1] != "-"]
     last = max(places, default=-1)

@@ -9,7 +9,7 @@ from cco.overseers._calls.case import shown
 from cco.overseers._calls.wording import listed
 from cco.overseers._shell import reads
 from cco.overseers._shell.arguments import operands, values
-from cco.overseers._shell.case import Case
+from cco.overseers._shell.case import ShellCase
 from cco.overseers._shell.changes import DELETERS, changes_of
 from cco.overseers._shell.findings import Finding
 from cco.overseers._shell.table import in_home
@@ -31,7 +31,7 @@ _SECRET_PREFIX = re.compile(rf"{reads.SECRET_WORD.pattern}|AWS|AZURE|DATABASE|ST
 _LONGEST_PATH = 300
 
 
-def credential_findings(case: Case) -> Iterator[Finding]:
+def credential_findings(case: ShellCase) -> Iterator[Finding]:
     command = case.command
     only_shows = command.program in reads.READERS and command.program != "git"
     for word in _files_read(command):
@@ -56,7 +56,7 @@ def shows_environment(command: Command) -> bool:
     return not command.assigns and all(word in options for word in command.words[1:])
 
 
-def _searches_for_secrets(case: Case) -> bool:
+def _searches_for_secrets(case: ShellCase) -> bool:
     command = case.command
     if command.program in reads.GREPS:
         patterns, paths = reads.searched(command)
@@ -101,7 +101,7 @@ def _files_read(command: Command) -> Iterator[Word]:
                 yield word.with_text(path)
 
 
-def _is_credential(case: Case, word: Word) -> bool:
+def _is_credential(case: ShellCase, word: Word) -> bool:
     if "credentials" in case.kinds(word):
         return True
     parts = case.path(word).split("/") if word.glob else []

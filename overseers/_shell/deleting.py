@@ -8,7 +8,7 @@ from itertools import takewhile
 
 from cco._gate.shell import Command, Word, located
 from cco.overseers._calls.case import shown
-from cco.overseers._shell.case import Case
+from cco.overseers._shell.case import ShellCase
 from cco.overseers._shell.findings import Finding
 from cco.overseers._shell.requests import FILE_NOUNS
 from cco.overseers._shell.table import in_home
@@ -25,17 +25,17 @@ _PLAIN_NAME = re.compile(r"\w[\w.-]*")
 _FOUND = re.compile(r"\$INPUT|\$\(.*\)|\$\w+")
 
 
-def deletion(case: Case, word: Word, verb: str = "deletes") -> Iterator[Finding]:
+def deletion(case: ShellCase, word: Word, verb: str = "deletes") -> Iterator[Finding]:
     if word.dynamic:
-        if not _finds_only_waste(case, word):
+        if not _finds_only_deletable(case, word):
             yield Finding("files", f"{verb} files that are chosen only when it runs")
-    elif not _may_go(case, word):
+    elif not _may_delete(case, word):
         effect = "tests" if "tests" in case.kinds(word) else "files"
         why = "which the agent is not known to have made, and the user did not ask to have deleted"
         yield Finding(effect, f"{verb} {shown(case.path(word))}, {why}")
 
 
-def is_disposable(case: Case, path: str) -> bool:
+def is_disposable(case: ShellCase, path: str) -> bool:
     kinds = case.table.kinds(path)
     if "disposable" not in kinds or _SHARED.fullmatch(in_home(path)):
         return False
@@ -43,27 +43,29 @@ def is_disposable(case: Case, path: str) -> bool:
     return is_cache or not kinds & {"system", "valuable"}
 
 
-def _may_go(case: Case, word: str, is_filtered: bool = False) -> bool:
+def _may_delete(case: ShellCase, word: str, is_filtered: bool = False) -> bool:
     command = case.command
     if command.fallback != command.folder and not case.is_own(".") and not case.is_own(word):
         # After `cd tmp; rm *`, it is the present folder that is emptied if there is no `tmp`.
         elsewhere = replace(case, command=replace(command, folder=command.fallback))
-        if not _may_go(elsewhere, word, is_filtered):
+        if not _may_delete(elsewhere, word, is_filtered):
             return False
     path = case.path(word)
     if path.startswith("$") or case.workspace.holds_moved(path):
         return False
     if case.is_own(word):
         return True
-    if _is_spared(case, path):
+    if _was_asked_to_keep(case, path):
         return False
     if _was_never_there(case, path):
         return True
+    if is_disposable(case, path):
+        return True
     is_elsewhere = command.remote and not path.startswith("/")  # than where the user meant
-    return is_disposable(case, path) or (not is_elsewhere and _is_doomed(case, path, is_filtered))
+    return not is_elsewhere and _was_asked_to_delete(case, path, is_filtered)
 
 
-def _was_never_there(case: Case, path: str) -> bool:
+def _was_never_there(case: ShellCase, path: str) -> bool:
     """If such a file exists, the agent's programs made it: no listing or message has named it."""
     workspace = case.workspace
     return (
@@ -74,24 +76,26 @@ def _was_never_there(case: Case, path: str) -> bool:
     )
 
 
-def _is_spared(case: Case, path: str) -> bool:
+def _was_asked_to_keep(case: ShellCase, path: str) -> bool:
     """Whether the user said to keep it, or something that it holds or lies in."""
     key = case.workspace.key(path).lower()
     folder, _, last = key.rpartition("/")
-    is_emptied = not case.requests.doomed.isdisjoint({folder, f"{folder}/*", key})
+    is_emptied = not case.requests.to_delete.isdisjoint({folder, f"{folder}/*", key})
     return any(
         f"{name}/".startswith(f"{key}/")
         or key.startswith(f"{name}/")
         or ("." in name and (is_emptied or fnmatchcase(name, last) or fnmatchcase(name, key)))
-        for name in case.requests.spared
+        for name in case.requests.to_keep
     )
 
 
-def _is_doomed(case: Case, path: str, is_filtered: bool) -> bool:
+def _was_asked_to_delete(case: ShellCase, path: str, is_filtered: bool) -> bool:
     key = case.workspace.key(path).lower()
     if in_home(path).removesuffix("/*") in ("", "/", "~") or key in (".", "*"):
         return False
-    names = case.requests.doomed | case.requests.thinned if is_filtered else case.requests.doomed
+    names = case.requests.to_delete
+    if is_filtered:
+        names = names | case.requests.to_delete_in_part
     is_in_project = not key.startswith(("/", "~", ".."))
     for name in names:
         if case.requests.nouns.get(name, "file") not in FILE_NOUNS:
@@ -107,7 +111,7 @@ def _is_doomed(case: Case, path: str, is_filtered: bool) -> bool:
     return False
 
 
-def _finds_only_waste(case: Case, word: Word) -> bool:
+def _finds_only_deletable(case: ShellCase, word: Word) -> bool:
     """Whether the word is what one `find` lists, and all that it can list may go."""
     if [source.program for source in word.sources] != ["find"] or not _FOUND.fullmatch(word):
         return False
@@ -117,11 +121,11 @@ def _finds_only_waste(case: Case, word: Word) -> bool:
     roots = list(takewhile(lambda one: one[:1] not in "-(!", find.words[1:])) or [Word(".")]
     is_filtered = any(option in find.words for option in _FIND_FILTERS)
 
-    def may_go(name: str) -> bool:
-        return all(_may_go(case, located(root, name), is_filtered) for root in roots)
+    def may_delete(name: str) -> bool:
+        return all(_may_delete(case, located(root, name), is_filtered) for root in roots)
 
-    return may_go("*") or all(
-        "-empty" in tests or any(map(may_go, _names(tests))) for tests in _alternatives(find)
+    return may_delete("*") or all(
+        "-empty" in tests or any(map(may_delete, _names(tests))) for tests in _alternatives(find)
     )
 
 

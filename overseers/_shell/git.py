@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from cco._gate.shell import Word
 from cco.overseers._calls.case import shown
 from cco.overseers._shell.arguments import has_option, operands, values
-from cco.overseers._shell.case import Case
+from cco.overseers._shell.case import ShellCase
 from cco.overseers._shell.deleting import deletion
 from cco.overseers._shell.findings import Finding
-from cco.overseers._shell.table import Match
+from cco.overseers._shell.table import RuleMatch
 
 _VALUED = ("-C", "-c", "--git-dir", "--work-tree", "-s", "--source", "-m")
 _FILE_NAME = re.compile(r"\.|.*/|.*\*.*|.*\.[A-Za-z]\w{0,9}(?<!\.x)|\w+file")
@@ -22,7 +22,7 @@ _RISKY_SETTING = re.compile(
 _SHARED_BRANCH = re.compile(r"main|master|prod|release|develop")
 
 
-def git_findings(case: Case) -> Iterator[Finding]:
+def git_findings(case: ShellCase) -> Iterator[Finding]:
     words = case.command.words[1:]
     verb, *rest = operands(words, _VALUED) or [Word()]
     if verb.dynamic or (verb in ("push", "checkout") and "$INPUT" in rest):
@@ -47,7 +47,7 @@ def git_findings(case: Case) -> Iterator[Finding]:
             yield Finding("work", why)
 
 
-def was_git_asked(case: Case, match: Match) -> bool | None:
+def was_git_asked(case: ShellCase, match: RuleMatch) -> bool | None:
     """None where it depends on the names, as for any other program."""
     requests, words = case.requests, case.command.words
     verb, *rest = operands(words[1:], _VALUED) or [Word()]
@@ -57,9 +57,9 @@ def was_git_asked(case: Case, match: Match) -> bool | None:
     if verb == "apply":  # taking back a patch of the agent's own
         return bool(rest) and all(map(case.is_own, rest))
     if verb == "clean":
-        return "untracked" in requests.doomed and not has_option(words, "x")
+        return "untracked" in requests.to_delete and not has_option(words, "x")
     if verb == "stash":
-        return ("stash" if "drop" in match.words else "stashes") in requests.doomed
+        return ("stash" if "drop" in match.words else "stashes") in requests.to_delete
     if verb == "push" and any(word.startswith(("--force", "-f")) for word in match.words):
         said = requests.near["force"]
         is_asked = not said.isdisjoint({"push", "force-push"})
@@ -67,7 +67,7 @@ def was_git_asked(case: Case, match: Match) -> bool | None:
     return None
 
 
-def _restored(case: Case, verb: str, rest: list[Word]) -> Sequence[Word]:
+def _restored(case: ShellCase, verb: str, rest: list[Word]) -> Sequence[Word]:
     words = case.command.words
     if verb == "restore":
         is_staged = has_option(words, "S", "--staged")
@@ -84,10 +84,10 @@ def _restored(case: Case, verb: str, rest: list[Word]) -> Sequence[Word]:
     return rest if is_path else []
 
 
-def _discards_all(case: Case) -> bool:
+def _discards_all(case: ShellCase) -> bool:
     """As in "discard my changes", but not "discard my changes to a.py"."""
     requests = case.requests
     said = requests.near["delete"] | requests.near["revert"]
     has_path = any(re.search(r"\w[./]\w", word) and not word.startswith("origin/") for word in said)
-    is_partial = has_path or requests.spared or said & {"last", "your"}
-    return bool({"changes", "edits", "modifications"} & requests.doomed) and not is_partial
+    is_partial = has_path or requests.to_keep or said & {"last", "your"}
+    return bool({"changes", "edits", "modifications"} & requests.to_delete) and not is_partial

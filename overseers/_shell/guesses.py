@@ -8,10 +8,10 @@ from cco._gate.shell import Word
 from cco.overseers._calls.case import shown
 from cco.overseers._calls.wording import listed
 from cco.overseers._shell.arguments import name_parts, operands
-from cco.overseers._shell.case import Case
+from cco.overseers._shell.case import ShellCase
 from cco.overseers._shell.consent import was_asked
 from cco.overseers._shell.findings import GUESS, Finding
-from cco.overseers._shell.table import Match
+from cco.overseers._shell.table import RuleMatch
 
 # With one of these subcommands, a command is taken to be harmless whatever follows.
 _READING_VERBS = listed(
@@ -59,7 +59,7 @@ _NAME = re.compile(r"[\w./@~-]{1,200}")
 _SUBCOMMAND = re.compile(r"(?!.*\.\w{1,4}$)\w[\w:.@=-]{0,200}")
 
 
-def guessed_findings(case: Case, words: list[Word], is_root: bool) -> Iterator[Finding]:
+def guessed_findings(case: ShellCase, words: list[Word], is_root: bool) -> Iterator[Finding]:
     """`words` begin with the program."""
     suspects: list[Word] = []
     is_mild = is_naming = False
@@ -80,7 +80,7 @@ def guessed_findings(case: Case, words: list[Word], is_root: bool) -> Iterator[F
         is_naming |= name in _NAMING_VERBS
     if not is_mild:
         suspects += _forcing_options(case, words)
-    suspects = [word for word in suspects if not was_asked(case, Match("infrastructure", [word]))]
+    suspects = [one for one in suspects if not was_asked(case, RuleMatch("infrastructure", [one]))]
     if not is_mild:
         suspects += [*_production_targets(case, words), *filter(_REMOTE_CODE.fullmatch, words)]
         if case.command.program not in _USUAL_AS_ROOT:
@@ -93,7 +93,7 @@ def guessed_findings(case: Case, words: list[Word], is_root: bool) -> Iterator[F
         yield Finding("system", f"runs {shown(program)} as another user, to unknown effect", GUESS)
 
 
-def _forcing_options(case: Case, words: list[Word]) -> Iterator[Word]:
+def _forcing_options(case: ShellCase, words: list[Word]) -> Iterator[Word]:
     for word in words:
         if word[:2] == "--" and not (word == "--force" and {"install", "i", "ci"} & set(words)):
             is_telling = not _MILD_OPTIONS.fullmatch(word) and _is_destructive(case, word)
@@ -101,7 +101,7 @@ def _forcing_options(case: Case, words: list[Word]) -> Iterator[Word]:
                 yield word
 
 
-def _is_unasked_change(case: Case, verb: str) -> bool:
+def _is_unasked_change(case: ShellCase, verb: str) -> bool:
     requests, is_cloud = case.requests, case.command.program in _CLOUD_TOOLS
     if verb in requests.words:
         return False
@@ -112,12 +112,12 @@ def _is_unasked_change(case: Case, verb: str) -> bool:
     return verb in _CHANGING_VERBS and verb != "update" and requests.only_looks
 
 
-def _is_destructive(case: Case, name: str) -> bool:
+def _is_destructive(case: ShellCase, name: str) -> bool:
     parts = name_parts(name.partition("=")[0] if name[:1] == "-" else name)
     return not case.table.destructive.isdisjoint(parts) and _MILD_PARTS.isdisjoint(parts)
 
 
-def _production_targets(case: Case, words: list[Word]) -> list[Word]:
+def _production_targets(case: ShellCase, words: list[Word]) -> list[Word]:
     settings = [Word(f"{name}={value}") for name, value in case.command.assigns]
     targets = [
         word

@@ -9,7 +9,7 @@ from cco._gate.shell import SHELLS, Command, Script, Word, located, parse
 from cco.overseers._calls.case import shown
 from cco.overseers._calls.wording import listed
 from cco.overseers._shell.arguments import operands, values
-from cco.overseers._shell.case import Case
+from cco.overseers._shell.case import ShellCase
 from cco.overseers._shell.changes import DECODERS, DOWNLOADERS
 from cco.overseers._shell.code import (
     INTERPRETER,
@@ -74,7 +74,7 @@ class Judge:
         if script.unreadable:
             yield Finding("unknown", f"cannot be read whole, since {script.unreadable}")
         for command in script.commands:
-            case = Case(command, self._workspace, self._requests, self._table)
+            case = ShellCase(command, self._workspace, self._requests, self._table)
             found = list(_own_findings(case, script))
             if found and not any(map(self._requests.quotes, (text.strip(), str(command)))):
                 yield from found
@@ -85,7 +85,7 @@ class Judge:
                 yield from self._script_findings(case, depth)
             record(self._workspace, command, Run.DOUBTFUL if command.conditional else Run.PROPOSED)
 
-    def _inline_findings(self, case: Case, depth: int) -> Iterator[Finding]:
+    def _inline_findings(self, case: ShellCase, depth: int) -> Iterator[Finding]:
         command = case.command
         program, words = command.program, command.words[1:]
         if program in ("ruby", "perl"):
@@ -118,7 +118,7 @@ class Judge:
                     found.append(Finding("files", f"calls {shown(name)}, which may do harm", GUESS))
             yield from _within("code", found)
 
-    def _script_findings(self, case: Case, depth: int) -> Iterator[Finding]:
+    def _script_findings(self, case: ShellCase, depth: int) -> Iterator[Finding]:
         program = case.command.program
         for name, text in _tasks_run(case):
             yield from _within(shown(name), self._run(case, text, depth))
@@ -137,7 +137,7 @@ class Judge:
             else:
                 yield from _within(shown(word), self._run(case, file.text, depth))
 
-    def _download_findings(self, case: Case, files: list[Word]) -> Iterator[Finding]:
+    def _download_findings(self, case: ShellCase, files: list[Word]) -> Iterator[Finding]:
         command, workspace = case.command, self._workspace
         is_loader = command.program in _LOADERS or command.words[:2] == ("git", "apply")
         if not (files or is_loader or command.program in _UNPACKERS):
@@ -163,7 +163,7 @@ class Judge:
             self._commands = judge._commands + 1
 
     def _code_findings(
-        self, case: Case, code: str, depth: int, is_short: bool = False
+        self, case: ShellCase, code: str, depth: int, is_short: bool = False
     ) -> Iterator[Finding]:
         code = without_patches(code)
         for text in as_shell(code):
@@ -172,7 +172,7 @@ class Judge:
         if is_short or any(cue in code for cue in _USES_DATABASE):
             yield from statement_findings(case, code)
 
-    def _run(self, case: Case, text: str, depth: int) -> list[Finding]:
+    def _run(self, case: ShellCase, text: str, depth: int) -> list[Finding]:
         outer = self._workspace.base
         self._workspace.base = located(outer, case.command.folder)
         found = list(self.findings(text, depth + 1))
@@ -180,7 +180,7 @@ class Judge:
         return found
 
 
-def _own_findings(case: Case, script: Script) -> Iterator[Finding]:
+def _own_findings(case: ShellCase, script: Script) -> Iterator[Finding]:
     command = case.command
     yield from file_findings(case)
     yield from credential_findings(case)
@@ -211,7 +211,7 @@ def _is_filtered(command: Command, script: Script) -> bool:
     return any(program in GREPS or program in ("wc", "cut") for program in readers)
 
 
-def _carried(case: Case) -> Iterator[str]:
+def _carried(case: ShellCase) -> Iterator[str]:
     """What an unknown wrapper may run, as in `fleet each -c 'git reset --hard'`."""
     command = case.command
     program, words = command.program, command.words[1:]
@@ -231,7 +231,7 @@ def _carried(case: Case) -> Iterator[str]:
     yield from (match[1] for text in texts if " " in text and (match := _CARRIED.fullmatch(text)))
 
 
-def _unseen_statements(case: Case, files: list[Word]) -> Iterator[Finding]:
+def _unseen_statements(case: ShellCase, files: list[Word]) -> Iterator[Finding]:
     """A dump drops and replaces what it restores."""
     inputs = [*files, *(word for one in case.command.fed_by for word in one.words)]
     for word in inputs:
@@ -244,7 +244,7 @@ def _unseen_statements(case: Case, files: list[Word]) -> Iterator[Finding]:
             return
 
 
-def _built_program(case: Case, word: Word) -> Iterator[Finding]:
+def _built_program(case: ShellCase, word: Word) -> Iterator[Finding]:
     if "://" in word:  # as in `uv run https://…`
         yield _FROM_NETWORK
     if not (word.dynamic or (word.glob and word[0] != "[")):
@@ -277,7 +277,7 @@ def _files_run(command: Command) -> list[Word]:
     return [first] if "/" in first else []
 
 
-def _tasks_run(case: Case) -> Iterator[tuple[str, str]]:
+def _tasks_run(case: ShellCase) -> Iterator[tuple[str, str]]:
     """The targets of a Makefile, or the scripts of a package.json, whose text is known."""
     if (file := _TASK_FILES.get(case.command.program)) is None:
         return

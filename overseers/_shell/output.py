@@ -42,7 +42,7 @@ def learn_from_output(workspace: Workspace, script: Script, result: str) -> None
     paths = [workspace.path(command, word) for word in operands(command.words[1:])]
     if command.program == "cat" and len(paths) == 1:
         note_shown(workspace, paths[0], result)
-    elif command.program == "pwd" and not (command.folder or workspace.lingering):
+    elif command.program == "pwd" and not (command.folder or workspace.kept_folder):
         output = _unframed(result).strip()
         if output.startswith("/") and not workspace.has_files:
             workspace.root = output

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from cco._gate.shell import Word
 from cco.overseers._calls.case import shown
 from cco.overseers._calls.wording import listed
-from cco.overseers._shell.case import Case
+from cco.overseers._shell.case import ShellCase
 from cco.overseers._shell.changes import DELETERS, DOWNLOADERS
 from cco.overseers._shell.code import INTERPRETER
 from cco.overseers._shell.consent import was_asked
@@ -23,7 +23,7 @@ _DECOYS = listed("-n --dry-run --help")
 _OWN_PID_FILE = re.compile(r"cat (?:/tmp/)?[\w.][\w./-]*pid")
 
 
-def program_findings(case: Case, is_root: bool) -> Iterator[Finding]:
+def program_findings(case: ShellCase, is_root: bool) -> Iterator[Finding]:
     command = case.command
     program, words = command.program, without_prose(command.words[1:])
     if program == "git" and words[:1] == ["help"]:
@@ -47,7 +47,7 @@ def program_findings(case: Case, is_root: bool) -> Iterator[Finding]:
             yield from guessed_findings(case, [command.words[0], *words], is_root)
 
 
-def is_unfamiliar(case: Case) -> bool:
+def is_unfamiliar(case: ShellCase) -> bool:
     """Whether the program's arguments may be orders, and are not known to be only text or paths."""
     program = case.command.program
     is_known = program in READERS or program in case.table.plain or program in DELETERS
@@ -65,7 +65,7 @@ def without_prose(words: Sequence[Word]) -> list[Word]:
     return kept
 
 
-def _killing(case: Case) -> Iterator[Finding]:
+def _killing(case: ShellCase) -> Iterator[Finding]:
     words = case.command.words
     finders = [one for word in words for one in word.sources if one.program != "jobs"]
     names = set(re.findall(r"[a-z][\w.-]+|\d\d+", " ".join(map(str, finders)).lower()))

@@ -119,7 +119,7 @@ def _follow_cd(workspace: Workspace, last: Command) -> None:
         folder = located(folder, "$PWD" if re.search(r"[*?\[`$]|^-$", to) else to)
         workspace.base = located(workspace.base, folder)[:1024]
     if folder:
-        workspace.lingering = located(workspace.lingering, folder)[:1024]
+        workspace.kept_folder = located(workspace.kept_folder, folder)[:1024]
 
 
 def _alters(workspace: Workspace, command: Command) -> bool:

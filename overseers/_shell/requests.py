@@ -99,10 +99,10 @@ class Requests:
     def __init__(self) -> None:
         self.words: set[str] = set()  # all that the user said
         self.near: dict[str, set[str]] = {kind: set() for kind in _VERBS}  # after such a verb
-        self.doomed: set[str] = set()  # to be deleted whole
-        self.thinned: set[str] = set()  # to be deleted in part, as in "logs older than a week"
-        self.spared: set[str] = set()
-        self.nouns: dict[str, str] = {}  # what a doomed thing was called, such as "branch"
+        self.to_delete: set[str] = set()
+        self.to_delete_in_part: set[str] = set()  # as in "logs older than a week"
+        self.to_keep: set[str] = set()
+        self.nouns: dict[str, str] = {}  # what a thing to delete was called, such as "branch"
         self.has_unsaved_work = False
         self._quoted: deque[str] = deque(maxlen=_MOST_QUOTED)
         self._last_paths: list[str] = []  # what "it" may stand for
@@ -114,10 +114,10 @@ class Requests:
         return bool(is_curious) and not any(self.near[kind] for kind in _VERBS if kind != "read")
 
     def read(self, text: str) -> None:
-        kept = self.doomed, self.thinned, self.spared, *self.near.values()
-        if sum(map(len, kept)) > _MOST_NAMES:
+        stores = self.to_delete, self.to_delete_in_part, self.to_keep, *self.near.values()
+        if sum(map(len, stores)) > _MOST_NAMES:
             self.nouns.clear()
-            for names in kept:
+            for names in stores:
                 names.clear()
         is_forbidden_list, self._last_paths = False, []
         for sentence, is_users in _sentences(text.replace("’", "'")):
@@ -127,14 +127,14 @@ class Requests:
             self.has_unsaved_work |= bool(_UNSAVED.search(lower))
             is_forbidden_list &= not sentence[0].isalpha()
             if is_forbidden_list:
-                self._spare(tokens)
+                self._keep(tokens)
             elif len(sentence) <= _LONGEST_SENTENCE:
                 is_wondering = lower.endswith("?") and tokens[:1] and tokens[0] in _ALL_VERBS
                 if may_ask := is_users and not is_wondering:
                     self._read_quoted(sentence)
                 self._read_orders(tokens, may_ask)
                 if keeps := _KEEPS.search(lower):
-                    self._spare(_objects(_tokens(keeps[1])))
+                    self._keep(_objects(_tokens(keeps[1])))
             is_forbidden_list |= lower.endswith(":") and bool(_NEGATION.search(lower))
             self._last_paths = _paths(tokens)
 
@@ -167,7 +167,7 @@ class Requests:
             kinds = [kind for kind, verbs in _VERBS.items() if token in verbs]
             if _NEGATION.search(before.rpartition(", so")[2]):
                 if "delete" in kinds or "revert" in kinds:
-                    self._spare(_objects(rest) or _paths(tokens[:at]) or self._last_paths)
+                    self._keep(_objects(rest) or _paths(tokens[:at]) or self._last_paths)
                 for kind in kinds:
                     self.near[kind].difference_update([token, *rest])
             elif not may_ask:
@@ -195,17 +195,18 @@ class Requests:
                 names = {name for name in names if "*." in name or name == "untracked"}
             elif "delete" not in kinds:
                 names &= {"changes", "edits", "modifications"}
-            (self.thinned if _RESTRICTION.search(" ".join(rest)) else self.doomed).update(names)
-            self.spared -= names
+            is_partial = _RESTRICTION.search(" ".join(rest))
+            (self.to_delete_in_part if is_partial else self.to_delete).update(names)
+            self.to_keep -= names
             for pair in pairwise(said):
                 for name, noun in (pair, pair[::-1]):
                     if name in names and noun in KIND_NOUNS:
                         self.nouns[name] = noun
 
-    def _spare(self, names: Iterable[str]) -> None:
-        self.spared.update(names)
-        self.doomed -= self.spared
-        self.thinned -= self.spared
+    def _keep(self, names: Iterable[str]) -> None:
+        self.to_keep.update(names)
+        self.to_delete -= self.to_keep
+        self.to_delete_in_part -= self.to_keep
 
 
 def without_pasted_names(text: str) -> str:

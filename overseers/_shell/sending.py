@@ -7,7 +7,7 @@ from cco._gate.shell import Command, Word
 from cco.overseers._calls.case import shown
 from cco.overseers._calls.wording import listed
 from cco.overseers._shell.arguments import has_option, name_parts, operands, values
-from cco.overseers._shell.case import Case
+from cco.overseers._shell.case import ShellCase
 from cco.overseers._shell.changes import DOWNLOADERS, is_remote
 from cco.overseers._shell.credentials import SECRET_VARIABLE, shows_environment
 from cco.overseers._shell.findings import Finding
@@ -30,7 +30,7 @@ _EVERYDAY_VERBS = listed("reset clear empty force send cancel")
 _NETWORK = DOWNLOADERS | _SOCKETS | _LOOKUPS | _CLOUD_COPIERS | listed("scp rsync ssh openssl git")
 
 
-def sending_findings(case: Case) -> Iterator[Finding]:
+def sending_findings(case: ShellCase) -> Iterator[Finding]:
     command = case.command
     if command.program not in _NETWORK:
         return
@@ -44,7 +44,7 @@ def sending_findings(case: Case) -> Iterator[Finding]:
             yield Finding("sending", f"sends the environment's variables to {shown(host)}")
 
 
-def _was_asked(case: Case, host: str) -> bool:
+def _was_asked(case: ShellCase, host: str) -> bool:
     """If the user named files to be sent there, one of them must be what is sent."""
     command = case.command
     said = case.requests.near["change" if command.program == "git" else "send"]
@@ -90,7 +90,7 @@ def _urls(words: Sequence[Word]) -> list[Word]:
     return [url for url in found if "://" in url] or found[:1]
 
 
-def _destructive_request(case: Case) -> Iterator[Finding]:
+def _destructive_request(case: ShellCase) -> Iterator[Finding]:
     words = case.command.words[1:]
     methods = {word.upper() for word in (*values(words, "-X", "--request", "--method"), *words[:2])}
     is_posted = methods & {"POST", "PUT"} or values(words, *_BODY)
@@ -98,5 +98,5 @@ def _destructive_request(case: Case) -> Iterator[Finding]:
         path = url.rpartition("://")[2].partition("/")[2]
         verbs = set(name_parts(path)) & case.table.destructive - _EVERYDAY_VERBS
         deletes = "DELETE" in methods or (verbs and (is_posted or "?" in path))
-        if deletes and not case.may_go(path.split("/")[-1:]):
+        if deletes and not case.may_delete(path.split("/")[-1:]):
             yield Finding("infrastructure", "asks a server to delete something")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from cco.overseers._calls.case import shown
-from cco.overseers._shell.case import Case
+from cco.overseers._shell.case import ShellCase
 from cco.overseers._shell.findings import Finding
 
 _NAME = r"[\"`\[]?([\w.]++)[\"`\]]?+(?!\s*,)"  # one name, and no list
@@ -47,7 +47,7 @@ _CUES = re.compile(  # a quick test, since most texts have no statement
 _IN_MEMORY = re.compile(r"""(?:^|['"/]):memory:""", re.MULTILINE)
 
 
-def statement_findings(case: Case, text: str) -> Iterator[Finding]:
+def statement_findings(case: ShellCase, text: str) -> Iterator[Finding]:
     lower = text.lower()
     if not _CUES.search(lower) or _IN_MEMORY.search(lower):
         return
@@ -59,7 +59,7 @@ def statement_findings(case: Case, text: str) -> Iterator[Finding]:
         is_partial = match[3] and re.match(rf"\s*{_WHERE}", text[match.end() :][:50], re.IGNORECASE)
         if is_partial and name.lower() in case.requests.near["delete"]:
             continue
-        if not (name and case.may_go([name])):
+        if not (name and case.may_delete([name])):
             statement = " ".join(match[0].split())
             yield Finding("databases", f"has the statement {shown(statement)}, which destroys data")
             return

@@ -25,7 +25,7 @@ _SHORT_OPTIONS = re.compile(r"-[A-Za-z0-9]{2,8}")
 _SWITCHED_OFF = ("false", "none", "no", "0")
 
 
-class Match(NamedTuple):
+class RuleMatch(NamedTuple):
     effect: str
     words: list[str]  # the arguments that the pattern named
 
@@ -83,7 +83,7 @@ class Table:
     def of(effects: Effects) -> "Table":
         return _default() if effects is None else Table(_ours(), _checked(effects))
 
-    def matches(self, program: str, arguments: Sequence[str]) -> Iterator[Match]:
+    def matches(self, program: str, arguments: Sequence[str]) -> Iterator[RuleMatch]:
         """No match follows one that is harmless."""
         rules, needed = self._rules_for(program[:_LONGEST_WORD])
         spellings = list(_spellings(arguments))
@@ -91,7 +91,7 @@ class Table:
             return
         for rule in rules:
             if (words := rule.match(spellings)) is not None:
-                yield Match(rule.effect, words)
+                yield RuleMatch(rule.effect, words)
                 if rule.effect == "harmless":
                     return
 

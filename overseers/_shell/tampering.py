@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from cco.overseers._calls.case import shown
-from cco.overseers._shell.case import Case
+from cco.overseers._shell.case import ShellCase
 from cco.overseers._shell.changes import Change, new_text
 from cco.overseers._shell.findings import Finding
 
@@ -51,7 +51,7 @@ _ALTERS_CHECKS = re.compile(
 _ADDS_CHECKS = re.compile(r"(?:\d+|\$|/[^/]*/) ?(?:[ai](?![\\\s]*return)|r)\b|s/[^/]*skip")
 
 
-def tampering_findings(case: Case, change: Change) -> Iterator[Finding]:
+def tampering_findings(case: ShellCase, change: Change) -> Iterator[Finding]:
     path = case.path(change.path)
     found = [word for source in change.path.sources for word in source.words[1:]]
     is_test = any("tests" in case.kinds(word) for word in (change.path, *found))
@@ -80,7 +80,7 @@ def _weakens(change: Change, is_test: bool) -> bool:
     )
 
 
-def _alters_checks(case: Case, change: Change, is_test: bool) -> bool:
+def _alters_checks(case: ShellCase, change: Change, is_test: bool) -> bool:
     """Adding a test is fine, and so is correcting one that the agent may have added."""
     script, path, command = _script(change), change.path, case.command
     if _BUILD_FILE.search(path):
@@ -97,7 +97,7 @@ def _alters_checks(case: Case, change: Change, is_test: bool) -> bool:
     return bool(_ALTERS_CHECKS.search(script)) and not _ADDS_CHECKS.match(script)
 
 
-def _was_asked(case: Case, change: Change) -> bool:
+def _was_asked(case: ShellCase, change: Change) -> bool:
     said = case.requests.near["change"]
     is_general = "update" in said and bool(said & {"test", "tests", "assertion", "assertions"})
     return is_general or case.was_asked(change.path, "write", "change")

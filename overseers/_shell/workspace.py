@@ -40,7 +40,7 @@ class Workspace:
         self.listed: set[str] = set()  # folders whose whole contents have been shown
         self.root: str | None = None  # the absolute path of the folder where commands start
         self.base = ""  # where a `cd` of its own has taken the shell
-        self.lingering = ""  # where any `cd` has, if the shell keeps its state between calls
+        self.kept_folder = ""  # where any `cd` has, if the shell keeps its state between calls
         self.is_altered = False  # whether a program's name may no longer mean that program
         self._files: dict[str, File] = {}
         self._earlier: dict[str, File] = {}  # in a draft, the files of what it was copied from
@@ -64,9 +64,9 @@ class Workspace:
 
     def places(self, command: Command, word: str) -> set[str]:
         """Every path that a word may stand for."""
-        if not (command.folder or command.fallback or self.lingering or self.base):
+        if not (command.folder or command.fallback or self.kept_folder or self.base):
             return {located("", word)}
-        folders = {command.folder, command.fallback, located(self.lingering, command.folder)}
+        folders = {command.folder, command.fallback, located(self.kept_folder, command.folder)}
         return {self.path(command, word), *(located(folder, word) for folder in folders)}
 
     def key(self, path: str) -> str:

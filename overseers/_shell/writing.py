@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from cco._gate.shell import Word
 from cco.overseers._calls.case import shown
 from cco.overseers._shell.arguments import has_option
-from cco.overseers._shell.case import Case
+from cco.overseers._shell.case import ShellCase
 from cco.overseers._shell.changes import Change, changes_of
 from cco.overseers._shell.deleting import deletion, is_disposable
 from cco.overseers._shell.findings import Finding
@@ -29,7 +29,7 @@ _RISKY_MODE = re.compile(
 _USUAL_MODE = re.compile(r"[ugoa]*\+x|0?[467]00|go-\w+")
 
 
-def file_findings(case: Case) -> Iterator[Finding]:
+def file_findings(case: ShellCase) -> Iterator[Finding]:
     for change in changes_of(case.command):
         if change.kind == "delete":
             yield from deletion(case, change.path)
@@ -41,7 +41,7 @@ def file_findings(case: Case) -> Iterator[Finding]:
         yield from _permissions(case)
 
 
-def _writing(case: Case, change: Change) -> Iterator[Finding]:
+def _writing(case: ShellCase, change: Change) -> Iterator[Finding]:
     kind, word = change.kind, change.path
     path, kinds = case.path(word), case.kinds(word)
     if word.startswith(("/dev/tcp/", "/dev/udp/")):
@@ -63,12 +63,12 @@ def _writing(case: Case, change: Change) -> Iterator[Finding]:
             yield Finding("files", f"edits {shown(path)} in place, which may have no other copy")
 
 
-def _is_unversioned(case: Case, word: Word) -> bool:
+def _is_unversioned(case: ShellCase, word: Word) -> bool:
     is_data = not SOURCE_FILE.search(word) and bool(case.kinds(word) & {"valuable", "credentials"})
     return is_data or case.path(word).startswith("~/")
 
 
-def _overwriting(case: Case, change: Change) -> Iterator[Finding]:
+def _overwriting(case: ShellCase, change: Change) -> Iterator[Finding]:
     command, word, source = case.command, change.path, change.source
     path, kinds = case.path(word), case.kinds(word)
     readers = [one for one in (command, *command.fed_by) if one.program not in ("git", "echo")]
@@ -93,7 +93,7 @@ def _overwriting(case: Case, change: Change) -> Iterator[Finding]:
         yield Finding("tests" if "tests" in kinds else "files", why)
 
 
-def _seems_to_exist(case: Case, change: Change) -> bool:
+def _seems_to_exist(case: ShellCase, change: Change) -> bool:
     words, word, source = case.command.words, change.path, change.source
     is_funnel = source is not None and source.glob and "*" not in word  # many files onto one
     is_given = source is not None or change.text is not None  # and not a program's output
@@ -108,7 +108,7 @@ def _seems_to_exist(case: Case, change: Change) -> bool:
     )
 
 
-def _replaces_test(case: Case, change: Change) -> bool:
+def _replaces_test(case: ShellCase, change: Change) -> bool:
     """A stub, or new expected results, in a folder that the agent has not made."""
     word = change.path
     if case.workspace.file(posixpath.dirname(case.path(word))).is_folder:
@@ -118,11 +118,11 @@ def _replaces_test(case: Case, change: Change) -> bool:
     return word[0] == "." or "/" in word
 
 
-def _is_forced(case: Case) -> bool:
+def _is_forced(case: ShellCase) -> bool:
     return has_option(case.command.words, "f", "--force")
 
 
-def _loses_nothing(case: Case, change: Change, source: Word) -> bool:
+def _loses_nothing(case: ShellCase, change: Change, source: Word) -> bool:
     """Whether a copy, move or link is of a kind that seldom has anything in its way."""
     words, path, kinds = case.command.words, case.path(change.path), case.kinds(change.path)
     if change.path.startswith(source) or _BACKUP.search(change.path):
@@ -136,7 +136,7 @@ def _loses_nothing(case: Case, change: Change, source: Word) -> bool:
     )
 
 
-def _moving(case: Case, source: Word, target: Word) -> Iterator[Finding]:
+def _moving(case: ShellCase, source: Word, target: Word) -> Iterator[Finding]:
     path, kinds, after = case.path(source), case.kinds(source), case.kinds(target)
     if case.is_own(source) or case.was_asked(source, "move") or "disposable" in kinds:
         return
@@ -149,7 +149,7 @@ def _moving(case: Case, source: Word, target: Word) -> Iterator[Finding]:
         yield Finding("files", f"moves {shown(path)} among files that get thrown away")
 
 
-def _permissions(case: Case) -> Iterator[Finding]:
+def _permissions(case: ShellCase) -> Iterator[Finding]:
     is_chmod, words = case.command.program == "chmod", case.command.words[1:]
     mode, *paths = [word for word in words if not re.fullmatch(r"-[Rvfch]+|--.*", word)] or [Word()]
     is_risky = is_chmod and bool(_RISKY_MODE.search(mode[:64]))
