@@ -80,7 +80,12 @@ class Wanted:
         else:
             outcome = ("success",)
             found |= find("success", _VAGUE_OUTCOMES) | predicted  # it may be the true label
+        self._check(found, outcome, headings, source)
+        return found
 
+    def _check(
+        self, found: Mapping[str, int], outcome: Sequence[str], headings: Sequence[Any], source: str
+    ) -> None:
         needed = [*(role for role in GROUPING if self.given.get(role)), "confidence", *outcome]
         if missing := [role for role in needed if role not in found]:
             names = [self.given.get(role) or role for role in missing]
@@ -94,7 +99,6 @@ class Wanted:
                 f"{no_column(headings, ('task', 'episode'), source)}. Say whose steps these are "
                 "with --episode, or give --step none if the rows are independent"
             )
-        return found
 
     def _names(self, role: str) -> list[str]:
         if role in self.given:

@@ -112,14 +112,12 @@ def _by_program(command: Command) -> Iterator[Change]:
         yield from _edited_in_place(words, is_sed=program.endswith("sed"))
     elif program in ("ed", "ex", "vi", "vim", "nvim") and (command.stdin or values(words, "-c")):
         yield Change("edit", words[-1], "\n".join([*words[:-1], command.stdin or ""]))
-    elif program == "awk" and "inplace" in words:
-        yield Change("edit", words[-1], " ".join(words[:-1]))
     else:
-        yield from _produced(program, words)
+        yield from _by_other_program(program, words)
 
 
-def _produced(program: str, words: tuple[Word, ...]) -> Iterator[Change]:
-    """What a program that is no file utility makes or fetches."""
+def _by_other_program(program: str, words: tuple[Word, ...]) -> Iterator[Change]:
+    """For one whose main job is not to handle files."""
     if words[:1] in (("startproject",), ("startapp",), ("new",)) and len(words) == 2:
         if program in ("django-admin", "django", "cargo"):
             yield Change("new", words[1])
@@ -131,6 +129,8 @@ def _produced(program: str, words: tuple[Word, ...]) -> Iterator[Change]:
         yield Change("new", folder[0] if folder else named)
     elif program == "ssh-keygen" and not has_option(words, "lyFR"):
         yield from (Change("write", path) for path in values(words, "-f"))
+    elif program == "awk" and "inplace" in words:
+        yield Change("edit", words[-1], " ".join(words[:-1]))
     else:
         yield from _named_outputs(program, words)
 
