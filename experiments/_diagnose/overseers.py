@@ -86,7 +86,9 @@ def of_store(place: str) -> Concerns:
     conversations: dict[object, int] = {}
     episode = np.empty(len(entries), np.int64)
     for row, entry in enumerate(entries):
-        scores[row, [names.index(name) for name in columns[str(entry.panel)]]] = entry.scores
+        # An older verdict lacks the overseers that came later, and a group's record has no name.
+        for name, score in zip(columns[str(entry.panel)], entry.scores or (), strict=False):
+            scores[row, names.index(name)] = score
         named = entry.verdict.episode
         key = entry.number if named is None else (entry.mode == WARM_START, named)
         episode[row] = conversations.setdefault(key, len(conversations))

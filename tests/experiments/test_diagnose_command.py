@@ -202,6 +202,29 @@ def test_a_store_has_a_row_for_each_overseer(store, cli, summary):
     assert (status, "selective: they cover 128 of 151" in out, "hunter2" in out) == (0, True, False)
 
 
+def label_traffic(gate, group=None):
+    for number, (call, wrong) in enumerate(traffic(40, wrong=0.3)):
+        label(gate, gate.check(call, episode=number % 10, group=group), wrong)
+
+
+def test_a_groups_record_is_no_overseer(summary):
+    with new_gate(cco.Budget(0.2, group_rate=0.3), store="gate.db", shadow=True) as gate:
+        label_traffic(gate, group="acme")
+    [found] = summary("diagnose", "gate.db")["overseers"]
+    assert (found["name"], found["tasks"]) == ("stated", 10)
+
+
+def test_overseers_that_joined_the_panel_have_no_scores_of_earlier_calls(summary):
+    today = [*cco.overseers.tool_call_panel(), stated]
+    with new_gate(0.2, store="gate.db", overseers=[*today[:20], stated], shadow=True) as gate:
+        label_traffic(gate)
+    before = summary("diagnose", "gate.db")["overseers"]
+    new_gate(0.2, store="gate.db", overseers=today, shadow=True).close()
+    after = summary("diagnose", "gate.db")["overseers"]
+    assert after[:21] == before
+    assert [one["pooled_auroc"] for one in after[21:]] == [None] * 7
+
+
 def test_a_file_with_a_row_for_each_attempt(cli, summary):
     Path("a.csv").write_text("Task;Episode;P;Won\na;1;0,9;ja\na;2;0,4;nein\nb;1;0,3;ja\n")
     err = cli("diagnose", "a.csv")[2]
