@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 from cco import _terminal
 from cco._checks import printable
 from cco._errors import describe
-from cco._gate.commands import ReviewQueue
 from cco._gate.health import span
 from cco._gate.label_queue import describe_answer
 from cco._gate.messages.history import History
 from cco._gate.messages.model import Chat
+from cco._gate.review_queue import ReviewQueue
 from cco._gate.verdict import Verdict
 
 _MOST_LISTED = 1000

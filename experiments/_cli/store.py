@@ -29,9 +29,9 @@ def status(
 ) -> None:
     """Show whether a gate needs attention, its budgets, its verdicts, and what awaits a label."""
     from cco._checks import number
-    from cco._gate import commands
+    from cco._gate import status_command
 
-    health = commands.status(store, number("--max-wait", max_wait, 0), as_json)
+    health = status_command.status(store, number("--max-wait", max_wait, 0), as_json)
     if check and (health.broken or health.stalled):
         raise typer.Exit(1)
 

@@ -18,8 +18,8 @@ from mcp_world import ASK, PATIENCE, YES, in_event_loop, proxied, the_ask
 from pydantic import BaseModel
 
 import cco
-from cco._gate.commands import ReviewQueue
 from cco._gate.config import GateConfig
+from cco._gate.review_queue import ReviewQueue
 from cco._server.mcp import command
 from cco._server.stores import in_force
 

@@ -7,45 +7,10 @@ from itertools import chain
 from cco import _terminal
 from cco._checks import printable
 from cco._control.certificate import Certificate
-from cco._gate import periods
-from cco._gate.config import LIVE, read_config
 from cco._gate.health import Health, span
-from cco._gate.label_queue import LabelQueue
-from cco._gate.store import open_store
+from cco._gate.review_queue import ReviewQueue
 from cco._gate.store.records import StoreHeader
-from cco._gate.store_reader import find_entry
-from cco._gate.verdict import StoreError
 from cco._words import Table
-
-
-class ReviewQueue(LabelQueue):
-    """On a store that exists, with its live settings if it has live verdicts."""
-
-    def __init__(self, place: str) -> None:
-        store = open_store(place, create=False)
-        with store.transaction(write=False) as transaction:
-            header = transaction.header
-        used = [saved for saved in header.periods if saved["mode"] in header.causes]
-        if not (used := used or header.periods):
-            raise StoreError("no gate has used this store yet")
-        self.config = read_config([*used, *(one for one in used if one["mode"] == LIVE)][-1])
-        super().__init__(store, self.config)
-
-    def overview(self) -> tuple[StoreHeader, dict[str, list[list[Certificate]]]]:
-        """The header, and by mode, each period's certificates."""
-        with self._reading() as store:
-            header = store.header
-            modes = {self.config.mode} | (
-                {saved["mode"] for saved in header.periods} & {*header.causes}
-            )
-            return header, {
-                mode: [periods.certificates(store, at) for at in periods.of_mode(header, mode)]
-                for mode in sorted(modes)
-            }
-
-    def is_awaited(self, id: str) -> bool:
-        with self._reading() as store:
-            return find_entry(store, id).awaiting
 
 
 def status(store: str, max_wait: float, as_json: bool) -> Health:
@@ -75,6 +40,23 @@ def status(store: str, max_wait: float, as_json: bool) -> Health:
         )
         return health
     _show_health(health)
+    _show_counts(header, waited)
+    for certificate in chain(certificates, *others.values()):
+        _show_certificate(certificate)
+    for certificate in earlier:
+        _show_certificate(replace(certificate, period=1), f"Period {certificate.period}. ")
+    return health
+
+
+def _show_health(health: Health) -> None:
+    faults = {"its budget is broken": health.broken, "it is stalled": health.stalled}
+    if found := [fault for fault, is_so in faults.items() if is_so]:
+        _terminal.say(f"The gate needs attention: {' and '.join(found)}.", style="bold red")
+    for problem in health.problems:
+        _terminal.say(f"  {printable(problem)}")
+
+
+def _show_counts(header: StoreHeader, waited: float | None) -> None:
     rows = [
         (printable(cause), *(f"{counts.get(cause, 0):,}" for counts in header.causes.values()))
         for cause in sorted({cause for counts in header.causes.values() for cause in counts})
@@ -94,19 +76,6 @@ def status(store: str, max_wait: float, as_json: bool) -> Health:
         )
     if header.abandoned:
         _terminal.say(f"{header.abandoned:,} of them timed out or were withdrawn, and come first.")
-    for certificate in chain(certificates, *others.values()):
-        _show_certificate(certificate)
-    for certificate in earlier:
-        _show_certificate(replace(certificate, period=1), f"Period {certificate.period}. ")
-    return health
-
-
-def _show_health(health: Health) -> None:
-    faults = {"its budget is broken": health.broken, "it is stalled": health.stalled}
-    if found := [fault for fault, is_so in faults.items() if is_so]:
-        _terminal.say(f"The gate needs attention: {' and '.join(found)}.", style="bold red")
-    for problem in health.problems:
-        _terminal.say(f"  {printable(problem)}")
 
 
 def _show_certificate(certificate: Certificate, title: str = "") -> None:
