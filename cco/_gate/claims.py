@@ -12,18 +12,18 @@ from cco._gate.verdict import READ, is_permitted
 
 def can_claim(entry: Entry, tier: Tier) -> bool:
     verdict = entry.verdict
-    is_spent = verdict.claimed or verdict.withdrawn or entry.finished or entry.mode == WARM_START
+    is_spent = entry.started or verdict.withdrawn or entry.mode == WARM_START
     return is_permitted(verdict) and not is_spent and not is_outdated(entry, tier)
 
 
 def is_outdated(entry: Entry, tier: Tier) -> bool:
-    """Whether its call has this tier now, which asks for another verdict."""
+    """Whether its call needs a new verdict, now that it has this tier."""
     verdict = entry.verdict
     if verdict.cause == READ:
         return tier != "read"
     if verdict.cause == DENIED:
         return tier != "deny"
-    if verdict.claimed or entry.finished or verdict.approved is False:
+    if entry.started or verdict.approved is False:
         return False
     if tier == "deny":
         return True
@@ -59,7 +59,11 @@ def finish(store: Transaction, entry: Entry) -> None:
     If someone has been asked, and said no, that stands.
     """
     again = store.latest(entry.key) if entry.key and is_unfinished(entry) else None
-    is_open = again and not again.verdict.claimed and again.verdict.approved is not False
-    if again and is_open and again.repeats == entry.repeats:
+    if (
+        again is not None
+        and again.repeats == entry.repeats
+        and not again.verdict.claimed
+        and again.verdict.approved is not False
+    ):
         discard(store, again)
     entry.finished = True

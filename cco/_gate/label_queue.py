@@ -57,10 +57,9 @@ class LabelQueue(StoreReader):
         answer = _answer(approved, kind, reviewer, comment)
         with self._changing(id) as (store, entry):
             verdict, answer = entry.verdict, _to_store(store, entry, answer)
-            is_repeat = verdict.approved == approved and answer.reviewer in (None, verdict.reviewer)
             if verdict.approved is None:
                 labels.book_answer(store, entry, answer)
-            elif once or not is_repeat:
+            elif once or not is_same_answer(verdict, approved, answer.reviewer):
                 raise AlreadyAnswered(f"verdict {id} has already been {describe_answer(verdict)}")
         self._labelled()
         return own_copy(privacy.with_secrets(entry))
@@ -85,7 +84,7 @@ class LabelQueue(StoreReader):
             answer, earlier = _to_store(store, entry, answer), answer_of(entry.verdict)
             if earlier is None:
                 raise VerdictConflict(f"verdict {id} has no answer to correct: use resolve()")
-            if entry.verdict.claimed or entry.finished:
+            if entry.started:
                 raise VerdictConflict(f"the call of verdict {id} has already been started")
             if answer != changed(earlier, answered_at=answer.answered_at):
                 labels.book_correction(store, entry, earlier, answer)
@@ -125,7 +124,7 @@ class LabelQueue(StoreReader):
         with self._changing(id) as (store, entry):
             if entry.verdict.action != "ask":
                 raise VerdictConflict(f"verdict {id} did not ask, so there is nothing to withdraw")
-            if entry.verdict.claimed or entry.finished:
+            if entry.started:
                 raise VerdictConflict(f"the call of verdict {id} has already been started")
             timeouts.stop(store, entry.verdict)
             claims.withdraw(store, entry)
@@ -224,9 +223,9 @@ class LabelQueue(StoreReader):
         with self._store.transaction() as store:
             timeouts.withdraw_overdue(store)
             yield store, (entry := find_entry(store, id))
-            if entry.finished or entry.verdict.claimed or entry.verdict.approved is False:
+            if entry.started or entry.verdict.approved is False:
                 privacy.erase_secrets(entry)
-            if entry.finished or entry.verdict.claimed:
+            if entry.started:
                 entry.closed_ticket = None
             transcripts.release(store, entry)
             store.update(entry)
@@ -238,6 +237,11 @@ class LabelQueue(StoreReader):
         """Texts have been erased from the store."""
 
 
+def is_same_answer(verdict: Verdict, approved: bool, reviewer: str | None) -> bool:
+    """Whether it only repeats the verdict's answer, and is not another reviewer's."""
+    return verdict.approved == approved and reviewer in (None, verdict.reviewer)
+
+
 def describe_answer(verdict: Verdict) -> str:
     """As in "rejected by 'Ana'"."""
     answer = labels.APPROVED if verdict.approved else labels.REJECTED
@@ -247,8 +251,7 @@ def describe_answer(verdict: Verdict) -> str:
 def _forget(store: Transaction, entry: Entry) -> bool:
     """Says whether there was anything left to erase."""
     verdict, before = entry.verdict, changed(entry)
-    has_run = verdict.claimed or entry.finished
-    if verdict.action == "ask" and verdict.approved is not False and not has_run:
+    if verdict.action == "ask" and verdict.approved is not False and not entry.started:
         claims.discard(store, entry)
     transcripts.erase(store, entry)
     privacy.erase_texts(entry)

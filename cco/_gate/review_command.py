@@ -12,7 +12,7 @@ from cco import _terminal
 from cco._checks import printable
 from cco._errors import describe
 from cco._gate.health import span
-from cco._gate.label_queue import describe_answer
+from cco._gate.label_queue import describe_answer, is_same_answer
 from cco._gate.messages.history import History
 from cco._gate.messages.model import Chat
 from cco._gate.review_queue import ReviewQueue
@@ -90,7 +90,7 @@ def _fault(queue: ReviewQueue, verdict: Verdict, right: bool, details: Details) 
     if verdict.action == "allow" and verdict.loss is not None:
         return "has already been observed"
     if verdict.approved is not None:
-        is_repeat = verdict.approved == right and details.reviewer in (None, verdict.reviewer)
+        is_repeat = is_same_answer(verdict, right, details.reviewer)
         return None if is_repeat else f"has already been {describe_answer(verdict)} (see --correct)"
     if verdict.withdrawn and not queue.is_awaited(verdict.id):
         return "timed out or was withdrawn, so its call can no longer run"

@@ -84,8 +84,7 @@ def for_review(store: Transaction, entry: Entry) -> list[Any] | None:
 
 def release(store: Transaction, entry: Entry) -> None:
     """Erase the reviewer's copy if the ask is over. The caller stores the entry."""
-    verdict = entry.verdict
-    is_over = verdict.claimed or verdict.withdrawn or entry.finished or entry.key is None
+    is_over = entry.started or entry.verdict.withdrawn or entry.key is None
     if is_over and not entry.awaiting:
         _drop_copy(store, entry)
 

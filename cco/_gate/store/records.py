@@ -105,6 +105,11 @@ class Entry:
         return self.verdict.call.name
 
     @property
+    def started(self) -> bool:
+        """Whether its call has been claimed, or is known to have run without a claim."""
+        return self.verdict.claimed or self.finished
+
+    @property
     def waiting_since(self) -> float | None:
         return self.verdict.time if self.awaiting and self.verdict.waiting else None
 
