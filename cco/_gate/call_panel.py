@@ -22,7 +22,7 @@ ADDED_OVERSEERS = (
 
 
 class CallPanel:
-    """`stored_names` are those by which stores and fitted panels know it."""
+    """Stores know it by `stored_names`, which leave out `ADDED_OVERSEERS` if it has them all."""
 
     def __init__(self, overseers: Iterable[Overseer] | None) -> None:
         overseers = cco.overseers.tool_call_panel() if overseers is None else overseers

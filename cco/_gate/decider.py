@@ -5,7 +5,6 @@ import time
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 from scipy.special import expit
 
@@ -155,7 +154,7 @@ class Decider:
             vetoes.append(AskReason(ask_reasons.IRREVERSIBLE, case.rule.reason))
         vetoes += [*retry, *(AskReason(ask_reasons.UNSCORED, why) for why in case.failures)]
         if case.scores is not None:
-            case.scores = self.trainer.with_record(store, case.scores, case.group)
+            case.scores = self.trainer.with_group_record(store, case.scores, case.group)
         entry = self._judge(store, period, id, case, vetoes)
         entry.retry_key, entry.user_words = key, words
         if mode != LIVE:
@@ -164,9 +163,8 @@ class Decider:
         if case.scores is not None and not (case.failures or doubts):
             self.trainer.attach(entry, case.scores, typical=not vetoes)
             store.header.scored += entry.typical
-        if self.trainer.panel.learns and entry.scores is not None:
-            mask = partial(privacy.masked_message, case.secrets)
-            transcripts.save(store, entry, case.history, mask)
+            if self.trainer.panel.learns:
+                transcripts.save(store, entry, case.history, case.secrets)
         if self.keep_messages and entry.verdict.would_ask:
             transcripts.keep_for_review(store, entry, case.history, case.secrets)
         return entry

@@ -94,10 +94,13 @@ class Gate(LabelQueue):
         on_ask: Callable[[Verdict], object] | None = None,
         keep_messages: bool = False,
     ) -> None:
-        flags = {"shadow": shadow, "keep_vetoes": keep_vetoes, "floor": floor, "fixed": fixed}
-        for name, flag in (flags | {"keep_messages": keep_messages}).items():
-            if not isinstance(flag, bool):
-                raise ValueError(f"{name} must be True or False, got {quote(flag)}")
+        _check_flags(
+            shadow=shadow,
+            keep_vetoes=keep_vetoes,
+            floor=floor,
+            fixed=fixed,
+            keep_messages=keep_messages,
+        )
         if not (on_ask is None or callable(on_ask)) or iscoroutinefunction(on_ask):
             raise ValueError(f"on_ask must be a plain function of a verdict, got {quote(on_ask)}")
         if isinstance(fitted, str | os.PathLike):
@@ -272,6 +275,12 @@ def _stands(entry: Entry, case: Case) -> bool:
     if case.repeats > entry.repeats:  # it is a new call
         return False
     return not (claims.is_outdated(entry, case.rule.tier) or claims.is_unfinished(entry))
+
+
+def _check_flags(**flags: object) -> None:
+    for name, flag in flags.items():
+        if not isinstance(flag, bool):
+            raise ValueError(f"{name} must be True or False, got {quote(flag)}")
 
 
 def _calibrated_for(config: GateConfig, fitted: FittedPanel | None) -> float:

@@ -20,16 +20,16 @@ class _Record(BaseModel):
 
 
 def score(store: Transaction, group: Key) -> float:
-    """0 for a new group, and less for one that does better. Untrained, it scales the odds."""
+    """0 for a new group. To an untrained gate, twice the share of wrong calls doubles the odds."""
     record = _record(store, group)
     share = (record.wrong + _PRIOR_SHARE * _PRIOR_LABELS) / (record.labels + _PRIOR_LABELS)
     return math.log(share / _PRIOR_SHARE) / LOUD
 
 
-def note(store: Transaction, entry: Entry, before: float | None, after: float | None) -> None:
+def note(store: Transaction, entry: Entry, before: float | None, after: float) -> None:
     """A verdict's label has come, or has changed from `before`."""
     group = entry.verdict.group
-    if group is None or after is None or entry.scores is None or entry.mode == WARM_START:
+    if group is None or entry.scores is None or entry.mode == WARM_START:
         return
     record = _record(store, group)
     if before is None:

@@ -27,12 +27,8 @@ class RiskTrainer:
     """Gates with the same overseers learn together. Others start afresh, on the same budget."""
 
     def __init__(
-        self,
-        overseers: Iterable[Overseer] | None,
-        fitted: FittedPanel | None,
-        by_group: bool = False,
+        self, overseers: Iterable[Overseer] | None, fitted: FittedPanel | None, by_group: bool
     ) -> None:
-        """With `by_group`, the record of a call's group follows the overseers' scores."""
         self.panel = CallPanel(overseers)
         if fitted and fitted.names not in (self.panel.names, self.panel.stored_names):
             raise ValueError(
@@ -51,8 +47,8 @@ class RiskTrainer:
         self._taught = 0
         self._teaching = threading.Lock()
 
-    def with_record(self, store: Transaction, scores: Floats, group: Key) -> Floats:
-        """All that the risk is estimated from."""
+    def with_group_record(self, store: Transaction, scores: Floats, group: Key) -> Floats:
+        """The overseers' scores, and under a budget for groups, one more for the group's record."""
         return np.append(scores, group_records.score(store, group)) if self._by_group else scores
 
     def snapshot(self, store: Transaction, afresh: bool = False) -> RiskSnapshot:

@@ -9,7 +9,7 @@ A reviewer's copy is one row that belongs to its ask, so that it can be erased b
 
 import json
 from collections import ChainMap
-from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from collections.abc import Mapping, MutableMapping, Sequence
 from typing import Any
 
 from cco._digest import digest
@@ -29,9 +29,9 @@ _Node = Chat | list[str]
 
 
 def save(
-    store: Transaction, entry: Entry, messages: Sequence[Chat], mask: Callable[[Chat], Chat] | None
+    store: Transaction, entry: Entry, messages: Sequence[Chat], secrets: Sequence[str] | None
 ) -> None:
-    """Store the nodes that are new, and note the root on the entry."""
+    """Store the nodes that are new, and note the root on the entry. `None` masks nothing."""
     verdict = entry.verdict
     # The first words stand in for the name of a conversation that has none.
     spoken = (one for one in messages if one.get("role") not in ("system", "developer"))
@@ -44,7 +44,9 @@ def save(
         stored = store.nodes(entry.transcript, keys)
         new = {key: nodes[key] for key in keys if key not in stored}
         for key, node in new.items():
-            texts[key] = json.dumps(mask(node) if mask and isinstance(node, dict) else node)
+            if secrets is not None and isinstance(node, dict):
+                node = masked_message(secrets, node)
+            texts[key] = json.dumps(node)
         keys = [child for node in new.values() if isinstance(node, list) for child in node]
     store.add_nodes(entry.transcript, texts)
 

@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -21,7 +20,7 @@ from cco._gate.labels import file_label
 from cco._gate.logs import Log, conversations_of, with_implied_labels
 from cco._gate.messages.history import History
 from cco._gate.messages.model import Chat
-from cco._gate.privacy import known_secrets, masked_message, masked_verdict
+from cco._gate.privacy import known_secrets, masked_verdict
 from cco._gate.risk_snapshot import RECENT_LABELS
 from cco._gate.risk_trainer import RiskTrainer
 from cco._gate.store import open_store
@@ -50,8 +49,7 @@ def warm_start(store: Store, trainer: RiskTrainer, tiers: Tiers, sources: Sequen
                     entry.number = header.entries = header.entries + 1
                     header.scored += entry.typical
                     if messages is not None and trainer.panel.learns:
-                        mask = partial(masked_message, secrets)
-                        transcripts.save(transaction, entry, messages, mask)
+                        transcripts.save(transaction, entry, messages, secrets)
                     file_label(transaction, entry, entry.label or 0.0)
                     transaction.add(entry)
                     added += 1

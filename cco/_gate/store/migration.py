@@ -169,7 +169,7 @@ class Upgrade:
         if self._head["version"] == 1:
             _add_key(entry)
             if messages is not None:  # each conversation's are kept once
-                transcripts.save(self._store, entry, messages, mask=None)
+                transcripts.save(self._store, entry, messages, secrets=None)
 
         verdict = entry.verdict
         asked = verdict.action == "ask"
