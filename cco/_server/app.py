@@ -24,6 +24,7 @@ from cco._server.views import Problem, Reply
 from cco._server.waiting import Waiters
 
 _AGENT_THREADS = 32
+_STATUSES = {UnknownVerdict: 404, VerdictConflict: 409}
 _DESCRIPTION = (
     "Check each tool call, wait if the gate asks, and run the call only when its claim succeeds. "
     "A route's tag says whose token it takes. A body may have {max_body:,} bytes."
@@ -95,8 +96,8 @@ async def _refusal(request: Request, error: Exception) -> Reply:
     if isinstance(error, StoreError | OutdatedSettings):  # their words are not for an agent
         logging.getLogger("cco").error("%s", error)
         return Reply(Problem("the gate's store cannot be used; the server's log says why"), 503)
-    status = 404 if isinstance(error, UnknownVerdict) else 422
-    return Reply(Problem(masked(str(error))), 409 if isinstance(error, VerdictConflict) else status)
+    status = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 422)
+    return Reply(Problem(masked(str(error))), status)
 
 
 def _first_mistake(error: RequestValidationError) -> str:

@@ -134,7 +134,7 @@ async def observe(id: str, body: Label, request: Request) -> Reply:
 @reviewers.get("/v1/queue", response_model=Queue)
 def queue(filters: Annotated[QueueFilters, Query()], request: Request) -> Reply:
     """The verdicts that await an answer or a label, in the order to take them."""
-    gate, given = _gate(request), filters.given()
+    gate, given = gate_of(request), filters.given()
     found = gate.unlabelled(filters.limit, **given)
     given.pop("after", None)
     return Reply(Queue([for_reviewer(one) for one in found], gate.count_unlabelled(**given)))
@@ -143,14 +143,14 @@ def queue(filters: Annotated[QueueFilters, Query()], request: Request) -> Reply:
 @reviewers.get("/v1/verdicts", response_model=Verdicts)
 def verdicts(filters: Annotated[HistoryFilters, Query()], request: Request) -> Reply:
     """All verdicts, the newest first."""
-    found = _gate(request).verdicts(filters.limit, **filters.given())
+    found = gate_of(request).verdicts(filters.limit, **filters.given())
     return Reply(Verdicts([for_reviewer(one) for one in reversed(found)]))
 
 
 @reviewers.get("/v1/verdicts/{id}/details", response_model=Details)
 def details(id: str, request: Request, unmask: bool = False) -> Reply:
     """A verdict with its reasons and conversation. `unmask` shows a waiting call's secrets."""
-    gate = _gate(request)
+    gate = gate_of(request)
     found = gate.verdict(id, masked=not unmask)
     return Reply(Details(for_reviewer(found), gate.conversation(id)))
 
@@ -158,37 +158,37 @@ def details(id: str, request: Request, unmask: bool = False) -> Reply:
 @reviewers.get("/v1/me", response_model=Me)
 def me(request: Request) -> Reply:
     """The token's holder, if it has a name, and the kinds of wrong that have budgets."""
-    kinds = {one.kind for one in _gate(request).certificates() if one.kind}
+    kinds = {one.kind for one in gate_of(request).certificates() if one.kind}
     return Reply(Me(request.state.caller.name, sorted(kinds)))
 
 
 @monitors.get("/v1/certificates", response_model=Certificates)
 def certificates(request: Request, period: Period = None) -> Reply:
     """One for each budget, and then one for each group."""
-    found = _gate(request).certificates(period)
+    found = gate_of(request).certificates(period)
     return Reply(Certificates([ShownCertificate(**vars(one), text=str(one)) for one in found]))
 
 
 @monitors.get("/v1/tracking", response_model=Tracking)
 def tracking(request: Request, period: Period = None) -> Reply:
     """The first budget's violations and limit, as the steps went by."""
-    return Reply(Tracking(_gate(request).tracking(period)))
+    return Reply(Tracking(gate_of(request).tracking(period)))
 
 
 @monitors.get("/v1/health", response_model=Health)
 def health(request: Request) -> Reply:
     """Whether a budget is broken or the gate is stalled, and why."""
-    return Reply(_gate(request).health(request.app.state.max_wait))
+    return Reply(gate_of(request).health(request.app.state.max_wait))
 
 
 @monitors.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
 def prometheus(request: Request) -> Response:
     """The store's counts, in Prometheus's text format."""
-    text = metrics.exposition(_gate(request), request.app.state.max_wait)
+    text = metrics.exposition(gate_of(request), request.app.state.max_wait)
     return Response(text, headers=PRIVATE, media_type=metrics.MEDIA_TYPE)
 
 
-def _gate(request: Request) -> Gate:
+def gate_of(request: Request) -> Gate:
     gate: Gate = request.app.state.gate
     return gate
 
@@ -202,7 +202,7 @@ def _answer(body: Signed, request: Request) -> dict[str, Any]:
 
 
 async def _settle(request: Request, change: Callable[[Gate], Verdict]) -> Reply:
-    gate = _gate(request)
+    gate = gate_of(request)
     verdict = await asyncio.to_thread(lambda: gate.verdict(change(gate).id, masked=True))
     request.app.state.waiters.wake(verdict.id)
     return Reply(for_reviewer(verdict))

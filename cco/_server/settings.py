@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from cco._checks import quote
+from cco._gate.health import MAX_WAIT
 
 MAX_FILE_BYTES = 2**20
 MAX_BODY_BYTES = 16 * 2**20
@@ -61,7 +62,7 @@ class Settings(_Table):
     tokens: str | None = None
     webhook: str | None = None
     max_body: int = Field(default=MAX_BODY_BYTES, ge=1024)
-    max_wait: float = Field(default=3600, gt=0)
+    max_wait: float = Field(default=MAX_WAIT, gt=0)
 
     @field_validator("budget", mode="before")
     @classmethod

@@ -1,6 +1,7 @@
 """The store that `cco serve` and `cco mcp` open, which other gates may be using."""
 
 from collections.abc import Container
+from contextlib import closing
 from pathlib import Path
 
 from cco._control.audit import AnyAudit
@@ -20,12 +21,8 @@ def in_force(store: str) -> GateConfig | None:
     """The budgets and audit of its live gates, if it has had any."""
     if is_file(store) and not Path(store).expanduser().is_file():
         return None
-    opened = open_store(store)
-    try:
-        with opened.transaction(write=False) as transaction:
-            header = transaction.header
-    finally:
-        opened.close()
+    with closing(open_store(store)) as opened, opened.transaction(write=False) as transaction:
+        header = transaction.header
     live = periods.of_mode(header, LIVE)
     return read_config(header.periods[live[-1]]) if live else None
 

@@ -101,7 +101,7 @@ def for_agent(verdict: Verdict) -> AgentVerdict:
     return AgentVerdict(
         id=verdict.id,
         action=verdict.action,
-        status=_status(verdict),
+        status=status_of(verdict),
         may_run=_may_run(verdict),
         claimed=verdict.claimed,
         approved=verdict.approved,
@@ -114,16 +114,16 @@ def for_agent(verdict: Verdict) -> AgentVerdict:
 def for_reviewer(verdict: Verdict) -> ReviewerVerdict:
     call = ShownCall(verdict.call.id, verdict.call.name, verdict.call.arguments)
     known: dict[str, Any] = {**vars(verdict), "call": call}
-    known |= {"status": _status(verdict), "may_run": _may_run(verdict)}
+    known |= {"status": status_of(verdict), "may_run": _may_run(verdict)}
     return ReviewerVerdict(**{field.name: known[field.name] for field in fields(ReviewerVerdict)})
 
 
 def _may_run(verdict: Verdict) -> bool:
     """The agent holds the call itself, so it does not matter that this copy is masked."""
-    return _status(verdict) in ("allowed", "approved")
+    return status_of(verdict) in ("allowed", "approved")
 
 
-def _status(verdict: Verdict) -> Status:
+def status_of(verdict: Verdict) -> Status:
     if verdict.withdrawn:
         return "withdrawn"
     if verdict.action != "ask":

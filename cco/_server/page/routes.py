@@ -6,11 +6,10 @@ from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 
-from cco._gate.gate import Gate
 from cco._gate.verdict import UnknownVerdict
 from cco._server import access
 from cco._server.page.views import call_view, row
-from cco._server.reviewer_routes import Filters
+from cco._server.reviewer_routes import Filters, gate_of
 from cco._server.views import Reply
 
 _MEDIA_TYPES = {
@@ -58,21 +57,21 @@ async def page_file(name: str) -> Response:
 
 @data.get("/page/data/queue", include_in_schema=False)
 def queue_rows(filters: Annotated[Filters, Query()], request: Request) -> Reply:
-    gate: Gate = request.app.state.gate
+    gate = gate_of(request)
     rows = [row(one) for one in gate.unlabelled(filters.limit, **filters.given())]
     return Reply({"rows": rows, "total": gate.count_unlabelled(**filters.given())})
 
 
 @data.get("/page/data/answers", include_in_schema=False)
 def answer_rows(filters: Annotated[Filters, Query()], request: Request) -> Reply:
-    gate: Gate = request.app.state.gate
+    gate = gate_of(request)
     return Reply({"rows": [row(one) for one in gate.answered(filters.limit, **filters.given())]})
 
 
 @data.get("/page/data/rows", include_in_schema=False)
 def named_rows(id: Annotated[list[str], Query(max_length=100)], request: Request) -> Reply:
     """What became of calls that the page still shows. Those that the store lacks are left out."""
-    gate: Gate = request.app.state.gate
+    gate = gate_of(request)
     rows = []
     for one in id:
         with suppress(UnknownVerdict):
@@ -82,5 +81,5 @@ def named_rows(id: Annotated[list[str], Query(max_length=100)], request: Request
 
 @data.get("/page/data/calls/{id}", include_in_schema=False)
 def whole_call(id: str, request: Request, unmask: bool = False) -> Reply:
-    gate: Gate = request.app.state.gate
+    gate = gate_of(request)
     return Reply(call_view(gate.verdict(id, masked=not unmask), gate.conversation(id)))

@@ -12,7 +12,7 @@ from cco._gate.messages.model import NO_CALL, Chat, Media, as_text
 from cco._gate.verdict import Answer, Verdict, answer_of
 from cco._server.page.search import Haystack, Span
 from cco._server.page.suspects import TRUSTED, Source, suspects, trace
-from cco._server.views import Status, for_reviewer
+from cco._server.views import Status, status_of
 
 Pieces = list[str]  # a text, cut so that every second piece is a suspect value
 
@@ -88,7 +88,7 @@ def row(verdict: Verdict) -> Row:
         cause=verdict.cause,
         time=verdict.time,
         deadline=verdict.deadline,
-        status=for_reviewer(verdict).status,
+        status=status_of(verdict),
         claimed=verdict.claimed,
         loss=verdict.loss,
         answer=answer_of(verdict),
