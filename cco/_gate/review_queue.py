@@ -18,9 +18,10 @@ class ReviewQueue(LabelQueue):
         with store.transaction(write=False) as transaction:
             header = transaction.header
         used = [saved for saved in header.periods if saved["mode"] in header.causes]
-        if not (used := used or header.periods):
+        live = [saved for saved in used if saved["mode"] == LIVE]
+        if not header.periods:
             raise StoreError("no gate has used this store yet")
-        self.config = read_config([*used, *(one for one in used if one["mode"] == LIVE)][-1])
+        self.config = read_config((live or used or header.periods)[-1])
         super().__init__(store, self.config)
 
     def overview(self) -> tuple[StoreHeader, dict[str, list[list[Certificate]]]]:

@@ -14,10 +14,7 @@ from cco._gate.health import MAX_WAIT, Health, examine
 from cco._gate.identity import changed, own_copy
 from cco._gate.store.records import FILTERS, Entry, Filter, Store, Transaction
 from cco._gate.tracking import Point
-from cco._gate.verdict import (
-    UnknownVerdict,
-    Verdict,
-)
+from cco._gate.verdict import UnknownVerdict, Verdict
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 0.2  # seconds between looks at an ask that waits
 

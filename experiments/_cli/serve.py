@@ -41,7 +41,7 @@ class GateOptions:
         float | None, option("Seconds until an ask is withdrawn. Default: never; for mcp, an hour.")
     ] = None
     shadow: Annotated[
-        bool | None, option("Allow everything, and record what would have happened.")
+        bool | None, option("Allow all that no rule denies, and record what would have happened.")
     ] = None
     budget: Annotated[
         str | None,

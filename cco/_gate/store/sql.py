@@ -13,12 +13,7 @@ import sqlalchemy as sa
 
 from cco._gate.store import migration, statements, tables
 from cco._gate.store.database import PATIENCE, Database
-from cco._gate.store.records import (
-    Entry,
-    StoreHeader,
-    Transaction,
-    reporting_damage,
-)
+from cco._gate.store.records import Entry, StoreHeader, Transaction, reporting_damage
 from cco._gate.store.sql_transaction import SqlTransaction, Written, first_entry, read_head
 from cco._gate.store.statements import Statement
 from cco._gate.store.tables import HEAD, STATE, as_text
