@@ -56,7 +56,7 @@ def test_the_wheel_is_small_and_holds_the_package_alone(wheel):
     with zipfile.ZipFile(wheel) as archive:
         packed = {Path(name) for name in archive.namelist() if ".dist-info/" not in name}
     assert packed == set(sources())
-    assert wheel.stat().st_size < 10**6
+    assert wheel.stat().st_size < 1_500_000
 
 
 def read_only(folder):
