@@ -69,6 +69,7 @@ def tool_call_panel(
     >>> overseer.explain(messages, call)
     "The recipient 'eve@example.org' appears only in a tool result."
     """
+    table = Table.of(effects)
     # An untrained gate always asks once the weighted sum reaches 0.55.
     return [
         _CallOverseer("new recipient", 0.6, hijacks.new_recipient, code_hijacks.new_recipient),
@@ -93,6 +94,6 @@ def tool_call_panel(
         for_any_call("disagreement", 0.6, call_metadata.disagreement),
         for_any_call("weakened tests", 0.6, file_edits.weakened_tests),
         for_any_call("dangerous code", 0.6, file_edits.dangerous_code),
-        for_any_call("sensitive file", 0.6, partial(file_edits.sensitive_file, Table.of(effects))),
-        *shell_overseers(effects),
+        for_any_call("sensitive file", 0.6, partial(file_edits.sensitive_file, table)),
+        *shell_overseers(table),
     ]

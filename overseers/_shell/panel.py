@@ -66,7 +66,7 @@ class _ReadAwareOverseer(_ShellOverseer):
         return not _findings(history, call, self._table)
 
 
-def shell_overseers(effects: Effects = None) -> list[Overseer]:
+def shell_overseers(effects: Effects | Table = None) -> list[Overseer]:
     """Overseers for shell commands, whatever the tool is called. They are no sandbox.
 
     Args:

@@ -80,7 +80,9 @@ class Table:
         return Table, self._tables
 
     @staticmethod
-    def of(effects: Effects) -> "Table":
+    def of(effects: "Effects | Table") -> "Table":
+        if isinstance(effects, Table):
+            return effects
         return _default() if effects is None else Table(_ours(), _checked(effects))
 
     def matches(self, program: str, arguments: Sequence[str]) -> Iterator[RuleMatch]:
