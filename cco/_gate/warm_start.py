@@ -66,8 +66,10 @@ def _examples(source: Log, trainer: RiskTrainer, tiers: Tiers) -> Iterator[_Exam
     for conversation in with_implied_labels(conversations_of(source)):
         scope = WARM_START, trainer.key, conversation.id, digest(conversation._given)
         for call, history, label in conversation.steps():
+            if label is None:
+                continue
             rule = tiers.rule_for(call, history, trainer.panel)
-            if label is None or rule.tier == "read":
+            if rule.tier == "read":
                 continue
             scores, failures = trainer.panel.score(history, copied(call))
             if failures:
