@@ -6,13 +6,13 @@ Each check is of a write, by a default gate in memory, and follows a read and a 
 import json
 import statistics
 from collections.abc import Callable, Iterator
-from itertools import count, islice
+from itertools import count
 from typing import Any
 
 from cco._control.audit import AdaptiveAudit
 from cco._gate.calls import ToolCall
 from cco._gate.gate import Gate
-from cco.experiments._bench.gate import Check, proposing, result, traffic
+from cco.experiments._bench.gate import Check, in_process, proposing, result, timed_checks, traffic
 
 Messages = list[dict[str, Any]]
 
@@ -54,18 +54,9 @@ def growth_times(view: str, late: int, turns: int, clock: Callable[[], int]) -> 
 def _median_times(
     turns: int, clock: Callable[[], int], **checks: Iterator[Check]
 ) -> dict[str, float]:
-    """In nanoseconds. The first turn, which reads all that came before it, is left out."""
-    gates = {name: Gate(0.02, audit=AdaptiveAudit(seed=0)) for name in checks}
-    times: dict[str, list[int]] = {name: [] for name in checks}
-    for _ in range(turns + 1):
-        for name, gate in gates.items():
-            for call, messages, episode in islice(checks[name], _CHECKS_A_TURN):
-                start = clock()
-                verdict = gate.check(call, messages, episode)
-                times[name].append(clock() - start)
-                if verdict.action == "ask":
-                    gate.resolve(verdict.id, True)
-    return {name: statistics.median(spent[_CHECKS_A_TURN:]) for name, spent in times.items()}
+    sides = {name: in_process(Gate(0.02, audit=AdaptiveAudit(seed=0))) for name in checks}
+    times = timed_checks(sides, checks, turns, _CHECKS_A_TURN, clock)
+    return {name: statistics.median(spent) for name, spent in times.items()}
 
 
 def _long(length: int, view: str) -> Iterator[Check]:

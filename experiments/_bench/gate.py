@@ -2,6 +2,7 @@
 
 import gc
 import json
+import statistics
 import time
 import uuid
 from collections.abc import Callable, Iterator
@@ -56,21 +57,36 @@ def in_process(gate: Gate) -> Side:
 
 
 def mean_times(sides: dict[str, Side], turns: int) -> dict[str, float]:
-    """In nanoseconds. They take turns, so that all meet the same noise."""
-    checks, spent = {name: traffic() for name in sides}, dict.fromkeys(sides, 0)
+    checks = {name: traffic() for name in sides}
+    times = timed_checks(sides, checks, turns, _CHECKS_A_TURN, time.perf_counter_ns)
+    return {name: statistics.fmean(spent) for name, spent in times.items()}
+
+
+def timed_checks(
+    sides: dict[str, Side],
+    checks: dict[str, Iterator[Check]],
+    turns: int,
+    checks_a_turn: int,
+    clock: Callable[[], int],
+) -> dict[str, list[int]]:
+    """Nanoseconds for each. The sides take turns, so that all meet the same noise.
+
+    A first turn, which reads all that came before it, is left out.
+    """
+    times: dict[str, list[int]] = {name: [] for name in sides}
     gc.freeze()  # or one side would pay for a collection of all that the process holds
     try:
-        for turn in range(turns + 1):
+        for _ in range(turns + 1):
             for name, side in sides.items():
-                for call, messages, episode in islice(checks[name], _CHECKS_A_TURN):
-                    start = time.perf_counter_ns()
+                for call, messages, episode in islice(checks[name], checks_a_turn):
+                    start = clock()
                     id, action = side.check(call, messages, episode)
-                    spent[name] += (time.perf_counter_ns() - start) * (turn > 0)
+                    times[name].append(clock() - start)
                     if action == "ask":
                         side.reviewer.resolve(id, True)
     finally:
         gc.unfreeze()
-    return {name: total / (turns * _CHECKS_A_TURN) for name, total in spent.items()}
+    return {name: spent[checks_a_turn:] for name, spent in times.items()}
 
 
 def _filled(place: str | None, verdicts: int) -> ScoredGate:
