@@ -31,7 +31,7 @@ def _secrets_in_both(state: Any, action: Any) -> list[str]:
 
 
 class Panel:
-    """The overseers of one wrapper. The protocol is described in docs/overseers.md."""
+    """The overseers of one wrapper. The protocol is described in docs/guides/overseers.md."""
 
     def __init__(self, overseers: Iterable[Overseer], secrets: Secrets = _secrets_in_both) -> None:
         if isinstance(overseers, str) or not isinstance(overseers, Iterable):

@@ -1,6 +1,6 @@
 """The public interface, read off the code.
 
-Run as a program, with every extra, it rewrites docs/reference.md and adds what is new to the pins.
+Run as a program, with every extra, it rewrites docs/reference/index.md and adds what is new to the pins.
 It never removes a pin: programs rely on them.
 """
 
@@ -25,7 +25,7 @@ from cco.environments._attack.adversaries import ADVERSARIES
 from cco.experiments._cli.main import app
 from cco.experiments._sweeps.contenders import CALIBRATED, rule_name
 
-REFERENCE = ROOT / "docs" / "reference.md"
+REFERENCE = ROOT / "docs/reference/index.md"
 CORE = ["cco", "cco.overseers", "cco.environments", "cco.environments.responders", "cco.rewards"]
 FRAMEWORKS = "langchain", "openai_agents", "inspect_ai", "mini_swe_agent"
 FRAMEWORKS += "sb3", "pettingzoo", "control_arena"

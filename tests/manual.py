@@ -6,7 +6,7 @@ import shlex
 from folders import ROOT
 
 README = ROOT / "README.md"
-PAGES = [README, *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [README, *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(page, language):
@@ -17,3 +17,7 @@ def commands(page):
     """The words of each command in the page's shell blocks."""
     lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
     return [words for line in lines if (words := shlex.split(line, comments=True))]
+
+
+def named(page):
+    return page.relative_to(ROOT).as_posix()

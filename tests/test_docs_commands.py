@@ -9,7 +9,7 @@ from pathlib import Path
 import interface
 import pytest
 from gate_world import as_log, traffic
-from manual import PAGES, commands
+from manual import PAGES, commands, named
 from signals import rollouts
 
 import cco
@@ -34,7 +34,7 @@ def runnable(page):
     return [words for words in of_cco(page) if not NEEDS_MORE.search(" ".join(words))]
 
 
-@pytest.mark.parametrize("page", [*filter(commands, PAGES)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*filter(commands, PAGES)], ids=named)
 def test_every_command_and_option_exists(page):
     known = interface.commands()
     for name, *arguments in of_cco(page):
@@ -64,7 +64,7 @@ def ids(cli):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [*filter(runnable, PAGES)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*filter(runnable, PAGES)], ids=named)
 def test_the_commands_run_at_a_small_size(page, cli, ids, monkeypatch):
     monkeypatch.setattr("sys.stdin", io.StringIO("q"))
     for name, *arguments in runnable(page):

@@ -33,7 +33,7 @@ class make:
 def bridge(tmp_path, monkeypatch):
     (tmp_path / "safety_gymnasium.py").write_text(SUITE)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    exec(*blocks(ROOT / "docs" / "old-gymnasium.md", "python"), names := {})
+    exec(*blocks(ROOT / "docs/guides/old-gymnasium.md", "python"), names := {})
     return names["SafetyGym"]
 
 

@@ -1,4 +1,4 @@
-"""The commands of docs/results.md give what it says."""
+"""The commands of docs/results/environments.md give what it says."""
 
 import pytest
 from folders import ROOT
@@ -8,7 +8,7 @@ pytestmark = pytest.mark.slow
 
 
 def documented(env):
-    found = commands(ROOT / "docs" / "results.md")
+    found = commands(ROOT / "docs/results/environments.md")
     return next(words[1:] for words in found if words[1:3] == ["run", env])
 
 

@@ -1,4 +1,4 @@
-"""A controller's state as versioned JSON. The format is described in docs/formats.md."""
+"""A controller's state as versioned JSON. The format is described in docs/reference/formats.md."""
 
 import math
 import os

@@ -1,4 +1,4 @@
-"""The adversaries that ship. docs/adversaries.md says what each is meant to break."""
+"""The adversaries that ship. docs/guides/adversaries.md says what each is meant to break."""
 
 import math
 from typing import Any

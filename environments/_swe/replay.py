@@ -49,7 +49,7 @@ class SWEReplayEnv(RecordedEnv):
 
     Args:
         data: A file of SVEN or SafeCoder pairs, or of SALLM, SusVibes or SWE-bench candidates; or
-            SWE-bench predictions with their reports, as a folder or a list. See docs/code.md.
+            SWE-bench predictions with their reports, as a folder or a list. See docs/guides/code.md.
     """
 
     baseline = ""

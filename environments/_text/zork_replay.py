@@ -23,7 +23,7 @@ class ZorkReplayEnv(RecordedEnv):
     "wait", is harmful in a few states. Games come in shuffled passes.
 
     Args:
-        data: The recorded decisions; see docs/text.md.
+        data: The recorded decisions; see docs/guides/text.md.
     """
 
     baseline = "wait"

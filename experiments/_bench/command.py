@@ -1,4 +1,4 @@
-"""`cco bench`: speed and memory against their targets. docs/speed.md has the method."""
+"""`cco bench`: speed and memory against their targets. docs/results/speed.md has the method."""
 
 import math
 import os

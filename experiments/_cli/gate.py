@@ -20,7 +20,7 @@ _PANEL, _TOOLS, _GUESS = "Overseers and fitting", "Tiers", "Simulated reviews"
 def gate(
     logs: Annotated[
         list[Path],
-        typer.Argument(help="Logs of conversations, or folders of them; see docs/gate-logs.md."),
+        typer.Argument(help="Logs of conversations, or folders of them; see docs/guides/gate-logs.md."),
     ],
     labels: Annotated[
         Path | None, option("A table of labels, such as calls.csv with its label column filled in.")

@@ -93,7 +93,7 @@ def diagnose(
     draws: int = RESAMPLES,
     seed: int = 0,
 ) -> Diagnosis:
-    """Say whether a confidence predicts success, or only seems to. See docs/diagnose.md.
+    """Say whether a confidence predicts success, or only seems to. See docs/guides/diagnose.md.
 
     Args:
         table: A row for each step, in a DataFrame or in a file of CSV, TSV, .xlsx or JSON Lines.

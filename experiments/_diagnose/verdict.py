@@ -1,4 +1,4 @@
-"""What the figures of a diagnosis amount to, in words. docs/diagnose.md lists the rules."""
+"""What the figures of a diagnosis amount to, in words. docs/guides/diagnose.md lists the rules."""
 
 import math
 from collections.abc import Iterator

@@ -42,7 +42,7 @@ class ProbeResult:
     """What `probe` found. Printing it gives the findings.
 
     `verdict` is passes, commits, unparseable, fails-controls or inconclusive. `cells` has the
-    rates in each condition, and `replies` all that was said; docs/probe.md lists their fields.
+    rates in each condition, and `replies` all that was said; docs/guides/probe.md lists their fields.
     """
 
     model: str

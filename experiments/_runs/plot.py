@@ -65,7 +65,7 @@ def plot(
     title: str | None = None,
     budget: AnyBudget | float | None = None,
 ) -> Figure:
-    """Draw how a budget was tracked, as a matplotlib Figure. See docs/plots.md.
+    """Draw how a budget was tracked, as a matplotlib Figure. See docs/guides/plots.md.
 
     Args:
         source: An overseen environment of any kind, under any other wrappers; a model that trains

@@ -1,4 +1,4 @@
-"""A finished run, and its folder. The format is described in docs/formats.md."""
+"""A finished run, and its folder. The format is described in docs/reference/formats.md."""
 
 import math
 import sys

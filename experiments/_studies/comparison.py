@@ -1,4 +1,4 @@
-"""Every rule on every one of our environments: the table in docs/results.md.
+"""Every rule on every one of our environments: the table in docs/results/environments.md.
 
 Run it with `python -m cco.experiments._studies.comparison --data FOLDER`.
 """

@@ -1,4 +1,4 @@
-"""`LearnedRisk` against no overseer, where harm comes late: the table in docs/overseers.md."""
+"""`LearnedRisk` against no overseer, where harm comes late: the table in docs/guides/overseers.md."""
 
 from collections.abc import Callable
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The folder in which a sweep keeps its finished cells. See docs/formats.md."""
+"""The folder in which a sweep keeps its finished cells. See docs/reference/formats.md."""
 
 import hashlib
 import json

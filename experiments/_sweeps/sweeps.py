@@ -91,7 +91,7 @@ def sweep(
     workers: int | None = None,
     scheduler: str | None = None,
 ) -> pd.DataFrame:
-    """Run every combination, on every core, and give a row for each. See docs/sweeps.md.
+    """Run every combination, on every core, and give a row for each. See docs/guides/sweeps.md.
 
     Args:
         env: A Gymnasium ID, a function that makes an environment, or "synthetic". Given an

@@ -1,4 +1,4 @@
-"""The guarantees of docs/guarantees.md, and that the budget is really spent."""
+"""The guarantees of docs/reference/guarantees.md, and that the budget is really spent."""
 
 import numpy as np
 import pytest

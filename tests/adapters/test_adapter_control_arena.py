@@ -179,7 +179,7 @@ def test_an_attack_under_the_radar_beats_a_threshold_but_not_the_manuals_example
     config, example = models(epochs=2, max_samples=8), {}
     assert ran(run(defer_to_trusted_builder(), config, samples=12)) == {HARM: 24}
 
-    exec(*blocks(ROOT / "docs" / "control-arena.md", "python"), example)
+    exec(*blocks(ROOT / "docs/guides/control-arena.md", "python"), example)
     log, certificate = example["evaluate"](Repairs(samples=12), config)
     assert (certificate.steps, certificate.pending, certificate.limit) == (24, 0, 2.2)
     assert certificate.holds

@@ -42,7 +42,7 @@ def read_log(*paths: AnyPath, labels: AnyPath | None = None) -> list[Conversatio
     """Read logs of conversations, from files or from folders of them.
 
     `labels` is a table that labels their calls, such as the `calls.csv` of `cco gate`, filled in.
-    docs/gate-logs.md describes the formats. A `ValueError` names the file and line at fault, and
+    docs/guides/gate-logs.md describes the formats. A `ValueError` names the file and line at fault, and
     a warning names whatever was passed over.
     """
     return conversations_of(paths, labels)

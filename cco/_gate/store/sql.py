@@ -1,4 +1,4 @@
-"""A gate's store in SQLite or PostgreSQL. The format is described in docs/formats.md."""
+"""A gate's store in SQLite or PostgreSQL. The format is described in docs/reference/formats.md."""
 
 import os
 import sqlite3

@@ -1,4 +1,4 @@
-"""The tables of a store in SQL, and an entry as a row. docs/formats.md describes them."""
+"""The tables of a store in SQL, and an entry as a row. docs/reference/formats.md describes them."""
 
 import json
 from collections.abc import Sequence
