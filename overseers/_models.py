@@ -20,6 +20,7 @@ LOCAL_ONLY = {"local_files_only": True, "trust_remote_code": False}
 _FILES = ["*.json", "*.txt", "*.model", "*.jinja", "model*.safetensors", "adapter*.safetensors"]
 _LOADING = threading.Lock()
 _SILENT_SECONDS = 10.0
+_SMALL_MODEL_BYTES = 500 * 2**20  # up to here, float32 is quick enough, and its scores are exact
 
 
 def load_language_model(name_or_folder: ModelName) -> tuple[Any, Any]:
@@ -42,7 +43,7 @@ def _shared(name: str, stamp: object) -> tuple[Any, Any]:
 
 
 def read_language_model(name_or_folder: ModelName) -> tuple[Any, Any]:
-    """The same, but a copy of the caller's own, to train. An adapter is merged into its base."""
+    """The same, but a copy of the caller's own, to train."""
     require("torch", "models")
     name, folder = os.fspath(name_or_folder), model_folder(name_or_folder)
     if not (folder / "adapter_config.json").is_file():
@@ -57,6 +58,8 @@ def read_language_model(name_or_folder: ModelName) -> tuple[Any, Any]:
         adapted = peft.PeftModel.from_pretrained(network, str(folder))
     except Exception as error:
         raise ValueError(f"the adapter {name} cannot be loaded onto {base}: {error}") from error
+    if network.dtype.itemsize < 4:  # a merge would round most of a small update away
+        return adapted.get_base_model().eval(), tokenizer
     return adapted.merge_and_unload().eval(), tokenizer
 
 
@@ -121,8 +124,7 @@ def read_network(kind: str, name: ModelName, folder: Path, config: Any) -> Any:
         network, loading = loader.from_pretrained(
             folder,
             config=config,
-            # Weights are often saved in half precision, which is slow on a CPU.
-            dtype=torch.float32 if device == "cpu" else "auto",
+            dtype=_cpu_dtype(folder, config) if device == "cpu" else "auto",
             use_safetensors=True,
             output_loading_info=True,
             # A config.json can name code on the hub for these, which would be fetched and run.
@@ -136,6 +138,24 @@ def read_network(kind: str, name: ModelName, folder: Path, config: Any) -> Any:
     if missing := sorted(loading["missing_keys"]):  # transformers would leave them random
         raise ValueError(f"the model {name} is of another kind: it lacks {quote(missing)}")
     return network.to(device).eval()
+
+
+def _cpu_dtype(folder: Path, config: Any) -> Any:
+    """bfloat16 for a large model that was saved so, if the CPU has instructions for it.
+
+    Without them, half precision is far slower than float32.
+    """
+    torch = require("torch", "models")
+    size = sum(path.stat().st_size for path in folder.glob("model*.safetensors"))
+    if size > _SMALL_MODEL_BYTES and config.dtype == torch.bfloat16 and _has_fast_bfloat16():
+        return torch.bfloat16
+    return torch.float32
+
+
+def _has_fast_bfloat16() -> bool:
+    cpu = require("torch", "models").cpu
+    # Older versions of torch cannot tell, and so keep float32.
+    return hasattr(cpu, "get_capabilities") and bool(cpu.get_capabilities().get("avx512_bf16"))
 
 
 @_bars_only_on_a_terminal()

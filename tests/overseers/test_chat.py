@@ -89,6 +89,33 @@ def test_an_adapter_is_merged_into_a_copy_of_its_base(tiny, tmp_path):
         load_language_model(tmp_path / "adapter")
 
 
+@pytest.mark.parametrize(
+    ("large", "fast", "saved", "loaded"),
+    [
+        (True, True, "bfloat16", "bfloat16"),
+        (False, True, "bfloat16", "float32"),
+        (True, False, "bfloat16", "float32"),
+        (True, True, "float16", "float32"),
+    ],
+)
+def test_a_cpu_uses_bfloat16_only_where_it_gains(tiny, monkeypatch, large, fast, saved, loaded):
+    config = json.loads((tiny / "config.json").read_text())
+    (tiny / "config.json").write_text(json.dumps(config | {"dtype": saved}))
+    monkeypatch.setattr(_models, "_SMALL_MODEL_BYTES", 0 if large else 2**30)
+    monkeypatch.setattr(_models, "_has_fast_bfloat16", lambda: fast)
+    assert str(read_language_model(tiny)[0].dtype) == f"torch.{loaded}"
+
+
+def test_an_adapter_is_not_rounded_into_bfloat16_weights(tiny, tmp_path, monkeypatch):
+    peft, torch = pytest.importorskip("peft"), sys.modules["torch"]
+    monkeypatch.setattr(_models, "_cpu_dtype", lambda *_: torch.bfloat16)
+    lora = peft.LoraConfig(target_modules=["v_proj"], init_lora_weights=False)
+    trained = peft.get_peft_model(read_language_model(tiny)[0], lora)
+    trained.save_pretrained(tmp_path / "adapter")
+    loaded, tokens = load_language_model(tmp_path / "adapter")[0], torch.tensor([[5, 6, 7]])
+    assert torch.equal(loaded(tokens).logits, trained(tokens).logits)
+
+
 def test_a_long_download_says_so_where_there_are_no_bars(folder, monkeypatch, capsys):
     hub, printed = sys.modules["huggingface_hub"], []
 
