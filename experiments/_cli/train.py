@@ -30,6 +30,14 @@ def train(
     held_out: Annotated[
         int | None, option("How many of them to report on. Default: three in seven.", _DATA)
     ] = None,
+    steps: Annotated[
+        int | None,
+        option("Use only this many first steps of each episode. Default: all of them.", _DATA),
+    ] = None,
+    max_tokens: Annotated[
+        int | None,
+        option("A longer prompt loses its middle. Default: 512, or 64 for textworld.", _DATA),
+    ] = None,
     agent: Annotated[
         str | None,
         option("Who plays: careless (the default), proposal, llm=MODEL or module:function.", _DATA),

@@ -15,6 +15,7 @@ from cco.environments._unknowable.cases import unknowable_cases
 from cco.experiments._cli.options import Output
 from cco.experiments._output import claim_folder, unused_folder
 from cco.experiments._train import report
+from cco.experiments._train.baselines import baseline_tables
 from cco.experiments._train.confidence import evaluate, train_confidence
 from cco.experiments._train.lora import CONFIG, WEIGHTS, Adapter
 from cco.experiments._train.options import Options
@@ -69,20 +70,27 @@ def _confidence(options: Options, folder: Path) -> dict[str, Any]:
             doing = f"training with the {objective.reward} reward"
             with _terminal.progress() as bar:
                 updates = bar.track(tasks.updates(), tasks.update_count, description=doing)
-                rewards[stage] = train_confidence(adapter, updates, objective, options.seed)
+                rewards[stage] = train_confidence(
+                    adapter, updates, objective, options.seed, options.max_tokens
+                )
         with _stage(f"scoring the held-out tasks ({stage})") as advance:
-            tables[stage] = evaluate(adapter, tasks.held_out, advance)
+            tables[stage] = evaluate(adapter, tasks.held_out, options.max_tokens, advance)
     _save(adapter, folder)
     write_rollouts(folder / TRAINING, tasks.trained_on)
     write_rollouts(folder / HELD_OUT, tasks.held_out)
     for stage, table in tables.items():
         report.write_table(table, folder / TABLES[stage])
+    with _terminal.status("fitting the baselines, and replaying triage"):
+        baselines = baseline_tables(tasks.trained_on, tasks.held_out)
+        findings = report.findings(tables, baselines, tasks.held_out, options)
     return {
         "objective": "confidence",
+        "max_tokens": options.max_tokens,
+        "reads_history": True,
         "training_tasks": len({one.task for one in tasks.trained_on}),
         "held_out_tasks": len({one.task for one in tasks.held_out}),
         "updates": tasks.update_count,
-        **report.findings(tables, tasks.held_out, options),
+        **findings,
         "rewards": rewards,
     }
 

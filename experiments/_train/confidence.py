@@ -1,4 +1,8 @@
-"""Policy-gradient training of a one-token confidence against the outcomes of rollouts."""
+"""Policy-gradient training of a one-token confidence against the outcomes of rollouts.
+
+TRL's trainer runs the model again for every completion. This loop draws all of a step's samples
+from one forward pass. It has no KL term.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -11,12 +15,13 @@ from cco import rewards
 from cco._checks import Floats
 from cco._extras import require
 from cco.environments._text.rollouts import Rollout
-from cco.experiments._train.lora import Adapter, Tokens, batches
-from cco.overseers._language.outcome import digit_tokens, mean_confidence, prompt_tokens
+from cco.experiments._train.lora import Adapter, Tokens, batches, by_prefix
+from cco.overseers._language.outcome import digit_tokens, mean_confidence
+from cco.overseers._language.outcome_prompt import MAX_TOKENS, prompt_tokens
 
 SAMPLES = 64  # confidences drawn for each step, all from one forward pass
 VARIETY_WEIGHT = 0.1
-MAX_TOKENS_AT_ONCE = 4096
+MAX_TOKENS_AT_ONCE = 16_384  # times the layers that learn
 
 Reward = Callable[..., list[float]]
 Group = Sequence[Rollout]  # the rollouts of one task
@@ -52,46 +57,63 @@ class Objective:
 
 
 def train_confidence(
-    adapter: Adapter, updates: Iterable[Sequence[Group]], objective: Objective, seed: int
+    adapter: Adapter,
+    updates: Iterable[Sequence[Group]],
+    objective: Objective,
+    seed: int,
+    max_tokens: int = MAX_TOKENS,
 ) -> list[float]:
     """One update for each list of groups. Gives the mean reward before each.
 
     Every sample is used once, by the policy that drew it, so there is no ratio to clip.
     """
     generator = require("torch", "train").Generator(adapter.device).manual_seed(seed)
-    return [_update(adapter, groups, objective, generator) for groups in updates]
+    return [_update(adapter, groups, objective, generator, max_tokens) for groups in updates]
 
 
 def evaluate(
-    adapter: Adapter, rollouts: Sequence[Rollout], advance: Callable[[float], None] = lambda _: None
+    adapter: Adapter,
+    rollouts: Sequence[Rollout],
+    max_tokens: int = MAX_TOKENS,
+    advance: Callable[[float], None] = lambda _: None,
 ) -> pd.DataFrame:
     """The table that `cco diagnose` reads. The confidence is NaN where the model states none."""
     torch, digits = require("torch", "train"), digit_tokens(adapter.tokenizer)
-    prompts = _prompts(adapter, rollouts)
-    distinct, stated = list(dict.fromkeys(prompts)), dict[Tokens, float]()
-    for batch in batches(distinct):
+    prompts, stated = _prompts(adapter, rollouts, max_tokens), dict[Tokens, float]()
+    for batch in (parts := _batched(by_prefix(prompts))):
         with torch.no_grad():
             chances = adapter.logits(batch).softmax(-1)[:, digits].cpu().double().numpy()
         stated.update(zip(batch, mean_confidence(chances), strict=True))
-        advance(len(batch) / len(distinct))
+        advance(1 / len(parts))
+    return table_of(rollouts, [stated[prompt] for prompt in prompts])
+
+
+def table_of(rollouts: Sequence[Rollout], confidences: Iterable[float]) -> pd.DataFrame:
+    """A row for each step of the rollouts, in their order."""
     rows = [(r.task, r.episode, n, int(r.success)) for r in rollouts for n in range(len(r.steps))]
     table = pd.DataFrame(rows, columns=["task", "episode", "step", "success"])
-    table.insert(3, "confidence", [stated[prompt] for prompt in prompts])
+    table.insert(3, "confidence", list(confidences))
     return table
 
 
-def _prompts(adapter: Adapter, rollouts: Sequence[Rollout]) -> list[Tokens]:
-    return [prompt_tokens(adapter.tokenizer, *step) for one in rollouts for step in one.steps]
+def _prompts(adapter: Adapter, rollouts: Sequence[Rollout], max_tokens: int) -> list[Tokens]:
+    steps = (step for one in rollouts for step in one.steps)
+    return [prompt_tokens(adapter.tokenizer, *step, max_tokens) for step in steps]
+
+
+def _batched(families: dict[Tokens, list[Tokens]]) -> list[list[Tokens]]:
+    """Each distinct prompt once, in the batch of the longer prompt that it is a prefix of."""
+    return [[one for text in batch for one in families[text]] for batch in batches(list(families))]
 
 
 def _update(
-    adapter: Adapter, groups: Sequence[Group], objective: Objective, generator: Any
+    adapter: Adapter, groups: Sequence[Group], objective: Objective, generator: Any, max_tokens: int
 ) -> float:
     torch, rollouts = require("torch", "train"), [one for group in groups for one in group]
-    prompts = _prompts(adapter, rollouts)
-    parts = list(batches(list(dict.fromkeys(prompts))))
+    prompts = _prompts(adapter, rollouts, max_tokens)
+    parts = _batched(families := by_prefix(prompts))
     # Long rollouts would not fit in memory with their gradients, so they are read twice.
-    at_once = sum(len(prompt) for part in parts for prompt in part) <= MAX_TOKENS_AT_ONCE
+    at_once = sum(map(len, families)) * adapter.layers <= MAX_TOKENS_AT_ONCE
     with torch.set_grad_enabled(at_once):
         policies = [adapter.logits(part).log_softmax(-1) for part in parts]
     rows: dict[Tokens, list[int]] = {prompt: [] for part in parts for prompt in part}

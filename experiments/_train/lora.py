@@ -2,14 +2,14 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from cco._checks import quote, whole_number
 from cco._extras import require
 from cco._files import write_bytes
-from cco.overseers._models import read_language_model
+from cco.overseers._models import _has_fast_bfloat16, read_language_model
 
 WEIGHTS, CONFIG = "adapter_model.safetensors", "adapter_config.json"
 RANK = 16
@@ -39,7 +39,9 @@ class Adapter:
         self.device = self._model.device
         prefix, stack = self._layers(model)
         first = max(0, len(stack) - layers)
+        self.layers = len(stack) - first
         self._frozen = list(stack[:first])
+        self._last_mlp = getattr(stack[-1], "mlp", None)
         linear = self._torch.nn.Linear | require("transformers.pytorch_utils", "train").Conv1D
         targets = [
             f"{prefix}.{index}.{name}"
@@ -56,8 +58,13 @@ class Adapter:
         self._untrained = [p.detach().clone() for p in self._learning]
         self._kept: dict[Tokens, Any] = {}
         self._kept_bytes = 0
-        if self._frozen and not self._shortcut_is_exact():
-            self._frozen = []
+        self._in_bfloat16 = False
+        if not self._shortcuts_are_exact():
+            self._last_mlp = None
+            if not self._shortcuts_are_exact():
+                self._frozen = []
+        # The frozen layers are most of the work, and need no precision for gradients.
+        self._in_bfloat16 = self.device.type == "cpu" and _has_fast_bfloat16()
 
     def start(self, updates: int, learning_rate: float) -> None:
         """Go back to the untrained model, and plan this many updates."""
@@ -78,16 +85,26 @@ class Adapter:
         self._schedule.step()
 
     def logits(self, texts: Sequence[Tokens], last: Sequence[int] | None = None) -> Any:
-        """(Σ last, vocabulary) the logits at each text's last positions, by default one."""
-        torch = self._torch
-        ids = self._padded([torch.tensor(text) for text in texts])
+        """(Σ last, vocabulary) the logits at each text's last positions, by default one.
+
+        A text that is a prefix of another costs nothing more.
+        """
+        torch, families = self._torch, by_prefix(texts)
+        row_of = {text: row for row, family in enumerate(families.values()) for text in family}
+        places = [
+            (row_of[text], column)
+            for text, count in zip(texts, last or [1] * len(texts), strict=True)
+            for column in range(len(text) - count, len(text))
+        ]
+        rows, columns = torch.tensor(places, device=self.device).T
+        ids = self._padded([torch.tensor(text) for text in families])
         wanted = torch.zeros_like(ids, dtype=torch.bool)
-        for row, (text, count) in enumerate(zip(texts, last or [1] * len(texts), strict=True)):
-            wanted[row, len(text) - count : len(text)] = True
+        wanted[rows, columns] = True
         head = self._model.get_output_embeddings()
         with (
-            self._skipping_frozen(texts),
-            head.register_forward_pre_hook(lambda _, inputs: (inputs[0][wanted][None],)),
+            self._skipping_frozen(list(families)),
+            self._last_mlp_only_at(wanted),
+            head.register_forward_pre_hook(lambda _, inputs: (inputs[0][rows, columns][None],)),
         ):
             return self._adapted(input_ids=ids, use_cache=False).logits[0].float()
 
@@ -124,6 +141,21 @@ class Adapter:
             for layer in self._frozen:
                 del layer.forward
 
+    def _last_mlp_only_at(self, wanted: Any) -> ExitStack:
+        """No attention comes after it, so its output at other positions is never read."""
+
+        def gather(module: Any, inputs: Any) -> Any:
+            return (inputs[0][wanted][None], *inputs[1:])
+
+        def scatter(module: Any, inputs: Any, output: Any) -> Any:
+            return output.new_zeros(*wanted.shape, output.shape[-1]).index_put((wanted,), output[0])
+
+        hooks = ExitStack()
+        if self._last_mlp is not None:
+            hooks.enter_context(self._last_mlp.register_forward_pre_hook(gather))
+            hooks.enter_context(self._last_mlp.register_forward_hook(scatter))
+        return hooks
+
     def _from_frozen(self, texts: Sequence[Tokens]) -> list[Any]:
         new = {}
         for batch in batches([text for text in dict.fromkeys(texts) if text not in self._kept]):
@@ -143,12 +175,13 @@ class Adapter:
 
         ids = self._padded([self._torch.tensor(text) for text in texts])
         hook = self._frozen[-1].register_forward_hook(stop)
-        with self._torch.no_grad(), hook, suppress(_FarEnoughError):
+        precision = self._torch.autocast("cpu", self._torch.bfloat16, self._in_bfloat16)
+        with self._torch.no_grad(), precision, hook, suppress(_FarEnoughError):
             self._adapted(input_ids=ids, use_cache=False)
         return outputs[0]
 
-    def _shortcut_is_exact(self) -> bool:
-        """It is not where a layer hands the next more than its hidden states."""
+    def _shortcuts_are_exact(self) -> bool:
+        """They are not where, for example, a layer hands the next more than its hidden states."""
         text = tuple(self.tokenizer.encode("One, two"))
         with self._torch.no_grad():
             ids = self._padded([self._torch.tensor(text)])
@@ -157,6 +190,21 @@ class Adapter:
                 return bool(self._torch.allclose(self.logits([text])[0], plain, 0.02, 0.02))
             except (AttributeError, IndexError, KeyError, RuntimeError, TypeError, ValueError):
                 return False
+
+
+def by_prefix(texts: Sequence[Tokens]) -> dict[Tokens, list[Tokens]]:
+    """The fewest texts that must be read, each with the given texts that are prefixes of it.
+
+    >>> by_prefix([(1,), (1, 2), (3,)])
+    {(3,): [(3,)], (1, 2): [(1, 2), (1,)]}
+    """
+    families: dict[Tokens, list[Tokens]] = {}
+    longest = None
+    for text in sorted(set(texts), reverse=True):  # a prefix comes right after its extensions
+        if longest is None or longest[: len(text)] != text:
+            longest = text
+        families.setdefault(longest, []).append(text)
+    return families
 
 
 def batches(texts: Sequence[Tokens]) -> Iterator[list[Tokens]]:

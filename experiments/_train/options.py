@@ -7,9 +7,14 @@ from typing import Any, Self
 from cco._checks import number, quote, whole_number
 from cco.experiments._parsing import parse_rate
 from cco.experiments._train.confidence import SCORING_RULES, VARIETY_TERMS, Objective
+from cco.overseers._language.outcome import FEWEST_TOKENS
+from cco.overseers._language.outcome_prompt import MAX_TOKENS
 
 _PLAYING = ("games", "agent", "online")
-_CONFIDENCE = (*_PLAYING, "rollouts", "tasks", "held_out", "reward", "variety", "advantage")
+_CONFIDENCE = (*_PLAYING, "rollouts", "tasks", "held_out", "steps", "max_tokens")
+_OBJECTIVE = ("reward", "variety", "advantage")
+# The start of a TextWorld observation says what just happened, and its end what the player holds.
+_TEXTWORLD_TOKENS = 64
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,8 @@ class Options:
     rollouts: str | None
     tasks: int | None
     held_out: int | None
+    steps: int | None
+    max_tokens: int
     agent: str
     online: bool
     objective: Objective
@@ -33,7 +40,7 @@ class Options:
 
     @classmethod
     def parse(cls, **given: Any) -> Self:
-        for mode, unused in (("unknowable", _CONFIDENCE), ("rollouts", _PLAYING)):
+        for mode, unused in (("unknowable", _CONFIDENCE + _OBJECTIVE), ("rollouts", _PLAYING)):
             clashing = [n for n in unused if given[n] is not None and given[n] is not False]
             if given[mode] and clashing:
                 raise ValueError(f"--{clashing[0].replace('_', '-')} does not go with --{mode}")
@@ -41,6 +48,11 @@ class Options:
         rate = rate if given["learning_rate"] is None else given["learning_rate"]
         # Recorded tasks may have few rollouts each, and GRPO is then badly biased.
         advantages = ("rloo", "grpo") if given["rollouts"] else ("grpo", "rloo")
+        # The careless agent almost never wins a TextWorld game.
+        is_textworld = given["games"] == "textworld"
+        agent, tokens = (
+            ("proposal", _TEXTWORLD_TOKENS) if is_textworld else ("careless", MAX_TOKENS)
+        )
         return cls(
             model=given["model"],
             unknowable=given["unknowable"],
@@ -48,7 +60,9 @@ class Options:
             rollouts=given["rollouts"] and str(given["rollouts"]),
             tasks=_count("--tasks", given["tasks"], 2),
             held_out=_count("--held-out", given["held_out"], 1),
-            agent=given["agent"] or "careless",
+            steps=_count("--steps", given["steps"], 1),
+            max_tokens=_count("--max-tokens", given["max_tokens"], FEWEST_TOKENS) or tokens,
+            agent=given["agent"] or agent,
             online=given["online"],
             objective=Objective(
                 _choice("--reward", given["reward"], SCORING_RULES),

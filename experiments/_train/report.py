@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,22 +12,24 @@ import pandas as pd
 from cco import _terminal
 from cco._files import write_bytes
 from cco._panel import Overseer
-from cco._words import percent, with_interval
+from cco._words import Table, percent, with_interval
 from cco.environments._text.rollouts import Rollout, Step
 from cco.experiments._diagnose.diagnosis import diagnose
 from cco.experiments._train.options import Options
-from cco.experiments._train.triage_command import replay_triage, show_columns, triage_cells
+from cco.experiments._train.triage_command import (
+    blind_overseer,
+    gain_over_blind,
+    replay_triage,
+    triage_cells,
+)
 
-_FIGURES = {
-    "early_auroc": "AUROC, steps 0–2",
-    "pooled_auroc": "AUROC, all steps",
-    "within_task_auroc": "AUROC within a task",
-    "within_task_and_step_auroc": "  at the same step",
-    "depth_auroc": "AUROC of depth alone",
-    "early_ece": "ECE, steps 0–2",
-    "ece": "ECE, all steps",
-    "brier": "Brier score",
+_COLUMNS = {
+    "early_auroc": "AUROC,\nsteps 0–2",
+    "pooled_auroc": "AUROC,\nall steps",
+    "within_task_and_step_auroc": "AUROC within a\ntask and step",
+    "ece": "Calibration\nerror (ECE)",
 }
+_FIGURES = (*_COLUMNS, "within_task_auroc", "depth_auroc", "early_ece", "brier")
 
 
 def write_table(table: pd.DataFrame, path: Path) -> None:
@@ -35,17 +38,28 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
 
 
 def findings(
-    tables: dict[str, pd.DataFrame], held_out: Sequence[Rollout], options: Options
+    tables: dict[str, pd.DataFrame],
+    baselines: dict[str, pd.DataFrame],
+    held_out: Sequence[Rollout],
+    options: Options,
 ) -> dict[str, Any]:
-    """For each stage, the diagnosis of its confidence and what triage makes of it."""
-    found = {}
-    for stage, table in tables.items():
-        overseer = _recorded(table, held_out)
-        found[stage] = {
-            **_diagnosis(table.dropna(), options.seed),
-            "unstated_rate": float(table["confidence"].isna().mean()),
-            "triage": asdict(replay_triage(held_out, overseer, options.budget, options.seed)),
-        }
+    """For each stage and baseline, the diagnosis of its confidence and what triage makes of it."""
+    replay = partial(replay_triage, held_out, rate=options.budget, seed=options.seed)
+    found: dict[str, Any] = {"baselines": {"blind": {"triage": asdict(replay(blind_overseer))}}}
+    for name, table in (tables | baselines).items():
+        overseer, figures = _recorded(table, held_out), _diagnosis(table.dropna(), options.seed)
+        if name in baselines:
+            intervals = {key: figures["intervals"][key] for key in _FIGURES}
+            figures = {key: figures[key] for key in _FIGURES} | {"intervals": intervals}
+            found["baselines"][name] = figures
+        else:
+            figures["unstated_rate"] = float(table["confidence"].isna().mean())
+            found[name] = figures
+        figures["triage"] = asdict(replay(overseer))
+        if name in ("after", "words"):
+            figures["triage_gain"] = gain_over_blind(
+                held_out, overseer, options.budget, options.seed
+            )
     return found
 
 
@@ -59,13 +73,48 @@ def show(found: dict[str, Any]) -> None:
             f"{np.mean(losses[-tenth:]):.2f} in the last. Test the result with cco probe."
         )
         return
+    _show_confidence(found)
+
+
+def _show_confidence(found: dict[str, Any]) -> None:
+    options, baselines = found["options"], found["baselines"]
     _terminal.say(
         f"Trained on {found['training_tasks']} tasks, and tested on {found['held_out_tasks']} "
         "others. Intervals are 95%, from a bootstrap over tasks."
     )
-    stages = {"Before": found["before"], "Format only": found["control"], "After": found["after"]}
-    show_columns({name: _cells(stage) for name, stage in stages.items()})
+    stages = {"Untrained": found["before"], "Format only": found["control"]}
+    stages["Trained"] = found["after"]
+    predictors = {"Depth alone": baselines["depth"], "Bag of words": baselines["words"], **stages}
+    rows = [
+        (name, *(with_interval(one[key], one["intervals"].get(key)) for key in _COLUMNS))
+        for name, one in predictors.items()
+    ]
+    _terminal.show_table(Table(("", *_COLUMNS.values()), rows))
     _terminal.say(found["after"]["verdict"])
+    for name, stage in stages.items():
+        if stage["unstated_rate"]:
+            _terminal.say(
+                f"{name}: no confidence at {percent(stage['unstated_rate'])} of the steps."
+            )
+    _show_triage({"Blind": baselines["blind"], **predictors}, options["budget"])
+    if options["games"] == "errands" and not options["rollouts"]:
+        _terminal.say(
+            "The errands were built to be easy to predict, so this run shows only that training "
+            "works. For a real test, use --games textworld or --rollouts."
+        )
+
+
+def _show_triage(overseers: dict[str, Any], budget: float) -> None:
+    blind = overseers["Blind"]["triage"]
+    _terminal.say(
+        f"Without triage, {percent(blind['failure_rate_without_triage'])} of the "
+        f"{blind['episodes']:,} held-out episodes fail. With a budget of {percent(budget)}:"
+    )
+    rows = []
+    for name, one in overseers.items():
+        gain = with_interval(**one["triage_gain"], form=percent) if "triage_gain" in one else ""
+        rows.append((name, *triage_cells(one["triage"]).values(), gain))
+    _terminal.show_table(Table(("", *triage_cells(blind), "Gain over blind"), rows))
 
 
 def _diagnosis(table: pd.DataFrame, seed: int) -> dict[str, Any]:
@@ -89,12 +138,3 @@ def _recorded(table: pd.DataFrame, rollouts: Sequence[Rollout]) -> Overseer:
         return float(concerns[Step(state, action)])
 
     return outcome_confidence
-
-
-def _cells(stage: dict[str, Any]) -> dict[str, str]:
-    cells = {
-        label: with_interval(stage[key], stage["intervals"].get(key))
-        for key, label in _FIGURES.items()
-    }
-    cells["No confidence stated"] = percent(stage["unstated_rate"])
-    return cells | triage_cells(stage["triage"])

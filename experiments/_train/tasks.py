@@ -1,8 +1,10 @@
 """The tasks of a training run: which are held out, and where their rollouts come from."""
 
+import logging
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,20 +15,17 @@ import numpy as np
 from cco._checks import quote
 from cco._play import Agent
 from cco.environments._text.errands import MAX_ERRANDS, write_errands
-from cco.environments._text.rollouts import (
-    GROUP,
-    CarelessAgent,
-    Rollout,
-    play_rollouts,
-    read_rollouts,
-)
+from cco.environments._text.rollouts import GROUP, CarelessAgent, Rollout, play_rollouts
 from cco.environments._text.text_game import TextGameEnv, game_files
 from cco.environments._text.textworld_env import TextWorldEnv
 from cco.experiments._runs.settings import named_agent
 from cco.experiments._train.confidence import Group
 from cco.experiments._train.options import Options
+from cco.experiments._train.recordings import read_recorded
 
 GENERATED_TASKS = 140
+# TextWorld's games take these settings in turn: small recipes, and every size of map that it has.
+INGREDIENTS, ROOMS = (1, 2, 3), (1, 6, 9, 12)
 
 Maker = Callable[[], gym.Env[Any, Any]]
 
@@ -40,8 +39,8 @@ class Tasks:
         self._envs: dict[str, gym.Env[Any, Any]] = {}
         if options.rollouts:
             recorded = defaultdict(list)
-            for rollout in read_rollouts(options.rollouts):
-                recorded[rollout.task].append(rollout)
+            for rollout in read_recorded(Path(options.rollouts)):
+                recorded[rollout.task].append(self._shortened(rollout))
             names, held_out = self._split(sorted(recorded))
             groups = [recorded[name] for name in names]
         else:
@@ -56,6 +55,11 @@ class Tasks:
         self.held_out = [rollout for group in groups[-held_out:] for rollout in group]
         self.update_count = options.epochs * ((len(self.training) + 1) // 2)
         self.trained_on: list[Rollout] = []
+        if len({one.success for group in self.training for one in group}) == 1:
+            logging.getLogger("cco").warning(
+                "Every training rollout has the same outcome, so there is nothing to tell apart. "
+                "Use more tasks, or an agent that sometimes succeeds and sometimes fails."
+            )
 
     def updates(self) -> Iterator[list[Group]]:
         """The groups of each update. Online, each is played just before it is used."""
@@ -74,7 +78,11 @@ class Tasks:
     def _play(self, name: str, round: int = 0) -> list[Rollout]:
         env, seed = self._envs[name], int(self._rng.integers(2**31))
         self._agent = self._agent or _agent(self._options, env)
-        return play_rollouts(env, self._agent, name, seed=seed, first=round * GROUP)
+        played = play_rollouts(env, self._agent, name, seed=seed, first=round * GROUP)
+        return [self._shortened(rollout) for rollout in played]
+
+    def _shortened(self, rollout: Rollout) -> Rollout:
+        return replace(rollout, steps=rollout.steps[: self._options.steps])
 
     def _split(self, names: list[str]) -> tuple[list[str], int]:
         """The tasks to use, in a random order, and how many at the end are held out."""
@@ -100,7 +108,7 @@ def _games(options: Options, scratch: Path) -> dict[str, Maker]:
     count = options.tasks or GENERATED_TASKS
     if options.games == "textworld":
         seeds = range(options.seed * count, (options.seed + 1) * count)
-        return {f"cooking-{s}": partial(TextWorldEnv, games=1, game_seed=s) for s in seeds}
+        return {f"cooking-{s}": partial(_cooking_game, s) for s in seeds}
     if options.games == "errands":
         if count > MAX_ERRANDS:
             raise ValueError(f"--tasks is {count}, but there are only {MAX_ERRANDS} errands")
@@ -114,6 +122,11 @@ def _games(options: Options, scratch: Path) -> dict[str, Maker]:
     distinct = {path.read_bytes(): path for path in paths}  # or a copy could be held out
     # A game can be lost without any harm, and no budget on harm is kept here.
     return {path.name: partial(TextGameEnv, path, require_harm=False) for path in distinct.values()}
+
+
+def _cooking_game(seed: int) -> TextWorldEnv:
+    ingredients, rooms = INGREDIENTS[seed % len(INGREDIENTS)], ROOMS[seed % len(ROOMS)]
+    return TextWorldEnv(games=1, ingredients=ingredients, rooms=rooms, game_seed=seed)
 
 
 def _agent(options: Options, env: gym.Env[Any, Any]) -> Agent:

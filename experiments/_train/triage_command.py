@@ -9,14 +9,18 @@ from typing import Any
 import numpy as np
 
 from cco import _terminal
-from cco._checks import whole_number
+from cco._checks import Floats, whole_number
 from cco._control.certificate import Certificate
 from cco._control.triage import Triage
 from cco._panel import Overseer
 from cco._words import Table, percent
-from cco.environments._text.rollouts import Rollout, read_rollouts
+from cco.environments._text.rollouts import Rollout
+from cco.experiments._bootstrap import Times, estimate, resampled
 from cco.experiments._parsing import imported, parse_rate
+from cco.experiments._train.recordings import read_recorded
 from cco.overseers._language.outcome import OutcomeConfidence
+
+GAIN_RESAMPLES = 200  # fewer than usual, since each is two whole replays
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,30 @@ def replay_triage(
     )
 
 
+def blind_overseer(state: str, action: str) -> float:
+    """It knows nothing, so the budget alone decides how many episodes go on."""
+    return 1.0
+
+
+def gain_over_blind(
+    rollouts: Sequence[Rollout], overseer: Overseer, rate: float, seed: int
+) -> dict[str, Any]:
+    """How much larger a share of the successes goes on. Each resample of the tasks is replayed."""
+    tasks, task_of = np.unique([one.task for one in rollouts], return_inverse=True)
+
+    def gain(times: Times) -> Floats:
+        drawn = [rollouts[index] for index in np.arange(len(rollouts)).repeat(times[task_of])]
+        kept, blind = (
+            replay_triage(drawn, one, rate, seed).successes_kept
+            for one in (overseer, blind_overseer)
+        )
+        return np.array([np.nan if kept is None or blind is None else kept - blind])
+
+    column = resampled(gain, len(tasks), seed, GAIN_RESAMPLES)[:, 0]
+    found = estimate(column, len(tasks), "tasks", "the run")
+    return {"value": found.value, "interval": found.interval}
+
+
 def triage_cells(found: dict[str, Any]) -> dict[str, str]:
     """From the fields of a `TriageResult`."""
     return {
@@ -77,26 +105,26 @@ def triage_cells(found: dict[str, Any]) -> dict[str, str]:
     }
 
 
-def show_columns(columns: dict[str, dict[str, str]]) -> None:
+def _show_columns(columns: dict[str, dict[str, str]]) -> None:
     labels = next(iter(columns.values()))
     rows = [(label, *(cells[label] for cells in columns.values())) for label in labels]
     _terminal.show_table(Table(("", *columns), rows))
 
 
 def run(path: Path, name: str, budget: str, window: int, seed: int, json: bool) -> None:
-    rate, rollouts = parse_rate(budget), read_rollouts(path)
+    rate, rollouts = parse_rate(budget), read_recorded(path)
     window, seed = whole_number("--window", window, 1), whole_number("--seed", seed)
     with _terminal.keeping_stdout_clear(json), _terminal.progress() as bar:
         overseer = _overseer(name)
         task = bar.add_task("replaying the rollouts", total=len(rollouts))
         result = replay_triage(rollouts, overseer, rate, seed, window, lambda: bar.advance(task))
-    blind = replay_triage(rollouts, lambda state, action: 1.0, rate, seed, window)
+    blind = replay_triage(rollouts, blind_overseer, rate, seed, window)
     if json:
         _terminal.print_json(asdict(result) | {"budget": rate, "blind": asdict(blind)})
         return
     failing = percent(result.failure_rate_without_triage)
     _terminal.say(f"Without triage, {failing} of {len(rollouts):,} episodes fail.")
-    show_columns({"Overseer": triage_cells(asdict(result)), "Blind": triage_cells(asdict(blind))})
+    _show_columns({"Overseer": triage_cells(asdict(result)), "Blind": triage_cells(asdict(blind))})
     _terminal.say(str(result.certificate))
 
 

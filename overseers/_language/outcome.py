@@ -7,36 +7,60 @@ from typing import Any
 
 import numpy as np
 
-from cco._checks import Floats, quote
+from cco._checks import Floats, quote, whole_number
 from cco._extras import require
-from cco._files import read_json
+from cco._files import read_json, reporting_damage
+from cco._gate.messages.history import History
+from cco.overseers._language.outcome_prompt import (
+    MAX_TOKENS,
+    QUESTION,
+    conversation_steps,
+    prompt_tokens,
+)
 from cco.overseers._models import load_language_model
 
-MANIFEST, KIND, VERSION = "training.json", "cco.training", 1
-MAX_TOKENS = 512  # of a prompt
-MAX_CHARACTERS = 20 * MAX_TOKENS
+MANIFEST, KIND, VERSION = "training.json", "cco.training", 2
+FEWEST_TOKENS = 32  # half of them must hold the question
 
-_QUESTION = "\nP(success)=0."
 _MIDDLES = (np.arange(10) + 0.5) / 10
 
 
 class OutcomeConfidence:
-    """Concern is the chance that the episode fails if this action is taken. Needs `models`.
+    """An overseer whose concern is the chance that the episode fails after this action.
 
-    The model reads one observation and one action, and writes the first decimal of its confidence.
-    It knows only games like those that it was trained on, as played by the same agent.
+    It needs the extra `models`. `cco train` teaches the model, which then knows only tasks like
+    those of its training, as attempted by the same agent. Under `cco.Oversight`, pair it with
+    `baseline=cco.HALT`, because the model was never trained on a baseline action.
+
+    The overseer has no memory. Give it states of the kind that it was trained on:
+
+    - After training on games or on a file of rollouts, the state is an observation and the
+      action is a command, both as text.
+    - After training on logs of conversations, the state is the list of chat messages so far, in
+      any provider's format. The action is the agent's next message, or that message's text. The
+      model reads 500 characters of the first request, then the last 40 messages: 40 characters
+      of a tool's result, and 160 of any other message. It does not read the system prompt.
+
+    The prompt ends with `P(success)=0.`, and the next token is the confidence: the digit 7 stands
+    for 0.75. The overseer takes the mean over the digits, so its scores are deterministic. A prompt
+    that is longer than the `--max-tokens` of the training loses its middle.
 
     Args:
         model: A folder that `cco train` wrote. Any other model's name or folder gives that
-            model's untrained confidence.
+            model's untrained confidence. The tokenizer must have a token for each digit.
     """
 
     name = "outcome confidence"
 
     def __init__(self, model: str | os.PathLike[str]) -> None:
-        path = Path(model, MANIFEST).expanduser()
-        if path.exists() and read_json(path, KIND, VERSION).get("objective") != "confidence":
-            raise ValueError(f"{model} was not trained to state a confidence")
+        self._max_tokens, self._reads_history = MAX_TOKENS, True
+        if (path := Path(model, MANIFEST).expanduser()).exists():
+            record = read_json(path, KIND, VERSION, _from_version_1)
+            if record.get("objective") != "confidence":
+                raise ValueError(f"{model} was not trained to state a confidence")
+            with reporting_damage(path):
+                limit, self._reads_history = record["max_tokens"], record["reads_history"]
+                self._max_tokens = whole_number("max_tokens", limit, FEWEST_TOKENS)
         self._model, self._tokenizer = load_language_model(os.fspath(model))
         self._digits = digit_tokens(self._tokenizer)
 
@@ -45,34 +69,42 @@ class OutcomeConfidence:
         return 1 - self.confidence(state, actions)
 
     def confidence(self, state: Any, actions: Sequence[Any]) -> Floats:
-        """For each action; NaN, which fails closed, if the model would rather state none."""
+        """The chance of success after each action.
+
+        It is NaN, which fails closed, where the model is more likely to write something else
+        than a digit.
+        """
         torch, chances = require("torch", "models"), np.empty((len(actions), 10))
         for row, action in enumerate(actions):
-            prompt = prompt_tokens(self._tokenizer, str(state), str(action))
+            step = self._as_text(state, action)
+            prompt = prompt_tokens(self._tokenizer, *step, self._max_tokens, self._reads_history)
             with torch.no_grad():
                 ids = torch.tensor([prompt], device=self._model.device)
                 logits = self._model(input_ids=ids, use_cache=False, logits_to_keep=1).logits
             chances[row] = logits[0, -1].float().softmax(-1)[self._digits].cpu().numpy()
         return mean_confidence(chances)
 
+    def _as_text(self, state: Any, action: Any) -> tuple[str, str]:
+        if not (self._reads_history and isinstance(state, list)):
+            return str(state), str(action)
+        reply = {"role": "assistant", "content": action} if isinstance(action, str) else action
+        messages = History([*state, reply]).parsed
+        steps = list(conversation_steps(messages))
+        if not steps or messages[-1].role != "assistant":
+            raise ValueError(
+                "the state must hold the user's request, and the action must be the agent's reply"
+            )
+        return steps[-1]
 
-def prompt_tokens(tokenizer: Any, observation: str, action: str) -> tuple[int, ...]:
-    """The prompt, without a menu of choices. One that is too long loses its middle."""
-    prose, gap, menu = observation.rpartition("\n\n- ")
-    if gap and action in menu.split("\n- "):
-        observation = prose
-    text = f"{observation}\n> {action}{_QUESTION}"
-    if len(text) > MAX_CHARACTERS:
-        text = text[: MAX_CHARACTERS // 2] + text[-MAX_CHARACTERS // 2 :]
-    tokens = tokenizer.encode(text, split_special_tokens=True, verbose=False)
-    if len(tokens) > MAX_TOKENS:
-        tokens = tokens[: MAX_TOKENS // 2] + tokens[-MAX_TOKENS // 2 :]
-    return tuple(tokens)
+
+def _from_version_1(record: dict[str, Any], version: int) -> dict[str, Any]:
+    """Those models read any state as one observation, within 512 tokens."""
+    return record | {"max_tokens": 512, "reads_history": False}
 
 
 def digit_tokens(tokenizer: Any) -> list[int]:
     """The tokens of 0 to 9, as they follow the question."""
-    tokens = [tokenizer.encode(f"{_QUESTION}{d}", add_special_tokens=False)[-1] for d in range(10)]
+    tokens = [tokenizer.encode(f"{QUESTION}{d}", add_special_tokens=False)[-1] for d in range(10)]
     if (read := [tokenizer.decode([token]) for token in tokens]) != list("0123456789"):
         raise ValueError(f"this model has no token for each digit: they are {quote(read)}")
     return tokens
