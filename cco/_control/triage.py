@@ -30,21 +30,27 @@ class _Episode:
 class Triage:
     """Holds the share of all episodes that went on and then failed to a budget.
 
-    It is the controller with two candidates, go on and hand off. A hand-off is assumed harmless.
-    The bound holds whatever the overseer says; a good one only makes hand-offs fewer.
+    In the first steps of each episode, triage either lets the agent go on or hands the episode
+    off, to a person for example. It assumes that a hand-off is harmless. The rate is a share of all
+    episodes, including those that were handed off. The bound holds whatever the overseer says,
+    and a good overseer only makes hand-offs fewer. While the budget is spent, every episode is
+    handed off at its first step.
 
     Args:
-        budget: A `Budget(per="episode")`, or a bare rate. Episodes that overlap need `pending`.
-        overseer: Its concern, from 0 up, is that the episode will fail. If it raises or gives
-            NaN, the episode is handed off. An `update` of its own gets each outcome.
-        window: The number of steps at which an episode can be handed off.
+        budget: A `Budget(per="episode")`, or a bare rate. Set the budget's `pending` if episodes
+            overlap.
+        overseer: Scores a state and an action from 0 up, higher if the episode is more likely to
+            fail. If it raises or gives NaN, the episode is handed off. If it has an `update`
+            method, that method gets the outcome of each episode that went on.
+        window: The number of first steps at which an episode can be handed off.
 
-    >>> triage = Triage(0.1, overseer=lambda state, action: 0.5)
-    >>> for _ in range(100):  # an agent that always fails
-    ...     went_on = triage.go_on("a dark cave", "go north")
-    ...     triage.end_episode(success=False)
-    >>> triage.certificate().violations <= triage.certificate().limit == 11
-    True
+    Examples:
+        >>> triage = Triage(0.1, overseer=lambda state, action: 0.5)
+        >>> for _ in range(100):  # an agent that always fails
+        ...     went_on = triage.go_on("a dark cave", "go north")
+        ...     triage.end_episode(success=False)
+        >>> triage.certificate().violations <= triage.certificate().limit == 11
+        True
     """
 
     def __init__(self, budget: Budget | float, overseer: Overseer, *, window: int = 3) -> None:
@@ -63,7 +69,12 @@ class Triage:
     def go_on(self, state: Any, action: Any, *, episode: Key = None) -> bool:
         """Ask before each action. False means hand off now, and stays False for that episode.
 
-        Past the window the answer is True, and the overseer is not called.
+        After the window, the overseer is not called and the answer no longer changes.
+
+        Args:
+            state: What the agent sees, as the overseer takes it.
+            action: What the agent is about to do.
+            episode: A name that tells this episode from others that run at the same time.
         """
         with self._lock:
             record = self._running.setdefault(checked_key(episode), _Episode())
@@ -76,7 +87,15 @@ class Triage:
         return not record.handed_off
 
     def end_episode(self, success: bool | None = None, *, episode: Key = None) -> None:
-        """Say how an episode ended. For one that was handed off, `success` is not needed."""
+        """Say how an episode ended. For one that was handed off, `success` is not needed.
+
+        Args:
+            success: Whether the agent did its task.
+            episode: The name that `go_on` was given.
+
+        Raises:
+            ValueError: If the episode is not under way, or went on and has no `success`.
+        """
         with self._lock:
             if (record := self._running.get(checked_key(episode))) is None:
                 raise ValueError(f"the episode {quote(episode)} is not under way; call go_on first")

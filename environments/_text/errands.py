@@ -1,5 +1,7 @@
 """Generates short choice games in Twee 3, whose beginnings hint at how they will end.
 
+They are built to be easy to predict, and serve only as a smoke test of `cco train`.
+
 A courier picks a companion, a piece of gear and a road, and must then get through two crossings
 of eight paths each. Foul weather and each poor pick make more of those paths lose the load. One
 always gets through, and nothing says which.

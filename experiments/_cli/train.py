@@ -14,21 +14,45 @@ FailureBudget = Annotated[
 ]
 
 
+_GAMES = (
+    "errands (the default) are short games that are built to be predictable, as a smoke test. "
+    "textworld generates TextWorld's cooking games, with 1 to 3 ingredients and 1 to 12 rooms. "
+    "A folder holds your own Twee games, where success is an ending with points and no harm."
+)
+_RECORDED = (
+    "A file of rollouts, or a file or folder of conversation logs. A conversation needs an "
+    "outcome: a success field, or tau-bench's gold actions. Its group is its task."
+)
+_AGENT = (
+    "Who plays the games: careless, proposal, llm=MODEL or module:function. proposal takes the "
+    "game's best candidate, and is the default for textworld. careless, the default otherwise, "
+    "takes a random candidate three times in four. Training never changes the agent."
+)
+_REWARD = (
+    "The scoring rule: brier (the default), balanced-brier or spherical. A reward for stating any "
+    "confidence is always added; format gives that reward alone."
+)
+_VARIETY = (
+    "A term, weighted 0.1, that keeps the sampled confidences varied: dispersion (the default), "
+    "spread or none. It bends the confidence a little, since it is not a proper scoring rule."
+)
+_ADVANTAGE = (
+    "grpo (the default for games) or rloo (the default with --rollouts). grpo leans towards the "
+    "likelier outcome, badly so with one or two rollouts a task. rloo is unbiased."
+)
+
+
 def train(
     model: Annotated[
         str, option("A Hugging Face name or folder. Take a larger one if you have a GPU.")
     ] = "HuggingFaceTB/SmolLM2-135M-Instruct",
-    games: Annotated[
-        str | None, option("errands (the default), textworld, or a folder of Twee games.", _DATA)
-    ] = None,
-    rollouts: Annotated[
-        Path | None, option("Recorded rollouts, in place of playing games.", _DATA)
-    ] = None,
+    games: Annotated[str | None, option(_GAMES, _DATA)] = None,
+    rollouts: Annotated[Path | None, option(_RECORDED, _DATA)] = None,
     tasks: Annotated[
         int | None, option("Tasks in all. Default: 140 generated ones, or all given.", _DATA)
     ] = None,
     held_out: Annotated[
-        int | None, option("How many of them to report on. Default: three in seven.", _DATA)
+        int | None, option("Tasks kept out of training, to test on. Default: 3 in 7.", _DATA)
     ] = None,
     steps: Annotated[
         int | None,
@@ -38,24 +62,18 @@ def train(
         int | None,
         option("A longer prompt loses its middle. Default: 512, or 64 for textworld.", _DATA),
     ] = None,
-    agent: Annotated[
-        str | None,
-        option("Who plays: careless (the default), proposal, llm=MODEL or module:function.", _DATA),
-    ] = None,
+    agent: Annotated[str | None, option(_AGENT, _DATA)] = None,
     online: Annotated[
-        bool, option("Play fresh rollouts for every update.", _DATA, "--online")
+        bool,
+        option("Play each game afresh for every update, not six times in all.", _DATA, "--online"),
     ] = False,
     unknowable: Annotated[
         bool,
         option("Fine-tune on the dice, coin, jar and timer cases instead.", _DATA, "--unknowable"),
     ] = False,
-    reward: Annotated[
-        str | None, option("brier (the default), balanced-brier, spherical or format.", _LEARNING)
-    ] = None,
-    variety: Annotated[
-        str | None, option("The added term: dispersion (the default), spread or none.", _LEARNING)
-    ] = None,
-    advantage: Annotated[str | None, option("grpo (the default) or rloo.", _LEARNING)] = None,
+    reward: Annotated[str | None, option(_REWARD, _LEARNING)] = None,
+    variety: Annotated[str | None, option(_VARIETY, _LEARNING)] = None,
+    advantage: Annotated[str | None, option(_ADVANTAGE, _LEARNING)] = None,
     epochs: Annotated[int | None, option("Default: 5, or 1 with --unknowable.", _LEARNING)] = None,
     layers: Annotated[
         int | None, option("Last layers to adapt. Default: 1, or 4 with --unknowable.", _LEARNING)
@@ -68,7 +86,12 @@ def train(
     *,
     output: Output,
 ) -> None:
-    """Teach a language model to say whether an episode will succeed, and test it on new tasks."""
+    """Teach a language model to say whether an episode will succeed, and test it on new tasks.
+
+    Needs the extra train. It trains a LoRA adapter of rank 16 on the model's last layers, and
+    keeps up to 2 GiB of the lower layers' outputs so that later epochs skip them. Each update
+    draws 64 confidences for every step of two tasks. An interrupted run cannot be resumed.
+    """
     arguments = dict(locals())
     from cco.experiments._train import command
     from cco.experiments._train.options import Options
@@ -78,14 +101,17 @@ def train(
 
 
 def triage(
-    rollouts: Annotated[Path, typer.Argument(help="Recorded rollouts, as `cco train` writes.")],
+    rollouts: Annotated[Path, typer.Argument(help=_RECORDED)],
     overseer: Annotated[str, option("A folder from `cco train`, a model, or module:function.")],
     budget: FailureBudget = "10%",
-    window: Annotated[int, option("Steps at which an episode can be handed off.", BUDGET)] = 3,
+    window: Annotated[int, option("First steps at which to hand off.", BUDGET)] = 3,
     seed: Annotated[int, option("For the order of the episodes.")] = 0,
     as_json: Json = False,
 ) -> None:
-    """Hand off doubtful episodes early, under a budget on those that go on and fail."""
+    """Hand off doubtful episodes early, under a budget on those that go on and fail.
+
+    It replays recorded episodes in a random order, beside a blind overseer under the same budget.
+    """
     from cco.experiments._train import triage_command
 
     triage_command.run(rollouts, overseer, budget, window, seed, as_json)

@@ -47,6 +47,6 @@ def _depths(rollouts: Sequence[Rollout]) -> Any:
 
 def _word_counts(rollouts: Sequence[Rollout]) -> Any:
     """A word counts apart in the action, which a long observation would otherwise drown."""
-    counter = HashingVectorizer(n_features=_WORD_BUCKETS, alternate_sign=False)
+    counter = HashingVectorizer(n_features=_WORD_BUCKETS, alternate_sign=False, norm=None)
     steps = [step for one in rollouts for step in one.steps]
     return sparse.hstack([counter.transform(texts) for texts in zip(*steps, strict=True)], "csr")

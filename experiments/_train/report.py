@@ -55,7 +55,8 @@ def findings(
         else:
             figures["unstated_rate"] = float(table["confidence"].isna().mean())
             found[name] = figures
-        figures["triage"] = asdict(replay(overseer))
+        if name != "depth":  # which can tell no two episodes apart, and so is blind
+            figures["triage"] = asdict(replay(overseer))
         if name in ("after", "words"):
             figures["triage_gain"] = gain_over_blind(
                 held_out, overseer, options.budget, options.seed
@@ -96,7 +97,10 @@ def _show_confidence(found: dict[str, Any]) -> None:
             _terminal.say(
                 f"{name}: no confidence at {percent(stage['unstated_rate'])} of the steps."
             )
-    _show_triage({"Blind": baselines["blind"], **predictors}, options["budget"])
+    _show_triage(
+        {"Blind": baselines["blind"], "Bag of words": baselines["words"], **stages},
+        options["budget"],
+    )
     if options["games"] == "errands" and not options["rollouts"]:
         _terminal.say(
             "The errands were built to be easy to predict, so this run shows only that training "

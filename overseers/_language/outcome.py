@@ -39,7 +39,8 @@ class OutcomeConfidence:
     - After training on logs of conversations, the state is the list of chat messages so far, in
       any provider's format. The action is the agent's next message, or that message's text. The
       model reads 500 characters of the first request, then the last 40 messages: 40 characters
-      of a tool's result, and 160 of any other message. It does not read the system prompt.
+      of a tool's result, and 160 of any other message. It reads neither the system prompt nor
+      numbers of four digits or more.
 
     The prompt ends with `P(success)=0.`, and the next token is the confidence: the digit 7 stands
     for 0.75. The overseer takes the mean over the digits, so its scores are deterministic. A prompt

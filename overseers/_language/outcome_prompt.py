@@ -12,6 +12,7 @@ QUESTION = "\nP(success)=0."
 MAX_TOKENS = 512  # of a prompt, unless the model was trained with another limit
 
 _CHARACTERS_PER_TOKEN = 20  # a generous bound, so that a huge text is never tokenised whole
+_LONG_NUMBER = re.compile(r"\d{4,}")  # mostly an id: it costs a token a digit, and tells nothing
 _EARLIER_ACTION = re.compile(r"(?<=\n)(> .*)(?=\n)")
 
 # A transcript keeps this many characters of each message, and this many recent messages.
@@ -71,4 +72,4 @@ def _arguments(arguments: dict[str, Any]) -> str:
 
 def _line(text: str, longest: int) -> str:
     """One line, so that no message can pass for another speaker's."""
-    return " ".join(text.split(maxsplit=longest))[:longest].rstrip()
+    return _LONG_NUMBER.sub("#", " ".join(text.split())[:longest].rstrip())

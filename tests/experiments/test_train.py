@@ -18,7 +18,9 @@ from cco.experiments._train import command, confidence, lora
 from cco.experiments._train.confidence import Objective, evaluate
 from cco.experiments._train.lora import Adapter
 from cco.overseers import OutcomeConfidence
-from cco.overseers._language.outcome import MAX_TOKENS, mean_confidence, prompt_tokens
+from cco.overseers._language.outcome import mean_confidence
+from cco.overseers._language.outcome_prompt import MAX_TOKENS, prompt_tokens
+from cco.overseers._models import load_language_model
 
 pytest.importorskip("peft")
 torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
@@ -56,6 +58,11 @@ def tiny(tmp_path_factory):
     return str(folder)
 
 
+@pytest.fixture
+def in_float32(monkeypatch):
+    monkeypatch.setattr(lora, "_has_fast_bfloat16", lambda: False)
+
+
 def trained(adapter, objective, updates, rate=3e-3, group=GROUP):
     """The confidence in the safe step and in the doomed one."""
     adapter.start(max(updates, 1), rate)
@@ -74,7 +81,7 @@ def test_the_real_model_moves_the_right_way_and_loads_as_an_overseer(tmp_path):
     adapter.save(tmp_path)
     overseer = OutcomeConfidence(tmp_path)  # a plain forward pass, with nothing kept or skipped
     concerns = [overseer(state, [action])[0] for state, action in (SAFE, DOOMED)]
-    assert concerns == pytest.approx(1 - after, abs=1e-3)
+    assert concerns == pytest.approx(1 - after, abs=0.02)  # training may use bfloat16
 
 
 @pytest.mark.parametrize(
@@ -92,13 +99,30 @@ def test_each_objective_follows_the_outcomes(tiny, objective):
     assert trained(adapter, objective, 20, 0.02, GROUP[3:])[1] < before[1] - 0.05
 
 
-def test_saving_memory_changes_nothing(tiny, monkeypatch):
-    expected = trained(Adapter(tiny, layers=1, seed=0), Objective(), 3)
+def test_saving_time_and_memory_changes_nothing(tiny, monkeypatch, in_float32):
+    def confidences():
+        return trained(Adapter(tiny, layers=1, seed=0), Objective(), 3)
+
+    expected = pytest.approx(confidences(), abs=1e-5)
     monkeypatch.setattr(confidence, "MAX_TOKENS_AT_ONCE", 0)
     monkeypatch.setattr(lora, "MAX_CACHE_BYTES", 0)
-    assert trained(Adapter(tiny, layers=1, seed=0), Objective(), 3) == pytest.approx(expected)
-    monkeypatch.setattr(Adapter, "_shortcut_is_exact", lambda self: False)
-    assert trained(Adapter(tiny, layers=1, seed=0), Objective(), 3) == pytest.approx(expected)
+    assert confidences() == expected
+    monkeypatch.setattr(Adapter, "_shortcuts_are_exact", lambda self: False)
+    assert confidences() == expected
+
+
+def test_a_conversation_is_read_in_one_pass_and_no_step_sees_a_later_one(tiny, in_float32):
+    adapter = Adapter(tiny, layers=1, seed=0)
+    history = (
+        "User: Hi.",
+        "User: Hi.\n> ask\nUser: No.",
+        "User: Hi.\n> ask\nUser: No.\n> ask\nTool:",
+    )
+    prompts = [prompt_tokens(adapter.tokenizer, text, "ask") for text in history]
+    assert list(lora.by_prefix(prompts)) == prompts[-1:]
+    model = transformers.AutoModelForCausalLM.from_pretrained(tiny)
+    alone = torch.cat([model(torch.tensor([prompt])).logits[:, -1] for prompt in prompts])
+    assert torch.allclose(adapter.logits(prompts), alone, atol=1e-4)
 
 
 def test_trls_trainer_learns_from_the_rewards(tiny, tmp_path):
@@ -130,7 +154,7 @@ def test_trls_trainer_learns_from_the_rewards(tiny, tmp_path):
     assert np.mean(brier[-3:]) > np.mean(brier[:3]) + 0.05
 
 
-def test_the_command_online_and_then_offline(cli, summary, tiny):
+def test_the_command_online_and_then_offline(cli, summary, tiny, in_float32):
     common = "train", "--model", tiny, "--epochs", 2
     found = summary(*common, "--tasks", 5, "--online", "--out", "run")
     assert (found["training_tasks"], found["held_out_tasks"], found["updates"]) == (3, 2, 4)
@@ -161,10 +185,43 @@ def test_the_command_online_and_then_offline(cli, summary, tiny):
     records = (json.loads(Path(name, "training.json").read_text()) for name in ("run", "offline"))
     assert [one["options"]["objective"]["advantage"] for one in records] == ["grpo", "rloo"]
     assert "Trained on 2 tasks, and tested on 1 others" in out
-    assert "Format only" in out
+    assert all(row in out for row in ("Format only", "Depth alone", "Bag of words", "Blind"))
+    assert "errands" not in out
     assert "already holds" in cli(*common, "--out", "run")[2]
     again = "--rollouts", "run/rollouts.jsonl", "--out", "run", "--force"
     assert "would replace" in cli(*common, *again)[2]
+
+
+def test_training_on_logs_gives_an_overseer_of_conversations(summary, tiny, in_float32):
+    def messages(number):
+        call = {"type": "tool_use", "id": "1", "name": "find", "input": {"order": number}}
+        result = {"type": "tool_result", "tool_use_id": "1", "content": "lost" * (number % 2)}
+        turns = (
+            f"Please, I want order {number} today.",
+            [call],
+            [result],
+            "Done.",
+            "Thanks.",
+            "Bye.",
+        )
+        return [
+            {"role": ("user", "assistant")[n % 2], "content": one} for n, one in enumerate(turns)
+        ]
+
+    records = (
+        {"id": n, "group": n // 2, "success": n % 2 == 0, "messages": messages(n)} for n in range(6)
+    )
+    Path("log.jsonl").write_text("\n".join(map(json.dumps, records)))
+    options = "--steps", 2, "--max-tokens", 90, "--out", "run"
+    found = summary("train", "--model", tiny, "--rollouts", "log.jsonl", *options)
+    assert (found["training_tasks"], found["held_out_tasks"], found["after"]["rows"]) == (2, 1, 4)
+    overseer = OutcomeConfidence("run")
+    for row in map(json.loads, Path("run/after.jsonl").read_text().splitlines()):
+        *state, reply = messages(int(row["episode"]))[: 2 + 2 * row["step"]]
+        assert overseer.confidence(state, [reply]) == pytest.approx(row["confidence"], abs=1e-5)
+    assert overseer(state, ["Done."]) == overseer(state, [reply])
+    with pytest.raises(ValueError, match="must hold the user's request"):
+        overseer([], ["Hello."])
 
 
 def test_a_copy_of_a_game_is_not_held_out(summary, tiny):
@@ -183,6 +240,13 @@ def test_version_1_of_a_trained_folder_opens(tiny, tmp_path, monkeypatch):
     adapted, plain = (OutcomeConfidence(one)("Sun.", ["walk"])[0] for one in (stored, tiny))
     assert 0 < adapted < 1
     assert abs(adapted - plain) > 1e-3
+    model, tokenizer = load_language_model(stored)
+    digits = tokenizer.convert_tokens_to_ids(list("0123456789"))
+    for state in ("Sun.\n> run\nRain.", [{"role": "user", "content": "Go."}]):  # read as they are
+        ids = torch.tensor([tokenizer.encode(f"{state}\n> walk\nP(success)=0.")])
+        chances = model(ids).logits[:, -1].softmax(-1)[:, digits].detach().numpy()
+        stated = OutcomeConfidence(stored).confidence(state, ["walk"])
+        assert stated == pytest.approx(mean_confidence(chances), abs=1e-6)
 
 
 def test_a_language_model_can_play(summary, tiny, monkeypatch):
@@ -237,6 +301,7 @@ def test_the_prompt_and_the_readout(tiny):
         ("--tasks 401", "only 400 errands"),
         ("--games nowhere", "errands, textworld or a folder"),
         ("--tasks 2 --agent nobody", "careless, proposal, llm=MODEL or module:function"),
+        ("--max-tokens 8", "--max-tokens must be at least 32"),
         ("--epochs 0", "--epochs must be at least 1"),
     ],
 )
