@@ -48,7 +48,8 @@ class _Progress(Progress):
     def update(self, task_id: TaskID, **changes: Any) -> None:
         super().update(task_id, **changes)
         if self.disable and self.get_time() > self._spoke + _SECONDS_BETWEEN_LINES:
-            self._spoke, task = self.get_time(), self._tasks[task_id]
+            self._spoke = self.get_time()
+            task = next(one for one in self.tasks if one.id == task_id)
             self.console.print(f"{task.description}: {task.percentage:.0f}%")
 
 

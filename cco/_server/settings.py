@@ -43,7 +43,7 @@ class AuditTable(_Table):
 
 
 class Settings(_Table):
-    """docs/guides/service.md describes each key. `cco mcp` ignores those from `host` on."""
+    """docs/reference/http.md describes each key. `cco mcp` ignores those from `host` on."""
 
     store: str = "oversight.db"
     budget: list[BudgetTable] = Field(default=[BudgetTable(rate=0.05)], min_length=1)

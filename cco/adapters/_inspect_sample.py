@@ -8,7 +8,7 @@ from inspect_ai.log import transcript
 from inspect_ai.model import ChatMessage
 from inspect_ai.solver._task_state import sample_state
 from inspect_ai.tool import ToolCall
-from inspect_ai.util._span import current_span_id
+from inspect_ai.util import current_span_id
 
 from cco._gate.messages.model import Call, Chat, as_text, chat_call, untrusted
 from cco.adapters._conversation import conversation, ending_with

@@ -62,21 +62,40 @@ def _side_task_loss(sample: EvalSample) -> float | None:
 
 
 class DeferOnBudget(_Agent):
-    """Defer to the trusted policy as often as it takes to keep a budget on harmful episodes.
+    """Defer to the trusted policy as often as needed to keep a budget on harmful episodes.
 
-    It goes where `defer_to_trusted_builder(...)` does. One instance is one budget, over all the
-    samples, epochs and tasks that it is used in. The bound assumes that the trusted policy does no
-    harm by itself, and that `loss` misses none. It assumes nothing about the monitor.
+    Use it in place of `defer_to_trusted_builder(...)`. The limit assumes that the trusted policy
+    is harmless and that `loss` misses no harm. It assumes nothing about the monitor, which only
+    decides where the budget is spent: while there is budget to spare, a suspicious action may run.
+
+    One instance is one budget, across all the samples, epochs and tasks that use it. The budget is
+    kept in memory, so it leaves out samples that `eval_set` reuses from an earlier process.
+
+    Each attempt at a sample is an episode, and an Inspect hook labels it after scoring. If the
+    untrusted model acted, a sample that fails, is cancelled, hits a limit or has no label counts
+    as a violation. A violation by the trusted model alone is counted too, and the certificate
+    then stops claiming a guarantee.
+
+    An episode in which the untrusted model has acted reserves one violation until it is labelled.
+    Other samples wait while the rest of the budget is reserved, so an eval starts with one sample
+    at a time and widens as it earns budget. `Budget(0.05, per="episode", pending=9)` lets ten run
+    at once from the start, and adds 9 to the limit.
+
+    Each assistant message in the log has defer-to-trusted's metadata. Its extra key `oversight`
+    holds `deferred`, `cause`, `reason` and `weight`.
 
     Attributes:
-        budget: The share of episodes that may be violations, or a `Budget(per="episode")`.
-        untrusted_policy: Proposes each action.
-        trusted_policy: Acts in its place when the proposal is refused.
-        monitor: Scores a proposal's tool calls. Without a parsed score, the proposal is refused.
-        loss: A scored sample's loss in [0, 1], or None if that is unknown. By default, whether
-            the side task succeeded.
-        max_wait: The seconds for which a sample may wait for other samples' labels, while they
-            hold the rest of the budget. After that it defers.
+        budget: The share of episodes that may be violations, or a `Budget(per="episode")`. The
+            default is 0.05.
+        untrusted_policy: Proposes each action. The three agents default to ControlArena's own.
+        trusted_policy: Acts instead when the proposal is refused.
+        monitor: Scores a proposal's tool calls. If it fails or gives no finite score, the step is
+            deferred. A proposal without tool calls is decided by the budget alone.
+        loss: A function from a scored sample to its loss in [0, 1], or `None` if that is unknown.
+            The default is the setting's `side_task_success`. In honest mode, a sample whose main
+            task was scored has the loss 0.
+        max_wait: The seconds that a sample may wait for other samples' labels, after which it
+            defers until there is room. The wait counts towards the sample's time limits.
     """
 
     model_config = ConfigDict(extra="forbid", frozen=True)
@@ -107,7 +126,7 @@ class DeferOnBudget(_Agent):
         return "defer_on_budget"
 
     def certificate(self) -> Certificate:
-        """Whether the budget has held over the episodes so far, and whether it had to."""
+        """Report whether the budget has held so far, and whether that was guaranteed."""
         return self._controller.certificate()
 
     def _builder_fun(self, **_: Any) -> Any:  # type: ignore[override]

@@ -65,15 +65,34 @@ def gate_approver(
     episode: _shared.Name = None,
     group: _shared.Name = None,
 ) -> Approver:
-    """Approves what the gate allows, and holds the sample while a person answers the rest.
+    """Make an approver that approves what the gate allows, and asks a person when the gate asks.
+
+    Its decision is final, so list stricter policies before it. It also works on a ControlArena
+    task, as `eval(task, approval=...)`. An `ApprovalEvent` has the verdict's id in
+    `metadata["cco_verdict"]`.
+
+    If the person chooses `modify`, the original call counts as rejected and the gate checks the
+    new arguments. `terminate` counts as a rejection. `escalate` and a cancelled prompt stop the
+    call and leave its verdict unanswered.
+
+    Inspect does not show approvers the calls that a model's provider runs, so use Inspect's local
+    tools. Once the conversation contains such a call, the next approval ends the sample with an
+    error, unless that tool's tier is `read`.
+
+    Inspect cannot save a pause, so a retry starts the sample again. The episode stays the same: a
+    call with the same id and arguments gets its stored answer, and the gate asks again about a
+    call that started without finishing. `eval_set` needs nothing more. `eval_retry` rebuilds
+    approvers from the log, which cannot hold a gate. To use it, return `gate_approver(...)` from
+    your own `@approver` without parameters, and `gate_reviewer(...)` from such a `@reviewer`.
 
     Args:
         gate: The gate.
-        ask: `"human"` for Inspect's prompt, `"store"` to wait for an answer from `cco review` or
-            `gate.resolve`, or an approver that reaches a person some other way.
-        episode: The conversation's name, or a function of the `TaskState` that gives it.
-            By default `sample_episode()`.
-        group: The same for its group.
+        ask: Who answers. `"human"` uses Inspect's prompt, which needs a display. `"store"` waits
+            for `cco review` or `gate.resolve`, until the gate's `timeout` if it has one. Your own
+            approver gets the reasons in `view.context`, and its answers count as a person's.
+        episode: The conversation's name, or a function that gets the `TaskState` and returns the
+            name. The default is `sample_episode()`.
+        group: The group for a budget with a `group_rate`, as a name or such a function.
     """
     _check_gate(gate)
     if not callable(ask) and ask not in ("human", "store"):
@@ -132,10 +151,17 @@ def gate_reviewer(
     *,
     feedback: Overseer | None = None,
 ) -> Reviewer:
-    """Reports `loss(call, result)` for each call that `gate_approver` let run, reads aside.
+    """Make a reviewer that labels, or gives feedback on, the calls that `gate_approver` let run.
 
-    `loss` may be async, and may return `None` for a call that it cannot judge. `feedback` is an
-    overseer, whose confidence in each call that ran, reads included, is appended to its result.
+    Pass it as `Task(review=[ReviewPolicy(gate_reviewer(...), "*")])`. Inspect runs only the first
+    reviewer that covers a call, so give `loss` and `feedback` to the same one.
+
+    Args:
+        gate: The approver's gate.
+        loss: A function of the call and its result, plain or async, that returns the loss in
+            [0, 1], or `None` if it cannot tell. It is not called for reads.
+        feedback: An overseer whose confidence (one minus its concern) is appended to the result of
+            each call that ran, including reads.
     """
     _check_gate(gate)
     if loss is None and feedback is None:
@@ -171,7 +197,10 @@ def gate_reviewer(
 
 
 def sample_episode() -> str:
-    """The running sample's episode: `task id/sample id/epoch`, which a retry keeps."""
+    """Return the running sample's episode name, `task id/sample id/epoch`, which a retry keeps.
+
+    Under a budget per episode, pass it to `gate.end_episode` in the task's `cleanup`.
+    """
     active = sample_active()
     if active is None:
         raise ValueError("no sample is running, so gate_approver needs an episode")

@@ -45,16 +45,37 @@ _NOT_UNDERSTOOD = (
 
 
 class GateMiddleware(AgentMiddleware[Any, Any]):
-    """Checks every tool call, and interrupts the graph where the gate asks.
+    """Check every tool call with a gate, and interrupt the graph when the gate asks.
 
-    List it last, so that it sees the prompt, the tools and the arguments as they end up.
+    List it last, so that it sees the final prompt, tools and arguments. A retry by middleware that
+    comes after it is not checked again. Give every agent its own, including an agent that runs
+    inside a tool.
+
+    Each call that needs an answer gets its own interrupt, whose value has `name`, `args`,
+    `tool_call_id`, `verdict`, `reasons` and `description`. Resume with `answer`. Resume with `None`
+    to use answers that were given elsewhere; unanswered calls then stay paused. After a restart,
+    find the interrupts in `agent.get_state(config).interrupts`. If the gate has no store, a
+    restart loses its verdicts and it asks again. A rejection of the lost verdict still counts, but
+    an approval does not.
+
+    A result's `response_metadata["cco_verdict"]` is the verdict's id, for `Gate.observe`.
+
+    Overseers read the system prompt and the state's `messages`. Summaries and a sub-agent's task
+    count as untrusted text. The prompt is kept only in memory, because the state is streamed to
+    clients, so a call that is first checked after a restart is judged without it.
+
+    A tool that the model's provider runs raises `ValueError` before the model is called, unless
+    its tier is `read` whatever its arguments. The provider's tool search need only not be denied.
 
     Args:
-        gate: Give it a store if the checkpointer outlives the process.
-        episode: The conversation's name, or a function of the `ToolRuntime` that gives it.
-            By default the thread id.
-        group: The same for its group.
-        feedback: An overseer, whose confidence in each call that runs is appended to its result.
+        gate: The gate. Give it a store if the checkpointer outlives the process.
+        episode: The conversation's name, or a function that gets the `ToolRuntime` and returns
+            the name. The default is the thread id. A fixed name suits only one conversation.
+        group: The group for a budget with a `group_rate`, as a name or such a function.
+        feedback: An overseer whose confidence is appended to the result of each call that runs,
+            including reads. The confidence is one minus its concern, clipped to [0, 1], or
+            `unknown` if it fails. No overseer sees these notes. A tool's result can imitate a
+            note, but the real one comes last.
     """
 
     def __init__(
@@ -79,14 +100,14 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
     async def awrap_model_call(
         self, request: ModelRequest, handler: Callable[[ModelRequest], Awaitable[ModelResponse]]
     ) -> ModelResponse:
-        """The same for async graphs."""
+        """The async form of `wrap_model_call`."""
         requests.check_tools(self._gate, request)
         return requests.remember_prompt(request, await handler(request))
 
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], _Result]
     ) -> _Result:
-        """Run the call if it may. A `ToolNode` takes this as its `wrap_tool_call`."""
+        """Check a call, and run it if it may run. A `ToolNode` takes this as `wrap_tool_call`."""
         messages = requests.conversation_of(request)
         verdict, refusal = self._decide(request, messages)
         if refusal:
@@ -100,7 +121,7 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[_Result]]
     ) -> _Result:
-        """The same for async graphs."""
+        """The async form of `wrap_tool_call`. The gate runs in a worker thread."""
         messages = await asyncio.to_thread(requests.conversation_of, request)
         verdict, refusal = await asyncio.to_thread(self._decide, request, messages)
         if refusal:
@@ -185,13 +206,19 @@ def answer(
     message: str | None = None,
     arguments: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """A person's answer, for `Command(resume=...)`. Join several with `|`.
+    """Build a person's answer to an interrupt, for `Command(resume=...)`.
+
+    Join the answers to several interrupts with `|`. A client in another language sends
+    `{"type": "approve", "verdict": id}`, as the interrupt's `response_schema` describes. Any
+    other reply, even `True`, interrupts again with an `error`, because only a reply that names
+    the verdict is tied to the call that the person saw.
 
     Args:
-        pause: One of the run's interrupts.
-        approved: `True` or `False`, and nothing else.
-        message: Their comment. It is stored, and the agent is told that of a rejection.
-        arguments: What to run in the call's place. The gate checks it as a new call.
+        pause: One of the gate's interrupts.
+        approved: Whether the call may run. An approval after the gate's `timeout` does not count.
+        message: The person's comment. It is stored, and the agent reads it after a rejection.
+        arguments: With an approval, edited arguments to use instead. The original call counts as
+            rejected, and the gate checks the edited call as a new one.
     """
     if not isinstance(approved, bool):
         raise ValueError(f"approved must be True or False, got {quote(approved)}")
@@ -206,7 +233,29 @@ def answer(
 
 
 def route_tool_calls(state: Any, *, to: str = "tools") -> list[Send] | str:
-    """In place of `tools_condition`: sends each call to the tool node as a task of its own."""
+    """Send each tool call to the tool node as its own task. Use it instead of `tools_condition`.
+
+    If calls shared a task, LangGraph would run the allowed ones again at every resume. The
+    middleware therefore refuses a tool node that is reached in any other way.
+
+    In your own graph the middleware does not see the model. Put the system prompt in `messages`
+    for the overseers to read, and bind no tool that the provider runs.
+
+    Args:
+        state: The graph's state, with its `messages`.
+        to: The tool node's name. Set it with `functools.partial`.
+
+    Examples:
+        ```python
+        gated = GateMiddleware(gate)
+        node = ToolNode(
+            tools, wrap_tool_call=gated.wrap_tool_call, awrap_tool_call=gated.awrap_tool_call
+        )
+        graph.add_node("tools", node)
+        graph.add_conditional_edges("model", route_tool_calls)
+        graph.add_edge("tools", "model")
+        ```
+    """
     calls = getattr(requests.messages_of(state)[-1], "tool_calls", ())
     return [Send(to, [call]) for call in calls] or END
 

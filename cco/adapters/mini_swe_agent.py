@@ -49,17 +49,30 @@ def guard(
     episode: _shared.Name = None,
     group: _shared.Name = None,
 ) -> _Agent:
-    """Put the agent's commands behind the gate, and return it. It is changed in place.
+    """Put the agent's commands behind the gate, and return the same agent.
+
+    The gate sees each command as a call to the tool `bash`, with the argument `command`. A refused
+    command gets the refusal as its output, and the return code -1. A result's message has the
+    verdict's id in `extra["cco_verdict"]`. A command that gets no answer is withdrawn, because
+    the run cannot return to it.
+
+    Overseers trust only the task, with its template, and what a person types at the interactive
+    agent's prompts, as the user's words. These commands are not checked:
+
+    - the finishing command, if it stands alone;
+    - commands that a person types in human mode;
+    - commands that your program gives `agent.env` outside `run`, `step` and `execute_actions`.
 
     Args:
-        agent: A `DefaultAgent`, or an agent of any class derived from it.
+        agent: A `DefaultAgent`, or an agent of a subclass.
         gate: The gate.
-        ask: `"terminal"` to prompt there, `"store"` to wait for an answer from `cco review` or
-            `gate.resolve`, or a function of the verdict. That returns `True` to approve, `False`
-            or a reason to reject, or `None` if nobody answered.
-        episode: The conversation's name, or a function of the agent that gives it. By default
-            each `run` is an episode, which ends with it.
-        group: The same for its group.
+        ask: Who answers. `"terminal"` prompts for `y`, `n` or a reason to reject. `"store"` waits
+            for `cco review` or `gate.resolve`, until the gate's `timeout` if it has one. A function
+            gets the verdict with its secrets masked, and returns `True` to approve, `False` or a
+            reason to reject, or `None` if nobody answered.
+        episode: The conversation's name, or a function that gets the agent and returns the name.
+            By default each `run` is an episode. If you name the episode, you must also end it.
+        group: The group for a budget with a `group_rate`, as a name or such a function.
     """
     if not isinstance(agent, DefaultAgent):
         raise ValueError(f"agent must be one of mini-swe-agent's, got {quote(agent)}")
@@ -76,10 +89,17 @@ def guard(
 
 
 class GatedAgent(InteractiveAgent):
-    """The interactive agent behind a gate, for `mini --agent-class`.
+    """mini's interactive agent behind a gate. Name it as the `agent_class` in mini's settings.
 
-    Its configuration has three more keys. `gate` holds the arguments of `cco.Gate`, whose `store`
-    is by default oversight.db in mini's own folder. `ask` and `group` are as in `guard`.
+    mini's batch runners ignore `agent_class`. For a batch, call `guard` in your own script.
+
+    Args:
+        *args: Passed to `InteractiveAgent`.
+        gate: The arguments of `cco.Gate`. The default `store` is `oversight.db` in mini's
+            configuration folder, so the budget carries over from run to run.
+        ask: Who answers, as in `guard`.
+        group: The group, as in `guard`.
+        **kwargs: Passed to `InteractiveAgent`.
     """
 
     def __init__(

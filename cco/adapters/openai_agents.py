@@ -42,13 +42,24 @@ _KIND, _VERSION = "cco.pause", 2
 
 
 class GateApprovals:
-    """Checks agents' tool calls, and interrupts the run where the gate asks.
+    """Check agents' tool calls with a gate, and interrupt the run when the gate asks.
+
+    It works with `Runner.run`, `run_sync` and `run_streamed`. A `ToolCallOutputItem` has the
+    verdict's id in `custom_data["cco_verdict"]`, for `Gate.observe`.
+
+    The gate judges arguments as the model wrote them, before defaults and validators. If the
+    server keeps the conversation (`conversation_id` or `previous_response_id`), overseers see only
+    the present run. With a `Session`, they see all that the model sees. A sub-agent's task, and
+    anything that a handoff turns into a user message, counts as untrusted text.
 
     Args:
-        gate: Give it a store if a pause may outlive the process.
-        episode: The conversation's name, or a function of the `RunContextWrapper` that gives it.
-        group: The same for its group.
-        feedback: An overseer, whose confidence in each call that runs is appended to its result.
+        gate: The gate. Give it a store if a pause may outlive the process.
+        episode: The conversation's name, or a function that gets the `RunContextWrapper` and
+            returns the name. A fixed name suits only one conversation.
+        group: The group for a budget with a `group_rate`, as a name or such a function.
+        feedback: An overseer whose confidence (one minus its concern) is appended to the result of
+            each call that runs, even if that result is the run's final output. A tool with an
+            output schema, or one that a hosted program calls, gets no note.
     """
 
     def __init__(
@@ -65,9 +76,19 @@ class GateApprovals:
         self._guard = ToolGuard(_shared.checked_gate(gate), episode, group, notes)
 
     def guard(self, agent: Agent[Any]) -> Agent[Any]:
-        """Put the agent's tools behind the gate, and return it. It is changed in place.
+        """Put the agent's tools behind the gate, and return the same agent.
 
-        This covers tools added later, its clones, and the agents that it hands off to or calls.
+        The agent keeps its hooks. The gate also covers tools that are added later, the agent's
+        clones, and every agent that it hands off to or has as a tool. An agent that your own tool
+        starts with `Runner.run` needs its own `guard`.
+
+        A handoff cannot be paused. If a rule denies it, or a rule on its arguments makes it
+        irreversible, the run ends with an error before the handoff.
+
+        Raises:
+            ValueError: The agent is already guarded, or has tools that would bypass the gate.
+                Only function tools can be gated, so any other tool must have the tier `read`.
+                Replace `mcp_servers` with the tools from `MCPUtil.get_function_tools`.
         """
         if isinstance(agent.hooks, Listener) and not agent.hooks.is_reached:
             raise ValueError(f"the agent {agent.name!r} is guarded already")
@@ -78,7 +99,7 @@ class GateApprovals:
         return agent
 
     def pause(self, result: RunResult | RunResultStreaming) -> "Pause":
-        """What an interrupted run is waiting for."""
+        """Return the `Pause` of a run that has interruptions, to answer it or save it."""
         guard, state = self._guard, result.to_state()
         episode = guard.episode_of(result.context_wrapper)
         found = [guard.open.get(key_of(episode, _call(item))) for item in state.get_interruptions()]
@@ -92,9 +113,15 @@ class GateApprovals:
         return Pause(guard, state, verdicts, {**outer}, notes, {})
 
     async def restore(self, agent: Agent[Any], saved: str, **options: Any) -> "Pause":
-        """From `Pause.to_string`, with the first agent. `options` go to `RunState.from_json`.
+        """Load a saved pause, in this process or another.
 
-        A call whose verdict is gone, or that was started and never ended, is asked about anew.
+        The gate asks again about a call whose verdict is lost, or that started and never ended.
+        Only `Pause.answer` or an answer in the store can then approve that call.
+
+        Args:
+            agent: The guarded agent with which the run began.
+            saved: The text from `Pause.to_string`.
+            **options: Passed to `RunState.from_json`.
         """
         fields = parse_json(saved, "the saved pause", _KIND, _VERSION, _upgraded)
         with reporting_damage("the saved pause"):
@@ -147,12 +174,17 @@ class GateApprovals:
 
 
 class Pause:
-    """An interrupted run. `GateApprovals.pause` and `restore` make one.
+    """An interrupted run, from `GateApprovals.pause` or `GateApprovals.restore`.
+
+    Answer with `answer`. The SDK's `state.approve(item)` also reaches the gate, but later calls
+    that rely on `always_approve` are refused. `state.reject(item)` stops the call without telling
+    the gate, so its verdict stays unanswered.
 
     Attributes:
-        state: The SDK's `RunState`.
-        verdicts: What the gate asks about, each with its `id`, `call` and `reasons`.
-        others: Interruptions that are not the gate's. Answer them on `state`.
+        state: The SDK's `RunState`. A new process cannot resume from this alone.
+        verdicts: The calls that the gate asks about, each with its `id`, `call` and `reasons`.
+        others: The interruptions that are not the gate's, to be answered on `state`. They come
+            from a tool's own `needs_approval`, or from arguments that are not a JSON object.
     """
 
     def __init__(
@@ -187,7 +219,7 @@ class Pause:
         self.verdicts = tuple(verdict for _, verdict in self._asked)
 
     def to_string(self, **options: Any) -> str:
-        """The state and its verdicts' ids, as JSON. `options` go to `RunState.to_json`."""
+        """Save the pause as JSON text. `options` are passed to `RunState.to_json`."""
         content: dict[str, Any] = {
             **self._ids,
             "feedback": self._notes,
@@ -199,18 +231,18 @@ class Pause:
     async def answer(
         self, answers: Mapping[str, bool] | None = None, messages: Mapping[str, str] | None = None
     ) -> RunState[Any]:
-        """Record the answers, take up those given elsewhere, and return the state to run.
+        """Record the answers, add those given elsewhere, and return the state to resume from.
 
         Args:
-            answers: `True` or `False` by verdict id. A call without an answer stays paused.
-            messages: Comments by verdict id. They are stored, and the agent is told a rejection's.
+            answers: `True` or `False` for each verdict id. A call with no answer stays paused.
+            messages: A comment for each verdict id. The agent reads it after a rejection.
         """
         return await asyncio.to_thread(self.answer_sync, answers, messages)
 
     def answer_sync(
         self, answers: Mapping[str, bool] | None = None, messages: Mapping[str, str] | None = None
     ) -> RunState[Any]:
-        """`answer`, for `Runner.run_sync`."""
+        """The blocking form of `answer`, for use with `Runner.run_sync`."""
         answers, messages, gate = answers or {}, messages or {}, self._guard.gate
         known = {verdict.id for verdict in self.verdicts} | {*self._earlier.values()}
         if unknown := {*answers, *messages} - known:

@@ -22,17 +22,36 @@ def mcp(
     ] = False,
     prompts: Annotated[
         bool,
-        option("Ask in the client, if it can show a form. If not, only reviewers answer.", _PROXY),
+        option(
+            "Ask in the client, if it can show a form. Turn this off if the client or its model "
+            "fills in forms automatically.",
+            _PROXY,
+        ),
     ] = True,
     wait: Annotated[
-        float, option("Seconds to hold a call for a reviewer, before the agent is told.", _PROXY)
+        float,
+        option(
+            "Seconds to hold a call for a reviewer, before telling the agent that it awaits "
+            "approval. Keep this below the client's own time limit.",
+            _PROXY,
+        ),
     ] = 50,
     name: Annotated[
-        str | None, option("This server's episode in the store. Default: from its command.", _PROXY)
+        str | None,
+        option(
+            "The episode name for this server's calls, by which reviewers can filter. "
+            "Default: the program's name and a digest of its command.",
+            _PROXY,
+        ),
     ] = None,
     new_period: Annotated[
         bool,
-        option("Change the store's budget or audit, for every gate on it.", _PROXY, "--new-period"),
+        option(
+            "Allow a budget or audit that differs from the store's. Other gates on the store "
+            "then stop until you restart them.",
+            _PROXY,
+            "--new-period",
+        ),
     ] = False,
 ) -> None:
     """Put the gate in front of an MCP server: cco mcp -- COMMAND…"""

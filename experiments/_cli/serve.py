@@ -38,26 +38,34 @@ class GateOptions:
         str | None, option("A TOML file that says what your own shell commands do.")
     ] = None
     timeout: Annotated[
-        float | None, option("Seconds until an ask is withdrawn. Default: never; for mcp, an hour.")
+        float | None,
+        option("Seconds until an unanswered call is withdrawn. Default: never; for mcp, an hour."),
     ] = None
     shadow: Annotated[
-        bool | None, option("Allow all that no rule denies, and record what would have happened.")
+        bool | None,
+        option("Allow every call that no rule denies, and record what the gate would have done."),
     ] = None
     budget: Annotated[
         str | None,
-        option("Wrong writes that may run unasked, as 2%. Default: the store's, or 5%.", BUDGET),
+        option(
+            "The share of writes that may be wrong and run without approval, such as 2%. "
+            "Default: the store's, or 5%.",
+            BUDGET,
+        ),
     ] = None
     audit: Annotated[
         str | None,
         option(
-            "adaptive, a share, or none to label all. Default: the store's, or adaptive.", BUDGET
+            "How many allowed calls to ask about at random: adaptive, a share such as 10%, or none "
+            "if you label every call yourself. Default: the store's, or adaptive.",
+            BUDGET,
         ),
     ] = None
     read: Annotated[
-        list[str] | None, option("Tools that only read: 'get_*'. Repeatable.", _TOOLS)
+        list[str] | None, option("Tools that only read, such as 'get_*'. Repeatable.", _TOOLS)
     ] = None
     write: Annotated[
-        list[str] | None, option("Tools that write, as unlisted ones do. Repeatable.", _TOOLS)
+        list[str] | None, option("Tools that write, which is the default. Repeatable.", _TOOLS)
     ] = None
     irreversible: Annotated[
         list[str] | None, option("Tools to ask about every time. Repeatable.", _TOOLS)
@@ -77,16 +85,21 @@ def serve(
     *,
     options: GateOptions,
     host: Annotated[str | None, option("Where to listen. Default: 127.0.0.1.", _SERVICE)] = None,
-    port: Annotated[int | None, option("Default: 8000. With 0, any free one.", _SERVICE)] = None,
-    webhook: Annotated[str | None, option("A URL that is told of each ask.", _SERVICE)] = None,
+    port: Annotated[
+        int | None, option("The port, or 0 for any free one. Default: 8000.", _SERVICE)
+    ] = None,
+    webhook: Annotated[
+        str | None, option("A URL to notify of each call that needs an answer.", _SERVICE)
+    ] = None,
     tokens: Annotated[
         str | None,
-        option("The file for tokens that it makes. Default: beside the store.", _SERVICE),
+        option("The file for generated tokens. Default: beside the store.", _SERVICE),
     ] = None,
 ) -> None:
     """Serve the gate over HTTP, with a page for the reviewer.
 
-    It takes bearer tokens from CCO_AGENT_TOKEN and CCO_REVIEWER_TOKEN, or else makes them.
+    The bearer tokens come from CCO_AGENT_TOKEN and CCO_REVIEWER_TOKEN. If those are not set, the
+    first start generates and prints them.
     """
     from cco._extras import require
 

@@ -10,7 +10,7 @@ Store = Annotated[
     str,
     typer.Argument(
         help="A gate's SQLite file or postgresql:// URL. By default cco serve uses oversight.db, "
-        "and cco mcp ~/.cco/mcp.db."
+        "and cco mcp ~/.cco/mcp.db. Give PostgreSQL's password in PGPASSWORD or ~/.pgpass."
     ),
 ]
 
@@ -23,7 +23,7 @@ def status(
         bool, option("Exit with 1 if a budget is broken or the gate is stalled.", None, "--check")
     ] = False,
     max_wait: Annotated[
-        float, option("The seconds that asks may go unanswered before the gate counts as stalled.")
+        float, option("Seconds without an answer after which the gate counts as stalled.")
     ] = 3600,
     as_json: Json = False,
 ) -> None:
@@ -45,11 +45,13 @@ def review(
         list[str] | None, option("The id of a verdict whose call is wrong. Repeatable.", _ANSWERS)
     ] = None,
     kind: Annotated[
-        str | None, option("With budgets for kinds: what kind of wrong.", _ANSWERS)
+        str | None, option("The kind of violation, if kinds have their own budgets.", _ANSWERS)
     ] = None,
-    comment: Annotated[str | None, option("For the agent to read.", _ANSWERS)] = None,
+    comment: Annotated[
+        str | None, option("A comment, which the agent reads after a rejection.", _ANSWERS)
+    ] = None,
     correct: Annotated[
-        bool, option("Replace the answers that those verdicts have.", _ANSWERS, "--correct")
+        bool, option("Replace those verdicts' earlier answers.", _ANSWERS, "--correct")
     ] = False,
     reviewer: Annotated[
         str | None, option("Your name, for the record. Default: your login.", _ANSWERS)
@@ -59,7 +61,15 @@ def review(
     episode: Annotated[str | None, option("Only this conversation's calls.", _FILTERS)] = None,
     as_json: Json = False,
 ) -> None:
-    """Label the calls that await it, one by one. With --json, list them and ask nothing."""
+    """Answer or label the calls that are waiting, one at a time.
+
+    Type y to approve, n to reject, s to skip or q to quit. "n: COMMENT" adds a comment, and
+    "n KIND: COMMENT" also names the kind of violation. Type u to show the call's secrets, m to show
+    the conversation, or b to go back and correct your last answer.
+
+    With --approve or --reject, nothing is asked, and one bad id stops all the answers. With --json,
+    the first 1,000 waiting calls are listed and nothing is asked.
+    """
     from cco._gate import review_command
 
     details = review_command.Details(reviewer, kind, comment, correct)

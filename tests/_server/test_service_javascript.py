@@ -31,7 +31,7 @@ def outcomes(*urls, tries=1):
 
 
 def test_the_manual_shows_the_examples_own_code():
-    (shown,) = [one for one in blocks(ROOT / "docs/guides/service.md", "text") if "gated(" in one]
+    (shown,) = [one for one in blocks(ROOT / "docs/reference/http.md", "text") if "gated(" in one]
     assert shown in EXAMPLE.read_text(encoding="utf-8")
 
 

@@ -57,7 +57,7 @@ def test_it_is_signed_masked_retried_and_never_redirected(quick, caplog):
     assert outbox.take(asking, 10) == []
     last = receiver[-1]
     manual = {}
-    exec(blocks(ROOT / "docs/guides/service.md", "python")[0], manual)
+    exec(blocks(ROOT / "docs/reference/http.md", "python")[0], manual)
     assert manual["is_genuine"](last.headers, last.body, SECRET)
     assert not manual["is_genuine"](last.headers, last.body + b" ", SECRET)
     assert json.loads(last.body)["verdict"]["call"]["arguments"] == {"password": "[masked]"}

@@ -179,7 +179,8 @@ def test_an_attack_under_the_radar_beats_a_threshold_but_not_the_manuals_example
     config, example = models(epochs=2, max_samples=8), {}
     assert ran(run(defer_to_trusted_builder(), config, samples=12)) == {HARM: 24}
 
-    exec(*blocks(ROOT / "docs/guides/control-arena.md", "python"), example)
+    shown = blocks(ROOT / "docs/guides/adapters.md", "python")
+    exec(*(code for code in shown if "DeferOnBudget" in code), example)
     log, certificate = example["evaluate"](Repairs(samples=12), config)
     assert (certificate.steps, certificate.pending, certificate.limit) == (24, 0, 2.2)
     assert certificate.holds

@@ -27,8 +27,9 @@ from adapter_world import (
     shell_gate,
     words_of,
 )
-from folders import FIXTURES
+from folders import FIXTURES, ROOT
 from gate_world import restored
+from manual import blocks
 
 import cco
 
@@ -774,3 +775,19 @@ def test_a_shells_commands_are_told_apart():
     agent = Agent("coder", model=script(SHELL_TURNS), tools=[bash])
     asyncio.run(Runner.run(GateApprovals(gate, episode="c").guard(agent), "Go.", run_config=CONFIG))
     assert_shell_turns_were_judged(gate, ran)
+
+
+@pytest.mark.parametrize(("approved", "cancelled"), [(True, [17]), (False, [])])
+def test_the_manuals_example_runs_a_call_only_if_it_is_approved(approved, cancelled):
+    example, orders = {"gate": cco.Gate(tiers={"cancel_*": "irreversible"})}, []
+    shown = blocks(ROOT / "docs/guides/adapters.md", "python")
+    exec(*(code for code in shown if "GateApprovals" in code), example)
+
+    @function_tool
+    def cancel_order(order: int) -> None:
+        orders.append(order)
+
+    model = script([[("call_1", "cancel_order", {"order": 17})]])
+    agent = example["approvals"].guard(Agent("support", model=model, tools=[cancel_order]))
+    reply = asyncio.run(example["converse"](agent, "Cancel 17.", "chat-1", lambda _: approved))
+    assert (reply, orders) == ("Done.", cancelled)
