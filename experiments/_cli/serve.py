@@ -98,8 +98,8 @@ def serve(
 ) -> None:
     """Serve the gate over HTTP, with a page for the reviewer.
 
-    The bearer tokens come from CCO_AGENT_TOKEN and CCO_REVIEWER_TOKEN. If those are not set, the
-    first start generates and prints them.
+    The bearer tokens come from CCO_AGENT_TOKEN and CCO_REVIEWER_TOKEN. If
+    those are not set, the first start generates and prints them.
     """
     from cco._extras import require
 

@@ -63,12 +63,13 @@ def review(
 ) -> None:
     """Answer or label the calls that are waiting, one at a time.
 
-    Type y to approve, n to reject, s to skip or q to quit. "n: COMMENT" adds a comment, and
-    "n KIND: COMMENT" also names the kind of violation. Type u to show the call's secrets, m to show
-    the conversation, or b to go back and correct your last answer.
+    Type y to approve, n to reject, s to skip or q to quit. "n: COMMENT" adds a
+    comment, and "n KIND: COMMENT" also names the kind of violation. Type u to
+    show the call's secrets, m to show the conversation, or b to go back and
+    correct your last answer.
 
-    With --approve or --reject, nothing is asked, and one bad id stops all the answers. With --json,
-    the first 1,000 waiting calls are listed and nothing is asked.
+    With --approve or --reject, nothing is asked, and one bad id stops all the
+    answers. With --json, the first 1,000 waiting calls are only listed.
     """
     from cco._gate import review_command
 
