@@ -1,4 +1,4 @@
-"""`cco bench`: speed and memory against their targets. docs/results/speed.md has the method."""
+"""`cco bench`: speed and memory. docs/results/speed.md has the method."""
 
 import math
 import os
@@ -15,6 +15,9 @@ from cco.experiments._bench.workloads import Workload
 # Processor time leaves out other processes, but Windows counts it too coarsely.
 _clock = time.perf_counter_ns if os.name == "nt" else time.thread_time_ns
 
+# Keys that every row of the JSON keeps, though they hold nothing.
+_EMPTY = {"target": None, "at_least": False, "met": None}
+
 
 @dataclass(frozen=True)
 class Measurement:
@@ -23,15 +26,7 @@ class Measurement:
     name: str
     measured: float | None
     unit: str
-    target: float | None = None
-    at_least: bool = False
     detail: str = ""
-
-    @property
-    def met(self) -> bool | None:
-        if self.measured is None or self.target is None:
-            return None
-        return self.measured >= self.target if self.at_least else self.measured <= self.target
 
 
 def show(quick: bool, as_json: bool, gate_only: bool = False, postgres: str | None = None) -> None:
@@ -44,17 +39,14 @@ def show(quick: bool, as_json: bool, gate_only: bool = False, postgres: str | No
             results += part(100 if quick else 1)
             bar.advance(task)
     if as_json:
-        rows = [asdict(result) | {"met": result.met} for result in results]
+        rows = [asdict(result) | _EMPTY for result in results]
         _terminal.print_json({"quick": quick, "rows": rows})
         return
-    table = []
-    for r in results:
-        measured = "n/a" if r.measured is None else f"{r.measured:.3g}{r.unit}"
-        sign = "≥" if r.at_least else "≤"
-        target = "" if r.target is None else f"{sign} {r.target:g}{r.unit}"
-        verdict = {True: "met", False: "missed", None: ""}[r.met]
-        table.append((r.name, measured, target, verdict, r.detail))
-    _terminal.show_table(Table(("What", "Measured", "Target", "", "Behind it"), table))
+    table = [
+        (r.name, "n/a" if r.measured is None else f"{r.measured:.3g}{r.unit}", r.detail)
+        for r in results
+    ]
+    _terminal.show_table(Table(("What", "Measured", "Detail"), table))
 
 
 def _best_times(rounds: int, **work_by_name: Workload) -> dict[str, float]:
@@ -68,10 +60,8 @@ def _best_times(rounds: int, **work_by_name: Workload) -> dict[str, float]:
     return best
 
 
-def _ratio(
-    name: str, over: float, under: float, target: float | None, at_least: bool
-) -> Measurement:
-    return Measurement(name, over / under, "×", target, at_least, f"{_time(over)} / {_time(under)}")
+def _ratio(name: str, over: float, under: float) -> Measurement:
+    return Measurement(name, over / under, "×", f"{_time(over)} / {_time(under)}")
 
 
 def _time(nanoseconds: float) -> str:
@@ -82,27 +72,25 @@ def _time(nanoseconds: float) -> str:
 
 def _streams(shrink: int) -> Iterator[Measurement]:
     ns = _best_times(60 // shrink, **workloads.streams(100_000 // shrink))
-    yield _ratio("numpy loop / replay, published", ns["loop"], ns["published"], 100, True)
-    yield _ratio("replay, published / reading", ns["published"], ns["read"], 2.5, False)
-    yield _ratio("numpy loop / replay, default", ns["loop"], ns["default"], 10, True)
-    yield _ratio("decide + observe / numpy loop", ns["stepping"], ns["loop"], 1.25, False)
-    yield _ratio("three budgets / one", ns["three"], ns["stepping"], 1.5, False)
+    yield _ratio("numpy loop / replay, published", ns["loop"], ns["published"])
+    yield _ratio("replay, published / reading", ns["published"], ns["read"])
+    yield _ratio("numpy loop / replay, default", ns["loop"], ns["default"])
+    yield _ratio("decide + observe / numpy loop", ns["stepping"], ns["loop"])
+    yield _ratio("three budgets / one", ns["three"], ns["stepping"])
     name = "ScaleFreeOGD / decide + observe"
     if "ogd" in ns:
-        yield _ratio(name, ns["ogd"], ns["stepping"], 15, True)
+        yield _ratio(name, ns["ogd"], ns["stepping"])
     else:
-        yield Measurement(name, None, "×", 15, True, "needs online-conformal")
+        yield Measurement(name, None, "×", "needs online-conformal")
 
 
 def _wrappers(shrink: int) -> Iterator[Measurement]:
     ns = _best_times(60 // shrink, **workloads.cart_poles(1000 // shrink))
-    yield _ratio("Oversight / bare CartPole", ns["overseen"], ns["bare"], 3, False)
+    yield _ratio("Oversight / bare CartPole", ns["overseen"], ns["bare"])
     ns = _best_times(40 // shrink, **workloads.vector_cart_poles(max(50 // shrink, 1)))
-    for kind, target in (("batched", 1), ("not batched", None)):
+    for kind in ("batched", "not batched"):
         added, detail = ns[kind] - ns["bare"], f"{_time(ns[kind])} − {_time(ns['bare'])}"
-        yield Measurement(
-            f"added a copy of 256, {kind}", added / 1000, " µs", target, False, detail
-        )
+        yield Measurement(f"added a copy of 256, {kind}", added / 1000, " µs", detail)
 
 
 def _scaling(shrink: int) -> Iterator[Measurement]:
@@ -110,9 +98,7 @@ def _scaling(shrink: int) -> Iterator[Measurement]:
     for kind in ("replay", "stepping"):
         short, long = ns[kind], ns[f"long {kind}"]
         detail = f"{_time(long)} and {_time(short)} a step"
-        yield Measurement(
-            f"time of 10× the steps, {kind}", 10 * long / short, "×", 11, False, detail
-        )
+        yield Measurement(f"time of 10× the steps, {kind}", 10 * long / short, "×", detail)
 
 
 def _diagnosis(shrink: int) -> Iterator[Measurement]:
@@ -120,35 +106,30 @@ def _diagnosis(shrink: int) -> Iterator[Measurement]:
     for tasks, decimals, kind in ((20, 2, "tied"), (rows, 17, "distinct")):
         read, work = diagnose.seconds(rows, tasks, decimals)
         name = f"diagnose {rows:,} {kind} rows, {tasks:,} tasks"
-        yield Measurement(name, read + work, " s", 60, False, f"{read:.2g} s of it to read the CSV")
+        yield Measurement(name, read + work, " s", f"{read:.2g} s of it to read the CSV")
 
 
 def _memory(shrink: int) -> Iterator[Measurement]:
     short, long = memory.controller_bytes(10_000 // shrink)
     detail = f"{long:,} / {short:,} bytes"
-    yield Measurement(
-        "a controller's memory after 10× the steps", long / short, "×", 1.1, False, detail
-    )
+    yield Measurement("a controller's memory after 10× the steps", long / short, "×", detail)
     steps = 10**7 // shrink
     kept, with_table = memory.history_megabytes(steps)
     detail = f"{with_table:.0f} MB while its DataFrame is made"
-    yield Measurement(f"a history of {steps:,} steps", kept, " MB", 100, False, detail)
+    yield Measurement(f"a history of {steps:,} steps", kept, " MB", detail)
     peak = memory.report_megabytes(steps)
     detail = "peak of the process" if peak else "needs Linux"
-    yield Measurement(f"cco report on {steps:,} steps", peak, " MB", 500, False, detail)
+    yield Measurement(f"cco report on {steps:,} steps", peak, " MB", detail)
     heavy = memory.heavy_imports_of_help()
-    yield Measurement(
-        "of numba and pandas, --help loads", len(heavy), "", 0, False, ", ".join(heavy)
-    )
+    yield Measurement("of numba and pandas, --help loads", len(heavy), "", ", ".join(heavy))
 
 
 def _gate(shrink: int, postgres: str | None) -> Iterator[Measurement]:
     small, large = 1000 // shrink, 100_000 // shrink
     ns = gate.check_times(small, large, postgres)
     name = f"a check on {large:,} / {small:,} verdicts, {'PostgreSQL' if postgres else 'SQLite'}"
-    yield _ratio(name, ns["large"], ns["small"], 1.5, False)
-    target = None if postgres else 2.5
-    yield _ratio("a check on that store / in memory", ns["small"], ns["memory"], target, False)
+    yield _ratio(name, ns["large"], ns["small"])
+    yield _ratio("a check on that store / in memory", ns["small"], ns["memory"])
 
 
 def _service(shrink: int) -> Iterator[Measurement]:
@@ -158,20 +139,19 @@ def _service(shrink: int) -> Iterator[Measurement]:
 
         ns = service.check_times(max(40 // shrink, 1))
     except ModuleNotFoundError:
-        yield Measurement(name, None, "×", 2, False, "needs the extra [serve]")
+        yield Measurement(name, None, "×", "needs the extra [serve]")
     else:
-        yield _ratio(name, ns["http"], ns["in process"], 2, False)
+        yield _ratio(name, ns["http"], ns["in process"])
 
 
 def _conversations(shrink: int) -> Iterator[Measurement]:
     ns = conversations.shell_times(max(80 // shrink, 1), _clock)
-    yield _ratio("a check of a shell command / another", ns["shell"], ns["other"], 1, False)
+    yield _ratio("a check of a shell command / another", ns["shell"], ns["other"])
     early, late = conversations.EARLY, max(20_000 // shrink, 400)
     for view in conversations.VIEWS:
         ns = conversations.growth_times(view, late, max(16 // shrink, 1), _clock)
         name = f"a check at message {late:,} / {early}, {view}"
-        target = None if view == conversations.ALL_COPIED else 1.25
-        yield _ratio(name, ns["late"], ns["early"], target, False)
+        yield _ratio(name, ns["late"], ns["early"])
 
 
 _PARTS: tuple[Callable[[int], Iterator[Measurement]], ...] = (

@@ -44,7 +44,7 @@ def test_bench_reports_every_row(summary):
     assert len({row["name"] for row in rows}) == len(rows) >= 17
     assert sum(row["name"].startswith("diagnose") for row in rows) == 2
     assert all(row["measured"] is not None or "needs" in row["detail"] for row in rows)
-    assert next(row for row in rows if "--help" in row["name"])["met"]
+    assert next(row for row in rows if "--help" in row["name"])["measured"] == 0
 
 
 def test_a_cell_of_a_stream_is_what_replay_gives():
