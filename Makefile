@@ -11,10 +11,14 @@ FRAMEWORKS := control-arena inspect langchain mcp mini-swe-agent openai-agents p
 MISSING := $(strip $(foreach name,$(FRAMEWORKS),$(if $(findstring $(name),$(EXTRAS)),,$(name))))
 UNCHECKED := $(if $(MISSING),--exclude=adapters/ --exclude=examples/ --exclude=_server/)
 
-.PHONY: demo test test-lowest lint clean
+.PHONY: demo docs test test-lowest lint clean
 
 demo: $(READY)
 	$(BIN)/cco demo
+
+# The manual as a site, in build/site. A warning, such as for a broken link, fails it.
+docs: $(READY)-docs
+	$(BIN)/mkdocs build --strict
 
 test: $(READY)-$(EXTRAS)
 	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8 --dist=loadfile \
@@ -49,6 +53,6 @@ $(READY): pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --editable .
 	@touch $@
 
-$(READY)-$(EXTRAS): pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install $(PINS) --editable '.[$(EXTRAS)]'
+$(READY)-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install $(PINS) --editable '.[$*]'
 	@touch $(READY) $@
