@@ -16,7 +16,7 @@ from cco.experiments._cli.main import app
 ROOT = Path(__file__).parents[1]
 
 
-def on_pre_build(config: Any) -> None:
+def on_startup(**_: Any) -> None:
     """Lay the source out as it is installed, since mkdocstrings cannot follow the mapping."""
     package = ROOT / "build" / "source" / "cco"
     shutil.rmtree(package, ignore_errors=True)

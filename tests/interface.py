@@ -1,6 +1,6 @@
 """The public interface, read off the code.
 
-Run as a program, with every extra, it rewrites docs/reference/index.md and adds what is new to the pins.
+Run as a program, with every extra, it adds what is new to the pins.
 It never removes a pin: programs rely on them.
 """
 
@@ -14,7 +14,7 @@ from enum import Enum
 
 import gymnasium as gym
 import typer
-from folders import FIXTURES, ROOT
+from folders import FIXTURES
 from gymnasium.envs.registration import load_env_creator
 
 from cco._control.rules import RULES
@@ -25,7 +25,6 @@ from cco.environments._attack.adversaries import ADVERSARIES
 from cco.experiments._cli.main import app
 from cco.experiments._sweeps.contenders import CALIBRATED, rule_name
 
-REFERENCE = ROOT / "docs/reference/index.md"
 CORE = ["cco", "cco.overseers", "cco.environments", "cco.environments.responders", "cco.rewards"]
 FRAMEWORKS = "langchain", "openai_agents", "inspect_ai", "mini_swe_agent"
 FRAMEWORKS += "sb3", "pettingzoo", "control_arena"
@@ -36,14 +35,6 @@ PROTOCOLS = "__call__", "__enter__"
 PRIVATE = "_", "model_config", "model_post_init"  # the last two are pydantic's
 MADE_BY_US = {"Certificate", "Conversation", "Decision", "Diagnosis", "FittedPanel", "Pause"}
 MADE_BY_US |= {"ProbeResult", "Reading", "RunResult", "Scene", "StressResult", "Trace", "Verdict"}
-
-INTRODUCTION = """\
-# Reference
-
-This page lists everything that is public. It keeps working in later releases, as do the
-[JSON keys and stored formats](formats.md). A module or member whose name starts with an underscore
-is private. `help()` gives each entry's full description, and `cco COMMAND --help` each option's.
-"""
 
 
 def exports(module):
@@ -144,50 +135,18 @@ def names():
     }
 
 
-def pins(module):
-    if module == "names":
+def public(section):
+    if section == "environments":
+        return {f"gym.make({id!r})": kind for id, kind in environments().items()}
+    return {f"{section}.{name}": thing for name, thing in exports(section).items()}
+
+
+def pins(section):
+    if section == "names":
         return [f"names {title}: {word}" for title, words in names().items() for word in words]
-    if module == "environments":
-        things = {f"gym.make({id!r})": kind for id, kind in environments().items()}
-    elif module == "commands":
+    if section == "commands":
         return [f"{name} {one}" for name, command in commands().items() for one in options(command)]
-    else:
-        things = {f"{module}.{name}": thing for name, thing in exports(module).items()}
-    return [line for name, thing in things.items() for line, _ in entries(name, thing)]
-
-
-def first_line(thing):
-    return " ".join((inspect.getdoc(thing) or "").split("\n\n")[0].split())
-
-
-def listing(name, thing):
-    (head, _), *members = entries(name, thing)
-    yield f"- **`{head}`** {first_line(thing)}"
-    for line, member in members:
-        if member is not None:
-            yield f"  - `{line.removeprefix(name)}` {first_line(member)}"
-    if fields := [line.removeprefix(f"{name}.") for line, member in members if member is None]:
-        yield f"  - Attributes: {', '.join(f'`{field}`' for field in fields)}"
-
-
-def section(module):
-    if module == "environments":
-        title = "Registered environments"
-        lines = ["`gym.make` takes these options, and `env.unwrapped` has these members.", ""]
-        lines += [line for id, kind in environments().items() for line in listing(id, kind)]
-    elif module == "names":
-        title = "Names"
-        lines = [f"- {what}: `{'`, `'.join(words)}`" for what, words in names().items()]
-        lines.append("- The release: `cco.__version__`")
-    elif module == "commands":
-        title, lines = "Commands", ["An option with … may be repeated.", ""]
-        for name, command in commands().items():
-            lines.append(f"- **`{name}`** {command.help.splitlines()[0]}")
-            lines.append(f"  - {' '.join(f'`{one}`' for one in options(command))}")
-    else:
-        title = f"`{module}`"
-        lines = [line for name, thing in exports(module).items() for line in listing(name, thing)]
-    return "\n".join([f"## {title}", "", *lines, ""])
+    return [line for name, thing in public(section).items() for line, _ in entries(name, thing)]
 
 
 def key_paths(value, path):
@@ -211,6 +170,5 @@ COUNTS += (".asks",)
 SECTIONS = [*CORE, *ADAPTERS, "environments", "names", "commands"]
 
 if __name__ == "__main__":
-    REFERENCE.write_text("\n".join([INTRODUCTION, *map(section, SECTIONS)]), encoding="utf-8")
     lines = {*PINS.read_text(encoding="utf-8").splitlines()}.union(*map(pins, SECTIONS))
     PINS.write_text("".join(f"{line}\n" for line in sorted(lines)), encoding="utf-8")

@@ -7,6 +7,8 @@ from folders import ROOT
 
 README = ROOT / "README.md"
 PAGES = [README, *sorted((ROOT / "docs").rglob("*.md"))]
+# Each tutorial has a test of its own.
+GUIDES = [page for page in PAGES[1:] if page.parent.name != "tutorials"]
 
 
 def blocks(page, language):

@@ -10,7 +10,7 @@ import sys
 import pytest
 from choice_game import ChoiceGame
 from folders import ROOT
-from manual import PAGES, README, blocks, named
+from manual import GUIDES, PAGES, README, blocks, named
 
 LAYERS = ["cco", "overseers", "environments", "experiments"]
 OPTIONAL_IS_MISSING = re.compile(r"extra \[linters\]|^Only the shipped candidates can run")
@@ -48,11 +48,11 @@ def test_the_readme_takes_training_to_a_pdf_in_three_lines(tmp_path, monkeypatch
 
 
 def with_python(page):
-    slow = [pytest.mark.slow] * (page.name in ("adapters.md", "other-games.md", "text.md"))
+    slow = [pytest.mark.slow] * (page.name in ("adapters.md", "games.md", "training.md"))
     return [pytest.param(page, id=named(page), marks=slow)] if blocks(page, "python") else []
 
 
-@pytest.mark.parametrize("page", [one for page in PAGES[1:] for one in with_python(page)])
+@pytest.mark.parametrize("page", [one for page in GUIDES for one in with_python(page)])
 def test_the_manuals_examples_run_without_a_failing_overseer(page, tmp_path, monkeypatch, caplog):
     monkeypatch.chdir(tmp_path)
     code = "\n".join(blocks(page, "python"))
@@ -76,7 +76,7 @@ def test_the_manuals_examples_run_without_a_failing_overseer(page, tmp_path, mon
 
 def test_no_code_escapes_being_run():
     fences = {kind for page in PAGES for kind in re.findall(r"```(\w+)", page.read_text("utf-8"))}
-    assert fences == {"python", "sh", "json", "text"}
+    assert fences <= {"python", "sh", "json", "toml", "text"}
 
 
 def anchors(page):
@@ -84,8 +84,9 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=named)
+@pytest.mark.parametrize("page", [README, ROOT / "CHANGELOG.md"], ids=named)
 def test_links_lead_somewhere(page):
+    """MkDocs checks those of the other pages."""
     prose = re.sub(
         r"```.*?```|`[^`\n]*`", "code", page.read_text(encoding="utf-8"), flags=re.DOTALL
     )

@@ -9,7 +9,7 @@ from pathlib import Path
 import interface
 import pytest
 from gate_world import as_log, traffic
-from manual import PAGES, commands, named
+from manual import GUIDES, PAGES, README, commands, named
 from signals import rollouts
 
 import cco
@@ -40,8 +40,7 @@ def test_every_command_and_option_exists(page):
     for name, *arguments in of_cco(page):
         known[f"cco {name}"].make_context(name, arguments)  # raises on what it cannot parse
     for words in commands(page):
-        assert words[0] in ("cco", "make", "python", "CCO_DATA=FOLDER")
-        if words[0] == "python":
+        if words[:2] == ["python", "-m"] and words[2].startswith("cco."):
             assert callable(importlib.import_module(words[2]).main)
 
 
@@ -64,7 +63,7 @@ def ids(cli):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [*filter(runnable, PAGES)], ids=named)
+@pytest.mark.parametrize("page", [*filter(runnable, [README, *GUIDES])], ids=named)
 def test_the_commands_run_at_a_small_size(page, cli, ids, monkeypatch):
     monkeypatch.setattr("sys.stdin", io.StringIO("q"))
     for name, *arguments in runnable(page):

@@ -4,7 +4,9 @@ A pin may change only so that every call that worked still does, as when a keywo
 or with an upgrade step in CHANGELOG.md.
 """
 
+import inspect
 import json
+import re
 from pathlib import Path
 
 import interface
@@ -12,6 +14,7 @@ import pytest
 from folders import FIXTURES, ROOT
 from gate_world import as_log, traffic
 from interface import ADAPTERS, CORE, SECTIONS, assert_keys_are_pinned
+from manual import PAGES
 from signals import rollouts
 
 import cco
@@ -39,10 +42,19 @@ def test_names_signatures_and_flags_are_as_pinned(section):
     assert set(interface.pins(section)) == {pin for pin in PINNED if section_of(pin) == section}
 
 
-def test_the_reference_is_current_and_everything_in_it_has_a_docstring(section):
-    text = interface.section(section)
-    assert text in interface.REFERENCE.read_text(encoding="utf-8"), "run python tests/interface.py"
-    assert [line for line in text.splitlines() if line.endswith(("` ", "** "))] == []
+@pytest.mark.parametrize("section", [*CORE, *ADAPTERS, "environments"], indirect=True)
+def test_everything_public_has_a_docstring(section):
+    for name, thing in interface.public(section).items():
+        for line, member in interface.entries(name, thing):
+            assert member is None or inspect.getdoc(member), line
+
+
+def test_the_reference_has_every_public_name():
+    text = "".join(page.read_text("utf-8") for page in PAGES if "reference" in page.parts)
+    listed = set(re.findall(r"^::: (.*)", text, re.MULTILINE))
+    assert listed == {*interface.public("cco"), *CORE[1:], *ADAPTERS}
+    words = [word for words in interface.names().values() for word in words]
+    assert [word for word in words if f"`{word}`" not in text] == []
 
 
 def test_every_other_module_is_private():
