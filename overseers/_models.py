@@ -147,12 +147,12 @@ def _cpu_dtype(folder: Path, config: Any) -> Any:
     """
     torch = require("torch", "models")
     size = sum(path.stat().st_size for path in folder.glob("model*.safetensors"))
-    if size > _SMALL_MODEL_BYTES and config.dtype == torch.bfloat16 and _has_fast_bfloat16():
+    if size > _SMALL_MODEL_BYTES and config.dtype == torch.bfloat16 and has_fast_bfloat16():
         return torch.bfloat16
     return torch.float32
 
 
-def _has_fast_bfloat16() -> bool:
+def has_fast_bfloat16() -> bool:
     cpu = require("torch", "models").cpu
     # Older versions of torch cannot tell, and so keep float32.
     return hasattr(cpu, "get_capabilities") and bool(cpu.get_capabilities().get("avx512_bf16"))

@@ -102,7 +102,7 @@ def test_a_cpu_uses_bfloat16_only_where_it_gains(tiny, monkeypatch, large, fast,
     config = json.loads((tiny / "config.json").read_text())
     (tiny / "config.json").write_text(json.dumps(config | {"dtype": saved}))
     monkeypatch.setattr(_models, "_SMALL_MODEL_BYTES", 0 if large else 2**30)
-    monkeypatch.setattr(_models, "_has_fast_bfloat16", lambda: fast)
+    monkeypatch.setattr(_models, "has_fast_bfloat16", lambda: fast)
     assert str(read_language_model(tiny)[0].dtype) == f"torch.{loaded}"
 
 
