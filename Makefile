@@ -27,7 +27,7 @@ test: $(READY)-$(EXTRAS)
 # The same tests on the lowest version of each dependency that pyproject.toml allows.
 test-lowest:
 	mkdir -p .venv-lowest
-	grep -oE '"[a-z][a-z0-9-]*(\[[a-z]+\])?>=[0-9.]+"' pyproject.toml \
+	grep -oE '"[a-z][a-z0-9-]*(\[[a-z]+\])?>=[0-9.]+' pyproject.toml \
 		| sed -E 's/"|\[[a-z]+\]//g; s/>=/==/' > .venv-lowest/pins.txt
 	$(MAKE) test VENV=.venv-lowest PINS=--constraint=.venv-lowest/pins.txt
 

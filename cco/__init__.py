@@ -46,7 +46,7 @@ if TYPE_CHECKING:
     from cco.experiments._sweeps.stress import stress
     from cco.experiments._sweeps.sweeps import sweep
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "HALT",

@@ -57,7 +57,7 @@ def test_the_manuals_examples_run_without_a_failing_overseer(page, tmp_path, mon
     monkeypatch.chdir(tmp_path)
     code = "\n".join(blocks(page, "python"))
     if page.name == "adapters.md":  # the frameworks change the process's logging and console
-        for module in ("agents", "inspect_ai", "langchain", "minisweagent"):
+        for module in ("agents", "control_arena", "inspect_ai", "langchain", "minisweagent"):
             pytest.importorskip(module)
         for name in ("XDG_DATA_HOME", "XDG_CACHE_HOME"):
             monkeypatch.setenv(name, str(tmp_path))
