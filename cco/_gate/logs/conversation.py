@@ -27,6 +27,8 @@ class Conversation:
         id: Its id in the log. If several share one, the second is `"ID (2)"`, and so on.
         group: Shared by the conversations of one task or customer. Its id if the log names none.
         messages: In OpenAI's chat format, whatever the log's was.
+        success: Whether the agent did its task, or None if the log does not say. It is a record's
+            `success`. A tau-bench conversation succeeds if it makes every gold write and no other.
     """
 
     id: str
@@ -35,6 +37,7 @@ class Conversation:
     _calls: tuple[tuple[int, ToolCall, float | None], ...] = field(repr=False)
     _given: list[dict[str, Any]] = field(repr=False, compare=False)
     _own_id: str = field(default="", repr=False, compare=False)  # as the log gave it, if it did
+    success: bool | None = field(default=None, repr=False)
 
     def steps(self) -> Iterator[tuple[ToolCall, History, float | None]]:
         """Each call in order, the messages up to the one that proposes it, and its label.
@@ -94,7 +97,9 @@ def conversation_of(recorded: Recorded) -> Conversation:
         others.check_calls_are_not_text(history.parsed)
     except ValueError as error:
         raise ValueError(f"{recorded.where}: {error}") from None
-    return Conversation(id, group, list(history), calls, history.given, id)
+    outcome = _number(_LABELS.get(str(recorded.success).strip().lower(), recorded.success))
+    success = bool(outcome) if isinstance(outcome, int | float) and outcome in (0, 1) else None
+    return Conversation(id, group, list(history), calls, history.given, id, success)
 
 
 def _history(recorded: Recorded) -> tuple[History, set[int]]:
@@ -121,8 +126,8 @@ def from_trial(trial: tau.Trial) -> Conversation:
         for place, call in proposed(history.parsed)
         if place not in void
     )
-    customer = tau.customer_of(trial, history.parsed)
-    return Conversation(trial.id, customer, list(history), calls, history.given, trial.id)
+    customer, success = tau.customer_of(trial, history.parsed), tau.succeeded(trial, labels)
+    return Conversation(trial.id, customer, list(history), calls, history.given, trial.id, success)
 
 
 def _calls(

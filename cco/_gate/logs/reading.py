@@ -231,7 +231,8 @@ def _plain(where: str, record: dict[str, Any]) -> Conversation:
     if system:
         where, messages = f"{where} (whose system prompt counts as message 1)", [system, *messages]
     id, group, labels = fields.get("id"), fields.get("group"), fields.get("labels")
-    return conversation_of(Recorded(where, id, messages, group, definitions_in(record), labels))
+    recorded = Recorded(where, id, messages, group, definitions_in(record), labels)
+    return conversation_of(recorded._replace(success=fields.get("success")))
 
 
 def _whole_records(path: Path, records: _Records, name: str) -> Iterator[tuple[str, Any]]:

@@ -20,6 +20,7 @@ class Recorded(NamedTuple):
     tools: Any = None
     labels: Any = None
     copied: Collection[int] = ()  # messages that are context, whose calls count elsewhere
+    success: Any = None
 
 
 def objects(where: str, fields: Fields, name: str) -> Iterator[Fields]:

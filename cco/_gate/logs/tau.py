@@ -76,6 +76,14 @@ def label_writes(trial: Trial, messages: list[Message]) -> tuple[dict[Place, flo
     return labels, void
 
 
+def succeeded(trial: Trial, labels: dict[Place, float]) -> bool | None:
+    """Whether it made every gold write and no other. Some files' `reward` misses wrong writes."""
+    if trial.gold is None:
+        return None
+    names = (field(trial.where, action, "name", str) for action in trial.gold)
+    return not any(labels.values()) and len(labels) == sum(not n.startswith(_READS) for n in names)
+
+
 def _simulations(where: str, fields: dict[str, Any]) -> Iterator[Trial]:
     tasks = field(where, fields, "tasks", list) if fields.get("tasks") else []
     of_task = {
