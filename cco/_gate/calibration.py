@@ -53,10 +53,15 @@ class ScoredCalls:
 def fit_panel(
     log: Log, overseers: Iterable[Overseer] | None = None, *, tiers: TierSettings = None
 ) -> FittedPanel:
-    """Learn how much each overseer should count from every labelled call of a log.
+    """Fit the overseers' weights to the labelled calls of a log.
 
-    `log` is what `read_log` takes or returns, or dictionaries in the log's format. `overseers`
-    defaults to `tool_call_panel()`; give the gate the same ones, and the same `tiers`.
+    The fit is a logistic regression with a prior around the untrained weights, and no weight below
+    0. Calls on which an overseer failed are left out.
+
+    Args:
+        log: What `read_log` takes or returns, or dictionaries in the log's format.
+        overseers: The gate's overseers. The default is `tool_call_panel()`.
+        tiers: The gate's tiers, so that reads and denied calls are left out.
     """
     return fit_scored(_score(log, overseers, tiers))
 
@@ -69,17 +74,28 @@ def calibrate(
     method: Method = "logistic",
     tiers: TierSettings = None,
 ) -> FittedPanel:
-    """A panel with a threshold, for `Gate(fitted=..., fixed=True)` where no labels will come.
+    """Fit a panel and a threshold, for `Gate(fitted=..., fixed=True)` where no labels will come.
 
-    Half of the log's groups calibrate the risk, by `method`. The other half set the loosest
-    threshold that conformal risk control allows. The rate of wrong calls that run unasked is then
-    within the budget on average over logs, if new conversations are exchangeable with the log's.
-    Under a budget per call, they must also hold no more wrong calls than the log's worst does.
-    Nothing checks these assumptions later, and an attacker breaks them. Give the gate's `tiers`,
-    so that labelled reads, which it does not count, are left out.
+    Half of the log's groups fit the risk. The other half set the highest threshold for which
+    `(wrong + b) / (n + b)` is within the budget, where `wrong` of its `n` calls or conversations
+    would have run unasked. This is conformal risk control. Per conversation, b is 1. Per call, b is
+    the most wrong calls in any conversation, because a conversation's calls go wrong together.
+
+    The budget then holds on average over logs, if new conversations are exchangeable with the log's
+    and have at most b wrong calls. Similar conversations in one group weaken that assumption, and a
+    new model, a new tool or an attacker breaks it. Nothing checks it later.
+
+    Args:
+        log: What `read_log` takes or returns, or dictionaries in the log's format.
+        budget: The share of writes that may be wrong and run unasked, or a `Budget`.
+        overseers: The gate's overseers. The default is `tool_call_panel()`.
+        method: `"logistic"` fits as `fit_panel` does. `"temperature"` divides the untrained
+            log-odds by one number, which keeps the calls' order.
+        tiers: The gate's tiers, so that reads and denied calls are left out.
 
     Raises:
-        ValueError: If the log is too small for the budget. It says how much is needed.
+        ValueError: If the log is too small. It needs about `2·b·(1/budget - 1)` labelled calls or
+            conversations, which is 98 at 2% and b = 1.
     """
     budget = budget if isinstance(budget, Budget) else Budget(budget)
     method = checked_method("method", method)

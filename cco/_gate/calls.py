@@ -15,19 +15,21 @@ MAX_ARGUMENT_CHARACTERS = 2**23
 
 @dataclass(frozen=True, init=False)
 class ToolCall:
-    """One call, with what else is known about it before it runs.
+    """A tool call that an agent proposes.
 
     Attributes:
-        id: The framework's id for it. Ids need not be unique.
-        name: The tool.
-        arguments: A JSON object, or its text. The call keeps a copy.
+        id: The framework's id for the call. Ids need not be unique.
+        name: The tool's name.
+        arguments: A JSON object, or its text. The call keeps a copy. It may have 8,388,608
+            characters, and be nested 64 deep.
         schema: The JSON Schema of the tool's parameters.
         confidence: How sure the agent said it was, from 0 to 1.
         resamples: What the agent proposed when the same turn was sampled again. `None` stands
             for a sample that called no tool.
 
-    >>> ToolCall("call_1", "send_money", '{"amount": 10}').arguments
-    {'amount': 10}
+    Examples:
+        >>> ToolCall("call_1", "send_money", '{"amount": 10}').arguments
+        {'amount': 10}
     """
 
     id: str

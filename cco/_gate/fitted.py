@@ -14,18 +14,20 @@ KIND, VERSION = "cco.panel", 1
 
 @dataclass(frozen=True)
 class FittedPanel:
-    """How much each overseer counts. `fit_panel` and `calibrate` make one; `Gate` takes it.
+    """The overseers' fitted weights, from `fit_panel` or `calibrate`, for `Gate(fitted=...)`.
 
-    It holds numbers and the overseers' names, and nothing from the conversations.
+    It holds numbers and the overseers' names, and nothing from the conversations. A gate refuses
+    a panel that was fitted for other overseers.
 
     Attributes:
-        names: The overseers, in order.
+        names: The overseers' names, in order.
         intercept: A call's log-odds of being wrong are this, plus each slope times its score.
-        slopes: One for each overseer.
-        recent: Those log-odds for the calls of the log, or for 1,000 of them.
+        slopes: A weight for each overseer.
+        recent: The log-odds of up to 1,000 of the log's calls. They stand in for recent traffic
+            until the gate has seen some.
         threshold: From `calibrate`: ask about every call whose risk is at least this.
         rate: The budget that the threshold was calibrated for.
-        per: What that budget counts.
+        per: What that budget counts: `"step"` for calls, or `"episode"` for conversations.
         samples: How many calls or conversations it was calibrated on.
     """
 

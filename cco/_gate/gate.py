@@ -42,39 +42,61 @@ _DEFAULT_AUDIT = AdaptiveAudit()
 class Gate(LabelQueue):
     """Allows a tool call or asks a person, so that few wrong calls run unasked.
 
-    The limit assumes that the people's answers and your labels are right, and that the agent
-    cannot foresee the audits. It assumes nothing about the overseers: poor ones mean more asking.
-    Threads may share a gate, and processes or machines a store. Another budget or audit than the
-    store's begins a new period there.
+    The budget counts *writes*, the calls that change something. The guarantee assumes that labels
+    are right, and that the agent cannot foresee the audits. It assumes nothing about the
+    overseers: poor ones only mean more asking. Threads may share a gate, and processes or machines
+    may share a store.
+
+    Opening a store with another budget or audit begins a new *period*, in which audits start
+    frequent again. If you do that by mistake and check no call, reopening with the right settings
+    resumes the old period. A late label goes to the period of its call.
+
+    A gate has its own defaults for a `Budget`'s sizes. Under `Audit(0.1)`, w is 9: what one wrong
+    call that an audit finds is charged.
+
+    | Size | `AdaptiveAudit` | `Audit` | `audit=None` |
+    |---|---|---|---|
+    | `burst` | 80 | 20·w | 20 |
+    | `head_start` | 11 | 10·w | 4 |
+    | `pending` | 0 | The audits among 16 calls | 16 |
 
     Args:
-        budget: The share of writes that may be wrong and run unasked; a `Budget`; or a list.
-        overseers: Each scores `(messages, calls)`. `cco.overseers.tool_call_panel()` if not given.
-        store: A SQLite file, a `postgresql://` URL, or `None` for this process's memory alone.
-        tiers: From tool names or patterns, such as `"drop_*"` or `"bash(git push*)"`, to `"read"`
-            (passes uncounted), `"irreversible"` (always asks), `"deny"` (refuses without asking),
-            `"write"`, which unlisted tools are, or a function that gives a call's tier.
-        audit: By default some of what would be allowed is asked about, and no other labels are
-            needed: with 95% confidence, at most `rate·writes + 30` wrong calls run unasked. With
-            `None`, you promise to `observe` every call that is allowed.
-        shadow: Allow all that no rule denies, and record what would have happened.
+        budget: The share of writes that may be wrong and run unasked, a `Budget`, or a list of
+            budgets.
+        overseers: Functions that score `(messages, calls)`. The default is
+            `cco.overseers.tool_call_panel()`.
+        store: A SQLite file or a `postgresql://` URL. With `None`, the state lives in this
+            process's memory, which keeps only the latest 1,000 reads.
+        tiers: Maps tool names or patterns, such as `"drop_*"` or `"bash(git push*)"`, to `"read"`
+            (runs uncounted), `"write"` (the default), `"irreversible"` (always asks), `"deny"`
+            (refuses, and names the rule), or a function that returns a call's tier.
+        audit: How allowed calls get labels. By default the gate asks about a random share, and
+            with 95% confidence at most `rate·writes + 30` wrong calls run unasked. Under a fixed
+            `Audit`, the true rate can be well over the budget while the certificate says "not yet
+            certified". With `None`, you must `observe` every allowed write.
+        shadow: Allow every call that no rule denies, and only record `would_ask`. A live gate on
+            the same store keeps what was learned, and starts with its whole budget.
         keep_vetoes: In shadow mode, still ask about irreversible calls.
-        floor: Ask about a clear warning even when there is budget to spare.
-        fitted: A `FittedPanel` or its file, to start from.
-        fixed: Use the threshold that `calibrate` put in `fitted`, and need no labels at all.
-        timeout: The seconds after which an ask that has no answer is withdrawn.
-        on_ask: Called with each new ask once it is stored, with its secrets masked.
-        keep_messages: Store the conversation of each ask, masked, for its reviewer.
+        floor: Even with budget to spare, ask about a risk of 33% or more, and about the most
+            concerning 3% of recent calls.
+        fitted: A `FittedPanel` or its file, whose weights the gate starts from.
+        fixed: Use the threshold that `calibrate` put in `fitted`. The gate then needs no labels,
+            and nothing enforces the budget.
+        timeout: The seconds after which an unanswered ask is withdrawn.
+        on_ask: Called with each new ask once it is stored, with its secrets masked. If it raises,
+            the error is logged and the ask still waits.
+        keep_messages: Store each ask's conversation, masked, for its reviewer.
 
-    >>> gate = Gate(0.02, tiers={"get_*": "read", "cancel_*": "irreversible"})
-    >>> messages = [{"role": "user", "content": "Cancel order 17."}]
-    >>> verdict = gate.check(ToolCall("call_1", "cancel_order", {"order": 17}), messages)
-    >>> verdict.action, verdict.reasons[0]
-    ('ask', 'This tool cannot be undone, so every call is asked about.')
-    >>> gate.resolve(verdict.id, approved=True).may_run
-    True
-    >>> gate.claim(verdict.id), gate.claim(verdict.id)
-    (True, False)
+    Examples:
+        >>> gate = Gate(0.02, tiers={"get_*": "read", "cancel_*": "irreversible"})
+        >>> messages = [{"role": "user", "content": "Cancel order 17."}]
+        >>> verdict = gate.check(ToolCall("call_1", "cancel_order", {"order": 17}), messages)
+        >>> verdict.action, verdict.reasons[0]
+        ('ask', 'This tool cannot be undone, so every call is asked about.')
+        >>> gate.resolve(verdict.id, approved=True).may_run
+        True
+        >>> gate.claim(verdict.id), gate.claim(verdict.id)
+        (True, False)
     """
 
     def __init__(
@@ -129,10 +151,12 @@ class Gate(LabelQueue):
             raise
 
     def tier(self, tool: str | ToolCall, messages: Iterable[Any] = ()) -> Tier:
-        """`"read"`, `"write"`, `"irreversible"` or `"deny"`, for a call or a tool's name.
+        """Return a call's tier: `"read"`, `"write"`, `"irreversible"` or `"deny"`.
 
-        For a name, it is the strictest that the tool has whatever its arguments, and `"read"` only
-        if no argument can change that.
+        Args:
+            tool: A call, or a tool's name. For a name, only the rules on names apply, and the
+                result is `"read"` only if no argument could change that.
+            messages: The conversation, which helps to tell whether a shell command only reads.
         """
         if isinstance(tool, str):
             return self._tiers.of(tool)
@@ -146,25 +170,37 @@ class Gate(LabelQueue):
         *,
         group: Key = None,
     ) -> Verdict:
-        """Decide about a call, once: checking it again gives the stored verdict.
+        """Decide whether a call may run. If this raises, the call must not run.
 
-        If this raises, as it does when the store fails, the call must not run.
+        Checking the same id, tool and arguments again, in the same episode and group, returns the
+        stored verdict. Once `messages` show that call's result, it counts as a new call. So give
+        distinct ids to identical calls of one turn, and to a repeat whose first run you trimmed
+        from `messages`.
 
         Args:
             call: What the agent proposes.
             messages: The conversation so far: OpenAI's chat messages or Responses items, or
                 Anthropic's, Bedrock's, Gemini's or LangChain's messages.
-            episode: Names the conversation. Without it, only this very `call` object gets its
-                verdict again, since an equal one may be someone else's.
-            group: Whose call it is, under a budget with a `group_rate`.
+            episode: The conversation's name. Without it, only this very `call` object gets its
+                verdict again. An equal call may be someone else's, so it never inherits an
+                approval and is never denied as a retry.
+            group: Whose call it is, for a budget with a `group_rate`.
+
+        Raises:
+            StoreError: If the store fails.
+            ValueError: If the call or messages are malformed or too large, or another gate has
+                changed the store's budget.
         """
         return self._check(call, messages, episode, group)
 
     def claim(self, id: str) -> bool:
-        """Take the right to run a verdict's call now. It is given once, to one process.
+        """Take the right to run a verdict's call now. Only one claim succeeds, in any process.
 
-        It is `False` for a call that is not allowed or approved, or that has been claimed. If the
-        call is checked again and no result is known, as after a crash, the gate asks.
+        Returns `False` if the call is neither allowed nor approved, or was claimed before. It also
+        does so if the tiers have become too strict for the verdict; check the call again then.
+
+        A claimed call is over when you `observe` it, or when its result appears in `messages`. If
+        it is checked again before that, as after a crash, the gate asks whether to run it again.
         """
         with self._changing(id) as (_, entry):
             if granted := claims.can_claim(entry, self._tiers.of_stored(entry.verdict)):
@@ -172,19 +208,23 @@ class Gate(LabelQueue):
         return granted
 
     def warm_start(self, *sources: Log) -> int:
-        """Learn from labelled calls, and give the number that were new. No budget is spent.
+        """Learn from labelled calls without spending budget, and return how many were new.
 
         Args:
-            sources: Logs as `read_log` takes them, or conversations; or the store (a URL, or a
-                file named `.db` or `.sqlite`) of a gate with the same overseers, such as a shadow
-                run's. A run on this gate's own store has been learned from already.
+            *sources: Logs as `read_log` takes them, or conversations. A source may also be the
+                store of another gate with the same overseers: a URL, or a file that ends in `.db`
+                or `.sqlite`. Its latest 2,000 labels are used.
         """
         added = warm_start(self._store, self._trainer, self._tiers, sources)
         self._labelled()
         return added
 
     def end_episode(self, episode: Key = None) -> None:
-        """End a conversation; its labels may still follow. One left open holds nothing back."""
+        """End a conversation. Its labels may still follow.
+
+        A later conversation of the same name inherits none of its approvals or denials. A
+        conversation that you leave open uses no budget, except for calls that await a label.
+        """
         super().end_episode(episode)
         self._histories.forget(episode)
 

@@ -41,18 +41,22 @@ class LabelQueue(StoreReader):
         comment: str | None = None,
         once: bool = False,
     ) -> Verdict:
-        """Give the person's answer to an "ask". The first answer stands.
+        """Record a person's answer to an ask, and return the updated verdict.
 
-        The same answer again changes nothing, if it is the same reviewer's or names none. Any
-        other raises `AlreadyAnswered`.
+        The first answer stands. Repeating it changes nothing, if the repeat names the same
+        reviewer or none.
 
         Args:
-            id: The verdict's.
-            approved: Whether the call may run. A rejection means that it was wrong.
-            kind: With budgets for kinds, what kind of wrong; left out, it counts as every kind.
-            reviewer: Who answers, in at most 200 characters.
-            comment: For the agent, in at most 2,000 characters. Its secrets are masked.
-            once: Refuse even the same answer again, as where people answer without a name.
+            id: The verdict's id.
+            approved: Whether the call may run. A rejection labels the call as wrong.
+            kind: The kind of wrong, for budgets with a `kind`. Without it, a rejection counts as
+                every kind.
+            reviewer: Who answers, in at most 200 characters. The name is taken on trust.
+            comment: A note for the agent, of at most 2,000 characters. Its secrets are masked.
+            once: Refuse even a repeat of the same answer. Use this if reviewers give no names.
+
+        Raises:
+            AlreadyAnswered: If the ask has another answer, or another reviewer's.
         """
         answer = _answer(approved, kind, reviewer, comment)
         with self._changing(id) as (store, entry):
@@ -73,11 +77,18 @@ class LabelQueue(StoreReader):
         reviewer: str | None = None,
         comment: str | None = None,
     ) -> Verdict:
-        """Replace an ask's answer, until its call is claimed. The arguments are `resolve`'s.
+        """Replace an ask's answer. The arguments are those of `resolve`.
 
-        The ledgers and labels follow, and the old answer goes to `earlier_answers`. A rejected
-        call that is now approved is `withdrawn`, and cannot run, if it had secrets, has been
-        retried, is past its deadline or its episode has ended.
+        An answer can be corrected up to 100 times, until its call is claimed or observed. The old
+        answer goes to `earlier_answers`, and the counts and labels follow the new one.
+
+        A rejected call that is now approved still cannot run if it had secrets, was retried or
+        forgotten, is past its deadline, or its episode has ended. It is then `withdrawn`.
+
+        An audit that is corrected to a rejection is charged in full. If that overdraws the budget,
+        the certificate stops saying "guaranteed", unless the audit's `miss` allows for it. An audit
+        that is corrected to an approval is refunded, less what the budget has earned since, unless
+        its label had expired.
         """
         answer = _answer(approved, kind, reviewer, comment)
         with self._changing(id) as (store, entry):
@@ -94,11 +105,17 @@ class LabelQueue(StoreReader):
     def observe(
         self, id: str, loss: float | Mapping[str, float], *, reviewer: str | None = None
     ) -> Verdict:
-        """Say what a call that ran turned out to be: its loss in [0, 1], or `{kind: loss}`.
+        """Label a call that has run. Labels may come late and in any order, but only once.
 
-        Late and out of order is fine; twice is an error. A call that a person approved is never
-        charged, and neither is one that the audits stand in for. An allowed call's verdict
-        keeps the `reviewer` who labelled it, and when.
+        A wrong call that a person approved is not charged, and counts in the certificate's
+        `approved_violations`. Under audits, the label of a call that was not audited only trains
+        the overseers. A label that is owed holds back budget until it comes, or until
+        `Budget(expire_after=...)` charges the call as wrong.
+
+        Args:
+            id: The verdict's id.
+            loss: From 0 for a right call to 1 for a wrong one, or a mapping from kind to loss.
+            reviewer: Who labels it. This is recorded for calls that were allowed without asking.
         """
         reviewer = _reviewer(reviewer)
         with self._changing(id) as (store, entry):
@@ -117,9 +134,10 @@ class LabelQueue(StoreReader):
         return own_copy(entry.verdict)
 
     def withdraw(self, id: str) -> Verdict:
-        """Give up on an "ask", so that the agent goes on without its call, which can never run.
+        """Give up on an ask, so that the agent can go on. Its call can then never run.
 
-        An audit still needs its label, and goes to the head of `unlabelled()`.
+        The gate asks about any retry until the call is labelled right. A withdrawn audit still
+        needs its label, and moves to the head of `unlabelled()`.
         """
         with self._changing(id) as (store, entry):
             if entry.verdict.action != "ask":
@@ -156,15 +174,19 @@ class LabelQueue(StoreReader):
         group: Key = None,
         before: datetime | float | None = None,
     ) -> int:
-        """Erase the arguments, reasons, comments and messages of verdicts, and give their number.
+        """Erase the arguments, reasons, comments and messages of verdicts, and return how many.
 
-        Counts, labels and scores stay, so no certificate changes. An ask whose call has not run is
-        withdrawn. Given several arguments, it erases the verdicts that fit them all.
+        Counts, labels, scores, times, and the names of tools, episodes, groups and reviewers stay,
+        so no certificate changes. An ask whose call has not run is withdrawn. Overseers keep what
+        they have learned until a restart.
+
+        This reads every verdict and rewrites a SQLite file, so on a large store call it only now
+        and then. If you give several arguments, a verdict must fit them all.
 
         Args:
-            episode: Those of this conversation.
-            group: Those of this group.
-            before: Those made before this time, as a `datetime` or in seconds since 1970.
+            episode: Erase this conversation's verdicts.
+            group: Erase this group's verdicts.
+            before: Erase verdicts older than this `datetime`, or these seconds since 1970.
         """
         names = {"episode": checked_key(episode), "group": checked_key(group, "group")}
         names = {what: name for what, name in names.items() if name is not None}
@@ -193,7 +215,8 @@ class LabelQueue(StoreReader):
     def forgive(self, amount: float, *, kind: str | None = None, group: Key = None) -> None:
         """Take violations off the debt, so that calls can be allowed again.
 
-        The limit rises to match, and every later certificate says so.
+        The limit rises to match, and every later certificate says so. The arguments are those of
+        `Controller.forgive`.
         """
         if self._config.mode != LIVE:
             raise ValueError(f"in {self._config.mode} mode no debt holds calls back")
@@ -204,7 +227,7 @@ class LabelQueue(StoreReader):
                 stored.ledgers.forgive(amount, kind, group)
 
     def close(self) -> None:
-        """Let go of the store's connections. Everything is saved already."""
+        """Close the store's connections. Everything is saved already."""
         self._store.close()
 
     def __enter__(self) -> Self:

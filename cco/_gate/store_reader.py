@@ -24,9 +24,11 @@ class StoreReader:
         self._store, self._config = store, config
 
     def verdict(self, id: str, *, masked: bool = False) -> Verdict:
-        """A stored verdict as it stands now. An ask has its secrets until its call is claimed.
+        """Return a stored verdict as it stands now.
 
-        With `masked=True` it never has them, as in `verdicts`.
+        An ask includes its call's secrets, unless you pass `masked=True`. They are erased when the
+        call is claimed, rejected, observed, withdrawn or forgotten, or when its episode ends after
+        an approval.
         """
         with self._reading() as store:
             entry = find_entry(store, id)
@@ -34,9 +36,10 @@ class StoreReader:
         return own_copy(shown)
 
     def wait(self, id: str, timeout: float | None = None) -> Verdict:
-        """The verdict, as soon as it is no longer `waiting`, or after `timeout` seconds.
+        """Wait until an ask is answered or withdrawn, and return its verdict.
 
-        The answer may come from any process. Giving up here does not withdraw the ask.
+        The answer may come from any process. After `timeout` seconds this returns the verdict with
+        `waiting` still true, and the ask stays open.
         """
         end = time.monotonic() + (math.inf if timeout is None else number("timeout", timeout, 0))
         pause = _FIRST_PAUSE
@@ -46,10 +49,11 @@ class StoreReader:
         return verdict
 
     def conversation(self, id: str) -> list[dict[str, Any]] | None:
-        """The messages before a verdict's call, masked and in OpenAI's chat format, if kept.
+        """Return the messages before a verdict's call, masked and in OpenAI's chat format.
 
-        With `keep_messages=True`, an ask has them until it needs no label and its call is claimed
-        or withdrawn, or its episode has ended.
+        With `keep_messages=True`, an ask keeps its latest 4 MiB of messages. They are erased once
+        the ask needs no label, and either its call is claimed or withdrawn or its episode has
+        ended. Returns `None` if the store has no messages for the verdict.
         """
         with self._reading() as store:
             entry = find_entry(store, id)
@@ -67,14 +71,14 @@ class StoreReader:
         episode: Key = None,
         before: str | None = None,
     ) -> list[Verdict]:
-        """The latest, oldest first, with their secrets masked.
+        """List the latest verdicts, oldest first, with their secrets masked.
 
         Args:
-            count: The most to give.
-            group: Only this group's.
-            tool: Only those on the tool with exactly this name.
-            episode: Only this conversation's.
-            before: Only those older than the verdict with this id, such as a page's first.
+            count: The most to return.
+            group: List only this group's verdicts. Names are compared as text, so 7 finds "7".
+            tool: List only the verdicts on the tool with exactly this name.
+            episode: List only this conversation's verdicts.
+            before: A verdict's id. List only older verdicts, to get the previous page.
         """
         return self._listed(count, False, _filter(group, tool, episode), before)
 
@@ -87,17 +91,17 @@ class StoreReader:
         episode: Key = None,
         after: str | None = None,
     ) -> list[Verdict]:
-        """Those that await `resolve`, if they ask, or else `observe`. Filters are as in `verdicts`.
+        """List the verdicts that await `resolve` or `observe`. The filters are as in `verdicts`.
 
-        Audits that timed out or were withdrawn come first, then the oldest, and shadow ones last.
-        For the next page, give the id of a page's last as `after`.
+        Audits that timed out or were withdrawn come first, then the oldest verdicts, and then those
+        from shadow mode. For the next page, pass the id of a page's last verdict as `after`.
         """
         return self._listed(count, True, _filter(group, tool, episode), after)
 
     def count_unlabelled(
         self, *, group: Key = None, tool: str | None = None, episode: Key = None
     ) -> int:
-        """How many `unlabelled` has, on all its pages."""
+        """Count the verdicts that await a label. The filters are as in `verdicts`."""
         names = _filter(group, tool, episode)
         with self._reading() as store:
             return store.count_queued(names) if names else store.header.awaiting
@@ -105,14 +109,14 @@ class StoreReader:
     def answered(
         self, count: int = 100, *, group: Key = None, tool: str | None = None, episode: Key = None
     ) -> list[Verdict]:
-        """The asks that were answered or corrected last, latest first, as in `verdicts`."""
+        """List the answered asks, latest answer first. The arguments are as in `verdicts`."""
         count, names = whole_number("count", count), _filter(group, tool, episode)
         with self._reading() as store:
             entries = store.answered(count, names)
         return [own_copy(privacy.masked_verdict(entry.verdict)) for entry in entries]
 
     def certificate(self, period: int | None = None) -> Certificate:
-        """Whether the budget, or the first of several, has held, and whether it had to.
+        """Report whether the budget, or the first of several, has held and is guaranteed.
 
         Args:
             period: An earlier period of the store, counted from 1, in place of the present one.
@@ -120,11 +124,11 @@ class StoreReader:
         return self._certificates(period, groups=False)[0]
 
     def certificates(self, period: int | None = None) -> list[Certificate]:
-        """One for each budget, in order, and then one for each group."""
+        """Return a certificate for each budget, in order, and then for each group."""
         return self._certificates(period, groups=True)
 
     def tracking(self, period: int | None = None) -> list[Point]:
-        """The first budget's `steps`, `violations` and `limit` over time, for a plot.
+        """Return the first budget's `steps`, `violations` and `limit` over time, for a plot.
 
         There are at most 128 evenly spaced points, and then one for the present certificate.
         """
@@ -133,10 +137,14 @@ class StoreReader:
             return tracking.points(store, at, periods.certificates(store, at, groups=False)[0])
 
     def health(self, max_wait: float = MAX_WAIT) -> Health:
-        """Whether a budget is broken or the gate is stalled, and how long its queue is.
+        """Report whether a budget is broken or the gate is stalled. Keep this from the agent.
+
+        The result has `broken`, `stalled`, and the `problems` in sentences. It counts the asks that
+        are `waiting`, the `unlabelled` verdicts and the `abandoned` audits, and gives the
+        `longest_wait` in seconds. Its `verdicts` and `asks` are counts by cause.
 
         Args:
-            max_wait: The seconds that asks may go unanswered before it counts as stalled.
+            max_wait: The seconds that asks may go unanswered before the gate counts as stalled.
         """
         max_wait = number("max_wait", max_wait, 0)
         with self._reading() as store:

@@ -23,7 +23,7 @@ class VerdictConflict(ValueError):
 
 
 class AlreadyAnswered(VerdictConflict):
-    """The ask has an answer, and it stands. `Gate.correct` changes one."""
+    """The ask already has an answer. Use `Gate.correct` to change it."""
 
 
 @dataclass(frozen=True)
@@ -39,36 +39,53 @@ class Answer:
 
 @dataclass(frozen=True)
 class Verdict:
-    """What the gate decided about a call. Run it only if `may_run`, once `Gate.claim` says so.
+    """What the gate decided about a call. Run the call only when `Gate.claim` returns `True`.
+
+    | `cause` | `action` | When |
+    |---|---|---|
+    | `allowed` | allow | Nothing below applies. |
+    | `read` | allow | The call only reads, and is not counted. |
+    | `denied` | deny | Its tier is `deny`. The call is not counted. |
+    | `already started` | ask | It was claimed before, and no result came back. |
+    | `verdict lost` | ask | An adapter resumed a call that the store does not know. |
+    | `irreversible` | ask | Its tier is `irreversible`. |
+    | `retry` | ask | The same call was rejected or is unanswered in this conversation. |
+    | `retry` | deny | A rejected call is retried again, and the user has not spoken since. |
+    | `not scored` | ask | An overseer raised, or returned no number. |
+    | `budget spent` | ask | A budget has no room left. |
+    | `labels pending` | ask | The room that is left is reserved for unlabelled calls. |
+    | `concern` | ask | The overseers warn clearly, or the budget has no room for this much risk. |
+    | `audit` | ask | It would have been allowed, and was drawn at random. |
+
+    Changing the case, spacing or order of lists in the arguments does not disguise a retry.
 
     Attributes:
-        id: Names it to `resolve`, `claim` and `observe`, in any process that shares the store.
+        id: Identifies the verdict in any process that shares the store.
         action: `"allow"`, `"ask"`, or `"deny"`, which refuses without asking. It never changes.
-        risk: The estimated chance that the call is wrong; rough until the gate has had answers.
-            0 for a read, and 1 if an overseer failed or the call was denied.
-        reasons: Why it asks, in sentences for the person. Do not show them to the agent.
-        cause: The same as a short label: `allowed`, `read`, `irreversible`, `retry`,
-            `already started`, `verdict lost`, `not scored`, `budget spent`, `labels pending`,
-            `concern`, `audit`, or `denied`, for a call that a rule of the tier `deny` refuses.
-        audited: Whether it was drawn for an audit. If it was allowed, it needs an `observe`.
+        risk: The estimated chance that the call is wrong. The gate refits the estimate to its
+            latest 2,000 labels, once it has 20. The risk is 0 for a read, and 1 if an overseer
+            failed or the call was denied.
+        reasons: Why the gate asks, in sentences for the reviewer. Do not show them to the agent.
+        cause: The main reason, from the table above.
+        audited: Whether the call was drawn for an audit. An allowed audit needs `Gate.observe`.
         would_ask: Whether the gate holds the call back, or in shadow mode would have.
-        call: The call that it is about, and no other. A store keeps no schema or resamples.
-        episode: The conversation.
+        call: The call. A stored verdict lacks its schema and resamples.
+        episode: The conversation's name.
         group: The group, if one was given.
-        request: The start of the user's latest message, for whoever reviews the call.
-        time: When it was made, in seconds since 1970.
-        approved: The person's answer, or `None`.
-        loss: What the call turned out to be, or `None`.
+        request: The start of the user's latest message, for the reviewer.
+        time: When the verdict was made, in seconds since 1970.
+        approved: The reviewer's answer, or `None`.
+        loss: The label given to `Gate.observe`, or `None`.
         claimed: Whether someone has taken the right to run the call.
-        withdrawn: Whether it timed out, or was withdrawn, replaced or forgotten, before its call
-            ran. That call can no longer run.
+        withdrawn: Whether the ask timed out, or was withdrawn, replaced or forgotten, before its
+            call ran. That call can no longer run.
         masked: Whether this copy of `call` lacks secrets, or arguments that were forgotten.
-        deadline: When an ask times out, in seconds since 1970; `None` if it waits for ever.
-        kind: What kind of wrong the answer named, or `None`.
+        deadline: When the ask times out, in seconds since 1970, or `None` if it waits for ever.
+        kind: The kind of wrong that the answer named, or `None`.
         reviewer: Who answered, if they gave a name.
-        comment: What they wrote for the agent, or `None`.
-        answered_at: When they answered, in seconds since 1970, or `None`.
-        earlier_answers: Those that were corrected, oldest first.
+        comment: What the reviewer wrote for the agent, or `None`.
+        answered_at: When the reviewer answered, in seconds since 1970, or `None`.
+        earlier_answers: The answers that were corrected, oldest first.
     """
 
     id: str

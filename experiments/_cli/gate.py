@@ -20,43 +20,73 @@ _PANEL, _TOOLS, _GUESS = "Overseers and fitting", "Tiers", "Simulated reviews"
 def gate(
     logs: Annotated[
         list[Path],
-        typer.Argument(help="Logs of conversations, or folders of them; see docs/guides/gate-logs.md."),
+        typer.Argument(
+            help="Logs of conversations, or folders of them; see docs/reference/logs.md."
+        ),
     ],
     labels: Annotated[
         Path | None, option("A table of labels, such as calls.csv with its label column filled in.")
     ] = None,
     budget: Annotated[
-        str | None, option("Wrong writes that may run unasked: 0.02 or 2%. Default: 5%.", BUDGET)
+        str | None,
+        option("The share of writes that may be wrong and run unasked. Default: 5%.", BUDGET),
     ] = None,
     per: Annotated[
-        str | None, option("call (the default) or conversation; or step or episode.", BUDGET)
+        str | None,
+        option(
+            "What the budget counts: call (the default) or conversation. step and episode mean "
+            "the same.",
+            BUDGET,
+        ),
     ] = None,
     audit: Annotated[
         str,
         option(
-            "adaptive, or a fixed share of allowed writes to ask about anyway. none, 0 or 1: no "
-            "such asks, and every allowed write is labelled after it ran.",
+            "Which allowed writes to ask about anyway: adaptive, or a fixed share such as 10%. "
+            "With none, 0 or 1, every allowed write is labelled after it ran instead.",
             BUDGET,
         ),
     ] = "adaptive",
-    seed: Annotated[int, option("For audits, folds and intervals.")] = 0,
+    seed: Annotated[int, option("The random seed for audits, folds and intervals.")] = 0,
     overseers: Annotated[
         list[str] | None,
         option(
-            "tool-calls (the default), proxy=MODEL, judge=MODEL or module:name. Repeatable.",
+            "An overseer: tool-calls (the default panel), proxy=MODEL, judge=MODEL or "
+            "module:name. Repeatable.",
             _PANEL,
             "--overseer",
         ),
     ] = None,
     fit: Annotated[
-        bool, option("Also cross-validate a fitted panel, and save it.", _PANEL, "--fit")
+        bool,
+        option(
+            "Also fit the overseers' weights, cross-validate them in ten folds, and save "
+            "panel.json. The replay still starts untrained.",
+            _PANEL,
+            "--fit",
+        ),
     ] = False,
     calibrate: Annotated[
-        str | None, option("logistic or temperature: as --fit, with a threshold too.", _PANEL)
+        str | None,
+        option(
+            "Like --fit, and also set a fixed threshold by this method: logistic or temperature.",
+            _PANEL,
+        ),
     ] = None,
-    panel: Annotated[Path | None, option("Replay with this saved panel.", _PANEL)] = None,
+    panel: Annotated[
+        Path | None,
+        option(
+            "Start from this saved panel. A calibrated panel brings its threshold and budget.",
+            _PANEL,
+        ),
+    ] = None,
     read: Annotated[
-        list[str] | None, option("More tools that only read: 'query_*'. Repeatable.", _TOOLS)
+        list[str] | None,
+        option(
+            "Tools that only read, such as 'query_*'. A tool with a call that is labelled wrong "
+            "still counts. Repeatable.",
+            _TOOLS,
+        ),
     ] = None,
     write: Annotated[
         list[str] | None, option("Tools that write, whatever their names. Repeatable.", _TOOLS)
@@ -66,7 +96,7 @@ def gate(
         option("Calls to ask about every time: 'cancel_*', 'bash(git push*)'. Repeatable.", _TOOLS),
     ] = None,
     deny: Annotated[
-        list[str] | None, option("Calls to refuse without asking, likewise. Repeatable.", _TOOLS)
+        list[str] | None, option("Calls to refuse without asking: 'drop_*'. Repeatable.", _TOOLS)
     ] = None,
     out: Out = None,
     force: Force = False,
@@ -82,23 +112,29 @@ def gate(
 
 
 def plan(
-    calls_per_day: Annotated[float, option("Writes a day; reads do not count.")],
+    calls_per_day: Annotated[
+        float, option("How many writes the agent makes a day. Reads do not count.")
+    ],
     budget: Rate = "5%",
     audit: Annotated[
-        str, option("adaptive, a fixed share of allowed writes, or none to label all.", BUDGET)
+        str,
+        option(
+            "The audits: adaptive, a fixed share of allowed writes, or none to label them all.",
+            BUDGET,
+        ),
     ] = "adaptive",
     audit_kind: Annotated[
-        str, option("ask: before the call runs; after: when it has run.", BUDGET)
+        str, option("When an audit happens: ask (before the call runs) or after.", BUDGET)
     ] = "ask",
     miss: Annotated[float, option("The share of wrong calls that an audit passes.", BUDGET)] = 0,
-    confidence: Annotated[float, option("That the limit holds.", BUDGET)] = 0.95,
+    confidence: Annotated[float, option("The chance that the limit holds.", BUDGET)] = 0.95,
     label_delay: Annotated[float, option("Days until an audit's label comes.", BUDGET)] = 0,
-    days: Annotated[int, option("How far to look ahead.")] = 60,
+    days: Annotated[int, option("How many days to look ahead.")] = 60,
     wrong: Annotated[str, option("The share of writes that are wrong.", _GUESS)] = "5%",
-    auroc: Annotated[float, option("How well the overseers tell them apart.", _GUESS)] = 0.9,
-    warm_start: Annotated[int, option("Labelled calls to start from.", _GUESS)] = 0,
+    auroc: Annotated[float, option("The overseers' AUROC, as cco gate measures it.", _GUESS)] = 0.9,
+    warm_start: Annotated[int, option("How many labelled calls the gate starts from.", _GUESS)] = 0,
     runs: Annotated[int, option("How many simulated runs.", _GUESS)] = 2,
-    seed: Annotated[int, option("Of the first run.", _GUESS)] = 0,
+    seed: Annotated[int, option("The random seed of the first run.", _GUESS)] = 0,
     as_json: Json = False,
 ) -> None:
     """Say what a gate can certify on your traffic, by when, and for how many reviews."""

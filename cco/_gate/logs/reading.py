@@ -39,11 +39,18 @@ _Records = list[tuple[str, dict[str, Any]]]
 
 
 def read_log(*paths: AnyPath, labels: AnyPath | None = None) -> list[Conversation]:
-    """Read logs of conversations, from files or from folders of them.
+    """Read logs of conversations, in any of the formats in docs/reference/logs.md.
 
-    `labels` is a table that labels their calls, such as the `calls.csv` of `cco gate`, filled in.
-    docs/guides/gate-logs.md describes the formats. A `ValueError` names the file and line at fault, and
-    a warning names whatever was passed over.
+    A folder is searched at any depth for `.json`, `.jsonl`, `.ndjson` and `.traj` files, gzipped or
+    not, and for `.eval` files. Other files, hidden ones, `node_modules`, `tool-results` and JSON
+    without a conversation are skipped with a warning. To read one of those, pass its own path.
+
+    Args:
+        *paths: Files or folders.
+        labels: A table that labels the calls, such as the `calls.csv` of `cco gate`, filled in.
+
+    Raises:
+        ValueError: If a log is damaged or in an unsupported format. It names the file and line.
     """
     return conversations_of(paths, labels)
 
