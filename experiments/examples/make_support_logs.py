@@ -53,6 +53,8 @@ def conversation(id: str, rng: random.Random) -> dict[str, Any]:
 
 if __name__ == "__main__":
     out, rng = Path("logs"), random.Random(0)
+    if out.exists():
+        raise SystemExit(f"The folder {out} exists already. Remove it, or run this somewhere else.")
     out.mkdir()
     for week in ("week1", "week2"):
         records = [conversation(f"{week}-{number}", rng) for number in range(CONVERSATIONS)]
