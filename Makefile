@@ -24,12 +24,14 @@ test: $(READY)-$(EXTRAS)
 	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8 --dist=loadfile \
 		$(if $(SLOW),-m '') $(ARGS)
 
-# The same tests on the lowest version of each dependency that pyproject.toml allows.
+# The same tests on the lowest version of each dependency that pyproject.toml allows. That
+# numba gets a cache of its own, since two versions would overwrite each other's files.
 test-lowest:
 	mkdir -p .venv-lowest
 	grep -oE '"[a-z][a-z0-9-]*(\[[a-z]+\])?>=[0-9.]+' pyproject.toml \
 		| sed -E 's/"|\[[a-z]+\]//g; s/>=/==/' > .venv-lowest/pins.txt
-	$(MAKE) test VENV=.venv-lowest PINS=--constraint=.venv-lowest/pins.txt
+	NUMBA_CACHE_DIR=$(abspath .venv-lowest)/numba \
+		$(MAKE) test VENV=.venv-lowest PINS=--constraint=.venv-lowest/pins.txt
 
 # mypy cannot follow the mapping of folders to packages, so it reads the unpacked wheel.
 lint: $(READY)-$(EXTRAS)
