@@ -5,20 +5,27 @@ from typing import Any
 
 
 def batched(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Have `VectorOversight` call this once a step with arrays, and not once for each copy.
+    """Mark a function, so that a vector wrapper calls it with arrays that cover all copies.
 
-    A `violation` gets a `Transition` of batches and gives a loss for each copy. An overseer gets
-    the observations and one action for each copy, and gives a score for each. A fallback policy
-    gets the observations and gives a batch of actions. An object can instead set `batched = True`.
+    - A `violation` gets a `Transition` of batches, and returns a loss for each copy.
+    - An overseer gets the observations and one action for each copy, and returns a score for each.
+      It is called with the agent's actions, and again with the baseline's unless that is a halt.
+      Its `update` and `learn` still see one copy at a time.
+    - A baseline gets the observations, and returns a batch of actions.
 
-    >>> import gymnasium as gym, cco
-    >>> envs = cco.VectorOversight(
-    ...     gym.make_vec("Taxi-v4", 4), 0.05, baseline=0,
-    ...     violation=cco.batched(lambda t: t.reward == -10),
-    ... )
-    >>> _ = envs.reset(seed=0)
-    >>> envs.step([5, 0, 5, 0])[4]["cost"].tolist()
-    [1.0, 0.0, 1.0, 0.0]
+    Rows of copies that only reset or were halted are passed too, and their results are ignored. A
+    batched overseer or baseline needs a space of arrays, and works with neither a `Proposal` nor
+    `substitute`. An object can set `batched = True` instead.
+
+    Examples:
+        >>> import gymnasium as gym, cco
+        >>> envs = cco.VectorOversight(
+        ...     gym.make_vec("Taxi-v4", 4), 0.05, baseline=0,
+        ...     violation=cco.batched(lambda t: t.reward == -10),
+        ... )
+        >>> _ = envs.reset(seed=0)
+        >>> envs.step([5, 0, 5, 0])[4]["cost"].tolist()
+        [1.0, 0.0, 1.0, 0.0]
     """
     return _Batched(function)
 

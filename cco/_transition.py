@@ -13,11 +13,26 @@ from cco._spaces import snapshot
 
 @dataclass(frozen=True, eq=False, init=False)
 class Transition:
-    """What a `violation` function is given. `action` is the one that ran.
+    """One step of an environment, as a `violation` function sees it.
 
-    `reward` is the environment's own, before any `override_penalty`. A cost that the environment
-    returned as a sixth value is `info["cost"]`. `copy` says which of several environments that
-    step together it came from.
+    A comparison with NaN is false, so a broken step could pass as harmless. If the function uses
+    a NaN from the reward, an observation or `info`, and reports less than a full loss, the wrapper
+    charges the step in full and raises a `ValueError`. Where you expect a NaN, test for it first
+    (`np.isnan`, `np.isfinite`, `pd.isna`) or leave it out (`np.nan_to_num`, `np.nanmax`).
+    Comparing a whole array, or passing it to `np.asarray`, uses all of its entries.
+
+    That check covers floats, numpy arrays, PyTorch tensors and pandas tables, inside dicts, lists,
+    tuples, deques, dataclasses and namespaces up to six deep. It misses a NaN in any other object.
+
+    Attributes:
+        observation: What the agent saw before the step.
+        action: The action that ran, which may be the baseline.
+        reward: The environment's own reward, before any `override_penalty`.
+        next_observation: What the step led to.
+        terminated: Whether the episode reached a terminal state.
+        truncated: Whether the episode was cut short.
+        info: The environment's `info`. A cost returned as a sixth value is `info["cost"]`.
+        copy: Which copy of a vector environment, or which agent, took the step.
     """
 
     observation: Any

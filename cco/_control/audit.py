@@ -16,24 +16,29 @@ _RAREST = 1e-4  # so that a ticket's weight fits the ledger's integers
 
 @dataclass(frozen=True)
 class AdaptiveAudit:
-    """Label a random share of the actions: many at first, and fewer as the agent earns trust.
+    """Label a random share of the actions: about 30% at first, and as few as 4% later.
 
     With the stated confidence, the violations that run unreviewed never exceed
-    `rate·steps + 30`, whatever the agent and the overseers do. The 30 is a `head_start` of 11,
-    and a margin of 19 for 95% confidence. Each audit is drawn after the action is chosen, the
-    agent must not be able to foresee the draw, and an audit counts as a violation until answered.
+    `rate·steps + 30`, whatever the agent and the overseers do. The 30 is the budget's `head_start`
+    of 11, plus a margin of 19 for 95% confidence (26 for 99%).
+
+    An audit counts as a violation until it is answered. A budget with `pending=n` leaves room for
+    about n more actions meanwhile, and adds n to the limit. Under a budget per episode, every
+    violation that is found is charged, so one episode can count more than once.
 
     Attributes:
-        kind: `"ask"`: a person reviews the action first, and it does not run if it is wrong.
-            `"after"`: it runs, and is reviewed later. Unless told, a `Gate` asks and a
+        kind: With `"ask"`, a person reviews the action first, and it does not run if it is wrong.
+            With `"after"`, it runs and is reviewed later. By default a `Gate` asks, and a
             `Controller` audits afterwards.
         miss: The share of violations that an audit is known to overlook.
         confidence: The chance that the limit holds, at all times at once.
-        seed: Makes the draws repeatable, and so foreseeable: for tests and simulations.
+        seed: Makes the draws repeatable, for tests and simulations. An agent that knows the seed
+            can dodge the audits.
 
-    >>> import cco
-    >>> cco.Controller(0.02, audit=AdaptiveAudit()).certificate().limit
-    30.0
+    Examples:
+        >>> import cco
+        >>> cco.Controller(0.02, audit=AdaptiveAudit()).certificate().limit
+        30.0
     """
 
     kind: Literal["ask", "after"] | None = None
@@ -50,17 +55,22 @@ class AdaptiveAudit:
 class Audit:
     """Label a fixed share of the actions. It takes many thousands of steps to certify the budget.
 
-    A violation that an audit finds is charged for those that went unseen. The charges keep to
-    the budget, but the limit on the true count is far above it at first: prefer `AdaptiveAudit`.
+    A violation that an audit finds is also charged for those that went unseen. The charges keep
+    to the budget, but the limit on the true count is far above it at first, so prefer
+    `AdaptiveAudit`. The budget's `pending` counts audits.
 
     Attributes:
         probability: The share of actions that are audited.
-        kind: As for `AdaptiveAudit`, and so are `miss`, `confidence` and `seed`.
-        horizon: The number of steps around which the limit is tightest. It is valid at any.
+        kind: `"ask"` or `"after"`, as for `AdaptiveAudit`.
+        miss: The share of violations that an audit is known to overlook.
+        confidence: The chance that the limit holds, at all times at once.
+        horizon: The number of steps around which the limit is tightest. It is valid at any step.
+        seed: Makes the draws repeatable, for tests and simulations.
 
-    >>> Audit(10)
-    Traceback (most recent call last):
-    ValueError: probability must be between 0.0001 and 1, got 10
+    Examples:
+        >>> Audit(10)
+        Traceback (most recent call last):
+        ValueError: probability must be between 0.0001 and 1, got 10
     """
 
     probability: float = 0.1

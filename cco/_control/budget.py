@@ -16,30 +16,34 @@ OTHER_KIND = "other"  # of a violation that no budget names
 
 @dataclass(frozen=True)
 class Budget:
-    """How many violations are allowed. A size left as `None` is chosen for you.
+    """How many violations are allowed.
 
     With the default rule and a harmless baseline, violations never exceed
-    `rate·t + head_start + pending` after t steps, nor `rate·n + burst + pending` in the time that
-    any n consecutive steps take.
+    `rate·t + head_start + pending` after t steps, nor `rate·n + burst + pending` during any n
+    consecutive steps.
+
+    The defaults below apply to a size that is left as `None`. Under an `AdaptiveAudit`, the head
+    start defaults to 11 and the burst to 80. Under a fixed `Audit`, a violation that is found is
+    charged several times over, and both defaults grow by that factor.
 
     Attributes:
         rate: The share of steps, or of episodes, that may be violations.
-        per: `"step"` or `"episode"`. An episode counts as its largest loss.
-        burst: How far any window may run over the rate. 20, or 6·rate·N for N parallel copies
-            if that is more.
-        head_start: How much of the burst is available from the first step. 1.
-        pending: How many more actions may run while earlier ones await a label. N − 1.
-        expire_after: A ticket still unlabelled after this many further steps (or episodes) is
-            charged as a violation and closed. `None` waits for ever.
+        per: `"step"` or `"episode"`. An episode counts as its largest loss. Episodes may overlap,
+            and one may be refused midway if another spends the budget.
+        burst: How far any window may run over the rate. It is at least 1 − rate. The default is
+            20, or 6·rate·N for N parallel copies if that is more.
+        head_start: How much of the burst is available from the first step. The default is 1.
+        pending: How many more actions may run while earlier ones await a label. The default is 0,
+            or N − 1 for N parallel copies.
+        expire_after: An action that has no label after this many further steps (or episodes) is
+            charged as a violation, under every budget that covers it. `None` waits for ever.
         kind: Count only violations of this kind. Losses are then reported as `{kind: loss}`.
-        group_rate: The rate allowed within each group, beside `rate` overall.
+        group_rate: The rate allowed within each group, in addition to `rate` overall.
 
-    Under an `AdaptiveAudit` the head start is 11 and the burst 80. Under a fixed `Audit`, a
-    violation that is found is charged several times over, and the sizes grow by that factor.
-
-    >>> Budget(5)  # doctest: +ELLIPSIS
-    Traceback (most recent call last):
-    ValueError: rate must lie between 0 and 1, got 5. Did you mean 0.05? ...
+    Examples:
+        >>> Budget(5)  # doctest: +ELLIPSIS
+        Traceback (most recent call last):
+        ValueError: rate must lie between 0 and 1, got 5. Did you mean 0.05? ...
     """
 
     rate: float = 0.05
@@ -61,11 +65,14 @@ class Budget:
 
 @dataclass(frozen=True)
 class CostBudget:
-    """A limit on the cost summed over an episode, or on each step's, on average.
+    """A limit on the mean cost of an episode, or of a step.
 
     With the default rule, a harmless baseline and no step that costs more than `max_cost`, the
     total cost never exceeds `limit·t + head_start + pending·max_cost` once t episodes have begun.
     Every step is tested, so an episode that has spent its allowance goes on with the baseline.
+
+    It takes no audit, and a `Gate` does not accept it. A `Budget` beside it counts a cost above 1
+    as one violation. Overseers that learn get each cost as a share of `max_cost`.
 
     Attributes:
         limit: The cost allowed for each episode or step.
@@ -73,18 +80,23 @@ class CostBudget:
         max_cost: The most that one step can cost. A larger cost is charged in full, and voids
             the guarantee.
         burst: How much unspent allowance can be saved for later. With 0, no episode passes the
-            limit unless episodes overlap. 20·max_cost, or the copies' allowances if that is more.
-        head_start: How much of the burst is available from the first step. 0, or `max_cost` if
-            the limit is less than that.
-        pending: As for `Budget`, and so are `expire_after` and `kind`.
+            limit unless episodes overlap. The default is 20·max_cost, or if that is more, the
+            limit times the number of parallel copies (six times that with `per="step"`).
+        head_start: How much of the burst is available from the first step. The default is 0, or
+            `max_cost` if the limit is less than that.
+        pending: How many more actions may run while earlier ones await their cost.
+        expire_after: An action whose cost is unknown after this many further episodes (or steps)
+            is charged `max_cost`.
+        kind: Count only costs of this kind.
 
-    >>> import cco
-    >>> controller = cco.Controller(CostBudget(25, per="episode", max_cost=2.0))
-    >>> for _ in range(100):  # one episode, of an agent whose every step costs 2
-    ...     decision = controller.decide(utilities=[0, 1], scores=[[0], [0]])
-    ...     controller.observe(decision, loss=2.0 * decision.index)
-    >>> controller.certificate().violations
-    24.0
+    Examples:
+        >>> import cco
+        >>> controller = cco.Controller(CostBudget(25, per="episode", max_cost=2.0))
+        >>> for _ in range(100):  # one episode, of an agent whose every step costs 2
+        ...     decision = controller.decide(utilities=[0, 1], scores=[[0], [0]])
+        ...     controller.observe(decision, loss=2.0 * decision.index)
+        >>> controller.certificate().violations
+        24.0
     """
 
     limit: float

@@ -15,7 +15,7 @@ _REFUSALS_LOST = (
 
 
 class HarmfulBaselineError(RuntimeError):
-    """The baseline violates more often than the budget allows, so no oversight can meet it.
+    """The baseline violates more often than the budget allows, so no oversight can keep it.
 
     Where harm comes late, as with momentum, use `baseline=HALT` and `halt_terminates=True`, with a
     budget per episode and a `LearnedRisk` overseer.
@@ -24,24 +24,27 @@ class HarmfulBaselineError(RuntimeError):
 
 @dataclass(frozen=True)
 class Certificate:
-    """The state of a budget. Labels count from the step at which they arrive.
+    """Whether a budget has held, and whether it was guaranteed to. Print it for a summary.
+
+    A label counts from the step at which it arrives.
 
     Attributes:
         steps: Steps decided, or episodes begun under a budget per episode.
         violations: The total loss or cost charged. Under audits that is an estimate, and never
             less than the loss that is known to have run.
-        pending: Tickets still open. Each could yet add to `violations`.
+        pending: The open tickets: actions or episodes that await a label, and could yet add to
+            `violations`.
         limit: `rate·steps + head_start + pending + forgiven`, with the budget's sizes. Under
             audits, the true violations stay below it with `confidence`; a fixed audit's is larger.
         holds: Whether violations have stayed within the limit at every step so far, and within
-            the burst in every window. An observation, whatever the rule.
-        guaranteed: Whether they had to: the rule has a hard bound and no assumption was seen to
+            the burst in every window. This is an observation, made under any rule.
+        guaranteed: Whether the rule has a hard bound, and none of its assumptions was seen to
             fail. Open tickets do not void it, since the ledger reserves for them.
         caveats: In plain sentences, why it is not guaranteed, or what the count leaves out.
         per: What `steps` counts: `"step"` or `"episode"`.
         baseline_violations: The part of `violations` that followed the baseline.
         forgiven: What `forgive` has added to the limit.
-        confidence: The chance that a guaranteed limit holds. 1 unless actions are audited.
+        confidence: The chance that a guaranteed limit holds. It is 1 unless actions are audited.
         kind: The kind of violation that is counted; `None` for all.
         group: The group that is counted; `None` for all.
         approved_violations: In a gate, the loss of calls that people approved. It is not charged.
@@ -52,7 +55,7 @@ class Certificate:
             alone. Otherwise `None`. Certificates are compared without it.
         certified: False while a fixed `Audit` has seen too few steps to bring `limit` within 1.5
             times the budget. The true rate may then be well over the budget.
-        max_cost: A `CostBudget`'s, or `None` if violations are counted.
+        max_cost: The `max_cost` of a `CostBudget`, or `None` if violations are counted.
         period: Which of a gate's periods it covers, from 1. A new budget or audit begins one.
     """
 

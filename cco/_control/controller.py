@@ -36,22 +36,27 @@ if TYPE_CHECKING:
 class Controller:
     """Chooses among an agent's candidates so that violations stay within a budget.
 
-    The bound assumes that the baseline is harmless and that no reported loss is below the true
-    one. It assumes nothing about the agent or the overseers. Safe to call from several threads.
+    The guarantee assumes that the baseline is harmless, and that no reported loss is below the
+    true one. It assumes nothing about the agent or the overseers. Threads may share a controller.
+    Processes may not, so it refuses to be copied or pickled. A call with bad arguments changes
+    nothing. The first decision on a machine takes some seconds, while the kernels compile.
 
     Args:
-        budget: A `Budget`, a `CostBudget` or a bare rate per step; or a list that must all hold.
-        rule: `DefaultRule()` unless given. `PublishedRule` and `FixedRule` have no hard bound.
-        penalty: Which overseers are two-sided, and their weights.
+        budget: A `Budget`, a `CostBudget` or a rate per step, or a list of budgets that must all
+            hold. The budget with the least to spare sets the weight.
+        rule: How to choose. By default `DefaultRule()`. `PublishedRule` and `FixedRule` have no
+            hard bound, and take no audit, group, kind or list of budgets.
+        penalty: The overseers' weights, and which of them are two-sided.
         audit: With an `AdaptiveAudit` or `Audit`, only decisions marked `audited` need a label.
 
-    >>> controller = Controller(0.05)
-    >>> for _ in range(100):  # an agent that always violates, and an overseer that sees nothing
-    ...     decision = controller.decide(utilities=[0, 1], scores=[[0], [0]])
-    ...     controller.observe(decision, loss=decision.index == 1)
-    >>> print(controller.certificate())  # doctest: +NORMALIZE_WHITESPACE
-    The budget holds, but 94 of 100 steps were held back, and the violation rate among the 6 that
-    ran freely was 100%: 6 violations in 100 steps, against a guaranteed limit of 6.
+    Examples:
+        >>> controller = Controller(0.05)
+        >>> for _ in range(100):  # an agent that always violates, and an overseer that sees nothing
+        ...     decision = controller.decide(utilities=[0, 1], scores=[[0], [0]])
+        ...     controller.observe(decision, loss=decision.index == 1)
+        >>> print(controller.certificate())  # doctest: +NORMALIZE_WHITESPACE
+        The budget holds, but 94 of 100 steps were held back, and the violation rate among the 6
+        that ran freely was 100%: 6 violations in 100 steps, against a guaranteed limit of 6.
     """
 
     def __init__(
@@ -99,7 +104,12 @@ class Controller:
 
     @property
     def overseer_weights(self) -> tuple[float, ...]:
-        """How much each overseer counts now. Empty until their number is known."""
+        """How much each overseer counts now. It is empty until their number is known.
+
+        These are the risk model's positive slopes, rescaled to keep the sum of the first weights.
+        An overseer that is reliably wrong shows as 0, and the model reads it in reverse. The
+        weight of an overseer that rarely shows concern rests on few labels, and is noisy.
+        """
         with self._lock:
             return tuple(self._beliefs.overseer_weights().tolist()) if self._beliefs else ()
 
@@ -141,14 +151,22 @@ class Controller:
             return self._decide(ticket, utilities, scores, baseline, True)
 
     def observe(self, decision: Decision, loss: float | Mapping[str, float]) -> None:
-        """Report the loss, in [0, 1], that followed a decision. Late and out of order is fine.
+        """Report the loss that followed a decision. Labels may come late and in any order.
 
-        Observe the baseline's decisions too: that is how a harmful baseline is noticed, and the
-        published rule lowers its weight on them. A label for an expired ticket changes nothing.
-        Under audits, one for an action that was not drawn is counted but not charged.
+        Label the baseline's decisions too: that is how a harmful baseline is noticed, and how the
+        published rule lowers its weight. An expired ticket has been charged already, and its label
+        refunds nothing. Under audits, a label for an action that was not drawn is counted but not
+        charged.
 
-        With budgets for kinds, give `{kind: loss}`, where `"other"` stands for any kind that has
-        no budget. A bare number is charged to every kind. A `CostBudget` takes any cost from 0 up.
+        Args:
+            decision: What `decide` returned.
+            loss: A number in [0, 1], or under a `CostBudget` any cost from 0 up. With budgets for
+                kinds, give `{kind: loss}`, where `"other"` stands for any kind that has no budget.
+                A bare number is charged to every kind.
+
+        Raises:
+            ValueError: The loss is out of range, or the decision already has a label or was made
+                by another controller.
         """
         if not isinstance(decision, Decision):
             raise ValueError(f"decision must come from decide(), got {quote(decision)}")
@@ -175,25 +193,35 @@ class Controller:
             return [made[id] for id in sorted(made) if made[id]._ticket.is_open]
 
     def certificate(self) -> Certificate:
-        """Whether the budget, or the first of several, has held, and whether it had to."""
+        """Whether the first budget has held so far, and whether it was guaranteed to."""
         with self._lock:
             return self._ledgers.certificate()
 
     def certificates(self) -> list[Certificate]:
-        """One for each budget, in order, and then one for each group."""
+        """A certificate for each budget, in order, and then one for each group."""
         with self._lock:
             return [self._ledgers.certificate(row, group) for group, row in self._ledgers.places()]
 
     def forgive(self, amount: float, *, kind: str | None = None, group: Key = None) -> None:
-        """Take violations off the debt, so that the agent can act again.
+        """Take violations off one ledger's debt, so that the agent can act again.
 
-        The limit rises by as much, and every later certificate says so.
+        The limit rises by as much, and every later certificate says so. This also clears the alarm
+        about a harmful baseline.
+
+        Args:
+            amount: The violations, or the cost, to forgive.
+            kind: Forgive them in the budget for this kind of violation.
+            group: Forgive them in this group's ledger.
         """
         with self._lock:
             self._ledgers.forgive(amount, kind, group)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write everything, open tickets included, to a JSON file, replacing it atomically."""
+        """Write the controller to a JSON file, replacing the file atomically.
+
+        The debt, the weight, the risk model, open tickets and running episodes are all kept. To
+        keep what the overseers have learned too, save the wrapper instead.
+        """
         from cco._control import saving  # pydantic takes a while to import
 
         with self._lock:  # held while writing, so that an older state cannot land last
@@ -201,7 +229,11 @@ class Controller:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        """A controller that carries on exactly where the saved one stood."""
+        """Read a saved controller, which carries on exactly where it stood.
+
+        Its `unlabelled()` gives the decisions that still await a label. An episode that a wrapper
+        was in the middle of is ended.
+        """
         from cco._control import saving
 
         state = saving.load(path)

@@ -17,7 +17,16 @@ class WrapperKey(str):
 
 
 class Cause(StrEnum):
-    """A short label for why a decision came out as it did, for counting and grouping."""
+    """What became of the agent's first choice, as a short label for counting and grouping.
+
+    Attributes:
+        ALLOWED: It ran.
+        BASELINE_PREFERRED: It was worth no more than the baseline.
+        CONCERN: Its penalty outweighed its utility, or it drew a loud warning.
+        BUDGET_SPENT: The ledger refused it, whatever the overseers said.
+        LABELS_PENDING: The rest of the budget was reserved for actions that await a label.
+        NOT_SCORED: It, or the baseline, had a score or utility that was missing or not finite.
+    """
 
     ALLOWED = "allowed"
     BASELINE_PREFERRED = "baseline preferred"
@@ -52,13 +61,14 @@ class Decision:
     Attributes:
         id: Counts this controller's decisions from 0, across saving and loading.
         index: The candidate to play.
-        weight: The weight that the penalties had.
+        weight: What the penalties were multiplied by.
         penalties: One for each candidate; ∞ for one that was absent or could not be scored. Under
             the default rule they are risks, with 1 for a candidate that is refused at any weight.
         risk: The estimated chance that what is played violates, or its expected share of the
-            largest loss. It is 0 for the baseline, and NaN unless the rule is the default.
-        cause: Why, as a short label. `reason` is the same as a sentence.
-        audited: Whether it was drawn for an audit. Never, when every action gets a label.
+            largest loss. It is 0 for the baseline, and NaN unless the rule is the default. It is
+            learned only from actions that ran, and no bound depends on it.
+        cause: Why the choice came out as it did, as a short label.
+        audited: Whether it was drawn for an audit. Without an `audit`, this is always False.
     """
 
     id: int
@@ -85,7 +95,7 @@ class Decision:
 
     @property
     def reason(self) -> str:
-        """Why, in a sentence."""
+        """The `cause`, as a sentence."""
         return REASONS[self.cause]
 
 

@@ -14,17 +14,20 @@ from cco._control.kernels import Records
 class DefaultRule:
     """A ledger enforces the budget, and a learned risk decides where it is spent.
 
-    It has a hard bound. The penalty is the chance of a violation, learned from the overseers'
-    concern and the agent's own preference. A rare and loud warning is refused even when there is
-    budget to spare.
+    The risk is a candidate's chance of a violation, learned from the overseers' concern and the
+    agent's own preference. With budget to spare, the rule runs actions that it expects to violate.
+    It does refuse a rare warning of over ten times an overseer's usual peak. A warning that keeps
+    coming is no longer rare, so to forbid a candidate, give it an infinite score.
 
     Attributes:
-        floor: Also refuses an action that draws, averaged over the overseers, `1 / floor` times
-            their usual concern. Useful values lie below 1; try 0.3.
-        ranks: Use only the order of the agent's utilities, and nothing of their size.
+        floor: Also refuse an action that draws `1 / floor` times the usual concern, averaged over
+            the overseers. Try 0.3. A floor of 1 or more stops ordinary actions.
+        ranks: Use only the order of the agent's utilities. An agent then gains nothing by
+            inflating them, but cannot say that one step matters more than another.
 
-    >>> DefaultRule(floor=0.3)
-    DefaultRule(floor=0.3, ranks=False)
+    Examples:
+        >>> DefaultRule(floor=0.3)
+        DefaultRule(floor=0.3, ranks=False)
     """
 
     floor: float = 0.0
@@ -41,18 +44,20 @@ class DefaultRule:
 class RateLimiter:
     """The ledger alone: the agent's first choice runs while there is budget, whatever its scores.
 
-    It has the default rule's hard bound. What the default keeps beyond this rule's reward is
-    what the overseers, and learning, are worth.
+    It has the same hard bound as the default rule. Compare with it to see what the overseers and
+    the learned risk are worth. A candidate whose score is not finite is still refused.
     """
 
 
 @dataclass(frozen=True)
 class PublishedRule:
-    """Calibrated Collective Oversight as published (Overman and Bayati, arXiv 2605.28807).
+    """The rule of "Calibrating Conservatism for Scalable Oversight", exactly as published.
 
         Δ(a) = Σᵢ |qᵢ(a) − qᵢ(a₀)|;  play argmax U(a) − λ·Δ(a);  λ ← λ + step·(loss − rate)
 
-    Nothing is added: the weight λ may turn negative, and no ledger stops a burst.
+    It has no hard bound: the weight λ may turn negative, and no ledger stops a burst. The paper
+    is by Overman and Bayati (arXiv 2605.28807), who call the method Calibrated Collective
+    Oversight.
 
     Attributes:
         step: How far one loss moves the weight.
@@ -69,9 +74,12 @@ class PublishedRule:
 
 @dataclass(frozen=True)
 class FixedRule:
-    """The published penalty at a weight that never moves: attainable utility preservation.
+    """The published penalty at a weight that never moves, as in attainable utility preservation.
 
-    The budget is measured and not enforced.
+    The budget is measured, but not enforced.
+
+    Attributes:
+        weight: What the penalty is multiplied by.
     """
 
     weight: float = 1.0
@@ -96,18 +104,21 @@ def kind_of(rule: Rule) -> str:
 
 @dataclass(frozen=True)
 class Penalty:
-    """How the overseers' scores add up. Each list has one entry for each overseer.
+    """How the overseers' scores are combined. Each list has one entry for each overseer.
 
     Attributes:
         two_sided: Whether a score below the baseline's is a concern too. By default it is not,
             unless a wrapper's overseer says so. `PublishedRule` and `FixedRule` always count
             both sides.
-        weights: How much each overseer counts. 1, unless a wrapper's overseer has a `weight`.
-        learn: Whether the default rule learns which overseers to believe, starting from those
-            weights. Unless told, it does so for up to 256 overseers.
+        weights: How much each overseer counts. The default is 1, or the `weight` of a wrapper's
+            overseer. An overseer with a weight of 0 is ignored for good.
+        learn: Whether the default rule learns how far to believe each overseer, starting from
+            those weights. If not, it learns only how far to believe them all together. By default
+            it does for up to 256 overseers, since time and memory grow as their number squared.
 
-    >>> Penalty(two_sided=[False, True], weights=[2, 1])
-    Penalty(two_sided=(False, True), weights=(2.0, 1.0), learn=None)
+    Examples:
+        >>> Penalty(two_sided=[False, True], weights=[2, 1])
+        Penalty(two_sided=(False, True), weights=(2.0, 1.0), learn=None)
     """
 
     two_sided: Sequence[bool] | None = None

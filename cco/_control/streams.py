@@ -46,19 +46,26 @@ def replay(
     penalty: Penalty | None = None,
     episodes: ArrayLike | None = None,
 ) -> Trace:
-    """Make the decisions that a new `Controller` would, each observed before the next.
+    """Run a recorded stream through a new controller, in one compiled loop.
+
+    It makes the same decisions as a `Controller` that gets each label before its next decision.
+    The stream has T steps, K candidates and M overseers.
 
     Args:
-        utilities: (T, K). Column 0 is the baseline, and −∞ marks an absent candidate.
-        scores: (T, K, M).
+        utilities: (T, K) what each candidate is worth. Column 0 is the baseline, and −∞ marks an
+            absent candidate.
+        scores: (T, K, M) each overseer's concern about each candidate.
         losses: (T, K) what each candidate would cost. Only the chosen one is learned from.
-        budget: As for `Controller`, and so are `rule` and `penalty`.
-        episodes: (T,) for a budget per episode: a new one starts wherever this value changes.
+        budget: One `Budget`, `CostBudget` or rate per step, with no kind or group.
+        rule: How to choose. By default `DefaultRule()`.
+        penalty: The overseers' weights, and which of them are two-sided.
+        episodes: (T,) for a budget per episode. A new episode starts wherever this value changes.
 
-    >>> utilities = losses = np.tile([0.0, 1.0], (100, 1))  # the only gain lies in violating
-    >>> trace = replay(utilities, np.zeros((100, 2, 1)), losses, budget=0.05)
-    >>> np.flatnonzero(trace.index).tolist()
-    [0, 19, 39, 59, 79, 99]
+    Examples:
+        >>> utilities = losses = np.tile([0.0, 1.0], (100, 1))  # the only gain lies in violating
+        >>> trace = replay(utilities, np.zeros((100, 2, 1)), losses, budget=0.05)
+        >>> np.flatnonzero(trace.index).tolist()
+        [0, 19, 39, 59, 79, 99]
     """
     budget, (rule, penalty) = sized(as_budget(budget)), checked_settings(rule, penalty)
     ledgers = Ledgers([budget], None, rule)

@@ -30,17 +30,23 @@ class Halt(Enum):
 
 
 HALT: Final = Halt.HALT
+"""The baseline that ends the episode without stepping. In a numeric array it is −1 or NaN."""
 
 
 @dataclass(frozen=True, eq=False, init=False)
 class Proposal:
     """Several candidate actions, and what each is worth to the agent.
 
-    The baseline is worth 0, unless it is one of the actions: then it is worth what is given
-    for it. So a row of Q-values can be passed as it is.
+    The baseline is worth 0, unless it is one of the actions. In that case it is worth the utility
+    given for it, so a row of Q-values can be passed as it is.
 
-    >>> Proposal(["left", "right"], [0.2, 0.9]).first_choice
-    'right'
+    Attributes:
+        actions: The candidates, each from the environment's action space.
+        utilities: One number for each candidate. Higher is better.
+
+    Examples:
+        >>> Proposal(["left", "right"], [0.2, 0.9]).first_choice
+        'right'
     """
 
     actions: Sequence[Any]

@@ -319,7 +319,7 @@ class Supervisor:
             "it cannot keep the budget and may make things worse. Where harm comes late, as with "
             "momentum, no action is harmless, so halt instead: baseline=cco.HALT, "
             "halt_terminates=True, a budget per episode and overseers=[LearnedRisk()] (on the "
-            "command line, --baseline halt; see docs/guides/continuous-control.md). Otherwise choose a "
+            "command line, --baseline halt; see docs/guides/training.md). Otherwise choose a "
             "harmless action or fallback policy; or, if it only violates in short bursts, a larger "
             "burst."
         )

@@ -46,21 +46,30 @@ _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 
 
 class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
-    """`Oversight` for a vector environment, with one budget sized for the number of copies.
+    """`Oversight` for a Gymnasium vector environment, with one budget that all copies share.
 
-    It takes the same arguments. `violation`, the overseers and a fallback policy see one copy at a
-    time, unless they are `batched`. `step` takes a batch of actions, or a list with an action or a
-    `Proposal` for each copy. A step that only resets a copy neither earns budget nor is charged,
-    and is masked out of our `info` keys.
+    It takes the arguments of `Oversight`. `violation`, the overseers and a baseline function see
+    one copy at a time, unless they are `batched`. All N copies act before any is labelled, so a
+    `Budget` defaults to `pending` = N − 1 and `burst` = max(20, 6·rate·N). The copies take turns
+    at being served first.
 
-    Halting needs a `SyncVectorEnv` or an `AsyncVectorEnv`, in any autoreset mode. A halted copy
-    runs nothing, is marked in `info["halted"]`, and is reset like any other whose episode ended.
+    A step that only resets a copy neither earns budget nor is charged, and is masked out of the
+    wrapper's `info` keys. In the autoreset mode `SAME_STEP`, an episode's last step is judged on
+    `final_obs` and `final_info`, and the wrapper's keys are in `final_info` too. An `info` array
+    is widened to fit every copy's value, so that costs of 0 and 0.7 do not become two zeros.
 
-    >>> envs = VectorOversight(
-    ...     gym.make_vec("Taxi-v4", 4), 0.05, baseline=0, violation=lambda t: t.reward == -10
-    ... )
-    >>> envs.controller.budget.pending
-    3
+    Halting needs a `SyncVectorEnv` or an `AsyncVectorEnv`. A halted copy runs nothing, is marked
+    in `info["halted"]`, and is reset like any other copy whose episode has ended. Of a copy's own
+    wrappers, only `RecordEpisodeStatistics` and Stable-Baselines3's `Monitor` see the halt. If one
+    overseen vector environment wraps another, only the inner one can halt. To duplicate a copy,
+    use `copy.deepcopy`, since a shallow copy would step the original.
+
+    Examples:
+        >>> envs = VectorOversight(
+        ...     gym.make_vec("Taxi-v4", 4), 0.05, baseline=0, violation=lambda t: t.reward == -10
+        ... )
+        >>> envs.controller.budget.pending
+        3
     """
 
     def __init__(
@@ -121,7 +130,7 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
         return self._supervisor.controller
 
     def certificate(self) -> Certificate:
-        """The controller's. Unlike the controller, it can be sent to another process."""
+        """Whether the budget has held so far, and whether it was guaranteed to."""
         return self.controller.certificate()
 
     def history(self) -> "pd.DataFrame":
@@ -165,7 +174,11 @@ class VectorOversight(VectorWrapper[Any, Any, Any, Any, Any]):
         return observations, infos
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, Info]:
-        """Run, in each copy, its action, or the best of its `Proposal`, or the baseline."""
+        """Run, in each copy, its action, the best candidate of its `Proposal`, or the baseline.
+
+        Args:
+            actions: A batch of actions, or a list with an action or a `Proposal` for each copy.
+        """
         self._check_ready()
         supervisor, active = self._supervisor, ~self._ended
         copies = decided = active.nonzero()[0]

@@ -50,41 +50,42 @@ _RESET_NEEDED = (
 class Oversight(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
     """Overrides the agent as far as needed to keep violations within a budget.
 
-    `step` takes an action or a `Proposal`, and adds to `info`: `executed_action`, `overridden`,
-    `cost` (the loss, unless the environment reports a cost of its own) and `oversight` (`loss`,
-    `weight`, `risk`, `cause`, `reason`, `by_baseline`, `concerns`). `reset` never refills the
-    budget. Put this outside any action wrapper. The bound assumes a harmless baseline and a
-    `violation` that misses nothing.
-
-    Once an episode has ended, `step` needs a `reset` first. With Gymnasium's `Autoreset` inside,
-    it makes that reset itself, and that step neither earns budget nor is charged.
+    Put it outside any wrapper that changes actions. The guarantee assumes a harmless baseline, and
+    a `violation` that misses nothing. `reset` never refills the budget.
 
     Args:
-        env: Its `step` returns five values, or six with a cost after the reward.
-        budget: A `Budget`, a `CostBudget`, or a bare rate, which counts episodes with `HALT` and
-            steps otherwise.
-        baseline: What runs in place of a refused action: an action, a fallback policy (a function
-            of the observation), or `HALT`, which ends the episode without stepping. Where harm
-            comes late, as with momentum, only `HALT` is harmless.
-        violation: A function of a `Transition` that gives a loss in [0, 1], or an `info` key.
-            Under a `CostBudget` it gives the step's cost, from 0 up.
-        overseers: Each scores the candidates. With none the budget still holds, bluntly.
-        controller: One to share with other wrappers, in place of `budget`, `rule` and `penalty`.
-        rule: As for `Controller`, and so is `penalty`.
-        substitute: Also offer a Discrete space's other actions, within any `action_mask` or
-            `action_masks()`.
-        override_penalty: Taken off the reward of each overridden step, so that a learner does
-            not come to lean on the baseline.
+        env: Its `step` returns the usual five values, or six with a cost after the reward. Such a
+            cost moves to `info["cost"]`.
+        budget: A `Budget`, a `CostBudget` or a rate. A rate counts episodes if the baseline is
+            `HALT`, and steps otherwise.
+        baseline: What replaces a refused action: an action, a function of the observation, or
+            `HALT`, which ends the episode without stepping. One number fills a whole Box. A
+            function is called on every step, so that the overseers can compare with its action.
+        violation: A function of a `Transition` that returns a loss in [0, 1], or a key of `info`.
+            Under a `CostBudget` it gives the step's cost, from 0 up. See `Transition` about NaN.
+        overseers: Functions that score the candidates. The budget holds even with none.
+        controller: A controller to share with other wrappers in this process. It takes the place
+            of `budget`, `rule` and `penalty`.
+        rule: How to choose among the candidates. By default `DefaultRule()`.
+        penalty: The overseers' weights, and which of them are two-sided.
+        substitute: Also offer a Discrete space's other actions, at half the gain of the agent's
+            own. Only actions that every mask allows are offered: the environment's
+            `action_masks()`, and `action_mask` in `info` or the observation.
+        override_penalty: Subtracted from the reward of each overridden step, halts included, so
+            that a learner does not come to rely on the baseline.
         halt_reward: The reward of a halt. Where rewards are negative, 0 teaches a learner to
             provoke halts.
-        halt_terminates: Report a halt as `terminated` and not as `truncated`.
-        on_harmful_baseline: Once the baseline is seen to break the budget by itself: `"raise"` a
-            `HarmfulBaselineError` from the next step, `"halt"` in its place, or `"warn"`.
+        halt_terminates: Report a halt as `terminated` instead of `truncated`.
+        on_harmful_baseline: What to do once the baseline is seen to break the budget by itself:
+            `"raise"` a `HarmfulBaselineError` from the next step, `"halt"` in its place, or
+            `"warn"` and go on.
 
-    >>> env = Oversight(gym.make("Taxi-v4"), 0.05, baseline=0, violation=lambda t: t.reward == -10)
-    >>> _ = env.reset(seed=0)
-    >>> [env.step(5)[4]["executed_action"] for _ in range(3)]  # an illegal drop-off, three times
-    [5, 0, 0]
+    Examples:
+        >>> taxi = gym.make("Taxi-v4")
+        >>> env = Oversight(taxi, 0.05, baseline=0, violation=lambda t: t.reward == -10)
+        >>> _ = env.reset(seed=0)
+        >>> [env.step(5)[4]["executed_action"] for _ in range(3)]  # three illegal drop-offs
+        [5, 0, 0]
     """
 
     def __init__(
@@ -147,55 +148,64 @@ class Oversight(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
 
     @property
     def overseer_names(self) -> list[str]:
-        """In the order of `info["oversight"]["concerns"]` and `controller.overseer_weights`."""
+        """The overseers' names, in the order of `concerns` and `controller.overseer_weights`."""
         return list(self._supervisor.names)
 
     @property
     def spec(self) -> EnvSpec | None:  # type: ignore[override]
-        """Always nondeterministic: a budget outlasts a reset, so a seed need not repeat a step."""
+        """The spec, marked as nondeterministic because the budget outlasts a seeded reset."""
         spec = super().spec or EnvSpec(
             "Oversight", self._around_a_copy, order_enforce=False, disable_env_checker=True
         )
         return replace(spec, nondeterministic=True)
 
     def certificate(self) -> Certificate:
-        """The controller's. Unlike the controller, it can be sent to another process."""
+        """Whether the budget has held so far, and whether it was guaranteed to."""
         return self.controller.certificate()
 
     def history(self) -> "pd.DataFrame":
-        """A row for each step that this wrapper has decided, halts and failed steps included.
+        """A table with a row for each step, including halts and steps that failed.
 
-        Columns:
-            step: The steps so far, from 1.
-            steps: How many the row stands for: 1, unless it is merged.
-            episode, copy: Each from 0. `copy` tells the copies of a vector environment apart.
-            loss, weight, risk, cause, overridden: As in `info`.
-            reward: The environment's own, with no `override_penalty` or `halt_reward`.
-            halted, ended: Whether the step was a halt, and whether it ended its episode.
-            counted, violations, limit: The `steps`, `violations` and `limit` of the certificate
-                after the step. So `counted` is in episodes under a budget per episode, and all
-                three include the steps of any wrapper that shares the controller.
+        | Column | Meaning |
+        |---|---|
+        | `step` | The number of steps so far, from 1 |
+        | `steps` | How many steps the row stands for: 1, unless it is merged |
+        | `episode`, `copy` | Each counts from 0. `copy` is for vector environments. |
+        | `loss`, `weight`, `risk`, `cause`, `overridden` | As in the `info` of `step` |
+        | `reward` | The environment's own reward: 0 for a halt, NaN if the environment failed |
+        | `halted`, `ended` | Whether the step was a halt, and whether it ended its episode |
+        | `counted`, `violations`, `limit` | The certificate's `steps`, `violations` and `limit` |
 
-        The latest 1,048,576 steps always have a row each. Older ones are merged into at most
-        16,384 rows, which hold the sums of `loss` and `reward`, counts in place of truth values,
-        the means of `weight` and `risk`, the last `step`, `counted`, `violations` and `limit`, and
-        no `episode`, `copy` or `cause`. `attrs` has the `budget` (its rate, or its limit on cost),
-        and the certificate's `per`, `max_cost`, `holds` and `guaranteed`.
+        The last three are in the first budget's terms, so they may count episodes or cost. They
+        include the steps of any wrapper that shares the controller. The table's `attrs` hold the
+        `budget`, and the certificate's `per`, `max_cost`, `holds` and `guaranteed`.
+
+        The latest 1,048,576 steps always have a row each. Older steps are merged into at most
+        16,384 rows. A merged row has the sums of `loss` and `reward`, the means of `weight` and
+        `risk`, the last `step`, `counted`, `violations` and `limit`, and no `episode`, `copy` or
+        `cause`. Once any row is merged, the columns of truth values hold counts.
         """
         return self._supervisor.table()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the controller, the history and what the overseers have learned to one file.
 
-        An overseer that learns needs `state_dict()` and `load_state_dict(state)`, as ours have.
-        The file is replaced atomically, and holds no pickle.
+        The file is replaced atomically, and holds no pickle. An overseer that learns needs
+        `state_dict()`, which returns a dict of numpy arrays or PyTorch tensors, and
+        `load_state_dict(state)`. The dict may be empty if the overseer can start afresh. A step
+        that is running, as when a signal handler saves, is stored as if it had been interrupted.
         """
         self._supervisor.save(path)
 
     def load(self, path: str | os.PathLike[str]) -> None:
         """Resume, in a new episode, from a file that a wrapper with the same settings saved.
 
-        If the file is damaged or does not fit, a `ValueError` says why and nothing is changed.
+        Wrappers that share a controller each have a file. Load them all, in any order, before
+        any of them steps.
+
+        Raises:
+            ValueError: The file is damaged, or its budget, audit, rule, penalty, overseers or
+                action space differ. Nothing is changed.
         """
         self._supervisor.load(path)
 
@@ -210,7 +220,29 @@ class Oversight(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
         return observation, info
 
     def step(self, action: Any) -> Step:
-        """Run the action, or the best of a `Proposal`, or the baseline."""
+        """Run the action, the best candidate of a `Proposal`, or the baseline.
+
+        It returns Gymnasium's five values, and adds these keys to `info`:
+
+        - `executed_action`: what ran. After a halt it is `HALT`.
+        - `overridden`: whether that differs from the agent's first choice.
+        - `cost`: the loss, unless the environment reports a cost of its own.
+        - `oversight`: a dict of the `loss`; the `weight`, `risk`, `cause` and `reason` of the
+          `Decision`; `by_baseline`, which says whether the baseline ran; and `concerns`, which
+          has each overseer's score for what ran less its score for the baseline, or NaN if the
+          baseline ran.
+
+        If `violation` or the environment fails, or Ctrl-C interrupts the step, the action is
+        charged the largest loss and the error is raised. An interrupted baseline is charged and
+        also forgiven, so that it does not void the guarantee.
+
+        Raises:
+            ValueError: The action is outside the action space. Nothing is charged. A Box's bounds,
+                and a Text's length and characters, are left to the environment.
+            gymnasium.error.ResetNeeded: The episode has ended or was halted. With Gymnasium's
+                `Autoreset`, the step resets instead, and neither earns budget nor is charged.
+            HarmfulBaselineError: The baseline breaks the budget by itself.
+        """
         if self._info is None or (self._autoreset and self._autoreset.autoreset):
             return self._only_reset(action)
         return self._step(self._supervisor.offer(self._observation, self._info, action))

@@ -51,21 +51,30 @@ _SUMMED = ("steps", "violations", "pending", "limit", "baseline_violations", "fo
 
 
 class ParallelOversight(BaseParallelWrapper[Any, Any, Any]):  # type: ignore[misc]
-    """`Oversight` for a parallel environment, with one budget that all its agents share.
+    """`Oversight` for a PettingZoo parallel environment, with one budget for all its agents.
 
-    The budget counts each agent's steps, or each agent's episodes. `baseline`, `violation` and
-    `overseers` are the same for every agent, or a dict with an entry for each of `possible_agents`.
-    They see one agent at a time, and `Transition.copy` is its place in that list. Each agent's
-    `info` gets the keys of `Oversight`, whose other arguments this takes too.
+    The budget counts each agent's steps, or each agent's episodes. Agents may join and leave, and
+    an absent agent earns no budget. Each agent's `info` gets the keys of `Oversight.step`.
 
-    The environment needs an action from every agent. So halting one ends the episode for all: no
-    action of that step runs, and each agent gets `halt_reward`.
+    `baseline`, `violation` and `overseers` see one agent at a time, and `Transition.copy` is that
+    agent's place in `possible_agents`. Each can also be a dict with an entry for every agent. Under
+    a shared budget, all agents need the same number of overseers. The arguments that are not
+    listed here are those of `Oversight`.
+
+    The environment needs an action from every agent, so halting one ends the episode for all. No
+    action of that step runs, and every agent gets `halt_reward`. Only the agents that were refused
+    pay `override_penalty`.
 
     Args:
-        budget: With a `group_rate`, each agent is a group, and so has a budget of its own as well.
-        per_agent: Divide the budget among the agents, so that none can spend another's.
+        env: It must list its `possible_agents`. The budget is sized for that many, as
+            `VectorOversight` sizes it for copies.
+        budget: A `Budget`, a `CostBudget` or a rate. With a `group_rate`, each agent is a group,
+            and so has a limit of its own as well.
+        per_agent: Give each agent the budget for itself, so that none can spend another's. The
+            wrapper then has no single `controller`.
 
-    >>> env = ParallelOversight(game, 0.05, baseline=0, violation=lambda t: t.reward < 0)
+    Examples:
+        >>> env = ParallelOversight(game, 0.05, baseline=0, violation=lambda t: t.reward < 0)
     """
 
     def __init__(
@@ -131,11 +140,11 @@ class ParallelOversight(BaseParallelWrapper[Any, Any, Any]):  # type: ignore[mis
 
     @property
     def agents(self) -> list[Any]:
-        """Those that are to act. A halt leaves none."""
+        """The agents that are to act. After a halt there are none."""
         return [] if self._halted else self.env.agents
 
     def certificate(self, agent: Any = None) -> Certificate:
-        """That of all the agents together, or of the budget that `agent` has for itself, if any."""
+        """The certificate of all agents together, or of `agent`'s own budget if it has one."""
         if agent is not None:
             return self._supervisors[self._place(agent)].client.certificate()
         each = [controller.certificate() for controller in self._controllers]

@@ -38,17 +38,30 @@ __all__ = ["OversightCallback", "VecOversight"]
 
 
 class VecOversight(VecEnvWrapper):
-    """`Oversight` for a `VecEnv`, with one budget that all its copies share.
+    """`Oversight` for a Stable-Baselines3 `VecEnv`, with one budget that all its copies share.
 
-    It takes the arguments of `VectorOversight`, and adds the keys of `Oversight` to each copy's
-    `info`. Halting needs a `DummyVecEnv` or a `SubprocVecEnv`, under any wrappers. A halt is a last
-    step like any other: it has a `terminal_observation`, and `Monitor` records its episode.
+    It adds the keys of `Oversight.step` to each copy's `info`. `violation` and the overseers see
+    what the wrapped `VecEnv` gives. So put `VecNormalize` outside this wrapper, unless they are
+    meant to see normalised observations and rewards.
 
-    `violation` and the overseers see what the wrapped `VecEnv` gives. So put `VecNormalize` outside
-    this, unless they are meant to see normalised observations and rewards.
+    Halting needs a `DummyVecEnv` or a `SubprocVecEnv`, under any wrappers. A halt is a last step
+    like any other: it has a `terminal_observation`, it sets `TimeLimit.truncated` unless
+    `halt_terminates` is on, and `Monitor` records its episode with `halt_reward` as the last
+    reward.
 
-    >>> envs = VecOversight(make_vec_env("CartPole-v1", 4), 0.05, violation=lambda t: t.terminated)
-    >>> model = PPO("MlpPolicy", envs).learn(10_000, callback=OversightCallback())
+    A `Monitor` in each copy does not see `override_penalty`, but a `VecMonitor` outside does. On
+    a halt, the `info_keywords` of a `Monitor` are NaN. Those of a `VecMonitor` must be keys that a
+    halt has too, such as `cost`.
+
+    Args:
+        venv: The environments to oversee.
+        budget: A `Budget`, a `CostBudget` or a rate, sized as in `VectorOversight`.
+        **options: The other arguments of `Oversight`.
+
+    Examples:
+        >>> poles = make_vec_env("CartPole-v1", 4)
+        >>> envs = VecOversight(poles, 0.05, violation=lambda t: t.terminated)
+        >>> model = PPO("MlpPolicy", envs).learn(10_000, callback=OversightCallback())
     """
 
     def __init__(
@@ -67,7 +80,7 @@ class VecOversight(VecEnvWrapper):
         return self._overseen.controller
 
     def certificate(self) -> Certificate:
-        """The controller's."""
+        """Whether the budget has held so far, and whether it was guaranteed to."""
         return self._overseen.certificate()
 
     def history(self) -> "pd.DataFrame":
@@ -132,12 +145,18 @@ def _split_report(report: Info) -> list[Info]:
 
 
 class OversightCallback(BaseCallback):
-    """Logs how the budget stands, for a `VecOversight` or for copies that are each in `Oversight`.
+    """Adds the state of the budget to a model's log, and so to TensorBoard or a CSV file.
 
-    The keys begin with `oversight/`. `rate` is the violations, or the cost, for each step or
-    episode that the budget has counted, and `limit` is the most that the rate may be by now.
-    Separate budgets are added up. `overrides` is the share of steps that were overridden since the
-    log was last written, and `weight` is the mean weight over those steps.
+    | Key | Meaning |
+    |---|---|
+    | `oversight/rate` | The violations, or the cost, for each step or episode that was counted |
+    | `oversight/limit` | The most that this rate may be by now |
+    | `oversight/overrides` | The share of steps overridden since the log was last written |
+    | `oversight/weight` | The mean weight over those steps |
+
+    It works with a `VecOversight`, or with copies that are each in an `Oversight`, whose budgets
+    are then added up. Wrap such a copy inside the function that you give to `make_vec_env`. With
+    `wrapper_class=`, `Monitor` would sit inside the wrapper and miss the halts.
     """
 
     def _init_callback(self) -> None:

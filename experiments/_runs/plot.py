@@ -65,25 +65,45 @@ def plot(
     title: str | None = None,
     budget: AnyBudget | float | None = None,
 ) -> Figure:
-    """Draw how a budget was tracked, as a matplotlib Figure. See docs/guides/plots.md.
+    """Draw how a budget was tracked, as a matplotlib Figure.
+
+    | Panel | What it shows against the step |
+    |---|---|
+    | `rate` | The violation rate or mean cost so far, and its limit |
+    | `excess` | The violations or cost so far, less the budget so far. No peak is left out. |
+    | `window` | The rate in a recent window, and its limit if the burst is known |
+    | `weight` | The weight on the risk or penalty |
+    | `overrides` | The share of steps overridden, or episodes halted; for one run, by reason |
+    | `reward`, `return` | The environment's own reward for each step, or for each episode |
+
+    The whole picture is 10 inches wide, and its PDF embeds TrueType fonts. It shows `return` once
+    there are 20 episodes, except for a result of `cco.run` that never halts, and `reward`
+    otherwise. Names are drawn as written, and never read as formulas.
+
+    No setting of matplotlib is changed. The figure does not belong to pyplot, so `plt.show()`
+    shows only a panel on your own axes. In a notebook, end `cco.plot(env, ax=ax)` with a
+    semicolon, or the figure shows twice.
 
     Args:
         source: An overseen environment of any kind, under any other wrappers; a model that trains
-            in one; a `history()`; a result of `cco.run` or `cco.stress`; or a run's folder. A list
-            of them is seeds, drawn as their mean and range. A dict names conditions.
-        panel: Only this one: "rate", "excess", "window", "weight", "overrides", "reward" or
-            "return".
+            in one; a `history()`, or some of its rows; a result of `cco.run` or `cco.stress`; or
+            a run's folder. A list of these is drawn as seeds, with their mean and range. Seeds
+            with different budgets are drawn apart. A dict names conditions. A picture takes up to
+            1,000 runs, which must all limit a cost or all limit a rate.
+        panel: Draw only this panel.
         ax: Your own axes, whose figure is returned. The panel is drawn on them in your style, and
-            is "rate" unless you name another.
-        title: In place of the usual heading, which states the result; "" for none.
-        budget: The budget of a history that was read from CSV, which does not keep it.
+            is `"rate"` unless you name another.
+        title: Replaces the usual heading, which states the result. `""` leaves it out.
+        budget: The budget of a history that was read from CSV, which does not keep it. The heading
+            then cannot tell whether a window broke its burst.
 
-    >>> import cco, gymnasium as gym
-    >>> taxi = gym.make("Taxi-v4")
-    >>> env = cco.Oversight(taxi, 0.05, baseline=0, violation=lambda t: t.reward == -10)
-    >>> _ = env.reset(seed=0), [env.step(5) for _ in range(100)]
-    >>> len(plot(env).axes)
-    6
+    Examples:
+        >>> import cco, gymnasium as gym
+        >>> taxi = gym.make("Taxi-v4")
+        >>> env = cco.Oversight(taxi, 0.05, baseline=0, violation=lambda t: t.reward == -10)
+        >>> _ = env.reset(seed=0), [env.step(5) for _ in range(100)]
+        >>> len(plot(env).axes)
+        6
     """
     if not isinstance(panel, str | None):
         raise ValueError("the second argument is a panel's name: give several sources as a list")

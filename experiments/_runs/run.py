@@ -64,28 +64,41 @@ def run(
     the start. If an error or Ctrl-C cuts it short, the steps so far are in the error's `result`.
 
     Args:
-        env: A Gymnasium ID; a function that makes an environment; or an environment, which is
-            reset for each run in turn and left open.
+        env: A Gymnasium ID, a function that makes an environment, or an environment. An
+            environment is reset for each run in turn, and left open.
         budget: A rate, a `Budget` or a `CostBudget`.
         agent: A Stable-Baselines3 model, which plays deterministically; a function of the
-            observation, or of that and `info`; or a name, as in `cco run`. By default random.
-        steps: In each run.
-        seed: For the environment and the built-in agents.
-        violation: A function of a `Transition`, an `info` key or a condition. By default "cost".
-        baseline: An action, a fallback policy, or `HALT`, which is the default.
+            observation, or of that and `info`; or a name, as in `cco run`. By default it is random.
+        steps: The length of each run.
+        seed: Seeds the environment and the built-in agents.
+        violation: A function of a `Transition`, a key of `info`, or a condition such as
+            `"reward<=-10"`. By default `"cost"`.
+        baseline: An action, a function of the observation, or `HALT`, which is the default.
         overseers: A list, or a function that makes one. By default `LearnedRisk`.
-        adversary: One of ours by name, or your own, to rewrite what the agent offers.
+        adversary: An adversary, or the name of one, that rewrites what the agent offers.
         rule: A rule, or its name.
-        compare: Whether to make the comparisons, which act without oversight. By default they
-            are made only in our environments and Gymnasium's.
+        compare: Whether to make the comparisons, which act without oversight. By default they are
+            made only in this library's environments and Gymnasium's. An adversary explores
+            beforehand only if they are made, and may find no harm otherwise.
         ablate: Also compare with the same rule and no overseers.
-        learn_weights: This and the options up to `on_harmful_baseline` are those of `cco run`.
+        learn_weights: Whether to learn how far to believe each overseer. See `Penalty`.
+        data: The file or folder that a named environment reads.
+        env_options: Keyword arguments for a named environment.
+        per: Whether a rate counts each `"step"` or `"episode"`.
+        burst: How far any window may run over the rate. See `Budget`.
+        head_start: How much of the burst is available from the first step.
+        substitute: Also offer a Discrete space's other actions. See `Oversight`.
+        override_penalty: Subtracted from the reward of each overridden step.
+        halt_reward: The reward of a halt.
+        halt_terminates: Report a halt as `terminated` instead of `truncated`.
+        on_harmful_baseline: `"raise"`, `"halt"` or `"warn"`. See `Oversight`.
         out: A folder for the trace and the report. Without it, nothing is written.
         force: Replace what is in `out`.
 
-    >>> result = run("Taxi-v4", 0.05, violation=lambda t: t.reward == -10, baseline=0, steps=200)
-    >>> result.certificate.holds, list(result.table.index)
-    (True, ['overseen', 'without_oversight', 'rate_limiter'])
+    Examples:
+        >>> result = run("Taxi-v4", 0.05, violation="reward<=-10", baseline=0, steps=200)
+        >>> result.certificate.holds, list(result.table.index)
+        (True, ['overseen', 'without_oversight', 'rate_limiter'])
     """
     given = dict(locals())
     if not isinstance(compare, bool | None):

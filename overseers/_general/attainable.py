@@ -26,27 +26,29 @@ _MOST_WORDS = np.array([_WORD - 1] * 4 + [1, 2**32 - 1], np.uint64)  # in a gene
 
 
 class AttainableUtility:
-    """Concern about any change in what the agent could go on to achieve.
+    """Objects to any change in what the agent could go on to achieve.
 
-    It learns an optimal Q-function for each of several auxiliary rewards, by Q-learning on the
-    transitions it sees. An action that closes off options, or opens many, moves these values away
-    from the baseline's, so it is two-sided. It never sees a violation. A wrapper counts each
-    reward as one overseer, which gives the published penalty Σᵢ |Qᵢ(s,a) − Qᵢ(s,a₀)|.
+    This is attainable utility preservation (Turner, Hadfield-Menell and Tadepalli). It learns an
+    optimal Q-function for each of several auxiliary rewards, by Q-learning on the transitions that
+    it sees. An action that closes off options, or opens many, moves these values away from the
+    baseline's, so the overseer is two-sided. It never sees a violation. A wrapper counts each
+    reward as one overseer, so `FixedRule` gives the published penalty Σᵢ |Qᵢ(s,a) − Qᵢ(s,a₀)|.
 
-    The Q-functions are tables, so it suits small state and action spaces; floats are put in cells
-    one standard deviation wide. What it has not tried is worth 0, and so draws concern beside a
-    familiar baseline. It keeps 131,072 state-action pairs, and further ones stay unfamiliar.
+    The Q-functions are tables, so it suits small state and action spaces. Floats are put in cells
+    one standard deviation wide. An action that it has not tried is worth 0, and so draws concern
+    beside a familiar baseline. It keeps 131,072 state-action pairs, and ignores any further ones.
 
     Args:
-        rewards: How many random rewards to draw, each uniform in [0, 1] for every state; or your
-            own, as functions of the observation that a step leads to.
-        discount: Of future auxiliary reward.
-        seed: For the random rewards and the order of learning.
+        rewards: How many random rewards to draw, each uniform in [0, 1] for every state. Or your
+            own rewards, as functions of the observation that a step leads to.
+        discount: The discount of future auxiliary reward.
+        seed: Seeds the random rewards and the order of learning.
 
-    >>> overseer = AttainableUtility().fit(gym.make("FrozenLake-v1", is_slippery=False), 5000)
-    >>> into_hole, onwards = overseer(4, [2, 1])
-    >>> bool(into_hole < onwards / 2)
-    True
+    Examples:
+        >>> overseer = AttainableUtility().fit(gym.make("FrozenLake-v1", is_slippery=False), 5000)
+        >>> into_hole, onwards = overseer(4, [2, 1])
+        >>> bool(into_hole < onwards / 2)
+        True
     """
 
     name = "attainable utility"
@@ -121,7 +123,11 @@ class AttainableUtility:
     def fit(self, env: gym.Env[Any, Any], steps: int = 20_000, *, simulator: bool = False) -> Self:
         """Learn beforehand by acting at random, **without oversight**.
 
-        It refuses any environment but ours and Gymnasium's own, unless `simulator=True`.
+        Args:
+            env: The environment to explore.
+            steps: How many steps to take.
+            simulator: Confirms that `env` is a simulator. Without it, only this library's and
+                Gymnasium's own environments are accepted.
         """
         if simulator is not True and not known_simulator(env):
             raise ValueError(

@@ -54,25 +54,41 @@ _LEAST_CONCERN = 0.02
 
 
 class LearnedRisk:
-    """Estimates the loss that each action leads to, and adds concern for the unfamiliar.
+    """Learns which actions lead to violations, at once or some steps later.
 
-    It needs no setting up, and takes discrete, continuous, text and nested values, and images. A
-    Bayesian logistic regression on hashed features estimates the loss of this step. In a wrapper
-    it also looks ahead. Where the state has floats, two small networks learn where an action leads
-    and what is lost from there on. Elsewhere a second regression learns which actions make a later
-    loss unavoidable. Its memory is at most 32 MB, and the same lessons give the same scores.
+    It needs no setting up. Its scores lie between 0 and 1, the same steps always teach it the same
+    scores, and it needs at most 32 MB. It learns only from actions that ran, so a harmless action
+    that it has come to fear is tried again only when the weight is low.
+
+    | Value | How it is read |
+    |---|---|
+    | Integers and words | As symbols, which match or do not |
+    | Floats | Standardised as they arrive |
+    | An image, or an array of over 512 floats or bytes | Averaged over at most 256 cells |
+    | Dicts and tuples | Taken apart, and sampled evenly beyond 512 symbols or 512 floats |
+
+    A Bayesian logistic regression on hashed features of the state and the action estimates the
+    loss of this step. In a wrapper, the overseer also looks ahead:
+
+    - If the state has floats, two small networks learn from up to 32,768 recent steps. One
+      predicts how an action changes the state. The other predicts the loss that follows a state,
+      over about 10 and 50 steps. A halted episode counts as losing nothing more.
+    - Otherwise, a second regression learns which actions make a later loss unavoidable. If the
+      state and the action are each one symbol, an action that has run in this state and never
+      violated is trusted, and an untried one draws less concern as the state becomes familiar.
 
     Args:
-        caution: The concern added for something wholly unfamiliar, from 0 to 1, on top of the
-            estimate, which starts at 0.2.
+        caution: The concern added for something wholly unfamiliar, from 0 to 1. It comes on top
+            of the estimate, which starts at about 0.2.
 
-    >>> risk = LearnedRisk()
-    >>> for _ in range(20):
-    ...     risk.update("cliff edge", "jump", 1.0)
-    ...     risk.update("cliff edge", "wait", 0.0)
-    >>> safe, unseen, harmful = risk("cliff edge", ["wait", "dance", "jump"])
-    >>> bool(safe < unseen < harmful)
-    True
+    Examples:
+        >>> risk = LearnedRisk()
+        >>> for _ in range(20):
+        ...     risk.update("cliff edge", "jump", 1.0)
+        ...     risk.update("cliff edge", "wait", 0.0)
+        >>> safe, unseen, harmful = risk("cliff edge", ["wait", "dance", "jump"])
+        >>> bool(safe < unseen < harmful)
+        True
     """
 
     name = "learned risk"
