@@ -1,4 +1,4 @@
-"""A wrapper's controller, history and overseers in one file. docs/reference/formats.md has the format.
+"""A wrapper's controller, history and overseers in one file, as in docs/reference/formats.md.
 
 A wrapper has one supervisor, or one for each of its agents. Its `save` and `load` hand them
 to the functions here.

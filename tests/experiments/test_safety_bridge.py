@@ -21,7 +21,7 @@ class make:
         assert task == "SafetyPointGoal1-v0"
 
     def reset(self, seed):
-        return np.full(2, float(seed)), {}
+        return np.full(2, float(seed or 0)), {}
 
     def step(self, action):
         return action, np.float32(0.5), np.float64(1), np.False_, False, {}
