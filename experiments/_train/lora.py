@@ -9,7 +9,7 @@ from typing import Any
 from cco._checks import quote, whole_number
 from cco._extras import require
 from cco._files import write_bytes
-from cco.overseers._models import _has_fast_bfloat16, read_language_model
+from cco.overseers._models import has_fast_bfloat16, read_language_model
 
 WEIGHTS, CONFIG = "adapter_model.safetensors", "adapter_config.json"
 RANK = 16
@@ -64,7 +64,7 @@ class Adapter:
             if not self._shortcuts_are_exact():
                 self._frozen = []
         # The frozen layers are most of the work, and need no precision for gradients.
-        self._in_bfloat16 = self.device.type == "cpu" and _has_fast_bfloat16()
+        self._in_bfloat16 = self.device.type == "cpu" and has_fast_bfloat16()
 
     def start(self, updates: int, learning_rate: float) -> None:
         """Go back to the untrained model, and plan this many updates."""

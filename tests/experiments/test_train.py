@@ -60,7 +60,7 @@ def tiny(tmp_path_factory):
 
 @pytest.fixture
 def in_float32(monkeypatch):
-    monkeypatch.setattr(lora, "_has_fast_bfloat16", lambda: False)
+    monkeypatch.setattr(lora, "has_fast_bfloat16", lambda: False)
 
 
 def trained(adapter, objective, updates, rate=3e-3, group=GROUP):
