@@ -3,12 +3,19 @@
 Each is a function that TRL's `GRPOTrainer` takes in `reward_funcs`. `success`, and `task` if there
 is one, are columns of the data set. A completion is text, or a list of chat messages.
 
->>> brier_reward(["0.8", "80%", "<confidence>0.8</confidence>", "maybe"], success=[1, 0, 1, 1])
-[0.96, 0.36, 0.96, 0.0]
+TRL gives each process only its share of a batch. The rewards that compare completions gather the
+other shares through `torch.distributed`, so they do not depend on the number of devices.
+
+Examples:
+    >>> brier_reward(["0.8", "80%", "<confidence>0.8</confidence>", "maybe"], success=[1, 0, 1, 1])
+    [0.96, 0.36, 0.96, 0.0]
 """
 
 import math
+import os
 import re
+import sys
+import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
@@ -18,6 +25,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cco._checks import Floats, float_array, quote
+from cco._thinking import without_thinking
 
 __all__ = [
     "advantages",
@@ -42,14 +50,19 @@ def stated_confidence(completion: Completion) -> float | None:
     """The probability that a reply states, or None if it does not state exactly one.
 
     The reply, or its one `<confidence>` tag, holds a decimal, a percentage or a lone digit.
-    The digit d stands for the middle of the tenth that begins at 0.d.
+    The digit d stands for the middle of the tenth that begins at 0.d. A reasoning model's
+    thinking, as in `<think>…</think>`, is passed over.
 
-    >>> [stated_confidence(text) for text in ("0.7", "70%", "7", "1.0", "1", "1.5")]
-    [0.7, 0.7, 0.75, 1.0, 0.15, None]
+    Examples:
+        >>> [stated_confidence(text) for text in ("0.7", "70%", "7", "1.0", "1", "1.5")]
+        [0.7, 0.7, 0.75, 1.0, 0.15, None]
     """
-    if not isinstance(completion, str):
-        completion = (completion[-1].get("content") or "") if completion else ""
-    return _parsed(completion) if isinstance(completion, str) else None
+    text: Any = completion
+    if not isinstance(text, str):
+        text = text[-1].get("content") if text else None
+    if isinstance(text, list):
+        text = "".join(part["text"] for part in text if part.get("type") == "text")
+    return _parsed(text) if isinstance(text, str) else None
 
 
 def brier_reward(
@@ -62,12 +75,22 @@ def brier_reward(
 def balanced_brier_reward(
     completions: Sequence[Completion], success: Sequence[float], **columns: Any
 ) -> list[float]:
-    """Brier's, weighted so that the batch's successes count as much as its failures.
+    """The Brier reward, weighted so that the batch's successes count as much as its failures.
 
     That keeps a rare outcome from being ignored, and calibrates to even odds, not the true ones.
+    A batch needs both outcomes, and so several prompts: under TRL, one that lacks either gets the
+    plain Brier reward and a warning. Do not leave TRL's `scale_rewards` at "group", which divides
+    the weights out again.
     """
-    rewards, counts = brier_reward(completions, success), Counter(success)
-    shares = [len(success) / (len(counts) * counts[won]) for won in success]
+    rewards, batch = brier_reward(completions, success), _whole_batch(success, columns)
+    counts = Counter(batch)
+    if len(counts) == 1 and "trainer_state" in columns:
+        warnings.warn(
+            "balanced_brier_reward got a batch with only one outcome, and so is plain Brier for "
+            "it. If that is common, raise generation_batch_size",
+            stacklevel=2,
+        )
+    shares = [len(batch) / (len(counts) * counts[won]) for won in success]
     return [reward * share for reward, share in zip(rewards, shares, strict=True)]
 
 
@@ -89,12 +112,9 @@ def spread_reward(
     completions: Sequence[Completion], task: Sequence[Any] | None = None, **columns: Any
 ) -> list[float]:
     """How far a confidence lies from its task's mean, or without tasks from the batch's."""
-    rewards = [0.0] * len(completions)
-    for group in _groups(completions, task):
-        mean = sum(group.values()) / len(group)
-        for index, stated in group.items():
-            rewards[index] = abs(stated - mean)
-    return rewards
+    own, groups = _groups(completions, task, columns)
+    means = {key: sum(group) / len(group) for key, group in groups.items()}
+    return [0.0 if stated is None else abs(stated - means[key]) for key, stated in own]
 
 
 def dispersion_reward(
@@ -104,23 +124,27 @@ def dispersion_reward(
 
     A model that always states the same one has no advantages left to learn from.
     """
-    rewards = [0.0] * len(completions)
-    for group in _groups(completions, prompts):
-        counts = Counter(group.values())
-        for index, stated in group.items():
-            rewards[index] = 1 - counts[stated] / len(group)
-    return rewards
+    own, groups = _groups(completions, prompts, columns)
+    counts = {key: Counter(group) for key, group in groups.items()}
+    return [
+        0.0 if stated is None else 1 - counts[key][stated] / len(groups[key]) for key, stated in own
+    ]
 
 
 def advantages(rewards: ArrayLike, method: Literal["grpo", "rloo"] = "grpo") -> Floats:
-    """(steps, samples) how much better each of a task's completions did than the step's others.
+    """How much better each of a task's completions did than the others for the same step.
 
     RLOO takes off the mean of the others. GRPO takes off the mean of all, and divides by one
     standard deviation for the whole task. One for each step would leave only the sign of its
     outcome, and drive every confidence to 0 or 1.
 
-    >>> advantages([[1, 0, 0.5]], "rloo").tolist()
-    [[0.75, -0.75, 0.0]]
+    Args:
+        rewards: One task's rewards, of shape (steps, samples). The result has the same shape.
+        method: "grpo" or "rloo".
+
+    Examples:
+        >>> advantages([[1, 0, 0.5]], "rloo").tolist()
+        [[0.75, -0.75, 0.0]]
     """
     if method not in ("grpo", "rloo"):
         raise ValueError(f"method must be 'grpo' or 'rloo', got {quote(method)}")
@@ -138,7 +162,8 @@ def advantages(rewards: ArrayLike, method: Literal["grpo", "rloo"] = "grpo") -> 
 
 @lru_cache(maxsize=1024)
 def _parsed(text: str) -> float | None:
-    stated = _TAGGED.findall(text) or [text]
+    answer = without_thinking(text)
+    stated = _TAGGED.findall(answer) or [answer]
     if len(stated) > 1 or not (match := _NUMBER.fullmatch(stated[0].strip())):
         return None
     if match["digit"]:
@@ -160,16 +185,36 @@ def _scored(
 
 
 def _groups(
-    completions: Sequence[Completion], keys: Sequence[Any] | None
-) -> list[dict[int, float]]:
-    """For each key, the confidences that were stated, by their place in the batch."""
+    completions: Sequence[Completion], keys: Sequence[Any] | None, columns: Mapping[str, Any]
+) -> tuple[list[tuple[str, float | None]], dict[str, list[float]]]:
+    """Each completion's key and confidence, and the whole batch's confidences for each key."""
     keys = [None] * len(completions) if keys is None else keys
     _check_length("the column to group by", keys, completions)
-    groups: defaultdict[str, dict[int, float]] = defaultdict(dict)
-    for index, (completion, key) in enumerate(zip(completions, keys, strict=True)):
-        if (stated := stated_confidence(completion)) is not None:
-            groups[str(key)][index] = stated  # a prompt may be a list of messages
-    return list(groups.values())
+    # A prompt may be a list of messages.
+    own = list(zip(map(str, keys), map(stated_confidence, completions), strict=True))
+    groups: defaultdict[str, list[float]] = defaultdict(list)
+    for key, stated in _whole_batch(own, columns):
+        if stated is not None:
+            groups[key].append(stated)
+    return own, groups
+
+
+def _whole_batch(share: Sequence[Any], columns: Mapping[str, Any]) -> Sequence[Any]:
+    """This process's share of a trainer's batch, joined with every other process's."""
+    # Only a trainer calls in all its processes at once. Any other caller would wait for ever.
+    if "trainer_state" not in columns:
+        return share
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        shares: list[Any] = [None] * distributed.get_world_size()
+        distributed.all_gather_object(shares, list(share))
+        return [item for each in shares for item in each]
+    if os.environ.get("WORLD_SIZE", "1") not in ("", "1"):
+        raise ValueError(
+            "this reward compares a whole batch, but the batch is split over WORLD_SIZE processes "
+            "that torch.distributed does not connect: train in one process, or use brier_reward"
+        )
+    return share
 
 
 def _check_length(name: str, column: Sequence[Any], completions: Sequence[Completion]) -> None:

@@ -1,5 +1,9 @@
 """The rewards and advantages, against values worked out by hand."""
 
+import json
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -15,6 +19,10 @@ GRID = [f"{n}%" for n in range(101)]
         (".5", 0.5),
         ("12.5 %", 0.125),
         ("0", 0.05),
+        ("<think>Is it <confidence>0.1</confidence>?</think>\n0.8", 0.8),
+        ("The prompt opened the thinking.</think>0.8", 0.8),
+        ("<think><confidence>0.1</confidence>", None),
+        ([{"content": [{"type": "thinking", "text": "1"}, {"type": "text", "text": "0.3"}]}], 0.3),
         ("I have the key. <Confidence> 90% </confidence>", 0.9),
         ([{"role": "assistant", "content": "0.3"}], 0.3),
         ([{"role": "assistant", "content": None}], None),
@@ -49,6 +57,48 @@ def test_values():
 )
 def test_the_best_answer_when_three_in_ten_succeed(rule, best):
     assert max(GRID, key=lambda said: sum(rule([said] * 10, [1] * 3 + [0] * 7))) == best
+
+
+IN_TWO_PROCESSES = """
+import json, sys
+import torch.distributed as distributed
+from cco import rewards
+
+rank = int(sys.argv[1])
+distributed.init_process_group("gloo", init_method=sys.argv[2], rank=rank, world_size=2)
+said, success = [(["0.6"], [1]), (["0.6", "0.3", "no"], [0, 0, 0])][rank]
+rules = rewards.balanced_brier_reward, rewards.spread_reward, rewards.dispersion_reward
+print(json.dumps([rule(said, success=success, trainer_state=None) for rule in rules]))
+distributed.destroy_process_group()
+"""
+
+
+@pytest.mark.slow
+def test_each_process_rewards_its_share_by_the_whole_batch(tmp_path, monkeypatch):
+    pytest.importorskip("torch")
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+    command, meeting = [sys.executable, "-c", IN_TWO_PROCESSES], (tmp_path / "meeting").as_uri()
+    processes = [subprocess.Popen([*command, k, meeting], stdout=subprocess.PIPE) for k in "01"]
+    try:
+        shares = [json.loads(p.communicate(timeout=300)[0].splitlines()[-1]) for p in processes]
+    finally:
+        for process in processes:
+            process.kill()
+    balanced = [0.84 * 2, 0.64 * 2 / 3, 0.91 * 2 / 3, 0]
+    expected = [balanced, [0.1, 0.1, 0.2, 0], [1 / 3, 1 / 3, 2 / 3, 0]]
+    assert np.hstack(shares) == pytest.approx(np.array(expected))
+
+
+def test_a_share_that_cannot_be_joined_is_refused(monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    for rule in (rewards.balanced_brier_reward, rewards.spread_reward, rewards.dispersion_reward):
+        with pytest.raises(ValueError, match="split over"):
+            rule(["0.6", "0.2"], success=[1, 0], trainer_state=None)
+
+
+def test_a_trainer_is_told_when_a_batch_cannot_be_balanced():
+    with pytest.warns(UserWarning, match="only one outcome"):
+        assert rewards.balanced_brier_reward(["0.6"], [1], trainer_state=None) == [0.84]
 
 
 def test_advantages():
