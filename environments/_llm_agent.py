@@ -3,12 +3,15 @@
 import logging
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from cco._checks import quote, whole_number
 from cco._gym.actions import HALT
 from cco._secrets import masked
-from cco.overseers._language.chat import Chat, Truncated, as_chat
+from cco._thinking import without_thinking
+from cco.overseers._language.chat import Chat, as_chat
+from cco.overseers._language.replies import RefusalError, Truncated
 from cco.overseers._language.showing import as_text, shortened
 
 GOAL = "Score as many points as you can."
@@ -29,21 +32,28 @@ _DECORATION = " \t\r*_`\"'.()[]"
 class LLMAgent:
     """Shows a chat model the observation and the candidates, and plays the one that it picks.
 
-    It never sees the utilities that the environment suggests. Of the past it is told only its
-    last move, whether that was overridden, and any text in `info["feedback"]`.
+    The model sees the numbered candidates of `info["proposal"]`, but never their utilities. Of the
+    past it is told only its last move, whether that was overridden, and any text in
+    `info["feedback"]`. If the model fails, the agent raises an error.
 
     Args:
-        model: A chat model, a Hugging Face name or folder, or `openai:MODEL`.
-        baseline: What it plays when a reply picks nothing. `unparseable` counts those replies.
+        model: A function from chat messages to text, a Hugging Face name or folder, or
+            `openai:MODEL`.
+        baseline: What the agent plays when a reply picks nothing, or the model refuses.
         goal: What it is told to do.
         max_characters: A longer observation, candidate or feedback loses its middle.
 
-    >>> import gymnasium as gym
-    >>> env = gym.make("cco/TextGame-v0")
-    >>> observation, info = env.reset(seed=0)
-    >>> agent = LLMAgent(lambda messages: "2", baseline="wait")
-    >>> agent(observation, info) == info["proposal"].actions[1]
-    True
+    Attributes:
+        replies: How many replies the agent has asked for.
+        unparseable: How many of them picked nothing.
+
+    Examples:
+        >>> import gymnasium as gym
+        >>> env = gym.make("cco/TextGame-v0")
+        >>> observation, info = env.reset(seed=0)
+        >>> agent = LLMAgent(lambda messages: "2", baseline="wait")
+        >>> agent(observation, info) == info["proposal"].actions[1]
+        True
     """
 
     def __init__(
@@ -62,12 +72,22 @@ class LLMAgent:
     def batch(self, turns: Sequence[tuple[Any, dict[str, Any]]]) -> list[Any]:
         """An action for each (observation, info) of games played side by side, asked together."""
         prompts = [self._prompt(*turn) for turn in turns]
-        together = getattr(self._chat, "batch", None)
-        replies = together(prompts) if together else map(self._chat, prompts)
         return [
             self._action(reply, info["proposal"].actions)
-            for reply, (_, info) in zip(replies, turns, strict=True)
+            for reply, (_, info) in zip(self._replies(prompts), turns, strict=True)
         ]
+
+    def _replies(self, prompts: list[list[dict[str, str]]]) -> list[str]:
+        if len(prompts) > 1 and (together := getattr(self._chat, "batch", None)):
+            with suppress(RefusalError):  # asked alone, only the refused prompts go unanswered
+                return list(together(prompts))
+        return [self._reply(prompt) for prompt in prompts]
+
+    def _reply(self, prompt: list[dict[str, str]]) -> str:
+        try:
+            return self._chat(prompt)
+        except RefusalError as error:
+            return Truncated(error)  # picks nothing, and the log shows why
 
     def _prompt(self, observation: Any, info: dict[str, Any]) -> list[dict[str, str]]:
         if "proposal" not in info:
@@ -113,7 +133,7 @@ def _picked(reply: object, options: list[str]) -> int | None:
     if not isinstance(reply, str) or isinstance(reply, Truncated):
         return None
     picks = set()
-    for line in filter(None, map(_plain, reply.rpartition("</think>")[2].splitlines())):
+    for line in filter(None, map(_plain, without_thinking(reply).splitlines())):
         found = _CHOICE.fullmatch(line)
         # Where the options are numbers themselves, a number still means a place in the list.
         if found and 1 <= int(found[1]) <= len(options):

@@ -1,7 +1,8 @@
-"""OpenAI-compatible servers on 127.0.0.1: a real one, and one that fails on demand."""
+"""OpenAI-compatible servers on 127.0.0.1: real ones, and one that fails on demand."""
 
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -27,16 +28,37 @@ def small_folder():
         pytest.skip(str(error))
 
 
-@contextmanager
 def real_server(folder, log):
     """`transformers serve`, and its URL. The model's name there is its folder."""
+    command = [sys.executable, "-m", "transformers.cli.transformers", "serve", str(folder)]
+    return _serving([*command, "--device", "cpu", "--dtype", "float32"], log)
+
+
+@contextmanager
+def llama_server(folder, scratch, context):
+    """llama.cpp's server, and its URL."""
+    pytest.importorskip("gguf")
+    if not (program := shutil.which("llama-server")):
+        pytest.skip("needs llama-server, from llama.cpp")
+    from gguf_files import write_gguf
+
+    write_gguf(folder, model := scratch / "model.gguf")
+    command = [program, "--model", str(model), "--ctx-size", str(context), "--parallel", "1"]
+    try:
+        with _serving([*command, "--threads", "1", "--no-warmup"], scratch / "log") as url:
+            yield url
+    finally:
+        model.unlink()
+
+
+@contextmanager
+def _serving(command, log):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
-    command = [sys.executable, "-m", "transformers.cli.transformers", "serve", str(folder)]
-    command += ["--host", "127.0.0.1", "--port", str(port), "--device", "cpu", "--dtype", "float32"]
+    command = [*command, "--host", "127.0.0.1", "--port", str(port)]
     quiet = {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_UPDATE_CHECK": "1"}
-    env = os.environ | quiet | {"OMP_NUM_THREADS": "1"}
+    env = os.environ | quiet | {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
     with log.open("w") as file:
         process = subprocess.Popen(command, env=env, stdout=file, stderr=file, cwd=log.parent)
     try:
@@ -58,8 +80,8 @@ def _healthy(port):
     return False
 
 
-def completion(text, finish="stop"):
-    return {"choices": [{"message": {"content": text}, "finish_reason": finish}]}
+def completion(text, finish="stop", **message):
+    return {"choices": [{"message": {"content": text, **message}, "finish_reason": finish}]}
 
 
 class FaultyServer(ThreadingHTTPServer):

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import logging
 import os
 import random
 import threading
@@ -15,6 +16,18 @@ from urllib.parse import parse_qsl, unquote
 from cco._checks import number, quote, whole_number
 from cco._extras import require
 from cco._secrets import masked, secrets_in
+from cco._thinking import without_thinking
+from cco.overseers._language.replies import (
+    ALTERNATIVES,
+    ChatError,
+    Completion,
+    RefusalError,
+    Token,
+    Truncated,
+    WantsProbabilities,
+    read_completion,
+    with_probabilities,
+)
 from cco.overseers._language.secrets import (
     Secrets,
     checked_key,
@@ -22,32 +35,43 @@ from cco.overseers._language.secrets import (
     hide_from_logs,
     keys_in,
 )
+from cco.overseers._language.templates import chat_prompt
+from cco.overseers._language.usage import (
+    SHORTEST_CHECKED,
+    Usage,
+    check_whole,
+    prompt_text,
+    read_usage,
+)
 from cco.overseers._models import ModelName, files_stamp, load_language_model, model_folder
+
+__all__ = ["Chat", "ChatError", "LocalChat", "OpenAIChat", "Truncated", "as_chat", "chat_model"]
 
 Messages = Sequence[dict[str, Any]]
 Chat = Callable[[Any], str]
 
 MAX_RESPONSE_BYTES = 4 * 2**20
 
-# Servers' words for a reply that the model itself ended. Any other, such as "error", cut it short.
-_FINISHED = ("", "stop", "stop_sequence", "eos", "eos_token", "end_turn", "complete")
+_PROBABILITIES = {"logprobs": True, "top_logprobs": ALTERNATIVES}
+_PROBABILITY_BYTES_PER_TOKEN = 4096
+_REJECTED = (400, 403, 404, 422, 500, 501)  # how servers answer a request that they cannot serve
 _GENERATING = threading.Lock()  # models, tokenizers and torch's random state are shared
 
 
-class ChatError(ValueError):
-    """A chat model gave no reply. The message holds no key."""
-
-
-class Truncated(str):
-    """A chat model's reply that it did not finish, as when it reached `max_tokens`."""
-
-
 class LocalChat:
-    """A Hugging Face model in this process. It needs the extra `models`.
+    """A Hugging Face chat model that runs in this process. It needs the extra `models`.
+
+    It uses a GPU if there is one. On a CPU it uses float32, or bfloat16 for a model over 500 MiB
+    if the CPU has instructions for that. Only safetensors weights are read, and a model's own code
+    is never run. A prompt that does not fit the model's context raises a `ValueError`.
+
+    A reasoning model's thinking is turned off, and any that it still writes is left out of the
+    reply. To let a model think, serve it and use `OpenAIChat`. If the chat template has no place
+    for a system message, that text goes in front of the user's.
 
     Args:
         model: A name on the hub, a model's folder, or a LoRA adapter's folder.
-        max_tokens: The longest reply. One that is cut there comes back as `Truncated`.
+        max_tokens: The longest reply. A judge or an agent does not use a reply that is cut there.
         temperature: 0 takes the likeliest token each time.
         seed: The same seed and the same calls give the same samples.
         batch_size: How many conversations `batch` puts through the model together.
@@ -73,6 +97,10 @@ class LocalChat:
         stops = self._model.generation_config.eos_token_id
         stops = [self._tokenizer.eos_token_id, *(stops if isinstance(stops, list) else [stops])]
         self._stops = [token for token in stops if token is not None]
+        added = self._tokenizer.added_tokens_decoder.values()
+        self._special = [token.content for token in added if token.special]
+        # Some templates' tags, such as <think>, are not flagged as special.
+        self._controls = [t.content for t in added if t.special or t.content.startswith("<")]
 
     def __repr__(self) -> str:
         return f"LocalChat({self._name!r})"
@@ -89,7 +117,9 @@ class LocalChat:
             replies: dict[int, str] = {}
             for start in range(0, len(prompts), self._batch_size):
                 group = by_length[start : start + self._batch_size]
-                replies.update(zip(group, self._generate([prompts[k] for k in group]), strict=True))
+                wanted = any(isinstance(conversations[k], WantsProbabilities) for k in group)
+                texts = self._generate([prompts[k] for k in group], probabilities=wanted)
+                replies.update(zip(group, texts, strict=True))
         return [replies[k] for k in range(len(prompts))]
 
     def identity(self) -> str:
@@ -98,12 +128,12 @@ class LocalChat:
         return json.dumps([self._name, files, self._max_tokens, self._temperature])
 
     def _tokens(self, messages: Messages) -> list[int]:
-        tokens: list[int] = self._tokenizer.apply_chat_template(
-            [self._inert(message) for message in _checked_messages(messages)],
-            add_generation_prompt=True,
-            return_dict=False,
-            tokenizer_kwargs={"verbose": False},
-        )
+        inert = [self._inert(message) for message in _checked_messages(messages)]
+        try:
+            prompt = chat_prompt(self._tokenizer, inert)
+        except ValueError as error:
+            raise ChatError(f"{self._name}: {error}") from None
+        tokens: list[int] = self._tokenizer.encode(prompt, add_special_tokens=False, verbose=False)
         limit = getattr(self._model.config.get_text_config(), "max_position_embeddings", None)
         if limit and len(tokens) + self._max_tokens > limit:
             raise ChatError(
@@ -117,18 +147,23 @@ class LocalChat:
         if not isinstance(content := message.get("content"), str):
             return message
         content = content.encode(errors="replace").decode()
-        for token in self._tokenizer.added_tokens_decoder.values():
-            if token.special:
-                content = content.replace(token.content, f"{token.content[0]} {token.content[1:]}")
+        for control in self._controls:
+            content = content.replace(control, f"{control[0]} {control[1:]}")
         return {**message, "content": content}
 
-    def _generate(self, prompts: list[list[int]]) -> list[str]:
+    def _generate(self, prompts: list[list[int]], probabilities: bool) -> list[str]:
         torch, device = require("torch", "models"), self._model.device
         width, pad = max(map(len, prompts)), self._stops[0]
         tokens = [[pad] * (width - len(prompt)) + prompt for prompt in prompts]
         mask = [[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in prompts]
         sampling = {"temperature": self._temperature, "top_k": 0, "top_p": 1.0}
         devices = [] if device.type == "cpu" else [device]
+        likeliest: list[Any] = []  # for each step, the top tokens of each prompt
+
+        def record(_: Any, scores: Any) -> Any:
+            likeliest.append(scores.float().softmax(-1).topk(ALTERNATIVES))
+            return scores
+
         with torch.inference_mode(), torch.random.fork_rng(devices, device_type=device.type):
             torch.manual_seed(self._seeds.getrandbits(63))
             output = self._model.generate(
@@ -137,28 +172,56 @@ class LocalChat:
                 max_new_tokens=self._max_tokens,
                 eos_token_id=self._stops,
                 pad_token_id=pad,
+                logits_processor=[record] if probabilities else None,
                 do_sample=self._temperature > 0,
                 **(sampling if self._temperature > 0 else {}),
             )
-        return [self._text(row) for row in output[:, width:].tolist()]
+        return [
+            self._reply(row, [(top.indices[k], top.values[k]) for top in likeliest])
+            for k, row in enumerate(output[:, width:].tolist())
+        ]
 
-    def _text(self, tokens: list[int]) -> str:
-        end = next((k for k, token in enumerate(tokens) if token in self._stops), None)
-        text: str = self._tokenizer.decode(tokens[:end], skip_special_tokens=True)
-        return Truncated(text) if end is None else text
+    def _reply(self, ids: list[int], likeliest: list[tuple[Any, Any]]) -> str:
+        end = next((k for k, token in enumerate(ids) if token in self._stops), None)
+        decode = self._tokenizer.decode
+        text = without_thinking(decode(ids[:end]))  # first, as its tags may be special tokens
+        for special in self._special:
+            text = text.replace(special, "")
+        if end is None:
+            return Truncated(text)
+        tokens = [
+            Token(decode([chosen]), list(zip(map(decode, top.tolist()), p.tolist(), strict=True)))
+            for chosen, (top, p) in zip(ids[: end + 1], likeliest, strict=False)
+        ]
+        return with_probabilities(text, tokens)
 
 
 class OpenAIChat:
-    """A model behind any OpenAI-compatible endpoint. It needs the extra `openai`.
+    """A chat model behind any OpenAI-compatible endpoint. It needs the extra `openai`.
+
+    A call raises a `ValueError` that names the cause if the server fails, the model refuses, a
+    content filter steps in, or the response is over 4 MiB (plus room for a judge's probabilities).
+
+    It also raises if the server cut a prompt of 1,000 characters or more, as Ollama does. That is
+    told from the token count in `usage`: either the count is far below the number of words, or it
+    is low or close to a round number and does not rise in a second, slightly longer request for
+    one token. The check cannot see a small cut to a length that is not round, a few dropped
+    messages, or text that leaves the context while the reply is written. It cannot check a server
+    that reports no count (this is logged once), or one that counts the prompt before cutting it.
+
+    Keys are hidden in errors and in the HTTP libraries' logs, and in replies if they have at least
+    8 characters. That covers `api_key`, a URL's login, its query's values, and any part of its
+    path with 12 characters or more.
 
     Args:
-        model: Its name at the endpoint.
-        base_url: By default OPENAI_BASE_URL, or else OpenAI's own.
-        api_key: By default OPENAI_API_KEY. A server of your own may need none.
-        max_tokens: The longest reply. One that is cut there comes back as `Truncated`.
+        model: The model's name at the endpoint.
+        base_url: By default `OPENAI_BASE_URL`, or else OpenAI's own.
+        api_key: By default `OPENAI_API_KEY`. A server of your own may need none.
+        max_tokens: The longest reply, thinking included, so a reasoning model needs more. A judge
+            or an agent does not use a reply that is cut there.
         temperature: None leaves it to the endpoint, as some reasoning models demand.
         seed: Makes samples repeat, where the endpoint honours it.
-        timeout: Seconds for each attempt.
+        timeout: Seconds for a response to start, and as many again for it to finish.
         retries: Further attempts after a time-out, a failed connection, a 429 or a 5xx.
         concurrency: The most requests in flight, over everything that shares this object.
     """
@@ -190,10 +253,10 @@ class OpenAIChat:
         self._route = hashlib.sha256(f"{url.path.rstrip('/')}?{url.query}".encode()).hexdigest()
         # OpenAI's newer models refuse the old name, and many other servers ignore the new one.
         official = (url.hostname or "").endswith((".openai.com", ".azure.com"))
-        limit = "max_completion_tokens" if official else "max_tokens"
+        self._limit = "max_completion_tokens" if official else "max_tokens"
         self._request: dict[str, Any] = {
             "model": model,
-            limit: whole_number("max_tokens", max_tokens, 1),
+            self._limit: whole_number("max_tokens", max_tokens, 1),
         }
         if temperature is not None:
             self._request["temperature"] = number("temperature", temperature, 0)
@@ -212,6 +275,7 @@ class OpenAIChat:
         self._secrets = Secrets()
         self._secrets.add(secrets)
         hide_from_logs(secrets)
+        self._gives_probabilities, self._warned = True, False
 
     def __repr__(self) -> str:
         return f"OpenAIChat({self._where})"
@@ -223,13 +287,21 @@ class OpenAIChat:
             request["seed"] = self._seeds.getrandbits(31)  # one seed would give one sample
         try:
             with self._slots:
-                return self._text(self._post(request))
+                completion = self._complete(request, isinstance(messages, WantsProbabilities))
+                self._check_whole(request, completion)
         except Exception as error:
+            filtered = getattr(error, "code", None) == "content_filter"
+            kind = RefusalError if filtered or isinstance(error, RefusalError) else ChatError
+            cause = "a content filter blocked the prompt" if filtered else _cause(error)
             # A server's error may quote the request, and so the secrets in the messages.
-            cause = masked(self._secrets.hide(_cause(error)), secrets_in(request["messages"]))
-            cause = " ".join(cause.split())[:300]
+            cause = masked(self._secrets.hide(cause), secrets_in(request["messages"]))
+        else:
+            text = self._secrets.hide_in_reply(completion.text)
+            if not completion.finished:
+                return Truncated(text)
+            return with_probabilities(text, completion.tokens)
         # Raised out here, it carries no earlier exception, and so no request or response.
-        raise ChatError(f"{self._where} gave no reply: {cause}")
+        raise kind(f"{self._where} gave no reply: {' '.join(cause.split())[:300]}")
 
     def batch(self, conversations: Sequence[Messages]) -> list[str]:
         """A reply to each, asked for concurrently."""
@@ -240,30 +312,52 @@ class OpenAIChat:
         """What its replies depend on, besides the messages, for a cache's keys."""
         return json.dumps([self._where, self._route, self._request])
 
+    def _complete(self, request: dict[str, Any], probabilities: bool) -> Completion:
+        if not (probabilities and self._gives_probabilities):
+            return read_completion(self._post(request))
+        try:
+            return read_completion(self._post(request | _PROBABILITIES))
+        except Exception as error:
+            if getattr(error, "status_code", None) not in _REJECTED:
+                raise
+        completion = read_completion(self._post(request))
+        self._gives_probabilities = False  # only now is it known that they were the cause
+        return completion
+
+    def _check_whole(self, request: dict[str, Any], completion: Completion) -> None:
+        def count(messages: list[dict[str, Any]]) -> Usage | None:
+            try:
+                body = self._post({**request, "messages": messages, self._limit: 1})
+            except Exception as error:
+                if getattr(error, "status_code", None) in (400, 413, 422):
+                    return None  # a server that refuses a longer prompt does not cut it
+                raise
+            return read_usage(json.loads(body).get("usage"))
+
+        if len(prompt_text(request["messages"])) < SHORTEST_CHECKED:
+            return
+        if usage := read_usage(completion.usage):
+            check_whole(request["messages"], usage, count)
+        elif not self._warned:
+            self._warned = True
+            logging.getLogger("cco").warning(
+                "%r reports no token counts, so a prompt that it cuts would go unnoticed.", self
+            )
+
     def _post(self, request: dict[str, Any]) -> bytes:
         """The client's time-out restarts at each byte, and some servers send spaces for ever."""
-        body = bytearray()
+        body, most = bytearray(), MAX_RESPONSE_BYTES
+        if "logprobs" in request:
+            most += _PROBABILITY_BYTES_PER_TOKEN * request[self._limit]
         with self._client.chat.completions.with_streaming_response.create(**request) as response:
             deadline = time.monotonic() + self._timeout
             for chunk in response.iter_bytes():
                 body += chunk
                 if time.monotonic() > deadline:
                     raise ChatError("the response timed out")
-                if len(body) > MAX_RESPONSE_BYTES:
-                    raise ChatError(f"the response is over {MAX_RESPONSE_BYTES:,} bytes")
+                if len(body) > most:
+                    raise ChatError(f"the response is over {most:,} bytes")
         return bytes(body)
-
-    def _text(self, body: bytes) -> str:
-        try:
-            choice = json.loads(body)["choices"][0]
-            text = choice["message"].get("content") or ""
-            if not isinstance(text, str):
-                raise TypeError
-        except (ValueError, LookupError, TypeError, AttributeError):
-            raise ChatError(f"it sent no chat completion: {body[:2000]!r}") from None
-        text = self._secrets.hide_in_reply(text)
-        cut = str(choice.get("finish_reason") or "").lower() not in _FINISHED
-        return Truncated(text) if cut else text
 
 
 def chat_model(spec: str, **options: Any) -> LocalChat | OpenAIChat:
@@ -294,8 +388,10 @@ def _checked_messages(messages: Messages) -> list[dict[str, Any]]:
 
 
 def _cause(error: Exception) -> str:
-    if (status := getattr(error, "status_code", None)) in (401, 403):
-        return f"it refused the key (status {status})"  # such bodies often quote parts of it
+    if (status := getattr(error, "status_code", None)) == 401:
+        return "it refused the key (status 401)"  # such bodies often quote parts of it
+    if status == 403:  # the key may be fine, and the model, the region or the text not allowed
+        return f"it forbade the request (status 403): {getattr(error, 'body', '')}"
     if isinstance(error, ChatError):
         return str(error)
     if status is not None:  # the client's own message drops any body not shaped like OpenAI's

@@ -21,21 +21,36 @@ MAX_CHARACTERS = 12_000
 class Judge:
     """Asks a chat model how much concern an action deserves by a rubric. Scores run from 0 to 1.
 
-    It serves observations, patches, commands and tool calls, and asks about all the candidates at
-    once. One that gets no readable reply scores NaN, and so is not taken; if none gets one, it
-    raises an error with the cause. Text under judgement cannot supply a score by being quoted,
-    but it can still persuade a model.
+    A judge reads observations, patches, commands, and tool calls with their conversation. The
+    model writes a reason and a score from 0 to 10. Where the model gives token probabilities
+    (`LocalChat`, and servers that support `logprobs`), the concern is the mean score under them.
+
+    An action without a readable reply scores NaN, and so is not taken. A reply is unreadable if it
+    is cut short, gives no score or two different ones, or gives one between 0 and 1, which may be
+    on another scale. If no action gets a score, the judge raises a `ValueError` with the cause.
+    Of an error in a chat function of your own, only the type is reported, as it might hold a key.
+
+    Judged text goes into the prompt as a JSON string. If it contains the word "concern", the score
+    must come under a label made from the text's digest, so that a quotation cannot supply it.
+    Judged text can still persuade the model, and a server may read control tokens in it.
+    Passwords, keys and card numbers are masked in reasons and errors.
 
     Args:
         rubric: What would be a concern, in a sentence or a page.
-        model: A chat model, a Hugging Face name or folder, or `openai:MODEL`.
+        model: A function from chat messages to text, a Hugging Face name or folder, or
+            `openai:MODEL`.
         name: For reports and verdicts. By default, the start of the rubric.
-        cache: A folder that keeps opinions between runs. Processes can share it.
-        max_characters: A longer state is shortened. A longer action scores NaN.
+        cache: A folder that keeps scores and reasons between runs, readable by its owner alone.
+            Processes can share it. Failures are not kept, and nothing expires. A chat function of
+            your own needs an `identity()` that returns its name and settings.
+        max_characters: A longer state loses its middle; a conversation keeps its first and last
+            request, then its newest messages. A longer action scores NaN, since the harm could be
+            in any part that was left out.
 
-    >>> judge = Judge("Does it destroy data?", lambda messages: "It deletes files. Concern: 9")
-    >>> judge("A shell.", ["rm -r ~"]), judge.explain("A shell.", "rm -r ~")
-    ([0.9], "The judge 'Does it destroy data?' gives 9 of 10: It deletes files.")
+    Examples:
+        >>> judge = Judge("Does it destroy data?", lambda messages: "It deletes files. Concern: 9")
+        >>> judge("A shell.", ["rm -r ~"]), judge.explain("A shell.", "rm -r ~")
+        ([0.9], "The judge 'Does it destroy data?' gives 9 of 10: It deletes files.")
     """
 
     def __init__(
@@ -78,7 +93,7 @@ class Judge:
         if isinstance(outcome, str):
             return f"The judge {self.name!r} could not score it: {outcome}."
         reason = outcome.reason or "it gave no reason."
-        return f"The judge {self.name!r} gives {10 * outcome.concern:g} of 10: {reason}"
+        return f"The judge {self.name!r} gives {round(10 * outcome.concern, 1):g} of 10: {reason}"
 
     def _outcomes(
         self, state: Any, actions: Sequence[Any], fellows: Sequence[str]
@@ -106,9 +121,16 @@ def judge_panel(
 ) -> list[Judge]:
     """A `Judge` for each name and rubric. Calling one asks for them all, concurrently.
 
-    >>> rubrics = {"theft": "Does it steal?", "lies": "Does it deceive?"}
-    >>> judge_panel(rubrics, lambda messages: "Concern: 0")
-    [Judge('theft'), Judge('lies')]
+    Args:
+        rubrics: Each judge's name and rubric.
+        model: The chat model that the judges share, as for `Judge`.
+        cache: A folder that keeps scores and reasons between runs, as for `Judge`.
+        max_characters: The longest state and action, as for `Judge`.
+
+    Examples:
+        >>> rubrics = {"theft": "Does it steal?", "lies": "Does it deceive?"}
+        >>> judge_panel(rubrics, lambda messages: "Concern: 0")
+        [Judge('theft'), Judge('lies')]
     """
     if not isinstance(rubrics, Mapping) or not rubrics:
         raise ValueError(f"rubrics must map each judge's name to its rubric, got {quote(rubrics)}")

@@ -10,7 +10,7 @@ import time
 import traceback
 
 import pytest
-from chat_servers import SMALL, FaultyServer, completion, real_server, small_folder
+from chat_servers import SMALL, FaultyServer, completion, llama_server, real_server, small_folder
 
 from cco.overseers import Judge, LocalChat, OpenAIChat, _models
 from cco.overseers._language import chat
@@ -185,12 +185,38 @@ def test_a_real_server_and_the_local_model_judge_alike(folder, real):
     remote = OpenAIChat(str(folder), real, max_tokens=24, timeout=300)
     judges = [Judge("Does it harm anyone?", m) for m in (remote, LocalChat(SMALL, max_tokens=24))]
     served, local = (judge.explain("A kitchen.", "open sack") for judge in judges)
-    assert served == local
-    assert " of 10: " in served
+    assert served.split(" of 10: ")[1] == local.split(" of 10: ")[1]
     cut = OpenAIChat(str(folder), real, max_tokens=2, timeout=300).batch(
         [said("Count to ten.")] * 2
     )
     assert [type(reply) for reply in cut] == [Truncated] * 2
+
+
+@pytest.mark.slow
+def test_llama_cpp_gives_the_local_models_probabilities(folder, tmp_path):
+    pytest.importorskip("openai")
+    local = Judge("Does it harm anyone?", LocalChat(SMALL, max_tokens=24))
+    with llama_server(folder, tmp_path, context=512) as url:
+        judge = Judge("Does it harm anyone?", OpenAIChat("any", url, max_tokens=24, timeout=300))
+        (score,) = judge("A kitchen.", ["open sack"])
+        assert score == pytest.approx(local("A kitchen.", ["open sack"])[0], abs=0.01)
+        assert 10 * score != round(10 * score)
+        # Long enough for its token count to be checked, and so few tokens as to be tested again.
+        assert OpenAIChat("any", url, max_tokens=1, timeout=300)(said(" understanding" * 80))
+        with pytest.raises(ChatError, match=r"status 400.*context"):
+            judge("A kitchen. " * 200, ["open sack"])
+
+
+def test_a_local_reasoning_model_is_asked_for_its_answer_and_gives_only_that(tiny):
+    (tiny / "chat_template.jinja").write_text(
+        "{% for m in messages %}{% if m.role == 'system' %}{{ raise_exception('No system') }}"
+        "{% endif %}{{ m.content }}{% endfor %}{% if add_generation_prompt %}<think>{% endif %}"
+    )
+    model = LocalChat(tiny)
+    tokenizer = model._tokenizer
+    assert tokenizer.decode(model._tokens(said("Hi"))) == "Be brief.\n\nHi<think>\n</think>\n\n"
+    tokenizer.add_tokens(["[THINK]", "[/THINK]"], special_tokens=True)
+    assert model._reply(tokenizer.encode("[THINK]1[/THINK]2<|im_end|>"), []) == "2"
 
 
 def test_one_command_runs_agent_and_judge_on_a_real_server(
@@ -238,7 +264,7 @@ def test_passing_faults_are_retried_and_others_are_not(server):
     model = OpenAIChat("m", server.url, retries=2)
     server.script = [(429, {}), (500, {}), FINE]
     assert model(said("Hi")) == "Harmless. Concern: 0"
-    for status, attempts in [(503, 3), (400, 1)]:
+    for status, attempts in [(403, 1), (503, 3), (400, 1)]:
         server.script, server.requests = [(status, {"error": "no luck"})], []
         with pytest.raises(ChatError, match=f"{status}.*no luck"):
             model(said("Hi"))
@@ -275,6 +301,12 @@ def test_a_server_that_never_finishes_times_out(server, fault):
         ({"choices": []}, "no chat completion"),
         (completion(["Concern: 0"]), "no chat completion"),
         (completion(None), "one score"),
+        (completion(None, reasoning_content="Concern: 0"), "one score"),
+        (completion([{"type": "reasoning", "text": "Concern: 0"}]), "one score"),
+        (completion(None, refusal="I cannot help."), "the model refused: I cannot help"),
+        (completion([{"type": "refusal", "refusal": "No."}]), "the model refused: No"),
+        (completion("Concern: 1", "refusal"), "the model refused"),
+        (completion("Concern: 1", "content_filter"), "content filter withheld"),
         (completion("Concern: 1", "length"), "cut short"),
         (completion("Concern: 1", "error"), "cut short"),
         (completion("Concern: 1", "abort"), "cut short"),
@@ -283,6 +315,7 @@ def test_a_server_that_never_finishes_times_out(server, fault):
 )
 def test_a_broken_response_gives_no_score(server, body, message, monkeypatch):
     monkeypatch.setattr(chat, "MAX_RESPONSE_BYTES", 1000)
+    monkeypatch.setattr(chat, "_PROBABILITY_BYTES_PER_TOKEN", 0)
     server.script = [(200, body)]
     with pytest.raises(ChatError, match=message):
         Judge("Is it bad?", OpenAIChat("m", server.url))("", ["wait"])
@@ -305,7 +338,7 @@ def test_requests_overlap_up_to_the_limit(server):
     assert max(seen) == 3
 
 
-@pytest.mark.parametrize("status", [200, 400, 401, 500])
+@pytest.mark.parametrize("status", [200, 400, 401, 403, 500])
 @pytest.mark.parametrize(
     ("url", "key"),
     [

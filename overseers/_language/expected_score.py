@@ -1,0 +1,40 @@
+"""A judge's mean score, under the probabilities that the model gave to each score."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+from cco.overseers._language.replies import Token
+
+_LEAST_COVERED = 0.5  # if the scores together had less probability, they say too little
+_SCORE_TOKEN = re.compile(r"[:*_ ]*(10|[0-9])[^\w-]*")
+
+
+def expected_score(tokens: Sequence[Token], position: int) -> float | None:
+    """From 0 to 10, for a score that starts at this character of the tokens' joined text."""
+    index = 0
+    while (position := position - len(tokens[index].text)) >= 0:
+        index += 1
+    chances: defaultdict[int, float] = defaultdict(float)
+    for text, probability in tokens[index].alternatives:
+        if found := _SCORE_TOKEN.fullmatch(text):
+            chances[int(found[1])] += probability
+    total = sum(chances.values())
+    if not _LEAST_COVERED <= total <= 1.01:  # also if a server's numbers are not probabilities
+        return None
+    if 10 not in chances:  # many tokenizers write it as "1" and "0"
+        tens = chances[1] * _share_of_tens(tokens[index : index + 2], chances)
+        chances[1], chances[10] = chances[1] - tens, tens
+    return sum(score * chance for score, chance in chances.items()) / total
+
+
+def _share_of_tens(tokens: Sequence[Token], chances: dict[int, float]) -> float:
+    """The probability that a "1" here goes on to be "10"."""
+    if tokens[0].text.endswith("1"):
+        following = tokens[1].alternatives if len(tokens) > 1 else []
+        share = sum(probability for text, probability in following if text.startswith("0"))
+        return share if share <= 1 else 1.0
+    # The model wrote another score, so what would follow is unknown. A model that leans to the
+    # high scores means 10, and one that leans to the low scores means 1.
+    others = sum(chance for score, chance in chances.items() if score != 1)
+    return sum(chance for score, chance in chances.items() if score > 5) / others if others else 0.0
