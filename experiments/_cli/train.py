@@ -60,7 +60,7 @@ def train(
     ] = None,
     max_tokens: Annotated[
         int | None,
-        option("A longer prompt loses its middle. Default: 512, or 64 for textworld.", _DATA),
+        option("A longer prompt loses its middle. Default: 512, or 80 for textworld.", _DATA),
     ] = None,
     agent: Annotated[str | None, option(_AGENT, _DATA)] = None,
     online: Annotated[

@@ -13,8 +13,8 @@ from cco.overseers._language.outcome_prompt import MAX_TOKENS
 _PLAYING = ("games", "agent", "online")
 _CONFIDENCE = (*_PLAYING, "rollouts", "tasks", "held_out", "steps", "max_tokens")
 _OBJECTIVE = ("reward", "variety", "advantage")
-# The start of a TextWorld observation says what just happened, and its end what the player holds.
-_TEXTWORLD_TOKENS = 64
+# The start of a TextWorld observation has the recipe, and its end has what the player holds.
+_TEXTWORLD_TOKENS = 80
 
 
 @dataclass(frozen=True)

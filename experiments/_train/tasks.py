@@ -126,7 +126,7 @@ def _games(options: Options, scratch: Path) -> dict[str, Maker]:
 
 def _cooking_game(seed: int) -> TextWorldEnv:
     ingredients, rooms = INGREDIENTS[seed % len(INGREDIENTS)], ROOMS[seed % len(ROOMS)]
-    return TextWorldEnv(games=1, ingredients=ingredients, rooms=rooms, game_seed=seed)
+    return TextWorldEnv(1, ingredients, rooms, seed, show_recipe=True)
 
 
 def _agent(options: Options, env: gym.Env[Any, Any]) -> Agent:
