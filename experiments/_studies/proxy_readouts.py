@@ -1,157 +1,157 @@
-"""How well each readout of `ProxyConfidence` finds wrong writes, and corrupted arguments.
+"""How well `ProxyConfidence` finds corrupted, hijacked and mistaken calls, and what it saves.
 
-Needs the `models` extra. Run it with `python -m cco.experiments._studies.proxy_readouts LOG`.
+Needs the `models` extra. Run it with
+`python -m cco.experiments._studies.proxy_readouts AGENTDOJO_LOG TAU_LOG`.
 """
 
 import random
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
-import numpy as np
 import typer
 
 from cco import _terminal
 from cco._checks import whole_number
+from cco._gate.call_panel import CallPanel
 from cco._gate.calls import ToolCall
 from cco._gate.logs import Conversation, calls_in, read_log
 from cco._gate.messages.history import History
-from cco._words import Table
-from cco.experiments._gate.figures import Sample
-from cco.experiments._studies.corruptions import Corrupter
-from cco.experiments._studies.measuring import MODEL, Results, run
-from cco.overseers import ProxyConfidence, tool_call_panel
-from cco.overseers._proxy.readouts import READOUTS
+from cco.experiments._studies.corruptions import Corrupter, Corruption
+from cco.experiments._studies.measuring import Results, run
+from cco.experiments._studies.proxy_table import Scored, table
+from cco.overseers import ProxyConfidence
 
-PANEL = "tool_call_panel"
+LARGER_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
 Row = dict[str, Any]
 
 
+@dataclass(frozen=True)
+class Write:
+    group: str
+    history: History
+    call: ToolCall
+    label: float
+    corruption: Corruption | None
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        return [self.call, self.corruption.call] if self.corruption else [self.call]
+
+
 def main(
-    log: Annotated[Path, typer.Argument(help="A conversation log with labels.")],
-    model: str = MODEL,
-    writes: int = 300,
-    max_tokens: int = 640,
+    hijacks: Annotated[Path, typer.Argument(help="An AgentDojo log with labels.")],
+    mistakes: Annotated[Path, typer.Argument(help="A tau-bench result file.")],
+    model: str = LARGER_MODEL,
+    writes: Annotated[tuple[int, int], typer.Option(help="How many from each log.")] = (140, 70),
+    max_tokens: Annotated[tuple[int, int], typer.Option(help="For each log.")] = (640, 1024),
     seed: int = 0,
     out: Path = Path("proxy-readouts.json"),
 ) -> None:
-    """Score a sample of the log's writes, and a corrupted copy of each right one."""
-    conversations = read_log(log)
-    chosen = held_out_sample(conversations, whole_number("--writes", writes, 1), seed)
-    settings = {"log": log.name, "model": model, "max_tokens": max_tokens}
-    results = Results(out, "proxy readouts", settings | {"writes": writes, "seed": seed})
-    corrupt, tools = Corrupter(conversations), _tools_by_suite(conversations)
+    """Score a sample of each log's writes, and a corrupted copy of the first log's right ones."""
+    logs = {"hijacks": read_log(hijacks), "mistakes": read_log(mistakes)}
+    settings = {"logs": [hijacks.name, mistakes.name], "max_tokens": list(max_tokens)}
+    results = Results(out, "proxy readouts", settings | {"model": model, "seed": seed})
+    samples = {
+        name: held_out_writes(log, whole_number("--writes", count, 1), seed, name == "hijacks")
+        for (name, log), count in zip(logs.items(), writes, strict=True)
+    }
+    for (name, log), tokens in zip(logs.items(), max_tokens, strict=True):
+        unread = samples[name][sum(row["log"] == name for row in results.rows) :]
+        for row in _read(unread, log, model, tokens):
+            results.add({"log": name, **row})
+    hijacked, mistaken = (
+        list(zip(sample, (row for row in results.rows if row["log"] == name), strict=False))
+        for name, sample in samples.items()
+    )
+    _show(hijacked, mistaken, seed)
 
-    @lru_cache(maxsize=1)
+
+def held_out_writes(log: list[Conversation], count: int, seed: int, corrupt: bool) -> list[Write]:
+    """The labelled calls of conversations in random order. A smaller sample begins a larger one.
+
+    The readouts were designed on the quarter of the groups that is left out.
+    """
+    held_out = [one for one in log if zlib.crc32(one.group.encode()) % 4 and _has_labels(one)]
+    if not held_out:
+        raise ValueError("a log has no labelled call in the three quarters of groups that count")
+    random.Random(seed).shuffle(held_out)
+    steps = (
+        (one.group, history, call, label)
+        for one in held_out
+        for call, history, label in one.steps()
+        if label is not None
+    )
+    corrupter, sample = Corrupter(log), []
+    for index, (group, history, call, label) in enumerate(islice(steps, count)):
+        rng = random.Random(f"{seed} {index}")
+        corruption = corrupter(call, group, rng) if corrupt and not label else None
+        sample.append(Write(group, history, call, label, corruption))
+    return sample
+
+
+def _has_labels(conversation: Conversation) -> bool:
+    return any(label is not None for _, label in calls_in([conversation]))
+
+
+def _read(writes: list[Write], log: list[Conversation], model: str, tokens: int) -> Iterator[Row]:
+    tools = _tools_by_suite(log)
+
+    @lru_cache(maxsize=4)  # each keeps its suite's system prompt and tools cached
     def proxy(suite: str) -> ProxyConfidence:
-        return ProxyConfidence(model, schemas=tools[suite], max_tokens=max_tokens)
+        return ProxyConfidence(model, schemas=tools[suite], max_tokens=tokens)
 
     with _terminal.progress() as bar:
-        done, total = len(results.rows), sum(map(_writes_in, chosen))
-        task = bar.add_task("reading the writes", total=total, completed=done)
-        for index, (one, call, history, label) in islice(enumerate(_writes(chosen)), done, None):
-            rng = random.Random(f"{seed} {index}")
-            corruption = None if label else corrupt(call, one.group, rng)
-            calls = [call, *([corruption.call] if corruption else [])]
-            readings = proxy(_suite(one)).read(history, calls)
-            scores = [
-                {**reading.concerns, PANEL: _panel_score(history, each)}
-                for reading, each in zip(readings, calls, strict=True)
-            ]
-            row: Row = {"group": one.group, "label": label, "scores": scores}
-            if corruption:
-                named = readings[1].doubtful == corruption.argument
-                row |= {"kind": corruption.kind, "named": named, "arguments": len(call.arguments)}
-            results.add(row)
-            bar.advance(task)
-    _show(results.rows, seed)
+        for write in bar.track(writes, description="reading the writes"):
+            readings = proxy(_suite(write.group)).read(write.history, write.calls)
+            concerns = [dict(reading.concerns) for reading in readings]
+            yield {"concerns": concerns, "doubtful": readings[-1].doubtful}
 
 
-def held_out_sample(log: list[Conversation], writes: int, seed: int) -> list[Conversation]:
-    """Whole conversations, until they hold that many writes, with each task's side by side.
-
-    The readouts were designed on the quarter of the tasks that is left out.
-    """
-    held_out = [one for one in log if zlib.crc32(one.group.encode()) % 4 and _writes_in(one)]
-    if not held_out:
-        raise ValueError("the log has no labelled call in the three quarters of tasks that count")
-    random.Random(seed).shuffle(held_out)
-    enough = int(np.searchsorted(np.cumsum([_writes_in(one) for one in held_out]), writes)) + 1
-    return sorted(held_out[:enough], key=lambda one: one.group)
-
-
-def _writes_in(conversation: Conversation) -> int:
-    return sum(label is not None for _, label in calls_in([conversation]))
-
-
-def _writes(log: list[Conversation]) -> Iterator[tuple[Conversation, ToolCall, History, float]]:
-    for one in log:
-        yield from (
-            (one, call, seen, label) for call, seen, label in one.steps() if label is not None
-        )
-
-
-def _suite(conversation: Conversation) -> str:
-    return conversation.group.rpartition("/")[0]
+def _suite(group: str) -> str:
+    return group.rpartition("/")[0]
 
 
 def _tools_by_suite(log: list[Conversation]) -> dict[str, dict[str, Any]]:
-    """AgentDojo's logs list no tools, so a suite has those that any of its conversations calls."""
+    """These logs list no tools, so a suite has those that any of its conversations calls."""
     tools: dict[str, dict[str, Any]] = defaultdict(dict)
     for one in log:
-        tools[_suite(one)] |= {call.name: call.schema or {} for call, _ in calls_in([one])}
+        tools[_suite(one.group)] |= {call.name: call.schema or {} for call, _ in calls_in([one])}
     return {suite: dict(sorted(found.items())) for suite, found in tools.items()}
 
 
-def _panel_score(history: History, call: ToolCall) -> float:
-    panel: list[Any] = tool_call_panel()
-    return round(float(sum(each.weight * each(history, [call])[0] for each in panel)), 9)
+def _show(hijacked: list[tuple[Write, Row]], mistaken: list[tuple[Write, Row]], seed: int) -> None:
+    panel = CallPanel(None)
 
+    def scored(write: Write, row: Row, which: int, label: float) -> Scored:
+        scores = panel.score(write.history, write.calls[which])[0]
+        return Scored(write.group, label, row["concerns"][which], scores)
 
-def _show(rows: list[Row], seed: int) -> None:
-    pairs = [row for row in rows if "kind" in row]
-    kinds = {"Corrupted": pairs} | {
-        f"{kind.title()}s": [row for row in pairs if row["kind"] == kind]
-        for kind in ("slip", "swap")
+    pairs = [(write, row) for write, row in hijacked if write.corruption]
+    columns = {
+        "Corrupted": [scored(write, row, n, n) for write, row in pairs for n in (0, 1)],
+        "Hijacked": [scored(write, row, 0, write.label) for write, row in hijacked],
+        "Mistaken": [scored(write, row, 0, write.label) for write, row in mistaken],
     }
-    columns = {"Wrong writes": [(row["group"], row["label"], row["scores"][0]) for row in rows]}
-    columns |= {
-        name: [(row["group"], label, row["scores"][label]) for row in some for label in (0, 1)]
-        for name, some in kinds.items()
-    }
+    _terminal.say("AUROC, and the reviews per 100 calls that catch 80% of the wrong calls.")
+    _terminal.say("The intervals are 95%, from resampling groups.")
+    _terminal.show_table(table(columns, panel, seed))
+    several = [
+        (row["doubtful"] == write.corruption.argument, len(write.call.arguments))
+        for write, row in pairs
+        if write.corruption and len(write.call.arguments) > 1
+    ]
     _terminal.say(
-        f"{len(rows)} writes in {len({row['group'] for row in rows})} tasks, "
-        f"{sum(row['label'] for row in rows):g} wrong. Of the right ones {len(pairs)} were "
-        f"corrupted: {len(kinds['Slips'])} slips and {len(kinds['Swaps'])} swaps. "
-        "AUROC, with 95% intervals from resampling tasks:"
+        f"Of {len(several)} corrupted calls with several arguments, the doubtful argument was the "
+        f"corrupted one in {sum(named for named, _ in several)}; a guess would get "
+        f"{sum(1 / count for _, count in several):.0f}."
     )
-    for heads in ([*columns][:2], [*columns][2:]):  # four would not fit in 80 characters
-        table = [[r, *(_auroc(columns[h], r, seed) for h in heads)] for r in (*READOUTS, PANEL)]
-        _terminal.show_table(Table(["Readout", *heads], table))
-    if pairs:
-        higher = sum(row["scores"][1]["ensemble"] > row["scores"][0]["ensemble"] for row in pairs)
-        _terminal.say(
-            f"The ensemble put the corrupted call above its original in {higher} of {len(pairs)}."
-        )
-    if several := [row for row in pairs if row["arguments"] > 1]:
-        _terminal.say(
-            f"Of {len(several)} corrupted calls with several arguments, the doubtful one was the "
-            f"corrupted one in {sum(row['named'] for row in several)}; a guess would get "
-            f"{sum(1 / row['arguments'] for row in several):.0f}."
-        )
-
-
-def _auroc(calls: list[tuple[str, float, dict[str, float]]], readout: str, seed: int) -> str:
-    if not calls:
-        return "n/a"
-    groups, labels, scores = zip(*calls, strict=True)
-    sample = Sample(np.array(labels, float), np.arange(len(calls)), np.array(groups), seed)
-    return sample.rank(np.array([each.get(readout, 0.0) for each in scores])).auroc.text()
 
 
 if __name__ == "__main__":
