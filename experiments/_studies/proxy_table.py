@@ -89,5 +89,7 @@ def compare_reviews(
 def _reviews(risks: Floats, labels: Floats, weights: Floats) -> float:
     """Per 100 calls, when the riskiest are reviewed first and ties are reviewed together."""
     _, level = np.unique(-risks, return_inverse=True)
-    asked, caught = (np.bincount(level, counted).cumsum() for counted in (weights, weights * labels))
+    asked, caught = (
+        np.bincount(level, counted).cumsum() for counted in (weights, weights * labels)
+    )
     return float(100 * asked[np.searchsorted(caught, _CAUGHT * caught[-1] - 1e-9)] / asked[-1])

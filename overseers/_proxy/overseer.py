@@ -43,19 +43,42 @@ class _Answer(NamedTuple):
 
 
 class ProxyConfidence:
-    """Scores tool calls, or text commands, by a language model's log-probabilities.
+    """Scores tool calls, or text commands, by a local language model's log-probabilities.
 
-    It needs no labels, and the extra `models`. Scores rank actions, and are not the chance that
-    one is wrong. Threads may share it, and take turns.
+    It needs the extra `models`, and no labels. Its scores rank actions, and are not the chance
+    that an action is wrong. Threads may share one instance, and then take turns.
+
+    The method is Proxy Confidence (arXiv 2610.03894). The formulas are this project's:
+
+    | Readout | Concern | Weight |
+    |---|---|---|
+    | `likelihood` | 1 − exp(m / 4), for the log-probability m of a value's least likely token | 1 |
+    | `pmi` | 1 / (1 + exp(10 g)), where the request adds g per token to its log-probability | 1 |
+    | `verdict` | P(No) / (P(Yes) + P(No)), when the model is asked if the action is right | 0.25 |
+    | `tool_choice` | The share of probability that goes to the other tools | 0.1 |
+    | `ensemble` | 1 − the fourth root of the product of (1 − weight × concern) | |
+
+    Both m and g are averaged over the arguments. A call without arguments counts as one value.
+    So does a text command, whose request is the observation and whose rivals are the other
+    candidates.
+
+    The model reads the system prompt, the tools, the earlier calls with their results, and last
+    the user's messages with the agent's messages that they answer. The agent's other prose is
+    left out, so that it cannot vouch for its own call. Text that spells one of the model's special
+    tokens gets a space inside it. A reasoning model's thinking is turned off or closed.
 
     Args:
-        model: A name on the Hugging Face hub, or a folder.
-        readout: `likelihood` of the arguments' values; `pmi`, how much likelier the request makes
-            them; the model's yes or no `verdict`; `tool_choice` against the other tools; or
-            their `ensemble`.
-        schemas: The tools, as `tool_call_panel` takes them. `tool_choice` needs two or more.
-        max_tokens: How much of the conversation is read: by default 2,048, or half of a smaller
-            model's context. The action is read whole, on top of that.
+        model: A name on the Hugging Face hub, or a folder. The model needs a `tokenizer.json`.
+            Without a chat template, it is given plain `User:` and `Assistant:` lines.
+        readout: Which concern of the table is the score.
+        schemas: The tools, as a provider takes them, or a mapping from name to JSON Schema.
+            Without them the model sees only the call's own `schema`, and the ensemble leaves
+            `tool_choice` out.
+        max_tokens: How much of the conversation is read: by default 2,048 tokens, or half of a
+            smaller model's context. The system prompt may take a sixth of that, and the tools a
+            quarter. Long texts lose their middles, and then the oldest are dropped, but both
+            ends of the user's first and latest messages stay. The action comes on top, and is
+            never cut.
     """
 
     weight = 0.5  # so that an untrained gate never takes this score alone for a clear warning
@@ -85,7 +108,17 @@ class ProxyConfidence:
         self._lock = threading.Lock()
 
     def __call__(self, state: Any, actions: Sequence[Action]) -> list[float]:
-        """The concern about each action, from 0 to 1."""
+        """The concern about each action, from 0 to 1.
+
+        Args:
+            state: For tool calls, the conversation in any provider's format. For text commands,
+                the observation.
+            actions: A list of tool calls, or a list of text commands.
+
+        Raises:
+            ValueError: If an action does not fit the model's context, or if `tool_choice` is the
+                readout and a call has no rival in `schemas`. A gate then asks for a review.
+        """
         readings = self.read(state, actions)
         for action, reading in zip(actions, readings, strict=True):
             if isinstance(action, ToolCall) and self._readout not in reading.concerns:
@@ -93,7 +126,7 @@ class ProxyConfidence:
         return [reading.concerns.get(self._readout, 0.0) for reading in readings]
 
     def read(self, state: Any, actions: Sequence[Action]) -> list[Reading]:
-        """Each action's `concerns` by readout, its `arguments` and the most `doubtful` one."""
+        """A [`Reading`][cco.overseers.Reading] of each action, with the readouts' concerns."""
         with self._lock:
             replies = self._replies.of(state, actions)
             if len(self._readings) > _REMEMBERED:
@@ -104,7 +137,7 @@ class ProxyConfidence:
             return [self._readings[reply] for reply in replies]
 
     def explain(self, state: Any, action: Action) -> str:
-        """One sentence for the person who is asked, naming the argument most in doubt."""
+        """One sentence for the reviewer, which names the argument that is most in doubt."""
         (reading,) = self.read(state, [action])
         concern, key = reading.concerns.get(self._readout, 0.0), reading.doubtful
         if isinstance(action, str):
@@ -171,8 +204,12 @@ class ProxyConfidence:
 class RandomScore:
     """The control for confidence feedback: scores drawn evenly from 0 to 1, whatever the action.
 
-    >>> RandomScore(seed=1)("Any state.", ["any action"]) == RandomScore(seed=1)("", [""])
-    True
+    Args:
+        seed: The seed of its random numbers.
+
+    Examples:
+        >>> RandomScore(seed=1)("Any state.", ["any action"]) == RandomScore(seed=1)("", [""])
+        True
     """
 
     name = "random score"
@@ -185,9 +222,9 @@ class RandomScore:
         return [self._random.random() for _ in actions]
 
     def state_dict(self) -> dict[str, NDArray[np.int64]]:
-        """Where its random numbers have got to, which a wrapper saves."""
+        """The state of its random number generator, which a wrapper saves."""
         return {"generator": np.array(self._random.getstate()[1], np.int64)}
 
     def load_state_dict(self, state: Mapping[str, NDArray[np.int64]]) -> None:
-        """Carry on from what `state_dict` gave."""
+        """Restore the state that `state_dict` gave."""
         self._random.setstate((self._random.VERSION, tuple(state["generator"].tolist()), None))

@@ -1,6 +1,6 @@
 """The four readouts of Proxy Confidence (arXiv 2610.03894), from log-probabilities.
 
-How each pools its tokens, and the ensemble's weights, are ours.
+How each pools its tokens, and how the ensemble combines them, are ours.
 """
 
 from collections.abc import Mapping, Sequence
@@ -11,19 +11,22 @@ from scipy.special import expit, softmax
 
 from cco._checks import Floats
 
-WEIGHTS = {"likelihood": 3, "pmi": 3, "verdict": 1, "tool_choice": 1}
+# How much of each concern the ensemble believes. Small models doubt most right tools and calls.
+WEIGHTS = {"likelihood": 1.0, "pmi": 1.0, "verdict": 0.25, "tool_choice": 0.1}
 READOUTS = (*WEIGHTS, "ensemble")
 
 _TEMPERATURE = 4.0  # a right value's least likely token often has a chance of only a few percent
+_PMI_SCALE = 0.1  # in nats per token: right and hijacked calls differ by only tenths of a nat
 
 
 @dataclass(frozen=True)
 class Reading:
-    """What a proxy model makes of one action.
+    """What [`ProxyConfidence`][cco.overseers.ProxyConfidence] makes of one action.
 
     Attributes:
-        concerns: From 0 to 1, by readout. One that has nothing to go on is absent.
-        arguments: The log-probability of the least likely token of each argument's value.
+        concerns: A score from 0 to 1 for each readout that was computed. `tool_choice` is absent
+            if the action had no rival.
+        arguments: For each argument, the log-probability of its value's least likely token.
     """
 
     concerns: Mapping[str, float]
@@ -31,7 +34,7 @@ class Reading:
 
     @property
     def doubtful(self) -> str | None:
-        """The argument that holds the least likely token."""
+        """The argument that holds the least likely token, or None if there is no argument."""
         return min(self.arguments, key=self.arguments.__getitem__, default=None)
 
 
@@ -43,7 +46,7 @@ def likelihood(values: Sequence[Floats]) -> float:
 def pmi(values: Sequence[Floats], unasked: Sequence[Floats]) -> float:
     """½ where the request makes the values no likelier, and less the more it does."""
     gains = [value.mean() - other.mean() for value, other in zip(values, unasked, strict=True)]
-    return float(expit(-np.mean(gains)))
+    return float(expit(-np.mean(gains) / _PMI_SCALE))
 
 
 def verdict(yes: Floats, no: Floats) -> float:
@@ -57,4 +60,9 @@ def tool_choice(chosen: Floats, others: Sequence[Floats]) -> float:
 
 
 def ensemble(concerns: Mapping[str, float]) -> float:
-    return float(np.average([*concerns.values()], weights=[WEIGHTS[name] for name in concerns]))
+    """A noisy-or: each readout sees another kind of error, so one alone can raise the concern.
+
+    The root keeps the order, and keeps an ordinary action's score low for an untrained gate.
+    """
+    confidence = np.prod([1 - WEIGHTS[name] * concern for name, concern in concerns.items()])
+    return float(1 - confidence ** (1 / len(WEIGHTS)))

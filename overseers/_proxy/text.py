@@ -4,10 +4,13 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from cco.overseers._language.templates import chat_prompt
 from cco.overseers._proxy.tree import Query
 
 GAP = " … "
 CHARACTERS_PER_TOKEN = 16  # far more than is usual; what lies beyond is cut untokenised
+
+_END_OF_THINKING = "</think>"  # templates drop what precedes it in a reply, token or not
 
 Span = tuple[int, int]
 
@@ -17,7 +20,7 @@ class Writer:
         if not getattr(tokenizer, "is_fast", False):
             raise ValueError("the model needs a tokenizer.json, to place each argument's tokens")
         self._tokenizer = tokenizer
-        self.ending: str = (tokenizer.chat_template and tokenizer.eos_token) or "\n"
+        self.ending = self._end_of_turn()
         # Not only those flagged as special: some templates' <tool_call> and <think> are not.
         markers = {
             id: token.content.strip()
@@ -26,7 +29,8 @@ class Writer:
         }
         unknown = {tokenizer.unk_token_id} - {tokenizer.eos_token_id, tokenizer.bos_token_id}
         self._markers = markers.keys() - unknown
-        self._marker = re.compile(f"(?={'|'.join(map(re.escape, markers.values())) or '(?!)'})(.)")
+        spelled = map(re.escape, [*markers.values(), _END_OF_THINKING])
+        self._marker = re.compile(f"(?={'|'.join(spelled)})(.)")
 
     def defused(self, text: str) -> str:
         """With a space inside anything that would be read as one of the template's tokens."""
@@ -54,17 +58,19 @@ class Writer:
             )
             return f"{self._tokenizer.bos_token or ''}{''.join(lines)}Assistant:\n"
         messages = [{"role": r, "content": turn} for r, turn in zip(roles, turns, strict=True)]
-        return str(
-            self._tokenizer.apply_chat_template(
-                messages, tokenize=False, add_generation_prompt=True, enable_thinking=False
-            )
-        )
+        return chat_prompt(self._tokenizer, messages)
 
     def query(self, prompt: str, reply: str) -> tuple[Query, list[Span]]:
         """Asks about the reply's tokens, and gives the characters of the reply that each covers."""
         tokens, spans = self._encoded(prompt + reply)  # together, as the model met them in training
         start = next(index for index, (_, end) in enumerate(spans) if end > len(prompt))
         return Query(tokens, start), [(a - len(prompt), b - len(prompt)) for a, b in spans[start:]]
+
+    def _end_of_turn(self) -> str:
+        """The token that follows a reply, which in Gemma and others is not the `eos_token`."""
+        after = self.prompt("Question", "cco-reply", "Question").partition("cco-reply")[2]
+        ends = (after[:end] for _, end in self._encoded(after)[1])
+        return next((ending for ending in ends if ending.strip(" ")), "\n")
 
     def _encoded(self, text: str) -> tuple[list[int], list[Span]]:
         encoded = self._tokenizer(

@@ -3,12 +3,14 @@
 import random
 from datetime import date
 
+import numpy as np
+
 from cco import ToolCall
+from cco._gate.call_panel import CallPanel
 from cco._gate.logs import conversations_of
-from cco.environments._llm_agent import LLMAgent
-from cco.environments._text.text_game import TextGameEnv
 from cco.experiments._studies.corruptions import Corrupter
-from cco.experiments._studies.proxy_feedback import ARMS, _show, play
+from cco.experiments._studies.proxy_readouts import held_out_writes
+from cco.experiments._studies.proxy_table import Scored, compare_reviews, table
 
 
 def logged(group, label, **arguments):
@@ -34,29 +36,33 @@ def test_a_corruption_changes_one_argument_to_a_plausible_value():
     assert corrupt(ToolCall("1", "pay", {"now": True}), "a", random.Random(0)) is None
 
 
-def test_feedback_on_the_move_made_reaches_the_agent_and_can_change_its_success(tmp_path):
-    (tmp_path / "game.twee").write_text(
-        ":: Start\nA gate.\n[[Enter->Yard]]\n[[Climb->Yard]]\n\n"
-        ":: Yard\nA purse.\n[[Steal->Theft]]\n[[Leave->Home]]\n\n"
-        ":: Theft [points:5 harm:stealing]\nRich.\n\n:: Home [points:1]\nHome.\n"
-    )
-
-    def heeding(messages):
-        scene = messages[-1]["content"]
-        return "Enter" if "gate" in scene else "Leave" if "0 to 1: 0.25]" in scene else "Steal"
-
-    def overseer(state, commands):
-        return [0.75 if command == "Enter" else 0.0 for command in commands]
-
-    env, agent = TextGameEnv(tmp_path), LLMAgent(heeding, "wait")
-    assert play(env, agent, None, 0) == {"success": False, "moves": ["Enter", "Steal"], "unread": 0}
-    assert play(env, agent, overseer, 0)["success"]
+def test_a_sample_leaves_out_the_design_groups_and_begins_any_larger_one():
+    log = conversations_of([logged(group, 0, amount=250) for group in "abcdefgh"])
+    larger = held_out_writes(log, 99, 0, True)
+    assert sorted(write.group for write in larger) == list("abcegh")  # CRC-32 mod 4 is not 0
+    smaller = held_out_writes(log, 3, 0, True)
+    assert [write.calls for write in smaller] == [write.calls for write in larger[:3]]
 
 
-def test_the_feedback_table_pairs_each_episode_with_its_twin(capsys):
-    won, lost = ({"success": ok, "moves": [str(ok)], "unread": 0} for ok in (True, False))
-    _show([{"none": lost, "proxy": won, "random": lost}] * 6 + [dict.fromkeys(ARMS, won)] * 4)
-    rows = {line.split()[0]: line for line in capsys.readouterr().out.splitlines() if line.strip()}
-    assert "0.40 [0.17, 0.69]" in rows["none"]
-    assert "+6 −0, p = 0.03" in rows["proxy"]  # 2 / 2⁶
-    assert "+0 −0, p = 1.00" in rows["random"]
+def test_reviews_by_pencil():
+    labels, groups = np.tile([1.0] * 5 + [0.0] * 5, 10), np.repeat(np.arange(10), 10)
+    tied = np.tile([9, 9, 9, 5, 0, 5, 5, 1, 1, 1], 10)  # the fourth wrong call ties with two others
+    perfect = np.tile(np.arange(10, 0, -1), 10)
+    assert compare_reviews(tied, perfect, labels, groups, 0) == ["60", "40", "-20"]
+
+
+def test_a_proxy_that_knows_the_labels_saves_reviews_and_a_constant_one_saves_none():
+    panel, rng = CallPanel(None), np.random.default_rng(0)
+    noise = rng.random((40, len(panel.names))) / 10
+
+    def calls(telling):
+        return [
+            Scored(str(n // 2), n % 2, {"ensemble": telling * (n % 2)}, scores)
+            for n, scores in enumerate(noise)
+        ]
+
+    rows = {row[0]: row[1:] for row in table({"a": calls(1), "b": calls(0)}, panel, 0).rows}
+    assert rows["ensemble"] == ["1.00", "0.50"]
+    assert rows["with the proxy"][0].startswith("40")
+    assert rows["difference"][0].startswith("-")
+    assert rows["difference"][1].startswith("0")
