@@ -11,7 +11,7 @@ from typing import Any
 
 from cco.overseers._language.replies import ChatError
 
-SHORTEST_CHECKED = 1000  # characters; every context holds this many
+SHORTEST_CHECKED = 1000  # characters; any usual context holds this many
 
 _PADDING_WORDS = 32
 _TOKENS_PER_WORD = 0.7  # tokenizers give a word a token or more; the rest is a margin
