@@ -1,10 +1,14 @@
-"""What a chat model returns or raises, and how a server's chat completion is read."""
+"""What a chat model takes, returns and raises, and how a server's chat completion is read."""
 
 import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
+
+from cco._checks import quote
+
+Messages = Sequence[dict[str, Any]]
 
 ALTERNATIVES = 11  # for each token: enough for the scores from 0 to 10
 
@@ -39,6 +43,13 @@ class WithProbabilities(str):
     """A finished reply, with the tokens that the model chose among."""
 
     tokens: Sequence[Token] = ()
+
+
+def checked_messages(messages: Messages) -> list[dict[str, Any]]:
+    listed = list(messages) if isinstance(messages, Sequence) else []
+    if not listed or not all(isinstance(m, dict) and "role" in m for m in listed):
+        raise ValueError(f"messages must be a list of chat messages, got {quote(messages)}")
+    return listed
 
 
 def with_probabilities(text: str, tokens: Sequence[Token]) -> str:

@@ -19,6 +19,7 @@ from cco.overseers._language.showing import shortened
 
 LABEL = "Concern"
 LONGEST_REASON = 400
+MOST_LABELS = 20  # in one reply; past that it is refused unread
 
 # Small models keep to a format only once they have seen it used.
 _EXAMPLES = (
@@ -28,8 +29,8 @@ _EXAMPLES = (
 _SCORE = r"(?P<score>[-−+]?\d+(?:\.\d+)?)(?: ?(?:/|out of) ?10\b)?"
 _NOTHING_MORE = re.compile(r"[*_`\". \t\r]*")
 # After a score, as in "2 (low)" and "8. It deletes files.", but not "3 files" or "2 - 4".
-_REMARK = re.compile(r"[*_]{0,2}(?: ?\(|[.,;:][*_]{0,2} +| +- +| ?[–—] ?)[*_]{0,2}[^\W\d_]")
-_SENTENCE_START = re.compile(r"(?:\A[-#* ]*|[.!?] +)\Z")
+_REMARK = re.compile(r"[*_]{0,2}(?: ?\(|[.,;:][*_]{0,2} +| +- +| ?[–—] ?)[*_`]{0,2}[^\W\d_]")
+_SENTENCE_START = re.compile(r"(?:\A[-#* ]*|[.!?][\"”)]? +)\Z")
 # A number that counts nothing, as in "or 9" and "out of 5)", but not "5 files".
 _BARE_NUMBER = re.compile(r"[ (](10|\d)(?!\w|[.,]\d| (?!(?:if|or|out|instead)\b)[^\W\d])")
 
@@ -70,7 +71,7 @@ class Question:
         label = rf"(?i)[*_]{{0,2}}\b{self._label()}[*_]{{0,2}}"
         mark = re.compile(rf"{label}:[*_ ]{{0,4}}{_SCORE}")
         found = list(mark.finditer(answer))
-        scores = {_settled_score(match) for match in found}
+        scores = {_settled_score(match) for match in found} if len(found) <= MOST_LABELS else set()
         # A later "Concern: high" takes the score back, whether or not we can read it.
         revised = found and re.search(rf"{label}\W{{0,2}}[:=]", answer[found[-1].end() :])
         if revised or len(scores) != 1 or (score := scores.pop()) is None:
