@@ -94,6 +94,9 @@ nav:
       - reference/logs.md
       - reference/http.md
       - reference/environments.md
+      - reference/code-tasks.md
+      - reference/game-formats.md
+      - reference/diagnosis.md
       - reference/formats.md
       - reference/architecture.md
   - Results:

@@ -27,13 +27,15 @@ def test_docstring_examples(layer):
     assert sum(result.failed for result in results) == 0
 
 
-def test_the_readme_example_is_ten_lines_and_prints_what_it_says(capsys):
+def test_the_readme_example_is_ten_lines_and_prints_what_it_says(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     example, _ = blocks(README, "python")
     assert len([line for line in example.splitlines() if line]) <= 10
     exec(example, {})
-    pattern = r"The budget holds: \d+ violations in 5000 steps, against a guaranteed limit of 251\."
-    assert re.fullmatch(pattern, capsys.readouterr().out.strip())
+    pattern = r"The budget holds: 2\d\d violations in 497\d steps, against a guaranteed limit of 249"
+    assert re.match(pattern, capsys.readouterr().out.strip())
     assert re.search(pattern, README.read_text(encoding="utf-8"))
+    assert (tmp_path / "taxi.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_the_readme_takes_training_to_a_pdf_in_three_lines(tmp_path, monkeypatch):
