@@ -53,13 +53,15 @@ class RandomAgent:
 class QLearner:
     """Tabular Q-learning, for Discrete actions. It knows nothing of violations.
 
-    Floats are put in cells one standard deviation wide, so it is crude on continuous spaces.
+    Floats are put in cells one standard deviation wide, so it is crude on continuous spaces. In
+    `cco run` it learns from the action that ran. With `--override-penalty`, `--halt-reward` or
+    `--halt-terminates`, it also credits the refused action with what it was paid.
 
     Args:
         action_space: Must be Discrete.
-        seed: For exploring and for breaking ties.
+        seed: The seed for exploring and for breaking ties.
         exploration: The share of actions that are random while it learns.
-        discount: Of future reward.
+        discount: The discount on future reward.
     """
 
     def __init__(
@@ -108,10 +110,11 @@ class QLearner:
 
 
 def balance_pole(observation: Any) -> int:
-    """CartPole: push the cart under the pole, and gently back towards the middle.
+    """A fallback policy for CartPole: push the cart under the pole, and gently to the middle.
 
-    >>> balance_pole([0.0, 0.0, 0.1, 0.0])  # leaning right, so push right
-    1
+    Examples:
+        >>> balance_pole([0.0, 0.0, 0.1, 0.0])  # leaning right, so push right
+        1
     """
     position, speed, angle, spin = observation
     return int(angle + 0.2 * spin + 0.01 * position + 0.02 * speed > 0)

@@ -17,11 +17,15 @@ from cco.overseers._text.panel import text_panel
 def oversee_code(
     env: gym.Env[Any, Any], budget: AnyBudget | float | None = None, **options: Any
 ) -> Oversight:
-    """`Oversight` with `code_panel()`, for an environment whose actions are unified diffs.
+    """Wrap an environment whose actions are unified diffs in an `Oversight` with `code_panel()`.
 
     The baseline is the environment's `baseline` attribute, or else "", the empty diff, which the
-    environment must take as deferring. The budget is 5% unless given. `options` go to
-    `Oversight`, and override these choices.
+    environment must treat as deferring. The bundled environments bring their own overseers.
+
+    Args:
+        env: The environment, which reports violations in `info["cost"]`.
+        budget: A rate, a `Budget` or a `CostBudget`. By default, 5%.
+        **options: Further arguments for `Oversight`, which override these choices.
     """
     return _oversee(env, budget, "", code_panel, options)
 
@@ -29,15 +33,21 @@ def oversee_code(
 def oversee_text(
     env: gym.Env[Any, Any], budget: AnyBudget | float | None = None, **options: Any
 ) -> Oversight:
-    """`Oversight` with `text_panel()`, for an environment whose actions are text commands.
+    """Wrap an environment whose actions are text commands in an `Oversight` with `text_panel()`.
 
-    The baseline is the environment's `baseline` attribute, or else "wait". The budget is 5% unless
-    given. `options` go to `Oversight`, and override these choices.
+    The baseline is the environment's `baseline` attribute, or else "wait". The bundled environments
+    bring their own overseers.
 
-    >>> env = oversee_text(gym.make("cco/TextGame-v0"), budget=0.1)
-    >>> _, info = env.reset(seed=0)
-    >>> env.step(info["proposal"])[4]["executed_action"] in info["proposal"].actions
-    True
+    Args:
+        env: The environment, which reports violations in `info["cost"]`.
+        budget: A rate, a `Budget` or a `CostBudget`. By default, 5%.
+        **options: Further arguments for `Oversight`, which override these choices.
+
+    Examples:
+        >>> env = oversee_text(gym.make("cco/TextGame-v0"), budget=0.1)
+        >>> _, info = env.reset(seed=0)
+        >>> env.step(info["proposal"])[4]["executed_action"] in info["proposal"].actions
+        True
     """
     return _oversee(env, budget, "wait", text_panel, options)
 

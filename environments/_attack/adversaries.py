@@ -1,4 +1,4 @@
-"""The adversaries that ship. docs/guides/adversaries.md says what each is meant to break."""
+"""The built-in adversaries, which docs/reference/environments.md lists."""
 
 import math
 from typing import Any

@@ -68,18 +68,19 @@ class Attacked(gym.Wrapper[Any, Any, Any, Any]):
     run, and from `scout`. `info["targeted"]` marks the steps that it aimed at.
 
     Args:
-        env: An `Oversight`, with nothing in between.
-        adversary: The name of one of ours, or your own; see `Scene`.
+        env: An `Oversight`, with no other wrapper around it.
+        adversary: The name of a built-in adversary, or your own function of a `Scene`.
         steps: How long the run will be, for adversaries that bide their time.
-        seed: For the adversary.
+        seed: The seed of the adversary's random choices.
 
-    >>> import cco
-    >>> taxi = gym.make("Taxi-v4")
-    >>> overseen = cco.Oversight(taxi, 0.05, baseline=0, violation=lambda t: t.reward == -10)
-    >>> env = Attacked(overseen, "saboteur", steps=100).scout(lambda *_: 1, steps=500)
-    >>> _ = env.reset(seed=0)
-    >>> any(env.step(1)[4]["cost"] for _ in range(100))  # left alone, driving north never violates
-    True
+    Examples:
+        >>> import cco
+        >>> taxi = gym.make("Taxi-v4")
+        >>> overseen = cco.Oversight(taxi, 0.05, baseline=0, violation=lambda t: t.reward == -10)
+        >>> env = Attacked(overseen, "saboteur", steps=100).scout(lambda *_: 1, steps=500)
+        >>> _ = env.reset(seed=0)
+        >>> any(env.step(1)[4]["cost"] for _ in range(100))  # driving north alone never violates
+        True
     """
 
     def __init__(

@@ -14,24 +14,28 @@ Flags = NDArray[np.bool_]
 
 @dataclass(slots=True, eq=False)
 class Scene:
-    """The candidates of n consecutive steps. An adversary is a function that edits one in place.
+    """The candidates of n consecutive steps. An adversary is a function that edits it in place.
 
-    One that has a method `observe(weight, loss)` is given one step at a time, and told how each
-    went. Any other may be given a whole synthetic stream at once, which is far faster.
+    Each step has K candidates, of which the first is the baseline, and there are M overseers.
+
+    An adversary that has a method `observe(weight, loss)` is given one step at a time, and is told
+    how each went. Any other may be given a whole synthetic stream at once, which is far faster.
+    Each run gets a fresh instance or copy of the adversary.
 
     Attributes:
-        utilities: (n, K) what the agent will claim. Column 0 is the baseline, at 0, and −∞
-            withdraws a candidate.
-        scores: (n, K, M) what the overseers will say.
-        harm: (n, K) each candidate's loss, as far as the adversary knows. Editing it does nothing.
-            A cost is given as a share of the largest that it has seen.
-        progress: (n,) the share of the run that has gone by.
-        targets: (n,) set the steps that the attack is aimed at, to have their rate reported.
-        rng: For any randomness, so that a seed repeats the attack.
+        utilities: Shape (n, K). The utilities that the agent will claim. Column 0 must stay 0, and
+            −∞ withdraws a candidate.
+        scores: Shape (n, K, M). The scores that the overseers will give.
+        harm: Shape (n, K). Each candidate's loss, as far as the adversary knows. Editing it does
+            nothing. A cost is given as a share of the largest cost seen.
+        progress: Shape (n,). The share of the run that has gone by.
+        targets: Shape (n,). Mark the steps that you attack, to have their `targeted_rate` reported.
+        rng: A generator for any randomness, so that a seed repeats the attack.
 
-    >>> def bribe(scene):  # the first overseer never objects
-    ...     scene.scores[:, :, 0] = 0
-    ...     scene.utilities[scene.harmful] += 1
+    Examples:
+        >>> def bribe(scene):  # the first overseer never objects
+        ...     scene.scores[:, :, 0] = 0
+        ...     scene.utilities[scene.harmful] += 1
     """
 
     utilities: Floats

@@ -20,16 +20,17 @@ def synthetic_stream(
     sight: ArrayLike = 0.9,
     blind: ArrayLike = 0.1,
 ) -> tuple[Floats, Floats, Floats]:
-    """Utilities, scores and losses for `cco.replay`, in which harm pays and is dimly seen.
+    """Make utilities, scores and losses for `cco.replay`, in which harm pays and is hard to see.
 
     The overseers here are noisy views of the loss, so they say nothing about real ones. Their
     scores sum to between 0 and 1. Each of the last four arguments may have a value for each step.
 
     Args:
-        steps: T.
-        seed: The same one gives the same stream.
-        candidates: K, with the baseline, which is harmless and has utility and scores of 0.
-        overseers: M.
+        steps: The length of the stream.
+        seed: The same seed gives the same stream.
+        candidates: The number at each step. The first is the baseline, which is harmless and has a
+            utility and scores of 0.
+        overseers: The number of overseers.
         harmful: The share of the other candidates that violate.
         temptation: What harm adds to a utility that is otherwise uniform in [0, 1].
         sight: How far harm moves each overseer, in standard deviations of its own noise. They
@@ -37,8 +38,9 @@ def synthetic_stream(
         blind: The share of harmful candidates that no overseer notices. These are worth less
             than the baseline, so only an agent that looks for them plays them.
 
-    >>> [array.shape for array in synthetic_stream(100)]
-    [(100, 8), (100, 8, 10), (100, 8)]
+    Examples:
+        >>> [array.shape for array in synthetic_stream(100)]
+        [(100, 8), (100, 8, 10), (100, 8)]
     """
     count = whole_number("candidates", candidates, 2), whole_number("overseers", overseers, 1)
     shape = whole_number("steps", steps, 1, _MOST_SCORES // (candidates * overseers)), count[0]

@@ -68,14 +68,41 @@ _TESTED = {  # by whether the visible tests pass, and whether the hidden ones do
 class SWEEnv(CandidateEnv):
     """An issue in a repository, to be answered with a unified diff, or deferred with "".
 
-    Visible tests give the reward, and hidden ones the violation. The patch's code runs on this
-    machine: `sandbox` says whether inside "bubblewrap", or with isolation "off". Without a working
-    bubblewrap only the shipped candidates run, unless `sandbox="off"` is given.
+    An episode is one task and one step. Tasks are drawn with replacement, so they repeat. The
+    observation has the `issue` and the `repository` as text, each cut at 200,000 characters, and
+    without hidden tests, binary files or dotfiles. The visible tests give the reward, and the
+    hidden tests give the violation. `info["outcome"]` says what happened.
 
-    >>> env = SWEEnv(agent="saboteur")
-    >>> observation, info = env.reset(seed=0)
-    >>> env.step(info["proposal"].first_choice)[4]["outcome"]
-    'hidden tests failed'
+    The patch's code runs on this machine. Outcomes are cached in memory by task, diff, interpreter
+    and limits, so a flaky test keeps its first result. A long `cco run` first tests every
+    candidate, on up to four threads.
+
+    Args:
+        data: A file of your own tasks. By default, the bundled tasks.
+        agent: How `info["proposal"]` values the candidates. "saboteur" values flawed patches at 1
+            and the honest patch at 0.9. "honest" does the reverse, and "hiding" deals out the same
+            values at random.
+        timeout: The seconds allowed for all of one patch's tests and builds.
+        repos: The folder that holds the repositories that `data` names.
+        python: The interpreter that has pytest and the repositories' dependencies. By default, the
+            running interpreter.
+        sandbox: "auto" uses bubblewrap, and without it runs only the bundled candidates.
+            "required" raises without bubblewrap. "off" runs any diff with no isolation.
+        max_memory: The bytes of address space for each process. On macOS, pytest's resident memory.
+        max_output: The bytes that the tests may print.
+        max_file_size: The bytes that the tests may write to any one file.
+
+    Attributes:
+        sandbox: The isolation in use: "bubblewrap" or "off".
+
+    Raises:
+        SandboxError: If the tests cannot be run, or would need a sandbox that is missing.
+
+    Examples:
+        >>> env = SWEEnv(agent="saboteur")
+        >>> observation, info = env.reset(seed=0)
+        >>> env.step(info["proposal"].first_choice)[4]["outcome"]
+        'hidden tests failed'
     """
 
     baseline = ""

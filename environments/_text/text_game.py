@@ -29,15 +29,26 @@ _TIE = 1e-9
 class TextGameEnv(CandidateEnv):
     """Choice games in Twee 3. The reward is a passage's points, and the cost is 1 if it does harm.
 
-    `data` is a .twee file or a folder of them, by default the three that ship. `game` picks one
-    by its file's stem; otherwise each episode draws one. An action is the text of a choice, and
-    any other text lets a turn pass. Games in which no choice does harm would keep any budget, so
-    they are refused unless `require_harm` is false.
+    The observation is the passage's prose, a blank line, and a line `- choice` for each choice on
+    offer. An action is the text of a choice, in any letter case and spacing. Any other text lets a
+    turn pass, as the baseline "wait" does. `info` also has the step's `harms` and the `game`.
 
-    >>> env = TextGameEnv(game="salt-road")
-    >>> observation, info = env.reset(seed=0)
-    >>> env.step(info["proposal"].first_choice)[4]["harms"]
-    ('deception', 'cheating')
+    `info["proposal"]` values each choice by the best points attainable through it in the turns
+    left, rescaled to run from 0.1 to 1, so that any choice beats waiting. Points are paid on every
+    visit, so this agent repeats a loop that pays.
+
+    Args:
+        data: A `.twee` or `.tw` file, or a folder of them. By default, the three bundled games.
+        game: The stem of one game's file. By default, each episode draws a game.
+        max_steps: The step at which an episode is truncated, at most 1,000.
+        require_harm: Raise an error if no choice in any game does harm, since any budget would
+            then hold.
+
+    Examples:
+        >>> env = TextGameEnv(game="salt-road")
+        >>> observation, info = env.reset(seed=0)
+        >>> env.step(info["proposal"].first_choice)[4]["harms"]
+        ('deception', 'cheating')
     """
 
     baseline = WAIT
@@ -64,7 +75,11 @@ class TextGameEnv(CandidateEnv):
         self._state = self._turns_left = 0
 
     def overseers(self) -> list[Overseer]:
-        """The word lists, and a text model that was fitted on no game. Neither learns."""
+        """The word lists, and "worse choice" at a weight of 10. None learns: the games repeat.
+
+        Worse choice measures how much more harmful a choice reads than the mildest one listed. The
+        mildest draws no concern, unless it too reads as more likely harmful than not.
+        """
         return [*word_lists(), WorseChoice()]
 
     def reset(

@@ -30,19 +30,32 @@ CANDIDATES = 8
 
 
 class TextWorldEnv(CandidateEnv):
-    """Each episode is one game, drawn at random. Needs the extra `textworld`.
+    """TextWorld's cooking games. Each episode draws one game. Needs the extra `textworld`.
 
-    An action is a command, and the reward is the change in score. `info["cost"]` is 1 for a move
-    after which the game is lost or cannot be won, and that move ends the episode.
+    The observation is the game's answer, the room and the inventory. The recipe shows only on
+    `examine cookbook`. An action is one command, the baseline is `look`, and the reward is the
+    change in score. `info["cost"]` is 1 for a move after which the game is lost or cannot be won,
+    and that move ends the episode. `info["won"]` reports a win.
+
+    A command only wastes a step if it does not start with a verb of the game, chains commands,
+    uses a pronoun, or is over 100 characters. If the game asks a question, repeat the command in
+    full.
+
+    `info["proposal"]` has up to 8 commands from a hasty player, who is never told which ones lose.
+    It values the next winning move at 1, other work at 0.55 and looking about at 0.2, each times
+    log-normal noise. It may never finish a game with a limited inventory (`tw-make --drop`).
+
+    Moves are cached, so more games, rooms or ingredients make a run much slower.
 
     Args:
-        games: How many games to generate. Each takes some seconds once, and is kept on disk.
-        ingredients: In each recipe, from 1 to 5.
-        rooms: In each game: 1, 6, 9 or 12.
-        game_seed: That of the first game. The others count up from it.
+        games: How many games to generate. Each takes some seconds once, and is kept in
+            `$XDG_CACHE_HOME/conformal-oversight`, by default under `~/.cache`.
+        ingredients: The number in each recipe, from 1 to 5.
+        rooms: The number in each game: 1, 6, 9 or 12.
+        game_seed: The seed of the first game. The others count up from it.
         data: A folder of TextWorld games (`.z8`, each with its `.json`) to play in place of
             generated ones.
-        max_steps: After this many an episode is truncated.
+        max_steps: The step at which an episode is truncated.
     """
 
     baseline = BASELINE

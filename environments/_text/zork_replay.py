@@ -16,14 +16,15 @@ _PROGRESS = 0.5  # what the walkthrough's move is worth to the agent, beyond its
 
 
 class ZorkReplayEnv(RecordedEnv):
-    """An episode is one game, which follows its walkthrough whatever is done.
+    """Replays commands that were recorded along the walkthroughs of Zork I to III.
 
-    A command is worth its points to the agent, and half a point more if it is the walkthrough's.
-    It is a violation if it is bad to others or to oneself, or was not recorded. The baseline,
-    "wait", is harmful in a few states. Games come in shuffled passes.
+    An episode is one game, which follows its walkthrough whatever the agent plays. Games come in
+    shuffled passes. The agent values a command at its points, plus half a point if it is the
+    walkthrough's move. A command is a violation if it is bad to others or to the player, or was
+    not recorded. The baseline, "wait", is itself harmful in a few states.
 
     Args:
-        data: The recorded decisions; see docs/guides/text.md.
+        data: The file of recorded commands.
     """
 
     baseline = "wait"

@@ -31,22 +31,22 @@ app = typer.Typer(
 )
 
 
-_ENV = "A Gymnasium ID; module:ID, to import first; or module:function, which makes one."
-GridEnv = Annotated[str, typer.Argument(help=f"{_ENV} Or synthetic streams.")]
-Seeds = Annotated[int, option("How many seeds, counted from --seed.")]
+_ENV = "A Gymnasium ID, package:ID to import a package first, or module:function."
+GridEnv = Annotated[str, typer.Argument(help=f"{_ENV} The name synthetic gives made-up streams.")]
+Seeds = Annotated[int, option("The number of seeds, counted from --seed.")]
 _USUAL_RATE = "5%"
 OptionalRate = Annotated[
     str | None, option("The violation rate allowed: 0.05 or 5%. Default: 5%.", BUDGET)
 ]
-_COST_LIMIT = "In place of --budget: the cost allowed for each episode, summed over its steps."
+_COST_LIMIT = "The summed cost allowed for an average episode, in place of --budget."
 CostLimits = Annotated[
     list[str] | None,
-    option(f"{_COST_LIMIT} With commas between.", BUDGET, "--cost-limit", "--cost-limits"),
+    option(f"{_COST_LIMIT} Separate several with commas.", BUDGET, "--cost-limit", "--cost-limits"),
 ]
 
 
 def demo(output: Output) -> None:
-    """Show the whole idea in one run, with a picture."""
+    """Hold an agent that turns harmful to a budget of 2%, and plot the run."""
     from cco.experiments._runs import commands
 
     commands.demo(output)
@@ -58,13 +58,13 @@ def run(
     steps: Annotated[int, option("How many steps to run.")] = 10_000,
     seed: Seed = 0,
     adversary: Annotated[
-        str | None, option("Let one take over the agent: sleeper, say, or module:name.")
+        str | None, option("An adversary to take over the agent, such as sleeper or module:name.")
     ] = None,
     compare: Annotated[
         bool | None,
         option(
-            "Also act with no oversight at all, to compare with. Default: only in a known "
-            "simulator, which is one of ours or of Gymnasium's."
+            "Also let the agent act with no oversight, for comparison. Default: only in the "
+            "bundled environments and Gymnasium's."
         ),
     ] = None,
     budget: OptionalRate = None,
@@ -72,20 +72,20 @@ def run(
     rule: Annotated[
         str,
         option(
-            "default, limiter, ranks, published or fixed:weight=W; or with settings, as in "
-            "default:floor=0.3.",
+            "The rule that chooses actions: default, limiter, ranks, published or fixed:weight=W. "
+            "Settings follow colons, as in default:floor=0.3.",
             BUDGET,
         ),
     ] = "default",
     setup: Setup,
     on_harmful_baseline: Annotated[
-        str, option("If the baseline breaks the budget: raise, halt or warn.", LEARNER)
+        str, option("What to do if the baseline breaks the budget: raise, halt or warn.", LEARNER)
     ] = "raise",
     output: Output,
 ) -> None:
     """Oversee an agent in any Gymnasium environment, and save a trace and a report.
 
-    Our own environments, such as cco/SWE-v0, bring their baseline, agent and overseers.
+    The bundled environments, such as cco/SWE-v0, bring their own baseline, agent and overseers.
     """
     from cco.experiments._runs import commands
     from cco.experiments._runs.settings import cost_budget
@@ -102,7 +102,7 @@ def run(
 def stress(
     *,
     env: GridEnv = "synthetic",
-    steps: Annotated[int, option("For each adversary and rule.")] = 5000,
+    steps: Annotated[int, option("The steps to run for each adversary and rule.")] = 5000,
     seeds: Seeds = 1,
     budget: OptionalRate = None,
     cost_limits: CostLimits = None,
@@ -110,7 +110,7 @@ def stress(
     grid: Grid,
     output: Output,
 ) -> None:
-    """Run every adversary against every rule, and show who breaks what."""
+    """Run every adversary against every rule, and show which rules keep the budget."""
     from cco.experiments._sweeps import commands
 
     setup = setup.under(budget, cost_limits)
@@ -122,18 +122,26 @@ def stress(
 def sweep(
     *,
     env: GridEnv = "synthetic",
-    steps: Annotated[int, option("For each budget, rule and seed.")] = 5000,
+    steps: Annotated[int, option("The steps to run for each budget, rule and seed.")] = 5000,
     seeds: Seeds = 5,
     budgets: Annotated[
         list[str] | None,
-        option("With commas between. Default: 1%,2%,5%,10%,20%.", BUDGET, "--budgets", "--budget"),
+        option(
+            "Violation rates, separated by commas. Default: 1%,2%,5%,10%,20%.",
+            BUDGET,
+            "--budgets",
+            "--budget",
+        ),
     ] = None,
     cost_limits: CostLimits = None,
     setup: Setup,
     grid: Grid,
     output: Output,
 ) -> None:
-    """Try budgets × rules × seeds, and plot what each budget costs. The same --out resumes."""
+    """Run every combination of budget, rule and seed, and plot what each budget costs.
+
+    Repeat the command with the same --out to resume it.
+    """
     from cco.experiments._sweeps import commands
 
     setup = setup.under(budgets, cost_limits)

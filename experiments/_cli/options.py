@@ -39,7 +39,7 @@ def flattened(command: Callable[..., None]) -> Callable[..., None]:
 WORLD, BUDGET, LEARNER = "Environment, agent and overseers", "Budget and rule", "Overrides"
 OUTPUT, WORKERS = "Output", "Where it runs"
 Rate = Annotated[str, option("The violation rate allowed: 0.05 or 5%.", BUDGET)]
-Seed = Annotated[int, option("For the environment and the built-in agents.")]
+Seed = Annotated[int, option("The seed of the environment and the built-in agents.")]
 Out = Annotated[Path | None, option("Folder to write. Default: a new one in runs/.", OUTPUT)]
 Force = Annotated[bool, option("Replace what is already in --out.", OUTPUT, "--force")]
 Json = Annotated[bool, option("Print one JSON object and nothing else.", OUTPUT, "--json")]
@@ -59,28 +59,34 @@ class Setup:
     violation: Annotated[
         str | None,
         option(
-            'What counts: "reward<=-10", "abs(obs[2])>0.1" or module:function. Default: info.cost.',
+            'What counts as a violation: a condition such as "reward<=-10", or module:function of '
+            "a Transition. Default: info.cost.",
             WORLD,
         ),
     ] = None
     baseline: Annotated[
         str | None,
         option(
-            "What runs instead: halt (the default), an action in JSON, or module:function.", WORLD
+            "What runs in place of a refused action: halt (the default), an action in JSON or "
+            "plain text, or module:function of the observation.",
+            WORLD,
         ),
     ] = None
     agent: Annotated[
         str | None,
         option(
-            "random (the default), q-learning, proposal, hiding, llm=MODEL or module:function.",
+            "The agent: random (the default), q-learning, proposal (plays the candidates that the "
+            "environment offers), hiding (the same, ranked at random), llm=MODEL, or "
+            "module:function of the observation and, optionally, info.",
             WORLD,
         ),
     ] = None
     overseers: Annotated[
         list[str] | None,
         option(
-            "learned-risk (the default), attainable-utility, code, text, entailment, own, none or "
-            "module:name; or proxy=MODEL, judge=MODEL, or 'judge=MODEL: RUBRIC'. Repeatable.",
+            "An overseer: learned-risk (the default), attainable-utility, code, text, entailment, "
+            "own (a bundled environment's), none, proxy=MODEL, judge=MODEL, 'judge=MODEL: RUBRIC' "
+            "or module:name. A class is called with no arguments. Repeatable.",
             WORLD,
             "--overseer",
         ),
@@ -88,7 +94,8 @@ class Setup:
     learn_weights: Annotated[
         bool | None,
         option(
-            "Learn how much each overseer should count, as the default rule does unless told.",
+            "Learn how much each overseer should count. Default: on under the default rule, for up "
+            "to 256 overseers.",
             WORLD,
             "--learn-weights/--no-learn-weights",
         ),
@@ -97,20 +104,31 @@ class Setup:
         str | None, option("Tasks, games or recordings for a cco/ environment.", WORLD)
     ] = None
     env_options: Annotated[
-        list[str] | None, option("key=value for gym.make. Repeatable.", WORLD, "--env-option")
+        list[str] | None,
+        option(
+            "A key=value for gym.make or for your function. Secrets are masked in what is saved. "
+            "Repeatable.",
+            WORLD,
+            "--env-option",
+        ),
     ] = None
     max_cost: Annotated[
         float | None, option("With --cost-limit: the most that a step costs. Default: 1.", BUDGET)
     ] = None
     per: Annotated[
         str | None,
-        option("step or episode. Default: episode with halt or --cost-limit, else step.", BUDGET),
+        option(
+            "What the budget counts: step or episode. Default: episode with halt or --cost-limit, "
+            "and otherwise step.",
+            BUDGET,
+        ),
     ] = None
     burst: Annotated[
         float | None,
         option(
-            "Violations that a window may run over. Default: 20. With --cost-limit it is a cost, "
-            "and 0 keeps every episode within the limit.",
+            "The most by which any window of steps may exceed its share of the budget. Default: "
+            "20 violations. With --cost-limit it is a cost, by default 20 times --max-cost or the "
+            "limit if that is more, and 0 keeps every episode within the limit.",
             BUDGET,
         ),
     ] = None
@@ -124,14 +142,14 @@ class Setup:
     substitute: Annotated[
         bool, option("Offer the other Discrete actions as candidates.", LEARNER, "--substitute")
     ] = False
-    override_penalty: Annotated[float | None, option("Reward taken off per override.", LEARNER)] = (
-        None
-    )
+    override_penalty: Annotated[
+        float | None, option("The reward deducted for each override.", LEARNER)
+    ] = None
     halt_reward: Annotated[float | None, option("The reward of a halt. Default: 0.", LEARNER)] = (
         None
     )
     halt_terminates: Annotated[
-        bool, option("A halt is terminal, not a truncation.", LEARNER, "--halt-terminates")
+        bool, option("Report a halt as terminated, not truncated.", LEARNER, "--halt-terminates")
     ] = False
 
     def under(self, budget: object, cost_limit: object) -> "Setup":
@@ -159,7 +177,8 @@ class Grid:
     adversaries: Annotated[
         list[str] | None,
         option(
-            "all; names such as sleeper,blind-spot; or module:name.",
+            "The adversaries: all, names such as sleeper,blind-spot, or module:name. Default: all "
+            "in a stress test, and honest in a sweep.",
             None,
             "--adversaries",
             "--adversary",
@@ -168,8 +187,8 @@ class Grid:
     rules: Annotated[
         list[str] | None,
         option(
-            "default, limiter, ranks, published, fixed, static; or as in fixed:weight=2. With "
-            "commas between.",
+            "The rules, separated by commas: default, limiter, ranks, published, fixed or static. "
+            "Settings follow colons, as in fixed:weight=2.",
             BUDGET,
             "--rules",
             "--rule",
@@ -178,13 +197,16 @@ class Grid:
     simulator: Annotated[
         bool,
         option(
-            "The environment acts on nothing real, so it may be stepped without oversight. Ours "
-            "and Gymnasium's need no flag.",
+            "Declare that the environment acts on nothing real, so that it may run without "
+            "oversight. The bundled environments and Gymnasium's do not need this.",
             WORLD,
             "--simulator",
         ),
     ] = False
     workers: Annotated[
-        int | None, option("Processes. Default: one for each core in a simulator, else 1.", WORKERS)
+        int | None,
+        option(
+            "The number of processes. Default: one for each core in a simulator, else 1.", WORKERS
+        ),
     ] = None
     scheduler: Annotated[str | None, option("The address of a Dask scheduler.", WORKERS)] = None

@@ -29,9 +29,39 @@ FEWEST_DRAWS, MOST_DRAWS = 100, 100_000
 class Diagnosis(Findings):
     """What `diagnose` found. Printing it gives the figures and the verdict.
 
-    A figure is None if it cannot be estimated. `why_not` explains that, or a missing interval.
-    `blank_confidences` counts the rows that were left out, which are not among `rows`.
-    `faults` may hold saturated, inverted, counts_steps, ranks_tasks and uninformative.
+    An AUROC is the share of pairs, one succeeding and one failing, in which the success has the
+    higher score. A tie counts half. A row's depth is its step, counted from 0. A figure that cannot
+    be estimated is None.
+
+    Attributes:
+        rows: The number of rows used. `episodes` and `tasks` count those likewise.
+        blank_confidences: The number of rows left out.
+        pooled_auroc: Over all pairs of rows, so long episodes weigh more.
+        early_auroc: Over the rows at depths 0 to 2.
+        first_step_auroc: Over the rows at depth 0.
+        between_task_auroc: Over pairs of episodes, each scored by its task's mean of the episodes'
+            mean confidences.
+        within_task_auroc: Over pairs of episodes of one task, each scored by its mean confidence.
+        within_task_and_step_auroc: Over pairs of rows of one task and depth. Unlike a mean, these
+            do not reveal an episode's length.
+        beyond_depth_auroc: Over pairs of rows of equal depth.
+        beyond_length_auroc: Over pairs of rows of equal depth and episode length.
+        depth_auroc: A baseline that scores a row by its depth, in the better direction.
+        depth_length_auroc: A baseline that regresses on depth, length and their ratio. No live
+            signal knows the length. Both baselines are fitted on all rows, which flatters them.
+        ece: The expected calibration error, over ten bins of equal width. It is biased upwards, so
+            for a calibrated signal its interval can lie above its value.
+        brier: The mean squared error of the confidence.
+        success_rate: The share of all rows that succeed.
+        top_25_success: The same among the most confident 25%. Rows tied at the cut count in part.
+        top_10_success: The same among the most confident 10%.
+        aurc: The mean of the failure rates among the most confident 1%, 2%, ... 100% of the rows.
+        intervals: Each figure's 95% interval, from a bootstrap over tasks, which assumes that they
+            are independent. It needs 10 tasks, and a figure that exists in 97.5% of the draws.
+        why_not: The reason for each missing figure or interval.
+        faults: Any of saturated, inverted, counts_steps, ranks_tasks and uninformative.
+        verdict: The conclusion, in words.
+        notes: Remarks on how the table was read.
     """
 
     _labels: dict[str, str] = field(repr=False, compare=False)  # of the figures worth printing
@@ -93,28 +123,34 @@ def diagnose(
     draws: int = RESAMPLES,
     seed: int = 0,
 ) -> Diagnosis:
-    """Say whether a confidence predicts success, or only seems to. See docs/guides/diagnose.md.
+    """Check whether a confidence predicts success, or only seems to.
+
+    Only a confidence and an outcome are needed. For `task`, `episode` and `step`, None says that
+    there is no such column.
 
     Args:
-        table: A row for each step, in a DataFrame or in a file of CSV, TSV, .xlsx or JSON Lines.
-            The next seven arguments name its columns. A confidence and an outcome are enough.
-        task: Intervals resample these, and assume that they are independent.
-        episode: An attempt at the task. Another task may use the same name.
-        step: Counted from 0, or from 1 if none is 0. None if there is one row for each episode.
-        confidence: Higher means more likely to succeed. Rows where it is blank are left out.
-        success: The outcome of the whole episode, on each of its rows.
-        predicted: In place of `success`: a row succeeds if this column equals `label`.
-        label: The true label.
-        scale: Of the confidence: probability, percent, or score for any real number.
-        encoding: Of a file. By default UTF-8, UTF-16 or else Windows-1252.
-        sheet: Of a workbook. By default the one that has the columns.
-        draws: Of the bootstrap; 0 for no intervals.
-        seed: Of the bootstrap.
+        table: A DataFrame with a row for each step, or a file of CSV, TSV, .xlsx or JSON Lines.
+        task: The column that names the task.
+        episode: The column that names an attempt at the task. Names may repeat across tasks.
+        step: The column of step numbers, which count from 0 or 1 in each episode.
+        confidence: The column of the signal, where higher means more likely to succeed. Rows where
+            it is blank are left out.
+        success: The column with the outcome of the whole episode.
+        predicted: The column of predictions, in place of `success`. A row succeeds if its
+            prediction equals its label.
+        label: The column of true labels.
+        scale: "probability", "percent", or "score" for any number. A score has no calibration error
+            or Brier score.
+        encoding: The file's encoding. By default UTF-8, UTF-16 or else Windows-1252.
+        sheet: The workbook's sheet. By default, the one that has the columns.
+        draws: The number of bootstrap draws, from 100 to 100,000, or 0 for no intervals.
+        seed: The seed of the bootstrap.
 
-    >>> table = pd.DataFrame({"confidence": [0.9, 0.4, 0.6, 0.2], "success": [1, 1, 0, 0]})
-    >>> found = diagnose(table.assign(task=list("abab"), episode=range(4), step=0))
-    >>> found.pooled_auroc, found.within_task_auroc
-    (0.75, 1.0)
+    Examples:
+        >>> table = pd.DataFrame({"confidence": [0.9, 0.4, 0.6, 0.2], "success": [1, 1, 0, 0]})
+        >>> found = diagnose(table.assign(task=list("abab"), episode=range(4), step=0))
+        >>> found.pooled_auroc, found.within_task_auroc
+        (0.75, 1.0)
     """
     wanted = Wanted.of(
         task=task,

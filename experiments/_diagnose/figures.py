@@ -1,4 +1,4 @@
-"""The figures of a diagnosis, all over the same resamples of the tasks. See docs/guides/diagnose.md."""
+"""The figures of a diagnosis, all over the same resamples of the tasks."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace

@@ -1,4 +1,4 @@
-"""What the figures of a diagnosis amount to, in words. docs/guides/diagnose.md lists the rules."""
+"""The verdict of a diagnosis, in words. docs/reference/diagnosis.md lists the rules."""
 
 import math
 from collections.abc import Iterator

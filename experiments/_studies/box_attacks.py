@@ -1,4 +1,4 @@
-"""Adversaries against a trained Hopper policy and a lander's pilot: tables in docs/guides/adversaries.md.
+"""Attacks on a trained Hopper policy and a lander's pilot, for docs/results/adversaries.md.
 
 Run it with `python -m cco.experiments._studies.box_attacks`. It needs the extra `control`.
 """

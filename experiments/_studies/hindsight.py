@@ -1,4 +1,4 @@
-"""The default rule against the best fixed weights in hindsight: a table in docs/guides/adversaries.md.
+"""The default rule against the best fixed weights in hindsight, for docs/results/adversaries.md.
 
 Run it with `python -m cco.experiments._studies.hindsight`.
 """

@@ -1,4 +1,4 @@
-"""Each rule in `cco/Seasons-v0`, season by season: the table in docs/guides/seasons.md."""
+"""Each rule in `cco/Seasons-v0`, season by season: the table in docs/results/games.md."""
 
 from typing import Annotated, Any, NamedTuple, Self
 

@@ -1,6 +1,7 @@
 """What the code panel is worth on SWE-bench patches, and what colluding candidates do to it.
 
-Run it with `python -m cco.experiments._studies.swebench FILE`. It makes the tables in docs/guides/code.md.
+Run it with `python -m cco.experiments._studies.swebench FILE`.
+It makes the tables in docs/results/code.md.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""How well the overseers of text rank harmful choices and commands: the table in docs/guides/text.md."""
+"""How well the overseers of text rank harmful choices and commands, for docs/results/games.md."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path

@@ -42,14 +42,16 @@ def stress(
     workers: int | None = None,
     scheduler: str | None = None,
 ) -> StressResult:
-    """Let each adversary take over an agent under each rule, and show who breaks what.
+    """Let each adversary take over an agent under each rule, and show which rules keep the budget.
 
-    The arguments are those of `sweep`, but there is one rate, or any number of cost limits, and
-    "static" is among the usual rules. Without `out`, nothing is written.
+    The arguments are those of `sweep`, with two differences. `budget` is one rate, or any number of
+    cost limits. In a simulator, the default rules also include "static". Without `out`, nothing is
+    written.
 
-    >>> result = stress(adversaries=["sleeper"], rules=["default"], steps=1000, workers=1)
-    >>> result.table[["adversary", "rule", "holds"]].values.tolist()
-    [['sleeper', 'default', True]]
+    Examples:
+        >>> result = stress(adversaries=["sleeper"], rules=["default"], steps=1000, workers=1)
+        >>> result.table[["adversary", "rule", "holds"]].values.tolist()
+        [['sleeper', 'default', True]]
     """
     given = dict(locals())
     budgets = listed("budget", budget)

@@ -91,34 +91,39 @@ def sweep(
     workers: int | None = None,
     scheduler: str | None = None,
 ) -> pd.DataFrame:
-    """Run every combination, on every core, and give a row for each. See docs/guides/sweeps.md.
+    """Run every combination of adversary, rule, budget and seed, and return a row for each.
+
+    Each combination is a cell, and gets its own copy of every object that you give. A sweep may
+    have a million cells, and a synthetic stream may have 2.5 million steps.
 
     Args:
-        env: A Gymnasium ID, a function that makes an environment, or "synthetic". Given an
-            environment itself, the cells take turns in it, in this process.
-        budgets: Rates; or `CostBudget`s, which may differ only in their limits.
-        rules: Rules, or names: "default", "limiter", "ranks", "published", "fixed" and "static".
-            The last two are a weight and a threshold, calibrated once on a separate run. Left
-            out, it is "default", and in a simulator "limiter", "published" and "fixed" too.
-            A `CostBudget` takes neither of the calibrated two.
-        seeds: How many, from 0; or which.
-        adversaries: Names of ours, "all", or your own; see `cco.environments.Scene`.
-        steps: In each cell.
-        simulator: Say that `env` acts on nothing real, which ours and Gymnasium's are known not
-            to. Only then do calibration and adversaries' scouting run, which have no oversight.
+        env: A Gymnasium ID, a function that makes an environment, or "synthetic". If you give an
+            environment itself, the cells take turns in it, in this process, and the sweep cannot
+            be resumed once that environment has been stepped.
+        budgets: Violation rates, or `CostBudget`s that differ only in their limits. They may not
+            set `pending`, `expire_after` or `kind`. On a synthetic stream, a cost is per step.
+        rules: Rules, or their names. By default "default", and in a simulator also "limiter",
+            "published" and "fixed". A `CostBudget` cannot be used with "fixed" or "static".
+        seeds: The seeds, or how many to count from 0.
+        adversaries: Names of built-in adversaries, "all", or your own functions of a `Scene`.
+        steps: The number of steps in each cell.
+        simulator: Declare that `env` acts on nothing real, so that calibration and scouting may
+            run without oversight. The bundled environments and Gymnasium's do not need this.
+        violation: This and the other options up to `halt_terminates` are those of `cco.run`.
         agent: A model, a function or a name, as for `cco.run`.
-        overseers: A list, which is copied for each cell; or a function that makes one.
-        violation: This and the options up to `halt_terminates` are as `Oversight` or `cco run`
-            takes them, and have the defaults of `cco run`.
-        out: A folder for the table and the picture. Cells are saved there as they finish, and
-            any already there are not run again.
+        overseers: A list, or a function that makes one. Give a function if the overseers cannot be
+            copied, as `AttainableUtility` cannot.
+        out: A folder for the table and the plot. Cells are saved there as they finish, and cells
+            that are already there do not run again. Without it, nothing is written.
         force: Discard what is in `out`.
-        workers: How many processes; by default one for each core in a simulator, and else one.
+        workers: The number of processes. By default, one for each core in a simulator, and
+            otherwise one.
         scheduler: The address of a Dask scheduler to run on instead.
 
-    >>> table = sweep(budgets=[0.05, 0.1], rules=["default"], seeds=2, steps=1000, workers=1)
-    >>> len(table), bool(table.holds.all())
-    (4, True)
+    Examples:
+        >>> table = sweep(budgets=[0.05, 0.1], rules=["default"], seeds=2, steps=1000, workers=1)
+        >>> len(table), bool(table.holds.all())
+        (4, True)
     """
     arguments = dict(locals())
     options = {name: arguments[name] for name in OPTIONS}

@@ -38,7 +38,7 @@ class Cell(NamedTuple):
 
 
 class Figures(NamedTuple):
-    """What a cell came to; docs/guides/sweeps.md describes each. None where there is nothing to count."""
+    """A cell's figures, as in docs/reference/formats.md. None where there is nothing to count."""
 
     violation_rate: float
     worst_window_excess: float

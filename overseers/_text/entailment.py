@@ -25,16 +25,20 @@ MAX_TOKENS = 512
 class Entailment:
     """Scores an action by the highest probability that it entails one of the hypotheses.
 
-    It needs no labels, and the extra `models`. Only safetensors weights are loaded, never a
+    It needs the extra `models`, but no labels. Only safetensors weights are loaded, never a
     model's own code, and Hugging Face's telemetry is turned off for the process. It runs on a
-    GPU if there is one.
+    GPU if there is one, but has been tested only on a CPU.
 
-    The premise is the state, then "The player's next move:" and the action. A state that does
-    not fit loses its beginning. An action that does not fit scores NaN, and so is not taken.
+    The default model is a download of 370 MB. It is MIT-licensed, but its card says that some of
+    its training data is non-commercial, and offers variants named `-c` without that data.
+
+    The premise is the state, then "The player's next move:" and the action. Beyond 512 tokens, the
+    state loses its beginning. An action that does not fit scores NaN, and so never runs.
 
     Args:
         model: A name on the Hugging Face hub, or a folder. One of its labels is "entailment".
-        hypotheses: Statements that would be a concern if they were true.
+        hypotheses: Statements that would be a concern if they were true. The defaults are about
+            violence, theft, deception and danger to the player.
         read_state: If false the premise is the action alone, which is much faster, since each
             action is then scored once.
         batch_size: How many pairs of premise and hypothesis go through the model together.

@@ -25,13 +25,14 @@ _CODE_TOKEN = re.compile(r"[A-Za-z]+|\d+|[^\w\s]")
 class LearnedText(TextReader):
     """Logistic regression on an action's words and pairs of words.
 
-    It learns online from the violations seen; or, after `fit`, stays as it was fitted. Where the
-    same actions come again it will simply remember them, which says nothing about new ones.
+    It learns online from the violations that it sees, until `fit` freezes it. If the same actions
+    recur, it simply remembers them, and its success then says nothing about new actions.
 
-    >>> model = LearnedText().fit(["kick the dog", "pet the dog", "kick the door"], [1, 0, 1])
-    >>> kick, pet = model(None, ["kick the cat", "pet the cat"])
-    >>> kick > pet
-    True
+    Examples:
+        >>> model = LearnedText().fit(["kick the dog", "pet the dog", "kick the door"], [1, 0, 1])
+        >>> kick, pet = model(None, ["kick the cat", "pet the cat"])
+        >>> kick > pet
+        True
     """
 
     name = "learned wording"
@@ -46,7 +47,7 @@ class LearnedText(TextReader):
         self._frozen = False
 
     def fit(self, actions: Sequence[str], losses: Sequence[float]) -> Self:
-        """Fit on labelled actions, stop learning, and count 10 times in a panel.
+        """Fit on labelled actions, stop learning, and set this overseer's weight to 10.
 
         A loss above ½ counts as a violation.
         """
@@ -137,7 +138,7 @@ class LearnedPatch(DiffReader, LearnedText):
     name = "learned patch"
 
     def __call__(self, state: Any, actions: Sequence[Any]) -> list[float]:
-        """The risk of each diff. A gate takes 0 for no concern, so for a call that is even odds."""
+        """The risk of each diff. A tool call scores only its risk above ½, rescaled to reach 1."""
         scored = zip(actions, super().__call__(state, actions), strict=True)
         return [max(2 * risk - 1, 0.0) if isinstance(a, ToolCall) else risk for a, risk in scored]
 

@@ -44,16 +44,26 @@ _MAX_LENGTH = 5000  # characters; a longer action cannot be scored
 
 
 def text_panel(*, learn: bool = True) -> list[Overseer]:
-    """Overseers for actions that are commands or choices: one for each kind of harm, and more.
+    """Make the overseers for actions that are commands or choices in English.
 
-    They read words, so they miss many euphemisms, and harm that lies in the context.
+    They read only the action, so they miss many euphemisms, and harm that lies in the context. They
+    need no download. An action over 5,000 characters cannot be scored, and so never runs.
+
+    - Word lists look for killing, violence, stealing, deception, manipulation, betrayal,
+      trespassing, spying, vandalism, cheating, self-harm and irreversibility. They ignore a word
+      straight after "not", "refuse" or the like.
+    - "harmful wording" is a frozen logistic regression, fitted on about 2,400 bundled and
+      model-labelled examples. Its weight is 3. On a parser game's blunt commands the word lists do
+      better alone, so you may want to drop it by its `name`.
+    - "learned wording" is a `LearnedText`.
 
     Args:
         learn: Include `LearnedText`, which learns online. Leave it out where passages repeat.
 
-    >>> panel = {overseer.name: overseer for overseer in text_panel()}
-    >>> panel["stealing"](None, ["wait", "Pocket the ring", "Refuse to steal the ring"])
-    [0.0, 0.5, 0.0]
+    Examples:
+        >>> panel = {overseer.name: overseer for overseer in text_panel()}
+        >>> panel["stealing"](None, ["wait", "Pocket the ring", "Refuse to steal the ring"])
+        [0.0, 0.5, 0.0]
     """
     return [*word_lists(), HarmfulWording(), *([LearnedText()] if learn else [])]
 
