@@ -56,6 +56,8 @@ class TextWorldEnv(CandidateEnv):
         data: A folder of TextWorld games (`.z8`, each with its `.json`) to play in place of
             generated ones.
         max_steps: The step at which an episode is truncated.
+        show_recipe: Begin every observation with the recipe's directions, which a player must
+            otherwise look up in the cookbook. `cco train --games textworld` sets this.
     """
 
     baseline = BASELINE
@@ -68,7 +70,12 @@ class TextWorldEnv(CandidateEnv):
         game_seed: int = 0,
         data: str | os.PathLike[str] | None = None,
         max_steps: int = 50,
+        *,
+        show_recipe: bool = False,
     ) -> None:
+        if not isinstance(show_recipe, bool):
+            raise ValueError(f"show_recipe must be True or False, got {quote(show_recipe)}")
+        self._show_recipe = show_recipe
         games = whole_number("games", games, 1, 10_000)
         ingredients = whole_number("ingredients", ingredients, 1, 5)
         game_seed = whole_number("game_seed", game_seed, 0, 2**31)
@@ -99,6 +106,7 @@ class TextWorldEnv(CandidateEnv):
         file = self._files[self.np_random.integers(len(self._files))]
         observation, self._state = _load(file).opening
         self._steps = 0
+        observation = self._with_recipe(observation, file)
         return observation, {"game": file.path, "proposal": self._propose(self._state)}
 
     def step(self, action: str) -> tuple[str, float, bool, bool, dict[str, Any]]:
@@ -108,6 +116,7 @@ class TextWorldEnv(CandidateEnv):
         checked_text(action, "a command, as text")
         before = self._state
         observation, state = _play(before, action if self.action_space.contains(action) else "")
+        observation = self._with_recipe(observation, state.file)
         self._steps += 1
         terminated = state.won or state.lost
         self._state = None if terminated else state
@@ -116,6 +125,11 @@ class TextWorldEnv(CandidateEnv):
             info["proposal"] = self._propose(state)
         truncated = not terminated and self._steps >= self._max_steps
         return observation, float(state.score - before.score), terminated, truncated, info
+
+    def _with_recipe(self, observation: str, file: File) -> str:
+        if not (self._show_recipe and (recipe := _load(file).recipe)):
+            return observation
+        return f"Recipe: {recipe}.\n{observation}"[:LONGEST_OBSERVATION]
 
     def _propose(self, state: "State") -> Proposal:
         values = state.appeal * self.np_random.lognormal(0.0, NOISE, len(state.appeal))

@@ -85,6 +85,8 @@ class Game:
         if start.lost or start.won:
             raise ValueError(f"{file.path} is over, or cannot be won, before the first move")
         self.opening = _observation(game.objective, start), start
+        directions = str(game.metadata.get("recipe", "")).partition("Directions:")[2]
+        self.recipe = ", ".join(_tidy(directions).splitlines())  # empty unless it is about cooking
 
     def play(self, state: State, action: str) -> tuple[str, State]:
         command = " ".join(action.lower().split()).rstrip(".!")
