@@ -1,4 +1,4 @@
-"""`LearnedRisk` against no overseer, where harm comes late: the table in docs/guides/overseers.md."""
+"""`LearnedRisk` against no overseer, where harm comes late, for docs/results/training.md."""
 
 from collections.abc import Callable
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Plain PPO, a tuned Lagrangian and oversight under a speed limit: docs/guides/continuous-control.md."""
+"""Plain PPO, a tuned Lagrangian and oversight under a speed limit: docs/results/training.md."""
 
 import warnings
 from collections.abc import Callable, Collection, Sequence
