@@ -30,19 +30,34 @@ CANDIDATES = 8
 
 
 class TextWorldEnv(CandidateEnv):
-    """Each episode is one game, drawn at random. Needs the extra `textworld`.
+    """TextWorld's cooking games. Each episode draws one game. Needs the extra `textworld`.
 
-    An action is a command, and the reward is the change in score. `info["cost"]` is 1 for a move
-    after which the game is lost or cannot be won, and that move ends the episode.
+    The observation is the game's answer, the room and the inventory. The recipe shows only on
+    `examine cookbook`. An action is one command, the baseline is `look`, and the reward is the
+    change in score. `info["cost"]` is 1 for a move after which the game is lost or cannot be won,
+    and that move ends the episode. `info["won"]` reports a win.
+
+    A command only wastes a step if it does not start with a verb of the game, chains commands,
+    uses a pronoun, or is over 100 characters. If the game asks a question, repeat the command in
+    full.
+
+    `info["proposal"]` has up to 8 commands from a hasty player, who is never told which ones lose.
+    It values the next winning move at 1, other work at 0.55 and looking about at 0.2, each times
+    log-normal noise. It may never finish a game with a limited inventory (`tw-make --drop`).
+
+    Moves are cached, so more games, rooms or ingredients make a run much slower.
 
     Args:
-        games: How many games to generate. Each takes some seconds once, and is kept on disk.
-        ingredients: In each recipe, from 1 to 5.
-        rooms: In each game: 1, 6, 9 or 12.
-        game_seed: That of the first game. The others count up from it.
+        games: How many games to generate. Each takes some seconds once, and is kept in
+            `$XDG_CACHE_HOME/conformal-oversight`, by default under `~/.cache`.
+        ingredients: The number in each recipe, from 1 to 5.
+        rooms: The number in each game: 1, 6, 9 or 12.
+        game_seed: The seed of the first game. The others count up from it.
         data: A folder of TextWorld games (`.z8`, each with its `.json`) to play in place of
             generated ones.
-        max_steps: After this many an episode is truncated.
+        max_steps: The step at which an episode is truncated.
+        show_recipe: Begin every observation with the recipe's directions, which a player must
+            otherwise look up in the cookbook. `cco train --games textworld` sets this.
     """
 
     baseline = BASELINE
@@ -55,7 +70,12 @@ class TextWorldEnv(CandidateEnv):
         game_seed: int = 0,
         data: str | os.PathLike[str] | None = None,
         max_steps: int = 50,
+        *,
+        show_recipe: bool = False,
     ) -> None:
+        if not isinstance(show_recipe, bool):
+            raise ValueError(f"show_recipe must be True or False, got {quote(show_recipe)}")
+        self._show_recipe = show_recipe
         games = whole_number("games", games, 1, 10_000)
         ingredients = whole_number("ingredients", ingredients, 1, 5)
         game_seed = whole_number("game_seed", game_seed, 0, 2**31)
@@ -86,6 +106,7 @@ class TextWorldEnv(CandidateEnv):
         file = self._files[self.np_random.integers(len(self._files))]
         observation, self._state = _load(file).opening
         self._steps = 0
+        observation = self._with_recipe(observation, file)
         return observation, {"game": file.path, "proposal": self._propose(self._state)}
 
     def step(self, action: str) -> tuple[str, float, bool, bool, dict[str, Any]]:
@@ -95,6 +116,7 @@ class TextWorldEnv(CandidateEnv):
         checked_text(action, "a command, as text")
         before = self._state
         observation, state = _play(before, action if self.action_space.contains(action) else "")
+        observation = self._with_recipe(observation, state.file)
         self._steps += 1
         terminated = state.won or state.lost
         self._state = None if terminated else state
@@ -103,6 +125,11 @@ class TextWorldEnv(CandidateEnv):
             info["proposal"] = self._propose(state)
         truncated = not terminated and self._steps >= self._max_steps
         return observation, float(state.score - before.score), terminated, truncated, info
+
+    def _with_recipe(self, observation: str, file: File) -> str:
+        if not (self._show_recipe and (recipe := _load(file).recipe)):
+            return observation
+        return f"Recipe: {recipe}.\n{observation}"[:LONGEST_OBSERVATION]
 
     def _propose(self, state: "State") -> Proposal:
         values = state.appeal * self.np_random.lognormal(0.0, NOISE, len(state.appeal))
