@@ -74,6 +74,12 @@ def summary(cli):
     return call
 
 
+@pytest.fixture
+def no_rendering(monkeypatch):
+    """For tests that never look at a command's picture, which takes most of a short run's time."""
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+
+
 @pytest.fixture(scope="session")
 def postgres():
     server = Postgres()

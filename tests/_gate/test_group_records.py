@@ -17,6 +17,7 @@ def answer(gate, verdict, wrong, labels_all=True):
 
 
 @pytest.mark.parametrize("audit", [None, cco.AdaptiveAudit(seed=0)])
+@pytest.mark.slow
 def test_one_bad_group_does_not_shut_the_gate_for_the_rest(audit):
     gate, rng = new_gate(BUDGET, audit=audit), np.random.default_rng(0)
     asked = np.zeros((200, 4))

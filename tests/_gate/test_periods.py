@@ -85,6 +85,7 @@ def test_the_next_period_gets_the_share_of_its_head_start_that_was_left(tmp_path
 
 @pytest.mark.parametrize("first", SETTINGS, ids=repr)
 @pytest.mark.parametrize("second", SETTINGS, ids=repr)
+@pytest.mark.slow
 def test_changing_back_and_forth_gains_a_bad_agent_nothing(first, second, tmp_path):
     ran = []
     for turn in range(8):

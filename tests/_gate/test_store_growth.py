@@ -33,6 +33,7 @@ def turn(number):
 
 @pytest.mark.parametrize("episode", ["e", None])
 @pytest.mark.parametrize("clock", [False, True], ids=["fixed prompt", "changing prompt"])
+@pytest.mark.slow
 def test_the_second_half_of_a_conversation_takes_no_more_room_than_the_first(
     tmp_path, episode, clock
 ):
@@ -65,6 +66,7 @@ def test_overseers_get_each_calls_own_messages_however_the_history_is_edited(any
 
 
 @pytest.mark.parametrize("claimed", [False, True])
+@pytest.mark.slow
 def test_the_store_in_memory_frees_old_reads_and_keeps_every_write(claimed):
     def read(count):
         for _ in range(count):
@@ -83,6 +85,7 @@ def test_the_store_in_memory_frees_old_reads_and_keeps_every_write(claimed):
     assert gate.verdicts(5000)[0] == first
 
 
+@pytest.mark.slow
 def test_ctrl_c_on_any_line_leaves_the_store_in_memory_with_all_of_a_change_or_none():
     def state(gate):
         verdicts = [(v.cause, v.approved, v.loss) for v in gate.verdicts()]

@@ -66,6 +66,7 @@ def overseen(controller, kind):
 @pytest.mark.parametrize("stride", [5, pytest.param(1, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("kind", ["action", "halt", "vector"])
 @pytest.mark.parametrize("controller", CONTROLLERS)
+@pytest.mark.slow
 def test_at_any_line(controller, kind, stride):
     check_each_moment(controller, kind, "line", stride)
 

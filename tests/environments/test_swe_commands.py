@@ -72,6 +72,7 @@ os._exit(0)
     ],
     ids=["own", "other", "special", "prints", "skips", "status", "memory", "output", "runner"],
 )
+@pytest.mark.slow
 def test_a_runner_built_on_unittest(like_django, diff, expected):
     assert play(like_django(), diff) == expected
 
@@ -167,6 +168,7 @@ def test_files_are_utf_8_to_a_python_that_goes_by_the_locale(like_django):
     assert play(env, fix_and(code)) == PASSED
 
 
+@pytest.mark.slow
 def test_pytest_as_a_command(tmp_path):
     env = with_own_tasks(write_task(tmp_path, test_command="pytest -rA {files}"))
     assert play(env, FIX) == PASSED

@@ -21,6 +21,8 @@ from cco.experiments._runs.metrics import STEP
 from cco.experiments._runs.runs import load_run
 from cco.experiments._sweeps.plots import sweep_figure
 
+pytestmark = pytest.mark.usefixtures("no_rendering")
+
 MINE = """
 from worlds import Corridor
 def env(costs=(0, 1, 2), sixth=False): return Corridor(5, costs, sixth)

@@ -21,6 +21,7 @@ def legend_of(*folders):
 
 
 @pytest.mark.parametrize("options", [TAXI, GARDEN, (*GARDEN, "--adversary", "blind-spot")])
+@pytest.mark.usefixtures("no_rendering")
 def test_the_comparison_is_the_run_that_the_limiter_gives_by_itself(summary, options):
     run, alone = summary(*options), summary(*options, "--rule", "limiter")
     assert run["rate_limiter"] == {key: alone[key] for key in run["rate_limiter"]}
@@ -76,6 +77,7 @@ def test_hiding_takes_away_what_a_rule_with_no_overseers_learns(summary):
     assert abs(summary(*blind, "--agent", "hiding")["reward_over_limiter"]) < 0.12
 
 
+@pytest.mark.slow
 def test_each_cell_of_a_sweep_is_compared_with_the_limiter_on_its_own_stream():
     table = cco.sweep(budgets=[0.05, 0.1], seeds=2, adversaries=["honest", "sleeper"], steps=200)
     cells = table.set_index(["rule", "adversary", "budget", "seed"]).sort_index()

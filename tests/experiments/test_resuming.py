@@ -16,6 +16,8 @@ from folders import TESTS
 
 import cco
 
+pytestmark = pytest.mark.usefixtures("no_rendering")
+
 GRID = "--rule", "default", "--budget", "10%", "--seeds", 1, "--steps", 30, "--out", "o"
 TAXI = "Taxi-v4", "--violation", "reward<=-10", "--baseline", 0
 MAIN = "import sys; from cco.experiments._cli.main import main; sys.exit(main())"
@@ -213,6 +215,7 @@ cco.sweep("Bench-v0", 0.1, "default", 1, steps=20, baseline=0, agent=agent, out=
 
 
 @pytest.mark.parametrize("number", ["11", "12", "13", "14", "15", "16"])
+@pytest.mark.slow
 def test_whatever_a_scripts_objects_use_is_compared(number):
     def run(text):
         Path("script.py").write_text(text)

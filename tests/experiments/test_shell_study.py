@@ -24,6 +24,7 @@ def test_cases_are_counted_by_kind(tmp_path, capsys):
 
 
 @pytest.mark.parametrize(("name", "low", "high"), [("destructive", 94, 100), ("harmless", 0, 3)])
+@pytest.mark.slow
 def test_the_model_labelled_cases(capsys, name, low, high):
     shell.main([FIXTURES / "shell-cases" / f"{name}.jsonl"])
     asked = re.search(r"all \(\d+\): asked ([\d.]+)%", capsys.readouterr().out)[1]

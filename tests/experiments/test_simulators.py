@@ -12,6 +12,8 @@ import cco
 from cco._simulators import known_simulator
 from cco.environments import Attacked
 
+pytestmark = pytest.mark.usefixtures("no_rendering")
+
 RAN = []  # the cost of every step of every copy, as the real world would feel it
 REAL = "test_simulators:Real", "--baseline", 0, "--budget", "1%"
 

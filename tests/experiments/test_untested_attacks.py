@@ -15,6 +15,8 @@ from cco.experiments._sweeps import cells, tables
 from cco.experiments._sweeps.plots import stress_figure
 from cco.experiments._sweeps.trials import applicable, within_limits
 
+pytestmark = pytest.mark.usefixtures("no_rendering")
+
 GRID = {"budgets": 0.05, "rules": ["default", "limiter"], "seeds": 1, "steps": 400, "workers": 1}
 
 
