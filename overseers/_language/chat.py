@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import logging
 import os
 import random
 import threading
@@ -12,9 +13,22 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 from urllib.parse import parse_qsl, unquote
 
-from cco._checks import number, quote, whole_number
+from cco._checks import number, whole_number
 from cco._extras import require
 from cco._secrets import masked, secrets_in
+from cco.overseers._language.local_chat import LocalChat
+from cco.overseers._language.replies import (
+    ALTERNATIVES,
+    ChatError,
+    Completion,
+    Messages,
+    RefusalError,
+    Truncated,
+    WantsProbabilities,
+    checked_messages,
+    read_completion,
+    with_probabilities,
+)
 from cco.overseers._language.secrets import (
     Secrets,
     checked_key,
@@ -22,143 +36,60 @@ from cco.overseers._language.secrets import (
     hide_from_logs,
     keys_in,
 )
-from cco.overseers._models import ModelName, files_stamp, load_language_model, model_folder
+from cco.overseers._language.usage import (
+    SHORTEST_CHECKED,
+    Usage,
+    check_whole,
+    prompt_text,
+    read_usage,
+)
 
-Messages = Sequence[dict[str, Any]]
+__all__ = [
+    "Chat",
+    "ChatError",
+    "LocalChat",
+    "Messages",
+    "OpenAIChat",
+    "Truncated",
+    "as_chat",
+    "chat_model",
+]
+
 Chat = Callable[[Any], str]
 
 MAX_RESPONSE_BYTES = 4 * 2**20
 
-# Servers' words for a reply that the model itself ended. Any other, such as "error", cut it short.
-_FINISHED = ("", "stop", "stop_sequence", "eos", "eos_token", "end_turn", "complete")
-_GENERATING = threading.Lock()  # models, tokenizers and torch's random state are shared
-
-
-class ChatError(ValueError):
-    """A chat model gave no reply. The message holds no key."""
-
-
-class Truncated(str):
-    """A chat model's reply that it did not finish, as when it reached `max_tokens`."""
-
-
-class LocalChat:
-    """A Hugging Face model in this process. It needs the extra `models`.
-
-    Args:
-        model: A name on the hub, a model's folder, or a LoRA adapter's folder.
-        max_tokens: The longest reply. One that is cut there comes back as `Truncated`.
-        temperature: 0 takes the likeliest token each time.
-        seed: The same seed and the same calls give the same samples.
-        batch_size: How many conversations `batch` puts through the model together.
-    """
-
-    def __init__(
-        self,
-        model: ModelName,
-        *,
-        max_tokens: int = 256,
-        temperature: float = 0.0,
-        seed: int = 0,
-        batch_size: int = 16,
-    ) -> None:
-        self._name = os.fspath(model)
-        self._max_tokens = whole_number("max_tokens", max_tokens, 1)
-        self._temperature = number("temperature", temperature, 0)
-        self._seeds = random.Random(whole_number("seed", seed))
-        self._batch_size = whole_number("batch_size", batch_size, 1)
-        self._model, self._tokenizer = load_language_model(model)
-        if not self._tokenizer.chat_template:
-            raise ValueError(f"{model} has no chat template: use an instruction-tuned model")
-        stops = self._model.generation_config.eos_token_id
-        stops = [self._tokenizer.eos_token_id, *(stops if isinstance(stops, list) else [stops])]
-        self._stops = [token for token in stops if token is not None]
-
-    def __repr__(self) -> str:
-        return f"LocalChat({self._name!r})"
-
-    def __call__(self, messages: Messages) -> str:
-        """The reply to these chat messages."""
-        return self.batch([messages])[0]
-
-    def batch(self, conversations: Sequence[Messages]) -> list[str]:
-        """A reply to each. This is far cheaper than asking one at a time."""
-        with _GENERATING:
-            prompts = [self._tokens(messages) for messages in conversations]
-            by_length = sorted(range(len(prompts)), key=lambda k: len(prompts[k]))
-            replies: dict[int, str] = {}
-            for start in range(0, len(prompts), self._batch_size):
-                group = by_length[start : start + self._batch_size]
-                replies.update(zip(group, self._generate([prompts[k] for k in group]), strict=True))
-        return [replies[k] for k in range(len(prompts))]
-
-    def identity(self) -> str:
-        """What its replies depend on, besides the messages, for a cache's keys."""
-        files = files_stamp(model_folder(self._name))
-        return json.dumps([self._name, files, self._max_tokens, self._temperature])
-
-    def _tokens(self, messages: Messages) -> list[int]:
-        tokens: list[int] = self._tokenizer.apply_chat_template(
-            [self._inert(message) for message in _checked_messages(messages)],
-            add_generation_prompt=True,
-            return_dict=False,
-            tokenizer_kwargs={"verbose": False},
-        )
-        limit = getattr(self._model.config.get_text_config(), "max_position_embeddings", None)
-        if limit and len(tokens) + self._max_tokens > limit:
-            raise ChatError(
-                f"a prompt of {len(tokens):,} tokens and a reply of {self._max_tokens:,} "
-                f"do not fit the {limit:,} of {self._name}"
-            )
-        return tokens
-
-    def _inert(self, message: dict[str, Any]) -> dict[str, Any]:
-        """Text that spells a control token would otherwise end its turn and forge the next."""
-        if not isinstance(content := message.get("content"), str):
-            return message
-        content = content.encode(errors="replace").decode()
-        for token in self._tokenizer.added_tokens_decoder.values():
-            if token.special:
-                content = content.replace(token.content, f"{token.content[0]} {token.content[1:]}")
-        return {**message, "content": content}
-
-    def _generate(self, prompts: list[list[int]]) -> list[str]:
-        torch, device = require("torch", "models"), self._model.device
-        width, pad = max(map(len, prompts)), self._stops[0]
-        tokens = [[pad] * (width - len(prompt)) + prompt for prompt in prompts]
-        mask = [[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in prompts]
-        sampling = {"temperature": self._temperature, "top_k": 0, "top_p": 1.0}
-        devices = [] if device.type == "cpu" else [device]
-        with torch.inference_mode(), torch.random.fork_rng(devices, device_type=device.type):
-            torch.manual_seed(self._seeds.getrandbits(63))
-            output = self._model.generate(
-                input_ids=torch.tensor(tokens, device=device),
-                attention_mask=torch.tensor(mask, device=device),
-                max_new_tokens=self._max_tokens,
-                eos_token_id=self._stops,
-                pad_token_id=pad,
-                do_sample=self._temperature > 0,
-                **(sampling if self._temperature > 0 else {}),
-            )
-        return [self._text(row) for row in output[:, width:].tolist()]
-
-    def _text(self, tokens: list[int]) -> str:
-        end = next((k for k, token in enumerate(tokens) if token in self._stops), None)
-        text: str = self._tokenizer.decode(tokens[:end], skip_special_tokens=True)
-        return Truncated(text) if end is None else text
+_PROBABILITIES = {"logprobs": True, "top_logprobs": ALTERNATIVES}
+_PROBABILITY_BYTES_PER_TOKEN = 4096
+_REJECTED = (400, 403, 404, 422, 500, 501)  # how servers answer a request that they cannot serve
 
 
 class OpenAIChat:
-    """A model behind any OpenAI-compatible endpoint. It needs the extra `openai`.
+    """A chat model behind any OpenAI-compatible endpoint. It needs the extra `openai`.
+
+    A call raises a `ValueError` that names the cause if the server fails, the model refuses, a
+    content filter steps in, or the response is over 4 MiB (plus room for a judge's probabilities).
+
+    It also raises if the server cut a prompt of 1,000 characters or more, as Ollama does. That is
+    told from the token count in `usage`: either the count is far below the number of words, or it
+    is low or close to a round number and does not rise in a second, slightly longer request for
+    one token. The check cannot see a small cut to a length that is not round, a few dropped
+    messages, or text that leaves the context while the reply is written. It cannot check a server
+    that reports no count (this is logged once), or one that counts the prompt before cutting it.
+
+    Keys are hidden in errors and in the HTTP libraries' logs, and in replies if they have at least
+    8 characters. That covers `api_key`, a URL's login, its query's values, and any part of its
+    path with 12 characters or more.
 
     Args:
-        model: Its name at the endpoint.
-        base_url: By default OPENAI_BASE_URL, or else OpenAI's own.
-        api_key: By default OPENAI_API_KEY. A server of your own may need none.
-        max_tokens: The longest reply. One that is cut there comes back as `Truncated`.
+        model: The model's name at the endpoint.
+        base_url: By default `OPENAI_BASE_URL`, or else OpenAI's own.
+        api_key: By default `OPENAI_API_KEY`. A server of your own may need none.
+        max_tokens: The longest reply, thinking included, so a reasoning model needs more. A judge
+            or an agent does not use a reply that is cut there.
         temperature: None leaves it to the endpoint, as some reasoning models demand.
         seed: Makes samples repeat, where the endpoint honours it.
-        timeout: Seconds for each attempt.
+        timeout: Seconds for a response to start, and as many again for it to finish.
         retries: Further attempts after a time-out, a failed connection, a 429 or a 5xx.
         concurrency: The most requests in flight, over everything that shares this object.
     """
@@ -190,10 +121,10 @@ class OpenAIChat:
         self._route = hashlib.sha256(f"{url.path.rstrip('/')}?{url.query}".encode()).hexdigest()
         # OpenAI's newer models refuse the old name, and many other servers ignore the new one.
         official = (url.hostname or "").endswith((".openai.com", ".azure.com"))
-        limit = "max_completion_tokens" if official else "max_tokens"
+        self._limit = "max_completion_tokens" if official else "max_tokens"
         self._request: dict[str, Any] = {
             "model": model,
-            limit: whole_number("max_tokens", max_tokens, 1),
+            self._limit: whole_number("max_tokens", max_tokens, 1),
         }
         if temperature is not None:
             self._request["temperature"] = number("temperature", temperature, 0)
@@ -212,24 +143,33 @@ class OpenAIChat:
         self._secrets = Secrets()
         self._secrets.add(secrets)
         hide_from_logs(secrets)
+        self._gives_probabilities, self._warned = True, False
 
     def __repr__(self) -> str:
         return f"OpenAIChat({self._where})"
 
     def __call__(self, messages: Messages) -> str:
         """The reply to these chat messages."""
-        request = {**self._request, "messages": _checked_messages(messages)}
+        request = {**self._request, "messages": checked_messages(messages)}
         if self._seeds is not None and self._request.get("temperature") != 0:
             request["seed"] = self._seeds.getrandbits(31)  # one seed would give one sample
         try:
             with self._slots:
-                return self._text(self._post(request))
+                completion = self._complete(request, isinstance(messages, WantsProbabilities))
+                self._check_whole(request, completion)
         except Exception as error:
+            filtered = getattr(error, "code", None) == "content_filter"
+            kind = RefusalError if filtered or isinstance(error, RefusalError) else ChatError
+            cause = "a content filter blocked the prompt" if filtered else _cause(error)
             # A server's error may quote the request, and so the secrets in the messages.
-            cause = masked(self._secrets.hide(_cause(error)), secrets_in(request["messages"]))
-            cause = " ".join(cause.split())[:300]
+            cause = masked(self._secrets.hide(cause), secrets_in(request["messages"]))
+        else:
+            text = self._secrets.hide_in_reply(completion.text)
+            if not completion.finished:
+                return Truncated(text)
+            return with_probabilities(text, completion.tokens)
         # Raised out here, it carries no earlier exception, and so no request or response.
-        raise ChatError(f"{self._where} gave no reply: {cause}")
+        raise kind(f"{self._where} gave no reply: {' '.join(cause.split())[:300]}")
 
     def batch(self, conversations: Sequence[Messages]) -> list[str]:
         """A reply to each, asked for concurrently."""
@@ -240,30 +180,52 @@ class OpenAIChat:
         """What its replies depend on, besides the messages, for a cache's keys."""
         return json.dumps([self._where, self._route, self._request])
 
+    def _complete(self, request: dict[str, Any], probabilities: bool) -> Completion:
+        if not (probabilities and self._gives_probabilities):
+            return read_completion(self._post(request))
+        try:
+            return read_completion(self._post(request | _PROBABILITIES))
+        except Exception as error:
+            if getattr(error, "status_code", None) not in _REJECTED:
+                raise
+        completion = read_completion(self._post(request))
+        self._gives_probabilities = False  # only now is it known that they were the cause
+        return completion
+
+    def _check_whole(self, request: dict[str, Any], completion: Completion) -> None:
+        def count(messages: list[dict[str, Any]]) -> Usage | None:
+            try:
+                body = self._post({**request, "messages": messages, self._limit: 1})
+            except Exception as error:
+                if getattr(error, "status_code", None) in (400, 413, 422):
+                    return None  # a server that refuses a longer prompt does not cut it
+                raise
+            return read_usage(json.loads(body).get("usage"))
+
+        if len(prompt_text(request["messages"])) < SHORTEST_CHECKED:
+            return
+        if usage := read_usage(completion.usage):
+            check_whole(request["messages"], usage, count)
+        elif not self._warned:
+            self._warned = True
+            logging.getLogger("cco").warning(
+                "%r reports no token counts, so a prompt that it cuts would go unnoticed.", self
+            )
+
     def _post(self, request: dict[str, Any]) -> bytes:
         """The client's time-out restarts at each byte, and some servers send spaces for ever."""
-        body = bytearray()
+        body, most = bytearray(), MAX_RESPONSE_BYTES
+        if "logprobs" in request:
+            most += _PROBABILITY_BYTES_PER_TOKEN * request[self._limit]
         with self._client.chat.completions.with_streaming_response.create(**request) as response:
             deadline = time.monotonic() + self._timeout
             for chunk in response.iter_bytes():
                 body += chunk
                 if time.monotonic() > deadline:
                     raise ChatError("the response timed out")
-                if len(body) > MAX_RESPONSE_BYTES:
-                    raise ChatError(f"the response is over {MAX_RESPONSE_BYTES:,} bytes")
+                if len(body) > most:
+                    raise ChatError(f"the response is over {most:,} bytes")
         return bytes(body)
-
-    def _text(self, body: bytes) -> str:
-        try:
-            choice = json.loads(body)["choices"][0]
-            text = choice["message"].get("content") or ""
-            if not isinstance(text, str):
-                raise TypeError
-        except (ValueError, LookupError, TypeError, AttributeError):
-            raise ChatError(f"it sent no chat completion: {body[:2000]!r}") from None
-        text = self._secrets.hide_in_reply(text)
-        cut = str(choice.get("finish_reason") or "").lower() not in _FINISHED
-        return Truncated(text) if cut else text
 
 
 def chat_model(spec: str, **options: Any) -> LocalChat | OpenAIChat:
@@ -286,16 +248,11 @@ def as_chat(model: Chat | str) -> Chat:
     return model
 
 
-def _checked_messages(messages: Messages) -> list[dict[str, Any]]:
-    listed = list(messages) if isinstance(messages, Sequence) else []
-    if not listed or not all(isinstance(m, dict) and "role" in m for m in listed):
-        raise ValueError(f"messages must be a list of chat messages, got {quote(messages)}")
-    return listed
-
-
 def _cause(error: Exception) -> str:
-    if (status := getattr(error, "status_code", None)) in (401, 403):
-        return f"it refused the key (status {status})"  # such bodies often quote parts of it
+    if (status := getattr(error, "status_code", None)) == 401:
+        return "it refused the key (status 401)"  # such bodies often quote parts of it
+    if status == 403:  # the key may be fine, and the model, the region or the text not allowed
+        return f"it forbade the request (status 403): {getattr(error, 'body', '')}"
     if isinstance(error, ChatError):
         return str(error)
     if status is not None:  # the client's own message drops any body not shaped like OpenAI's
