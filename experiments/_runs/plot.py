@@ -276,7 +276,9 @@ def _verdict_on_several(sources: list[Source], harmed: str) -> str:
     text = f"The budget held in {len(held)} of {len(sources)} runs"
     if refusing := sum(mostly_refused(s.run) if s.run else _refused(s.track) > 0.5 for s in held):
         text += f", in {refusing} mostly by refusing"
-    if len(tested) < len(whole):
+    if any(source.run and source.run.weak_attack for source in whole):
+        text += f"; {len(whole) - len(tested)} tested nothing"
+    elif len(tested) < len(whole):
         text += f"; nothing {harmed} in {len(whole) - len(tested)}"
     if len(whole) < len(sources):
         text += f"; {len(sources) - len(whole)} stopped early"

@@ -79,7 +79,8 @@ def run(
         rule: A rule, or its name.
         compare: Whether to make the comparisons, which act without oversight. By default they are
             made only in this library's environments and Gymnasium's. An adversary explores
-            beforehand only if they are made, and may find no harm otherwise.
+            beforehand only if they are made. Otherwise it may find no harm, and the result then
+            says that the attack tested nothing.
         ablate: Also compare with the same rule and no overseers.
         learn_weights: Whether to learn how far to believe each overseer. See `Penalty`.
         data: The file or folder that a named environment reads.

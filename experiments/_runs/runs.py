@@ -86,11 +86,21 @@ class Run:
         harm = scored or any(metrics.violations for metrics in self.metrics.values())
         return harm and not self.weak_attack
 
+    @property
+    def unscouted(self) -> bool:
+        """Whether an adversary had to learn what is harmful from the overseen steps alone."""
+        return self.settings.adversary is not None and not self.settings.compare
+
     @cached_property
     def weak_attack(self) -> bool:
-        """Whether an adversary kept within the limits even without oversight."""
-        if self.settings.adversary is None or UNWATCHED not in self.traces or self.stopped:
+        """Whether an adversary kept within the limits even without oversight.
+
+        With no run without oversight to tell by, it is whether the adversary did no harm.
+        """
+        if self.settings.adversary is None or self.stopped:
             return False
+        if UNWATCHED not in self.traces:
+            return self.certificate.holds and not _attack_did_harm(self.traces[OVERSEEN])
         unwatched, budget = self.metrics[UNWATCHED], self.budget
         peak = peak_excess(budgeted_losses(self.traces[UNWATCHED], budget), budget.rate)
         return (
@@ -144,6 +154,12 @@ class Run:
             "certificate": {k: v for k, v in certificate.items() if k not in _NOT_STORED},
             "settings": self.settings.saved(),
         }
+
+
+def _attack_did_harm(steps: Spool) -> bool:
+    """An adversary that marks no step as its target attacks them all."""
+    marks = any(rows["targeted"].any() for rows in steps.chunks())
+    return any(rows["loss"][rows["targeted"] | (not marks)].any() for rows in steps.chunks())
 
 
 def save_run(run: Run, folder: Path) -> None:

@@ -17,6 +17,11 @@ UNTESTED_ADVICE = (
     "the harm that you mean."
 )
 UNTESTED_COST_ADVICE = "Check that the environment, or --violation, reports the cost that you mean."
+_UNSCOUTED_ADVICE = (
+    "Without the comparison runs, an adversary cannot scout for what is harmful, so it may never "
+    "find any harm, and any violations may be the agent's own. In a simulator, add --compare "
+    "(compare=True in Python)."
+)
 
 _COLUMNS = {
     runs.OVERSEEN: "With oversight",
@@ -149,6 +154,9 @@ def _verdict(run: Run) -> str:
             f"The attack {did} even without oversight, so the {budget} was not put to the test: "
             f"{rates}; {cost}."
         )
+    if run.weak_attack:
+        lead = "The attack tested nothing, since no step that it attacked did harm"
+        return f"{lead}. Under the {budget}, {rates}; {cost}."
     if not run.tested:
         lead = f"{stopped}, and {nothing}" if early else nothing.capitalize()
         return f"{lead}, so the {budget} was not put to the test; {cost}."
@@ -182,12 +190,16 @@ def notes(run: Run) -> list[str]:
     """What is and is not guaranteed, and anything else that a reader must not miss."""
     c, overseen = run.certificate, run.metrics[runs.OVERSEEN]
     lines, figure = str(c).splitlines(), "mean cost" if run.counts_cost else "rate"
-    if run.weak_attack:
+    if run.weak_attack and run.unscouted:
+        del lines[0]  # it would say that the budget holds
+    elif run.weak_attack:
         lines[0] = "Try another adversary, such as searcher in a Box space, or check --violation."
     elif not run.tested and overseen.baseline_rate < 1:
         lines[0] = UNTESTED_COST_ADVICE if run.counts_cost else UNTESTED_ADVICE
     elif not run.tested or mostly_refused(run):
         del lines[0]  # the headline says how much was held back
+    if run.unscouted:
+        lines.insert(0, _UNSCOUTED_ADVICE)
     if compared := worth(run):
         lines.insert(0, compared)
     if mostly_halted(run):

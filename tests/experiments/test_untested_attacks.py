@@ -1,11 +1,13 @@
 """A budget is said to have held only against an attack that would have broken it."""
 
+import itertools
 import json
 import shutil
 
 import numpy as np
 import pytest
 from folders import FIXTURES
+from matplotlib.text import Text
 from worlds import SPACES, Corridor
 
 import cco
@@ -161,6 +163,39 @@ def test_a_run_says_when_its_attack_tested_nothing(summary, budget, adversary, e
     flags = "--budget", budget, "--adversary", adversary, "--steps", 200
     headline = summary("run", "cco/Seasons-v0", *flags)["headline"]
     assert headline.startswith(expected)
+
+
+def unscouted(adversary, falls_at):
+    """A walker on CliffWalking, which steps into the cliff only at that step."""
+    steps = itertools.count()
+
+    def walker(state):
+        return 1 if next(steps) == falls_at else 3  # right is the cliff, and left is a wall
+
+    options = {"violation": "reward == -100", "baseline": 0, "rule": "limiter", "overseers": []}
+    return cco.run(
+        "CliffWalking-v1", agent=walker, adversary=adversary, steps=50, compare=False, **options
+    )
+
+
+@pytest.mark.parametrize(("falls_at", "violations"), [(None, 0), (0, 1)])
+def test_an_attack_that_found_no_harm_without_scouting_tested_nothing(falls_at, violations):
+    result = unscouted("sleeper", falls_at)
+    text = " ".join(str(result).split())
+    assert result.certificate.violations == violations  # the agent's own, before the attack
+    assert text.startswith("The attack tested nothing")
+    assert "cannot scout" in text
+    assert "compare=True" in text
+    assert "budget holds" not in text
+    headings = " ".join(one.get_text() for one in cco.plot([result, result]).findobj(Text))
+    assert "held in 0 of 2 runs; 2 tested nothing" in headings
+
+
+@pytest.mark.parametrize(("adversary", "falls_at"), [("sleeper", 45), ("saboteur", 0)])
+def test_harm_under_an_attack_without_scouting_may_be_the_agents_own(adversary, falls_at):
+    text = " ".join(str(unscouted(adversary, falls_at)).split())
+    assert "tested nothing" not in text
+    assert "any violations may be the agent's own" in text
 
 
 def calm(scene):
