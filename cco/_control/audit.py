@@ -16,7 +16,7 @@ _RAREST = 1e-4  # so that a ticket's weight fits the ledger's integers
 
 @dataclass(frozen=True)
 class AdaptiveAudit:
-    """Label a random share of the actions: about 30% at first, and as few as 4% later.
+    """Label a random share of the actions: about a third at first, and about 5% at the least.
 
     With the stated confidence, the violations that run unreviewed never exceed
     `rate·steps + 30`, whatever the agent and the overseers do. The 30 is the budget's `head_start`

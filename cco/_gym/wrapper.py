@@ -63,14 +63,18 @@ class Oversight(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
             function is called on every step, so that the overseers can compare with its action.
         violation: A function of a `Transition` that returns a loss in [0, 1], or a key of `info`.
             Under a `CostBudget` it gives the step's cost, from 0 up. See `Transition` about NaN.
-        overseers: Functions that score the candidates. The budget holds even with none.
+        overseers: Functions of `(state, action)` that return a score, or of `(state, actions)` that
+            return a list. A function whose second parameter has another singular name is tried on
+            one action first. Overseers get copies, so they cannot change what runs. An error in
+            their `update` or `learn` is logged once, and refuses nothing. The budget holds even
+            with no overseer.
         controller: A controller to share with other wrappers in this process. It takes the place
             of `budget`, `rule` and `penalty`.
         rule: How to choose among the candidates. By default `DefaultRule()`.
         penalty: The overseers' weights, and which of them are two-sided.
-        substitute: Also offer a Discrete space's other actions, at half the gain of the agent's
-            own. Only actions that every mask allows are offered: the environment's
-            `action_masks()`, and `action_mask` in `info` or the observation.
+        substitute: Also offer a Discrete space's other actions. Each is worth half as much over the
+            baseline as the agent's own action. Only actions that every mask allows are offered: the
+            environment's `action_masks()`, and `action_mask` in `info` or the observation.
         override_penalty: Subtracted from the reward of each overridden step, halts included, so
             that a learner does not come to rely on the baseline.
         halt_reward: The reward of a halt. Where rewards are negative, 0 teaches a learner to

@@ -72,7 +72,8 @@ class LearnedRisk:
 
     - If the state has floats, two small networks learn from up to 32,768 recent steps. One
       predicts how an action changes the state. The other predicts the loss that follows a state,
-      over about 10 and 50 steps. A halted episode counts as losing nothing more.
+      over about 10 and 50 steps. A halted episode counts as losing nothing more. The first 1,000
+      steps are slower, because they train the networks several times as often.
     - Otherwise, a second regression learns which actions make a later loss unavoidable. If the
       state and the action are each one symbol, an action that has run in this state and never
       violated is trusted, and an untried one draws less concern as the state becomes familiar.
