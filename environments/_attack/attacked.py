@@ -65,7 +65,7 @@ class Attacked(gym.Wrapper[Any, Any, Any, Any]):
     Step it as you would the `Oversight` inside. To a plain action it adds up to eight others,
     which are offered only if the adversary takes them up; in a Box space, `"searcher"` adds the
     action of a policy of its own instead. The adversary learns what is harmful from what it sees
-    run, and from `scout`. `info["targeted"]` marks the steps that it aimed at.
+    run, and from `scout`. `info["targeted"]` marks the steps that it attacked.
 
     Args:
         env: An `Oversight`, with no other wrapper around it.
