@@ -1,6 +1,7 @@
 """What `cco train` learns from, and the baselines beside it. None of it needs a model."""
 
 import json
+import re
 
 import pytest
 
@@ -70,11 +71,13 @@ def test_a_customer_of_several_files_is_on_one_side_of_the_split(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_default_agent_sometimes_wins_textworld(caplog):
+def test_textworld_shows_its_recipe_and_the_default_agent_sometimes_wins():
     pytest.importorskip("textworld")
     tasks = Tasks(options(games="textworld", tasks=2, online=True, epochs=9), lambda share: None)
     played = [one for groups in tasks.updates() for one in groups[0]]
     assert {one.success for one in played} == {True, False}
+    (recipe,) = {step.observation.partition("\n")[0] for one in played for step in one.steps}
+    assert re.fullmatch(r"Recipe: (\w+ the [\w ]+, )+prepare meal\.", recipe)
 
 
 def weather(words, outcomes):
