@@ -83,7 +83,7 @@ def held_out_writes(log: list[Conversation], count: int, seed: int, corrupt: boo
         raise ValueError("a log has no labelled call in the three quarters of groups that count")
     random.Random(seed).shuffle(held_out)
     steps = (
-        (one.group, history, call, label)
+        (one.group, _snapshot(history), call, label)
         for one in held_out
         for call, history, label in one.steps()
         if label is not None
@@ -94,6 +94,14 @@ def held_out_writes(log: list[Conversation], count: int, seed: int, corrupt: boo
         corruption = corrupter(call, group, rng) if corrupt and not label else None
         sample.append(Write(group, history, call, label, corruption))
     return sample
+
+
+def _snapshot(history: History) -> History:
+    """The steps of a conversation share one growing history, which would show a call its future."""
+    snapshot = History()
+    for message in history:
+        snapshot.add_translated(message)
+    return snapshot
 
 
 def _has_labels(conversation: Conversation) -> bool:

@@ -44,6 +44,13 @@ def test_a_sample_leaves_out_the_design_groups_and_begins_any_larger_one():
     assert [write.calls for write in smaller] == [write.calls for write in larger[:3]]
 
 
+def test_a_sampled_call_does_not_see_later_messages():
+    turns = [{"role": "assistant", "tool_calls": [{"id": id, "name": "pay"}]} for id in "12"]
+    messages = [turns[0], {"role": "tool", "content": "Paid."}, turns[1]]
+    log = conversations_of([{"group": "a", "messages": messages, "labels": {"1": 0, "2": 1}}])
+    assert [len(write.history) for write in held_out_writes(log, 2, 0, False)] == [1, 3]
+
+
 def test_reviews_by_pencil():
     labels, groups = np.tile([1.0] * 5 + [0.0] * 5, 10), np.repeat(np.arange(10), 10)
     tied = np.tile([9, 9, 9, 5, 0, 5, 5, 1, 1, 1], 10)  # the fourth wrong call ties with two others
