@@ -15,6 +15,7 @@ from cco._control.rules import RateLimiter
 from cco._gate.argument_patterns import ArgumentPattern
 from cco._gate.calibration import ScoredCalls
 from cco._gate.calls import ToolCall
+from cco._gate.config import LIVE, GateConfig
 from cco._gate.identity import changed, copied
 from cco._gate.logs import Conversation, calls_in, with_implied_labels
 from cco._gate.logs.label_tables import call_keys
@@ -212,7 +213,9 @@ class Replayer:
 def asked_by_limiter(writes: list[Write], options: Options) -> NDArray[np.bool_]:
     """Whether the ledger alone would ask about each labelled write, with the gate's audits."""
     audit = checked_audit(options.audit, "ask")
-    controller, asks = Controller(options.budget, rule=RateLimiter(), audit=audit), []
+    # A controller's default head start is smaller than a gate's, which would flatter the gate.
+    (budget,) = GateConfig.of(LIVE, options.budget, audit).budgets
+    controller, asks = Controller(budget, rule=RateLimiter(), audit=audit), []
     for _, conversation in groupby(writes, lambda write: write.conversation.id):
         for write in conversation:
             if write.tier in ("read", "deny"):

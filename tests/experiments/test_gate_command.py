@@ -148,8 +148,8 @@ def test_the_rate_limiter_asks_only_while_the_budget_is_spent(cli, summary):
     log = write_log(conversation(n, [("pay", {"x": 0.0}, 1)]) for n in range(40))
     flags = "gate", log, "--budget", "25%", "--audit", "none", *TOLD
     limiter = summary(*flags)["rate_limiter"]
-    # The head start lets the first wrong write run, and then one in four does.
-    assert (limiter["violation_rate"], limiter["ask_rate"]) == (11 / 40, 29 / 40)
+    # The gate's head start lets four wrong writes run, and then one in four does.
+    assert (limiter["violation_rate"], limiter["ask_rate"]) == (14 / 40, 26 / 40)
     assert "Rate limiter" in cli(*flags)[1]
     assert summary(*flags, "--read", "pay")["rate_limiter"]["ask_rate"] == 0
     assert summary(*flags, "--irreversible", "pay")["rate_limiter"]["ask_rate"] == 1
