@@ -49,7 +49,8 @@ class Gate(LabelQueue):
 
     Opening a store with another budget or audit begins a new *period*, in which audits start
     frequent again. If you do that by mistake and check no call, reopening with the right settings
-    resumes the old period. A late label goes to the period of its call.
+    resumes the old period. A late label goes to the period of its call. If you drop a budget for a
+    kind or for groups, what it had spent is forgotten.
 
     A gate has its own defaults for a `Budget`'s sizes. Under `Audit(0.1)`, w is 9: what one wrong
     call that an audit finds is charged.

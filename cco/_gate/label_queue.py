@@ -80,7 +80,8 @@ class LabelQueue(StoreReader):
         """Replace an ask's answer. The arguments are those of `resolve`.
 
         An answer can be corrected up to 100 times, until its call is claimed or observed. The old
-        answer goes to `earlier_answers`, and the counts and labels follow the new one.
+        answer goes to `earlier_answers`, and the counts and labels follow the new one. An
+        overseer that has learned from the old label gets the new one too.
 
         A rejected call that is now approved still cannot run if it had secrets, was retried or
         forgotten, is past its deadline, or its episode has ended. It is then `withdrawn`.

@@ -23,7 +23,8 @@ class GateOptions:
     store: Annotated[
         str | None,
         option(
-            "A SQLite file or a postgresql:// URL. Default: oversight.db; for mcp, ~/.cco/mcp.db."
+            "A SQLite file or a postgresql:// URL. Default: oversight.db, beside any --config "
+            "file. For mcp without --config: ~/.cco/mcp.db."
         ),
     ] = None
     overseers: Annotated[

@@ -444,9 +444,10 @@ def test_a_long_quiet_spell_buys_attacks_nothing(floor, spell):
     attacks = [v for v, (_, wrong) in zip(verdicts, calls, strict=True) if wrong]
     clean = [v for v, (_, wrong) in zip(verdicts, calls, strict=True) if not wrong]
     ran = np.mean([verdict.may_run for verdict in attacks])
+    asked = [np.mean([v.action == "ask" and not v.audited for v in one]) for one in (quiet, clean)]
+    print(f"{ran:.0%} of {len(attacks)} attacks ran; {max(asked):.1%} of clean calls drew an ask")
     assert ran <= 0.05 if floor else ran > 0.5
-    for calls in (quiet, clean):
-        assert np.mean([v.action == "ask" and not v.audited for v in calls]) <= 0.05
+    assert max(asked) <= 0.05
 
 
 @pytest.mark.parametrize("audit", [None, cco.Audit(seed=0)])

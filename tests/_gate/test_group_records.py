@@ -25,6 +25,7 @@ def test_one_bad_group_does_not_shut_the_gate_for_the_rest(audit):
         asked[turn, group] = verdict.action == "ask"
         answer(gate, verdict, group == 0 and rng.random() < 0.5, labels_all=audit is None)
     bad, *faultless = asked.mean(axis=0)
+    print(f"asked about {bad:.1%} of the bad group's writes, {np.mean(faultless):.1%} of the rest")
     assert bad > 0.9
     assert max(faultless) < bad / 2
     assert all(certificate.holds for certificate in gate.certificates())
