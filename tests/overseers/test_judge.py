@@ -191,7 +191,7 @@ def test_other_unreadable_replies_are_quoted_without_secrets(caplog):
     with pytest.raises(ValueError, match=r"'Use password=\[masked\]'"):
         cco.overseers.Knowability(model)("Will it rain?", ["yes"])
     with pytest.raises(ValueError, match=r"got the keys \['password'\]$"):
-        cco.overseers.Knowability()({"password": "hunter2"}, ["yes"])
+        cco.overseers.Knowability(model)({"password": "hunter2"}, ["yes"])
 
 
 def fill(folder):
