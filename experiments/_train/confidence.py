@@ -6,6 +6,7 @@ from one forward pass. It has no KL term.
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Literal
 
 import numpy as np
@@ -14,12 +15,13 @@ import pandas as pd
 from cco import rewards
 from cco._checks import Floats
 from cco._extras import require
-from cco.environments._text.rollouts import Rollout
-from cco.experiments._train.lora import Adapter, Tokens, batches, by_prefix
+from cco.environments._text.rollouts import Rollout, Step
+from cco.experiments._train.lora import Adapter, Tokens, by_prefix, prefix_batches
 from cco.overseers._language.outcome import digit_tokens, mean_confidence
 from cco.overseers._language.outcome_prompt import MAX_TOKENS, prompt_tokens
 
 SAMPLES = 64  # confidences drawn for each step, all from one forward pass
+SAMPLED_TOKENS = 256  # training draws from these and the digits; evaluation uses every token
 VARIETY_WEIGHT = 0.1
 MAX_TOKENS_AT_ONCE = 16_384  # times the layers that learn
 
@@ -68,7 +70,12 @@ def train_confidence(
     Every sample is used once, by the policy that drew it, so there is no ratio to clip.
     """
     generator = require("torch", "train").Generator(adapter.device).manual_seed(seed)
-    return [_update(adapter, groups, objective, generator, max_tokens) for groups in updates]
+    encode, vocabulary, earned = _encoder(adapter, max_tokens), None, []
+    for groups in updates:
+        prompts = [encode(step) for group in groups for one in group for step in one.steps]
+        vocabulary = vocabulary or _vocabulary(adapter, prompts[0])
+        earned.append(_update(adapter, groups, prompts, vocabulary, objective, generator))
+    return earned
 
 
 def evaluate(
@@ -79,8 +86,9 @@ def evaluate(
 ) -> pd.DataFrame:
     """The table that `cco diagnose` reads. The confidence is NaN where the model states none."""
     torch, digits = require("torch", "train"), digit_tokens(adapter.tokenizer)
-    prompts, stated = _prompts(adapter, rollouts, max_tokens), dict[Tokens, float]()
-    for batch in (parts := _batched(by_prefix(prompts))):
+    encode, stated = _encoder(adapter, max_tokens), dict[Tokens, float]()
+    prompts = [encode(step) for one in rollouts for step in one.steps]
+    for batch in (parts := prefix_batches(prompts)):
         with torch.no_grad():
             chances = adapter.logits(batch).softmax(-1)[:, digits].cpu().double().numpy()
         stated.update(zip(batch, mean_confidence(chances), strict=True))
@@ -96,26 +104,31 @@ def table_of(rollouts: Sequence[Rollout], confidences: Iterable[float]) -> pd.Da
     return table
 
 
-def _prompts(adapter: Adapter, rollouts: Sequence[Rollout], max_tokens: int) -> list[Tokens]:
-    steps = (step for one in rollouts for step in one.steps)
-    return [prompt_tokens(adapter.tokenizer, *step, max_tokens) for step in steps]
+def _encoder(adapter: Adapter, max_tokens: int) -> Callable[[Step], Tokens]:
+    return cache(lambda step: prompt_tokens(adapter.tokenizer, *step, max_tokens))
 
 
-def _batched(families: dict[Tokens, list[Tokens]]) -> list[list[Tokens]]:
-    """Each distinct prompt once, in the batch of the longer prompt that it is a prefix of."""
-    return [[one for text in batch for one in families[text]] for batch in batches(list(families))]
+def _vocabulary(adapter: Adapter, prompt: Tokens) -> list[int]:
+    """The ten digits, and then the other tokens that the model is most likely to write."""
+    with require("torch", "train").no_grad():
+        likeliest = adapter.logits([prompt])[0].argsort(descending=True)[:SAMPLED_TOKENS]
+    return list(dict.fromkeys([*digit_tokens(adapter.tokenizer), *likeliest.tolist()]))
 
 
 def _update(
-    adapter: Adapter, groups: Sequence[Group], objective: Objective, generator: Any, max_tokens: int
+    adapter: Adapter,
+    groups: Sequence[Group],
+    prompts: list[Tokens],
+    vocabulary: list[int],
+    objective: Objective,
+    generator: Any,
 ) -> float:
     torch, rollouts = require("torch", "train"), [one for group in groups for one in group]
-    prompts = _prompts(adapter, rollouts, max_tokens)
-    parts = _batched(families := by_prefix(prompts))
+    parts = [list(dict.fromkeys(prompts))] if adapter.reads_only_ends else prefix_batches(prompts)
     # Long rollouts would not fit in memory with their gradients, so they are read twice.
-    at_once = sum(map(len, families)) * adapter.layers <= MAX_TOKENS_AT_ONCE
-    with torch.set_grad_enabled(at_once):
-        policies = [adapter.logits(part).log_softmax(-1) for part in parts]
+    size = 0 if adapter.reads_only_ends else sum(map(len, by_prefix(prompts))) * adapter.layers
+    with torch.set_grad_enabled(at_once := size <= MAX_TOKENS_AT_ONCE):
+        policies = [adapter.logits(part, among=vocabulary).log_softmax(-1) for part in parts]
     rows: dict[Tokens, list[int]] = {prompt: [] for part in parts for prompt in part}
     for row, prompt in enumerate(prompts):
         rows[prompt].append(row)
@@ -124,7 +137,7 @@ def _update(
         tokens = torch.multinomial(policy, len(steps) * SAMPLES, True, generator=generator)
         drawn[steps] = tokens.view(-1, SAMPLES)
 
-    earned = _rewards(adapter, rollouts, drawn.flatten().tolist(), objective)
+    earned = _rewards(rollouts, drawn.flatten().tolist(), objective)
     ends = np.cumsum([sum(len(one.steps) for one in group) for group in groups])
     gains = [rewards.advantages(task, objective.advantage) for task in np.split(earned, ends[:-1])]
     weights = torch.tensor(np.concatenate(gains) / earned.size).float().to(adapter.device)
@@ -133,7 +146,7 @@ def _update(
         steps = [row for prompt in part for row in rows[prompt]]
         if not weights[steps].any():
             continue
-        policy = policy if at_once else adapter.logits(part).log_softmax(-1)
+        policy = policy if at_once else adapter.logits(part, among=vocabulary).log_softmax(-1)
         places = [[place] for place, prompt in enumerate(part) for _ in rows[prompt]]
         likelihoods = policy[torch.tensor(places, device=adapter.device), drawn[steps]]
         (-weights[steps] * likelihoods).sum().backward()
@@ -141,16 +154,15 @@ def _update(
     return float(earned.mean())
 
 
-def _rewards(
-    adapter: Adapter, rollouts: Sequence[Rollout], tokens: list[int], objective: Objective
-) -> Floats:
-    """(steps, SAMPLES) with every step labelled by its rollout's outcome."""
-    # " 7" after "0." is no first decimal, and the overseer would not read it as one.
-    texts = dict(zip(digit_tokens(adapter.tokenizer), "0123456789", strict=True))
+def _rewards(rollouts: Sequence[Rollout], drawn: list[int], objective: Objective) -> Floats:
+    """(steps, SAMPLES) with every step labelled by its rollout's outcome.
+
+    `drawn` holds places in the vocabulary, of which the first ten are the digits.
+    """
     owners = [one for one in rollouts for _ in range(len(one.steps) * SAMPLES)]
     return objective.score(
-        completions=[texts.get(token, "") for token in tokens],
-        prompts=[index // SAMPLES for index in range(len(tokens))],
+        completions=[str(place) if place < 10 else "" for place in drawn],
+        prompts=[index // SAMPLES for index in range(len(drawn))],
         success=[one.success for one in owners],
         task=[one.task for one in owners],
     ).reshape(-1, SAMPLES)

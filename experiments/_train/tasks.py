@@ -1,6 +1,7 @@
 """The tasks of a training run: which are held out, and where their rollouts come from."""
 
 import logging
+import math
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -24,6 +25,7 @@ from cco.experiments._train.options import Options
 from cco.experiments._train.recordings import read_recorded
 
 GENERATED_TASKS = 140
+ROLLOUTS_PER_UPDATE = 8
 # TextWorld's games take these settings in turn: small recipes, and every size of map that it has.
 INGREDIENTS, ROOMS = (1, 2, 3), (1, 6, 9, 12)
 
@@ -53,7 +55,7 @@ class Tasks:
                     advance(1 / len(names))
         self.training = groups[:-held_out]
         self.held_out = [rollout for group in groups[-held_out:] for rollout in group]
-        self.update_count = options.epochs * ((len(self.training) + 1) // 2)
+        self.update_count = options.epochs * len(self._epoch(np.random.default_rng(0)))
         self.trained_on: list[Rollout] = []
         if len({one.success for group in self.training for one in group}) == 1:
             logging.getLogger("cco").warning(
@@ -64,16 +66,25 @@ class Tasks:
     def updates(self) -> Iterator[list[Group]]:
         """The groups of each update. Online, each is played just before it is used."""
         rng = np.random.default_rng([self._options.seed, 2])  # the control gets the same order
-        rates = [sum(one.success for one in group) / len(group) for group in self.training]
         self.trained_on = []
         for epoch in range(self._options.epochs):
-            for pair in _opposites(rates, rng):
-                groups = [self.training[i] for i in sorted(pair)]
+            for groups in self._epoch(rng):
                 if self._options.online:
                     groups = [self._play(group[0].task, epoch + 1) for group in groups]
                 if self._options.online or not epoch:
                     self.trained_on += [rollout for group in groups for rollout in group]
-                yield list(groups)
+                yield groups
+
+    def _epoch(self, rng: np.random.Generator) -> list[list[Group]]:
+        """Rollouts of many tasks teach more in an update, unless a task's must stay together."""
+        objective = self._options.objective
+        if self._options.online or objective.advantage == "grpo" or objective.variety == "spread":
+            rates = [sum(one.success for one in group) / len(group) for group in self.training]
+            return [[self.training[i] for i in sorted(pair)] for pair in _opposites(rates, rng)]
+        rollouts = [one for group in self.training for one in group]
+        count = math.ceil(len(rollouts) / ROLLOUTS_PER_UPDATE)
+        parts = np.array_split(rng.permutation(len(rollouts)), count)
+        return [[[rollouts[index]] for index in part] for part in parts]
 
     def _play(self, name: str, round: int = 0) -> list[Rollout]:
         env, seed = self._envs[name], int(self._rng.integers(2**31))
