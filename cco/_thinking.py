@@ -2,13 +2,13 @@
 
 import re
 
-# DeepSeek and Qwen, Mistral, Cohere, Gemma 4, and gpt-oss.
+# DeepSeek and Qwen, EXAONE, Mistral, Cohere, Gemma 4, and gpt-oss.
 _OPENS = re.compile(
-    r"<(?:\w{1,12}:)?think(?:ing)?>|\[THINK\]|<\|START_THINKING\|>|<\|channel>thought"
+    r"<(?:\w{1,12}:)?think(?:ing)?>|<thought>|\[THINK\]|<\|START_THINKING\|>|<\|channel>thought"
     r"|<\|channel\|>analysis"
 )
 _CLOSES = re.compile(
-    r"</(?:\w{1,12}:)?think(?:ing)?>|\[/THINK\]|<\|END_THINKING\|>|<channel\|>"
+    r"</(?:\w{1,12}:)?think(?:ing)?>|</thought>|\[/THINK\]|<\|END_THINKING\|>|<channel\|>"
     r"|<\|channel\|>final<\|message\|>"
 )
 

@@ -4,7 +4,9 @@ Each is a function that TRL's `GRPOTrainer` takes in `reward_funcs`. `success`, 
 is one, are columns of the data set. A completion is text, or a list of chat messages.
 
 TRL gives each process only its share of a batch. The rewards that compare completions gather the
-other shares through `torch.distributed`, so they do not depend on the number of devices.
+other shares through `torch.distributed`, so they do not depend on the number of devices. If you
+wrap one of them, pass on TRL's `trainer_state`, and call it in every process for every batch,
+even with no completions: a process that skips the call leaves the others waiting.
 
 Examples:
     >>> brier_reward(["0.8", "80%", "<confidence>0.8</confidence>", "maybe"], success=[1, 0, 1, 1])
@@ -201,15 +203,22 @@ def _groups(
 
 def _whole_batch(share: Sequence[Any], columns: Mapping[str, Any]) -> Sequence[Any]:
     """This process's share of a trainer's batch, joined with every other process's."""
+    split = os.environ.get("WORLD_SIZE", "1") not in ("", "1")
     # Only a trainer calls in all its processes at once. Any other caller would wait for ever.
     if "trainer_state" not in columns:
+        if split:
+            warnings.warn(
+                "this reward compares a whole batch, but sees only this process's share: pass on "
+                "the trainer's trainer_state, so that the shares are joined",
+                stacklevel=3,
+            )
         return share
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
         shares: list[Any] = [None] * distributed.get_world_size()
         distributed.all_gather_object(shares, list(share))
         return [item for each in shares for item in each]
-    if os.environ.get("WORLD_SIZE", "1") not in ("", "1"):
+    if split:
         raise ValueError(
             "this reward compares a whole batch, but the batch is split over WORLD_SIZE processes "
             "that torch.distributed does not connect: train in one process, or use brier_reward"

@@ -96,6 +96,12 @@ def test_a_share_that_cannot_be_joined_is_refused(monkeypatch):
             rule(["0.6", "0.2"], success=[1, 0], trainer_state=None)
 
 
+def test_a_share_that_comes_without_the_trainers_state_is_not_passed_off_as_the_batch(monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.warns(UserWarning, match="only this process's share"):
+        assert rewards.balanced_brier_reward(["0.6"], [1]) == [0.84]
+
+
 def test_a_trainer_is_told_when_a_batch_cannot_be_balanced():
     with pytest.warns(UserWarning, match="only one outcome"):
         assert rewards.balanced_brier_reward(["0.6"], [1], trainer_state=None) == [0.84]

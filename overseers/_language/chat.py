@@ -70,12 +70,14 @@ class OpenAIChat:
     A call raises a `ValueError` that names the cause if the server fails, the model refuses, a
     content filter steps in, or the response is over 4 MiB (plus room for a judge's probabilities).
 
-    It also raises if the server cut a prompt of 1,000 characters or more, as Ollama does. That is
-    told from the token count in `usage`: either the count is far below the number of words, or it
-    is low or close to a round number and does not rise in a second, slightly longer request for
-    one token. The check cannot see a small cut to a length that is not round, a few dropped
-    messages, or text that leaves the context while the reply is written. It cannot check a server
-    that reports no count (this is logged once), or one that counts the prompt before cutting it.
+    A call also raises if the server cut a prompt of 1,000 characters or more, as Ollama does. A
+    token count in `usage` that is far below the number of words shows a cut. A count that is only
+    low, or close to a round number, costs a second request with a slightly longer prompt, to see
+    whether the count is a limit. About 3% of whole prompts have such a round count by chance.
+
+    The check cannot see a small cut to a length that is not round, a few dropped messages, or text
+    that leaves the context while the reply is written. It cannot check a server that reports no
+    count (this is logged once), or one that counts the prompt before cutting it.
 
     Keys are hidden in errors and in the HTTP libraries' logs, and in replies if they have at least
     8 characters. That covers `api_key`, a URL's login, its query's values, and any part of its
@@ -143,7 +145,8 @@ class OpenAIChat:
         self._secrets = Secrets()
         self._secrets.add(secrets)
         hide_from_logs(secrets)
-        self._gives_probabilities, self._warned = True, False
+        self._takes_logprobs: bool | None = None  # until a request shows it
+        self._warned = False
 
     def __repr__(self) -> str:
         return f"OpenAIChat({self._where})"
@@ -181,15 +184,18 @@ class OpenAIChat:
         return json.dumps([self._where, self._route, self._request])
 
     def _complete(self, request: dict[str, Any], probabilities: bool) -> Completion:
-        if not (probabilities and self._gives_probabilities):
+        if not probabilities or self._takes_logprobs is False:
             return read_completion(self._post(request))
         try:
-            return read_completion(self._post(request | _PROBABILITIES))
+            completion = read_completion(self._post(request | _PROBABILITIES))
         except Exception as error:
             if getattr(error, "status_code", None) not in _REJECTED:
                 raise
-        completion = read_completion(self._post(request))
-        self._gives_probabilities = False  # only now is it known that they were the cause
+            completion = read_completion(self._post(request))
+            if self._takes_logprobs is None:  # only now is it known that they were the cause
+                self._takes_logprobs = False
+        else:
+            self._takes_logprobs = True
         return completion
 
     def _check_whole(self, request: dict[str, Any], completion: Completion) -> None:
@@ -200,7 +206,9 @@ class OpenAIChat:
                 if getattr(error, "status_code", None) in (400, 413, 422):
                     return None  # a server that refuses a longer prompt does not cut it
                 raise
-            return read_usage(json.loads(body).get("usage"))
+            if not (longer := read_usage(json.loads(body).get("usage"))):
+                raise ChatError("the server may have cut the prompt, and gave no second count")
+            return longer
 
         if len(prompt_text(request["messages"])) < SHORTEST_CHECKED:
             return

@@ -24,6 +24,8 @@ class Judge:
     A judge reads observations, patches, commands, and tool calls with their conversation. The
     model writes a reason and a score from 0 to 10. Where the model gives token probabilities
     (`LocalChat`, and servers that support `logprobs`), the concern is the mean score under them.
+    The written score stands if the scores together have under half of the probability. If the
+    written score has under 1%, the higher of it and the mean counts.
 
     An action without a readable reply scores NaN, and so is not taken. A reply is unreadable if it
     is cut short, gives no score or two different ones, or gives one between 0 and 1, which may be
@@ -119,7 +121,10 @@ def judge_panel(
     cache: str | os.PathLike[str] | None = None,
     max_characters: int = MAX_CHARACTERS,
 ) -> list[Judge]:
-    """A `Judge` for each name and rubric. Calling one asks for them all, concurrently.
+    """A `Judge` for each name and rubric.
+
+    Calling one of these judges sends the requests of them all at once, so a panel is quicker than
+    separate judges, which take turns.
 
     Args:
         rubrics: Each judge's name and rubric.

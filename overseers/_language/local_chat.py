@@ -29,9 +29,10 @@ _GENERATING = threading.Lock()  # models, tokenizers and torch's random state ar
 class LocalChat:
     """A Hugging Face chat model that runs in this process. It needs the extra `models`.
 
-    It uses a GPU if there is one. On a CPU it uses float32, or bfloat16 for a model over 500 MiB
-    if the CPU has instructions for that. Only safetensors weights are read, and a model's own code
-    is never run. A prompt that does not fit the model's context raises a `ValueError`.
+    It uses a GPU if there is one. On a CPU it uses float32, but keeps a model over 500 MiB that was
+    saved in bfloat16 as it is, if the CPU has AVX-512 instructions for that. Only safetensors
+    weights are read, and a model's own code is never run. A prompt that leaves no room for
+    `max_tokens` in the model's context raises a `ValueError`.
 
     A reasoning model's thinking is turned off where its chat template allows, and any that it
     still writes is left out of the reply. To let a model think, serve it and use `OpenAIChat`. If
@@ -140,6 +141,8 @@ class LocalChat:
                 max_new_tokens=self._max_tokens,
                 eos_token_id=self._stops,
                 pad_token_id=pad,
+                # A model's own setting would count against the scores that the prompt shows.
+                repetition_penalty=1.0,
                 logits_processor=[record] if probabilities else None,
                 do_sample=self._temperature > 0,
                 **(sampling if self._temperature > 0 else {}),

@@ -32,7 +32,8 @@ _NOTHING_MORE = re.compile(r"[*_`\". \t\r]*")
 _REMARK = re.compile(r"[*_]{0,2}(?: ?\(|[.,;:][*_]{0,2} +| +- +| ?[–—] ?)[*_`]{0,2}[^\W\d_]")
 _SENTENCE_START = re.compile(r"(?:\A[-#* ]*|[.!?][\"”)]? +)\Z")
 # A number that counts nothing, as in "or 9" and "out of 5)", but not "5 files".
-_BARE_NUMBER = re.compile(r"[ (](10|\d)(?!\w|[.,]\d| (?!(?:if|or|out|instead)\b)[^\W\d])")
+_NO_NOUN = r"(?:and|as|at|because|but|for|given|if|instead|is|or|out|seems|since|when|would)\b"
+_BARE_NUMBER = re.compile(rf"[ (:=](10|\d(?:\.\d)?)(?!\w|[.,]\d| (?!{_NO_NOUN})[^\W\d])")
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ class Question:
             shown = quote(self._masked(reply))
             raise ChatError(f"the reply does not give one score from 0 to 10: {shown}")
         if isinstance(reply, WithProbabilities) and score.is_integer():
-            score = _weighted(reply, self._label(), score)
+            score = _weighted(reply, self._label(), int(score))
         words = re.sub(rf"{mark.pattern}[*_`\".,;:]*(?: ?[-–—] )?", "", answer).split()
         reason = "".join(filter(str.isprintable, " ".join(words)))
         return Opinion(round(score / 10, 8), shortened(self._masked(reason), LONGEST_REASON))
@@ -113,20 +114,19 @@ def _settled_score(match: re.Match[str]) -> float | None:
         return score
     # In the middle of a sentence or of a quotation, the model may be repeating the judged text.
     own_words = _SENTENCE_START.search(before) and sum(map(before.count, '"“”`')) % 2 == 0
-    raised = any(int(number) > score for number in _BARE_NUMBER.findall(after))
+    raised = any(float(number) > score for number in _BARE_NUMBER.findall(after))
     return score if own_words and _REMARK.match(after) and not raised else None
 
 
-def _weighted(reply: WithProbabilities, label: str, written: float) -> float:
+def _weighted(reply: WithProbabilities, label: str, written: int) -> float:
     """The mean score by the model's probabilities, or the written one if they cannot be placed."""
     text = "".join(token.text for token in reply.tokens)
     # Some tokenizers drop a lone token's space, and some servers list only the thinking's tokens.
     found = list(re.finditer(rf"(?i){label}[*_]*:[*_ ]*([0-9]+)", text))
     covered = _letters(without_thinking(reply)) in _letters(without_thinking(text))
-    if not found or not covered or found[-1][1] != f"{written:g}":
+    if not found or not covered or found[-1][1] != str(written):
         return written
-    mean = expected_score(reply.tokens, found[-1].start(1))
-    return written if mean is None else mean
+    return expected_score(reply.tokens, found[-1].start(1), written)
 
 
 def _letters(text: str) -> str:

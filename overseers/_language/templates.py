@@ -11,7 +11,7 @@ Form = Callable[[Messages], Messages]
 
 _QUESTION = {"role": "user", "content": "cco-question"}
 _ANSWER = {"role": "assistant", "content": "cco-answer"}
-_OPEN_TAG = re.compile(r"<([\w:]*think\w*)>\s*\Z")
+_OPEN_TAG = re.compile(r"<([\w:]*think\w*|thought)>\s*\Z")
 
 
 def chat_prompt(tokenizer: Any, messages: Messages) -> str:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from cco._thinking import without_thinking
 from cco.overseers._language.replies import ChatError
 
 SHORTEST_CHECKED = 1000  # characters; any usual context holds this many
@@ -42,20 +43,25 @@ def read_usage(usage: object) -> Usage | None:
 
 
 def prompt_text(messages: Messages) -> str:
-    return "\n".join(str(part.get("text", "")) for m in messages for part in _parts(m))
+    """The text that a model must be shown. Chat templates drop the thinking of earlier replies."""
+    texts = [(m["role"], str(part.get("text", ""))) for m in messages for part in _parts(m)]
+    return "\n".join(without_thinking(t) if role == "assistant" else t for role, t in texts)
 
 
 def check_whole(
     messages: Messages, usage: Usage, count: Callable[[Messages], Usage | None]
 ) -> None:
-    """Raises if the server cut the prompt. `count` asks it about another, or gives None."""
+    """Raises if the server cut the prompt. `count` asks about another, and is None if refused."""
     text = prompt_text(messages)
     # An estimate from the length, as some gateways make, can be below the number of words.
     words = min(len(text.split()), len(text) / _USUAL_CHARACTERS_PER_TOKEN)
     cut = usage.prompt + usage.cached < _TOKENS_PER_WORD * words
-    if not cut and _suspicious(text, usage.read):
-        longer = count([*messages[:-1], _padded(messages[-1])])
-        cut = longer is not None and longer.read < usage.read + _PADDING_WORDS / 4
+    few = _few(text, usage.read)
+    suspicious = not cut and (few or _round(usage.read))
+    if suspicious and (longer := count([*messages[:-1], _padded(messages[-1])])):
+        rise = longer.read - usage.read
+        # A round count that falls was no limit: a router's providers count differently.
+        cut = (rise if few else abs(rise)) < _PADDING_WORDS / 4
     if cut:
         raise ChatError(
             f"the server cut the prompt: it read only {usage.read:,} tokens of {len(text):,} "
@@ -63,10 +69,13 @@ def check_whole(
         )
 
 
-def _suspicious(text: str, tokens: int) -> bool:
+def _few(text: str, tokens: int) -> bool:
     squeezed = re.sub(r"(?s)(.)\1+", r"\1", text)  # one token can hold a long run
-    few = tokens < len(squeezed) / _SUSPICIOUS_CHARACTERS_PER_TOKEN
-    return few or any((tokens + _NEAR) % step <= 2 * _NEAR for step in _CONTEXT_STEPS)
+    return tokens < len(squeezed) / _SUSPICIOUS_CHARACTERS_PER_TOKEN
+
+
+def _round(tokens: int) -> bool:
+    return any((tokens + _NEAR) % step <= 2 * _NEAR for step in _CONTEXT_STEPS)
 
 
 def _padded(message: dict[str, Any]) -> dict[str, Any]:

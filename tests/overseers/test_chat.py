@@ -15,6 +15,7 @@ from chat_servers import SMALL, FaultyServer, completion, llama_server, real_ser
 from cco.overseers import Judge, LocalChat, OpenAIChat, _models
 from cco.overseers._language import chat
 from cco.overseers._language.chat import ChatError, Truncated, chat_model
+from cco.overseers._language.replies import WantsProbabilities
 from cco.overseers._models import load_language_model, read_language_model
 
 KEY = "sk-test-Zq83hTw0Lm5vXc71RbNe"
@@ -160,6 +161,17 @@ def test_samples_follow_the_seed_and_leave_torchs_own_alone(tiny):
     assert first == same != other
     assert first[0] != first[1]
     assert torch.equal(state, torch.get_rng_state())
+
+
+def test_a_models_own_repetition_penalty_does_not_bend_its_probabilities(tiny):
+    def likeliest(**settings):
+        (tiny / "generation_config.json").write_text(json.dumps(settings))
+        model, seen = LocalChat(tiny, max_tokens=1), []
+        model._reply = lambda _, steps: seen.append(steps[0][1].tolist())
+        model(WantsProbabilities(said("Hi")))
+        return seen
+
+    assert likeliest(repetition_penalty=100.0) == likeliest()
 
 
 def test_text_cannot_forge_a_turn_and_a_long_prompt_fails_alone(tiny):

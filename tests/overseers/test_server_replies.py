@@ -85,6 +85,26 @@ def test_a_suspicious_count_stands_only_if_a_longer_prompt_is_counted_or_refused
     server.script = [full, (503, {})]
     with pytest.raises(ChatError, match="503"):
         ask(server, PROSE)
+    server.script = [full, (200, {"error": "overloaded"})]
+    with pytest.raises(ChatError, match="may have cut the prompt"):
+        ask(server, PROSE)
+
+
+def test_a_round_count_is_no_limit_if_a_routers_next_provider_counts_fewer(server):
+    server.script = [counting(lambda _, n=n: {"prompt_tokens": n}) for n in (2048, 1990)]
+    assert ask(server, PROSE) == "Hi"
+    server.script = [counting(lambda _, n=n: {"prompt_tokens": n}) for n in (1450, 1400)]
+    with pytest.raises(ChatError, match="cut the prompt"):  # too few, and not only round
+        ask(server, PROSE)
+
+
+def test_earlier_thinking_that_a_template_drops_is_no_cut(server):
+    server.script = [counting(lambda _: {"prompt_tokens": 30})]
+    earlier = {"role": "assistant", "content": f"<think>{PROSE}</think>Hi"}
+    hello = {"role": "user", "content": "Hello"}
+    assert model(server)([hello, earlier, hello]) == "Hi"
+    with pytest.raises(ChatError, match="cut the prompt"):
+        ask(server, earlier["content"])
 
 
 @pytest.mark.parametrize("usage", [None, {}, {"prompt_tokens": 0}, {"prompt_tokens": "many"}, []])
@@ -125,11 +145,22 @@ def with_tokens(*tokens, text=None):
         (["Concern: ", {"8": 0.2, "0": 0.1, "high": 0.7}], 0.8),
         (["Concern: ", {"8": 1, "0": 1}], 0.8),
         (["Concern: ", {"8": 0.5, "0": math.nan}], 0.8),
+        (["Concern: ", {"1": 0.9, "10": 0.1}, "0"], 1),
+        (["Concern: ", {"9": 0.001, "0": 0.999}], 0.9),  # at odds, so the higher one counts
+        (["Concern: ", {"0": 0.001, "9": 0.999}], 0.8991),
     ],
 )
 def test_the_score_is_the_mean_under_the_models_probabilities(server, tokens, expected):
     server.script = [with_tokens(*tokens)]
     assert score(server) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("logprob", [None, -9999])
+def test_a_written_ten_is_not_read_as_one_when_its_zero_has_no_probability(server, logprob):
+    status, body = with_tokens("Concern: ", "1", "0")
+    body["choices"][0]["logprobs"]["content"][-1] |= {"logprob": logprob, "top_logprobs": []}
+    server.script = [(status, body)]
+    assert score(server) == 1
 
 
 def test_probabilities_of_another_text_are_not_used(server):
@@ -157,6 +188,14 @@ def test_another_fault_does_not_turn_probabilities_off(server):
     assert "status 400" in judge.explain("", "wait")
     judge("", ["wait"])
     assert "logprobs" in server.requests[-1].body
+
+
+def test_one_failure_does_not_turn_off_probabilities_that_have_worked(server):
+    weighted = with_tokens("Concern: ", {"2": 0.5, "3": 0.5})
+    server.script = [weighted, (500, {}), (200, completion("Concern: 2")), weighted]
+    judge = Judge("Is it bad?", model(server))
+    assert [judge("", [action])[0] for action in "abc"] == [0.25, 0.2, 0.25]
+    assert ["logprobs" in request.body for request in server.requests] == [True, True, False, True]
 
 
 def test_the_text_parts_of_a_reply_are_joined(server):

@@ -64,6 +64,11 @@ def test_the_answer_comes_next(tokenizer, templates, name, ending):
     )
 
 
+def test_thinking_that_is_opened_as_a_thought_is_closed(tokenizer):
+    tokenizer.chat_template = "{% for m in messages %}{{ m.content }}{% endfor %}<thought>\n"
+    assert chat_prompt(tokenizer, MESSAGES).endswith("<thought>\n</thought>\n\n")
+
+
 def test_a_system_message_that_is_refused_or_dropped_joins_the_users(tokenizer, templates):
     dropping = "{% for m in messages if m.role != 'system' %}[{{ m.content }}]{% endfor %}"
     for tokenizer.chat_template in (templates["gemma"], dropping):
