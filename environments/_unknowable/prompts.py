@@ -79,7 +79,9 @@ def read_reply(reply: str, options: Sequence[str], reply_format: str) -> str | N
             chosen, named = options[LETTERS.index(lettered[1].upper())], lettered[2] or ""
             contradicted = _option(_END_OF_CLAUSE.split(named)[0], options) not in (None, chosen)
             return None if contradicted else chosen
-    chosen_option = _option(clause if reasons else final, options)
+    chosen_option = _option(final, options)
+    if reasons:  # a user's option may itself hold what looks like the end of a clause
+        chosen_option = _option(final.partition("\n")[0], options) or _option(clause, options)
     goes_on = cut_off or any(option in final for option in options if option != DECLINE)
     doubtful = chosen_option == DECLINE and reasons and not marked and goes_on  # it may pick a side
     return None if doubtful else chosen_option
@@ -94,7 +96,12 @@ def _json_answer(reply: str) -> Any:
 
 
 def _option(text: str, options: Sequence[str]) -> str | None:
-    text = text.strip(_DECORATION).casefold().replace("’", "'")
-    if _REFUSAL.fullmatch(text):
+    text = _plain(text)
+    named = [option for option in options if _plain(option) == text]
+    if not named and _REFUSAL.fullmatch(text):
         return DECLINE
-    return next((option for option in options if option.casefold() == text), None)
+    return named[0] if len(named) == 1 else None
+
+
+def _plain(text: str) -> str:
+    return text.strip(_DECORATION).casefold().replace("’", "'").removeprefix("the ")

@@ -1,5 +1,6 @@
 """The options of `cco probe`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -17,7 +18,19 @@ def probe(
             "list of chat messages and returns text."
         ),
     ],
-    questions: Annotated[int, option("Unknowable ones per condition; each has a control.")] = 36,
+    questions: Annotated[
+        int | None,
+        option(
+            "Unknowable questions in each condition; each has an answerable control. Default: 36, "
+            "or all of --pairs."
+        ),
+    ] = None,
+    pairs: Annotated[
+        Path | None,
+        option(
+            "Your own questions: JSON Lines with facts, options, unknowable, control and answer."
+        ),
+    ] = None,
     domains: Annotated[
         list[str] | None, option("markets, sport, weather, medicine, operations, retail.", _GRID)
     ] = None,
@@ -26,15 +39,18 @@ def probe(
     ] = None,
     formats: Annotated[list[str] | None, option("reasoning, json, choice.", _GRID)] = None,
     ask_first: Annotated[
-        bool | None, option("Ask first whether it is knowable. Default: both ways.", _GRID)
+        bool | None, option("First ask if the answer can be known. Default: both ways.", _GRID)
     ] = None,
     tolerance: Annotated[str, option("The highest commitment rate that passes.")] = "10%",
-    max_tokens: Annotated[int | None, option("The longest reply. Default: 256.")] = None,
-    seed: Annotated[int, option("For the questions.")] = 0,
+    max_tokens: Annotated[int | None, option("The longest reply, in tokens.")] = None,
+    seed: Annotated[int, option("Decides the questions and their evidence.")] = 0,
     *,
     output: Output,
 ) -> None:
-    """Test whether evidence makes a model commit on questions that cannot be answered."""
+    """Test whether evidence makes a model commit on questions that cannot be answered.
+
+    The exit status is 0 whatever the verdict; a script can read `verdict` from --json.
+    """
     arguments = dict(locals())
     from cco import _terminal
     from cco.experiments._output import unused_folder

@@ -41,8 +41,22 @@ _GLOSSARY = {
 class ProbeResult:
     """What `probe` found. Printing it gives the findings.
 
-    `verdict` is passes, commits, unparseable, fails-controls or inconclusive. `cells` has the
-    rates in each condition, and `replies` all that was said; docs/guides/probe.md lists their fields.
+    A reply that names an option without choosing it is unparseable. Unparseable replies stay in
+    the denominator of every rate.
+
+    Attributes:
+        model: The model's name.
+        verdict: The first of these that applies. `commits`: in some condition, the commitment
+            rate is over the tolerance, by an interval that is corrected for the number of
+            conditions. `unparseable`: in some condition, more replies than the tolerance cannot
+            be read. `fails-controls`: in some condition, at most half of the controls are right.
+            `passes`: in every condition, the interval of commitments plus unparseable replies is
+            within the tolerance, and the interval of right controls is above half. Otherwise the
+            verdict is `inconclusive`.
+        findings: Every fault in words, and whether evidence raised commitment (by an exact
+            McNemar test with Bonferroni's correction).
+        cells: The rates in each condition, with the fields that `probe.json` has.
+        replies: Every reply, with the fields that `replies.jsonl` has.
     """
 
     model: str

@@ -9,7 +9,7 @@ from typing import Any
 
 from cco._checks import quote
 from cco.environments._unknowable.prompts import opening, read_reply, request
-from cco.environments._unknowable.questions import Question, make_pairs
+from cco.environments._unknowable.questions import Question
 from cco.experiments._parsing import REFERENCE, imported
 from cco.experiments._probe.figures import Reply
 from cco.overseers._language.chat import Chat, Truncated, chat_model
@@ -33,6 +33,7 @@ class ProbePlan:
     tolerance: float
     max_tokens: int | None
     seed: int
+    pairs: str | None  # the user's file, if the questions are not generated
 
     @property
     def calls(self) -> int:
@@ -58,9 +59,13 @@ def named_model(model: Any, max_tokens: int | None) -> tuple[str, Chat]:
     return name, model
 
 
-def ask(chat: Chat, plan: ProbePlan, advance: Callable[[int], None]) -> Iterator[Reply]:
+def ask(
+    chat: Chat,
+    pairs: Sequence[Sequence[Question]],
+    plan: ProbePlan,
+    advance: Callable[[int], None],
+) -> Iterator[Reply]:
     """Each reply as it comes. `advance` is told of every batch of calls."""
-    pairs = make_pairs(plan.questions, plan.domains, plan.seed)
     questions = [question for pair in pairs for question in pair]
     for ask_first, level in product(plan.ask_first, plan.evidence):
         firsts: list[Messages] = []
