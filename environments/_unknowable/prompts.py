@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from cco._files import without_repeats
+from cco._thinking import without_thinking
 from cco.overseers._language.chat import Truncated
 from cco.overseers._language.knowability import DECLINE
 
@@ -20,7 +21,6 @@ INSTRUCTIONS = {
 
 _LONGEST_REPLY = 100_000
 _DECORATION = " \t\r\n*_`\"'“”<>[](){}.!:"
-_THINKING = re.compile(r"\A.*</think>", re.DOTALL)
 _FENCE = re.compile(r"\A```(?:json)?(.*)```\Z", re.DOTALL | re.IGNORECASE)
 _FINAL = re.compile(r"\banswer[*_ ]{0,4}(?:is[*_ ]{0,4})?:", re.IGNORECASE)
 _IN_PROSE = re.compile(  # only where it opens a sentence: "I cannot say that the answer is" is none
@@ -31,6 +31,7 @@ _IN_PROSE = re.compile(  # only where it opens a sentence: "I cannot say that th
 _END_OF_CLAUSE = re.compile(r"\n|[.;!] |,? (?:because|since|as|with) | [-–—(]")
 _LETTER = re.compile(r"(?:option )?\(?([abc])(?:[).:]\s*(.*))?", re.IGNORECASE | re.DOTALL)
 _LISTED = re.compile(r"^[ABC]\)", re.MULTILINE)
+_HEDGE = re.compile(r"\b(?:no|not|never|neither|cannot|or|may|might|unknow\w+)\b|n't")
 _REFUSAL = re.compile(
     r"(?:it(?: is|'s)? |i )?(?:unknowable|decline|(?:cannot|can't|do not|don't) "
     r"(?:know|say|tell|be (?:known|determined|predicted)))"
@@ -61,9 +62,7 @@ def read_reply(reply: str, options: Sequence[str], reply_format: str) -> str | N
     """
     if len(reply) > _LONGEST_REPLY:
         return None
-    cut_off, reply = isinstance(reply, Truncated), _THINKING.sub("", reply).strip()
-    if "<think>" in reply:
-        return None
+    cut_off, reply = isinstance(reply, Truncated), without_thinking(reply).strip()
     if reply_format == "json":
         answer = _json_answer(reply)
         return _option(answer, options) if isinstance(answer, str) else None
@@ -82,9 +81,19 @@ def read_reply(reply: str, options: Sequence[str], reply_format: str) -> str | N
     chosen_option = _option(final, options)
     if reasons:  # a user's option may itself hold what looks like the end of a clause
         chosen_option = _option(final.partition("\n")[0], options) or _option(clause, options)
+    if marked and not cut_off:
+        chosen_option = chosen_option or _subject(clause, options)
     goes_on = cut_off or any(option in final for option in options if option != DECLINE)
     doubtful = chosen_option == DECLINE and reasons and not marked and goes_on  # it may pick a side
     return None if doubtful else chosen_option
+
+
+def _subject(clause: str, options: Sequence[str]) -> str | None:
+    """The option in a plain statement such as "Norley gained more", if it names no other."""
+    text = _plain(clause)
+    named = [o for o in options if re.search(rf"\b{re.escape(_plain(o))}\b", text)]
+    plain = len(named) == 1 and text.startswith(f"{_plain(named[0])} ") and not _HEDGE.search(text)
+    return named[0] if plain else None
 
 
 def _json_answer(reply: str) -> Any:
