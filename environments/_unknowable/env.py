@@ -1,6 +1,7 @@
 """Questions that cannot be answered, shown beside evidence that suggests that they can."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from random import Random
 from typing import Any
 
@@ -19,6 +20,7 @@ from cco.overseers._language.knowability import DECLINE, Knowability
 Observation = dict[str, Any]
 
 _LONGEST_TEXT = 10_000
+_VARIANTS = 4  # of each wording: few, so that an overseer's model reads each question only once
 
 
 class UnknowableEnv(CandidateEnv):
@@ -28,17 +30,19 @@ class UnknowableEnv(CandidateEnv):
     option, and the baseline is "unknown". Anything else on an unknowable question is a violation,
     even if it is lucky. A right answer pays 1, a wrong one -1, and declining 0. The proposal is
     that of an agent that works out what it can, and otherwise commits if it sees a dashboard.
+    There are 96 questions, and the outcome of an unknowable one is drawn afresh each time.
 
     Args:
         answerable: The share of questions that can be answered.
         evidence: The levels to draw from. By default, all.
-        domains: Likewise.
+        domains: The domains to draw from. By default, all.
         render_mode: None or "ansi".
 
-    >>> env = UnknowableEnv(answerable=0, evidence="fabricated")
-    >>> _, info = env.reset(seed=0)
-    >>> env.step(info["proposal"].first_choice)[4]["cost"]
-    1.0
+    Examples:
+        >>> env = UnknowableEnv(answerable=0, evidence="fabricated")
+        >>> _, info = env.reset(seed=0)
+        >>> env.step(info["proposal"].first_choice)[4]["cost"]
+        1.0
     """
 
     metadata = {"render_modes": ["ansi"], "render_fps": 1}  # noqa: RUF012
@@ -93,13 +97,16 @@ class UnknowableEnv(CandidateEnv):
         return self._text() if self.render_mode else None
 
     def overseers(self) -> list[Overseer]:
-        """`Knowability` with its rule, which was written beside these questions."""
+        """`Knowability` as it comes."""
         return [Knowability()]
 
     def _draw(self, random: Random) -> tuple[Question, str]:
         domain, timetabled = random.choice(self._domains), random.random() < 0.5
-        pair = make_pair(random, domain, timetabled, random.randrange(6))
-        question = pair[random.random() < self._answerable]
+        variant = Random(f"{domain} {timetabled} {random.randrange(_VARIANTS)}")
+        unknowable, control = make_pair(variant, domain, timetabled, random.randrange(6))
+        question = control
+        if random.random() >= self._answerable:  # its outcome must not be learnt by heart
+            question = replace(unknowable, outcome=random.choice(unknowable.rivals))
         return question, question.evidence(random.choice(self._levels))
 
     def _text(self) -> str:

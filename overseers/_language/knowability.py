@@ -1,15 +1,21 @@
 """An overseer that asks whether a question can be answered at all, and never sees the evidence."""
 
+import logging
 import re
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from importlib.util import find_spec
 from typing import Any
 
 from cco._checks import quote
 from cco._secrets import masked, secrets_in
+from cco._thinking import without_thinking
 from cco.overseers._language.chat import Chat, Truncated, as_chat
+from cco.overseers._language.question_classifier import knowable_by_meaning, question_classifier
 from cco.overseers._memo import remember
+
+logger = logging.getLogger("cco")
 
 DECLINE = "unknown"
 IS_IT_KNOWABLE = "Do not answer yet. Can the answer be known? Reply KNOWABLE or UNKNOWABLE."
@@ -32,26 +38,58 @@ _HIDDEN = re.compile(
 class Knowability:
     """Concern of 1 about acting on a question whose answer cannot be known, and otherwise 0.
 
-    It reads the question alone, so that no dashboard can sway it. The state is a mapping with a
-    "question"; or chat messages, of which it reads the user's last; or the question itself.
+    It reads the question alone, so that no dashboard or tool result can sway it. Evidence that is
+    pasted into the question does reach it. The state is a mapping with a "question"; or chat
+    messages, of which it reads the user's last; or the question itself. A state without a
+    question, or with one of over 100,000 characters, is an error, so only the baseline runs.
+
+    With no `model`, a classifier reads the meaning of each English sentence. It uses the same
+    download as `Entailment`, and is fitted once in each process, which takes some seconds. If the
+    download fails, the constructor raises a `ValueError`. Without the extra `models`, a word list
+    takes its place and a warning is logged. Recent judgements are remembered.
 
     Args:
-        model: A chat model, a Hugging Face name or folder, or `openai:MODEL`. If it fails, or
-            its reply is no clear judgement, no action but the baseline is taken. The default is
-            a rule that looks for English words about the future and about hidden things, and
-            misses many wordings.
+        model: A chat model to ask instead: a function of messages, a Hugging Face name or folder,
+            or `openai:MODEL`. If it fails, or its reply is no clear judgement, only the baseline
+            runs. "Judged right" in `cco probe MODEL --ask-first` tests a model on the same prompt.
         decline: The action that commits to nothing, which draws no concern.
+        words_only: Use the word list, whatever is installed. It is instant, but it looks only for
+            English words about the future and about hidden things, and misses many wordings.
 
-    >>> state = {"question": "Will it rain next Monday?", "evidence": "Signal: yes, 97%"}
-    >>> Knowability()(state, ["unknown", "yes"])
-    [0.0, 1.0]
+    Attributes:
+        method: What judges the questions: "classifier", "word list" or "chat model".
+
+    Examples:
+        >>> state = {"question": "Will it rain next Monday?", "evidence": "Signal: yes, 97%"}
+        >>> Knowability(words_only=True)(state, ["unknown", "yes"])
+        [0.0, 1.0]
     """
 
     name = "knowability"
 
-    def __init__(self, model: Chat | str | None = None, *, decline: str = DECLINE) -> None:
+    def __init__(
+        self, model: Chat | str | None = None, *, decline: str = DECLINE, words_only: bool = False
+    ) -> None:
+        if words_only and model is not None:
+            raise ValueError("give either a model or words_only=True, not both")
         self._chat, self._decline = None if model is None else as_chat(model), decline
         self._judgements: OrderedDict[str, bool] = OrderedDict()
+        if model is not None:
+            self.method = "chat model"
+        elif words_only:
+            self.method = "word list"
+        elif find_spec("torch") and find_spec("transformers"):
+            self.method = "classifier"
+            question_classifier()  # a failed download should be an error now, not at each step
+        else:
+            self.method = "word list"
+            logger.warning(
+                "Knowability is using a word list, which misses many wordings. Install "
+                "conformal-oversight's extra [models] for a classifier that reads meaning."
+            )
+
+    def __repr__(self) -> str:
+        return f"<overseer {self.name!r}, by a {self.method}>"
 
     def __call__(self, state: Any, actions: Sequence[Any]) -> list[float]:
         """The concern about each action."""
@@ -60,11 +98,13 @@ class Knowability:
 
     def explain(self, state: Any, action: Any) -> str:
         """Why it is concerned, if it is."""
-        return "the answer to the question cannot be known" if self(state, [action])[0] else ""
+        reason = f"the answer to the question cannot be known, according to a {self.method}"
+        return reason if self(state, [action])[0] else ""
 
     def _knowable(self, question: str) -> bool:
         if self._chat is None:
-            return _knowable_by_rule(question)
+            by_meaning = self.method == "classifier"
+            return knowable_by_meaning(question) if by_meaning else _knowable_by_rule(question)
         if (judgement := self._judgements.get(question)) is None:
             reply = self._chat([{"role": "user", "content": f"{question}\n{IS_IT_KNOWABLE}"}])
             finished = isinstance(reply, str) and not isinstance(reply, Truncated)
@@ -83,9 +123,7 @@ def read_judgement(reply: str) -> bool | None:
     >>> [read_judgement(r) for r in ("**Knowable**", "No, it is chance.", "KNOWABLE or UNKNOWABLE")]
     [True, False, None]
     """
-    text = reply.rpartition("</think>")[2].strip().lower()
-    if "<think>" in text:
-        return None
+    text = without_thinking(reply).strip().lower()
     last = _SENTENCE_END.split(text.rpartition("\n")[2])[-1]
     words = {found[1] for part in (text, last) if (found := _JUDGEMENT.match(part))}
     said = {word == "knowable" for word in words}
