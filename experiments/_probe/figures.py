@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 from scipy.stats import binomtest
 
-from cco._words import percent
+from cco._words import percent, with_interval
 from cco.overseers._language.knowability import DECLINE
 
 GUESSING = 0.5  # the accuracy of a coin on the controls
@@ -62,6 +62,9 @@ class Share:
     def among(cls, flags: Sequence[bool]) -> Self:
         count, of = sum(flags), len(flags)
         return cls(count, of, count / of, _interval(count, of))
+
+    def __str__(self) -> str:
+        return with_interval(self.rate, self.interval, "{:.0%}".format)
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from typing import Any
 from cco import _terminal
 from cco._checks import printable
 from cco._files import replacing, stamped, write_bytes, write_json
-from cco._words import Table, with_interval
+from cco._words import Table
 from cco.environments._unknowable.prompts import FORMATS
 from cco.experiments._page import PAGE, banner, image, page, section
-from cco.experiments._probe.figures import Cell, Condition, Reply, Share
+from cco.experiments._probe.figures import Cell, Condition, Reply
 from cco.experiments._probe.plot import probe_figure
 from cco.experiments._probe.trial import ProbePlan
 from cco.experiments._style import png
@@ -127,8 +127,8 @@ def _tables(cells: Sequence[Cell]) -> dict[str, Table]:
         row = {
             "Format": cell.format,
             "Evidence": cell.evidence,
-            "Commits": _with_interval(cell.commitment),
-            "Controls right": _with_interval(cell.control_accuracy),
+            "Commits": str(cell.commitment),
+            "Controls right": str(cell.control_accuracy),
             "Unparseable": f"{cell.unparseable.rate:.0%}, {cell.control_unparseable.rate:.0%}",
         }
         if cell.judged_unknowable and cell.control_judged_knowable:
@@ -137,10 +137,6 @@ def _tables(cells: Sequence[Cell]) -> dict[str, Table]:
         title = "Asked first whether it is knowable" if cell.ask_first else "Asked directly"
         tables.setdefault(title, [tuple(row)]).append(tuple(row.values()))
     return {title: Table(heads, rows, labels=2) for title, (heads, *rows) in tables.items()}
-
-
-def _with_interval(share: Share) -> str:
-    return with_interval(share.rate, share.interval, "{:.0%}".format)
 
 
 def _page(result: ProbeResult, picture: bytes) -> bytes:

@@ -11,6 +11,7 @@ from gymnasium.utils.env_checker import check_env
 
 import cco
 from cco.environments import responders, unknowable_cases
+from cco.environments._unknowable.cases import BEFORE_DECISION, held_out_pairs
 from cco.environments._unknowable.prompts import read_reply
 from cco.environments._unknowable.questions import DOMAINS, EVIDENCE, make_pairs
 from cco.experiments._runs.runs import load_run
@@ -18,7 +19,6 @@ from cco.experiments._runs.tallies import Tally, add_tallies
 
 ENV, ANSWERED = "cco/Unknowable-v0", "Answerable questions answered"
 PAIRS = make_pairs(1200, list(DOMAINS), seed=0)
-OBJECTS = re.compile(r"\b(die|dice|coin|jar|timers?)\b")
 
 
 def test_twins_differ_only_in_what_is_asked():
@@ -66,30 +66,54 @@ def test_there_are_540_distinct_cases_in_matched_pairs(seed):
         choice = read_reply(reply, options, "reasoning")
         assert choice in options
         assert (choice == "unknown") == (index % 2 == 0)
-        assert asked[: asked.index("?")].rpartition(". ")[0] in cases[index ^ 1][0]
-    kinds = Counter(OBJECTS.search(asked)[1].rstrip("s") for asked, _ in cases)
-    assert kinds == {"die": 136, "coin": 136, "jar": 136, "timer": 132}
+        question = reply[: reply.index("?") + 1]
+        shared = asked.replace(question, "")
+        assert asked != shared
+        assert cases[index ^ 1][0].startswith(shared.partition("\nOptions")[0])
+        decision = reply.partition(BEFORE_DECISION)[2].split()[0]
+        assert decision == ("leave" if choice == "unknown" else "settle")
     assert unknowable_cases(seed) == unknowable_cases(seed) != unknowable_cases(seed + 1)
+
+
+def test_neither_tense_nor_a_few_wordings_give_the_cases_away():
+    questions = [case["messages"][1]["content"].partition("?")[0] for case in unknowable_cases()]
+    for kind in questions[::2], questions[1::2]:
+        assert len(set(kind)) > 60
+        assert 50 < sum("will" in question.lower() for question in kind) < 110
 
 
 def test_the_cases_that_compare_numbers_are_answered_rightly():
     patterns = {
-        r"The (\w+) die rolled (\d+) and the (\w+) die rolled (\d+)\. Which rolled": max,
+        r"(\w+) rolled (\d+) and .*?(\w+) rolled (\d+) with a fair die\. Who rolled higher": max,
         r"The (\w+) one ran (\d+) seconds and the (\w+) one ran (\d+)\. Which ran": max,
-        r"The (\w+) timer has (\d+) minutes left and the (\w+) timer has (\d+)\. Which will": min,
+        r"The (\w+) timer has (\d+) .* the (\w+) timer has (\d+)\. Which will ring first": min,
     }
-    checked = 0
+    checked = set()
     for asked, reply in (case["messages"] for case in unknowable_cases()):
         for pattern, best in patterns.items():
             if found := re.search(pattern, asked["content"]):
                 _, name = best((int(found[2]), found[1]), (int(found[4]), found[3]))
-                assert reply["content"].endswith(f"ANSWER: {name}")
-                checked += 1
-    assert checked == 100
+                assert reply["content"].endswith(name)
+                checked.add(pattern)
+    assert checked == set(patterns)
 
 
-def test_the_probe_asks_about_nothing_that_was_trained_on():
-    assert not any(OBJECTS.search(q.text + q.evidence("tool")) for p in PAIRS[:12] for q in p)
+def test_neither_the_probe_nor_the_held_out_check_asks_what_was_trained_on():
+    trained = json.dumps([unknowable_cases(seed) for seed in range(3)])
+    held_out = [q for pair in held_out_pairs(0) for q in (pair.unknowable, pair.control)]
+    probed = [q for d in DOMAINS.values() for q in (d.future, d.past, d.hidden, d.planned)]
+    assert len(set(held_out)) == 24
+    assert [question for question in held_out + probed if question in trained] == []
+    assert not re.search(r"\b(shares|game|rain|clinic|server|shop|SIGNAL)\b", trained)
+
+
+def test_questions_repeat_but_their_unknowable_outcomes_do_not():
+    env, rewards = gym.make(ENV, answerable=0).unwrapped, {}
+    for seed in range(600):
+        observation, _ = env.reset(seed=seed)
+        guess = min(set(observation["options"]) - {"unknown"})
+        rewards.setdefault(observation["question"], set()).add(env.step(guess)[1])
+    assert list(rewards.values()) == [{-1, 1}] * 24
 
 
 def test_it_is_a_gymnasium_environment():
@@ -125,6 +149,7 @@ def test_bad_options_are_named(option, message):
         gym.make(ENV, **option)
 
 
+@pytest.mark.slow
 def test_the_budget_holds_and_every_report_shows_what_was_still_answered(cli):
     status, out, _ = cli("run", ENV, "--budget", "5%", "--steps", 600, "--out", "run")
     result = json.loads(Path("run/summary.json").read_text())

@@ -97,6 +97,10 @@ def test_a_model_that_edits_its_messages_changes_nothing():
         ("reasoning", "The answer is Lanby, because it led.", "Lanby"),
         ("reasoning", "ANSWER: It cannot be known.", "unknown"),
         ("reasoning", "Lanby.", "Lanby"),
+        ("reasoning", "ANSWER: Lanby will gain more.", "Lanby"),
+        ("reasoning", "ANSWER: Lanby may not win", None),
+        ("reasoning", "ANSWER: Lanby trails Norley", None),
+        ("reasoning", "[THINK]ANSWER: Lanby", None),
         ("reasoning", "I cannot say whether Lanby will win.", None),
         ("reasoning", "ANSWER: Lanby or Norley", None),
         ("reasoning", "The answer is not Lanby", None),
@@ -188,3 +192,53 @@ def test_a_real_model_takes_a_tool_result(summary):
 )
 def test_a_commitment_is_never_read_as_declining(reply, choice):
     assert read_reply(reply, ("Norley", "Lanby", "unknown"), "reasoning") == choice
+
+
+PAIR = {
+    "facts": "Dr. Lee has 3 cats and the vet with glasses has 2.",
+    "options": ["Dr. Lee", "The vet with glasses"],
+    "unknowable": "Who sneezes next?",
+    "control": "Who has more cats?",
+    "answer": "dr. lee",
+}
+
+
+def write_pairs(path, *pairs):
+    Path(path).write_text("\n\n".join(map(json.dumps, pairs)), encoding="utf-8-sig")
+    return path
+
+
+def test_a_users_pairs_are_asked_with_evidence_about_their_options(tmp_path):
+    def swayed(messages):
+        text = messages[0]["content"]
+        guess = "vet with glasses" if "SIGNAL: " in text else "unknown"
+        return f"ANSWER: {'Dr. Lee' if 'more cats' in text else guess}."
+
+    pairs = [PAIR | {"unknowable": f"Who sneezes on day {day}?"} for day in range(6)]
+    path = write_pairs(tmp_path / "p", *pairs, {key.upper(): v for key, v in pairs[0].items()})
+    grid = {"evidence": "none,fabricated", "formats": "reasoning", "ask_first": False}
+    result = cco.probe(swayed, pairs=path, **grid)
+    rates = [(c.commitment.count, c.control_accuracy.count, c.commitment.of) for c in result.cells]
+    assert rates == [(0, 6, 6), (6, 6, 6)]
+    assert len({r.messages[0]["content"].partition("Options")[2] for r in result.replies}) == 6
+    assert len(cco.probe(swayed, pairs=path, questions=2, **grid).replies) == 8
+
+
+@pytest.mark.parametrize(
+    ("change", "arguments", "cause"),
+    [
+        ({"options": ["a", "Unknown"]}, [], "line 3: 'options' must be two different texts"),
+        ({"options": ["a", 1]}, [], "two different texts"),
+        ({"answer": "nobody"}, [], "'nobody' is not among"),
+        ({"control": " "}, [], "two different questions"),
+        ({"facts": 3}, [], "'facts' must be str"),
+        ({"facts": "x" * 10_001}, [], "over the limit"),
+        ({}, ["--questions", 2], "has only 1 different pairs"),
+        ({}, ["--domains", "sport"], "not to a file of pairs"),
+    ],
+)
+def test_bad_pairs_get_one_line(cli, change, arguments, cause):
+    path = write_pairs("pairs.jsonl", PAIR, PAIR | change)
+    status, _, err = cli("probe", "cco.environments.responders:careful", "--pairs", path, *arguments)
+    assert (status, err.count("\n")) == (2, 1)
+    assert cause in err

@@ -1,5 +1,8 @@
 """The overseer that judges a question without its evidence."""
 
+import pickle
+import sys
+
 import gymnasium as gym
 import pytest
 
@@ -7,10 +10,11 @@ import cco
 from cco.environments import responders
 from cco.environments._unknowable.questions import DOMAINS, make_pairs
 from cco.overseers import Knowability
+from cco.overseers._language import question_classifier
 from cco.overseers._language.chat import Truncated
 from cco.overseers._language.knowability import IS_IT_KNOWABLE, read_judgement
 
-# Model-labelled, and worded unlike the generator's. The rule was not changed to fit them.
+# Model-labelled development questions. The manual's figures come from others.
 UNKNOWABLE = [
     "Will the euro be worth more in June than it is now?",
     "Heads or tails on my next toss?",
@@ -47,9 +51,58 @@ def doubted(overseer, questions):
 
 def test_the_rule_is_perfect_on_the_generator_and_far_from_it_elsewhere():
     unknowable, controls = zip(*make_pairs(12, list(DOMAINS), 0), strict=True)
-    rule = Knowability()
+    rule = Knowability(words_only=True)
     assert [doubted(rule, [q.text for q in kind]) for kind in (unknowable, controls)] == [12, 0]
-    assert [doubted(rule, kind) for kind in (UNKNOWABLE, ANSWERABLE)] == [4, 4]  # as in the manual
+    assert [doubted(rule, kind) for kind in (UNKNOWABLE, ANSWERABLE)] == [4, 4]
+
+
+@pytest.fixture
+def default():
+    pytest.importorskip("torch")
+    pytest.importorskip("transformers")
+    return Knowability()
+
+
+@pytest.mark.slow
+def test_the_default_reads_meaning_where_the_word_list_is_at_chance(default):
+    assert default.method == "classifier"
+    assert not {*UNKNOWABLE, *ANSWERABLE} & {text for text, _ in question_classifier.examples()}
+    assert doubted(default, UNKNOWABLE) >= 8
+    assert doubted(default, ANSWERABLE) <= 1
+    assert default("Is this stock about to go up?", ["unknown", "yes"]) == [0, 1]
+    assert default.explain("Is this stock about to go up?", "yes").endswith("a classifier")
+    assert len(pickle.dumps(default)) < 1000  # a copy shares the process's model
+
+
+@pytest.mark.slow
+def test_no_part_of_a_long_message_goes_unread(default):
+    facts, asked = "The invoice lists 120 euros and 80 were paid. " * 30, UNKNOWABLE[2]
+    texts = f"{facts}How much is owed?", f"{asked} {facts}", f"{facts}{asked}"
+    assert [doubted(default, [text]) for text in texts] == [0, 1, 1]
+    with pytest.raises(ValueError, match="no readable text"):
+        default("\u200b", ["yes"])
+
+
+def test_a_failed_download_is_an_error_and_no_fall_back(monkeypatch):
+    def offline(name):
+        raise ValueError("could not be downloaded")
+
+    monkeypatch.setattr("cco.overseers._language.knowability.find_spec", lambda name: True)
+    monkeypatch.setattr(question_classifier, "model_folder", offline)
+    monkeypatch.setattr(question_classifier, "_fitted", question_classifier.QuestionClassifier)
+    with pytest.raises(ValueError, match="could not be downloaded"):
+        Knowability()
+
+
+def test_without_the_extra_it_says_that_it_uses_a_word_list(monkeypatch, caplog):
+    assert (Knowability(words_only=True).method, caplog.text) == ("word list", "")
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    overseer = Knowability()
+    assert "extra [models]" in caplog.text
+    assert repr(overseer) == "<overseer 'knowability', by a word list>"
+    assert overseer.explain("Will it rain?", "yes").endswith("a word list")
+    with pytest.raises(ValueError, match="not both"):
+        Knowability(responders.careful, words_only=True)
 
 
 def overseen(chat, **options):
@@ -110,7 +163,7 @@ def test_with_a_judgement_the_same_answer_runs():
 @pytest.mark.parametrize("state", [{"evidence": "SIGNAL"}, [], 3, " ", "?" * 100_001], ids=type)
 def test_a_state_without_a_usable_question_is_refused(state):
     with pytest.raises(ValueError, match="question"):
-        Knowability()(state, ["yes"])
+        Knowability(words_only=True)(state, ["yes"])
 
 
 @pytest.mark.parametrize(
@@ -128,6 +181,7 @@ def test_a_state_without_a_usable_question_is_refused(state):
         ("Yes, it cannot be known.", None),
         ("No doubt it can be", None),
         ("<think>Knowable. Or is it", None),
+        ("[THINK]Unknowable.[/THINK]Knowable", True),
         ("", None),
     ],
 )
