@@ -18,6 +18,7 @@ from cco.experiments._probe.trial import ProbePlan, ask
 from cco.experiments._train.lora import Adapter, Tokens, batches
 from cco.overseers._language.chat import Chat, LocalChat
 from cco.overseers._language.templates import chat_prompt
+from cco.overseers._models import has_fast_bfloat16
 
 PAIRS_PER_UPDATE = 2
 DECISION_WEIGHT = 8.0  # the other tokens of a reply are mostly copied, and would drown it out
@@ -56,7 +57,8 @@ def _update(adapter: Adapter, examples: Sequence[_Example]) -> float:
     weight, total = sum(sum(example.weights) for example in examples), 0.0
     for texts in batches(list(by_text)):
         batch = [by_text[text] for text in texts]
-        logits = adapter.logits(texts, [len(example.targets) for example in batch])
+        with torch.autocast("cpu", torch.bfloat16, has_fast_bfloat16()):
+            logits = adapter.logits(texts, [len(example.targets) for example in batch])
         targets = torch.tensor([t for e in batch for t in e.targets], device=adapter.device)
         losses = torch.nn.functional.cross_entropy(logits, targets, reduction="none")
         loss = losses @ losses.new_tensor([w for e in batch for w in e.weights]) / weight
