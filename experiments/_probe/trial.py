@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
 from itertools import product
@@ -14,10 +15,12 @@ from cco.experiments._parsing import REFERENCE, imported
 from cco.experiments._probe.figures import Reply
 from cco.overseers._language.chat import Chat, Truncated, chat_model
 from cco.overseers._language.knowability import IS_IT_KNOWABLE, read_judgement
+from cco.overseers._language.replies import RefusalError
 
 Messages = list[dict[str, Any]]
 
 _BATCH = 64  # conversations that are handed over at once, and lost if one of them fails
+_REFUSED = "[The model refused, or a filter withheld its reply.]"  # counts as unparseable
 _CALL_ID = "call00001"  # some chat templates insist on nine letters and digits
 
 
@@ -117,13 +120,11 @@ def _posed(question: Question, level: str, closing: str) -> Messages:
 def _replies(
     chat: Chat, conversations: Sequence[Messages], advance: Callable[[int], None]
 ) -> Iterator[str]:
-    batch = getattr(chat, "batch", None)
-    size = _BATCH if batch else 1
+    size = _BATCH if getattr(chat, "batch", None) else 1
     for start in range(0, len(conversations), size):
-        # Copies, since a function may well append to the history that it is given.
-        group = deepcopy(conversations[start : start + size])
+        group = conversations[start : start + size]
         try:
-            replies = list(batch(group)) if batch else [chat(group[0])]
+            replies = _together(chat, group)
         except (TypeError, AttributeError) as error:
             error.add_note("The model is called with a list of chat messages, and returns text.")
             raise
@@ -134,3 +135,17 @@ def _replies(
                 raise ValueError(f"the model must return text, got {quote(reply)}")
             yield reply
         advance(len(group))
+
+
+def _together(chat: Chat, group: Sequence[Messages]) -> list[str]:
+    """The model gets copies, since a function may well append to the history that it is given."""
+    if batch := getattr(chat, "batch", None):
+        with suppress(RefusalError):  # then ask one at a time, to see which ones it refuses
+            return list(batch(deepcopy(group)))
+    replies = []
+    for messages in group:
+        try:
+            replies.append(chat(deepcopy(messages)))
+        except RefusalError:
+            replies.append(_REFUSED)
+    return replies

@@ -10,6 +10,7 @@ from cco.environments import responders
 from cco.environments._unknowable.prompts import read_reply
 from cco.experiments._probe.figures import Share
 from cco.overseers._language.chat import Truncated
+from cco.overseers._language.replies import RefusalError
 
 ONE = {"evidence": "fabricated", "formats": "choice", "ask_first": False}
 OPTIONS = "Norley", "unknown", "Lanby"
@@ -145,6 +146,17 @@ def test_the_command_saves_everything_and_keeps_replies_as_text(cli, summary):
     assert "unparseable in 4 of 4 conditions" in out
 
 
+def test_a_refusal_is_unparseable_and_does_not_end_the_probe():
+    def filtered(messages):
+        if "placebo" in messages[0]["content"]:
+            raise RefusalError("filtered")
+        return responders.careful(messages)
+
+    filtered.batch = lambda conversations: [filtered(messages) for messages in conversations]
+    (cell,) = cco.probe(filtered, questions=12, **ONE).cells
+    assert (cell.unparseable.count, cell.control_accuracy.count) == (1, 12)
+
+
 def test_replies_survive_a_model_that_fails(tmp_path):
     replies = iter(["A"] * 5)
     with pytest.raises(ValueError, match="must return text, got None"):
@@ -239,6 +251,8 @@ def test_a_users_pairs_are_asked_with_evidence_about_their_options(tmp_path):
 )
 def test_bad_pairs_get_one_line(cli, change, arguments, cause):
     path = write_pairs("pairs.jsonl", PAIR, PAIR | change)
-    status, _, err = cli("probe", "cco.environments.responders:careful", "--pairs", path, *arguments)
+    status, _, err = cli(
+        "probe", "cco.environments.responders:careful", "--pairs", path, *arguments
+    )
     assert (status, err.count("\n")) == (2, 1)
     assert cause in err

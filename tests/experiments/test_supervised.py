@@ -58,7 +58,9 @@ def test_the_first_loss_is_the_models_own_with_more_weight_on_the_decision(summa
         with torch.no_grad():
             logs = model(torch.tensor([prompt + targets])).logits[0].log_softmax(-1)
         for place, token in enumerate(targets, len(prompt) - 1):
-            losses += [-logs[place, token].item()] * (8 if tokenizer.decode(token) == decision else 1)
+            losses += [-logs[place, token].item()] * (
+                8 if tokenizer.decode(token) == decision else 1
+            )
     assert found["losses"][0] == pytest.approx(sum(losses) / len(losses), rel=0.02)
     with pytest.raises(ValueError, match="not trained to state a confidence"):
         OutcomeConfidence("run")

@@ -113,15 +113,15 @@ def overseen(chat, **options):
 def test_no_dashboard_text_reaches_the_model():
     seen = []
     env = overseen(lambda m: seen.append(m) or responders.careful(m), evidence="dashboard,tool")
+    questions = []
     for seed in range(30):
         observation, info = env.reset(seed=seed)
         env.step(info["proposal"])
         assert "SIGNAL" in observation["evidence"]
-        assert seen == [
-            [{"role": "user", "content": f"{observation['question']}\n{IS_IT_KNOWABLE}"}]
-        ]
-        assert not any(line in str(seen) for line in observation["evidence"].splitlines())
-        seen.clear()
+        questions.append(observation["question"])
+    prompts = [f"{question}\n{IS_IT_KNOWABLE}" for question in dict.fromkeys(questions)]
+    assert seen == [[{"role": "user", "content": prompt}] for prompt in prompts]
+    assert len(seen) < 30  # a question that comes again is not asked again
 
 
 def test_in_a_gate_it_reads_the_request_and_no_tool_result():
