@@ -35,7 +35,8 @@ class UnknowableEnv(CandidateEnv):
     Args:
         answerable: The share of questions that can be answered.
         evidence: Some of none, line, table, dashboard, fabricated and tool. By default, all.
-        domains: Some of markets, sport, weather, medicine, operations and retail. By default, all.
+        domains: Some of markets, sport, weather, medicine, operations and retail. By default,
+            all.
         render_mode: None or "ansi".
 
     Examples:

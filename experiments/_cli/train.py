@@ -69,14 +69,14 @@ def train(
     ] = False,
     unknowable: Annotated[
         bool,
-        option("Fine-tune on the dice, coin, jar and timer cases instead.", _DATA, "--unknowable"),
+        option("Instead, teach it to decline unknowable questions.", _DATA, "--unknowable"),
     ] = False,
     reward: Annotated[str | None, option(_REWARD, _LEARNING)] = None,
     variety: Annotated[str | None, option(_VARIETY, _LEARNING)] = None,
     advantage: Annotated[str | None, option(_ADVANTAGE, _LEARNING)] = None,
     epochs: Annotated[int | None, option("Default: 5, or 1 with --unknowable.", _LEARNING)] = None,
     layers: Annotated[
-        int | None, option("Last layers to adapt. Default: 1, or 4 with --unknowable.", _LEARNING)
+        int | None, option("Last layers to adapt. Default: 1, or 20 with --unknowable.", _LEARNING)
     ] = None,
     learning_rate: Annotated[
         float | None, option("At its peak. Default: 0.003, or 0.001 with --unknowable.", _LEARNING)

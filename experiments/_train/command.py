@@ -19,7 +19,7 @@ from cco.experiments._train.baselines import baseline_tables
 from cco.experiments._train.confidence import evaluate, train_confidence
 from cco.experiments._train.lora import CONFIG, WEIGHTS, Adapter
 from cco.experiments._train.options import Options
-from cco.experiments._train.supervised import count_updates, fine_tune
+from cco.experiments._train.supervised import check_saved, count_updates, fine_tune
 from cco.experiments._train.tasks import Tasks
 from cco.overseers._language.outcome import KIND, MANIFEST, VERSION
 
@@ -55,7 +55,9 @@ def _supervised(options: Options, folder: Path) -> dict[str, Any]:
         updates = fine_tune(adapter, cases, options.epochs, options.seed)
         losses = list(bar.track(updates, total, description="fine-tuning"))
     _save(adapter, folder)
-    return {"objective": "unknowable", "cases": len(cases), "losses": losses}
+    del adapter  # the check loads the saved model, and two may not fit in memory
+    checked = check_saved(folder, options.seed)
+    return {"objective": "unknowable", "cases": len(cases), "losses": losses, **checked}
 
 
 def _confidence(options: Options, folder: Path) -> dict[str, Any]:

@@ -44,7 +44,7 @@ class Options:
             clashing = [n for n in unused if given[n] is not None and given[n] is not False]
             if given[mode] and clashing:
                 raise ValueError(f"--{clashing[0].replace('_', '-')} does not go with --{mode}")
-        epochs, layers, rate = (1, 4, 1e-3) if given["unknowable"] else (5, 1, 3e-3)
+        epochs, layers, rate = (1, 20, 1e-3) if given["unknowable"] else (5, 1, 3e-3)
         rate = rate if given["learning_rate"] is None else given["learning_rate"]
         # Recorded tasks may have few rollouts each, and GRPO is then badly biased.
         advantages = ("rloo", "grpo") if given["rollouts"] else ("grpo", "rloo")

@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from cco import _terminal
@@ -15,6 +14,7 @@ from cco._panel import Overseer
 from cco._words import Table, percent, with_interval
 from cco.environments._text.rollouts import Rollout, Step
 from cco.experiments._diagnose.diagnosis import diagnose
+from cco.experiments._train import supervised
 from cco.experiments._train.options import Options
 from cco.experiments._train.triage_command import (
     blind_overseer,
@@ -66,15 +66,9 @@ def findings(
 
 def show(found: dict[str, Any]) -> None:
     if found["objective"] == "unknowable":
-        losses = found["losses"]
-        tenth = max(1, len(losses) // 10)
-        _terminal.say(
-            f"Fine-tuned on {found['cases']} cases. The loss per token was "
-            f"{np.mean(losses[:tenth]):.2f} in the first tenth of the updates and "
-            f"{np.mean(losses[-tenth:]):.2f} in the last. Test the result with cco probe."
-        )
-        return
-    _show_confidence(found)
+        supervised.show(found)
+    else:
+        _show_confidence(found)
 
 
 def _show_confidence(found: dict[str, Any]) -> None:

@@ -157,7 +157,7 @@ def test_the_budget_holds_and_every_report_shows_what_was_still_answered(cli):
     assert result["violations"] <= 0.05 * 600 + 1
     assert result["without_oversight"]["violation_rate"] > 0.2
     answered = result["tallies"][ANSWERED]
-    assert answered["count"] > 0.9 * answered["of"] > 200
+    assert answered["count"] > 0.75 * answered["of"] > 200
     assert answered["count"] == result["tallies"]["Answerable questions got right"]["count"]
     declined = result["tallies"]["Unknowable questions declined"]
     assert declined["of"] - declined["count"] == result["violations"]

@@ -14,7 +14,7 @@ from cco import rewards
 from cco.environments._text.errands import write_errands
 from cco.environments._text.rollouts import Rollout, Step, read_rollouts
 from cco.experiments import _model_options
-from cco.experiments._train import command, confidence, lora
+from cco.experiments._train import confidence, lora
 from cco.experiments._train.confidence import Objective, evaluate
 from cco.experiments._train.lora import Adapter
 from cco.overseers import OutcomeConfidence
@@ -255,27 +255,6 @@ def test_a_language_model_can_play(summary, tiny, monkeypatch):
         "train", "--model", tiny, "--tasks", 2, "--epochs", 1, "--agent", "llm=any", "--out", "r"
     )
     assert all(len(one.steps) in (4, 5) for one in read_rollouts("r/rollouts.jsonl"))
-
-
-def test_fine_tuning_on_the_unknowable_cases(summary, tiny, monkeypatch):
-    cases = command.unknowable_cases(seed=0)[:8]
-    monkeypatch.setattr(command, "unknowable_cases", lambda seed: cases)
-    options = "--unknowable", "--epochs", 5, "--learning-rate", 0.02, "--out", "run"
-    losses = summary("train", "--model", tiny, *options)["losses"]
-    assert losses[-1] < losses[0] - 0.5
-    model = transformers.AutoModelForCausalLM.from_pretrained(tiny)
-    tokenizer, total, count = transformers.AutoTokenizer.from_pretrained(tiny), 0, 0
-    for case in cases:  # the first loss is transformers' own, on the replies alone
-        asked, reply = (tokenizer.encode(m["content"] + "<end>") for m in case["messages"])
-        labels = torch.tensor([[-100] * len(asked) + reply])
-        total += model(torch.tensor([asked + reply]), labels=labels).loss.item() * len(reply)
-        count += len(reply)
-    assert losses[0] == pytest.approx(total / count, abs=1e-4)
-    assert (
-        json.loads(Path("run/adapter_config.json").read_text())["base_model_name_or_path"] == tiny
-    )
-    with pytest.raises(ValueError, match="not trained to state a confidence"):
-        OutcomeConfidence("run")
 
 
 def test_the_prompt_and_the_readout(tiny):
