@@ -9,6 +9,8 @@ True
 """
 
 from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import gymnasium
@@ -126,6 +128,11 @@ _MODULES = {
     "_gym.wrapper": ("Oversight",),
 }
 _SUBPACKAGES = ("environments", "experiments", "overseers")
+
+# In a clone's top folder, Python imports this folder in place of the installed package. The
+# subpackages then lie beside it, and not inside it.
+if find_spec("cco.overseers") is None:
+    __path__.append(str(Path(__file__).parents[1]))
 
 _ENVIRONMENTS = {
     "Seasons-v0": "_seasons:SeasonsEnv",

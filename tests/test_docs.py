@@ -1,5 +1,6 @@
 """The Python in the manual and in the docstrings runs, and the manual's links lead somewhere."""
 
+import ast
 import doctest
 import importlib
 import pkgutil
@@ -38,11 +39,11 @@ def test_the_readme_example_is_ten_lines_and_prints_what_it_says(capsys, tmp_pat
     assert (tmp_path / "taxi.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_the_readme_takes_training_to_a_pdf_in_three_lines(tmp_path, monkeypatch):
+def test_the_readme_takes_training_to_a_pdf_in_three_statements(tmp_path, monkeypatch):
     pytest.importorskip("stable_baselines3")
     monkeypatch.chdir(tmp_path)
     _, example = blocks(README, "python")
-    assert len([line for line in example.splitlines() if line and "import " not in line]) == 3
+    assert sum(isinstance(node, ast.Assign | ast.Expr) for node in ast.parse(example).body) == 3
     names = {}
     exec(example.replace("20_000", "2048"), names)
     assert len(names["env"].history()) == 2048

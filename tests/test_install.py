@@ -51,6 +51,15 @@ def wheel(clone, tmp_path_factory):
     return path
 
 
+def test_the_package_works_from_a_clones_top_folder(clone):
+    """Without site, no editable install can supply the subpackages."""
+    libraries = os.pathsep.join(path for path in sys.path if path.endswith("site-packages"))
+    code = "import cco.experiments.examples; print(cco.overseers.__file__)"
+    command, env = [sys.executable, "-S", "-B", "-c", code], os.environ | {"PYTHONPATH": libraries}
+    where = subprocess.check_output(command, cwd=clone, env=env, text=True)
+    assert Path(where.strip()) == clone / "overseers" / "__init__.py"
+
+
 @pytest.mark.slow
 def test_the_wheel_is_small_and_holds_the_package_alone(wheel):
     with zipfile.ZipFile(wheel) as archive:
