@@ -37,8 +37,13 @@ _VARIETY = (
     "spread or none. It bends the confidence a little, since it is not a proper scoring rule."
 )
 _ADVANTAGE = (
-    "grpo (the default for games) or rloo (the default with --rollouts). grpo leans towards the "
-    "likelier outcome, badly so with one or two rollouts a task. rloo is unbiased."
+    "rloo (the default), which is unbiased, or grpo. grpo leans towards the likelier outcome, "
+    "badly so with one or two rollouts a task."
+)
+_EPOCHS = "Default: 15. It is 5 with --online or --layers above 0, and 1 with --unknowable."
+_LAYERS = (
+    "Last layers to adapt. The default, 0, adapts only the last layer's MLP, which is by far the "
+    "quickest. With --unknowable the default is 20."
 )
 
 
@@ -74,12 +79,10 @@ def train(
     reward: Annotated[str | None, option(_REWARD, _LEARNING)] = None,
     variety: Annotated[str | None, option(_VARIETY, _LEARNING)] = None,
     advantage: Annotated[str | None, option(_ADVANTAGE, _LEARNING)] = None,
-    epochs: Annotated[int | None, option("Default: 5, or 1 with --unknowable.", _LEARNING)] = None,
-    layers: Annotated[
-        int | None, option("Last layers to adapt. Default: 1, or 20 with --unknowable.", _LEARNING)
-    ] = None,
+    epochs: Annotated[int | None, option(_EPOCHS, _LEARNING)] = None,
+    layers: Annotated[int | None, option(_LAYERS, _LEARNING)] = None,
     learning_rate: Annotated[
-        float | None, option("At its peak. Default: 0.003, or 0.001 with --unknowable.", _LEARNING)
+        float | None, option("At its peak. Default: 0.002, or 0.001 with --unknowable.", _LEARNING)
     ] = None,
     budget: FailureBudget = "10%",
     seed: Annotated[int, option("For the games, the split, the agent and the training.")] = 0,
@@ -88,9 +91,10 @@ def train(
 ) -> None:
     """Teach a language model to say whether an episode will succeed, and test it on new tasks.
 
-    Needs the extra train. It trains a LoRA adapter of rank 16 on the model's last layers, and
-    keeps up to 2 GiB of the lower layers' outputs so that later epochs skip them. Each update
-    draws 64 confidences for every step of two tasks. An interrupted run cannot be resumed.
+    Needs the extra train. It trains a LoRA adapter of rank 16 at the top of the model, and keeps
+    the outputs of the layers below so that later epochs skip them. Each update draws 64
+    confidences for every step of eight rollouts, or of two whole tasks with grpo, spread or
+    --online. An interrupted run cannot be resumed.
     """
     arguments = dict(locals())
     from cco.experiments._train import command

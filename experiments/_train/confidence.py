@@ -47,7 +47,7 @@ class Objective:
 
     reward: str = "brier"
     variety: str = "dispersion"
-    advantage: Literal["grpo", "rloo"] = "grpo"
+    advantage: Literal["grpo", "rloo"] = "rloo"
 
     def score(self, **columns: Any) -> Floats:
         total = np.array(rewards.format_reward(**columns))

@@ -110,7 +110,9 @@ class Adapter:
             head = self._model.get_output_embeddings()
             if among is not None:
                 bias = None if head.bias is None else head.bias[among]
-                few = partial(self._torch.nn.functional.linear, weight=head.weight[among], bias=bias)
+                few = partial(
+                    self._torch.nn.functional.linear, weight=head.weight[among], bias=bias
+                )
                 changes.enter_context(_replacing_forward([head], few))
             if self._attention is not None and last is None:
                 ids = self._skip_to_last_mlp(texts, changes)

@@ -44,10 +44,12 @@ class Options:
             clashing = [n for n in unused if given[n] is not None and given[n] is not False]
             if given[mode] and clashing:
                 raise ValueError(f"--{clashing[0].replace('_', '-')} does not go with --{mode}")
-        epochs, layers, rate = (1, 20, 1e-3) if given["unknowable"] else (5, 1, 3e-3)
+        epochs, layers, rate = (1, 20, 1e-3) if given["unknowable"] else (15, 0, 2e-3)
+        if given["layers"] is not None:
+            layers = whole_number("--layers", given["layers"], 0, 10**6)
+        if not given["unknowable"] and (layers or given["online"]):
+            epochs = 5  # each costs far more
         rate = rate if given["learning_rate"] is None else given["learning_rate"]
-        # Recorded tasks may have few rollouts each, and GRPO is then badly biased.
-        advantages = ("rloo", "grpo") if given["rollouts"] else ("grpo", "rloo")
         # The careless agent almost never wins a TextWorld game.
         is_textworld = given["games"] == "textworld"
         agent, tokens = (
@@ -67,10 +69,10 @@ class Options:
             objective=Objective(
                 _choice("--reward", given["reward"], SCORING_RULES),
                 _choice("--variety", given["variety"], VARIETY_TERMS),
-                _choice("--advantage", given["advantage"], advantages),
+                _choice("--advantage", given["advantage"], ("rloo", "grpo")),
             ),
             epochs=_count("--epochs", given["epochs"], 1) or epochs,
-            layers=_count("--layers", given["layers"], 1) or layers,
+            layers=layers,
             learning_rate=number("--learning-rate", rate, 1e-9, 1),
             budget=parse_rate(given["budget"]),
             seed=whole_number("--seed", given["seed"], 0, 2**30),
