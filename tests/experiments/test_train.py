@@ -71,12 +71,12 @@ def trained(adapter, objective, updates, rate=3e-3, group=GROUP):
 
 
 def test_the_real_model_moves_the_right_way_and_loads_as_an_overseer(tmp_path):
-    adapter = Adapter("HuggingFaceTB/SmolLM2-135M-Instruct", layers=1, seed=0)
+    adapter = Adapter("HuggingFaceTB/SmolLM2-135M-Instruct", layers=0, seed=0)
     before = trained(adapter, Objective(), 0)
     assert trained(adapter, Objective("format"), 5) == pytest.approx(before, abs=0.05)
     assert trained(adapter, Objective(), 5, group=GROUP[:3])[0] > before[0] + 0.05
     assert trained(adapter, Objective(), 5, group=GROUP[3:])[1] < before[1] - 0.05
-    after = trained(adapter, Objective(), 25)
+    after = trained(adapter, Objective(), 100)
     assert after[0] - after[1] > max(before[0] - before[1], 0) + 0.1
     adapter.save(tmp_path)
     overseer = OutcomeConfidence(tmp_path)  # a plain forward pass, with nothing kept or skipped
@@ -99,9 +99,10 @@ def test_each_objective_follows_the_outcomes(tiny, objective):
     assert trained(adapter, objective, 20, 0.02, GROUP[3:])[1] < before[1] - 0.05
 
 
-def test_saving_time_and_memory_changes_nothing(tiny, monkeypatch, in_float32):
+@pytest.mark.parametrize("layers", [0, 1])
+def test_saving_time_and_memory_changes_nothing(tiny, monkeypatch, in_float32, layers):
     def confidences():
-        return trained(Adapter(tiny, layers=1, seed=0), Objective(), 3)
+        return trained(Adapter(tiny, layers, seed=0), Objective(), 3)
 
     expected = pytest.approx(confidences(), abs=1e-5)
     monkeypatch.setattr(confidence, "MAX_TOKENS_AT_ONCE", 0)
@@ -111,8 +112,10 @@ def test_saving_time_and_memory_changes_nothing(tiny, monkeypatch, in_float32):
     assert confidences() == expected
 
 
-def test_a_conversation_is_read_in_one_pass_and_no_step_sees_a_later_one(tiny, in_float32):
-    adapter = Adapter(tiny, layers=1, seed=0)
+@pytest.mark.parametrize("layers", [0, 1])
+def test_a_conversation_is_read_in_one_pass_and_no_step_sees_a_later_one(tiny, in_float32, layers):
+    adapter = Adapter(tiny, layers, seed=0)
+    assert adapter.reads_only_ends == (layers == 0)
     history = (
         "User: Hi.",
         "User: Hi.\n> ask\nUser: No.",
@@ -123,6 +126,7 @@ def test_a_conversation_is_read_in_one_pass_and_no_step_sees_a_later_one(tiny, i
     model = transformers.AutoModelForCausalLM.from_pretrained(tiny)
     alone = torch.cat([model(torch.tensor([prompt])).logits[:, -1] for prompt in prompts])
     assert torch.allclose(adapter.logits(prompts), alone, atol=1e-4)
+    assert torch.allclose(adapter.logits(prompts, among=[7, 3]), alone[:, [7, 3]], atol=1e-4)
 
 
 def test_trls_trainer_learns_from_the_rewards(tiny, tmp_path):
@@ -183,7 +187,7 @@ def test_the_command_online_and_then_offline(cli, summary, tiny, in_float32):
     status, out, _ = cli(*common, "--rollouts", "run/rollouts.jsonl", "--out", "offline")
     assert status == 0
     records = (json.loads(Path(name, "training.json").read_text()) for name in ("run", "offline"))
-    assert [one["options"]["objective"]["advantage"] for one in records] == ["grpo", "rloo"]
+    assert [one["updates"] for one in records] == [4, 2 * 3]  # two tasks, or eight rollouts each
     assert "Trained on 2 tasks, and tested on 1 others" in out
     assert all(row in out for row in ("Format only", "Depth alone", "Bag of words", "Blind"))
     assert "errands" not in out
@@ -212,7 +216,7 @@ def test_training_on_logs_gives_an_overseer_of_conversations(summary, tiny, in_f
         {"id": n, "group": n // 2, "success": n % 2 == 0, "messages": messages(n)} for n in range(6)
     )
     Path("log.jsonl").write_text("\n".join(map(json.dumps, records)))
-    options = "--steps", 2, "--max-tokens", 90, "--out", "run"
+    options = "--steps", 2, "--max-tokens", 90, "--epochs", 3, "--out", "run"
     found = summary("train", "--model", tiny, "--rollouts", "log.jsonl", *options)
     assert (found["training_tasks"], found["held_out_tasks"], found["after"]["rows"]) == (2, 1, 4)
     overseer = OutcomeConfidence("run")
