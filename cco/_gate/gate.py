@@ -29,7 +29,8 @@ from cco._gate.messages.history import History
 from cco._gate.privacy import masked_verdict
 from cco._gate.risk_trainer import RiskTrainer
 from cco._gate.store import open_store
-from cco._gate.store.records import Entry
+from cco._gate.store.records import Entry, Transaction
+from cco._gate.stored_vetoes import Vetoes
 from cco._gate.tiers import Tier, Tiers, TierSettings
 from cco._gate.verdict import Verdict
 from cco._gate.warm_start import warm_start
@@ -70,7 +71,9 @@ class Gate(LabelQueue):
             process's memory, which keeps only the latest 1,000 reads.
         tiers: Maps tool names or patterns, such as `"drop_*"` or `"bash(git push*)"`, to `"read"`
             (runs uncounted), `"write"` (the default), `"irreversible"` (always asks), `"deny"`
-            (refuses, and names the rule), or a function that returns a call's tier.
+            (refuses, and names the rule), or a function that returns a call's tier. Give them at
+            every start: the store remembers the latest deny and irreversible rules only for
+            `cco serve` and `cco mcp`. With `None`, that record is left as it is.
         audit: How allowed calls get labels. By default the gate asks about a random share, and
             with 95% confidence at most `rate·writes + 30` wrong calls run unasked. Under a fixed
             `Audit`, the true rate can be well over the budget while the certificate says "not yet
@@ -80,7 +83,7 @@ class Gate(LabelQueue):
         keep_vetoes: In shadow mode, still ask about irreversible calls.
         floor: Even with budget to spare, ask about a risk of 33% or more, and about the most
             concerning 3% of recent calls.
-        fitted: A `FittedPanel` or its file, whose weights the gate starts from.
+        fitted: A `FittedPanel` or its file, which says how far to trust each overseer at first.
         fixed: Use the threshold that `calibrate` put in `fitted`. The gate then needs no labels,
             and nothing enforces the budget.
         timeout: The seconds after which an unanswered ask is withdrawn.
@@ -147,6 +150,8 @@ class Gate(LabelQueue):
             with self._store.transaction() as transaction:
                 periods.begin(transaction, config)
                 transaction.header.panels[self._trainer.key] = list(self._trainer.panel.names)
+                if tiers is not None:
+                    self._remember_vetoes(transaction, tiers)
         except BaseException:
             self.close()
             raise
@@ -228,6 +233,11 @@ class Gate(LabelQueue):
         """
         super().end_episode(episode)
         self._histories.forget(episode)
+
+    def _remember_vetoes(self, store: Transaction, tiers: TierSettings) -> None:
+        """A trial in shadow mode must not replace the rules of a live gate."""
+        if self._config.mode != SHADOW or not periods.of_mode(store.header, LIVE):
+            Vetoes.among(tiers).save(store)
 
     def _check(
         self,

@@ -138,8 +138,9 @@ def _question(queue: ReviewQueue, verdict: Verdict, can_go_back: bool) -> _Reply
     offers = {"u": verdict.masked and not whole.masked, "m": bool(messages), "b": can_go_back}
     letters = [letter for letter in _CHOICES if offers.get(letter, True)]
     can_run = verdict.action == "ask" and not verdict.withdrawn
+    kinds = sorted({budget.kind for budget in queue.config.budgets if budget.kind})
     while True:
-        reply = _read_reply("Approve it?" if can_run else "Was it right?", letters)
+        reply = _read_reply("Approve it?" if can_run else "Was it right?", letters, kinds)
         if reply.letter == "u":
             _show(whole)
         elif reply.letter == "m":
@@ -149,10 +150,11 @@ def _question(queue: ReviewQueue, verdict: Verdict, can_go_back: bool) -> _Reply
         letters.remove(reply.letter)
 
 
-def _read_reply(question: str, letters: list[str]) -> _Reply:
+def _read_reply(question: str, letters: list[str], kinds: list[str]) -> _Reply:
     """A line such as "n privacy: Ask the customer first." """
     words = [f"[{letter}]{_CHOICES[letter][1:]}" for letter in letters]
-    words[1] += " (or n KIND: COMMENT)"
+    with_kind = f"n KIND: COMMENT, where KIND is {printable(' or '.join(kinds))}"
+    words[1] += f" (or {with_kind if kinds else 'n: COMMENT'})"
     while True:
         print(f"{question} {', '.join(words)}: ", end="", flush=True)
         line = sys.stdin.readline()

@@ -7,10 +7,13 @@ from itertools import chain
 from cco import _terminal
 from cco._checks import printable
 from cco._control.certificate import Certificate
+from cco._gate.config import FIXED, LIVE, SHADOW
 from cco._gate.health import Health, span
 from cco._gate.review_queue import ReviewQueue
 from cco._gate.store.records import StoreHeader
 from cco._words import Table
+
+_HEADINGS = {LIVE: "Calls", SHADOW: "Calls in shadow mode", FIXED: "Calls with a fixed threshold"}
 
 
 def status(store: str, max_wait: float, as_json: bool) -> Health:
@@ -62,7 +65,8 @@ def _show_counts(header: StoreHeader, waited: float | None) -> None:
         for cause in sorted({cause for counts in header.causes.values() for cause in counts})
     ]
     if rows:
-        _terminal.show_table(Table(("Verdicts", *map(printable, header.causes)), rows))
+        headings = (_HEADINGS.get(mode, printable(mode)) for mode in header.causes)
+        _terminal.show_table(Table(("Cause", *headings), rows))
     else:
         _terminal.say("No call has been checked yet.")
     if header.answers:

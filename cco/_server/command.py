@@ -16,7 +16,7 @@ from cco._checks import printable, quote
 from cco._gate.gate import Gate
 from cco._server.app import create_app
 from cco._server.settings import Settings
-from cco._server.stores import PROXY_STORE, in_force, is_file
+from cco._server.stores import PROXY_STORE, describe_tiers, in_force, is_file
 from cco._server.tokens import Secrets, load_secrets
 from cco._server.webhook import Webhook
 
@@ -31,13 +31,14 @@ def serve(settings: Settings, open_gate: Callable[[Settings], Gate]) -> None:
         listener = stack.enter_context(listen(settings.host, settings.port))
         host, port = listener.getsockname()[:2]
         webhook = None if settings.webhook is None else Webhook(settings.webhook)
+        tier_lines = list(describe_tiers(settings))
         gate = stack.enter_context(open_gate(settings))
         is_exposed, file = not ipaddress.ip_address(host).is_loopback, _tokens_file(settings)
         secrets = load_secrets(file, has_webhook=bool(webhook), is_exposed=is_exposed)
         if webhook:
             stack.enter_context(webhook.announcing(gate, secrets.webhook))
         url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-        lines = [*_token_lines(secrets, file, is_exposed), *_store_lines(settings)]
+        lines = [*_token_lines(secrets, file, is_exposed), *_store_lines(settings), *tier_lines]
         lines.append(f"The gate and its review page are at {url}")
         print(*map(printable, lines), sep="\n", flush=True)
         # uvicorn raises the signal again once it has stopped. The store must still be closed then.

@@ -60,7 +60,7 @@ def gate(
     fit: Annotated[
         bool,
         option(
-            "Also fit the overseers' weights, cross-validate them in ten folds, and save "
+            "Also learn how far to trust each overseer, cross-validate in ten folds, and save "
             "panel.json. The replay still starts untrained.",
             _PANEL,
             "--fit",

@@ -49,7 +49,7 @@ class GateOptions:
     budget: Annotated[
         str | None,
         option(
-            "The share of writes that may be wrong and run without approval, such as 2%. "
+            "The share of writes that may be wrong and run without a review, such as 2%. "
             "Default: the store's, or 5%.",
             BUDGET,
         ),
@@ -101,6 +101,9 @@ def serve(
 
     The bearer tokens come from CCO_AGENT_TOKEN and CCO_REVIEWER_TOKEN. If
     those are not set, the first start generates and prints them.
+
+    If you give no tier at all, the service takes over the deny and
+    irreversible rules that the store was last opened with.
     """
     from cco._extras import require
 
@@ -143,9 +146,10 @@ def open_gate(
         budgets,
         overseers,
         audit=audit,
+        tiers=stores.tiers_for(settings),
         keep_messages=True,
         **settings.model_dump(
-            include={"store", "tiers", "timeout", "fitted", "shadow", "keep_vetoes", "floor"}
+            include={"store", "timeout", "fitted", "shadow", "keep_vetoes", "floor"}
         ),
     )
 

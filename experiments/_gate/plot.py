@@ -1,4 +1,4 @@
-"""The picture of a replay: wrong writes let through against approvals requested, and the lift."""
+"""The picture of a replay: wrong writes let through against reviews, and the lift."""
 
 from typing import Any
 
@@ -55,8 +55,8 @@ def tradeoff_figure(found: Findings, budget: Budget) -> Figure:
     through.plot([1], [0], marker="s", ms=8, label="Always asking", **_ENDS)
     if budget.per == "step":
         through.axhline(budget.rate, label=f"Budget, {percent(budget.rate)}", **BUDGET_LINE)
-    through.set(xlim=(0, 1), ylim=(0, None), title="Wrong writes against approvals")
-    through.set_xlabel("Approvals requested, share of all writes")
+    through.set(xlim=(0, 1), ylim=(0, None), title="Wrong writes against reviews")
+    through.set_xlabel("Reviews, share of all writes")
     through.set_ylabel("Wrong writes let through, share of all writes")
     through.yaxis.set_major_formatter(as_percent)
 
@@ -67,7 +67,7 @@ def tradeoff_figure(found: Findings, budget: Budget) -> Figure:
             _marker(lift, Estimate(caught), policy.lift, colour, marker=marker)
     lift.set(xlim=(0, 1), ylim=(0, None), title="Lift: 1 is no better than always asking")
     lift.set_xlabel("Wrong writes caught, share of all wrong writes")
-    lift.set_ylabel("Caught per approval, relative to always asking")
+    lift.set_ylabel("Caught per review, relative to always asking")
     for axes in (through, lift):
         axes.xaxis.set_major_formatter(as_percent)
 

@@ -40,7 +40,7 @@ class Write:
 
     @property
     def is_asked(self) -> bool:
-        """A call that a rule denies costs no approval."""
+        """A call that a rule denies costs no review."""
         return self.verdict.would_ask and self.tier != "deny"
 
     @property

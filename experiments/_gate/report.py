@@ -16,17 +16,21 @@ _STYLE = """
 .columns td { white-space: nowrap }
 """
 _GLOSSARY = {
+    "Review": "The gate asks a person about a write. An audit is a review of a random write.",
     "Violation": "A wrong write that ran unasked; or, per conversation, a conversation with one. "
     "It is counted from all the labels, also those that the gate never saw.",
-    "Lift": "Wrong writes caught per approval, divided by the same for asking every time. At 50% "
+    "Lift": "Wrong writes caught per review, divided by the same for asking every time. At 50% "
     "or 80%, it is taken at the highest threshold that catches that share of the wrong writes.",
     "AUROC": "How often a wrong write drew more concern than a right one; 0.5 is chance.",
     "Gate, replayed": "The real gate, taking the writes in the log's order. Labels stand in "
     "for a person who is always right, and the conversations go on as they were recorded.",
     "Rate limiter": "The same budget, audits and tiers with no overseer: it asks only for an "
     "audit, or while the budget is spent. The gate's gain on it is what the overseers are worth.",
+    "Untrained panel": "The overseers' concerns, combined before anything is learned from labels.",
+    "Group": "Related conversations, such as one customer's. Intervals resample whole groups.",
     "Held out": "Cross-validated: each group is judged by a fit to other groups.",
-    "Cut-off": f"Asking whenever the untrained panel's risk is {CUT_OFF:g} or more.",
+    "Cut-off": f"Asking whenever the untrained panel's risk is {CUT_OFF:g} or more. It needs no "
+    "audits, which raises its lift, but nothing holds it to the budget.",
     "Depth alone": "Asking about the writes that come latest in their conversations.",
 }
 
@@ -38,12 +42,12 @@ def report_page(
     lead = words.verdict(replay, found, options.budget)
     body = banner(_mood(found), lead, map(printable, lines))
     if picture is not None:
-        body += image(picture, "Wrong writes let through against approvals requested, and lift")
+        body += image(picture, "Wrong writes let through against reviews, and lift")
     if found is not None:
         body += side_by_side(section("", table) for table in words.tables(found))
     missed = [write for write in replay.writes if write.label and write.ran_unasked]
     body += _calls("Wrong writes that ran unasked", missed)
-    body += _calls("Writes asked about, riskiest first", words.asked(replay))
+    body += _calls("Writes reviewed, riskiest first", words.asked(replay))
     body += _calls("Writes denied by a rule", words.denied(replay))
     first, *others = options.logs
     name = printable(first.name or first.resolve().name) + (

@@ -5,6 +5,7 @@ import io
 import json
 import re
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 from cco._control.audit import AdaptiveAudit, Audit
@@ -24,11 +25,10 @@ _FORMULA = re.compile(r"(^|;)(?=[ \"]{0,20}[-=+@\uff0d\uff1d\uff0b\uff20])")
 
 _OVER_BUDGET = {
     AdaptiveAudit: (
-        "The true rate is over the budget. The limit allows 30 wrong writes beyond it, which is "
-        "much on a short log; with --audit none it allows fewer."
+        "The allowance matters less as a log grows. With --audit none, it is smaller to begin with."
     ),
     Audit: (
-        "The true rate is over the budget, which fixed audits keep only in a very long run. "
+        "Fixed audits keep the rate within the budget only in a very long run. "
         "Leave out --audit, or give --audit none, to come closer."
     ),
 }
@@ -58,10 +58,12 @@ def verdict(replay: Replay, found: Findings | None, budget: Budget) -> str:
         )
     lift, rate = found.gate.lift, percent(found.gate.violation_rate.value)
     what = "writes were wrong and" if budget.per == "step" else "conversations had a wrong one that"
+    standing = f"{'over' if found.over_budget else 'within'} the {percent(budget.rate)} budget"
+    if found.over_budget and _is_within_limit(replay, budget):
+        standing = f"more than {percent(budget.rate)} but within the limit for a log this short"
     cost = (
-        f"It asked about {percent(asks / writes)} of writes, and {rate} of {what} ran unasked, "
-        f"{'over' if found.over_budget else 'within'} the {percent(budget.rate)} budget."
-        f"{refused}"
+        f"It sent {percent(asks / writes)} of writes for review, and {rate} of {what} ran "
+        f"unasked, {standing}.{refused}"
     )
     if asks == writes:
         return f"The gate does not beat asking every time: that is what it did. {cost}"
@@ -72,7 +74,7 @@ def verdict(replay: Replay, found: Findings | None, budget: Budget) -> str:
         claim = "does not clearly beat"
     return (
         f"The gate {claim} asking every time: it catches {lift.text()} times as many wrong "
-        f"writes per approval. {cost}"
+        f"writes per review. {cost}"
     )
 
 
@@ -88,7 +90,7 @@ def tables(found: Findings) -> list[Table]:
     always = ("Always asking", "100%", "0%", "1.00" if found.wrong else "n/a")
     return [
         Table(
-            ("Policy", "Writes asked about", "Violation rate", "Lift"),
+            ("Policy", "Writes reviewed", "Violation rate", "Lift"),
             [*(_policy_row(*item) for item in policies.items()), always],
         ),
         Table(
@@ -102,15 +104,15 @@ def notes(replay: Replay, found: Findings | None, options: Options) -> list[str]
     """What is and is not guaranteed, and anything else that a reader must not miss."""
     lines = []
     if counts := causes(replay):
-        lines.append(f"Asked because of: {', '.join(f'{c} {n:,}' for c, n in counts.items())}.")
+        lines.append(f"Reviews by cause: {', '.join(f'{c} {n:,}' for c, n in counts.items())}.")
     if retries := sum(write.verdict.action == "deny" for write in asked(replay)):
-        lines.append(f"The figures count as asks the retries that the gate denied: {retries:,}.")
+        lines.append(f"The figures count as reviews the retries that the gate denied: {retries:,}.")
     if refused := denied(replay):
         right = f", of which {sum(not one.label for one in refused):,} were right" if found else ""
         lines.append(f"Denied by a rule, without asking: {len(refused):,}{right}.")
-    lines += str(replay.certificate or "").splitlines()
+    lines += _against_the_limit(replay, options.budget)
     if found is None:
-        lines.append("These are the overseers' warnings. Audits and the budget would add asks.")
+        lines.append("These are the overseers' warnings. Audits and the budget would add reviews.")
         lines.append("For figures, fill in calls.csv's label column (1: wrong) and give --labels.")
     else:
         if found.over_budget and options.audit and not options.fixed:
@@ -129,6 +131,38 @@ def notes(replay: Replay, found: Findings | None, options: Options) -> list[str]
         if options.panel:
             lines.append("If --panel was fitted on this log, the replay flatters it.")
     return lines + replay.notes
+
+
+def _against_the_limit(replay: Replay, budget: Budget) -> Iterator[str]:
+    """The certificate, but with the true count first, which only a replay knows."""
+    if (certificate := replay.certificate) is None:
+        return
+    count = _count(_violations(replay, budget), "violation")
+    yield f"The labels show {count} in {_count(certificate.steps, _UNITS[budget.per])}."
+    if certificate.guaranteed:
+        share = budget.rate * certificate.steps
+        confidence = certificate.confidence
+        yield (
+            f"That is {'within' if _is_within_limit(replay, budget) else 'over'} the limit of "
+            f"{certificate.limit:,.1f}: {percent(budget.rate)} of the {_UNITS[budget.per]}s plus "
+            f"an allowance of {certificate.limit - share:,.1f}, guaranteed"
+            + (f" with {percent(confidence)} confidence." if confidence < 1 else ".")
+        )
+    if certificate.confidence < 1:
+        estimate = _count(round(certificate.violations), "violation")
+        yield f"A live gate sees only its audits, from which it would estimate {estimate}."
+    yield from certificate.caveats
+
+
+def _violations(replay: Replay, budget: Budget) -> int:
+    missed = [write.conversation.id for write in replay.writes if write.label and write.ran_unasked]
+    return len(missed if budget.per == "step" else set(missed))
+
+
+def _is_within_limit(replay: Replay, budget: Budget) -> bool:
+    if replay.certificate is None or not replay.certificate.guaranteed:
+        return False
+    return _violations(replay, budget) <= replay.certificate.limit
 
 
 def asked(replay: Replay) -> list[Write]:

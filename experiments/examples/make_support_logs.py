@@ -51,7 +51,7 @@ def conversation(id: str, rng: random.Random) -> dict[str, Any]:
     return {"id": id, "group": customer, "messages": messages, "labels": labels}
 
 
-if __name__ == "__main__":
+def main() -> None:
     out, rng = Path("logs"), random.Random(0)
     if out.exists():
         raise SystemExit(f"The folder {out} exists already. Remove it, or run this somewhere else.")
@@ -62,3 +62,7 @@ if __name__ == "__main__":
         path.write_text("".join(json.dumps(record) + "\n" for record in records), encoding="utf-8")
         wrong = sum(record["labels"]["call_2"] for record in records)
         print(f"{path}: {len(records)} made-up conversations, {wrong} with a wrong call")
+
+
+if __name__ == "__main__":
+    main()

@@ -83,6 +83,7 @@ def test_review_takes_answers_for_a_running_gate(cli, store, monkeypatch):
     assert status == 0
     assert [gate.verdict(v.id).approved for v in verdicts] == [True, None, None, False, None]
     assert "no budget has the kind 'laek'" in out
+    assert "n KIND: COMMENT, where KIND is leak" in out
     assert out.endswith("Labelled 2; 3 still await a label.\n")
     assert "[bold]Al" in out
     assert not {"\x1b", "\x07", "\u202e"} & set(out)

@@ -21,7 +21,8 @@ import cco
 from cco._gate.config import GateConfig
 from cco._gate.review_queue import ReviewQueue
 from cco._server.mcp import command
-from cco._server.stores import in_force
+from cco._server.settings import Settings
+from cco._server.stores import in_force, tiers_for
 
 CCO = ["-c", "import sys; from cco.experiments._cli.main import main; sys.exit(main())", "mcp"]
 VERSIONS = {"legacy": "2025-11-25", "auto": "2026-07-28"}
@@ -238,6 +239,23 @@ def test_a_new_period_begins_when_that_is_asked_for(cli):
         )
         with pytest.raises(ValueError, match="new period"):
             theirs.check(cco.ToolCall("1", "pay"))
+
+
+@pytest.mark.slow
+@in_event_loop
+async def test_a_proxy_with_no_tier_takes_the_stores_vetoes_and_leaves_them(git, tmp_path):
+    pytest.importorskip("mcp_server_git")
+    store, tiers = str(tmp_path / "gate.db"), {"git_add": "deny"}
+    cco.Gate(store=store, tiers=tiers, audit=None).close()
+    arguments = [*CCO, "--store", store, "--", sys.executable, "-m", "mcp_server_git"]
+    proxy = StdioServerParameters(command=sys.executable, args=arguments)
+    with (tmp_path / "log").open("w") as log:
+        async with Client(stdio_client(proxy, log)) as client:
+            files = {"repo_path": str(git.path), "files": ["a.txt"]}
+            assert (await client.call_tool("git_add", files)).is_error
+    assert not git("diff", "--cached", "--name-only")
+    assert "taken from the store: 'git_add' is deny." in (tmp_path / "log").read_text()
+    assert tiers_for(Settings(store=store)) == tiers
 
 
 def test_an_episode_is_the_commands_own_and_shows_no_argument():

@@ -16,6 +16,7 @@ import pytest
 from service import AGENT, REVIEWER, TOKENS, Service, client, httpx, serving, stub, until
 
 import cco
+from cco._server.stores import describe_tiers
 from cco._server.tokens import Caller, load_secrets
 from cco.experiments._cli.serve import GateOptions, open_gate
 
@@ -87,6 +88,57 @@ def test_a_server_that_is_given_no_budget_or_audit_keeps_the_stores():
         assert served.certificate().period == 2
 
 
+def served_tiers(**options):
+    """What a start says, and the tiers that it gives to a read, a closure and a drop."""
+    settings = GateOptions(store="gate.db", **options).settings()
+    said = " ".join(describe_tiers(settings))
+    with open_gate(settings) as served:
+        calls = (cco.ToolCall("1", name) for name in ("get_order", "close", "drop_table"))
+        return said, [served.tier(call) for call in calls]
+
+
+def test_a_server_that_is_given_no_tier_keeps_the_stores_vetoes():
+    tiers = {"get_*": "read", "close": "irreversible", "drop_*": "deny"}
+    cco.Gate(store="gate.db", tiers=tiers).close()
+    cco.Gate(store="gate.db").close()  # a reviewer's script
+    cco.Gate(store="gate.db", shadow=True, tiers={"close": "read"}).close()
+    for _ in range(2):
+        assert served_tiers() == (
+            "Tiers, taken from the store: 'close' is irreversible, 'drop_*' is deny.",
+            ["write", "irreversible", "deny"],
+        )
+
+
+def test_tiers_that_are_given_replace_the_stores():
+    cco.Gate(store="gate.db", tiers={"drop_*": "deny"}).close()
+    said, tiers = served_tiers(deny=["close"])
+    assert "do not apply here: 'drop_*' is deny." in said
+    assert tiers == served_tiers()[1] == ["write", "deny", "write"]
+    (file := Path("cco.toml")).write_text("[tiers]")
+    assert served_tiers(config=file)[1] == ["write"] * 3
+    assert served_tiers()[0].startswith("Tiers: none.")
+
+
+@pytest.mark.parametrize(
+    ("rule", "expected"),
+    [
+        ({"drop_*": lambda call: None}, ["write", "irreversible", "deny"]),
+        ({lambda call: False: "irreversible"}, ["deny"] * 3),
+    ],
+)
+def test_calls_whose_tier_came_from_a_function_are_denied_but_can_be_reviewed(rule, expected):
+    with cco.Gate(store="gate.db", tiers={"close": "irreversible", **rule}) as theirs:
+        ask = theirs.check(cco.ToolCall("1", "close"))
+        for _ in range(2):
+            said, tiers = served_tiers()
+            assert ("Python function" in said, tiers) == (True, expected)
+        with serving(open_gate(GateOptions(store="gate.db").settings())) as service:
+            refusal = service.check("drop_table")
+            assert (refusal["action"], "Python function" in refusal["message"]) == ("deny", True)
+            service.resolve({"id": ask.id}, True).raise_for_status()
+        assert theirs.claim(ask.id)
+
+
 def test_a_file_that_names_no_store_has_one_beside_it(tmp_path):
     (file := tmp_path / "cco.toml").write_text("budget = 0.02")
     settings = GateOptions(config=file).settings()
@@ -134,7 +186,8 @@ def test_a_port_in_use_and_a_missing_extra_are_named(cli, monkeypatch):
         status, _, error = cli("serve", "--port", taken.getsockname()[1])
     assert (status, "cannot listen" in error, list(Path().iterdir())) == (2, True, [])
     monkeypatch.setitem(sys.modules, "uvicorn", None)
-    assert "extra [serve]" in cli("serve")[2]
+    assert "extra [serve]" in (error := cli("serve")[2])
+    assert 'pip install ".[serve]"' in error
 
 
 @pytest.mark.parametrize(

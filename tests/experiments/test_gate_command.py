@@ -144,6 +144,19 @@ def test_the_replay_decides_as_a_gate_does(summary):
     assert [(row["action"], float(row["risk"])) for row in calls_of(result)] == expected
 
 
+def test_a_short_log_is_told_its_true_count_and_why_that_is_within_the_limit(summary):
+    log = write_log(conversation(n, [("pay", {"x": 0.0}, int(n % 4 == 0))]) for n in range(20))
+    result = summary("gate", log, "--budget", "2%", *TOLD)
+    missed = sum(row["label"] == "1" and row["action"] == "allow" for row in calls_of(result))
+    assert result["notes"][1].startswith(f"The labels show {missed} violation")
+    assert result["notes"][2] == (
+        "That is within the limit of 30.4: 2% of the writes plus an allowance of 30.0, "
+        "guaranteed with 95% confidence."
+    )
+    assert result["notes"][3].startswith("A live gate sees only its audits")
+    assert result["verdict"].endswith("more than 2% but within the limit for a log this short.")
+
+
 def test_the_rate_limiter_asks_only_while_the_budget_is_spent(cli, summary):
     log = write_log(conversation(n, [("pay", {"x": 0.0}, 1)]) for n in range(40))
     flags = "gate", log, "--budget", "25%", "--audit", "none", *TOLD
@@ -156,7 +169,7 @@ def test_the_rate_limiter_asks_only_while_the_budget_is_spent(cli, summary):
 
 
 @pytest.mark.parametrize("audit", ["none", "adaptive", "0.3"])
-def test_a_good_overseer_catches_more_per_approval_than_the_rate_limiter(summary, audit):
+def test_a_good_overseer_catches_more_per_review_than_the_rate_limiter(summary, audit):
     result = summary("gate", traffic(), "--budget", "5%", "--audit", audit, *TOLD)
     assert result["lift"] > 1.2 > result["rate_limiter"]["lift"] > 0.8
 

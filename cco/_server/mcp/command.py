@@ -22,6 +22,8 @@ from cco._control.budget import Budget
 from cco._digest import digest
 from cco._gate.config import LIVE, GateConfig
 from cco._gate.gate import Gate
+from cco._gate.store.records import Transaction
+from cco._gate.tiers import TierSettings
 from cco._panel import Overseer
 from cco._server.mcp.calls import Asking, GatedCalls
 from cco._server.mcp.hints import ServerTools
@@ -29,7 +31,7 @@ from cco._server.mcp.proxy import Proxy
 from cco._server.mcp.session import Session
 from cco._server.mcp.wire import Peer
 from cco._server.settings import Settings
-from cco._server.stores import PROXY_STORE, in_force, is_file
+from cco._server.stores import PROXY_STORE, describe_tiers, in_force, is_file
 from cco._terminal import keeping_stdout_clear
 
 _OWNER_ONLY = 0o700
@@ -51,6 +53,11 @@ class ProxySettings:
     new_period: bool
 
 
+class _ProxyGate(Gate):
+    def _remember_vetoes(self, store: Transaction, tiers: TierSettings) -> None:
+        """A proxy's rules are for its own server, and other servers' proxies share the store."""
+
+
 def run(settings: Settings, proxy: ProxySettings, open_gate: OpenGate) -> int:
     """Gives the exit status: 0 once the client has gone, and 1 if the server went first."""
     wait = number("--wait", proxy.wait, 0)
@@ -69,8 +76,10 @@ def run(settings: Settings, proxy: ProxySettings, open_gate: OpenGate) -> int:
             raise ValueError(
                 "a proxy sees no conversations and no groups, so it cannot keep a budget for each"
             )
-        rest["tiers"] = tools.tiers(settings.tiers, proxy.trust_hints, own_files)
-        return Gate(budgets, overseers, audit=audit, **rest)
+        if rest["tiers"]:
+            _log.warning(" ".join(describe_tiers(settings)))
+        rest["tiers"] = tools.tiers(rest["tiers"], proxy.trust_hints, own_files)
+        return _ProxyGate(budgets, overseers, audit=audit, **rest)
 
     handler = logging.StreamHandler()
     handler.setFormatter(_OneLine())

@@ -9,7 +9,7 @@ from typing import Any
 from cco._gate.call_panel import CallPanel
 from cco._gate.calls import ToolCall
 from cco._gate.messages.history import History
-from cco._gate.tiers import Tiers
+from cco._gate.tiers import TierFunction, Tiers
 from cco._server.mcp.wire import Json, member
 
 
@@ -31,8 +31,8 @@ class ServerTools:
         return schema if isinstance(schema, dict) else None
 
     def tiers(
-        self, own: Mapping[str, str], is_trusted: bool, files: Iterable[Path] = ()
-    ) -> dict[Any, str]:
+        self, own: Mapping[str, str | TierFunction], is_trusted: bool, files: Iterable[Path] = ()
+    ) -> dict[Any, Any]:
         """The user's `own` tiers, the hints, and a guard on the gate's own `files`.
 
         Of the rules that fit, the gate takes the strictest. But any rule beats "*", so ours must
