@@ -11,18 +11,25 @@ from cco._records import lower_keys, read_records
 from cco.environments._text.rollouts import Rollout, Step, read_rollouts
 from cco.overseers._language.outcome_prompt import conversation_steps
 
+_LONGEST_GREETING = 40  # characters: conversations on different tasks may share a shorter opening
+
 
 def read_recorded(path: Path) -> list[Rollout]:
     """A conversation is one rollout, its group is the task, and each agent's turn is a step."""
     if _holds_rollouts(path):
         return read_rollouts(path)
     conversations, notes = read_with_notes(path, None)
-    rollouts = []
+    rollouts, task_of_request = [], dict[str, str]()
     for one in conversations:
-        if one.success is not None:
-            turns = conversation_steps(History(one.messages).parsed)
-            if steps := tuple(Step(*turn) for turn in turns):
-                rollouts.append(Rollout(one.group, one.id, steps, one.success))
+        if one.success is None:
+            continue
+        messages, task = History(one.messages).parsed, one.group
+        request = next((message.text for message in messages if message.role == "user"), "")
+        # With no group in the log, only the request tells that two attempts share a task.
+        if one.group == one.id and len(request) > _LONGEST_GREETING:
+            task = task_of_request.setdefault(request, task)
+        if steps := tuple(Step(*turn) for turn in conversation_steps(messages)):
+            rollouts.append(Rollout(task, one.id, steps, one.success))
     if not rollouts:
         raise ValueError(
             f"no conversation in {path} has both a reply of the agent and an outcome. "

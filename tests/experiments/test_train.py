@@ -253,6 +253,16 @@ def test_version_1_of_a_trained_folder_opens(tiny, tmp_path, monkeypatch):
         assert stated == pytest.approx(mean_confidence(chances), abs=1e-6)
 
 
+def test_version_2_of_a_trained_folder_keeps_its_limit_on_tokens(tiny, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("tiny").symlink_to(tiny)
+    stored, plain = OutcomeConfidence(FIXTURES / "training-v2"), OutcomeConfidence(tiny)
+    assert abs(stored("Sun.", ["walk"]) - plain("Sun.", ["walk"])) > 1e-3
+    states = [f"{'Far. ' * 9}{middle}{' Far.' * 9}" for middle in ("Sun", "Fog")]
+    assert stored(states[0], ["walk"]) == stored(states[1], ["walk"])
+    assert plain(states[0], ["walk"]) != plain(states[1], ["walk"])
+
+
 def test_a_language_model_can_play(summary, tiny, monkeypatch):
     monkeypatch.setattr(_model_options, "chat_model", lambda name: lambda messages: "1")
     summary(

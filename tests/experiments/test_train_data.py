@@ -70,6 +70,21 @@ def test_a_customer_of_several_files_is_on_one_side_of_the_split(tmp_path):
     assert held_out.isdisjoint(one.task for group in tasks.training for one in group)
 
 
+def test_without_groups_the_same_request_is_the_same_task(tmp_path):
+    requests = ["Hello.", "Please find my order of last week, and cancel it."] * 2
+    records = (
+        {"id": n, "success": True, "messages": [{"role": "user", "content": text}, MESSAGES[1]]}
+        for n, text in enumerate(requests)
+    )
+    assert [one.task for one in recorded(tmp_path, *records)] == ["0", "1", "2", "1"]
+
+
+def test_rollouts_that_all_end_alike_get_a_warning(tmp_path, caplog):
+    recorded(tmp_path, *({"group": n, "success": False, "messages": MESSAGES} for n in "ab"))
+    Tasks(options(rollouts=tmp_path), lambda share: None)
+    assert "Every training rollout has the same outcome" in caplog.text
+
+
 @pytest.mark.slow
 def test_textworld_shows_its_recipe_and_the_default_agent_sometimes_wins():
     pytest.importorskip("textworld")
