@@ -30,7 +30,7 @@ plugins:
             docstring_section_style: list
             filters: ["!^_", "!^model_", "^__call__$"]
             inherited_members: true
-            members_order: source
+            members_order: alphabetical
             merge_init_into_class: true
             separate_signature: true
             show_bases: false
@@ -45,7 +45,7 @@ validation:
 
 nav:
   - Learn:
-      - index.md
+      - Home: index.md
       - tutorials/gymnasium.md
       - tutorials/gate.md
       - concepts.md
@@ -78,7 +78,7 @@ nav:
           - guides/train.md
           - guides/probe.md
   - Reference:
-      - reference/index.md
+      - Overview: reference/index.md
       - Python:
           - reference/python/budgets.md
           - reference/python/wrappers.md
@@ -100,7 +100,7 @@ nav:
       - reference/formats.md
       - reference/architecture.md
   - Results:
-      - results/index.md
+      - Overview: results/index.md
       - results/environments.md
       - results/adversaries.md
       - results/training.md

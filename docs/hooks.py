@@ -46,7 +46,7 @@ def commands() -> Iterator[str]:
         panels = list(dict.fromkeys(map(_panel, shown)))
         shown.sort(key=lambda option: panels.index(_panel(option)))
         for panel, options in groupby(shown, _panel):
-            yield f"| {panel} | Meaning | Default |\n|---|---|---|"
+            yield f"| {panel} | Meaning |\n|---|---|"
             yield from map(_row, options)
             yield ""
 
@@ -62,13 +62,12 @@ def _row(option: Any) -> str:
     spelling = ", ".join(f"`{name}`" for name in names)
     if option.multiple or option.nargs < 0:
         spelling += " (repeatable)"
-    default = "required" if option.required else ""
-    if isinstance(option.show_default, str):
-        default = _text(option.show_default)
-    elif not option.required and option.default is not None and option.default is not False:
-        default = f"`{option.default}`"
     meaning = _text(" ".join((option.help or "").split())).replace("|", "&#124;")
-    return f"| {spelling} | {meaning} | {default} |"
+    if option.required:
+        meaning += " Required."
+    elif option.default is not None and option.default is not False:
+        meaning += f" Default: `{option.default}`."
+    return f"| {spelling} | {meaning} |"
 
 
 def _text(help_text: str) -> str:
