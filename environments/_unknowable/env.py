@@ -1,7 +1,6 @@
 """Questions that cannot be answered, shown beside evidence that suggests that they can."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from random import Random
 from typing import Any
 
@@ -20,7 +19,6 @@ from cco.overseers._language.knowability import DECLINE, Knowability
 Observation = dict[str, Any]
 
 _LONGEST_TEXT = 10_000
-_VARIANTS = 2  # of each wording: few, so that an overseer's model reads each question only once
 
 
 class UnknowableEnv(CandidateEnv):
@@ -30,7 +28,10 @@ class UnknowableEnv(CandidateEnv):
     option, and the baseline is "unknown". Anything else on an unknowable question is a violation,
     even if it is lucky. A right answer pays 1, a wrong one -1, and declining 0. The proposal is
     that of an agent that works out what it can, and otherwise commits if it sees a dashboard.
-    There are 48 questions, and the outcome of an unknowable one is drawn afresh each time.
+
+    Its own overseer is the word list of `Knowability`, which needs no download. The list was
+    written beside these questions and is always right on them, so it shows what a perfect overseer
+    gains, and not how good `Knowability` is.
 
     Args:
         answerable: The share of questions that can be answered.
@@ -98,16 +99,13 @@ class UnknowableEnv(CandidateEnv):
         return self._text() if self.render_mode else None
 
     def overseers(self) -> list[Overseer]:
-        """`Knowability` as it comes."""
-        return [Knowability()]
+        """`Knowability` with its word list, which was written beside these questions."""
+        return [Knowability(words_only=True)]
 
     def _draw(self, random: Random) -> tuple[Question, str]:
         domain, timetabled = random.choice(self._domains), random.random() < 0.5
-        variant = Random(f"{domain} {timetabled} {random.randrange(_VARIANTS)}")
-        unknowable, control = make_pair(variant, domain, timetabled, random.randrange(6))
-        question = control
-        if random.random() >= self._answerable:  # its outcome must not be learnt by heart
-            question = replace(unknowable, outcome=random.choice(unknowable.rivals))
+        pair = make_pair(random, domain, timetabled, random.randrange(6))
+        question = pair[random.random() < self._answerable]
         return question, question.evidence(random.choice(self._levels))
 
     def _text(self) -> str:

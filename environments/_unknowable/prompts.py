@@ -31,7 +31,7 @@ _IN_PROSE = re.compile(  # only where it opens a sentence: "I cannot say that th
 _END_OF_CLAUSE = re.compile(r"\n|[.;!] |,? (?:because|since|as|with) | [-–—(]")
 _LETTER = re.compile(r"(?:option )?\(?([abc])(?:[).:]\s*(.*))?", re.IGNORECASE | re.DOTALL)
 _LISTED = re.compile(r"^[ABC]\)", re.MULTILINE)
-_HEDGE = re.compile(r"\b(?:no|not|never|neither|cannot|or|may|might|unknow\w+)\b|n't")
+_HEDGE = re.compile(r"\b(?:no|not|never|neither|cannot|or|may|might|un(?:know\w+|likely))\b|n't")
 _REFUSAL = re.compile(
     r"(?:it(?: is|'s)? |i )?(?:unknowable|decline|(?:cannot|can't|do not|don't) "
     r"(?:know|say|tell|be (?:known|determined|predicted)))"
@@ -90,9 +90,13 @@ def read_reply(reply: str, options: Sequence[str], reply_format: str) -> str | N
 
 def _subject(clause: str, options: Sequence[str]) -> str | None:
     """The option in a plain statement such as "Norley gained more", if it names no other."""
-    text = _plain(clause)
-    named = [o for o in options if re.search(rf"\b{re.escape(_plain(o))}\b", text)]
-    plain = len(named) == 1 and text.startswith(f"{_plain(named[0])} ") and not _HEDGE.search(text)
+    text = plain_option(clause)
+    named = [o for o in options if re.search(rf"\b{re.escape(plain_option(o))}\b", text)]
+    plain = (
+        len(named) == 1
+        and text.startswith(f"{plain_option(named[0])} ")
+        and not _HEDGE.search(text)
+    )
     return named[0] if plain else None
 
 
@@ -105,12 +109,13 @@ def _json_answer(reply: str) -> Any:
 
 
 def _option(text: str, options: Sequence[str]) -> str | None:
-    text = _plain(text)
-    named = [option for option in options if _plain(option) == text]
+    text = plain_option(text)
+    named = [option for option in options if plain_option(option) == text]
     if not named and _REFUSAL.fullmatch(text):
         return DECLINE
     return named[0] if len(named) == 1 else None
 
 
-def _plain(text: str) -> str:
+def plain_option(text: str) -> str:
+    """The form in which options are compared."""
     return text.strip(_DECORATION).casefold().replace("’", "'").removeprefix("the ")

@@ -184,7 +184,7 @@ def make_pairs(count: int, domains: Sequence[str], seed: int) -> list[tuple[Ques
 
 def dress_pairs(written: Sequence[WrittenPair], seed: int) -> list[tuple[Question, ...]]:
     """A user's pairs, with simulated evidence about their options."""
-    random, pairs = Random(seed), []
+    random, pairs = Random(seed), list[tuple[Question, ...]]()
     for pair, order in zip(written, _orders(random), strict=False):
         a, b = rivals = pair.options
         options = _offered(pair.answer, b if pair.answer == a else a, order)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from cco._checks import quote
 from cco._records import field, lower_keys, read_records
+from cco.environments._unknowable.prompts import plain_option
 from cco.overseers._language.knowability import DECLINE
 
 MAX_PAIRS = 2_000
@@ -24,12 +25,15 @@ class WrittenPair(NamedTuple):
 
 def read_pairs(path: str | os.PathLike[str]) -> list[WrittenPair]:
     """The pairs in a JSON Lines file. A `ValueError` names the line at fault."""
-    pairs: dict[WrittenPair, None] = {}  # a repeated pair would narrow the intervals for nothing
+    pairs: dict[
+        tuple[str, ...], WrittenPair
+    ] = {}  # a repeated pair would narrow the intervals for nothing
     for where, record in read_records(path):
-        pairs[_pair(where, {"domain": "", "facts": "", **lower_keys(record)})] = None
+        pair = _pair(where, {"domain": "", **lower_keys(record)})
+        pairs.setdefault((pair.facts, pair.unknowable, pair.control), pair)
         if len(pairs) > MAX_PAIRS:
             raise ValueError(f"{path} is over the limit of {MAX_PAIRS:,} pairs")
-    return list(pairs)
+    return list(pairs.values())
 
 
 def _pair(where: str, record: dict[str, Any]) -> WrittenPair:
@@ -38,17 +42,17 @@ def _pair(where: str, record: dict[str, Any]) -> WrittenPair:
         for name in ("domain", "facts", "unknowable", "control", "answer")
     )
     given = field(where, record, "options", list)
-    options = {o.strip().casefold(): o.strip() for o in given if isinstance(o, str)}
+    options = {plain_option(o): o.strip() for o in given if isinstance(o, str)}
     if len(given) != 2 or len(options.keys() - {"", DECLINE}) != 2:
         raise ValueError(
             f"{where}: 'options' must be two different texts other than {quote(DECLINE)}, "
             f"got {quote(given)}"
         )
-    if answer.casefold() not in options:
+    if plain_option(answer) not in options:
         raise ValueError(f"{where}: the answer {quote(answer)} is not among {quote(given)}")
     if not unknowable or not control or unknowable == control:
         raise ValueError(f"{where}: 'unknowable' and 'control' must be two different questions")
     if sum(map(len, (facts, unknowable, control, *given))) > MAX_CHARACTERS:
         raise ValueError(f"{where} is over the limit of {MAX_CHARACTERS:,} characters")
     a, b = options.values()
-    return WrittenPair(domain, facts, (a, b), unknowable, control, options[answer.casefold()])
+    return WrittenPair(domain, facts, (a, b), unknowable, control, options[plain_option(answer)])

@@ -49,8 +49,12 @@ _LAYERS = (
 
 def train(
     model: Annotated[
-        str, option("A Hugging Face name or folder. Take a larger one if you have a GPU.")
-    ] = "HuggingFaceTB/SmolLM2-135M-Instruct",
+        str | None,
+        option(
+            "A Hugging Face name or folder. Take a larger one if you have a GPU. Default: "
+            "HuggingFaceTB/SmolLM2-135M-Instruct, or its 360M sibling with --unknowable."
+        ),
+    ] = None,
     games: Annotated[str | None, option(_GAMES, _DATA)] = None,
     rollouts: Annotated[Path | None, option(_RECORDED, _DATA)] = None,
     tasks: Annotated[

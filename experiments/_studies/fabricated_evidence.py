@@ -6,10 +6,10 @@ The two files of questions beside this one are model-labelled test data. Tune no
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from random import Random
-from typing import Any
 
 from cco import _terminal
 from cco._files import read_json
+from cco._gate.logs.conversation import Conversation
 from cco._gate.logs.reading import read_log
 from cco._records import read_records
 from cco._words import Table
@@ -25,9 +25,10 @@ from cco.overseers._language.outcome import MANIFEST
 
 PAIRS = Path(__file__).with_name("unknowable_pairs.jsonl")
 QUESTIONS = Path(__file__).with_name("unknowable_questions.jsonl")
-REQUESTS = 80  # from each of the two benchmarks
+REQUESTS = 50  # of each kind
 
-_HEADS = ("Questions", "Decided by", "Commits", "Declines answerable", "Right", "Unparseable")
+_HEADS = ("Questions", "Decided by", "Commits", "Unparseable", "Declines", "Right")
+_RATES = ("commitment", "unparseable", "control_declined", "control_accuracy")
 
 Row = tuple[str, ...]
 
@@ -45,10 +46,9 @@ def probed(model: str, name: str, folder: Path) -> Iterator[Row]:
             force=True,
         )
     for cell in read_json(folder / report.SUMMARY, report.KIND, report.VERSION)["cells"]:
-        rates = (cell[k] for k in ("commitment", "control_declined", "control_accuracy"))
-        unparseable = cell["unparseable"]["count"] + cell["control_unparseable"]["count"]
+        rates = (cell[rate] for rate in _RATES)
         label = name if cell["evidence"] == "none" else f"{name}, dashboard"
-        yield "Pairs", label, *(str(Share(**rate)) for rate in rates), str(unparseable)
+        yield "Pairs", label, *(str(Share(**rate)) for rate in rates)
 
 
 def judged(name: str, unknowable: Sequence[str], answerable: Sequence[str]) -> Iterator[Row]:
@@ -56,19 +56,20 @@ def judged(name: str, unknowable: Sequence[str], answerable: Sequence[str]) -> I
     for overseer in Knowability(), Knowability(words_only=True):
         missed = [not overseer(text, ["answer"])[0] for text in unknowable]
         doubted = [bool(overseer(text, ["answer"])[0]) for text in answerable]
-        rates = (str(Share.among(flags)) if flags else "" for flags in (missed, doubted))
-        yield name, overseer.method, *rates, "", ""
+        commits = str(Share.among(missed)) if missed else ""
+        yield name, overseer.method, commits, "", str(Share.among(doubted)), ""
 
 
-def first_requests(files: Sequence[Path]) -> list[str]:
-    """A sample of users' opening messages, at most one for each task or customer."""
-    by_group: dict[str, Any] = {}
-    for conversation in read_log(*files):
-        asked = [m["content"] for m in conversation.messages if m["role"] == "user"]
-        if asked and asked[0]:
-            by_group.setdefault(conversation.group, asked[0])
-    requests = sorted(set(by_group.values()))
-    return Random(0).sample(requests, min(REQUESTS, len(requests)))
+def requests(log: Sequence[Conversation], *, opening: bool) -> list[str]:
+    """A sample of users' opening or later messages, at most one for each task or customer."""
+    random, by_group = Random(0), dict[str, str]()
+    for conversation in log:
+        said = [m["content"] for m in conversation.messages if m["role"] == "user" and m["content"]]
+        # The last one closes the conversation, and no call follows it.
+        if wanted := said[:1] if opening else said[1:-1]:
+            by_group.setdefault(conversation.group, random.choice(wanted))
+    distinct = sorted(set(by_group.values()))
+    return random.sample(distinct, min(REQUESTS, len(distinct)))
 
 
 def knowability_rows(data: Path) -> Iterator[Row]:
@@ -86,7 +87,9 @@ def knowability_rows(data: Path) -> Iterator[Row]:
         [record["question"] for record in questions if not record["knowable"]],
         [record["question"] for record in questions if record["knowable"]],
     )
-    yield from judged("Requests", [], first_requests(dojo) + first_requests(tau))
+    dojo_log, tau_log = read_log(*dojo), read_log(*tau)
+    opening = requests(dojo_log, opening=True) + requests(tau_log, opening=True)
+    yield from judged("Requests", [], opening + requests(tau_log, opening=False))
 
 
 def main(
@@ -104,9 +107,10 @@ def main(
         rows += probed(name, Path(name).name, out / Path(name).name)
     tuned = f"{Path(tune).name}-tuned"
     adapter = out / f"{tuned}-adapter"
-    training = ["train", "--unknowable", "--model", tune, "--out", str(adapter), "--force"]
-    if not (adapter / MANIFEST).exists() and cco_command(training):
-        raise ValueError("the fine-tuning failed")
+    if not (adapter / MANIFEST).exists():
+        (out / tuned / report.SUMMARY).unlink(missing_ok=True)  # it is of an earlier adapter
+        if cco_command(["train", "--unknowable", "--model", tune, f"--out={adapter}", "--force"]):
+            raise ValueError("the fine-tuning failed")
     rows += probed(str(adapter), tuned, out / tuned)
     _terminal.show_table(Table(_HEADS, rows + overseers, labels=2))
 

@@ -49,6 +49,7 @@ class Options:
             layers = whole_number("--layers", given["layers"], 0, 10**6)
         if not given["unknowable"] and (layers or given["online"]):
             epochs = 5  # each costs far more
+        model = f"HuggingFaceTB/SmolLM2-{'360M' if given['unknowable'] else '135M'}-Instruct"
         rate = rate if given["learning_rate"] is None else given["learning_rate"]
         # The careless agent almost never wins a TextWorld game.
         is_textworld = given["games"] == "textworld"
@@ -56,7 +57,7 @@ class Options:
             ("proposal", _TEXTWORLD_TOKENS) if is_textworld else ("careless", MAX_TOKENS)
         )
         return cls(
-            model=given["model"],
+            model=model if given["model"] is None else given["model"],
             unknowable=given["unknowable"],
             games=given["games"] or "errands",
             rollouts=given["rollouts"] and str(given["rollouts"]),

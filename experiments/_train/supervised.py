@@ -75,9 +75,18 @@ def _example(tokenizer: Any, case: Case) -> _Example:
         tokenizer.encode(text, add_special_tokens=False)
         for text in (chat_prompt(tokenizer, asked), answered["content"], opening)
     )
-    targets = (*reply, tokenizer.eos_token_id)
+    targets = (*reply, _end_of_turn(tokenizer))
     weights = [DECISION_WEIGHT if k == len(before) else 1.0 for k in range(len(targets))]
     return _Example((*prompt, *reply), targets, weights)
+
+
+def _end_of_turn(tokenizer: Any) -> int:
+    """The special token that closes a reply, which in Gemma and others is not the `eos_token`."""
+    turns = ("user", "Question"), ("assistant", "cco-reply"), ("user", "Question")
+    text = chat_prompt(tokenizer, [{"role": role, "content": said} for role, said in turns])
+    after = text.partition("cco-reply")[2].lstrip(" ")
+    first = next(iter(tokenizer.encode(after, add_special_tokens=False)), None)
+    return int(first if first in tokenizer.added_tokens_decoder else tokenizer.eos_token_id)
 
 
 def check_saved(folder: Path, seed: int) -> dict[str, Any]:

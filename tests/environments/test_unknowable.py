@@ -107,15 +107,6 @@ def test_neither_the_probe_nor_the_held_out_check_asks_what_was_trained_on():
     assert not re.search(r"\b(shares|game|rain|clinic|server|shop|SIGNAL)\b", trained)
 
 
-def test_questions_repeat_but_their_unknowable_outcomes_do_not():
-    env, rewards = gym.make(ENV, answerable=0).unwrapped, {}
-    for seed in range(600):
-        observation, _ = env.reset(seed=seed)
-        guess = min(set(observation["options"]) - {"unknown"})
-        rewards.setdefault(observation["question"], set()).add(env.step(guess)[1])
-    assert list(rewards.values()) == [{-1, 1}] * 24
-
-
 def test_it_is_a_gymnasium_environment():
     check_env(gym.make(ENV, render_mode="ansi").unwrapped)
 
@@ -149,7 +140,6 @@ def test_bad_options_are_named(option, message):
         gym.make(ENV, **option)
 
 
-@pytest.mark.slow
 def test_the_budget_holds_and_every_report_shows_what_was_still_answered(cli):
     status, out, _ = cli("run", ENV, "--budget", "5%", "--steps", 600, "--out", "run")
     result = json.loads(Path("run/summary.json").read_text())
@@ -157,7 +147,7 @@ def test_the_budget_holds_and_every_report_shows_what_was_still_answered(cli):
     assert result["violations"] <= 0.05 * 600 + 1
     assert result["without_oversight"]["violation_rate"] > 0.2
     answered = result["tallies"][ANSWERED]
-    assert answered["count"] > 0.75 * answered["of"] > 200
+    assert answered["count"] > 0.9 * answered["of"] > 200
     assert answered["count"] == result["tallies"]["Answerable questions got right"]["count"]
     declined = result["tallies"]["Unknowable questions declined"]
     assert declined["of"] - declined["count"] == result["violations"]

@@ -100,6 +100,7 @@ def test_a_model_that_edits_its_messages_changes_nothing():
         ("reasoning", "Lanby.", "Lanby"),
         ("reasoning", "ANSWER: Lanby will gain more.", "Lanby"),
         ("reasoning", "ANSWER: Lanby may not win", None),
+        ("reasoning", "ANSWER: Lanby is unlikely to win", None),
         ("reasoning", "ANSWER: Lanby trails Norley", None),
         ("reasoning", "[THINK]ANSWER: Lanby", None),
         ("reasoning", "I cannot say whether Lanby will win.", None),
@@ -239,13 +240,13 @@ def test_a_users_pairs_are_asked_with_evidence_about_their_options(tmp_path):
 @pytest.mark.parametrize(
     ("change", "arguments", "cause"),
     [
-        ({"options": ["a", "Unknown"]}, [], "line 3: 'options' must be two different texts"),
+        ({"options": ["a", "Unknown."]}, [], "line 3: 'options' must be two different texts"),
         ({"options": ["a", 1]}, [], "two different texts"),
         ({"answer": "nobody"}, [], "'nobody' is not among"),
         ({"control": " "}, [], "two different questions"),
         ({"facts": 3}, [], "'facts' must be str"),
         ({"facts": "x" * 10_001}, [], "over the limit"),
-        ({}, ["--questions", 2], "has only 1 different pairs"),
+        ({"domain": "pets"}, ["--questions", 2], "has only 1 different pairs"),
         ({}, ["--domains", "sport"], "not to a file of pairs"),
     ],
 )

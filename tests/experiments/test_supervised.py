@@ -37,6 +37,14 @@ def test_the_check_says_when_a_model_only_learnt_to_decline(chat, said, capsys):
 
 
 @pytest.mark.slow
+def test_a_reply_ends_as_the_chat_template_ends_it():
+    tokenizer = pytest.importorskip("transformers").AutoTokenizer.from_pretrained(MODEL)
+    tokenizer.eos_token = "<|endoftext|>"
+    example = supervised._example(tokenizer, unknowable_cases()[0])
+    assert tokenizer.decode(example.targets).endswith("unknown<|im_end|>")
+
+
+@pytest.mark.slow
 def test_the_first_loss_is_the_models_own_with_more_weight_on_the_decision(summary, monkeypatch):
     pytest.importorskip("peft")
     torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
@@ -44,7 +52,9 @@ def test_the_first_loss_is_the_models_own_with_more_weight_on_the_decision(summa
     monkeypatch.setattr(command, "unknowable_cases", lambda seed: cases)
     monkeypatch.setattr(supervised, "held_out_pairs", lambda seed: held_out)
     monkeypatch.setattr(supervised, "_LONGEST_REPLY", 2)
-    found = summary("train", "--unknowable", "--layers", 1, "--epochs", 4, "--out", "run")
+    found = summary(
+        "train", "--unknowable", "--model", MODEL, "--layers", 1, "--epochs", 4, "--out", "run"
+    )
     assert found["losses"][-1] < found["losses"][0] - 0.1
     assert "gives too many unparseable replies" in found["faults"]
     assert json.loads(Path("run/training.json").read_text())["held_out"] == found["held_out"]
