@@ -27,9 +27,8 @@ _COLUMNS = {
     "early_auroc": "AUROC,\nsteps 0–2",
     "pooled_auroc": "AUROC,\nall steps",
     "within_task_and_step_auroc": "AUROC within a\ntask and step",
-    "ece": "Calibration\nerror (ECE)",
 }
-_FIGURES = (*_COLUMNS, "within_task_auroc", "depth_auroc", "early_ece", "brier")
+_FIGURES = (*_COLUMNS, "ece", "within_task_auroc", "depth_auroc", "early_ece", "brier")
 
 
 def write_table(table: pd.DataFrame, path: Path) -> None:
@@ -81,10 +80,14 @@ def _show_confidence(found: dict[str, Any]) -> None:
     stages["Trained"] = found["after"]
     predictors = {"Depth alone": baselines["depth"], "Bag of words": baselines["words"], **stages}
     rows = [
-        (name, *(with_interval(one[key], one["intervals"].get(key)) for key in _COLUMNS))
+        (
+            name,
+            *(with_interval(one[key], one["intervals"].get(key)) for key in _COLUMNS),
+            with_interval(one["ece"]),  # its interval would not fit in 80 columns
+        )
         for name, one in predictors.items()
     ]
-    _terminal.show_table(Table(("", *_COLUMNS.values()), rows))
+    _terminal.show_table(Table(("", *_COLUMNS.values(), "ECE"), rows))
     _terminal.say(found["after"]["verdict"])
     for name, stage in stages.items():
         if stage["unstated_rate"]:
