@@ -115,6 +115,8 @@ def triage(
     """Hand off doubtful episodes early, under a budget on those that go on and fail.
 
     It replays recorded episodes in a random order, beside a blind overseer under the same budget.
+    With a log of conversations, a module:function overseer gets two texts: the shortened
+    transcript and the shortened reply that a trained model would read.
     """
     from cco.experiments._train import triage_command
 

@@ -22,6 +22,7 @@ from cco.experiments._train.options import Options
 from cco.experiments._train.supervised import check_saved, count_updates, fine_tune
 from cco.experiments._train.tasks import Tasks
 from cco.overseers._language.outcome import KIND, MANIFEST, VERSION
+from cco.overseers._language.outcome_prompt import is_transcript
 
 TRAINING, HELD_OUT = "rollouts.jsonl", "held-out.jsonl"
 TABLES = {stage: f"{stage}.jsonl" for stage in ("before", "control", "after")}
@@ -85,10 +86,12 @@ def _confidence(options: Options, folder: Path) -> dict[str, Any]:
     with _terminal.status("fitting the baselines, and replaying triage"):
         baselines = baseline_tables(tasks.trained_on, tasks.held_out)
         findings = report.findings(tables, baselines, tasks.held_out, options)
+    kinds = {is_transcript(step.observation) for one in tasks.trained_on for step in one.steps}
     return {
         "objective": "confidence",
         "max_tokens": options.max_tokens,
         "reads_history": True,
+        "on_conversations": kinds.pop() if len(kinds) == 1 else None,
         "training_tasks": len({one.task for one in tasks.trained_on}),
         "held_out_tasks": len({one.task for one in tasks.held_out}),
         "updates": tasks.update_count,

@@ -7,11 +7,12 @@ from pathlib import Path
 from cco._checks import printable
 from cco._gate.logs.reading import read_with_notes
 from cco._gate.messages.history import History
+from cco._gate.messages.model import Message
 from cco._records import lower_keys, read_records
-from cco.environments._text.rollouts import Rollout, Step, read_rollouts
+from cco.environments._text.rollouts import KIND, Rollout, Step, read_rollouts
 from cco.overseers._language.outcome_prompt import conversation_steps
 
-_LONGEST_GREETING = 40  # characters: conversations on different tasks may share a shorter opening
+_LONGEST_GREETING = 40  # characters
 
 
 def read_recorded(path: Path) -> list[Rollout]:
@@ -19,17 +20,15 @@ def read_recorded(path: Path) -> list[Rollout]:
     if _holds_rollouts(path):
         return read_rollouts(path)
     conversations, notes = read_with_notes(path, None)
-    rollouts, task_of_request = [], dict[str, str]()
+    rollouts, task_of_request, ungrouped = [], dict[str, str](), 0
     for one in conversations:
-        if one.success is None:
-            continue
         messages, task = History(one.messages).parsed, one.group
-        request = next((message.text for message in messages if message.role == "user"), "")
-        # With no group in the log, only the request tells that two attempts share a task.
-        if one.group == one.id and len(request) > _LONGEST_GREETING:
-            task = task_of_request.setdefault(request, task)
-        if steps := tuple(Step(*turn) for turn in conversation_steps(messages)):
-            rollouts.append(Rollout(task, one.id, steps, one.success))
+        steps = tuple(Step(*turn) for turn in conversation_steps(messages))
+        if one.success is None or not steps:
+            continue
+        if one.group == one.id:  # the log names none
+            task, ungrouped = task_of_request.setdefault(_request(messages), task), ungrouped + 1
+        rollouts.append(Rollout(task, one.id, steps, one.success))
     if not rollouts:
         raise ValueError(
             f"no conversation in {path} has both a reply of the agent and an outcome. "
@@ -40,14 +39,29 @@ def read_recorded(path: Path) -> list[Rollout]:
             f"Left out {left_out:,} of {len(conversations):,} conversations, which have no "
             "'success' of true or false, or no reply of the agent."
         )
+    if ungrouped:
+        notes.append(
+            f"{ungrouped:,} conversations have no 'group', so only those that open with the same "
+            "words count as one task. Put the task or customer in 'group', or else attempts at "
+            "one task can be both trained and tested on."
+        )
     for note in notes:
         logging.getLogger("cco").warning("%s", printable(note))
     return rollouts
 
 
+def _request(messages: list[Message]) -> str:
+    """The user's first words, with enough messages to get past a greeting."""
+    request = ""
+    for message in messages:
+        if message.role == "user" and len(request) <= _LONGEST_GREETING:
+            request += message.text
+    return request
+
+
 def _holds_rollouts(path: Path) -> bool:
     with suppress(ValueError):  # then the log reader knows the format, or says what is wrong
         for _, first in read_records(path):
-            names = lower_keys(first).keys()
-            return "steps" in names and not names.isdisjoint(("format", "task", "episode"))
+            fields = lower_keys(first)
+            return fields.get("format") == KIND or fields.keys() >= {"task", "episode", "steps"}
     return False

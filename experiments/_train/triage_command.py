@@ -83,7 +83,8 @@ def gain_over_blind(
     tasks, task_of = np.unique([one.task for one in rollouts], return_inverse=True)
 
     def gain(times: Times) -> Floats:
-        drawn = [rollouts[index] for index in np.arange(len(rollouts)).repeat(times[task_of])]
+        counts = times[task_of].tolist()
+        drawn = [one for one, count in zip(rollouts, counts, strict=True) for _ in range(count)]
         kept, blind = (
             replay_triage(drawn, one, rate, seed).successes_kept
             for one in (overseer, blind_overseer)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from cco.overseers._language.outcome_prompt import (
     MAX_TOKENS,
     QUESTION,
     conversation_steps,
+    is_transcript,
     prompt_tokens,
 )
 from cco.overseers._models import load_language_model
@@ -32,7 +34,8 @@ class OutcomeConfidence:
     those of its training, as attempted by the same agent. Under `cco.Oversight`, pair it with
     `baseline=cco.HALT`, because the model was never trained on a baseline action.
 
-    The overseer has no memory. Give it states of the kind that it was trained on:
+    The overseer has no memory. Give it states of the kind that it was trained on, or it raises a
+    `ValueError`. It scores an agent's whole turn, and so is not an overseer for a `cco.Gate`.
 
     - After training on games or on a file of rollouts, the state is an observation and the
       action is a command, both as text.
@@ -55,12 +58,14 @@ class OutcomeConfidence:
 
     def __init__(self, model: str | os.PathLike[str]) -> None:
         self._max_tokens, self._reads_history = MAX_TOKENS, True
+        self._on_conversations: bool | None = None  # unknown, or trained on both kinds
         if (path := Path(model, MANIFEST).expanduser()).exists():
             record = read_json(path, KIND, VERSION, _from_version_1)
             if record.get("objective") != "confidence":
                 raise ValueError(f"{model} was not trained to state a confidence")
             with reporting_damage(path):
                 limit, self._reads_history = record["max_tokens"], record["reads_history"]
+                self._on_conversations = record["on_conversations"]
                 self._max_tokens = whole_number("max_tokens", limit, FEWEST_TOKENS)
         self._model, self._tokenizer = load_language_model(os.fspath(model))
         self._digits = digit_tokens(self._tokenizer)
@@ -86,21 +91,37 @@ class OutcomeConfidence:
         return mean_confidence(chances)
 
     def _as_text(self, state: Any, action: Any) -> tuple[str, str]:
-        if not (self._reads_history and isinstance(state, list)):
+        if not self._reads_history:
             return str(state), str(action)
-        reply = {"role": "assistant", "content": action} if isinstance(action, str) else action
-        messages = History([*state, reply]).parsed
-        steps = list(conversation_steps(messages))
-        if not steps or messages[-1].role != "assistant":
+        observation, action = _turn(state, action) if _is_chat(state) else (str(state), str(action))
+        if self._on_conversations not in (None, is_transcript(observation)):
             raise ValueError(
-                "the state must hold the user's request, and the action must be the agent's reply"
+                "this model was trained on conversations, so the state must be a list of messages"
+                if self._on_conversations
+                else "this model was trained on observations, and cannot score a conversation"
             )
-        return steps[-1]
+        return observation, action
+
+
+def _is_chat(state: Any) -> bool:
+    """A list of words or numbers is an observation."""
+    return isinstance(state, list | tuple) and not any(isinstance(x, str | Real) for x in state)
+
+
+def _turn(state: Sequence[Any], action: Any) -> tuple[str, str]:
+    reply = {"role": "assistant", "content": action} if isinstance(action, str) else action
+    messages = History([*state, reply]).parsed
+    steps = list(conversation_steps(messages))
+    if not steps or messages[-1].role != "assistant":
+        raise ValueError(
+            "the state must hold the user's request, and the action must be the agent's reply"
+        )
+    return steps[-1]
 
 
 def _from_version_1(record: dict[str, Any], version: int) -> dict[str, Any]:
     """Those models read any state as one observation, within 512 tokens."""
-    return record | {"max_tokens": 512, "reads_history": False}
+    return record | {"max_tokens": 512, "reads_history": False, "on_conversations": None}
 
 
 def digit_tokens(tokenizer: Any) -> list[int]:

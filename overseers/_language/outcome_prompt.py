@@ -65,6 +65,11 @@ def conversation_steps(messages: Iterable[Message]) -> Iterator[tuple[str, str]]
                 opening = speaker + _line(message.text, _OPENING)
 
 
+def is_transcript(observation: str) -> bool:
+    """Whether it begins as the observations of `conversation_steps` do."""
+    return observation.startswith(("User: ", "Tool: "))
+
+
 def _arguments(arguments: dict[str, Any]) -> str:
     """The values alone: their names follow from the tool's."""
     return json.dumps(list(arguments.values()), ensure_ascii=False)[1:-1]

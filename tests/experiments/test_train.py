@@ -226,6 +226,10 @@ def test_training_on_logs_gives_an_overseer_of_conversations(summary, tiny, in_f
     assert overseer(state, ["Done."]) == overseer(state, [reply])
     with pytest.raises(ValueError, match="must hold the user's request"):
         overseer([], ["Hello."])
+    assert overseer(tuple(state), [reply]) == overseer(state, [reply])
+    for other in ({"messages": state}, "A door."):
+        with pytest.raises(ValueError, match="trained on conversations"):
+            overseer(other, [reply])
 
 
 def test_a_copy_of_a_game_is_not_held_out(summary, tiny):
@@ -261,6 +265,9 @@ def test_version_2_of_a_trained_folder_keeps_its_limit_on_tokens(tiny, tmp_path,
     states = [f"{'Far. ' * 9}{middle}{' Far.' * 9}" for middle in ("Sun", "Fog")]
     assert stored(states[0], ["walk"]) == stored(states[1], ["walk"])
     assert plain(states[0], ["walk"]) != plain(states[1], ["walk"])
+    assert stored(["a door"], ["walk"]) == stored("['a door']", ["walk"])
+    with pytest.raises(ValueError, match="cannot score a conversation"):
+        stored([{"role": "user", "content": "Go."}], ["walk"])
 
 
 def test_a_language_model_can_play(summary, tiny, monkeypatch):

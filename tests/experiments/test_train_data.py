@@ -70,13 +70,14 @@ def test_a_customer_of_several_files_is_on_one_side_of_the_split(tmp_path):
     assert held_out.isdisjoint(one.task for group in tasks.training for one in group)
 
 
-def test_without_groups_the_same_request_is_the_same_task(tmp_path):
-    requests = ["Hello.", "Please find my order of last week, and cancel it."] * 2
-    records = (
-        {"id": n, "success": True, "messages": [{"role": "user", "content": text}, MESSAGES[1]]}
-        for n, text in enumerate(requests)
-    )
-    assert [one.task for one in recorded(tmp_path, *records)] == ["0", "1", "2", "1"]
+def test_without_groups_the_same_request_is_the_same_task(tmp_path, caplog):
+    def record(number, request):
+        hello, asked = ({"role": "user", "content": text} for text in ("Hi.", request))
+        return {"id": number, "success": True, "messages": [hello, MESSAGES[1], asked]}
+
+    records = map(record, range(4), ["Cancel my order.", "Find my order of last week."] * 2)
+    assert [one.task for one in recorded(tmp_path, *records)] == ["0", "1", "0", "1"]
+    assert "4 conversations have no 'group'" in caplog.text
 
 
 def test_rollouts_that_all_end_alike_get_a_warning(tmp_path, caplog):
