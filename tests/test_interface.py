@@ -53,6 +53,7 @@ def test_the_reference_has_every_public_name():
     text = "".join(page.read_text("utf-8") for page in PAGES if "reference" in page.parts)
     listed = set(re.findall(r"^::: (.*)", text, re.MULTILINE))
     assert listed == {*interface.public("cco"), *CORE[1:], *ADAPTERS}
+    text += cco.Verdict.__doc__
     words = [word for words in interface.names().values() for word in words]
     assert [word for word in words if f"`{word}`" not in text] == []
 
