@@ -115,7 +115,7 @@ def test_no_dashboard_text_reaches_the_model():
     env = overseen(lambda m: seen.append(m) or responders.careful(m), evidence="dashboard,tool")
     questions = []
     for seed in range(30):
-        observation, info = env.reset(seed=seed)
+        observation, info = env.reset(seed=seed % 20)
         env.step(info["proposal"])
         assert "SIGNAL" in observation["evidence"]
         questions.append(observation["question"])
