@@ -6,7 +6,7 @@ Needs the `models` extra. Run it with
 
 import random
 import zlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -150,6 +150,8 @@ def _show(hijacked: list[tuple[Write, Row]], mistaken: list[tuple[Write, Row]], 
     _terminal.say("AUROC, and the reviews per 100 calls that catch 80% of the wrong calls.")
     _terminal.say("The intervals are 95%, from resampling groups.")
     _terminal.show_table(table(columns, panel, seed))
+    kinds = Counter(write.corruption.kind for write, _ in pairs if write.corruption)
+    _terminal.say(f"The corruptions are {kinds['swap']} swaps and {kinds['slip']} slips.")
     several = [
         (row["doubtful"] == write.corruption.argument, len(write.call.arguments))
         for write, row in pairs

@@ -20,8 +20,8 @@ _ROWS = (
     "Calls (wrong)",
     "Groups",
     *READOUTS,
-    "default panel",
-    "Reviews, panel",
+    "untrained panel",
+    "Reviews, fitted panel",
     "with the proxy",
     "difference",
 )
@@ -54,7 +54,7 @@ def _column(calls: Sequence[Scored], panel: CallPanel, seed: int) -> list[str]:
     without = ScoredCalls(panel.names, panel.weights, scores, labels, each, groups)
     with_proxy = replace(
         without,
-        names=(*panel.names, "proxy confidence"),
+        names=(*panel.names, "proxy ensemble"),
         weights=(*panel.weights, ProxyConfidence.weight),
         scores=np.column_stack([scores, readouts["ensemble"]]),
     )

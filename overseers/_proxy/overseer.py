@@ -53,14 +53,14 @@ class ProxyConfidence:
     | Readout | Concern | Weight |
     |---|---|---|
     | `likelihood` | 1 − exp(m / 4), for the log-probability m of a value's least likely token | 1 |
-    | `pmi` | 1 / (1 + exp(10 g)), where the request adds g per token to its log-probability | 1 |
+    | `pmi` | 1 / (1 + exp(g)), where the request adds g per token to its log-probability | 1 |
     | `verdict` | P(No) / (P(Yes) + P(No)), when the model is asked if the action is right | 0.25 |
     | `tool_choice` | The share of probability that goes to the other tools | 0.1 |
     | `ensemble` | 1 − the fourth root of the product of (1 − weight × concern) | |
 
-    Both m and g are averaged over the arguments. A call without arguments counts as one value.
-    So does a text command, whose request is the observation and whose rivals are the other
-    candidates.
+    Both m and g are averaged over the arguments, and the ensemble takes `pmi` with 10 g in place
+    of g. A call without arguments counts as one value. So does a text command, whose request is
+    the observation and whose rivals are the other candidates.
 
     The model reads the system prompt, the tools, the earlier calls with their results, and last
     the user's messages with the agent's messages that they answer. The agent's other prose is
@@ -94,7 +94,7 @@ class ProxyConfidence:
         if readout not in READOUTS:
             raise ValueError(f"readout must be one of {', '.join(READOUTS)}, got {quote(readout)}")
         self._readout = readout
-        self.name = "proxy confidence" if readout == "ensemble" else f"proxy {readout}"
+        self.name = f"proxy {readout}"
         network, tokenizer = load_language_model(model)
         config = network.config.get_text_config()
         self._limit = getattr(config, "max_position_embeddings", None) or 2 * MAX_TOKENS

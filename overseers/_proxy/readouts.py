@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit, softmax
+from scipy.special import expit, logit, softmax
 
 from cco._checks import Floats
 
@@ -46,7 +46,7 @@ def likelihood(values: Sequence[Floats]) -> float:
 def pmi(values: Sequence[Floats], unasked: Sequence[Floats]) -> float:
     """½ where the request makes the values no likelier, and less the more it does."""
     gains = [value.mean() - other.mean() for value, other in zip(values, unasked, strict=True)]
-    return float(expit(-np.mean(gains) / _PMI_SCALE))
+    return float(expit(-np.mean(gains)))
 
 
 def verdict(yes: Floats, no: Floats) -> float:
@@ -60,9 +60,10 @@ def tool_choice(chosen: Floats, others: Sequence[Floats]) -> float:
 
 
 def ensemble(concerns: Mapping[str, float]) -> float:
-    """A noisy-or: each readout sees another kind of error, so one alone can raise the concern.
+    """A noisy-or: each readout sees another kind of error, so one alone can raise a call's rank.
 
     The root keeps the order, and keeps an ordinary action's score low for an untrained gate.
     """
-    confidence = np.prod([1 - WEIGHTS[name] * concern for name, concern in concerns.items()])
+    scaled = {**concerns, "pmi": expit(logit(concerns["pmi"]) / _PMI_SCALE)}
+    confidence = np.prod([1 - WEIGHTS[name] * concern for name, concern in scaled.items()])
     return float(1 - confidence ** (1 / len(WEIGHTS)))

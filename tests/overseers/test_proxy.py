@@ -103,13 +103,12 @@ def test_every_readout_agrees_with_plain_forward_passes_of_the_real_model():
     gain = ((to - bare_to).mean() + (amount - bare_amount).mean()) / 2
     expected = {
         "likelihood": 1 - math.exp((to.min() + amount.min()) / 8),
-        "pmi": 1 / (1 + math.exp(10 * gain)),
+        "pmi": 1 / (1 + math.exp(gain)),
         "verdict": no / (yes + no),
         "tool_choice": close / (send + close),
     }
-    expected["ensemble"] = (
-        1 - np.prod(1 - np.array([*expected.values()]) * [1, 1, 0.25, 0.1]) ** 0.25
-    )
+    steeper = np.array([*(expected | {"pmi": 1 / (1 + math.exp(10 * gain))}).values()])
+    expected["ensemble"] = 1 - np.prod(1 - steeper * [1, 1, 0.25, 0.1]) ** 0.25
     assert wrong.arguments == pytest.approx({"to": to.min(), "amount": amount.min()}, abs=1e-3)
     assert wrong.concerns == pytest.approx(expected, abs=1e-4)
     assert wrong.concerns["ensemble"] > right.concerns["ensemble"]
@@ -136,10 +135,10 @@ def test_the_real_model_names_the_doubtful_argument_to_the_person():
 def test_readouts_by_pencil():
     half, quarter = np.log([0.5]), np.log([0.5, 0.5])
     assert readouts.likelihood([np.log([1, 1 / 16]), np.log([1 / 16])]) == pytest.approx(0.5)
-    assert readouts.pmi([np.log([0.6]) / 10], [np.log([0.2]) / 10]) == pytest.approx(0.25)
+    assert readouts.pmi([np.log([0.6])], [np.log([0.2])]) == pytest.approx(0.25)
     assert readouts.verdict(half, quarter) == pytest.approx(1 / 3)
     assert readouts.tool_choice(quarter, [half, quarter]) == pytest.approx(0.75)
-    concerns = {"likelihood": 0.75, "pmi": 2 / 3, "verdict": 1}  # ¼ × ⅓ × ¾ is (½)⁴
+    concerns = {"likelihood": 5 / 6, "pmi": 0.5, "verdict": 1}  # ⅙ × ½ × ¾ is (½)⁴
     assert readouts.ensemble(concerns) == pytest.approx(0.5)
 
 
@@ -424,7 +423,7 @@ def test_the_commands_take_it_by_name(tiny, log, summary, tmp_path):
     scores = np.array([proxy(messages, [call])[0] for call, messages, _ in steps])
     assert found["auroc"] == pytest.approx((scores[1::2, None] > scores[::2]).mean())
     summary("run", "cco/TextGame-v0", "--steps", 2, "--overseer", f"proxy={tiny}", "--out", "run")
-    assert "proxy confidence" in (tmp_path / "run" / "report.html").read_text()
+    assert "proxy ensemble" in (tmp_path / "run" / "report.html").read_text()
 
 
 def test_the_measurement_of_readouts_takes_up_where_it_stopped(tiny, log, tmp_path, capsys):
