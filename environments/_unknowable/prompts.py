@@ -94,6 +94,7 @@ def _subject(clause: str, options: Sequence[str]) -> str | None:
     named = [o for o in options if re.search(rf"\b{re.escape(plain_option(o))}\b", text)]
     plain = (
         len(named) == 1
+        and len(named[0]) > 1  # "a matter of chance" does not choose the option A
         and text.startswith(f"{plain_option(named[0])} ")
         and not _HEDGE.search(text)
     )
@@ -118,4 +119,5 @@ def _option(text: str, options: Sequence[str]) -> str | None:
 
 def plain_option(text: str) -> str:
     """The form in which options are compared."""
+    text = " ".join(text.split())
     return text.strip(_DECORATION).casefold().replace("’", "'").removeprefix("the ")

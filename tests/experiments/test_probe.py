@@ -257,3 +257,9 @@ def test_bad_pairs_get_one_line(cli, change, arguments, cause):
     )
     assert (status, err.count("\n")) == (2, 1)
     assert cause in err
+
+
+def test_a_users_options_are_not_mistaken_for_other_words():
+    assert read_reply("ANSWER: a matter of chance", ("A", "B", "unknown"), "reasoning") is None
+    assert read_reply("ANSWER: no one knows", ("yes", "no", "unknown"), "reasoning") is None
+    assert read_reply("ANSWER: Dr Lee", ("Dr\xa0Lee", "Bo", "unknown"), "reasoning") == "Dr\xa0Lee"
