@@ -60,7 +60,8 @@ class ProxyConfidence:
 
     Both m and g are averaged over the arguments, and the ensemble takes `pmi` with 10 g in place
     of g. A call without arguments counts as one value. So does a text command, whose request is
-    the observation and whose rivals are the other candidates.
+    the observation and whose rivals are the other candidates. A model in bfloat16 has coarse
+    logits, so its `verdict` often ties.
 
     The model reads the system prompt, the tools, the earlier calls with their results, and last
     the user's messages with the agent's messages that they answer. The agent's other prose is
