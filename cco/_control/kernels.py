@@ -1,4 +1,4 @@
-"""Every formula of docs/guarantees.md, once, for the controller, the wrappers, replay and the gate.
+"""The formulas of docs/reference/guarantees.md, for the controller, wrappers, replay and gate.
 
 They share a file because numba's disk cache does not notice a change in another one. They work on
 three kinds of record, named alike throughout:
