@@ -14,7 +14,7 @@ from folders import ROOT
 from manual import GUIDES, PAGES, README, blocks, named
 
 LAYERS = ["cco", "overseers", "environments", "experiments"]
-OPTIONAL_IS_MISSING = re.compile(r"extra \[linters\]|^Only the shipped candidates can run")
+OPTIONAL_IS_MISSING = re.compile(r"extra \[(linters|models)\]|^Only the shipped candidates can run")
 
 
 @pytest.mark.parametrize("layer", LAYERS)
