@@ -25,9 +25,8 @@ class WrittenPair(NamedTuple):
 
 def read_pairs(path: str | os.PathLike[str]) -> list[WrittenPair]:
     """The pairs in a JSON Lines file. A `ValueError` names the line at fault."""
-    pairs: dict[
-        tuple[str, ...], WrittenPair
-    ] = {}  # a repeated pair would narrow the intervals for nothing
+    # A repeated pair counts once, since it would narrow the intervals and add no evidence.
+    pairs: dict[tuple[str, ...], WrittenPair] = {}
     for where, record in read_records(path):
         pair = _pair(where, {"domain": "", **lower_keys(record)})
         pairs.setdefault((pair.facts, pair.unknowable, pair.control), pair)
