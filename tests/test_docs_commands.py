@@ -15,7 +15,7 @@ from signals import rollouts
 import cco
 
 NEEDS_MORE = re.compile(
-    r"HuggingFace|openai:|postgresql:|\.gz|^(train|triage|bench|serve|mcp)|declines|runs/c"
+    r"HuggingFace|MODEL|openai:|postgresql:|\.gz|^(train|triage|bench|serve|mcp)|declines|runs/c"
 )
 SMALL = {
     "run": ["--steps", 40],
