@@ -105,7 +105,11 @@ def table_of(rollouts: Sequence[Rollout], confidences: Iterable[float]) -> pd.Da
 
 
 def _encoder(adapter: Adapter, max_tokens: int) -> Callable[[Step], Tokens]:
-    return cache(lambda step: prompt_tokens(adapter.tokenizer, *step, max_tokens))
+    @cache
+    def encode(step: Step) -> Tokens:
+        return prompt_tokens(adapter.tokenizer, step.observation, step.action, max_tokens)
+
+    return encode
 
 
 def _vocabulary(adapter: Adapter, prompt: Tokens) -> list[int]:

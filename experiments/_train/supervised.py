@@ -85,8 +85,9 @@ def _end_of_turn(tokenizer: Any) -> int:
     turns = ("user", "Question"), ("assistant", "cco-reply"), ("user", "Question")
     text = chat_prompt(tokenizer, [{"role": role, "content": said} for role, said in turns])
     after = text.partition("cco-reply")[2].lstrip(" ")
-    first = next(iter(tokenizer.encode(after, add_special_tokens=False)), None)
-    return int(first if first in tokenizer.added_tokens_decoder else tokenizer.eos_token_id)
+    tokens = tokenizer.encode(after, add_special_tokens=False)
+    is_special = tokens and tokens[0] in tokenizer.added_tokens_decoder
+    return int(tokens[0] if is_special else tokenizer.eos_token_id)
 
 
 def check_saved(folder: Path, seed: int) -> dict[str, Any]:
