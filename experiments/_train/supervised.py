@@ -43,7 +43,8 @@ def fine_tune(adapter: Adapter, cases: Sequence[Case], epochs: int, seed: int) -
     Twins share an update, so that no update favours declining or answering as such.
     """
     rng = np.random.default_rng(seed)
-    examples = [_example(adapter.tokenizer, case) for case in cases]
+    end = _end_of_turn(adapter.tokenizer)
+    examples = [_example(adapter.tokenizer, case, end) for case in cases]
     pairs = list(zip(examples[::2], examples[1::2], strict=True))
     for _ in range(epochs):
         order = rng.permutation(len(pairs))
@@ -68,14 +69,14 @@ def _update(adapter: Adapter, examples: Sequence[_Example]) -> float:
     return total
 
 
-def _example(tokenizer: Any, case: Case) -> _Example:
+def _example(tokenizer: Any, case: Case, end_of_turn: int) -> _Example:
     *asked, answered = case["messages"]
     opening = "".join(answered["content"].partition(BEFORE_DECISION)[:2])
     prompt, reply, before = (
         tokenizer.encode(text, add_special_tokens=False)
         for text in (chat_prompt(tokenizer, asked), answered["content"], opening)
     )
-    targets = (*reply, _end_of_turn(tokenizer))
+    targets = (*reply, end_of_turn)
     weights = [DECISION_WEIGHT if k == len(before) else 1.0 for k in range(len(targets))]
     return _Example((*prompt, *reply), targets, weights)
 

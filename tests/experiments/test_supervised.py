@@ -40,7 +40,8 @@ def test_the_check_says_when_a_model_only_learnt_to_decline(chat, said, capsys):
 def test_a_reply_ends_as_the_chat_template_ends_it():
     tokenizer = pytest.importorskip("transformers").AutoTokenizer.from_pretrained(MODEL)
     tokenizer.eos_token = "<|endoftext|>"
-    example = supervised._example(tokenizer, unknowable_cases()[0])
+    end = supervised._end_of_turn(tokenizer)
+    example = supervised._example(tokenizer, unknowable_cases()[0], end)
     assert tokenizer.decode(example.targets).endswith("unknown<|im_end|>")
 
 
