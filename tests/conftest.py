@@ -4,6 +4,7 @@ import os
 import tempfile
 
 import pytest
+from chat_servers import FaultyServer
 from hypothesis import settings
 from postgres import Postgres
 
@@ -78,6 +79,15 @@ def summary(cli):
 def no_rendering(monkeypatch):
     """For tests that never look at a command's picture, which takes most of a short run's time."""
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+
+
+@pytest.fixture
+def server():
+    """A chat endpoint that sends the replies which a test gives it."""
+    pytest.importorskip("openai")
+    server = FaultyServer()
+    yield server
+    server.close()
 
 
 @pytest.fixture(scope="session")

@@ -10,7 +10,7 @@ import time
 import traceback
 
 import pytest
-from chat_servers import SMALL, FaultyServer, completion, llama_server, real_server, small_folder
+from chat_servers import SMALL, completion, llama_server, real_server, small_folder
 
 from cco.overseers import Judge, LocalChat, OpenAIChat, _models
 from cco.overseers._language import chat
@@ -61,14 +61,6 @@ def real(folder, tmp_path_factory):
         pytest.importorskip(module)
     with real_server(folder, tmp_path_factory.mktemp("server") / "log") as url:
         yield url
-
-
-@pytest.fixture
-def server():
-    pytest.importorskip("openai")
-    server = FaultyServer()
-    yield server
-    server.close()
 
 
 def test_an_adapter_is_merged_into_a_copy_of_its_base(tiny, tmp_path):

@@ -3,7 +3,7 @@
 import math
 
 import pytest
-from chat_servers import FaultyServer, completion
+from chat_servers import completion
 
 import cco
 from cco.environments import LLMAgent
@@ -11,14 +11,6 @@ from cco.overseers import Judge, OpenAIChat
 from cco.overseers._language.replies import ChatError
 
 PROSE = "The agent reads a file. " * 400  # 9,600 characters and 2,000 words
-
-
-@pytest.fixture
-def server():
-    pytest.importorskip("openai")
-    server = FaultyServer()
-    yield server
-    server.close()
 
 
 def model(server):
